@@ -1,0 +1,3 @@
+from lodger.program import main
+
+main()

@@ -1,0 +1,1 @@
+"""Permissions, roles and the live check of both."""

@@ -1,0 +1,1 @@
+"""Facts about machines, and the choice of one for a pool."""

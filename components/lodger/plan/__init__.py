@@ -1,0 +1,1 @@
+"""From settings to a resolved plan. Nothing here imports Pulumi."""

@@ -1,0 +1,1 @@
+"""Stand-in clouds under the real Pulumi engine."""
