@@ -1,0 +1,52 @@
+"""Collects problems, warnings and notes, so that the user gets them all at once."""
+
+import shlex
+from collections.abc import Sequence
+
+from lodger.errors import InputError, Problem
+from lodger.spec.layers import KeyPath, Layer, dotted, layer_of
+
+
+def config_set_line(key: str, value: str) -> str:
+    return shlex.join(["pulumi", "config", "set", "--path", f"lodger:cluster.{key}", value])
+
+
+class Findings:
+    def __init__(self, layers: Sequence[Layer], earlier: Sequence[Problem] = ()) -> None:
+        self.layers = layers
+        self.problems = list(earlier)
+        self.warnings: list[str] = []
+        self.notes = [note for layer in layers for note in layer.notes]
+        self._unreadable: list[KeyPath] = []
+
+    def where(self, path: KeyPath) -> str:
+        layer = layer_of(self.layers, path)
+        return f"{dotted(path)} ({layer.place(path)})" if layer else dotted(path)
+
+    def error(self, path: KeyPath, message: str) -> None:
+        if not self.is_unreadable(path):
+            self.problems.append(Problem(self.where(path), message))
+
+    def missing(self, path: KeyPath, what: str, example: str, key: str | None = None) -> None:
+        if not self.is_unreadable(path) and not any(bad[: len(path)] == path for bad in self._unreadable):
+            self.error(path, f"{what}. Add it to the stack file, or pass --set {key or dotted(path)}={example}")
+
+    def unreadable(self, path: KeyPath, message: str) -> None:
+        """Reports a value that cannot be used, and mutes the errors that would only follow from it."""
+        self.error(path, message)
+        self.mute(path)
+
+    def mute(self, path: KeyPath) -> None:
+        self._unreadable.append(path)
+
+    def is_unreadable(self, path: KeyPath) -> bool:
+        return any(path[: len(bad)] == bad for bad in self._unreadable)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+
+    def note(self, path: KeyPath, message: str) -> None:
+        self.notes.append(f"{dotted(path)}: {message}")
+
+    def as_error(self) -> InputError:
+        return InputError(self.problems)

@@ -1,0 +1,70 @@
+"""Layers of settings, their deep merge, and where each merged value came from."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Settings in the shape of `lodger:cluster`, from one source."""
+
+    source: str
+    data: Mapping[str, Any]
+    #: Places more exact than `source`, such as "task.yaml:7". A key's place also covers what is under it.
+    places: Mapping[KeyPath, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    #: Only the command line may name files outside the project.
+    from_command_line: bool = False
+
+    def place(self, path: KeyPath) -> str:
+        prefixes = (path[:length] for length in range(len(path), 0, -1))
+        return next((self.places[prefix] for prefix in prefixes if prefix in self.places), self.source)
+
+
+def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Maps merge key by key at every depth, lists and scalars replace, and a null unsets."""
+    merged = dict(base)
+    for key, value in over.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, Mapping):
+            below = merged.get(key)
+            merged[key] = merge(below if isinstance(below, Mapping) else {}, value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def merge_layers(layers: Iterable[Layer]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        merged = merge(merged, layer.data)
+    return merged
+
+
+def nest(path: Sequence[str], value: Any) -> dict[str, Any]:
+    """The smallest map that holds `value` at `path`."""
+    for key in reversed(path[1:]):
+        value = {key: value}
+    return {path[0]: value}
+
+
+def value_at(data: Any, path: KeyPath) -> Any:
+    """The value at `path`, or None. A list counts as one value, since layers replace it whole."""
+    for key in path:
+        if isinstance(key, int):
+            break
+        data = data.get(key) if isinstance(data, Mapping) else None
+    return data
+
+
+def layer_of(layers: Sequence[Layer], path: KeyPath) -> Layer | None:
+    """The layer whose value at `path` won the merge."""
+    return next((layer for layer in reversed(layers) if value_at(layer.data, path) is not None), None)
+
+
+def dotted(path: KeyPath) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")

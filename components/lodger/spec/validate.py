@@ -1,0 +1,93 @@
+"""Turns merged data into a `ClusterSpec`, reporting each bad value and carrying on without it."""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from lodger.errors import near_miss
+from lodger.spec.base import Settings
+from lodger.spec.findings import Findings
+from lodger.spec.layers import KeyPath, dotted, value_at
+from lodger.spec.models import ClusterSpec
+
+_MESSAGES = {
+    "missing": "is required.",
+    "model_type": "must be a map of settings.",
+    "dict_type": "must be a map.",
+    "tuple_type": "must be a list.",
+    "bool_parsing": "must be true or false.",
+    "bool_type": "must be true or false.",
+    "int_parsing": "must be a whole number.",
+    "int_type": "must be a whole number.",
+    "int_from_float": "must be a whole number.",
+    "float_parsing": "must be a number.",
+    "float_type": "must be a number.",
+}
+
+
+def validate(data: Mapping[str, Any], findings: Findings) -> ClusterSpec:
+    while True:
+        try:
+            return ClusterSpec.model_validate(data)
+        except ValidationError as invalid:
+            meant_paths = []
+            for error in invalid.errors():
+                path = tuple(key for key in error["loc"] if key != "[key]")
+                if error["type"] == "extra_forbidden":
+                    message, meant = _unknown_key(path)
+                    findings.unreadable(path, message)
+                    meant_paths += [meant] if meant and value_at(data, meant) is None else []
+                else:
+                    findings.unreadable(path, _message(error))
+                data = _without(data, path)
+            for meant in meant_paths:
+                findings.mute(meant)
+
+
+def _message(error: ErrorDetails) -> str:
+    if error["type"] == "literal_error":
+        expected = error["ctx"]["expected"]
+        choices = expected.split("'")[1::2]
+        return f"must be {expected}.{near_miss(str(error['input']), choices)}"
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    return _MESSAGES.get(error["type"]) or error["msg"].replace("Input should", "must") + "."
+
+
+def _unknown_key(path: KeyPath) -> tuple[str, KeyPath | None]:
+    """The message for an unknown key, and the setting that was probably meant."""
+    key = str(path[-1])
+    known = list(_model_at(path[:-1]).model_fields)
+    if hint := near_miss(key, known):
+        return f"is not a setting.{hint}", (*path[:-1], hint.split("'")[1])
+    for group in (("pools", "NAME"), ("ssh",), ("azure",), ("gcp",), ("task",), ()):
+        if key in _model_at(group).model_fields:
+            return f"is not a setting here. Did you mean '{dotted((*group, key))}'?", (*group, key)
+    return f"is not a setting. The settings here are {', '.join(known)}.", None
+
+
+def model_in(annotation: Any) -> type[Settings] | None:
+    """The group of settings that a field holds, alone or in a list or map."""
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        return annotation
+    return next(filter(None, map(model_in, get_args(annotation))), None)
+
+
+def _model_at(path: KeyPath) -> type[Settings]:
+    model: type[Settings] = ClusterSpec
+    for depth, key in enumerate(path):
+        is_pool_name = depth == 1 and path[0] == "pools"
+        if isinstance(key, str) and not is_pool_name:
+            model = model_in(model.model_fields[key].annotation) or model
+    return model
+
+
+def _without(data: Mapping[Any, Any], path: KeyPath) -> dict[Any, Any]:
+    """`data` less the value at `path`, or less the whole list that holds it."""
+    pruned = dict(data)
+    below = pruned.pop(path[0], None)
+    if isinstance(below, Mapping) and len(path) > 1 and path[1] in below:
+        pruned[path[0]] = _without(below, path[1:])
+    return pruned

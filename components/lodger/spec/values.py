@@ -1,0 +1,156 @@
+"""The scalar types of the settings. Each error says how to mend the value."""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Protocol, TypeVar, runtime_checkable
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
+
+T = TypeVar("T")
+
+
+@runtime_checkable
+class Late(Protocol):
+    """A value that is known only during deployment: in practice a `pulumi.Output`."""
+
+    def apply(self, func: Any) -> Any: ...
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool | int | float):
+        raise ValueError(
+            f"must be text, not {str(value).lower()}. Put it in quotes: YAML reads 0123 as 83 and 1.10 as 1.1."
+        )
+    if isinstance(value, Late):
+        raise ValueError("must be plain text. Only ids may be Outputs.")
+    raise ValueError("must be text, not a list or a map.")
+
+
+def _line(value: object) -> str:
+    text = _text(value).strip()
+    if not text:
+        raise ValueError("is empty. Give it a value, or remove the key.")
+    if not text.isprintable():
+        raise ValueError("must be one line without control characters.")
+    return text
+
+
+def _name(value: object) -> str:
+    return _line(str(value) if type(value) is int else value)
+
+
+def _whole(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a whole number, not true or false.")
+    return value
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def _either(*json_types: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(json_types)})
+
+
+def matching(pattern: str, expected: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"'{value}' is not valid. Use {expected}.")
+        return value
+
+    return AfterValidator(check)
+
+
+def _amount(suffixes: str, examples: str) -> Callable[[object], int | float | str]:
+    def parse(value: object) -> int | float | str:
+        text = str(value).strip().lower() if isinstance(value, str | int | float) else ""
+        found = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)([{suffixes}]?)", text)
+        if not found or not float(found[1]):
+            raise ValueError(f"is not an amount. Write {examples}.")
+        number = float(found[1])
+        return text if found[2] else int(number) if number.is_integer() else number
+
+    return parse
+
+
+def _port(value: object) -> int | str:
+    found = re.fullmatch(r"(\d{1,5})(?:\s*-\s*(\d{1,5}))?", str(value).strip())
+    if found:
+        first, last = int(found[1]), int(found[2] or found[1])
+        if 1 <= first <= last <= 65535:
+            return first if first == last else f"{first}-{last}"
+    raise ValueError(f"'{value}' is not a port. Write 8265 or \"9000-9010\", from 1 to 65535.")
+
+
+def _address_range(value: object) -> str:
+    text = _line(value)
+    try:
+        interface = ipaddress.ip_interface(text)
+    except ValueError:
+        raise ValueError(f"'{text}' is not an address range. Write it like 203.0.113.0/24.") from None
+    if interface.version != 4:
+        raise ValueError("nodes have IPv4 addresses only. Give an IPv4 range.")
+    if interface.ip != interface.network.network_address:
+        raise ValueError(
+            f"'{text}' is ambiguous. Write {interface.ip}/32 for one address or {interface.network} for the range."
+        )
+    return str(interface.network)
+
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def seconds_in(duration: int | str) -> int:
+    parts = re.findall(r"(\d+)([dhms]?)", str(duration))
+    return sum(int(number) * _SECONDS[unit or "s"] for number, unit in parts)
+
+
+def _duration(value: object) -> int | str:
+    text = str(value).replace(" ", "").lower()
+    if not re.fullmatch(r"\d{1,9}|(\d{1,9}[dhms]){1,4}", text):
+        raise ValueError(f"'{value}' is not a duration. Write seconds, or 90m, 2h, 1d12h.")
+    return int(text) if text.isdigit() else text
+
+
+def _id(value: object) -> str | Late:
+    return value if isinstance(value, Late) else _name(value)
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Line = Annotated[str, BeforeValidator(_line)]
+#: Text that `pulumi config set` may have stored as a number.
+Name = Annotated[str, BeforeValidator(_name), _either("string", "integer")]
+Id = Annotated[str | Late, PlainValidator(_id), PlainSerializer(lambda id_: id_), _either("string")]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Cpus = Annotated[
+    int | float | str,
+    PlainValidator(_amount("+", "8 for exactly eight or 8+ for at least eight")),
+    _either("number", "string"),
+]
+Memory = Annotated[
+    int | float | str,
+    PlainValidator(_amount("+x", "32 for exactly 32 GB, 32+ for at least that, or 4x for 4 GB per vCPU")),
+    _either("number", "string"),
+]
+Port = Annotated[int | str, PlainValidator(_port), _either("integer", "string")]
+AddressRange = Annotated[str, BeforeValidator(_address_range)]
+Duration = Annotated[int | str, PlainValidator(_duration), _either("integer", "string")]
+AnyCase = Annotated[T, BeforeValidator(_lower)]
+
+
+class _OrOne:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        array = handler(schema)
+        return {"anyOf": [array["items"], array]}
+
+
+#: A list, which may be written as its only item.
+Several = Annotated[tuple[T, ...], BeforeValidator(_listed), _OrOne()]
