@@ -1,0 +1,164 @@
+"""Azure's VM sizes. What reaches a VM is read from the size's name, so a later table cannot change it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from lodger.catalog.machine import Gpu, Machine
+
+_TO_64 = (2, 4, 8, 16, 32, 48, 64)
+_TO_96 = (*_TO_64, 96)
+
+# Name pattern, vCPU counts, GB per vCPU, and the most memory that any size has. Earlier rows win a tie.
+_CHOOSABLE = (
+    ("D{}s_v5", _TO_96, 4, 384),
+    ("E{}s_v5", (*_TO_96, 20), 8, 672),
+    ("F{}s_v2", (*_TO_64, 72), 2, 144),
+    ("D{}as_v5", _TO_96, 4, 384),
+    ("E{}as_v5", (*_TO_96, 20), 8, 672),
+    ("D{}ds_v5", _TO_96, 4, 384),
+    ("D{}ads_v5", _TO_96, 4, 384),
+    ("E{}ds_v5", (*_TO_96, 20), 8, 672),
+    ("D{}ls_v5", _TO_96, 2, 192),
+    ("D{}s_v6", (*_TO_96, 128, 192), 4, 768),
+    ("E{}s_v6", (*_TO_96, 20, 128), 8, 1024),
+    ("D{}s_v4", _TO_64, 4, 256),
+    ("D{}s_v3", _TO_64, 4, 256),
+)
+_BY_NAME_ONLY = (
+    ("D{}_v3", _TO_64, 4, 256),
+    ("E{}s_v3", (*_TO_64, 20), 8, 432),
+    ("D{}ps_v5", _TO_64, 4, 208),
+    ("B{}s_v2", (2, 4, 8, 16, 32), 4, 128),
+    ("HB{}rs_v3", (120,), 4, 448),
+    ("HB{}rs_v4", (176,), 5, 768),
+)
+
+# Name, memory in GB, GPU, GPU count.
+_GPU_SIZES = (
+    ("NC4as_T4_v3", 28, "T4", 1),
+    ("NC8as_T4_v3", 56, "T4", 1),
+    ("NC16as_T4_v3", 110, "T4", 1),
+    ("NC64as_T4_v3", 440, "T4", 4),
+    ("NV6ads_A10_v5", 55, "A10", 1 / 6),
+    ("NV12ads_A10_v5", 110, "A10", 1 / 3),
+    ("NV18ads_A10_v5", 220, "A10", 1 / 2),
+    ("NV36ads_A10_v5", 440, "A10", 1),
+    ("NV36adms_A10_v5", 880, "A10", 1),
+    ("NV72ads_A10_v5", 880, "A10", 2),
+    ("NC24ads_A100_v4", 220, "A100-80GB", 1),
+    ("NC48ads_A100_v4", 440, "A100-80GB", 2),
+    ("NC96ads_A100_v4", 880, "A100-80GB", 4),
+    ("ND96amsr_A100_v4", 1900, "A100-80GB", 8),
+    ("ND96asr_v4", 900, "A100", 8),
+    ("NC40ads_H100_v5", 320, "H100", 1),
+    ("NC80adis_H100_v5", 640, "H100", 2),
+    ("ND96isr_H100_v5", 1900, "H100", 8),
+    ("ND96isr_H200_v5", 1850, "H200", 8),
+    ("ND96isr_MI300X_v5", 1850, "MI300X", 8),
+    ("ND128isr_NDR_GB200_v6", 900, "GB200", 4),
+    ("ND40rs_v2", 672, "V100-32GB", 8),
+)
+_RETIRED_GPU_SIZES = (
+    ("NC6", 56, "K80", 1),
+    ("NC12", 112, "K80", 2),
+    ("NC24", 224, "K80", 4),
+    ("NC6s_v2", 112, "P100", 1),
+    ("NC12s_v2", 224, "P100", 2),
+    ("NC24s_v2", 448, "P100", 4),
+    ("NC6s_v3", 112, "V100", 1),
+    ("NC12s_v3", 224, "V100", 2),
+    ("NC24s_v3", 448, "V100", 4),
+    ("ND6s", 112, "P40", 1),
+    ("NV6", 56, "M60", 1),
+    ("NV12s_v3", 112, "M60", 1),
+)
+
+_SIZE_NAME = re.compile(
+    r"standard_(?P<series>[a-z]+?)(?P<number>\d+)(?P<limit>-\d+)?(?P<features>[a-z]*)"
+    r"(?P<extra>(?:_(?!v\d)[a-z0-9]+)*)(?:_v(?P<version>\d+))?(?:_promo)?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Traits:
+    family: str
+    series: str
+    arm: bool
+    premium_disks: bool
+    infiniband: bool
+    nvme: bool
+    accelerated_networking: bool
+    generation_1: bool
+    generation_2: bool
+    trusted_launch: bool
+
+
+def is_size_name(name: str) -> bool:
+    return bool(_SIZE_NAME.fullmatch(name))
+
+
+def _parts(name: str) -> re.Match[str]:
+    parts = _SIZE_NAME.fullmatch(name)
+    assert parts, f"{name} was not checked with is_size_name"
+    return parts
+
+
+@cache
+def traits(name: str) -> Traits:
+    parts = _parts(name)
+    series, features, extra = parts["series"].upper(), parts["features"].lower(), parts["extra"].upper()
+    version = int(parts["version"] or 1)
+    arm = "p" in features or "_GB" in extra
+    premium = "s" in features or series in ("DS", "GS")
+    if series.startswith("N"):
+        accelerated = bool(extra) or (series == "ND" and version > 1)
+        generation_1 = series == "NV" or (version < 4 and not (series == "ND" and version > 1))
+    else:
+        accelerated = series in ("D", "E", "F", "L", "HB") and (version >= 4 or (premium and version >= 2))
+        generation_1 = not arm and version < 6
+    return Traits(
+        family=f"{series}{features}{extra}" + (f"_v{version}" if version > 1 else ""),
+        series=series,
+        arm=arm,
+        premium_disks=premium,
+        infiniband="r" in features,
+        nvme=version >= 6,
+        accelerated_networking=accelerated,
+        generation_1=generation_1,
+        generation_2=premium or version >= 4,
+        trusted_launch=not arm and (premium or version >= 4) and series != "M" and (series, version) != ("ND", 4),
+    )
+
+
+def _machine(name: str, memory_gb: float, gpu: Gpu | None, *, choosable: bool, retired: bool = False) -> Machine:
+    name = f"Standard_{name}"
+    facts = traits(name)
+    cpus = int(_parts(name)["number"])
+    return Machine(name, facts.family, cpus, memory_gb, gpu, gpu is not None, facts.arm, choosable, retired)
+
+
+def _table() -> Iterator[Machine]:
+    for rows in (_CHOOSABLE, _BY_NAME_ONLY):
+        for pattern, counts, per_cpu, most in rows:
+            for cpus in sorted(counts):
+                yield _machine(pattern.format(cpus), min(cpus * per_cpu, most), None, choosable=rows is _CHOOSABLE)
+    for name, memory_gb, gpu, count in _GPU_SIZES:
+        yield _machine(name, memory_gb, Gpu(gpu, count), choosable=True)
+    for name, memory_gb, gpu, count in _RETIRED_GPU_SIZES:
+        yield _machine(name, memory_gb, Gpu(gpu, count), choosable=False, retired=True)
+
+
+@cache
+def machines() -> tuple[Machine, ...]:
+    return tuple(_table())
+
+
+def unlisted(name: str) -> Machine | None:
+    """What the name tells of a size that the table lacks; None if it is no size's name."""
+    if not is_size_name(name):
+        return None
+    facts = traits(name)
+    return Machine(name, facts.family, accelerator=facts.series.startswith("N"), arm=facts.arm)

@@ -1,0 +1,154 @@
+"""Chooses the smallest machine that fits a pool, or checks the one that it names."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from math import log
+
+from lodger.catalog import azure, gcp
+from lodger.catalog.machine import GPU_MEMORY_GB, Gpu, Machine
+from lodger.catalog.request import GpuRequest, describe, has_amount
+from lodger.errors import near_miss
+from lodger.spec.models import Cloud, Pool
+
+CLOUD_NAMES = {"azure": "Azure", "gcp": "GCP"}
+_EXAMPLES = {"azure": "Standard_D8s_v5", "gcp": "n2-standard-8"}
+_NO_TPUS = "is a TPU, and Lodger runs CPU and GPU nodes only. Ask for a GPU instead."
+# Memory of GPUs that neither cloud sells, to suggest the nearest that they do.
+_SOLD_ELSEWHERE_GB = {"A10G": 24, "A40": 48, "L40": 48, "L40S": 48, "A6000": 48, "B100": 180, "GH200": 96}
+
+
+class NoMachineError(Exception):
+    """`key` is the pool's setting at fault, and `against` the one that it contradicts."""
+
+    def __init__(self, key: str, message: str, against: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+        self.against = against
+
+
+def machines(cloud: Cloud) -> tuple[Machine, ...]:
+    return azure.machines() if cloud == "azure" else gcp.machines()
+
+
+def machine_for(cloud: Cloud, pool: Pool, allowed: Sequence[str] = ()) -> Machine:
+    requests = _gpu_requests(pool.gpus)
+    if pool.machine is None:
+        return _choose(cloud, pool, requests, allowed)
+    machine = _with_gpus(cloud, _named(cloud, pool.machine), requests)
+    if not _is_allowed(machine, allowed):
+        raise NoMachineError("machine", f"{machine.name} is not among allowed_machines. Change one of the two.")
+    if not has_amount(pool.cpus, machine.cpus):
+        raise _contradiction(machine, "cpus", pool.cpus)
+    if not has_amount(pool.memory_gb, machine.memory_gb, machine.cpus):
+        raise _contradiction(machine, "memory_gb", pool.memory_gb)
+    return machine
+
+
+def _gpu_requests(written: Sequence[str]) -> list[GpuRequest]:
+    if written and all(map(gcp.is_tpu, written)):
+        raise NoMachineError("gpus", f"{written[0]} {_NO_TPUS}")
+    try:
+        return [GpuRequest.parse(text) for text in written]
+    except ValueError as error:
+        raise NoMachineError("gpus", str(error)) from None
+
+
+def _named(cloud: Cloud, name: str) -> Machine:
+    if gcp.is_tpu(name):
+        raise NoMachineError("machine", f"{name} {_NO_TPUS}")
+    listed = next((each for each in machines(cloud) if each.name.lower() == name.lower()), None)
+    if machine := listed or (azure if cloud == "azure" else gcp).unlisted(name):
+        return machine
+    hint = near_miss(name, (each.name for each in machines(cloud)))
+    raise NoMachineError(
+        "machine",
+        f"'{name}' is not the name of a machine on {CLOUD_NAMES[cloud]}, like {_EXAMPLES[cloud]}.{hint} "
+        f"See: lodger machines --cloud {cloud}",
+    )
+
+
+def _with_gpus(cloud: Cloud, machine: Machine, requests: Sequence[GpuRequest]) -> Machine:
+    if not requests or any(request.accepts(machine.gpu) for request in requests):
+        return machine
+    if machine.accelerator and machine.gpu is None:
+        return replace(machine, gpu=Gpu(requests[0].name, requests[0].count))
+    if cloud == "gcp":
+        for request in requests:
+            for model in filter(request.accepts_model, gcp.ATTACHED_GPUS):
+                if attached := gcp.attach(machine, Gpu(model, request.count)):
+                    return attached
+    if not any(request.accepts(each.gpu) for request in requests for each in machines(cloud)):
+        raise NoMachineError("gpus", not_sold(cloud, requests))
+    raise _contradiction(machine, "gpus", " or ".join(map(str, requests)))
+
+
+def _contradiction(machine: Machine, key: str, asked: object) -> NoMachineError:
+    return NoMachineError("machine", f"{machine.name} ({describe(machine)}) does not give the {asked}", key)
+
+
+def _is_allowed(machine: Machine, patterns: Sequence[str]) -> bool:
+    return not patterns or any(fnmatchcase(machine.name.lower(), pattern.lower()) for pattern in patterns)
+
+
+def _choose(cloud: Cloud, pool: Pool, requests: Sequence[GpuRequest], allowed: Sequence[str]) -> Machine:
+    on_sale = [machine for machine in machines(cloud) if machine.choosable]
+    alternatives = [[machine for machine in on_sale if request.accepts(machine.gpu)] for request in requests]
+    if requests and not any(alternatives):
+        raise NoMachineError("gpus", not_sold(cloud, requests))
+    alternatives = alternatives or [[machine for machine in on_sale if not machine.accelerator]]
+    for candidates in alternatives:
+        if fitting := [each for each in candidates if _fits(each, pool) and _is_allowed(each, allowed)]:
+            return min(fitting, key=lambda machine: _size(machine, pool))
+    raise _nothing_fits(cloud, pool, [machine for candidates in alternatives for machine in candidates])
+
+
+def _fits(machine: Machine, pool: Pool) -> bool:
+    return has_amount(pool.cpus, machine.cpus) and has_amount(pool.memory_gb, machine.memory_gb, machine.cpus)
+
+
+def _size(machine: Machine, pool: Pool) -> tuple[float, ...]:
+    """Smaller is better, but an amount that the pool leaves open should not starve the node."""
+    cpus, memory_gb = machine.cpus or 0, machine.memory_gb or 0
+    few_cpus = pool.cpus is None and cpus < (4 * machine.gpu.count if machine.gpu else 2)
+    little_memory = pool.memory_gb is None and memory_gb < 3.5 * cpus
+    gpu_memory = GPU_MEMORY_GB[machine.gpu.name] if machine.gpu else 0
+    is_lone_core = cpus == 1 and pool.cpus != 1  # One family has it, and few zones have that.
+    return (gpu_memory, few_cpus or is_lone_core, little_memory, cpus, memory_gb)
+
+
+def _nothing_fits(cloud: Cloud, pool: Pool, candidates: Sequence[Machine]) -> NoMachineError:
+    asked = {"gpus": " or ".join(pool.gpus), "cpus": pool.cpus, "memory_gb": pool.memory_gb}
+    wish = ", ".join(f"{key} {value}" for key, value in asked.items() if value) or "any size"
+    if any(_fits(machine, pool) for machine in candidates):
+        return NoMachineError("machine", f"no machine with {wish} is among allowed_machines. Name one, or allow more.")
+    cpus_exist = any(has_amount(pool.cpus, machine.cpus) for machine in candidates)
+    key, amount = ("memory_gb", str(pool.memory_gb)) if cpus_exist else ("cpus", str(pool.cpus))
+    number = float(amount.rstrip("+x"))
+    nearest = min(candidates, key=lambda machine: abs((getattr(machine, key) or 0) - number))
+    mend = "Ask for less" if amount[-1] in "+x" else f"Write {amount}+ for at least that much"
+    return NoMachineError(
+        key,
+        f"no machine that Lodger knows on {CLOUD_NAMES[cloud]} has {wish}. "
+        f"The nearest is {nearest.name} ({describe(nearest)}). {mend}, or name a machine.",
+    )
+
+
+def not_sold(cloud: Cloud, requests: Sequence[GpuRequest]) -> str:
+    first = requests[0]
+    sold = list(dict.fromkeys(each.gpu for each in machines(cloud) if each.gpu and each.choosable))
+    retired = {each.gpu.name for each in machines(cloud) if each.gpu and each.retired} | gcp.RETIRED_GPUS
+    memory = (GPU_MEMORY_GB | _SOLD_ELSEWHERE_GB).get(first.name.upper())
+    hint = "" if memory else near_miss(first.name, GPU_MEMORY_GB)
+
+    def distance(gpu: Gpu) -> tuple[bool, float]:
+        is_kin = first.accepts_model(gpu.name) or gpu.name.split("-")[0] == first.name.split("-")[0]
+        memory_gap = abs(log(GPU_MEMORY_GB[gpu.name] / memory)) if memory else 0
+        return not is_kin, abs(log(gpu.count / first.count)) + memory_gap
+
+    verb = "has retired" if all(request.name in retired for request in requests) else "does not sell"
+    nearest = ", ".join(map(str, sorted(sold, key=distance)[:4]))
+    return (
+        f"{CLOUD_NAMES[cloud]} {verb} {' or '.join(map(str, requests))}.{hint} "
+        f"The nearest choices are {nearest}. See: lodger machines --cloud {cloud}"
+    )

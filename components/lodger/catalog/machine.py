@@ -1,0 +1,38 @@
+"""What Lodger knows of a machine and of a GPU, whichever the cloud."""
+
+from dataclasses import dataclass
+
+#: Memory in GB of each GPU that either cloud sells or sold.
+GPU_MEMORY_GB = {
+    "K80": 12, "M60": 8, "P4": 8, "P40": 24, "P100": 16, "V100": 16, "V100-32GB": 32, "T4": 16, "L4": 24,
+    "A10": 24, "A100": 40, "A100-80GB": 80, "H100": 80, "H100-MEGA": 80, "H200": 141, "B200": 180, "GB200": 186,
+    "GB300": 279, "RTXPRO6000": 96, "MI25": 16, "MI300X": 192,
+}  # fmt: skip
+AMD_GPUS = frozenset({"MI25", "MI300X"})
+#: GPUs from before Turing, which NVIDIA's open kernel modules do not drive.
+PRE_TURING_GPUS = frozenset({"K80", "M60", "P4", "P40", "P100", "V100", "V100-32GB"})
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    count: float
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.count:.3g}"
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    family: str
+    #: None where the table lacks the machine and its name does not tell.
+    cpus: float | None = None
+    memory_gb: float | None = None
+    gpu: Gpu | None = None
+    #: True for every machine of a GPU family, also when `gpu` is not known.
+    accelerator: bool = False
+    arm: bool = False
+    #: Whether Lodger may choose it. The others are used only when named.
+    choosable: bool = False
+    retired: bool = False
