@@ -1,0 +1,201 @@
+"""What Azure would refuse, found before the first write."""
+
+import re
+
+from lodger.azure import ids
+from lodger.azure.machine_setup import Setup, is_amd_gpu, needs_grid_driver, setup_for
+from lodger.azure.roles import ROLE_IDS, role_id
+from lodger.catalog.azure import traits
+from lodger.errors import near_miss
+from lodger.plan.model import Plan, PoolPlan
+from lodger.spec.findings import Findings
+from lodger.spec.layers import KeyPath
+from lodger.spec.models import ClusterSpec
+
+OWNER_TAG = "lodger-stack"
+
+_RESERVED_USERS = re.compile(
+    r"a|actuser|adm|admin[12]?|administrator|aspnet|backup|console|david|guest|john|owner|root|server|sql"
+    r"|support|support_388945a0|sys|test[1-3]?|user[1-5]?|.*\.",
+    re.IGNORECASE,
+)
+_MAX_TAGS = 49  # Azure takes 50, and a generated group has one of Lodger's.
+_DISK_GB = range(30, 4096)
+_HPC_IMAGE_GB = 64
+_MAX_AVAILABILITY_SET = 200
+_IMAGE_ID = re.compile(r"/(subscriptions|communitygalleries|sharedgalleries)/\S+", re.IGNORECASE)
+
+
+def location(spec: ClusterSpec, findings: Findings) -> tuple[str, str | None]:
+    region = (spec.region or "").replace(" ", "")
+    if region and not re.fullmatch(r"[a-z][a-z0-9]+", region):
+        findings.error(("region",), f"'{region}' is not an Azure region. Write it like westus or westeurope.")
+    if spec.zone is not None and not re.fullmatch(r"[1-9]", spec.zone):
+        findings.error(("zone",), f"'{spec.zone}' is not an Azure zone. Write a number like 1, or remove it.")
+    return region, spec.zone
+
+
+def check(plan: Plan, findings: Findings) -> None:
+    user = plan.spec.ssh.user
+    if _RESERVED_USERS.fullmatch(user):
+        findings.error(("ssh", "user"), f"'{user}' is reserved on Azure. Choose another, like ubuntu or azureuser.")
+    _check_group(plan, findings)
+    _check_tags(plan, findings)
+    _check_network(plan, findings)
+    _check_identity(plan, findings)
+    for pool in plan.pools:
+        setup = setup_for(pool)
+        _check_size(pool, setup, findings)
+        _check_image(pool, setup, findings)
+        _check_driver(plan, pool, setup, findings)
+        _check_placement(plan, pool, setup, findings)
+
+
+def _check_group(plan: Plan, findings: Findings) -> None:
+    group = plan.spec.azure.resource_group
+    if isinstance(group, str) and (not re.fullmatch(r"[-\w.()]{1,90}", group) or group.endswith(".")):
+        findings.error(
+            ("azure", "resource_group"),
+            f"'{group}' is not a group's name. Use up to 90 letters, digits and -_.(), with no dot at the end.",
+        )
+
+
+def _check_tags(plan: Plan, findings: Findings) -> None:
+    tags = plan.spec.tags
+    if len(tags) > _MAX_TAGS:
+        findings.error(("tags",), f"there are {len(tags)}, and Azure leaves room for {_MAX_TAGS}. Remove some.")
+    seen = {OWNER_TAG: "the tag that Lodger puts on its own groups"}
+    for key, value in tags.items():
+        if len(key) > 512 or set(key) & set("<>%&\\?/"):
+            findings.error(("tags", key), r"a tag's name takes up to 512 characters, and none of <>%&\?/.")
+        if len(value) > 256:
+            findings.error(("tags", key), "a tag's value takes up to 256 characters. Shorten it.")
+        if key.lower() in seen:
+            findings.error(("tags", key), f"to Azure this is the same name as {seen[key.lower()]}. Rename it.")
+        seen[key.lower()] = f"'{key}'"
+
+
+def _check_reference(plan: Plan, path: KeyPath, written: object, arm_type: str, findings: Findings) -> None:
+    if not isinstance(written, str):
+        return
+    has_group = plan.spec.azure.resource_group is not None
+    full = ids.expand(written, arm_type, "GROUP" if has_group else None)
+    if full is None:
+        names = ("VNET", "NAME")[-arm_type.count("/") :]
+        example = ids.resource_id("GROUP", arm_type, *names)
+        findings.error(path, f"'{written}' is not an id of this kind. Write {example}, or GROUP/{'/'.join(names)}.")
+    elif plan.names.made(full.split("/")[8]):
+        findings.error(path, "names a resource that this stack made, and naming it would delete it. Remove the key.")
+    elif plan.names.made(group := full.split("/")[4]) and not has_group:
+        findings.error(
+            path,
+            f"lies in the stack's own group, which destroy deletes. Set azure.resource_group to {group}.",
+        )
+
+
+def _check_network(plan: Plan, findings: Findings) -> None:
+    azure = plan.spec.azure
+    _check_reference(plan, ("azure", "subnet"), azure.subnet, ids.SUBNET, findings)
+    _check_reference(plan, ("azure", "route_table"), azure.route_table, ids.ROUTE_TABLE, findings)
+    if not plan.own_network and azure.route_table is not None:
+        findings.note(("azure", "route_table"), "has no effect, because an existing subnet is never written.")
+    has_private_nodes = any(map(plan.has_private_nodes, plan.pools))
+    if has_private_nodes and plan.egress == "route" and plan.own_network and azure.route_table is None:
+        findings.error(("egress",), "is route, but a new network has none. Set azure.route_table or azure.subnet.")
+
+
+def _check_identity(plan: Plan, findings: Findings) -> None:
+    identity = plan.spec.identity
+    if identity is None:
+        return
+    _check_reference(plan, ("identity", "existing"), identity.existing, ids.IDENTITY, findings)
+    for index, grant in enumerate(identity.grants):
+        path = ("identity", "grants", index)
+        scope_pattern = r"/subscriptions/[^/]+(/.*)?|/providers/Microsoft\.Management/.+"
+        if isinstance(grant.scope, str) and not re.fullmatch(scope_pattern, grant.scope, re.IGNORECASE):
+            findings.error((*path, "scope"), "is not a resource id. It starts with /subscriptions/.")
+        if identity.assign_roles and role_id(grant.role) is None:
+            findings.error(
+                (*path, "role"),
+                f"Lodger has no id for the role '{grant.role}'.{near_miss(grant.role, ROLE_IDS)} Give its id, "
+                "which `az role definition list --name ROLE --query [0].name` prints.",
+            )
+
+
+def _check_size(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
+    settings, size, facts = pool.settings, pool.machine.name, traits(pool.machine.name)
+    least = _HPC_IMAGE_GB if isinstance(setup.image, str) and ":ubuntu-hpc:" in setup.image else _DISK_GB.start
+    if not least <= settings.disk_gb <= _DISK_GB[-1]:
+        findings.error(pool.path("disk_gb"), f"must be from {least} to {_DISK_GB[-1]} with this image on Azure.")
+    if settings.disk_tier in ("high", "ultra", "best") or (
+        setup.disk_type == "StandardSSD_LRS" and "disk_tier" in settings.model_fields_set
+    ):
+        findings.note(
+            pool.path("disk_tier"),
+            f"{setup.disk_type} is the fastest boot disk for {size}. Its speed grows with disk_gb.",
+        )
+    if settings.spot and facts.series == "B":
+        findings.error(pool.path("spot"), "Azure sells no B-series size as spot. Choose another machine.")
+    if settings.max_price is not None and not settings.spot:
+        findings.note(pool.path("max_price"), "has no effect without spot: true.")
+
+
+def _check_image(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
+    image, size, facts = setup.image, pool.machine.name, traits(pool.machine.name)
+    if pool.settings.image_plan:
+        findings.note(pool.path("image_plan"), "its terms must be accepted first: see admin_commands.")
+    if not isinstance(image, str) or _IMAGE_ID.fullmatch(image):
+        return
+    if not re.fullmatch(r"[^:\s]+(:[^:\s]+){3}", image):
+        findings.error(pool.path("image"), f"'{image}' is neither publisher:offer:sku:version nor an image id.")
+        return
+    _, offer, sku, _ = image.lower().split(":")
+    is_generation_1 = "gen1" in sku or (
+        offer.startswith(("0001-com-ubuntu-server", "ubuntuserver", "ubuntu-18", "ubuntu-20", "ubuntu-22", "dsvm"))
+        and not offer.endswith("-lts")
+        and not re.search(r"gen2|arm64", sku)
+    )
+    if is_generation_1 and not facts.generation_1:
+        findings.error(pool.path("image"), f"is a generation 1 image, which {size} cannot boot. Use a gen2 SKU.")
+    elif "arm64" in sku and not facts.arm:
+        findings.error(pool.path("image"), f"is for Arm, and {size} is x86. Use an x86 SKU.")
+    elif offer == "ubuntu-hpc" and needs_grid_driver(size):
+        findings.error(pool.path("image"), f"has no GRID driver, which {size} needs. Remove image.")
+
+
+def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) -> None:
+    settings, size = pool.settings, pool.machine.name
+    installs = setup.driver in ("grid-extension", "cloud-init")
+    if installs and is_amd_gpu(size):
+        findings.error(pool.path("gpu_driver"), f"installs NVIDIA's driver, and {size} has AMD GPUs. Use auto.")
+    if installs and plan.egress == "none" and plan.has_private_nodes(pool):
+        findings.error(("egress",), f"is none, but pool {pool.name} downloads its GPU driver. Use nat or route.")
+    if setup.driver == "image" and settings.image is not None and settings.gpu_driver == "auto":
+        findings.note(pool.path("image"), "is trusted to bring a GPU driver. If not, set gpu_driver: install.")
+    if not plan.spec.azure.trusted_launch:
+        return
+    if not traits(size).trusted_launch:
+        findings.error(("azure", "trusted_launch"), f"{size} does not support it. Choose another machine.")
+    elif setup.driver != "none" and (settings.gpu_driver != "signed" or settings.image is None):
+        findings.error(
+            ("azure", "trusted_launch"),
+            f"turns on Secure Boot, which blocks the unsigned GPU driver of pool {pool.name}. Give the pool an "
+            "image with a signed driver and gpu_driver: signed, or turn this off.",
+        )
+
+
+def _check_placement(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) -> None:
+    if not traits(pool.machine.name).infiniband:
+        return
+    if pool.count == 1 and pool.settings.close_placement is None:
+        findings.note(
+            pool.path("close_placement"),
+            "turns on with a second node, which replaces the first. Set it to true now if the pool will grow.",
+        )
+    if setup.close_placement and (plan.zone or pool.settings.spot):
+        findings.warn(
+            f"pools.{pool.name}: InfiniBand joins only nodes of one availability set, which Azure does not allow "
+            "with a zone or spot. The nodes will be close, but may reach each other only over Ethernet."
+        )
+    elif setup.close_placement and pool.count > _MAX_AVAILABILITY_SET:
+        findings.error(pool.path("count"), f"an InfiniBand pool holds up to {_MAX_AVAILABILITY_SET} nodes. Split it.")

@@ -1,0 +1,85 @@
+"""The image, driver, disk and placement that suit a pool's size. The defaults are frozen."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lodger.catalog.azure import traits
+from lodger.plan.model import PoolPlan
+from lodger.spec.values import Late
+
+UBUNTU = "Canonical:ubuntu-24_04-lts:server:latest"
+UBUNTU_ARM = "Canonical:ubuntu-24_04-lts:server-arm64:latest"
+UBUNTU_GENERATION_1 = "Canonical:ubuntu-24_04-lts:server-gen1:latest"
+#: The newest Ubuntu that the GRID extension has long supported.
+UBUNTU_FOR_GRID = "Canonical:0001-com-ubuntu-server-jammy:22_04-lts-gen2:latest"
+HPC = "microsoft-dsvm:ubuntu-hpc:2404:latest"
+HPC_AMD = "microsoft-dsvm:ubuntu-hpc:2404-rocm:latest"
+HPC_GRACE = "microsoft-dsvm:ubuntu-hpc:2404-gb:latest"
+
+Driver = Literal["none", "image", "grid-extension", "cloud-init"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    image: str | Late
+    driver: Driver
+    disk_type: str
+    accelerated_networking: bool
+    close_placement: bool
+
+
+def needs_grid_driver(size: str) -> bool:
+    return "_A10_" in traits(size).family
+
+
+def is_amd_gpu(size: str) -> bool:
+    family = traits(size).family
+    return "_MI3" in family or "_V710" in family or family == "NVas_v4"
+
+
+def _is_pre_turing(size: str) -> bool:
+    # Later GPU families carry the GPU in their name, apart from the first A100 one.
+    family = traits(size).family
+    return family.count("_") < 2 and family != "NDasr_v4" and not is_amd_gpu(size)
+
+
+def _default_image(pool: PoolPlan) -> str:
+    size, facts = pool.machine.name, traits(pool.machine.name)
+    if not facts.generation_2:
+        return UBUNTU_GENERATION_1
+    if facts.arm:
+        return HPC_GRACE if pool.machine.accelerator else UBUNTU_ARM
+    if not pool.machine.accelerator:
+        return HPC if facts.infiniband else UBUNTU
+    if needs_grid_driver(size):
+        return UBUNTU_FOR_GRID
+    if is_amd_gpu(size):
+        return HPC_AMD
+    return UBUNTU if _is_pre_turing(size) or pool.settings.gpu_driver in ("none", "install") else HPC
+
+
+def _driver(pool: PoolPlan, image: str | Late) -> Driver:
+    choice = pool.settings.gpu_driver
+    if not pool.machine.accelerator or choice == "none":
+        return "none"
+    is_plain_ubuntu = isinstance(image, str) and image.lower().startswith("canonical:")
+    if choice == "install" or (choice == "auto" and is_plain_ubuntu and not is_amd_gpu(pool.machine.name)):
+        return "grid-extension" if needs_grid_driver(pool.machine.name) else "cloud-init"
+    return "image"
+
+
+def setup_for(pool: PoolPlan) -> Setup:
+    settings, facts = pool.settings, traits(pool.machine.name)
+    image = _default_image(pool) if settings.image is None else settings.image
+    if settings.disk_tier == "low":
+        disk_type = "Standard_LRS"
+    else:
+        disk_type = "Premium_LRS" if facts.premium_disks else "StandardSSD_LRS"
+    fast, close = settings.accelerated_networking, settings.close_placement
+    return Setup(
+        image=image,
+        driver=_driver(pool, image),
+        disk_type=disk_type,
+        accelerated_networking=facts.accelerated_networking if fast is None else fast,
+        close_placement=facts.infiniband and pool.count > 1 if close is None else close,
+    )

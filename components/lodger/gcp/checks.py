@@ -1,0 +1,191 @@
+"""What GCP would refuse, found before the first write."""
+
+import re
+
+from lodger.catalog.gcp import traits
+from lodger.gcp import ids
+from lodger.gcp.machine_setup import Setup, setup_for
+from lodger.plan.model import Plan, PoolPlan
+from lodger.spec.findings import Findings
+from lodger.spec.models import ClusterSpec
+from lodger.spec.values import seconds_in
+
+MAX_DISK_GB = 65536
+
+_REGION = r"[a-z]+-[a-z]+\d+"
+_FIRST_ZONES = {"us-east1": "b", "europe-west1": "b"}  # Every other region starts at a.
+_MAX_LABELS = 63  # GCP takes 64, and the provider adds one.
+_RUN_SECONDS = range(600, 604800 + 1)
+_MIN_DISK_GB = 10
+_FLEX_START = ("gcp", "flex_start")
+_MADE_HERE = "names a resource that this stack made, and naming it would delete it. Remove the key."
+
+
+def location(spec: ClusterSpec, findings: Findings) -> tuple[str, str | None]:
+    """The default zone depends on the region alone: were it to follow the pools, a new pool would move all."""
+    region, zone = spec.region or "", spec.zone
+    if region and not re.fullmatch(_REGION, region):
+        is_zone = re.fullmatch(rf"{_REGION}-\w+", region)
+        mend = "Put it under zone." if is_zone else "Write it like us-central1."
+        findings.error(("region",), f"'{region}' is not a GCP region. {mend}")
+    if zone is None:
+        return region, f"{region}-{_FIRST_ZONES.get(region, 'a')}"
+    if not (parts := re.fullmatch(rf"({_REGION})-[a-z][a-z0-9]*", zone)):
+        findings.error(("zone",), f"'{zone}' is not a full zone name. Write it like {region or 'us-central1'}-b.")
+        return region, zone
+    if region and region != parts[1]:
+        findings.error(("zone",), f"lies outside {findings.where(('region',))}, which is {region}. Change one.")
+    return parts[1], zone
+
+
+def check(plan: Plan, findings: Findings) -> None:
+    project = plan.spec.gcp.project
+    if isinstance(project, str) and not ids.is_project_id(project):
+        findings.error(("gcp", "project"), f"'{project}' is not a project id. See: gcloud projects list")
+    _check_login(plan, findings)
+    _check_labels(plan, findings)
+    _check_network(plan, findings)
+    _check_identity(plan, findings)
+    _check_flex_start(plan, findings)
+    for pool in plan.pools:
+        setup = setup_for(pool)
+        _check_machine(plan, pool, setup, findings)
+        _check_driver(plan, pool, setup, findings)
+
+
+def _check_login(plan: Plan, findings: Findings) -> None:
+    ssh = plan.spec.ssh
+    if ssh.user == "root":
+        findings.error(("ssh", "user"), "'root' is reserved: the images refuse its login. Choose another, like ubuntu.")
+    if plan.spec.gcp.os_login and ssh.public_key:
+        findings.note(("ssh", "public_key"), "is not sent with OS Login. See: gcloud compute os-login ssh-keys add")
+    if plan.spec.gcp.os_login and "user" not in ssh.model_fields_set:
+        findings.note(("ssh", "user"), "should be your OS Login name. See: gcloud compute os-login describe-profile")
+
+
+def _is_label(text: str) -> bool:
+    return len(text) <= 63 and text == text.lower() and bool(re.fullmatch(r"[\w-]*", text))
+
+
+def _check_labels(plan: Plan, findings: Findings) -> None:
+    tags = plan.spec.tags
+    if len(tags) > _MAX_LABELS:
+        findings.error(("tags",), f"there are {len(tags)}, and GCP leaves room for {_MAX_LABELS}. Remove some.")
+    rule = "up to 63 lower-case letters, digits, hyphens and underscores"
+    for key, value in tags.items():
+        if not _is_label(key) or not key[0].isalpha():
+            findings.error(("tags", key), f"on GCP a label's name takes {rule}, a letter first.")
+        if not _is_label(value):
+            findings.error(("tags", key), f"on GCP a label's value takes {rule}.")
+
+
+def _check_network(plan: Plan, findings: Findings) -> None:
+    gcp = plan.spec.gcp
+    if isinstance(gcp.network, str) and not ids.network_path(gcp.network, ids.PROJECT):
+        findings.error(("gcp", "network"), f"'{gcp.network}' is not a network. Write NAME or PROJECT/NAME.")
+    if plan.own_network:
+        if gcp.network is not None:
+            findings.missing(("gcp", "subnet"), "is required with gcp.network: Lodger never picks one", "NAME")
+        elif plan.egress == "route" and any(map(plan.has_private_nodes, plan.pools)):
+            findings.error(("egress",), "is route, but a new network has none. Set gcp.subnet, or use nat.")
+        return
+    if plan.declares_firewall and gcp.network is None:
+        findings.missing(("gcp", "network"), "is required for firewall rules on an existing subnet", "PROJECT/NAME")
+    if not isinstance(gcp.subnet, str):
+        return
+    path = ids.subnet_path(gcp.subnet, ids.PROJECT, plan.region, None)
+    if path is None:
+        findings.error(("gcp", "subnet"), "is not a subnet. Write projects/P/regions/R/subnetworks/NAME.")
+    elif plan.region and (region := path.split("/")[3]) != plan.region:
+        findings.error(("gcp", "subnet"), f"lies in {region}, and the cluster in {plan.region}. Change one.")
+    elif plan.names.made(path):
+        findings.error(("gcp", "subnet"), _MADE_HERE)
+
+
+def _check_identity(plan: Plan, findings: Findings) -> None:
+    identity = plan.spec.identity
+    if identity is None:
+        return
+    if isinstance(email := identity.existing, str):
+        if not re.fullmatch(r"[\w.-]+@[a-z0-9.-]+\.gserviceaccount\.com", email):
+            findings.error(("identity", "existing"), "is not an email like NAME@PROJECT.iam.gserviceaccount.com.")
+        elif plan.names.made(email.split("@")[0]):
+            findings.error(("identity", "existing"), _MADE_HERE)
+    for index, grant in enumerate(identity.grants):
+        path = ("identity", "grants", index)
+        if not re.fullmatch(r"((projects|organizations)/[^/\s]+/)?roles/[\w.]+", ids.role_name(grant.role)):
+            findings.error((*path, "role"), f"'{grant.role}' is not a role's id, like roles/storage.objectViewer.")
+        if isinstance(grant.scope, str) and not ids.grant_scope(grant.scope):
+            findings.error((*path, "scope"), "is neither projects/PROJECT nor gs://BUCKET.")
+        elif grant.scope is not None and not isinstance(grant.scope, str):
+            findings.error((*path, "scope"), "must be plain text on GCP, where it decides the resource's type.")
+
+
+def _check_flex_start(plan: Plan, findings: Findings) -> None:
+    flex_start = plan.spec.gcp.flex_start
+    if flex_start is None:
+        return
+    for pool in plan.pools:
+        if pool.flex_start:
+            _check_queued_pool(plan, pool, findings)
+        else:
+            findings.note(_FLEX_START, f"has no effect on pool {pool.name}, which has no GPU and gets plain instances.")
+    seconds = seconds_in(flex_start.run_duration)
+    if seconds not in _RUN_SECONDS and any(pool.flex_start for pool in plan.pools):
+        findings.error(
+            (*_FLEX_START, "run_duration"),
+            f"the duration is {seconds} seconds. GCP takes from 600 (10m) to 604800 (7d).",
+        )
+
+
+def _check_queued_pool(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
+    for key in ("spot", "reservation", "close_placement"):
+        if getattr(pool.settings, key):
+            findings.error(pool.path(key), f"cannot go with flex-start, {findings.where(_FLEX_START)}. Remove one.")
+    if pool.machine.family == "a4x":
+        findings.error(_FLEX_START, f"GCP does not offer {pool.machine.name} this way. Use a reservation.")
+    if pool.name == plan.head and plan.spec.public_ips == "head":
+        findings.error(
+            ("public_ips",),
+            "cannot be head when the head's pool is flex-start, whose nodes are all alike. "
+            "Use all or none, or add a CPU pool as the head.",
+        )
+
+
+def _check_machine(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) -> None:
+    settings, machine, facts = pool.settings, pool.machine.name, traits(pool.machine.name)
+    if not _MIN_DISK_GB <= settings.disk_gb <= MAX_DISK_GB:
+        findings.error(pool.path("disk_gb"), f"must be from {_MIN_DISK_GB} to {MAX_DISK_GB} on GCP.")
+    if settings.disk_tier != "medium" and setup.disk_type == facts.boot_disk("medium"):
+        findings.note(pool.path("disk_tier"), f"has no effect: {machine} boots from {setup.disk_type}.")
+    if isinstance(setup.image, str) and not ids.is_image_path(setup.image):
+        findings.error(pool.path("image"), f"'{setup.image}' is not like projects/P/global/images/[family/]NAME.")
+    if settings.accelerated_networking is False and setup.gvnic:
+        findings.note(pool.path("accelerated_networking"), f"has no effect: {machine} has only gVNIC.")
+    if settings.close_placement and not facts.compact_placement:
+        findings.error(pool.path("close_placement"), f"GCP has no compact placement for {machine}. Remove it.")
+    if settings.reservation and not ids.is_reservation(settings.reservation):
+        findings.error(pool.path("reservation"), "is neither a name nor projects/P/reservations/NAME.")
+    elif settings.reservation and settings.spot:
+        findings.error(pool.path("spot"), "spot nodes cannot use a reservation. Remove one of the two.")
+    if pool.machine.accelerator and plan.spec.zone is None:
+        findings.note(
+            ("zone",),
+            f"is {plan.zone} by default, and not every zone has {pool.machine.gpu or machine}. "
+            "See: gcloud compute accelerator-types list",
+        )
+
+
+def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) -> None:
+    settings = pool.settings
+    if setup.driver in ("cloud-init", "image-installer") and plan.egress == "none" and plan.has_private_nodes(pool):
+        findings.error(("egress",), f"is none, but pool {pool.name} downloads its GPU driver. Use nat or route.")
+    if setup.driver == "image" and settings.image is not None and settings.gpu_driver == "auto":
+        findings.note(pool.path("image"), "is trusted to bring a GPU driver. If not, set gpu_driver: install.")
+    is_signed = settings.gpu_driver == "signed" and settings.image is not None
+    if plan.spec.gcp.shielded_vm and setup.driver != "none" and not is_signed:
+        findings.error(
+            ("gcp", "shielded_vm"),
+            f"turns on Secure Boot, which blocks an unsigned GPU driver in pool {pool.name}. Give the pool an "
+            "image with a signed driver and gpu_driver: signed, or turn this off.",
+        )

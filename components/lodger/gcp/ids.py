@@ -1,0 +1,70 @@
+"""GCP resource paths, and the short forms that the config may use for them."""
+
+import re
+
+#: Stands for the project where the config leaves it open.
+PROJECT = "<project>"
+
+_PROJECT_ID = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]*[a-z0-9]|[a-z]"
+_NAME = r"[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?"
+_API_PREFIX = re.compile(r"^https://[^/]+/compute/\w+/")
+
+
+def is_project_id(text: str) -> bool:
+    return bool(re.fullmatch(_PROJECT_ID, text))
+
+
+def is_name(text: str) -> bool:
+    return bool(re.fullmatch(_NAME, text))
+
+
+def relative(link: str) -> str:
+    """A self link as a path that starts with projects/."""
+    return _API_PREFIX.sub("", link).strip("/")
+
+
+def project_of(path: str) -> str:
+    return relative(path).split("/")[1]
+
+
+def network_path(written: str, project: str) -> str | None:
+    found = re.fullmatch(
+        rf"projects/({_PROJECT_ID})/global/networks/({_NAME})|(?:({_PROJECT_ID})/)?({_NAME})",
+        relative(written),
+    )
+    return found and f"projects/{found[1] or found[3] or project}/global/networks/{found[2] or found[4]}"
+
+
+def subnet_path(written: str, project: str, region: str, network: str | None) -> str | None:
+    written = relative(written)
+    if is_name(written):
+        host = project_of(network_path(network or "default", project) or f"projects/{project}")
+        return f"projects/{host}/regions/{region}/subnetworks/{written}"
+    is_path = re.fullmatch(rf"projects/({_PROJECT_ID})/regions/{_NAME}/subnetworks/{_NAME}", written)
+    return written if is_path else None
+
+
+def is_image_path(written: str) -> bool:
+    return bool(re.fullmatch(rf"projects/({_PROJECT_ID})/global/images/(family/)?{_NAME}", relative(written)))
+
+
+def is_reservation(written: str) -> bool:
+    return bool(re.fullmatch(rf"(projects/({_PROJECT_ID})/reservations/)?{_NAME}", written))
+
+
+def service_account_path(email: str, project: str) -> str:
+    """`project` is for Google's default accounts, whose email does not name theirs."""
+    home = re.fullmatch(r".+@([^.]+)\.iam\.gserviceaccount\.com", email)
+    return f"projects/{home[1] if home else project}/serviceAccounts/{email}"
+
+
+def grant_scope(written: str) -> str | None:
+    """`projects/P` or `buckets/B`; None if `written` is neither a project nor a bucket."""
+    if bucket := re.fullmatch(r"(?:gs://|(?:projects/_/)?buckets/)([a-z0-9][a-z0-9._-]+)/?", written):
+        return f"buckets/{bucket[1]}"
+    project = written.removeprefix("projects/")
+    return f"projects/{project}" if is_project_id(project) else None
+
+
+def role_name(written: str) -> str:
+    return written if "/" in written else f"roles/{written}"

@@ -1,0 +1,68 @@
+"""The image, driver, disk and network card that suit a pool's machine. The defaults are frozen."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lodger.catalog.gcp import traits
+from lodger.catalog.machine import PRE_TURING_GPUS
+from lodger.gcp import ids
+from lodger.plan.model import PoolPlan
+from lodger.spec.values import Late
+
+UBUNTU = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-{arch}"
+#: Ships NVIDIA's open kernel modules, which drive Turing and later GPUs.
+UBUNTU_WITH_DRIVER = (
+    "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-{arch}-with-nvidia-580"
+)
+
+_DEEP_LEARNING_PROJECTS = ("deeplearning-platform-release", "ml-images")
+#: Anyone may use the images in these projects.
+PUBLIC_IMAGE_PROJECTS = (
+    *_DEEP_LEARNING_PROJECTS, "ubuntu-os-cloud", "ubuntu-os-pro-cloud", "ubuntu-os-accelerator-images",
+    "debian-cloud", "cos-cloud", "rocky-linux-cloud", "rocky-linux-accelerator-cloud", "rhel-cloud", "centos-cloud",
+    "suse-cloud", "almalinux-cloud", "fedora-coreos-cloud", "cloud-hpc-image-public",
+)  # fmt: skip
+
+Driver = Literal["none", "image", "image-installer", "cloud-init"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    image: str | Late
+    driver: Driver
+    disk_type: str
+    gvnic: bool
+
+
+def _default_image(pool: PoolPlan) -> str:
+    machine = pool.machine
+    has_old_gpu = machine.gpu is not None and machine.gpu.name in PRE_TURING_GPUS
+    with_driver = machine.accelerator and not has_old_gpu and pool.settings.gpu_driver in ("auto", "signed")
+    return (UBUNTU_WITH_DRIVER if with_driver else UBUNTU).format(arch="arm64" if machine.arm else "amd64")
+
+
+def _driver(pool: PoolPlan, image: str | Late) -> Driver:
+    choice = pool.settings.gpu_driver
+    if not pool.machine.accelerator or choice == "none":
+        return "none"
+    publisher = ids.project_of(image) if isinstance(image, str) and ids.is_image_path(image) else None
+    if choice != "signed" and publisher in _DEEP_LEARNING_PROJECTS:
+        return "image-installer"
+    if choice == "install" or (choice == "auto" and publisher == "ubuntu-os-cloud"):
+        return "cloud-init"
+    return "image"
+
+
+def setup_for(pool: PoolPlan) -> Setup:
+    settings, facts = pool.settings, traits(pool.machine.name)
+    image = _default_image(pool) if settings.image is None else settings.image
+    gvnic = settings.accelerated_networking
+    if gvnic is None:
+        # A user's image may lack the gVNIC driver, so it gets the card only where nothing else works.
+        gvnic = facts.built_in_gpus and settings.image is None
+    return Setup(
+        image=ids.relative(image) if isinstance(image, str) else image,
+        driver=_driver(pool, image),
+        disk_type=facts.boot_disk(settings.disk_tier),
+        gvnic=gvnic or facts.modern,
+    )

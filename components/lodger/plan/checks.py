@@ -1,0 +1,112 @@
+"""The checks that are the same on both clouds."""
+
+from lodger.catalog.choose import CLOUD_NAMES
+from lodger.plan.model import Plan, PoolPlan
+from lodger.spec.findings import Findings, config_set_line
+
+_ONE_CLOUD_POOL_KEYS = {"max_price": "azure", "image_plan": "azure", "reservation": "gcp"}
+
+
+def check(plan: Plan, findings: Findings) -> None:
+    _note_other_cloud(plan, findings)
+    _check_way_in(plan, findings)
+    _check_way_out(plan, findings)
+    _check_identity(plan, findings)
+    for pool in plan.pools:
+        _note_machine(plan, pool, findings)
+
+
+def _note_other_cloud(plan: Plan, findings: Findings) -> None:
+    no_effect = f"has no effect on {CLOUD_NAMES[plan.cloud]}."
+    other = "gcp" if plan.cloud == "azure" else "azure"
+    for key in sorted(getattr(plan.spec, other).model_fields_set):
+        findings.note((other, key), no_effect)
+    for pool in plan.pools:
+        for key, cloud in _ONE_CLOUD_POOL_KEYS.items():
+            if cloud == other and key in pool.settings.model_fields_set:
+                findings.note(pool.path(key), no_effect)
+
+
+def _note_machine(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
+    machine = pool.machine
+    if machine.cpus is None:
+        findings.note(pool.path("machine"), f"{machine.name} is not in Lodger's table, so it is used unchecked.")
+    if machine.retired:
+        findings.warn(
+            f"pools.{pool.name}.machine: {CLOUD_NAMES[plan.cloud]} has retired {machine.name} and will "
+            f"probably refuse it. See: lodger machines --cloud {plan.cloud}"
+        )
+    if not machine.accelerator and pool.settings.gpu_driver != "auto":
+        findings.note(pool.path("gpu_driver"), f"has no effect, because {machine.name} has no GPU.")
+
+
+def _check_way_in(plan: Plan, findings: Findings) -> None:
+    spec, ssh = plan.spec, plan.spec.ssh
+    ways = {"ssh.jump_host": ssh.jump_host, "ssh.proxy_command": ssh.proxy_command, "gcp.iap": plan.uses_iap}
+    chosen = [key for key, value in ways.items() if value]
+    if len(chosen) > 1:
+        findings.error(tuple(chosen[0].split(".")), f"cannot go with {chosen[1]}. Keep one way in.")
+    if spec.firewall is False:
+        for path, value in ((("ssh", "allow_from"), ssh.allow_from), (("ports",), spec.ports)):
+            if value:
+                findings.note(path, "has no effect with firewall: false. The network's own rules decide.")
+    elif spec.ports and not ssh.allow_from:
+        findings.note(("ports",), "stay closed from outside until ssh.allow_from names a range.")
+    if spec.firewall is not False and any(each.endswith("/0") for each in ssh.allow_from):
+        findings.warn("ssh.allow_from opens SSH and the listed ports to the whole internet.")
+    if mend := _missing_way_in(plan, findings):
+        findings.warn(f"There is no way in to the nodes: {mend}")
+
+
+def _missing_way_in(plan: Plan, findings: Findings) -> str | None:
+    spec, ssh = plan.spec, plan.spec.ssh
+    if plan.own_network and not plan.declares_firewall:
+        return f"the new network has no rule that admits SSH. Run: {config_set_line('firewall', 'true')}"
+    if plan.uses_iap:
+        return None
+    if plan.own_network and spec.public_ips == "none" and not ssh.proxy_command:
+        key, value = ("gcp.iap", "true") if plan.cloud == "gcp" else ("public_ips", "head")
+        return f"they are private in a new network. Run: {config_set_line(key, value)}"
+    from_inside = spec.public_ips == "none" or (not plan.own_network and (ssh.jump_host or ssh.proxy_command))
+    if from_inside or ssh.allow_from or spec.firewall is False or findings.is_unreadable(("ssh", "allow_from")):
+        return None
+    line = config_set_line("ssh.allow_from[0]", "YOUR_IP/32")
+    return f"ssh.allow_from is empty. With your own address, run: {line}"
+
+
+def _check_way_out(plan: Plan, findings: Findings) -> None:
+    private_pools = [pool for pool in plan.pools if plan.has_private_nodes(pool)]
+    if not private_pools:
+        if plan.spec.egress:
+            findings.note(("egress",), "has no effect, because no node is without a public address.")
+    elif plan.egress == "nat" and not plan.own_network:
+        findings.error(
+            ("egress",),
+            "nat would be a write to someone else's network. Use route, and that network's own way out.",
+        )
+    elif plan.egress == "nat":
+        findings.note(
+            ("egress",),
+            "private nodes go out through NAT, which takes a public address. With route there is none.",
+        )
+    elif plan.egress == "none":
+        tasks = [plan.spec.task, *(pool.settings.task for pool in private_pools)]
+        if any(task.setup or task.docker.image or task.ray.setup for task in tasks):
+            findings.error(
+                ("egress",),
+                "is none, but the task's setup has to download on private nodes. Use nat or route.",
+            )
+
+
+def _check_identity(plan: Plan, findings: Findings) -> None:
+    identity = plan.spec.identity
+    if identity is None or not identity.assign_roles:
+        return
+    if not identity.grants:
+        findings.note(("identity", "assign_roles"), "has no effect without grants.")
+    elif identity.existing is not None:
+        findings.error(
+            ("identity", "assign_roles"),
+            "works only for an identity that the stack makes: destroy could remove a grant that was there before. "
+            "Remove it and hand admin_commands to an administrator, or remove identity.existing.",
+        )

@@ -1,0 +1,122 @@
+"""A resolved cluster: every default filled in and every machine chosen."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from ipaddress import IPv4Network
+from typing import Literal
+
+from lodger.catalog.machine import Machine
+from lodger.plan.names import Names, StackId
+from lodger.spec.models import Cloud, ClusterSpec, Pool
+
+Egress = Literal["nat", "route", "none"]
+
+
+@dataclass(frozen=True)
+class PoolPlan:
+    name: str
+    settings: Pool
+    machine: Machine
+    flex_start: bool
+
+    @property
+    def count(self) -> int:
+        return self.settings.count
+
+    def path(self, key: str) -> tuple[str, str, str]:
+        return ("pools", self.name, key)
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    pool: PoolPlan
+    index: int
+    public: bool
+
+    @property
+    def key(self) -> str:
+        """The stable part of the node's logical names."""
+        return f"{self.pool.name}-{self.index}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: ClusterSpec
+    stack: StackId
+    name: str
+    cloud: Cloud
+    region: str
+    zone: str | None
+    public_keys: tuple[str, ...]
+    head: str
+    #: The head's pool first, then by name.
+    pools: tuple[PoolPlan, ...]
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def names(self) -> Names:
+        return Names.of(self.name, self.stack, self.spec.unique_id)
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """The nodes that the stack declares itself, head first. The cloud makes a flex-start pool's."""
+        return tuple(
+            Node(self.names.make(pool.name, index), pool, index, self.is_public(pool, index))
+            for pool in self.pools
+            if not pool.flex_start
+            for index in range(pool.count)
+        )
+
+    @property
+    def queued_pools(self) -> tuple[PoolPlan, ...]:
+        return tuple(pool for pool in self.pools if pool.flex_start and pool.count)
+
+    def is_public(self, pool: PoolPlan, index: int) -> bool:
+        is_head = pool.name == self.head and index == 0
+        return self.spec.public_ips == "all" or (self.spec.public_ips == "head" and is_head)
+
+    def has_private_nodes(self, pool: PoolPlan) -> bool:
+        return pool.count > 0 and not self.is_public(pool, pool.count - 1)
+
+    @property
+    def own_network(self) -> bool:
+        return (self.spec.azure.subnet if self.cloud == "azure" else self.spec.gcp.subnet) is None
+
+    @property
+    def egress(self) -> Egress:
+        has_route = not self.own_network or (self.cloud == "azure" and self.spec.azure.route_table is not None)
+        return self.spec.egress or ("route" if has_route else "nat")
+
+    @property
+    def needs_nat(self) -> bool:
+        return self.egress == "nat" and any(map(self.has_private_nodes, self.pools))
+
+    @property
+    def declares_firewall(self) -> bool:
+        if self.spec.firewall is not None:
+            return self.spec.firewall
+        return self.cloud == "azure" or self.own_network
+
+    @property
+    def uses_iap(self) -> bool:
+        return self.cloud == "gcp" and self.spec.gcp.iap
+
+    @property
+    def open_ports(self) -> list[str]:
+        """SSH and `ports`, as ranges that do not overlap: Azure refuses a rule whose ranges do."""
+        spans: list[list[int]] = []
+        written = ([int(end) for end in str(port).split("-")] for port in (22, *self.spec.ports))
+        for first, last in sorted((ends[0], ends[-1]) for ends in written):
+            if spans and first <= spans[-1][1]:
+                spans[-1][1] = max(spans[-1][1], last)
+            else:
+                spans.append([first, last])
+        return [str(first) if first == last else f"{first}-{last}" for first, last in spans]
+
+    @property
+    def allowed_ranges(self) -> list[str]:
+        """`ssh.allow_from` less the ranges that lie inside another, for the same reason."""
+        ranges = sorted({IPv4Network(text) for text in self.spec.ssh.allow_from})
+        return [str(each) for each in ranges if not any(each != other and each.subnet_of(other) for other in ranges)]
