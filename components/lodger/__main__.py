@@ -1,0 +1,3 @@
+from lodger.cli.main import main
+
+main(prog_name="lodger")

@@ -1,0 +1,54 @@
+"""The entry point. Each command is imported when it is used, so that the others start fast."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from lodger.errors import LodgerError
+
+#: Each is the function of that name in the module of that name.
+_COMMANDS = {
+    "init": "Write a stack file, and outside a project the project too.",
+    "show": "Show the resolved cluster and the notes on it.",
+    "permissions": "List what the whole lifecycle needs, offline.",
+    "rehearse": "Run the whole lifecycle in a fresh sandbox.",
+    "sandbox": "Run a Pulumi command against the sandbox.",
+    "machines": "List the machines that can be chosen.",
+    "status": "Show the nodes, and whether each answers.",
+    "ssh": "Log in to a node, or run a command on it.",
+    "run": "Run the task on all nodes.",
+    "stop": "End compute billing and keep the disks.",
+    "start": "Start stopped nodes again.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"lodger.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except LodgerError as error:
+            click.echo(f"error: {error}", err=True)
+            sys.exit(error.exit_status)
+
+
+@click.group("lodger", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lodger")
+def main() -> None:
+    """CPU and GPU clusters for Azure and GCP accounts where you have few rights.
+
+    Clusters go up and down with `pulumi up` and `pulumi destroy`. These commands add what Pulumi lacks.
+    """

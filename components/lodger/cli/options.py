@@ -1,0 +1,47 @@
+"""Arguments and output that several commands share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def input_options(command: Command) -> Command:
+    """Adds the parameters `files` and `sets`."""
+    files = click.option(
+        "--from", "files", multiple=True, metavar="FILE", type=click.Path(),
+        help="A SkyPilot, Ray or Lodger file. Later files merge over earlier ones.",
+    )  # fmt: skip
+    sets = click.option(
+        "--set", "sets", multiple=True, metavar="KEY=VALUE",
+        help="A dotted key under lodger:cluster, with a YAML value.",
+    )  # fmt: skip
+    return files(sets(command))
+
+
+def target_options(command: Command) -> Command:
+    """Adds the parameters `stack`, `files` and `sets`."""
+    return click.argument("stack", required=False)(input_options(command))
+
+
+def say(message: str = "") -> None:
+    """Prints what is not data, which goes to stderr."""
+    click.echo(message, err=True)
+
+
+def say_notes(notes: Iterable[str], warnings: Iterable[str] = ()) -> None:
+    for note in notes:
+        say(f"note: {note}")
+    for warning in warnings:
+        say(click.style("warning: ", fg="yellow") + warning)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Never wraps or cuts a cell, so that the output can be searched and piped."""
+    cells = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for index, row in enumerate(cells):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        click.echo(click.style(line, bold=True) if index == 0 else line)

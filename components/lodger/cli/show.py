@@ -1,0 +1,21 @@
+import json
+from pathlib import Path
+
+import click
+
+from lodger.cli.options import say_notes, target_options
+from lodger.plan.summary import as_settings, summary
+from lodger.target import Target
+
+
+@click.command()
+@target_options
+@click.option("--json", "as_json", is_flag=True, help="Print the shape of lodger:cluster, plus notes.")
+def show(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], as_json: bool) -> None:
+    """Show the resolved cluster and the notes on it. Needs no credentials, network or Pulumi."""
+    plan = Target(stack, files, sets).load(Path.cwd()).plan
+    if as_json:
+        click.echo(json.dumps({**as_settings(plan), "notes": [*plan.notes, *plan.warnings]}, indent=2))
+    else:
+        click.echo(summary(plan))
+        say_notes(plan.notes, plan.warnings)

@@ -1,0 +1,183 @@
+"""Reads YAML as people save it, keeps each key's line, and refuses what would exhaust the machine."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lodger.errors import InputError
+from lodger.spec.layers import KeyPath
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 40
+#: Counted after aliases are expanded.
+MAX_VALUES = 50_000
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+ScalarReader = Callable[[yaml.ScalarNode], Any]
+
+
+@dataclass(frozen=True)
+class Document:
+    """One YAML document. Every map key in `data` is text."""
+
+    source: str
+    data: Any
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+    def place(self, path: KeyPath) -> str:
+        """Like "task.yaml:7": the line of `path`, or of the nearest key above it."""
+        prefixes = (path[:length] for length in range(len(path), 0, -1))
+        return next((f"{self.source}:{self.lines[each]}" for each in prefixes if each in self.lines), self.source)
+
+    def places_under(self, prefix: KeyPath = ()) -> dict[KeyPath, str]:
+        size = len(prefix)
+        return {path[size:]: f"{self.source}:{line}" for path, line in self.lines.items() if path[:size] == prefix}
+
+
+def python_scalar(node: yaml.ScalarNode) -> Any:
+    """The value as PyYAML reads it, which is how SkyPilot and Ray do. Dates and unknown tags stay text."""
+    if node.tag.rpartition(":")[2] not in ("null", "bool", "int", "float"):
+        return node.value
+    try:
+        return yaml.constructor.SafeConstructor().construct_object(node)
+    except (ValueError, KeyError):
+        return node.value
+
+
+def read_file(path: Path, source: str, scalar: ScalarReader = python_scalar) -> list[Document]:
+    """The file's documents, less the empty ones. `source` is its name in messages."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError.at(source, f"cannot be read: {error.strerror}. Check the path.") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError.at(source, f"is larger than {MAX_BYTES // 1024} KiB, the most that Lodger reads.")
+    return read_text(_decode(raw, source), source, scalar)
+
+
+def read_text(text: str, source: str, scalar: ScalarReader = python_scalar) -> list[Document]:
+    try:
+        _check_shape(text, source)
+        roots = list(yaml.compose_all(text, Loader=_Loader))
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, source) from None
+    except (yaml.YAMLError, UnicodeError):
+        bad = re.search(r"[^\t\n\r -~\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff\x85]", text)
+        line = text.count("\n", 0, bad.start() if bad else 0) + 1
+        raise InputError.at(f"{source}:{line}", "holds a control character. Is this a YAML text file?") from None
+    builder = _Builder(source, scalar)
+    return [document for document in map(builder.document, roots) if document.data is not None]
+
+
+def _decode(raw: bytes, source: str) -> str:
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if raw.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in raw[:2]:
+        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError.at(f"{source}:{line}", "is neither UTF-8 nor UTF-16 text. Save the file as UTF-8.") from None
+
+
+def _check_shape(text: str, source: str) -> None:
+    """Runs on events, before composing, which recurses."""
+    depth = 0
+    for count, event in enumerate(yaml.parse(text, Loader=_Loader)):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise _too_deep(f"{source}:{event.start_mark.line + 1}" if event.start_mark else source)
+        if count > 3 * MAX_VALUES:
+            raise _too_many(source)
+
+
+def _too_deep(where: str) -> InputError:
+    return InputError.at(where, f"nests deeper than {MAX_DEPTH} levels, or an alias contains itself. Flatten it.")
+
+
+def _too_many(where: str) -> InputError:
+    return InputError.at(where, f"holds more than {MAX_VALUES} values once its aliases are expanded. Trim it.")
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputError:
+    mark = error.problem_mark or error.context_mark
+    index = mark.line if mark else 0
+    lines = text.splitlines()
+    if index < len(lines) and re.match(r" *\t", lines[index]):
+        return InputError.at(f"{source}:{index + 1}", "is indented with a tab, which YAML forbids. Use spaces.")
+    opened = error.context_mark
+    context = f" ({error.context} from line {opened.line + 1})" if opened and opened.line != index else ""
+    return InputError.at(
+        f"{source}:{index + 1}",
+        f"is not valid YAML: {error.problem}{context}. Check the indentation and quotes.",
+    )
+
+
+class _Builder:
+    def __init__(self, source: str, scalar: ScalarReader) -> None:
+        self._source = source
+        self._scalar = scalar
+        self._values = 0
+        self._lines: dict[KeyPath, int] = {}
+
+    def document(self, root: yaml.Node) -> Document:
+        self._lines = {}
+        return Document(self._source, self._value(root, ()), self._lines)
+
+    def _where(self, node: yaml.Node) -> str:
+        return f"{self._source}:{node.start_mark.line + 1}"
+
+    def _count(self, node: yaml.Node, depth: int) -> None:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise _too_many(self._source)
+        if depth > MAX_DEPTH:
+            raise _too_deep(self._where(node))
+
+    def _value(self, node: yaml.Node, path: KeyPath) -> Any:
+        self._count(node, len(path))
+        if isinstance(node, yaml.ScalarNode):
+            return self._scalar(node)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._child(item, item, (*path, index)) for index, item in enumerate(node.value)]
+        entries = {key.value: (key, value) for key, value in self._entries(node, len(path))}
+        return {name: self._child(key, value, (*path, name)) for name, (key, value) in entries.items()}
+
+    def _child(self, at: yaml.Node, value: yaml.Node, path: KeyPath) -> Any:
+        self._lines[path] = at.start_mark.line + 1
+        return self._value(value, path)
+
+    def _entries(self, node: yaml.Node, depth: int) -> Iterator[tuple[yaml.Node, yaml.Node]]:
+        """A map's keys and values, those from merge keys first so that its own win."""
+        self._count(node, depth)
+        if not isinstance(node, yaml.MappingNode):
+            raise InputError.at(self._where(node), "is merged with <<, so it must be a map.")
+        for key, value in node.value:
+            if key.tag == _MERGE_TAG:
+                for merged in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
+                    yield from self._entries(merged, depth + 1)
+        first_lines: dict[str, int] = {}
+        for key, value in node.value:
+            self._count(key, depth)
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError.at(self._where(key), "has a list or map as a key. Quote text that starts with {.")
+            if key.value in first_lines:
+                message = f"repeats the key '{key.value}' of line {first_lines[key.value]}. Keep one."
+                raise InputError.at(self._where(key), message)
+            if key.tag != _MERGE_TAG:
+                first_lines[key.value] = key.start_mark.line + 1
+                yield key, value

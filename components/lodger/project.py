@@ -1,0 +1,87 @@
+"""Finds a Pulumi project and reads its stack files, without the Pulumi CLI."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lodger.errors import InputError, near_miss
+from lodger.formats.stack_file import read_stack_file
+from lodger.formats.yaml_reader import Document
+from lodger.stack_config import StackConfig
+
+PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
+
+
+def check_stack_name(stack: str) -> str:
+    """The stack's own name, without an organization or project before it."""
+    name = stack.rpartition("/")[2]
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", name):
+        raise InputError.at(f"'{stack}'", "is not a stack's name. Use letters, digits, hyphens, dots and underscores.")
+    return name
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    #: The content of Pulumi.yaml.
+    settings: dict[str, Any]
+    suffix: str = ".yaml"
+
+    @classmethod
+    def find(cls, start: Path) -> "Project | None":
+        for folder in (start, *start.parents):
+            for name in PROJECT_FILES:
+                if (file := folder / name).is_file():
+                    return cls(folder, read_stack_file(file, name).data, file.suffix)
+        return None
+
+    @classmethod
+    def require(cls, start: Path) -> "Project":
+        if project := cls.find(start):
+            return project
+        raise InputError.at(str(start), "is in no Pulumi project. Change to one, or make one with: lodger init STACK")
+
+    @property
+    def name(self) -> str:
+        return str(self.settings.get("name"))
+
+    @property
+    def stacks_folder(self) -> Path:
+        return self.root / str(self.settings.get("stackConfigDir") or "")
+
+    def stack_path(self, stack: str) -> Path:
+        return self.stacks_folder / f"Pulumi.{check_stack_name(stack)}{self.suffix}"
+
+    def stacks(self) -> list[str]:
+        return sorted(file.stem.removeprefix("Pulumi.") for file in self.stacks_folder.glob(f"Pulumi.*{self.suffix}"))
+
+    def read_stack(self, stack: str) -> Document:
+        path = self.stack_path(stack)
+        source = str(path.relative_to(self.root)) if path.is_relative_to(self.root) else str(path)
+        if not path.is_file():
+            hint = near_miss(stack, self.stacks()) or f" Write it with: lodger init {stack}"
+            raise InputError.at(source, f"does not exist.{hint}")
+        return read_stack_file(path, source)
+
+    def config(self, stack: str) -> StackConfig:
+        """The stack's config over the project's own, as the program would see it."""
+        document = self.read_stack(stack)
+        shared = {self._full_key(key): _declared(value) for key, value in self.settings["config"].items()}
+        own = {self._full_key(key): value for key, value in document.data["config"].items()}
+        values = _overlay(shared, own)
+        return StackConfig({key: value for key, value in values.items() if value is not None}, document)
+
+    def _full_key(self, key: str) -> str:
+        return key if ":" in key else f"{self.name}:{key}"
+
+
+def _overlay(below: Any, above: Any) -> Any:
+    """Pulumi's merge of project and stack config. Unlike Lodger's, it hands nulls on."""
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {key: _overlay(below.get(key), value) for key, value in above.items()}
+    return above
+
+
+def _declared(value: Any) -> Any:
+    return value.get("value", value.get("default")) if isinstance(value, dict) else value

@@ -1,0 +1,63 @@
+"""What a deployed cluster keeps in the Pulumi state, under its component's `cluster` output.
+
+Stored states hold this shape, so a field may be added, with a default, but never renamed or removed.
+"""
+
+from pydantic import BaseModel, ConfigDict
+
+from lodger.spec.models import Cloud
+
+COMPONENT_TYPES = {"azure": "lodger:azure:AzureCluster", "gcp": "lodger:gcp:GcpCluster"}
+OUTPUT = "cluster"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class NodeRecord(_Record):
+    #: The VM's name in the cloud.
+    name: str
+    pool: str
+    index: int
+    machine: str
+    #: None when the machine has GPUs and their number is not known.
+    gpus: float | None = None
+    local_ssd: bool = False
+    private_ip: str | None = None
+    public_ip: str | None = None
+    #: The cloud's path of the VM.
+    id: str = ""
+    #: Differs after the VM is replaced.
+    uid: str = ""
+
+
+class QueuedPoolRecord(_Record):
+    """A flex-start pool. The cloud makes its nodes later, so the state does not know them."""
+
+    pool: str
+    count: int
+    machine: str
+    gpus: float | None = None
+    #: The name of the managed instance group, and of its resize request.
+    group: str
+
+
+class ClusterRecord(_Record):
+    format: int = 1
+    name: str
+    cloud: Cloud
+    #: The head's pool.
+    head: str
+    user: str
+    private_key: str | None = None
+    jump_host: str | None = None
+    proxy_command: str | None = None
+    iap: bool = False
+    project: str | None = None
+    zone: str | None = None
+    #: Whether private nodes go out through a NAT of the stack's own, which bills while they are stopped.
+    nat: bool = False
+    #: Head first.
+    nodes: tuple[NodeRecord, ...] = ()
+    queued_pools: tuple[QueuedPoolRecord, ...] = ()

@@ -1,0 +1,111 @@
+"""The `lodger:` keys of a stack's config, read the same way by the program and by the command line."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lodger.errors import InputError, Problem, near_miss
+from lodger.formats.read import InputFile, read_layers
+from lodger.formats.stack_file import is_secure
+from lodger.formats.yaml_reader import Document
+from lodger.spec.layers import Layer, merge_layers, value_at
+from lodger.spec.paths import project_file
+
+CLUSTER, FROM, PREFLIGHT, ROLES = "lodger:cluster", "lodger:from", "lodger:preflight", "lodger:sandbox_roles"
+_KEYS = (CLUSTER, FROM, PREFLIGHT, ROLES)
+SECRET_REFUSAL = "holds a secret, which would end up in plain text in the state. Set it without --secret."
+
+
+@dataclass(frozen=True)
+class StackConfig:
+    #: By full key. A structured value may also be its JSON text, which is how the program gets it.
+    values: Mapping[str, Any] = field(default_factory=dict)
+    #: The stack file, to give errors a line.
+    document: Document | None = None
+
+    def text(self, key: str) -> str | None:
+        value = self.values.get(key)
+        return str(value) if isinstance(value, str | int) and value != "" else None
+
+    def structured(self, key: str) -> Any:
+        value = self.values.get(key)
+        try:
+            return json.loads(value) if isinstance(value, str) else value
+        except ValueError:
+            return value or None
+
+    def texts(self, key: str) -> list[str]:
+        """A list of text, which may be written as its only item."""
+        value = self.structured(key)
+        listed = value if isinstance(value, list) else [] if value is None else [value]
+        if not all(isinstance(item, str) for item in listed):
+            raise InputError.at(self._where(key), "must be a list of text.")
+        return listed
+
+    @property
+    def preflight(self) -> bool:
+        return self.structured(PREFLIGHT) not in (False, "False", "FALSE")
+
+    def layers(
+        self, root: Path, files: Sequence[InputFile] = (), sets: Sequence[Layer] = ()
+    ) -> tuple[list[Layer], list[Problem]]:
+        """Every layer, lowest first, and the mistakes that do not keep the rest from being checked."""
+        problems = self._key_problems()
+        overrides = [*self._cluster_layer(), *sets]
+        try:
+            from_files = read_layers([*self._files(root), *files], overrides)
+        except InputError as error:
+            raise InputError([*problems, *error.problems]) from None
+        project = self.text("gcp:project")
+        layers = [*from_files, *overrides]
+        merged = merge_layers(layers)
+        if project and str(merged.get("cloud")).lower() == "gcp" and value_at(merged, ("gcp", "project")) is None:
+            layers.append(Layer("gcp:project", {"gcp": {"project": project}}))
+        return layers, problems
+
+    def _where(self, key: str) -> str:
+        return f"{key} ({self.document.place(('config', key))})" if self.document else key
+
+    def _key_problems(self) -> list[Problem]:
+        problems = [
+            Problem(self._where(key), f"is not a key of Lodger's.{_hint(key)}")
+            for key in self.values
+            if key.startswith("lodger:") and key not in _KEYS
+        ]
+        if str(self.structured(PREFLIGHT)).lower() not in ("none", "true", "false"):
+            problems.append(Problem(self._where(PREFLIGHT), "must be true or false."))
+        return problems
+
+    def _cluster_layer(self) -> list[Layer]:
+        cluster = self.structured(CLUSTER)
+        if cluster is None:
+            return []
+        if not isinstance(cluster, dict):
+            raise InputError.at(self._where(CLUSTER), "must be a map of settings, such as cloud and pools.")
+        if _holds_secret(cluster):
+            raise InputError.at(self._where(CLUSTER), SECRET_REFUSAL)
+        places = self.document.places_under(("config", CLUSTER)) if self.document else {}
+        return [Layer(CLUSTER, cluster, places)]
+
+    def _files(self, root: Path) -> list[InputFile]:
+        files, problems = [], []
+        for written in self.texts(FROM):
+            try:
+                files.append(InputFile(project_file(root, written, "Read it once with lodger init --from"), written))
+            except ValueError as error:
+                problems.append(Problem(self._where(FROM), str(error)))
+        if problems:
+            raise InputError(problems)
+        return files
+
+
+def _hint(key: str) -> str:
+    names = [each.removeprefix("lodger:") for each in _KEYS]
+    return near_miss(key.removeprefix("lodger:"), names) or f" A cluster's settings go under {CLUSTER}."
+
+
+def _holds_secret(value: object) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return is_secure(value) or any(map(_holds_secret, inner))

@@ -1,0 +1,74 @@
+"""A TARGET of the command line: a stack, input files and single settings, in any mix."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lodger.errors import InputError, Problem
+from lodger.formats.read import InputFile
+from lodger.formats.stack_file import pulumi_scalar
+from lodger.formats.yaml_reader import read_text
+from lodger.plan.model import Plan
+from lodger.plan.names import StackId
+from lodger.plan.resolve import Open, resolve
+from lodger.project import Project, check_stack_name
+from lodger.spec.layers import Layer, nest
+from lodger.stack_config import CLUSTER, StackConfig
+
+DEFAULT_STACK = StackId("lodger", "dev")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    plan: Plan
+    layers: Sequence[Layer]
+    config: StackConfig
+    #: None when the target names no stack.
+    project: Project | None
+
+
+@dataclass(frozen=True)
+class Target:
+    stack: str | None = None
+    files: Sequence[str] = ()
+    sets: Sequence[str] = ()
+
+    def input_files(self) -> list[InputFile]:
+        return [InputFile(Path(file).expanduser(), file, from_command_line=True) for file in self.files]
+
+    def set_layers(self) -> list[Layer]:
+        layers: list[Layer] = []
+        problems: list[Problem] = []
+        for assignment in self.sets:
+            try:
+                layers.append(_set_layer(assignment))
+            except InputError as error:
+                problems += error.problems
+        if problems:
+            raise InputError(problems)
+        return layers
+
+    def load(self, folder: Path, leave_open: Collection[Open] = ("key", "project")) -> Loaded:
+        if self.stack is None and not self.files and not self.sets:
+            raise InputError.at("TARGET", "is missing. Name a stack, or pass --from FILE or --set KEY=VALUE.")
+        project, config, stack, root = None, StackConfig(), DEFAULT_STACK, folder
+        if self.stack is not None:
+            project = Project.require(folder)
+            config, root = project.config(self.stack), project.root
+            stack = StackId(project.name, check_stack_name(self.stack))
+        layers, problems = config.layers(root, self.input_files(), self.set_layers())
+        return Loaded(resolve(layers, stack, root, leave_open=leave_open, earlier=problems), layers, config, project)
+
+
+def _set_layer(assignment: str) -> Layer:
+    key, equals, text = assignment.partition("=")
+    path = key.strip().removeprefix(f"{CLUSTER}.").split(".")
+    where = f"--set {key[:60]}"
+    if not equals or not all(path):
+        raise InputError.at(where, "must be KEY=VALUE, like --set pools.main.count=2")
+    if "[" in key:
+        raise InputError.at(where, "a list is set whole, like --set 'ports=[80, 443]'")
+    # A value that starts with dashes is never YAML here, and may be a private key that must not be repeated.
+    documents = [] if text.startswith("---") else read_text(text, where, pulumi_scalar)
+    value = documents[0].data if documents else text if text.startswith(("---", "#")) else None
+    return Layer("--set", nest(path, value), from_command_line=True)
