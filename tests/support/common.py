@@ -1,0 +1,50 @@
+"""What tests of every part share."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from lodger.errors import InputError
+from lodger.plan.names import StackId
+from lodger.plan.resolve import resolve
+from lodger.spec.layers import Layer, merge
+
+ROOT = Path(__file__).parents[2]
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBok+q3+7mOAasV+6BvpyzxSWEaPKUtnIoZsBtpOPopE"
+OTHER_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIO1eYbiyanb1Qc4klbB1UXWtYrv4Yv0/kxIdOvcDDaLA"
+
+AZURE = {"cloud": "azure", "region": "westus", "ssh": {"public_key": KEY}, "pools": {"main": {}}}
+GCP = {
+    "cloud": "gcp",
+    "zone": "us-central1-a",
+    "gcp": {"project": "my-project"},
+    "ssh": {"public_key": KEY},
+    "pools": {"main": {}},
+}
+
+
+def need(present, what):
+    """Skips where `what` is absent, except in CI, which must run everything."""
+    if present:
+        return
+    if os.environ.get("LODGER_TEST_EVERYTHING"):
+        pytest.fail(f"{what} is missing")
+    pytest.skip(f"{what} is missing")
+
+
+def shared(*parts):
+    """A path in the folder of outside references and real input files, which lies beside the project."""
+    path = ROOT.parent.joinpath("shared", *parts)
+    need(path.exists(), f"../shared/{'/'.join(parts)}")
+    return path
+
+
+def plan_of(base, **changes):
+    return resolve([Layer("lodger:cluster", merge(base, changes))], StackId("lodger", "dev"), ROOT)
+
+
+def problems_of(base, **changes):
+    with pytest.raises(InputError) as raised:
+        plan_of(base, **changes)
+    return [str(problem) for problem in raised.value.problems]
