@@ -1,0 +1,1 @@
+"""What `lodger init` writes: a Pulumi project and its stack files."""
