@@ -31,6 +31,10 @@ class NodeRecord(_Record):
     #: Differs after the VM is replaced.
     uid: str = ""
 
+    @property
+    def key(self) -> str:
+        return f"{self.pool}-{self.index}"
+
 
 class QueuedPoolRecord(_Record):
     """A flex-start pool. The cloud makes its nodes later, so the state does not know them."""
@@ -54,6 +58,8 @@ class ClusterRecord(_Record):
     jump_host: str | None = None
     proxy_command: str | None = None
     iap: bool = False
+    #: Whether the subnet was there before. A jump host or proxy is then taken to be inside its network.
+    existing_subnet: bool = False
     project: str | None = None
     zone: str | None = None
     #: Whether private nodes go out through a NAT of the stack's own, which bills while they are stopped.
@@ -61,3 +67,8 @@ class ClusterRecord(_Record):
     #: Head first.
     nodes: tuple[NodeRecord, ...] = ()
     queued_pools: tuple[QueuedPoolRecord, ...] = ()
+
+    @property
+    def head_node(self) -> NodeRecord | None:
+        """None while the head's pool is queued, and in a cluster of no nodes."""
+        return next((node for node in self.nodes if node.pool == self.head), None)
