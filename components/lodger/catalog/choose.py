@@ -11,9 +11,9 @@ from lodger.catalog.request import GpuRequest, describe, has_amount
 from lodger.errors import near_miss
 from lodger.spec.models import Cloud, Pool
 
-CLOUD_NAMES = {"azure": "Azure", "gcp": "GCP"}
+CLOUD_NAMES: dict[str, str] = {"azure": "Azure", "gcp": "GCP"}
 _EXAMPLES = {"azure": "Standard_D8s_v5", "gcp": "n2-standard-8"}
-_NO_TPUS = "is a TPU, and Lodger runs CPU and GPU nodes only. Ask for a GPU instead."
+NO_TPUS = "is a TPU, and Lodger runs CPU and GPU nodes only. Ask for a GPU instead."
 # Memory of GPUs that neither cloud sells, to suggest the nearest that they do.
 _SOLD_ELSEWHERE_GB = {"A10G": 24, "A40": 48, "L40": 48, "L40S": 48, "A6000": 48, "B100": 180, "GH200": 96}
 
@@ -47,7 +47,7 @@ def machine_for(cloud: Cloud, pool: Pool, allowed: Sequence[str] = ()) -> Machin
 
 def _gpu_requests(written: Sequence[str]) -> list[GpuRequest]:
     if written and all(map(gcp.is_tpu, written)):
-        raise NoMachineError("gpus", f"{written[0]} {_NO_TPUS}")
+        raise NoMachineError("gpus", f"{written[0]} {NO_TPUS}")
     try:
         return [GpuRequest.parse(text) for text in written]
     except ValueError as error:
@@ -56,7 +56,7 @@ def _gpu_requests(written: Sequence[str]) -> list[GpuRequest]:
 
 def _named(cloud: Cloud, name: str) -> Machine:
     if gcp.is_tpu(name):
-        raise NoMachineError("machine", f"{name} {_NO_TPUS}")
+        raise NoMachineError("machine", f"{name} {NO_TPUS}")
     listed = next((each for each in machines(cloud) if each.name.lower() == name.lower()), None)
     if machine := listed or (azure if cloud == "azure" else gcp).unlisted(name):
         return machine

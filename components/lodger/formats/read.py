@@ -1,12 +1,18 @@
 """Recognises each input file by its content and turns it into a layer."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lodger.errors import InputError
-from lodger.formats.yaml_reader import read_file
-from lodger.spec.layers import Layer
+from lodger.errors import InputError, Problem
+from lodger.formats import ray_cluster, sky_config, sky_resources, sky_task
+from lodger.formats.context import Context
+from lodger.formats.draft import Draft, FileLayer
+from lodger.formats.key_paths import without_missing_keys
+from lodger.formats.location import Location, Offer, choose_location
+from lodger.formats.recognise import Format, only_document, recognise
+from lodger.formats.yaml_reader import Document, read_file
+from lodger.spec.layers import Layer, merge_layers
 
 
 @dataclass(frozen=True)
@@ -17,13 +23,88 @@ class InputFile:
     from_command_line: bool = False
 
 
+@dataclass(frozen=True)
+class _Opened:
+    file: InputFile
+    format: Format
+    draft: Draft
+
+
+Reader = Callable[[Draft, Context], None]
+
+# Configs come second, because their cloud-wide settings apply to the pools that the other files make.
+_ROUNDS: tuple[dict[Format, Reader], ...] = (
+    {Format.SKY_TASK: sky_task.read, Format.RAY: ray_cluster.read},
+    {Format.SKY_TASK: sky_config.read_in_task, Format.SKY_CONFIG: sky_config.read},
+)
+
+
 def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer]) -> list[Layer]:
     """The files' layers, in order. `overrides` will be merged over them, and may decide the cloud."""
-    layers = []
+    opened: list[_Opened] = []
+    problems: list[Problem] = []
     for file in files:
-        documents = read_file(file.path, file.source)
-        if len(documents) != 1 or not isinstance(documents[0].data, dict):
-            raise InputError.at(file.source, "must hold one map of settings.")
-        places = documents[0].places_under()
-        layers.append(Layer(file.source, documents[0].data, places, from_command_line=file.from_command_line))
-    return layers
+        try:
+            opened.append(_open(file))
+        except InputError as error:
+            problems += error.problems
+    over = Location.in_settings(merge_layers(overrides))
+    location = choose_location([*map(_offer, opened), Offer([over])])
+    for readers in _ROUNDS:
+        for index, each in enumerate(opened):
+            if reader := readers.get(each.format):
+                reader(each.draft, _context(opened, index, overrides, location))
+    for each in opened:
+        each.draft.fill_sizes(merge_layers([*_so_far(opened), *overrides]))
+        problems += each.draft.problems
+    if problems:
+        raise InputError(problems)
+    return [without_missing_keys(_layer(each)) for each in opened]
+
+
+def _open(file: InputFile) -> _Opened:
+    documents = read_file(file.path, file.source)
+    if not documents or [document.data for document in documents] == [{}]:
+        draft = Draft(Document(file.source, {}))
+        draft.note((), "is empty.")
+        return _Opened(file, Format.LODGER, draft)
+    draft = Draft(only_document(documents, file.source))
+    kind = recognise(draft.document)
+    if kind is Format.LODGER:
+        # `lodger show --json` adds the notes to what is otherwise a file of settings.
+        draft.data = {key: value for key, value in draft.document.data.items() if key != "notes"}
+        draft.places = draft.document.places_under()
+    return _Opened(file, kind, draft)
+
+
+def _offer(opened: _Opened) -> Offer:
+    scratch = Draft(opened.draft.document)
+    match opened.format:
+        case Format.SKY_TASK:
+            return sky_resources.offer(scratch.root.section("resources"))
+        case Format.RAY:
+            return Offer([ray_cluster.location_of(scratch.root.section("provider"))])
+        case _:
+            return Offer([Location.in_settings(opened.draft.data)])
+
+
+def _so_far(opened: Sequence[_Opened]) -> list[Layer]:
+    return [Layer(each.file.source, each.draft.data) for each in opened]
+
+
+def _context(opened: Sequence[_Opened], index: int, overrides: Sequence[Layer], location: Location) -> Context:
+    layers = [*_so_far(opened), *overrides]
+    merged = merge_layers(layers)
+    # A task's alternatives may have settled the region in the first round.
+    region = location.region or Location.in_settings(merged).implied_region
+    return Context(
+        replace(location, region=region),
+        earlier=merge_layers(layers[:index]),
+        later=merge_layers(layers[index + 1 :]),
+        merged=merged,
+        kin=[each.draft.document for each in opened if each.format is opened[index].format],
+    )
+
+
+def _layer(opened: _Opened) -> FileLayer:
+    return opened.draft.layer(from_command_line=opened.file.from_command_line)

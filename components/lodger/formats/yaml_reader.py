@@ -18,6 +18,7 @@ MAX_DEPTH = 40
 MAX_VALUES = 50_000
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_MAX_DIGITS = 100
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -36,6 +37,8 @@ class Document:
     source: str
     data: Any
     lines: dict[KeyPath, int] = field(default_factory=dict)
+    #: Each scalar as it was typed, for where 1.10 is a version and not a number.
+    written: dict[KeyPath, str] = field(default_factory=dict)
 
     def place(self, path: KeyPath) -> str:
         """Like "task.yaml:7": the line of `path`, or of the nearest key above it."""
@@ -49,11 +52,11 @@ class Document:
 
 def python_scalar(node: yaml.ScalarNode) -> Any:
     """The value as PyYAML reads it, which is how SkyPilot and Ray do. Dates and unknown tags stay text."""
-    if node.tag.rpartition(":")[2] not in ("null", "bool", "int", "float"):
+    if node.tag.rpartition(":")[2] not in ("null", "bool", "int", "float") or len(node.value) > _MAX_DIGITS:
         return node.value
     try:
         return yaml.constructor.SafeConstructor().construct_object(node)
-    except (ValueError, KeyError):
+    except (ValueError, LookupError):
         return node.value
 
 
@@ -132,11 +135,13 @@ class _Builder:
         self._source = source
         self._scalar = scalar
         self._values = 0
+        self._characters = 0
         self._lines: dict[KeyPath, int] = {}
+        self._written: dict[KeyPath, str] = {}
 
     def document(self, root: yaml.Node) -> Document:
-        self._lines = {}
-        return Document(self._source, self._value(root, ()), self._lines)
+        self._lines, self._written = {}, {}
+        return Document(self._source, self._value(root, ()), self._lines, self._written)
 
     def _where(self, node: yaml.Node) -> str:
         return f"{self._source}:{node.start_mark.line + 1}"
@@ -145,12 +150,16 @@ class _Builder:
         self._values += 1
         if self._values > MAX_VALUES:
             raise _too_many(self._source)
+        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self._characters > MAX_BYTES:
+            raise InputError.at(self._source, f"grows past {MAX_BYTES // 1024} KiB as its aliases expand. Trim it.")
         if depth > MAX_DEPTH:
             raise _too_deep(self._where(node))
 
     def _value(self, node: yaml.Node, path: KeyPath) -> Any:
         self._count(node, len(path))
         if isinstance(node, yaml.ScalarNode):
+            self._written[path] = node.value
             return self._scalar(node)
         if isinstance(node, yaml.SequenceNode):
             return [self._child(item, item, (*path, index)) for index, item in enumerate(node.value)]

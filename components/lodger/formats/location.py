@@ -1,0 +1,94 @@
+"""Works out the cloud, region and zone from all the files and the settings over them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lodger.catalog.choose import CLOUD_NAMES
+from lodger.errors import near_miss
+from lodger.formats.draft import Section
+
+
+@dataclass(frozen=True)
+class Location:
+    """In lower case. None leaves that part open."""
+
+    cloud: str | None = None
+    region: str | None = None
+    zone: str | None = None
+
+    @classmethod
+    def in_settings(cls, settings: Mapping[str, Any]) -> "Location":
+        values = (settings.get(key) for key in ("cloud", "region", "zone"))
+        return cls(*(str(value).strip().lower() if isinstance(value, str | int) else None for value in values))
+
+    @property
+    def implied_region(self) -> str | None:
+        in_zone = re.fullmatch(r"([a-z]+-[a-z]+\d+)-\w+", self.zone or "")
+        return self.region.replace(" ", "") if self.region else in_zone[1] if in_zone else None
+
+    def admits(self, other: "Location") -> bool:
+        pairs = ((self.cloud, other.cloud), (self.implied_region, other.implied_region), (self.zone, other.zone))
+        return all(mine is None or theirs is None or mine == theirs for mine, theirs in pairs)
+
+    def moved_to(self, later: "Location") -> "Location":
+        """A later region also ends an earlier zone that lay in another."""
+        region = later.implied_region or self.implied_region
+        kept_zone = self.zone if self.implied_region in (None, region) else None
+        return Location(later.cloud or self.cloud, region, later.zone or kept_zone)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The locations that one source accepts. Unless `ordered`, it prefers none of them."""
+
+    locations: Sequence[Location]
+    ordered: bool = True
+
+
+def choose_location(offers: Sequence[Offer]) -> Location:
+    """Later sources win, as in the merge. One that accepts several locations gives way to the others."""
+    cloud = _choose_cloud(offers)
+    accepted = [[each for each in offer.locations if each.admits(Location(cloud))] for offer in offers]
+    location = Location()
+    for only in (locations[0] for locations in accepted if len(locations) == 1):
+        location = location.moved_to(only)
+    return Location(cloud, location.region, location.zone)
+
+
+def _choose_cloud(offers: Sequence[Offer]) -> str | None:
+    open_to: list[tuple[Offer, list[str]]] = []
+    for offer in reversed(offers):
+        named = [each.cloud for each in offer.locations]
+        clouds = list(dict.fromkeys(cloud for cloud in named if cloud in CLOUD_NAMES))
+        if None not in named and clouds:
+            if len(clouds) == 1:
+                return clouds[0]
+            open_to.append((offer, clouds))
+    return next((clouds[0] for offer, clouds in open_to if offer.ordered), None)
+
+
+def refuse_cloud(section: Section, key: str, named: Sequence[str], chosen: str | None) -> None:
+    """For a file whose clouds, `named`, do not include the chosen one."""
+    names = " or ".join(dict.fromkeys(CLOUD_NAMES.get(cloud, f"'{cloud}'") for cloud in named))
+    if chosen and any(cloud in CLOUD_NAMES for cloud in named):
+        message = f"is for {names}, and the cluster is on {CLOUD_NAMES[chosen]}. Change one, or leave this file out."
+    else:
+        hint = near_miss(named[0], CLOUD_NAMES)
+        message = f"is for {names}, and Lodger works with Azure and GCP only.{hint} Use a file for one of them."
+    section.error(key, message)
+
+
+def put_region(section: Section, key: str, own: Location, chosen: Location) -> None:
+    if own.region and chosen.region not in (None, own.implied_region):
+        section.note(key, f"its region gives way to {chosen.region}.")
+    else:
+        section.put(key, ("region",), own.region)
+
+
+def put_zone(section: Section, key: str, own: Location, chosen: Location) -> None:
+    if own.zone and own.implied_region and chosen.region not in (None, own.implied_region):
+        section.note(key, f"its zone is not used, because the cluster is in {chosen.region}.")
+    else:
+        section.put(key, ("zone",), own.zone)

@@ -1,0 +1,58 @@
+"""A Ray cluster file, in today's form or the legacy one: a pool of fixed size for each node type."""
+
+from lodger.catalog.choose import CLOUD_NAMES
+from lodger.formats import ray_azure, ray_gcp, ray_task
+from lodger.formats.cluster_name import read_cluster_name
+from lodger.formats.context import Context
+from lodger.formats.draft import Draft, Section
+from lodger.formats.location import Location, put_region, refuse_cloud
+from lodger.formats.ray_types import NO_SCALING, read_types
+
+_SCALING_KEYS = (
+    "max_workers", "upscaling_speed", "idle_timeout_minutes", "initial_workers", "autoscaling_mode",
+    "target_utilization_fraction",
+)  # fmt: skip
+_UNUSED = {
+    **dict.fromkeys(_SCALING_KEYS, NO_SCALING),
+    "auth_mode": "Lodger makes no token for Ray. Its ports stay closed unless `ports` opens them.",
+    "no_restart": "lodger run always runs the start commands.",
+    "metadata": "it is for tools around Ray.",
+}
+
+
+def location_of(provider: Section) -> Location:
+    cloud = provider.word("type")
+    if cloud == "gcp":
+        return Location(cloud, provider.word("region"), ray_gcp.zone_of(provider))
+    return Location(cloud, provider.word("location") if cloud == "azure" else None)
+
+
+def read(draft: Draft, context: Context) -> None:
+    root, provider = draft.root, draft.root.section("provider")
+    own, cloud = location_of(provider), context.location.cloud
+    if own.cloud and own.cloud != cloud:
+        refuse_cloud(provider, "type", [own.cloud], cloud)
+        return
+    provider.put("type", ("cloud",), own.cloud)
+    read_cluster_name(root, "cluster_name")
+    _read_auth(root.section("auth"))
+    types = read_types(root, context)
+    if cloud in CLOUD_NAMES:
+        key = "location" if cloud == "azure" else "region"
+        put_region(provider, key, Location(cloud, provider.word(key)), context.location)
+        if (private := provider.flag("use_internal_ips")) is not None:
+            provider.put("use_internal_ips", ("public_ips",), "none" if private else "all")
+        (ray_azure if cloud == "azure" else ray_gcp).read(provider, types, context)
+    provider.skip("cache_stopped_nodes", "destroy always deletes the nodes. Pause them with: lodger stop")
+    ray_task.read(root, types, context)
+    root.skip_each(_UNUSED)
+    if types:
+        draft.note((), f"{NO_SCALING} The head is one node, and each type has min_workers more: see pools.NAME.count.")
+
+
+def _read_auth(auth: Section) -> None:
+    auth.copy("ssh_user", ("ssh", "user"))
+    auth.copy("ssh_public_key", ("ssh", "public_key"))
+    auth.copy("ssh_private_key", ("ssh", "private_key"))
+    auth.copy("ssh_proxy_command", ("ssh", "proxy_command"))
+    auth.skip("ssh_proxy_use_node_id", "the proxy command is always given the node's address.")

@@ -1,0 +1,210 @@
+"""The `resources` of a SkyPilot task, of whose alternatives one becomes the pool `main`."""
+
+import re
+from dataclasses import dataclass, replace
+
+from pydantic import ValidationError
+
+from lodger.catalog import azure, choose, gcp
+from lodger.formats import sky_values
+from lodger.formats.context import Context
+from lodger.formats.draft import SIZE_KEYS, Draft, Section
+from lodger.formats.location import Location, Offer, put_region, put_zone, refuse_cloud
+from lodger.spec.layers import merge, value_at
+from lodger.spec.models import Pool
+
+POOL = "main"
+_IN_POOL = ("pools", POOL)
+_PLACE_KEYS = ("infra", "cloud", "region", "zone", "instance_type")
+_NO_JOBS = "Lodger has no job queue, and does not bring back a node that was evicted."
+_UNUSED = {
+    "autostop": "nodes never stop by themselves. Pause them with: lodger stop",
+    "job_recovery": _NO_JOBS,
+    "spot_recovery": _NO_JOBS,
+    "priority": _NO_JOBS,
+    "priority_class": _NO_JOBS,
+    "accelerator_args": "it is for TPUs.",
+    "network_tier": "the machine's family decides the network. GPUDirect is not set up.",
+    "volumes": "nodes get a boot disk only. Raise disk_size instead.",
+    "local_disk": "nodes get a boot disk only. Raise disk_size instead.",
+    "ephemeral_storage": "it is for Kubernetes.",
+    "max_hourly_cost": "Lodger knows no prices, and takes the smallest machine that fits.",
+}
+
+
+@dataclass(frozen=True)
+class _Alternative:
+    """An item of `any_of` or `ordered` over the keys around it. Without such a list, both are `resources`."""
+
+    outer: Section
+    item: Section
+
+    def holder(self, *keys: str) -> tuple[Section, str]:
+        """The map and key that count. An item's key replaces the outer one, even with a null."""
+        for key in keys:
+            self.outer.raw(key)
+            self.item.raw(key)
+        for key in keys:
+            if self.item is not self.outer and self.item.mentions(key):
+                return self.item, key
+        return self.outer, next((key for key in keys if self.outer.get(key) is not None), keys[0])
+
+    def source_of(self, *keys: str) -> tuple[Section, str]:
+        pairs = ((section, key) for section in (self.item, self.outer) for key in keys)
+        return next(((section, key) for section, key in pairs if section.get(key) is not None), (self.outer, keys[0]))
+
+    @property
+    def location(self) -> Location:
+        outer, own = _stated_location(self.outer), _stated_location(self.item)
+        location = own if own.cloud and outer.cloud not in (None, own.cloud) else outer.moved_to(own)
+        section, key = self.holder("instance_type")
+        return replace(location, cloud=location.cloud or _implied_cloud(section.text(key), location.region))
+
+
+def _stated_location(section: Section) -> Location:
+    separate = [section.word(key) for key in ("cloud", "region", "zone")]
+    parts: list[str | None] = [*(section.word("infra") or "").strip("/").split("/"), None, None]
+    if len(parts) > 5 and parts[0] in choose.CLOUD_NAMES:
+        section.error("infra", "has too many parts. Write CLOUD, CLOUD/REGION or CLOUD/REGION/ZONE.")
+    stated = [[each for each in pair if each not in (None, "", "*")] for pair in zip(parts, separate, strict=False)]
+    if any(len(set(values)) > 1 for values in stated):
+        section.error("infra", "contradicts the cloud, region or zone beside it. Keep one.")
+    return Location(*(values[0] if values else None for values in stated))
+
+
+def _implied_cloud(machine: str | None, region: str | None) -> str | None:
+    machine, region = (machine or "").strip(), region or ""
+    if re.fullmatch(r"[a-z][\w-]*\.\w+", machine) or re.fullmatch(r"[a-z]{2}(-[a-z]+)+-\d", region):
+        return "aws"
+    if azure.is_size_name(machine):
+        return "azure"
+    if gcp.unlisted(machine) or re.fullmatch(r"[a-z]+-[a-z]+\d+", region):
+        return "gcp"
+    return "azure" if re.fullmatch(r"[a-z]+\d?", region) else None
+
+
+def _alternatives(resources: Section) -> list[_Alternative]:
+    any_of, ordered = resources.sections("any_of"), resources.sections("ordered")
+    if any_of and ordered:
+        resources.error("ordered", "cannot go with any_of. Keep one.")
+    return [_Alternative(resources, item) for item in ordered or any_of or [resources]]
+
+
+def offer(resources: Section) -> Offer:
+    return Offer([each.location for each in _alternatives(resources)], ordered=not resources.get("any_of"))
+
+
+def read(resources: Section, context: Context) -> None:
+    alternatives = _alternatives(resources)
+    cloud = context.location.cloud
+    possible = [
+        index
+        for index, each in enumerate(alternatives)
+        if each.location.cloud in ((None, cloud) if cloud else (None, *choose.CLOUD_NAMES))
+    ]
+    if not possible:
+        named = [each.location.cloud or "" for each in alternatives]
+        refuse_cloud(*alternatives[0].source_of(*_PLACE_KEYS), named, cloud)
+        return
+    if len(possible) > 1:
+        possible.sort(
+            key=lambda index: (
+                not alternatives[index].location.admits(context.location),
+                not _sold(resources, index, context),
+            )
+        )
+    chosen = alternatives[possible[0]]
+    for other in alternatives:
+        if other is not chosen:
+            for key in other.item.data:
+                other.item.raw(key)
+            why = (
+                "another alternative was taken" if other.location.admits(Location(cloud)) else "it is for another cloud"
+            )
+            resources.draft.note(other.item.path, f"not used, because {why}.")
+    if cloud:
+        _read_location(chosen, context)
+    _read_size(chosen, cloud)
+    _read_rest(chosen, context)
+
+
+def _sold(resources: Section, index: int, context: Context) -> bool:
+    """Whether the cloud has a machine for an alternative, once the later settings are over it."""
+    if context.location.cloud is None:
+        return True
+    trial = Draft(resources.draft.document)
+    _read_size(_alternatives(trial.section(resources.path, resources.data))[index], context.location.cloud)
+    settings = merge(trial.data, context.later)
+    size = {key: value for key in SIZE_KEYS if (value := value_at(settings, (*_IN_POOL, key))) is not None}
+    try:
+        choose.machine_for("azure" if context.location.cloud == "azure" else "gcp", Pool.model_validate(size))
+    except (ValidationError, choose.NoMachineError):
+        return False
+    return not trial.problems
+
+
+def _read_location(chosen: _Alternative, context: Context) -> None:
+    own = chosen.location
+    section, key = chosen.source_of(*_PLACE_KEYS)
+    section.put(key, ("cloud",), own.cloud)
+    put_region(*chosen.source_of("region", "infra", "zone"), own, context.location)
+    put_zone(*chosen.source_of("zone", "infra"), own, context.location)
+
+
+def _read_size(chosen: _Alternative, cloud: str | None) -> None:
+    section, key = chosen.holder("instance_type")
+    section.copy(key, (*_IN_POOL, "machine"))
+    section, key = chosen.holder("cpus")
+    section.put(key, (*_IN_POOL, "cpus"), (section.text(key) or "").replace(" ", ""))
+    section, key = chosen.holder("memory")
+    section.put(key, (*_IN_POOL, "memory_gb"), sky_values.memory_gb(section))
+    section, key = chosen.holder("accelerators", "gpus")
+    if section.get("accelerators") is not None and section.get("gpus") is not None:
+        section.error("gpus", "is another name for accelerators. Keep one.")
+    gpus = sky_values.accelerators(section, key, cloud)
+    section.put(key, (*_IN_POOL, "gpus"), gpus[0] if len(gpus) == 1 else gpus)
+
+
+def _read_rest(chosen: _Alternative, context: Context) -> None:
+    section, key = chosen.holder("use_spot")
+    section.put(key, (*_IN_POOL, "spot"), section.flag(key))
+    section, key = chosen.holder("disk_size")
+    section.put(key, (*_IN_POOL, "disk_gb"), sky_values.disk_gb(section))
+    section, key = chosen.holder("disk_tier")
+    section.put(key, (*_IN_POOL, "disk_tier"), section.word(key))
+    section, key = chosen.holder("ports")
+    section.put(key, ("ports",), sky_values.ports(section))
+    _read_image(chosen.holder("image_id")[0], context.location.region or chosen.location.implied_region)
+    for section in (chosen.outer, chosen.item):
+        section.copy_tags("labels")
+        section.skip_each(_UNUSED)
+    if chosen.item is not chosen.outer:
+        for key in ("any_of", "ordered"):
+            if chosen.item.get(key) is not None:
+                chosen.item.error(key, "cannot stand inside another list of alternatives. Flatten them.")
+
+
+def _read_image(section: Section, region: str | None) -> None:
+    if not isinstance(section.get("image_id"), dict):
+        _put_image(section, "image_id")
+        return
+    by_region = section.section("image_id")
+    if container := by_region.text("docker"):
+        by_region.put("docker", ("task", "docker", "image"), container.removeprefix("docker:"))
+    if region and by_region.get(region) is not None:
+        _put_image(by_region, region)
+    elif region and by_region.unread():
+        regions = ", ".join(by_region.unread())
+        section.error("image_id", f"has no image for {region}. Add one, or pass --set region= one of {regions}.")
+    by_region.skip(by_region.unread(), "the cluster is in another region.")
+
+
+def _put_image(section: Section, key: str) -> None:
+    image = (section.text(key) or "").strip()
+    kind, _, rest = image.partition(":")
+    if kind.lower() == "docker":
+        section.put(key, ("task", "docker", "image"), rest)
+    elif kind.lower() == "skypilot":
+        section.skip(key, "it names one of SkyPilot's own images. Nodes get Ubuntu, with a driver for their GPU.")
+    else:
+        section.put(key, (*_IN_POOL, "image"), image)
