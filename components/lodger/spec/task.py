@@ -28,7 +28,7 @@ class Ray(Settings):
 
 
 class Task(Settings):
-    workdir: Line | None = setting(None, "A local folder to copy to every node. Commands run in the copy.")
+    workdir: Line | None = setting(None, "A local folder to copy to `~/sky_workdir`, where `setup` and `run` start.")
     file_mounts: dict[Line, Line] = setting(dict, "Paths on the nodes, each with the local path to copy there.")
     exclude: Several[Line] = setting((), "rsync patterns to leave out of the copies.")
     ignore_files: Several[Line] = setting((), "Names of files, like `.gitignore`, that list more to leave out.")

@@ -1,0 +1,43 @@
+"""What the commands that work on a deployed stack share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from lodger.cli.options import Command, say_notes
+from lodger.errors import InputError
+from lodger.remote.pool_task import expand_home
+from lodger.remote.record import ClusterRecord, NodeRecord
+from lodger.remote.state import Deployment
+from lodger.spec.models import ClusterSpec
+from lodger.target import Target
+
+
+def stack_options(command: Command) -> Command:
+    """Adds the parameters `stack` and `cluster`."""
+    cluster = click.option("--cluster", metavar="NAME", help="Which cluster, in a stack that holds several.")
+    return click.argument("stack")(cluster(command))
+
+
+def with_current_key(deployment: Deployment, spec: ClusterSpec | None = None) -> ClusterRecord:
+    """The record with the private key of today's config, which needs no `pulumi up` to take effect."""
+    spec = spec or _current_spec(deployment)
+    written = (spec.ssh.private_key if spec else None) or deployment.record.private_key
+    key: Path | None = deployment.project.root / expand_home(written) if written else None
+    if key and not key.is_file():
+        say_notes([f"ssh.private_key: {key} does not exist here, so ssh tries your agent and its usual keys."])
+        key = None
+    return deployment.record.model_copy(update={"private_key": key and str(key)})
+
+
+def _current_spec(deployment: Deployment) -> ClusterSpec | None:
+    try:
+        return Target(deployment.stack).load(deployment.project.root).plan.spec
+    except InputError:
+        # A half-edited config must not lock anyone out, and a program of one's own has none.
+        return None
+
+
+def counted(nodes: Sequence[NodeRecord]) -> str:
+    return "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"

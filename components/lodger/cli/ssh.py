@@ -1,0 +1,83 @@
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+
+from lodger.cli.deployed import stack_options, with_current_key
+from lodger.errors import LodgerError
+from lodger.remote import cloud
+from lodger.remote.client import find_node, no_such_node, open_client
+from lodger.remote.record import ClusterRecord, NodeRecord
+from lodger.remote.ssh_config import render, route
+from lodger.remote.state import find_deployment
+
+
+class _WithRemoteCommand(click.Command):
+    """Splits at `--` itself, since click would take the command's first word for NODE."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        command = args[split + 1 :]
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = command
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND]"]
+
+
+@click.command(cls=_WithRemoteCommand)
+@stack_options
+@click.argument("node", required=False)
+@click.option("-L", "forwards", multiple=True, metavar="PORT:HOST:PORT", help="Forward a local port, as ssh does.")
+@click.option("-t", "terminal", is_flag=True, help="Give COMMAND a terminal.")
+@click.option("--config", "print_config", is_flag=True, help="Print the SSH config, with granted flex-start nodes.")
+def ssh(
+    stack: str,
+    cluster: str | None,
+    node: str | None,
+    forwards: tuple[str, ...],
+    terminal: bool,
+    print_config: bool,
+    command: list[str],
+) -> None:
+    """Log in to a node, or run a command on it.
+
+    NODE is POOL-INDEX, a pool or a VM's name, and by default the head. A COMMAND of one word is read by the
+    node's shell; several words arrive as they are. The exit status is ssh's.
+    """
+    record = with_current_key(find_deployment(Path.cwd(), stack, cluster))
+    if print_config:
+        click.echo(render(cloud.survey(record).record if record.queued_pools else record), nl=False)
+        return
+    record, chosen = _locate(record, node)
+    if route(record, chosen) is None:
+        raise LodgerError(f"{chosen.key} has no address. Run: lodger start {stack}")
+    options = [*(f"-L{forward}" for forward in forwards), *(["-t"] if terminal else [])]
+    remote = [shlex.join(command)] if len(command) > 1 else command
+    with (
+        open_client(record) as client,
+        subprocess.Popen([*client.command, *options, "--", chosen.name, *remote]) as run,
+    ):
+        # Ctrl-C is for ssh alone.
+        before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        status = run.wait()
+        signal.signal(signal.SIGINT, before)
+    sys.exit(status if status >= 0 else 128 - status)
+
+
+def _locate(record: ClusterRecord, name: str | None) -> tuple[ClusterRecord, NodeRecord]:
+    """Asks the cloud only for a node that the state does not know."""
+    node = find_node(record, name)
+    if node is None and record.queued_pools:
+        found = cloud.survey(record)
+        record, node = found.record, find_node(found.record, name)
+        for pool in found.requests if node is None else ():
+            if (name or record.head) == pool or (name or "").rpartition("-")[0] == pool:
+                raise LodgerError(found.explain(pool))
+    if node is None:
+        raise no_such_node(record, name) if name else LodgerError("The cluster has no nodes.")
+    return record, node

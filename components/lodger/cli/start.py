@@ -1,0 +1,41 @@
+from pathlib import Path
+
+import click
+
+from lodger.cli.deployed import counted, stack_options
+from lodger.cli.options import say, say_notes
+from lodger.errors import LodgerError
+from lodger.remote import cloud
+from lodger.remote.state import Deployment, find_deployment
+
+
+@click.command()
+@stack_options
+def start(stack: str, cluster: str | None) -> None:
+    """Start stopped nodes again, and bring their addresses in the state and the outputs up to date."""
+    deployment = find_deployment(Path.cwd(), stack, cluster)
+    record = deployment.record
+    say_notes(f"The flex-start pool {pool.pool} neither stops nor starts." for pool in record.queued_pools)
+    nodes, gone = cloud.sort_out(record)
+    if gone:
+        keys = ", ".join(node.key for node in gone)
+        say_notes([], [f"Gone from the cloud: {keys}. To make them again, run: pulumi up --refresh --stack {stack}"])
+    if not nodes:
+        say("There is no node to start.")
+        return
+    say(f"Starting {counted(nodes)}.")
+    cloud.power_of(record).start(record, nodes)
+    if record.cloud == "gcp":
+        _read_new_addresses(deployment)
+    click.echo(f"Started {counted(nodes)}.")
+
+
+def _read_new_addresses(deployment: Deployment) -> None:
+    say("Reading the new addresses.")
+    try:
+        deployment.refresh_outputs()
+    except LodgerError as error:
+        raise LodgerError(
+            f"The nodes are running, but the outputs may hold their old addresses: {error} "
+            f"Mend that and run again: lodger start {deployment.stack}"
+        ) from None

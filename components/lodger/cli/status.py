@@ -1,0 +1,107 @@
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lodger.cli.deployed import stack_options, with_current_key
+from lodger.cli.options import print_table, say, say_notes
+from lodger.errors import LodgerError
+from lodger.remote import cloud, programs
+from lodger.remote.client import open_client
+from lodger.remote.fleet import Fleet
+from lodger.remote.health import Health, expected_gpus, probe
+from lodger.remote.record import ClusterRecord, NodeRecord
+from lodger.remote.state import find_deployment
+from lodger.remote.vm import RUNNING, STOPPED
+
+_UNKNOWN = "unknown"
+
+
+@click.command()
+@stack_options
+@click.option("--json", "as_json", is_flag=True, help="Print `ready`, `nodes` and `pools_without_nodes`.")
+def status(stack: str, cluster: str | None, as_json: bool) -> None:
+    """Show the nodes, whether each answers, and whether it sees its GPUs. Exits with 1 unless all are ready."""
+    stored = with_current_key(find_deployment(Path.cwd(), stack, cluster))
+    found = _survey(stored)
+    record = found.record if found else stored
+    power = {node.name: found.power[node.name] if found else _UNKNOWN for node in record.nodes}
+    healths = _probe(record, [node for node in record.nodes if power[node.name] in (RUNNING, _UNKNOWN)])
+    nodes = [_node_facts(node, power[node.name], healths.get(node.name)) for node in record.nodes]
+    pools = [
+        {
+            "pool": pool.pool,
+            "machine": pool.machine,
+            "count": pool.count,
+            "state": found.requests[pool.pool] if found else _UNKNOWN,
+        }
+        for pool in record.queued_pools
+    ]
+    ready = not pools and all(node["problem"] is None for node in nodes)
+    if as_json:
+        click.echo(json.dumps({"ready": ready, "nodes": nodes, "pools_without_nodes": pools}, indent=2))
+    else:
+        _print(nodes, pools)
+    for health in healths.values():
+        if problem := health.problem():
+            say(f"{health.node.key} {problem}")
+    say_notes(_advice(stack, stored, found) if found else ())
+    sys.exit(0 if ready else 1)
+
+
+def _survey(record: ClusterRecord) -> cloud.Survey | None:
+    program = cloud.power_of(record).PROGRAM
+    if not programs.is_installed(program):
+        say_notes([f"{program} is not on PATH, so this shows only what the state and SSH can tell."])
+        return None
+    try:
+        return cloud.survey(record)
+    except LodgerError as error:
+        say_notes([], [f"This shows only what the state and SSH can tell, because {error}"])
+        return None
+
+
+def _probe(record: ClusterRecord, nodes: list[NodeRecord]) -> dict[str, Health]:
+    if not nodes:
+        return {}
+    with open_client(record) as client:
+        fleet = Fleet(client)
+        return {health.node.name: health for health in fleet.each(nodes, lambda node: probe(fleet, node))}
+
+
+def _node_facts(node: NodeRecord, power: str, health: Health | None) -> dict[str, Any]:
+    return {
+        "node": node.key,
+        **node.model_dump(include={"name", "pool", "machine", "private_ip", "public_ip"}),
+        "state": RUNNING if health and health.answers else power,
+        "answers": bool(health and health.answers),
+        "gpus_expected": expected_gpus(node),
+        "gpus_seen": health.gpus if health and health.answers else None,
+        "problem": health.problem() if health else f"is {power}",
+    }
+
+
+def _print(nodes: list[dict[str, Any]], pools: list[dict[str, Any]]) -> None:
+    rows = []
+    for node in nodes:
+        seen, expected = ("?" if node[key] is None else node[key] for key in ("gpus_seen", "gpus_expected"))
+        facts = [node[key] or "-" for key in ("node", "name", "machine", "private_ip", "public_ip", "state")]
+        rows.append([*facts, "yes" if node["answers"] else "no", f"{seen}/{expected}" if expected else "-"])
+    rows += [
+        [f"{pool['pool']} (x{pool['count']})", "-", pool["machine"], "-", "-", pool["state"], "-", "-"]
+        for pool in pools
+    ]
+    print_table(["NODE", "NAME", "MACHINE", "PRIVATE IP", "PUBLIC IP", "STATE", "SSH", "GPUS"], rows)
+
+
+def _advice(stack: str, stored: ClusterRecord, found: cloud.Survey) -> list[str]:
+    advice = [found.explain(pool) for pool in found.requests]
+    if cloud.GONE in found.power.values():
+        advice.append(f"To make nodes that are gone again, run: pulumi up --refresh --stack {stack}")
+    if STOPPED in found.power.values():
+        advice.append(f"To start the stopped nodes, run: lodger start {stack}")
+    elif cloud.moved(stored, found):
+        advice.append(f"The state holds old addresses. To read the new ones, run: lodger start {stack}")
+    return advice

@@ -1,0 +1,53 @@
+import sys
+from pathlib import Path
+
+import click
+
+from lodger.cli.deployed import counted, stack_options
+from lodger.cli.options import say, say_notes
+from lodger.errors import LodgerError
+from lodger.remote import cloud
+from lodger.remote.record import ClusterRecord, NodeRecord
+from lodger.remote.state import find_deployment
+
+
+@click.command()
+@stack_options
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before local SSDs are erased.")
+def stop(stack: str, cluster: str | None, yes: bool) -> None:
+    """End compute billing and keep the boot disks. Exits with 1 if a flex-start pool goes on billing."""
+    record = find_deployment(Path.cwd(), stack, cluster).record
+    nodes, gone = cloud.sort_out(record)
+    say_notes(f"{node.key} no longer exists." for node in gone)
+    if scratch := [node.key for node in nodes if node.local_ssd]:
+        say_notes([], [f"Stopping erases the local SSDs of {', '.join(scratch)}."])
+        if not yes and sys.stdin.isatty():
+            click.confirm("Stop?", abort=True, err=True)
+    if nodes:
+        say(f"Stopping {counted(nodes)}.")
+        cloud.power_of(record).stop(record, nodes)
+        click.echo(f"Stopped {counted(nodes)}. Still billed: {', '.join(_still_billed(record, nodes))}.")
+        say(f"To resume, run: lodger start {stack}")
+    elif not record.queued_pools:
+        say("The cluster has no nodes.")
+    if pools := _live_flex_start_pools(record):
+        raise LodgerError(
+            f"Flex-start nodes cannot stop: {', '.join(pools)} will bill from the grant until the run ends. "
+            "To delete them with their disks, set the pool's count to 0 and run pulumi up, or run pulumi destroy."
+        )
+
+
+def _still_billed(record: ClusterRecord, nodes: list[NodeRecord]) -> list[str]:
+    # GCP takes a stopped VM's address back.
+    addresses = sum(bool(node.public_ip) for node in nodes) if record.cloud == "azure" else 0
+    billed = ["1 boot disk" if len(nodes) == 1 else f"{len(nodes)} boot disks"]
+    if addresses:
+        billed.append("1 public address" if addresses == 1 else f"{addresses} public addresses")
+    if record.nat:
+        billed.append("the NAT gateway and its address")
+    return billed
+
+
+def _live_flex_start_pools(record: ClusterRecord) -> list[str]:
+    requests = cloud.survey(record).requests if record.queued_pools else {}
+    return [pool.pool for pool in record.queued_pools if requests.get(pool.pool) in (None, cloud.Request.QUEUED)]

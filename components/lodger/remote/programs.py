@@ -1,0 +1,58 @@
+"""Runs the programs on the user's machine that these commands rely on."""
+
+import json
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lodger.errors import LodgerError
+
+_WHAT_TO_INSTALL = {
+    "az": "the Azure CLI",
+    "gcloud": "the Google Cloud CLI",
+    "pulumi": "the Pulumi CLI",
+    "rsync": "rsync",
+    "ssh": "OpenSSH's client",
+}
+
+
+def is_installed(program: str) -> bool:
+    return shutil.which(program) is not None
+
+
+def require(program: str) -> None:
+    if not is_installed(program):
+        raise LodgerError(f"{program} is not on PATH. Install {_WHAT_TO_INSTALL[program]}.")
+
+
+def call(command: Sequence[str], folder: Path | None = None) -> str:
+    """What the command printed. Its complaints are shown only when it fails."""
+    require(command[0])
+    done = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
+    )
+    if done.returncode:
+        raise LodgerError(f"{_shown(command)} failed:\n{(done.stderr.strip() or done.stdout.strip())}")
+    return done.stdout
+
+
+def call_for_json(command: Sequence[str], folder: Path | None = None) -> Any:
+    try:
+        return json.loads(call(command, folder))
+    except ValueError:
+        raise LodgerError(f"{_shown(command)} did not print JSON.") from None
+
+
+def call_aloud(command: Sequence[str], folder: Path) -> None:
+    """For a command that may ask something, such as a passphrase. All that it prints goes to stderr."""
+    require(command[0])
+    if subprocess.run(command, cwd=folder, stdout=2).returncode:
+        raise LodgerError(f"{_shown(command)} failed.")
+
+
+def _shown(command: Sequence[str]) -> str:
+    line = shlex.join(command)
+    return f"`{line}`" if len(line) <= 200 else f"`{line[:200]} ...`"

@@ -1,0 +1,61 @@
+# Runs $script on a node, or in its container, for as long as stdin stays open.
+# The sender sets $script, $mark and the array $shell before this text. All of it arrives over stdin, and only
+# builtins touch it, so none of it shows in a process list or lands on a disk.
+
+# Adds to $doomed the job's process group and whatever descends from a doomed process.
+find_doomed() {
+  local file stat fields pid grown=1
+  while ((grown)); do
+    grown=0
+    for file in /proc/[0-9]*/stat; do
+      stat=
+      read -rd '' stat <"$file"
+      [[ $stat ]] || continue
+      pid=${stat%% *}
+      fields=(${stat##*) }) # state, parent, group
+      if [[ ${fields[0]} == Z ]]; then
+        unset "doomed[$pid]"
+      elif [[ -z ${doomed[pid]} && (${fields[2]} == "$job" || -n ${doomed[fields[1]]}) ]]; then
+        doomed[pid]=1 grown=1
+      fi
+    done
+  done
+  for pid in "${!doomed[@]}"; do [[ -e /proc/$pid ]] || unset "doomed[$pid]"; done
+  ((${#doomed[@]}))
+}
+
+signal_doomed() {
+  local pid refused=()
+  for pid in "${!doomed[@]}"; do kill "-$1" "$pid" || [[ ! -e /proc/$pid ]] || refused+=("$pid"); done
+  ((${#refused[@]} == 0)) || sudo -n kill "-$1" "${refused[@]}"
+}
+
+stop_job() {
+  local doomed=() deadline=$((SECONDS + 10))
+  find_doomed && signal_doomed TERM
+  while find_doomed && ((SECONDS < deadline)); do sleep 0.1; done
+  signal_doomed KILL
+}
+
+exec 9<&0 </dev/null
+# The second cat keeps a daemon that inherited the output from dying of SIGPIPE once the connection is gone.
+exec > >(exec 9<&- 2>/dev/null; cat; exec cat >/dev/null) 2>/dev/null
+echo "$mark started"
+
+# The shell is interactive because a stock .bashrc, where conda and its like live, does nothing otherwise.
+# The script comes on descriptor 21 because a login shell may close the lower ones.
+set -m
+"${shell[@]}" -i -c 'IFS= read -rd "" -u 21 lodger_script; exec 21<&-; (eval "$lodger_script") 2>&1' \
+  21< <(printf %s "$script") 9<&- &
+job=$!
+set +m
+
+{ read -r -u 9; trap '' TERM; stop_job; } &
+watcher=$!
+wait "$job"
+status=$?
+kill "$watcher"
+wait "$watcher"
+echo "$mark ended $status"
+# Leaving first could cut off the last of the output.
+read -r -u 9

@@ -1,0 +1,110 @@
+"""Waits until a cluster can take a task, and gives up at once where waiting cannot help."""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+
+from lodger.errors import LodgerError
+from lodger.remote import cloud
+from lodger.remote.fleet import Fleet
+from lodger.remote.health import Health, probe
+from lodger.remote.record import ClusterRecord, NodeRecord
+from lodger.remote.vm import STOPPED
+
+Say = Callable[[str], None]
+
+
+class Patience:
+    def __init__(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+
+    def pauses(self, longest: float) -> Iterator[float]:
+        """Ever longer pauses, until the time is up."""
+        pause = 0.5
+        while (left := self._deadline - time.monotonic()) > 0:
+            yield min(pause, left)
+            pause = min(pause * 2, longest)
+
+
+def wait_for_grants(record: ClusterRecord, patience: Patience, say: Say) -> ClusterRecord:
+    """The record with the nodes of its flex-start pools."""
+    if not record.queued_pools:
+        return record
+    pauses, told = patience.pauses(60), ""
+    while (found := cloud.survey(record)).requests:
+        reasons = " ".join(map(found.explain, found.requests))
+        if set(found.requests.values()) != {cloud.Request.QUEUED}:
+            raise LodgerError(reasons)
+        if (pause := next(pauses, None)) is None:
+            raise LodgerError(f"{reasons} To wait longer, raise --wait.")
+        if reasons != told:
+            say(f"{(told := reasons)} Waiting.")
+        time.sleep(pause)
+    for pool in record.queued_pools:
+        if (left := sum(node.pool == pool.pool for node in found.record.nodes)) < pool.count:
+            say(f"warning: the flex-start pool {pool.pool} has only {left} of its {pool.count} nodes.")
+    return found.record
+
+
+def wait_for_nodes(fleet: Fleet, stack: str, driverless: Collection[str], patience: Patience, say: Say) -> list[Health]:
+    """`driverless` names the pools whose GPUs need not show, because the task installs their driver."""
+
+    def problem(health: Health) -> str | None:
+        return health.problem(needs_gpus=health.node.pool not in driverless)
+
+    def wait(health: Health) -> Health:
+        told = None
+        for pause in patience.pauses(10):
+            if problem(health) is None or _is_distrusted(health):
+                break
+            if problem(health) != told:
+                say(f"Waiting for {health.node.key}, which {(told := problem(health))}")
+            if fleet.stopping.wait(pause):
+                break
+            health = probe(fleet, health.node)
+        return health
+
+    record = fleet.client.record
+    healths = fleet.each(record.nodes, lambda node: probe(fleet, node))
+    _check_silent_nodes(record, [health.node for health in healths if not health.answers], stack)
+    if not any(map(_is_distrusted, healths)):
+        healths = fleet.each(healths, wait)
+    if unready := [health for health in healths if problem(health)]:
+        lines = [f"  - {health.node.key} {problem(health)}" for health in unready]
+        raise LodgerError("\n".join(["Not all nodes are ready:", *lines, _advice(unready[0], stack)]))
+    for health in healths:
+        if health.boot == "error":
+            say(f"warning: cloud-init failed on {health.node.key}. See /var/log/cloud-init-output.log there.")
+    return healths
+
+
+def _is_distrusted(health: Health) -> bool:
+    return "Host key verification failed" in (health.silence or "")
+
+
+def _check_silent_nodes(record: ClusterRecord, silent: list[NodeRecord], stack: str) -> None:
+    found = None
+    # The cloud's word only saves time, so its client and the rights to read are optional.
+    with suppress(LodgerError):
+        found = cloud.survey(record) if silent else None
+    if found is None:
+        return
+    moved = cloud.moved(record, found)
+    for node in silent:
+        if found.power[node.name] == cloud.GONE:
+            raise LodgerError(f"{node.key} no longer exists. Run: pulumi up --refresh --stack {stack}")
+        if found.power[node.name] == STOPPED:
+            raise LodgerError(f"{node.key} is stopped. Run: lodger start {stack}")
+        if node in moved:
+            raise LodgerError(f"{node.key} has a new address. Run: lodger start {stack}")
+
+
+def _advice(health: Health, stack: str) -> str:
+    if not health.answers:
+        return (
+            f"Check ssh.allow_from and your key with: lodger ssh {stack} {health.node.key}\n"
+            "Unlike `run`, it can ask for a passphrase or about a jump host's key."
+        )
+    if health.boot == "running":
+        return "To wait longer, raise --wait."
+    return f"If the task itself installs the driver, pass --set pools.{health.node.pool}.gpu_driver=none"
