@@ -1,0 +1,33 @@
+"""Everything that a cluster on Azure consists of."""
+
+import shlex
+
+from lodger.azure import ids
+from lodger.azure.group import FoundGroup, add_group
+from lodger.azure.identity import add_identity
+from lodger.azure.network import add_network
+from lodger.azure.nodes import PoolBuilder
+from lodger.plan.blueprint import Blueprint
+from lodger.plan.deferred import derive
+from lodger.plan.model import Plan
+from lodger.plan.records import cluster_record
+
+
+def build(plan: Plan, found_group: FoundGroup | None) -> Blueprint:
+    blueprint = Blueprint(plan)
+    site = add_group(blueprint, found_group)
+    network = add_network(blueprint, site)
+    identity = add_identity(blueprint, site)
+    builders = {pool.name: PoolBuilder(blueprint, site, network, identity, pool) for pool in plan.pools}
+    nodes = [builders[node.pool.name].add_node(node) for node in plan.nodes]
+    blueprint.record = derive(cluster_record, plan, nodes)
+    for purchase_plan in sorted({pool.settings.image_plan or "" for pool in plan.pools} - {""}):
+        publisher, offer, name = purchase_plan.split(":")
+        accept = ["--publisher", publisher, "--offer", offer, "--plan", name]
+        blueprint.ask_admin(f"az vm image terms accept {shlex.join(accept)}")
+    return blueprint
+
+
+def build_offline(plan: Plan, *, group_exists: bool = True) -> Blueprint:
+    group = plan.spec.azure.resource_group
+    return build(plan, FoundGroup(ids.group_id(group)) if isinstance(group, str) and group_exists else None)

@@ -1,0 +1,98 @@
+"""The resource group. Deleting one deletes all that is in it, so every case here is built to never do that.
+
+The logical name is the same in all cases: the engine then lets go of a group that turns from managed to
+read, where under another name it would delete it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from lodger.azure import ids, sdk
+from lodger.azure.checks import OWNER_TAG
+from lodger.plan.blueprint import Blueprint, Declaration
+from lodger.plan.deferred import derive
+from lodger.plan.model import Plan
+from lodger.plan.names import Names
+
+_KEY = "group"
+
+
+@dataclass(frozen=True)
+class FoundGroup:
+    """What the lookup of a named group returned."""
+
+    id: Any
+    name: str = ""
+    location: str = ""
+    tags: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where the cluster's resources go."""
+
+    group: Declaration
+    #: In lower case. Azure ignores the case, and a provider might take a new one for a move.
+    group_name: Any
+    region: str
+    tags: dict[str, str] | None
+
+    @property
+    def place(self) -> tuple[Any, str]:
+        return (self.group_name, self.region)
+
+    def reference(self, written: Any, arm_type: str) -> Any:
+        """The full id for one of the config's ids or short forms."""
+        if not isinstance(written, str) or written.startswith("/"):
+            return written.rstrip("/") if isinstance(written, str) else written
+        return derive(_expand, written, arm_type, self.group_name, self.group_id)
+
+    def stable_reference(self, written: Any, arm_type: str) -> Any:
+        """The same for every spelling of one resource, to hash."""
+        return derive(
+            lambda text, group: ids.comparable(ids.expand(text, arm_type, group) or text),
+            written,
+            self._group_for(written),
+        )
+
+    def _group_for(self, written: Any) -> Any:
+        return self.group_name if isinstance(written, str) and not written.startswith("/") else None
+
+    @property
+    def group_id(self) -> Any:
+        return self.group.output("id", ids.group_id(self.group_name if isinstance(self.group_name, str) else ""))
+
+
+def _expand(written: str, arm_type: str, group_name: str, group_id: str) -> str:
+    return ids.in_subscription(ids.expand(written, arm_type, group_name) or written, ids.subscription_of(group_id))
+
+
+def owner_mark(plan: Plan) -> str:
+    stack = plan.stack
+    return f"{stack.project}/{stack.stack}/{stack.component}"[:240] + f"/{plan.names.suffix}"
+
+
+def generated_name(plan: Plan) -> str:
+    # With the region: a new one replaces the group, which under the same name would mean deleting it first.
+    return Names("lodger", plan.names.suffix).make(plan.stack.stack.lower(), plan.region)
+
+
+def add_group(blueprint: Blueprint, found: FoundGroup | None) -> Site:
+    """`found` is None when no group is named, or the named one is missing."""
+    plan = blueprint.plan
+    name: Any = plan.spec.azure.resource_group
+    tags = dict(plan.spec.tags) or None
+    if name is None:
+        name = generated_name(plan)
+        marked = {**plan.spec.tags, OWNER_TAG: owner_mark(plan)}
+        group = blueprint.add(sdk.ResourceGroup(_KEY, resource_group_name=name, location=plan.region, tags=marked))
+    elif found is None:
+        call = sdk.ResourceGroup(_KEY, resource_group_name=name, location=plan.region, tags=tags)
+        group = blueprint.add(call, retain=True)
+    elif (found.tags or {}).get(OWNER_TAG) == owner_mark(plan) and plan.names.made(found.name):
+        call = sdk.ResourceGroup(_KEY, resource_group_name=found.name.lower(), location=found.location, tags=found.tags)
+        # It outlives destroy with its tag, and the next up must not try to create it.
+        group = blueprint.add(call, retain=True, adopt_id=found.id)
+    else:
+        group = blueprint.add(sdk.ResourceGroup(_KEY), read_id=found.id)
+    return Site(group, derive(str.lower, name), plan.region, tags)

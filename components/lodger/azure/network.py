@@ -1,0 +1,117 @@
+"""The security group, and the network with its way out unless the config names a subnet."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lodger.azure import ids, sdk
+from lodger.azure.group import Site
+from lodger.plan.blueprint import Blueprint, Declaration, Fixed
+from lodger.plan.deferred import derive
+
+if TYPE_CHECKING:
+    from pulumi_azure_native.network import SecurityRuleArgsDict, SubnetArgsDict
+
+_ADDRESS_SPACE = "10.42.0.0/16"
+_SUBNET_RANGE = "10.42.0.0/20"
+_SUBNET_NAME = "nodes"
+
+
+@dataclass(frozen=True)
+class Network:
+    subnet_id: Any
+    #: Changes exactly when the nodes must move to another subnet.
+    identity: Any
+    #: For each NIC, when the subnet is not ours to attach it to.
+    nic_security_group: Declaration | None
+
+
+def add_network(blueprint: Blueprint, site: Site) -> Network:
+    plan = blueprint.plan
+    security_group = _add_security_group(blueprint, site) if plan.declares_firewall else None
+    if not plan.own_network:
+        written = plan.spec.azure.subnet
+        return Network(site.reference(written, ids.SUBNET), site.stable_reference(written, ids.SUBNET), security_group)
+
+    # Inline, and complete in its first write: policies deny a subnet that has no security group.
+    subnet: SubnetArgsDict = {"name": _SUBNET_NAME, "address_prefix": _SUBNET_RANGE, "default_outbound_access": False}
+    if security_group:
+        subnet["network_security_group"] = {"id": security_group.output("id")}
+    if plan.needs_nat:
+        subnet["nat_gateway"] = {"id": _add_nat(blueprint, site).output("id")}
+    if plan.spec.azure.route_table is not None:
+        subnet["route_table"] = {"id": site.reference(plan.spec.azure.route_table, ids.ROUTE_TABLE)}
+    names = blueprint.fixed("vnet", inputs=site.place)
+    network = blueprint.add(
+        sdk.VirtualNetwork(
+            names.key,
+            virtual_network_name=names.name,
+            resource_group_name=site.group_name,
+            location=site.region,
+            tags=site.tags,
+            address_space={"address_prefixes": [_ADDRESS_SPACE]},
+            subnets=[subnet],
+        ),
+        after=[site.group],
+    )
+    return Network(derive(lambda id_: f"{id_}/subnets/{_SUBNET_NAME}", network.output("id")), "own", None)
+
+
+def _add_security_group(blueprint: Blueprint, site: Site) -> Declaration:
+    plan = blueprint.plan
+    # Azure's default rules let the nodes reach each other, and deny the internet.
+    rule: SecurityRuleArgsDict = {
+        "name": "allow-from",
+        "priority": 1000,
+        "direction": "Inbound",
+        "access": "Allow",
+        "protocol": "Tcp",
+        "source_address_prefixes": plan.allowed_ranges,
+        "source_port_range": "*",
+        "destination_address_prefix": "*",
+        "destination_port_ranges": plan.open_ports,
+    }
+    names = blueprint.fixed("nsg", inputs=site.place)
+    return blueprint.add(
+        sdk.NetworkSecurityGroup(
+            names.key,
+            network_security_group_name=names.name,
+            resource_group_name=site.group_name,
+            location=site.region,
+            tags=site.tags,
+            # Never omitted: the provider would then leave the last rule in place.
+            security_rules=[rule] if plan.allowed_ranges else [],
+        ),
+        after=[site.group],
+    )
+
+
+def add_address(blueprint: Blueprint, site: Site, names: Fixed) -> Declaration:
+    return blueprint.add(
+        sdk.PublicIPAddress(
+            names.key,
+            public_ip_address_name=names.name,
+            resource_group_name=site.group_name,
+            location=site.region,
+            tags=site.tags,
+            sku={"name": "Standard"},
+            public_ip_allocation_method="Static",
+        ),
+        after=[site.group],
+    )
+
+
+def _add_nat(blueprint: Blueprint, site: Site) -> Declaration:
+    address = add_address(blueprint, site, blueprint.fixed("nat", "ip", inputs=site.place))
+    names = blueprint.fixed("nat", inputs=site.place)
+    return blueprint.add(
+        sdk.NatGateway(
+            names.key,
+            nat_gateway_name=names.name,
+            resource_group_name=site.group_name,
+            location=site.region,
+            tags=site.tags,
+            sku={"name": "Standard"},
+            public_ip_addresses=[{"id": address.output("id")}],
+        ),
+        after=[site.group],
+    )

@@ -1,0 +1,241 @@
+"""A pool's placement, and each node's address, NIC, VM and driver extension."""
+
+import base64
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lodger.azure import sdk
+from lodger.azure.group import Site
+from lodger.azure.identity import NodeIdentity
+from lodger.azure.machine_setup import setup_for
+from lodger.azure.network import Network, add_address
+from lodger.catalog.azure import traits
+from lodger.plan.blueprint import Blueprint, Declaration
+from lodger.plan.boot import INSTALL_NVIDIA_DRIVER
+from lodger.plan.deferred import derive
+from lodger.plan.model import Node, PoolPlan
+from lodger.plan.records import node_record
+from lodger.remote.record import NodeRecord
+
+if TYPE_CHECKING:
+    from pulumi_azure_native.compute import ImageReferenceArgsDict, OSProfileArgsDict, PlanArgsDict
+    from pulumi_azure_native.network import NetworkInterfaceIPConfigurationArgsDict
+
+#: The only input that replaces a VM: the disk's name holds a hash of all that Azure cannot change. The inputs
+#: themselves would be unsafe triggers, since a refresh alters them. A stopped VM reports no disk size, for one.
+REPLACEMENT_TRIGGER = "storageProfile.osDisk.name"
+
+
+@dataclass
+class PoolBuilder:
+    blueprint: Blueprint
+    site: Site
+    network: Network
+    identity: NodeIdentity | None
+    pool: PoolPlan
+
+    def __post_init__(self) -> None:
+        self.plan = self.blueprint.plan
+        self.setup = setup_for(self.pool)
+        self.proximity_group = self.availability_set = None
+        if self.setup.close_placement and self.pool.count:
+            self._add_placement()
+
+    def add_node(self, node: Node) -> Any:
+        """Returns the node's deferred record."""
+        # An address serves one NIC at a time, so a new NIC needs a new one.
+        immutable = (*self.site.place, self.network.identity, self.setup.accelerated_networking)
+        address = None
+        if node.public:
+            names = self.blueprint.fixed(self.pool.name, node.index, "ip", inputs=immutable)
+            address = add_address(self.blueprint, self.site, names)
+        nic = self._add_nic(node, immutable, address)
+        vm = self._add_vm(node, nic)
+        if self.setup.driver == "grid-extension":
+            self._add_grid_driver(node, vm)
+        public_ip = address.output("ip_address") if address else None
+        return derive(_record, node, nic.output("ip_configurations"), public_ip, vm.output("id"), vm.output("vm_id"))
+
+    def _add_placement(self) -> None:
+        site, settings = self.site, self.pool.settings
+        immutable = (*site.place, self.plan.zone, self.pool.machine.name, settings.spot)
+        names = self.blueprint.fixed(self.pool.name, "ppg", inputs=immutable)
+        self.proximity_group = self.blueprint.add(
+            sdk.ProximityPlacementGroup(
+                names.key,
+                proximity_placement_group_name=names.name,
+                resource_group_name=site.group_name,
+                location=site.region,
+                tags=site.tags,
+            ),
+            after=[site.group],
+        )
+        if not traits(self.pool.machine.name).infiniband or self.plan.zone or settings.spot:
+            return
+        # InfiniBand joins the VMs of one availability set; closeness alone does not.
+        names = self.blueprint.fixed(self.pool.name, "set", inputs=immutable)
+        self.availability_set = self.blueprint.add(
+            sdk.AvailabilitySet(
+                names.key,
+                availability_set_name=names.name,
+                resource_group_name=site.group_name,
+                location=site.region,
+                tags=site.tags,
+                sku={"name": "Aligned"},
+                platform_fault_domain_count=1,
+                platform_update_domain_count=1,
+                proximity_placement_group={"id": self.proximity_group.output("id")},
+            ),
+            after=[site.group],
+        )
+
+    def _add_nic(self, node: Node, immutable: tuple[Any, ...], address: Declaration | None) -> Declaration:
+        site, security_group = self.site, self.network.nic_security_group
+        configuration: NetworkInterfaceIPConfigurationArgsDict = {
+            "name": "primary",
+            "subnet": {"id": self.network.subnet_id},
+            "private_ip_allocation_method": "Dynamic",
+        }
+        if address:
+            configuration["public_ip_address"] = {"id": address.output("id")}
+        names = self.blueprint.fixed(self.pool.name, node.index, "nic", inputs=immutable)
+        return self.blueprint.add(
+            sdk.NetworkInterface(
+                names.key,
+                network_interface_name=names.name,
+                resource_group_name=site.group_name,
+                location=site.region,
+                tags=site.tags,
+                enable_accelerated_networking=self.setup.accelerated_networking,
+                ip_configurations=[configuration],
+                network_security_group={"id": security_group.output("id")} if security_group else None,
+            ),
+            after=[site.group],
+        )
+
+    def _add_vm(self, node: Node, nic: Declaration) -> Declaration:
+        plan, site, settings, identity = self.plan, self.site, self.pool.settings, self.identity
+        disk = self.blueprint.fixed(self.pool.name, node.index, "disk", inputs=self._immutable_inputs(nic))
+        return self.blueprint.add(
+            sdk.VirtualMachine(
+                node.key,
+                vm_name=node.name,
+                resource_group_name=site.group_name,
+                location=site.region,
+                zones=[plan.zone] if plan.zone else None,
+                tags=site.tags,
+                hardware_profile={"vm_size": self.pool.machine.name},
+                network_profile={"network_interfaces": [{"id": nic.output("id"), "primary": True}]},
+                os_profile=self._os_profile(node),
+                storage_profile={
+                    "image_reference": derive(_image_reference, self.setup.image),
+                    "os_disk": {
+                        "name": disk.name,
+                        "create_option": "FromImage",
+                        "delete_option": "Delete",
+                        "disk_size_gb": settings.disk_gb,
+                        "managed_disk": {"storage_account_type": self.setup.disk_type},
+                    },
+                },
+                plan=_purchase_plan(settings.image_plan) if settings.image_plan else None,
+                priority="Spot" if settings.spot else None,
+                eviction_policy="Delete" if settings.spot else None,
+                billing_profile={"max_price": settings.max_price or -1} if settings.spot else None,
+                security_profile={
+                    "security_type": "TrustedLaunch",
+                    "uefi_settings": {"secure_boot_enabled": True, "v_tpm_enabled": True},
+                }
+                if plan.spec.azure.trusted_launch
+                else None,
+                identity={"type": _USER_ASSIGNED, "user_assigned_identities": [identity.id]} if identity else None,
+                proximity_placement_group={"id": self.proximity_group.output("id")} if self.proximity_group else None,
+                availability_set={"id": self.availability_set.output("id")} if self.availability_set else None,
+            ),
+            after=[site.group, *(identity.grants if identity else ())],
+            replace_on=[REPLACEMENT_TRIGGER],
+            delete_first=True,
+            protect=plan.spec.protect,
+        )
+
+    def _immutable_inputs(self, nic: Declaration) -> tuple[Any, ...]:
+        """Frozen: any change to this list replaces every running VM."""
+        plan, settings, setup, facts = self.plan, self.pool.settings, self.setup, traits(self.pool.machine.name)
+        return (
+            nic.inputs["network_interface_name"],
+            plan.zone,
+            plan.spec.ssh.user,
+            plan.public_keys,
+            derive(str.lower, setup.image),
+            settings.image_plan,
+            setup.driver,
+            # Azure resizes a boot disk only while the VM is stopped, which a provider cannot arrange.
+            settings.disk_gb,
+            setup.disk_type,
+            settings.spot and (settings.max_price or -1),
+            plan.spec.azure.trusted_launch,
+            # A VM cannot be resized across architectures or disk controllers, nor freely once it is placed.
+            facts.arm,
+            facts.nvme,
+            setup.close_placement and self.pool.machine.name,
+        )
+
+    def _os_profile(self, node: Node) -> "OSProfileArgsDict":
+        user = self.plan.spec.ssh.user
+        path = f"/home/{user}/.ssh/authorized_keys"
+        profile: OSProfileArgsDict = {
+            "computer_name": node.name,
+            "admin_username": user,
+            "linux_configuration": {
+                "disable_password_authentication": True,
+                "ssh": {"public_keys": [{"path": path, "key_data": key} for key in self.plan.public_keys]},
+            },
+        }
+        if self.setup.driver == "cloud-init":
+            profile["custom_data"] = base64.b64encode(INSTALL_NVIDIA_DRIVER.encode()).decode()
+        return profile
+
+    def _add_grid_driver(self, node: Node, vm: Declaration) -> None:
+        self.blueprint.add(
+            sdk.VirtualMachineExtension(
+                f"{node.key}-driver",
+                vm_extension_name="nvidia-driver",
+                # An output, not the plain name: only that has the engine make it again with its VM.
+                vm_name=vm.output("name"),
+                resource_group_name=self.site.group_name,
+                location=self.site.region,
+                tags=self.site.tags,
+                publisher="Microsoft.HpcCompute",
+                type="NvidiaGpuDriverLinux",
+                type_handler_version="1.6",
+                auto_upgrade_minor_version=True,
+                settings={},
+            ),
+            # Azure refuses to change or remove the extension of a stopped VM. It goes with the VM.
+            retain=True,
+            ignore=["tags"],
+            delete_first=True,
+        )
+
+
+_USER_ASSIGNED: Any = "UserAssigned"  # The SDK types this as its enum alone, which only Pulumi could import.
+
+
+def _image_reference(image: str) -> "ImageReferenceArgsDict":
+    if image.lower().startswith("/communitygalleries/"):
+        return {"community_gallery_image_id": image}
+    if image.lower().startswith("/sharedgalleries/"):
+        return {"shared_gallery_image_id": image}
+    if image.startswith("/"):
+        return {"id": image}
+    publisher, offer, sku, version = image.split(":")
+    return {"publisher": publisher, "offer": offer, "sku": sku, "version": version}
+
+
+def _purchase_plan(written: str) -> "PlanArgsDict":
+    publisher, product, name = written.split(":")
+    return {"publisher": publisher, "product": product, "name": name}
+
+
+def _record(node: Node, configurations: Any, public_ip: str | None, arm_id: str, uid: str) -> NodeRecord:
+    private_ip = configurations[0].get("private_ip_address") if configurations else None
+    return node_record(node, private_ip=private_ip, public_ip=public_ip, id=arm_id, uid=uid)

@@ -1,0 +1,39 @@
+"""Everything that a cluster on GCP consists of."""
+
+from typing import Any
+
+from lodger.gcp import ids
+from lodger.gcp.flex_start import add_queued_pool
+from lodger.gcp.identity import add_identity
+from lodger.gcp.network import add_network
+from lodger.gcp.node_settings import NodeSettings
+from lodger.gcp.nodes import add_instances
+from lodger.plan.blueprint import Blueprint
+from lodger.plan.deferred import derive
+from lodger.plan.model import Plan
+from lodger.plan.records import cluster_record
+from lodger.remote.record import ClusterRecord
+
+
+def project_of(plan: Plan) -> Any:
+    return ids.PROJECT if plan.spec.gcp.project is None else plan.spec.gcp.project
+
+
+def build(plan: Plan) -> Blueprint:
+    blueprint = Blueprint(plan)
+    project, flex_start = project_of(plan), plan.spec.gcp.flex_start
+    network = add_network(blueprint, project)
+    identity = add_identity(blueprint, project)
+    nodes, queued_pools = [], []
+    for pool in plan.pools:
+        shared = NodeSettings(plan, pool, project, network, identity)
+        if not pool.flex_start:
+            nodes += add_instances(blueprint, shared)
+        elif flex_start and pool.count:
+            queued_pools.append(add_queued_pool(blueprint, shared, flex_start))
+    blueprint.record = derive(_record, plan, nodes, project, queued_pools)
+    return blueprint
+
+
+def _record(plan: Plan, nodes: list[Any], project: str, queued_pools: list[Any]) -> ClusterRecord:
+    return cluster_record(plan, nodes, project=project, queued_pools=tuple(queued_pools))

@@ -1,0 +1,23 @@
+"""Has the engine grow a boot disk in place, and replace the node when the disk is to shrink.
+
+The provider plans both as an update, GCP refuses the second, and a program cannot see the old size. So each
+node carries marks of its size in its metadata, and asks to be replaced when it loses a mark that only a larger
+disk would have. The marks are the running sums of the size's binary digits: 300 has 256, 288, 296 and 300.
+"""
+
+from lodger.gcp.checks import MAX_DISK_GB
+
+_BITS = [1 << shift for shift in range(MAX_DISK_GB.bit_length())]
+
+
+def _mark(size_gb: int) -> str:
+    return f"lodger_disk_gb_{size_gb}"
+
+
+def marks(size_gb: int) -> list[str]:
+    return [_mark(size_gb & -bit) for bit in _BITS if size_gb & bit]
+
+
+def marks_of_larger_disks(size_gb: int) -> list[str]:
+    """Every larger disk has one of these, and no other disk has any."""
+    return [_mark(size_gb & -bit | bit) for bit in _BITS if not size_gb & bit]

@@ -1,0 +1,60 @@
+"""What plain instances and flex-start templates have in common."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from lodger.catalog.gcp import accelerator_type
+from lodger.gcp.identity import NodeIdentity
+from lodger.gcp.machine_setup import Setup, setup_for
+from lodger.gcp.network import Network
+from lodger.plan.blueprint import Declaration
+from lodger.plan.boot import INSTALL_NVIDIA_DRIVER
+from lodger.plan.model import Plan, PoolPlan
+
+#: The account's roles decide what a node may do. Narrower scopes are a legacy second filter.
+SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    plan: Plan
+    pool: PoolPlan
+    project: Any
+    network: Network
+    identity: NodeIdentity | None
+
+    @cached_property
+    def setup(self) -> Setup:
+        return setup_for(self.pool)
+
+    @property
+    def labels(self) -> dict[str, str] | None:
+        return dict(self.plan.spec.tags) or None
+
+    @property
+    def nic_type(self) -> str | None:
+        return "GVNIC" if self.setup.gvnic else None
+
+    @property
+    def after(self) -> list[Declaration]:
+        return [*self.network.ready, *(self.identity.grants if self.identity else ())]
+
+    @property
+    def attached_gpus(self) -> list[tuple[str, int]]:
+        """The type and count for an N1 machine. Other families have their GPUs built in."""
+        gpu = self.pool.machine.gpu
+        return [(accelerator_type(gpu.name), int(gpu.count))] if gpu and self.pool.machine.family == "n1" else []
+
+    @cached_property
+    def metadata(self) -> dict[str, str]:
+        spec = self.plan.spec
+        if spec.gcp.os_login:
+            metadata = {"enable-oslogin": "TRUE"}
+        else:
+            metadata = {"ssh-keys": "\n".join(f"{spec.ssh.user}:{key}" for key in self.plan.public_keys)}
+        if self.setup.driver == "cloud-init":
+            metadata["user-data"] = INSTALL_NVIDIA_DRIVER
+        elif self.setup.driver == "image-installer":
+            metadata["install-nvidia-driver"] = "True"
+        return metadata

@@ -1,0 +1,154 @@
+"""Plain instances: every pool but a flex-start one."""
+
+from typing import TYPE_CHECKING, Any
+
+from lodger.catalog.gcp import traits
+from lodger.gcp import disk_size, sdk
+from lodger.gcp.node_settings import SCOPES, NodeSettings
+from lodger.plan.blueprint import Blueprint, Declaration
+from lodger.plan.deferred import derive
+from lodger.plan.model import Node
+from lodger.plan.names import digest
+from lodger.plan.records import node_record
+from lodger.remote.record import NodeRecord
+
+if TYPE_CHECKING:
+    from pulumi_gcp.compute import (
+        InstanceNetworkInterfaceArgsDict,
+        InstanceReservationAffinityArgsDict,
+        InstanceSchedulingArgsDict,
+    )
+
+
+def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Any]:
+    """Returns the nodes' deferred records."""
+    plan, pool, setup, identity = shared.plan, shared.pool, shared.setup, shared.identity
+    settings = pool.settings
+    placement = _add_placement(blueprint, shared) if settings.close_placement and pool.count else None
+    # The provider replaces an instance when its boot device's name changes.
+    device_name = derive(lambda inputs: f"boot-{digest(inputs)}", _immutable_inputs(shared))
+    metadata = shared.metadata | dict.fromkeys(disk_size.marks(settings.disk_gb), "true")
+    shrinks = [f"metadata.{mark}" for mark in disk_size.marks_of_larger_disks(settings.disk_gb)]
+    records = []
+    for node in (node for node in plan.nodes if node.pool is pool):
+        call = sdk.Instance(
+            node.key,
+            name=node.name,
+            project=shared.project,
+            zone=plan.zone,
+            machine_type=pool.machine.name,
+            guest_accelerators=[{"type": type_, "count": count} for type_, count in shared.attached_gpus] or None,
+            boot_disk={
+                "auto_delete": True,
+                "device_name": device_name,
+                "initialize_params": {
+                    "image": derive(str, setup.image),
+                    "size": settings.disk_gb,
+                    "type": setup.disk_type,
+                    "labels": shared.labels,
+                },
+            },
+            network_interfaces=[_interface(shared, node)],
+            tags=[shared.network.tag],
+            labels=shared.labels,
+            metadata=metadata,
+            scheduling=_scheduling(shared),
+            service_account={"email": identity.email, "scopes": SCOPES} if identity else None,
+            shielded_instance_config={
+                "enable_secure_boot": True,
+                "enable_vtpm": True,
+                "enable_integrity_monitoring": True,
+            }
+            if plan.spec.gcp.shielded_vm
+            else None,
+            reservation_affinity=_reservation(settings.reservation) if settings.reservation else None,
+            resource_policies=placement.output("id") if placement else None,
+            allow_stopping_for_update=True,
+        )
+        instance = blueprint.add(
+            call, after=shared.after, replace_on=shrinks, delete_first=True, protect=plan.spec.protect
+        )
+        outputs = (instance.output(name) for name in ("network_interfaces", "id", "instance_id"))
+        records.append(derive(_record, node, *outputs))
+    return records
+
+
+def _immutable_inputs(shared: NodeSettings) -> tuple[Any, ...]:
+    """What the provider would try in place, to fail or to leave a node half changed.
+
+    Frozen: any change to this list replaces every running instance.
+    """
+    plan, machine, settings = shared.plan, shared.pool.machine, shared.pool.settings
+    facts = traits(machine.name)
+    if facts.local_ssd:
+        # The provider cannot stop such a machine, and these changes all need a stop.
+        resize_class: Any = (machine.name, shared.identity and shared.identity.identity, plan.spec.gcp.shielded_vm)
+    elif settings.close_placement or settings.reservation:
+        resize_class = machine.name
+    else:
+        resize_class = (facts.built_in_gpus and facts.family, facts.modern, facts.arm, facts.live_migration)
+    return (
+        shared.network.identity,
+        shared.metadata,
+        resize_class,
+        bool(settings.close_placement),
+        # The provider takes an omitted value of these for "as it is".
+        shared.attached_gpus,
+        settings.reservation,
+        shared.nic_type,
+    )
+
+
+def _interface(shared: NodeSettings, node: Node) -> "InstanceNetworkInterfaceArgsDict":
+    interface: InstanceNetworkInterfaceArgsDict = {"subnetwork": shared.network.subnet, "nic_type": shared.nic_type}
+    if node.public:
+        interface["access_configs"] = [{}]
+    return interface
+
+
+def _scheduling(shared: NodeSettings) -> "InstanceSchedulingArgsDict":
+    pool = shared.pool
+    spot = pool.settings.spot
+    stays_put = spot or pool.machine.accelerator or pool.settings.close_placement
+    return {
+        "provisioning_model": "SPOT" if spot else "STANDARD",
+        "preemptible": spot,
+        "automatic_restart": not spot,
+        "instance_termination_action": "DELETE" if spot else None,
+        "on_host_maintenance": "TERMINATE" if stays_put or not traits(pool.machine.name).live_migration else "MIGRATE",
+    }
+
+
+def _reservation(name: str) -> "InstanceReservationAffinityArgsDict":
+    return {
+        "type": "SPECIFIC_RESERVATION",
+        "specific_reservation": {"key": "compute.googleapis.com/reservation-name", "values": [name]},
+    }
+
+
+def _add_placement(blueprint: Blueprint, shared: NodeSettings) -> Declaration:
+    plan, pool = shared.plan, shared.pool
+    names = blueprint.fixed(pool.name, "placement", inputs=(shared.project, plan.zone, pool.machine.name))
+    return blueprint.add(
+        sdk.ResourcePolicy(
+            names.key,
+            name=names.name,
+            project=shared.project,
+            region=plan.region,
+            # No VM count, so that the pool can grow.
+            group_placement_policy={"collocation": "COLLOCATED"},
+        )
+    )
+
+
+def _record(node: Node, interfaces: Any, path: str, uid: str) -> NodeRecord:
+    interface = interfaces[0] if interfaces else {}
+    access_configs = interface.get("access_configs")
+    return node_record(
+        node,
+        private_ip=interface.get("network_ip"),
+        public_ip=access_configs[0].get("nat_ip") if access_configs else None,
+        id=path,
+        uid=uid,
+        local_ssd=traits(node.pool.machine.name).local_ssd,
+    )

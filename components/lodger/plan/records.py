@@ -1,0 +1,42 @@
+"""The parts of a cluster's record that are the same on both clouds."""
+
+from typing import Any
+
+from lodger.catalog.machine import Machine
+from lodger.plan.model import Node, Plan
+from lodger.remote.record import ClusterRecord, NodeRecord
+
+
+def gpu_count(machine: Machine) -> float | None:
+    return machine.gpu.count if machine.gpu else None if machine.accelerator else 0
+
+
+def node_record(node: Node, **found: Any) -> NodeRecord:
+    machine = node.pool.machine
+    return NodeRecord(
+        name=node.name,
+        pool=node.pool.name,
+        index=node.index,
+        machine=machine.name,
+        gpus=gpu_count(machine),
+        **{key: value for key, value in found.items() if value},
+    )
+
+
+def cluster_record(plan: Plan, nodes: list[NodeRecord], **more: Any) -> ClusterRecord:
+    ssh = plan.spec.ssh
+    return ClusterRecord(
+        name=plan.name,
+        cloud=plan.cloud,
+        head=plan.head,
+        user=ssh.user,
+        private_key=ssh.private_key,
+        jump_host=ssh.jump_host,
+        proxy_command=ssh.proxy_command,
+        iap=plan.uses_iap,
+        zone=plan.zone,
+        existing_subnet=not plan.own_network,
+        nat=plan.needs_nat,
+        nodes=tuple(nodes),
+        **more,
+    )
