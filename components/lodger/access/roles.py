@@ -1,9 +1,10 @@
 """Roles, and roles held at a scope. Both clouds' scopes are paths, and a grant covers what lies under it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import combinations
 
 
 @cache
@@ -34,12 +35,15 @@ class Assignment:
     #: None: everywhere.
     scope: str | None = None
 
-    def covers(self, scope: str) -> bool:
-        return self.scope is None or is_within(scope, self.scope)
-
     def __str__(self) -> str:
         return f"{self.role.name} on {self.scope}" if self.scope else self.role.name
 
 
-def permits(assignments: Iterable[Assignment], permission: str, scope: str) -> bool:
-    return any(each.covers(scope) and each.role.allows(permission) for each in assignments)
+def smallest_roles(roles: Sequence[Role], permissions: Collection[str]) -> list[Role]:
+    """The narrowest set that allows every permission, or none. `roles` run from narrow to wide."""
+    allowed = [frozenset(filter(role.allows, permissions)) for role in roles]
+    useful = [rank for rank in range(len(roles)) if allowed[rank]]
+    sets = (ranks for size in range(1, len(useful) + 1) for ranks in combinations(useful, size))
+    enough = [ranks for ranks in sets if len(frozenset().union(*(allowed[rank] for rank in ranks))) == len(permissions)]
+    best = min(enough, key=lambda ranks: ranks[::-1], default=())
+    return [roles[rank] for rank in reversed(best)]

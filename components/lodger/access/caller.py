@@ -1,0 +1,132 @@
+"""Someone who holds roles, as `--role` describes them."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lodger.access.roles import Assignment, Role, is_within
+from lodger.azure import ids as azure_ids
+from lodger.azure import roles as azure_roles
+from lodger.errors import InputError, near_miss
+from lodger.formats.yaml_reader import read_file
+from lodger.gcp import ids as gcp_ids
+from lodger.gcp import roles as gcp_roles
+from lodger.spec.models import Cloud
+
+
+def built_in_roles(cloud: Cloud) -> tuple[Role, ...]:
+    return azure_roles.BUILT_IN if cloud == "azure" else gcp_roles.BUILT_IN
+
+
+@dataclass(frozen=True)
+class Caller:
+    assignments: tuple[Assignment, ...]
+    #: The Azure subscription in use. While it is not known, every subscription id is taken to be it.
+    subscription: str | None = None
+
+    def roles_at(self, scope: str) -> list[Role]:
+        return [
+            each.role
+            for each in self.assignments
+            if each.scope is None or is_within(self._plain(scope), self._plain(each.scope))
+        ]
+
+    def may(self, permission: str, scope: str) -> bool:
+        return any(role.allows(permission) for role in self.roles_at(scope))
+
+    def _plain(self, scope: str) -> str:
+        return azure_ids.in_subscription(scope, self.subscription) if self.subscription else azure_ids.comparable(scope)
+
+    def __str__(self) -> str:
+        return ", ".join(dict.fromkeys(map(str, self.assignments)))
+
+
+def default_assignment(cloud: Cloud, group: object = None) -> Assignment:
+    name = "Contributor" if cloud == "azure" else "roles/editor"
+    role = next(role for role in built_in_roles(cloud) if role.name == name)
+    return Assignment(role, azure_ids.group_id(group) if cloud == "azure" and isinstance(group, str) else None)
+
+
+def parse_assignments(written: Sequence[str], cloud: Cloud, folder: Path) -> tuple[Assignment, ...]:
+    """Each is `ROLE[@SCOPE]`. A role file's path is relative to `folder`."""
+    assignments = []
+    for text in written:
+        # Both a path and a service account's scope may hold an @.
+        cuts = [len(text), *(found.start() for found in re.finditer("@", text))]
+        cut = next((cut for cut in cuts if _is_file(folder, text[:cut])), min(cuts))
+        role, scope = text[:cut], text[cut + 1 :]
+        if cut < len(text) and not scope:
+            raise InputError.at(f"role '{text}'", "has nothing after the @. Add a scope, or drop the @.")
+        roles = _file_roles(folder / role, role) if _is_file(folder, role) else [_built_in(role, cloud)]
+        assignments += [Assignment(each, _scope(scope, cloud) if scope else None) for each in roles]
+    return tuple(assignments)
+
+
+def _is_file(folder: Path, written: str) -> bool:
+    return os.path.isfile(folder / written)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+
+
+def _built_in(name: str, cloud: Cloud) -> Role:
+    roles = {role.name.removeprefix("roles/"): role for role in built_in_roles(cloud)}
+    for known, role in roles.items():
+        if name.removeprefix("roles/").lower() == known.lower():
+            return role
+    raise InputError.at(
+        f"role '{name}'",
+        f"is neither a file nor a built-in role that Lodger knows.{near_miss(name.removeprefix('roles/'), roles)} "
+        f"Give a file as az or gcloud prints it, or one of: {', '.join(roles)}.",
+    )
+
+
+def _scope(written: str, cloud: Cloud) -> str | None:
+    if cloud == "gcp":
+        if written.startswith(("organizations/", "folders/")):
+            return None
+        if "@" in written and "/" not in written:
+            return gcp_ids.service_account_path(written, gcp_ids.PROJECT)
+        return gcp_ids.grant_scope(written) or gcp_ids.relative(written)
+    if written.lower().startswith("/providers/microsoft.management/") or written == "/":
+        return None
+    if written.lower() == "subscription":
+        return azure_ids.SUBSCRIPTION
+    return written if written.startswith("/") else azure_ids.group_id(written)
+
+
+def _file_roles(path: Path, source: str) -> list[Role]:
+    try:
+        contents = [json.loads(path.read_bytes())]  # YAML would refuse the tabs that JSON allows.
+    except (ValueError, OSError, RecursionError):
+        contents = [document.data for document in read_file(path, source)]
+    roles = [role for content in contents for role in _roles_in(content, path.stem, source)]
+    if not roles:
+        raise InputError.at(
+            source,
+            "holds no role. Give the output of `az role definition list`, `gcloud iam roles describe` "
+            "or `lodger permissions --role-file`.",
+        )
+    return roles
+
+
+def _roles_in(content: Any, name: str, source: str) -> Iterator[Role]:
+    if isinstance(content, list):
+        for item in content:
+            yield from _roles_in(item, name, source)
+    if not isinstance(content, dict):
+        return
+    fields = {key.lower(): value for key, value in content.items()}
+    name = str(fields.get("rolename") or fields.get("title") or fields.get("name") or name)
+    if "actions" in fields or "includedpermissions" in fields:
+        allowed, excepted = fields.get("actions") or fields.get("includedpermissions"), fields.get("notactions")
+        yield Role(name, _texts(allowed, source), _texts(excepted, source))
+    for inner in ("properties", "permissions"):
+        yield from _roles_in(fields.get(inner), name, source)
+
+
+def _texts(value: Any, source: str) -> tuple[str, ...]:
+    if value is not None and not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
+        raise InputError.at(source, "must give its permissions as a list of text.")
+    return tuple(item.strip() for item in value or ())

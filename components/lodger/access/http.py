@@ -1,0 +1,66 @@
+"""HTTP for the preflight. The token goes only to the hosts that it was meant for, and into no message."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
+TIMEOUT_SECONDS = 10.0
+
+
+class CannotTellError(Exception):
+    """The question has no answer here, which is not the answer no."""
+
+
+def from_provider(ask: Callable[[], T]) -> T:
+    try:
+        return ask()
+    except Exception:  # The SDK raises no narrower type, and its text is not ours to repeat.
+        raise CannotTellError("the provider gave no token") from None
+
+
+def _origin(url: str) -> tuple[str, str, int | None]:
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        raise CannotTellError("an address is not a valid URL") from None
+    return parsed.scheme, parsed.host, parsed.port
+
+
+class Api:
+    def __init__(self, token: str | None, endpoints: Iterable[str], client: httpx.Client | None = None) -> None:
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._origins = {_origin(endpoint) for endpoint in endpoints}
+        self._silent: set[str] = set()
+        self._client = client
+
+    def call(self, url: str, body: object = None) -> Any:
+        """A GET, or a POST of `body`. Returns the JSON of a success."""
+        scheme, host, _ = origin = _origin(url)
+        if origin not in self._origins or scheme != "https":
+            raise CannotTellError(f"{scheme}://{host} is not the cloud's own HTTPS endpoint, so it was not asked")
+        if host in self._silent:
+            raise CannotTellError(f"{host} did not answer")
+        try:
+            self._client = self._client or httpx.Client(timeout=TIMEOUT_SECONDS)
+            response = self._client.request("GET" if body is None else "POST", url, json=body, headers=self._headers)
+        except (httpx.HTTPError, OSError, ValueError, ImportError) as error:
+            # The last three come from proxy and certificate settings. One time-out a host is enough.
+            self._silent.add(host)
+            raise CannotTellError(f"{host} did not answer ({type(error).__name__})") from None
+        if response.status_code != httpx.codes.OK:
+            raise CannotTellError(f"{host} answered with status {response.status_code}")
+        try:
+            return response.json()
+        except ValueError:
+            raise CannotTellError(f"{host} answered with something other than JSON") from None
+
+    def read(self, model: type[M], url: str, body: object = None) -> M:
+        try:
+            return model.model_validate(self.call(url, body))
+        except ValidationError:
+            raise CannotTellError("the cloud's answer had an unknown shape") from None

@@ -1,0 +1,14 @@
+"""Which subscription `az login` selected, read from the list that az keeps. That list holds no credential."""
+
+import json
+import os
+from pathlib import Path
+
+
+def active_subscription() -> str | None:
+    folder = Path(os.environ.get("AZURE_CONFIG_DIR") or Path.home() / ".azure")
+    try:
+        subscriptions = json.loads((folder / "azureProfile.json").read_bytes())["subscriptions"]
+        return next((str(each["id"]) for each in subscriptions if each.get("isDefault")), None)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None

@@ -1,0 +1,128 @@
+"""The actions that each declared resource needs: its own, those on what it links to, and the provider's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lodger.access.needs import DESTROY, REFRESH, START, STATUS, STOP, UP, UPDATE, Need
+from lodger.azure import ids
+from lodger.plan.blueprint import Blueprint, Declaration
+from lodger.plan.deferred import offline
+
+_GROUPS = "Microsoft.Resources/subscriptions/resourceGroups"
+_VMS = "Microsoft.Compute/virtualMachines"
+_NAME_A_GROUP = "name an existing group (azure.resource_group)"
+_NAME_A_SUBNET = "name an existing subnet (azure.subnet)"
+_NO_PLACEMENT = "set close_placement: false"
+_POLLS = "the provider polls a slow operation, which a grant on the group also allows"
+_POLLED = {
+    "Microsoft.Compute": ("locations/operations/read", "locations/diskOperations/read"),
+    "Microsoft.Network": ("locations/operations/read", "locations/operationResults/read"),
+}
+
+
+@dataclass(frozen=True)
+class _Kind:
+    arm_type: str
+    noun: str
+    unless: str | None = None
+
+
+KINDS = {
+    "VirtualNetwork": _Kind("Microsoft.Network/virtualNetworks", "the network", _NAME_A_SUBNET),
+    "NetworkSecurityGroup": _Kind(
+        "Microsoft.Network/networkSecurityGroups", "the security group", "set firewall: false"
+    ),
+    "PublicIPAddress": _Kind(
+        "Microsoft.Network/publicIPAddresses", "public addresses", "set public_ips: none with egress: route"
+    ),
+    "NatGateway": _Kind("Microsoft.Network/natGateways", "the NAT gateway", "set egress: route"),
+    "NetworkInterface": _Kind("Microsoft.Network/networkInterfaces", "NICs"),
+    "VirtualMachine": _Kind(_VMS, "VMs"),
+    "VirtualMachineExtension": _Kind(f"{_VMS}/extensions", "the GRID driver", "bring an image with the driver"),
+    "ProximityPlacementGroup": _Kind("Microsoft.Compute/proximityPlacementGroups", "close placement", _NO_PLACEMENT),
+    "AvailabilitySet": _Kind("Microsoft.Compute/availabilitySets", "the InfiniBand fabric", _NO_PLACEMENT),
+    "UserAssignedIdentity": _Kind(ids.IDENTITY, "the identity", "name an existing identity (identity.existing)"),
+    "RoleAssignment": _Kind(
+        "Microsoft.Authorization/roleAssignments", "role assignments", "set identity.assign_roles: false"
+    ),
+}
+
+
+def needs_of(blueprint: Blueprint) -> Iterator[Need]:
+    group, *others = blueprint.declarations
+    named = blueprint.plan.spec.azure.resource_group
+    # Rights in a group that is yet to be made can only come from the subscription.
+    exists = group.read_id is not None or group.adopt_id is not None
+    home = ids.group_id(str(named)) if exists else ids.SUBSCRIPTION
+    yield Need(f"{_GROUPS}/read", home, (UP, REFRESH), "the resource group")
+    if not exists:
+        yield Need(f"{_GROUPS}/write", home, (UP, UPDATE), "the resource group", unless=_NAME_A_GROUP)
+    if not exists and not group.retain:
+        yield Need(f"{_GROUPS}/delete", home, (DESTROY,), "the resource group", unless=_NAME_A_GROUP)
+        polling = "Microsoft.Resources/subscriptions/operationresults/read"
+        yield Need(polling, home, (DESTROY,), "the resource group", only_when="the provider polls its deletion")
+    for declaration in others:
+        yield from _own_actions(declaration, home)
+        yield from _linked_actions(declaration, home)
+
+
+def _own_actions(declaration: Declaration, home: str) -> Iterator[Need]:
+    kind = KINDS[declaration.kind]
+    scope = offline(declaration.inputs["scope"]) if declaration.kind == "RoleAssignment" else home
+    # The provider reads before it creates, to be sure that it takes over nothing.
+    actions = {"read": (UP, REFRESH, UPDATE), "write": (UP, UPDATE), "delete": (DESTROY,)}
+    if declaration.retain:
+        del actions["delete"]
+    for action, steps in actions.items():
+        yield Need(f"{kind.arm_type}/{action}", scope, steps, kind.noun, unless=kind.unless)
+    namespace = kind.arm_type.split("/")[0]
+    for action in _POLLED.get(namespace, ()):
+        yield Need(f"{namespace}/{action}", home, (UP, UPDATE, DESTROY), "waiting for Azure", only_when=_POLLS)
+    if declaration.kind == "VirtualMachine":
+        implicit = "Azure checks it for a VM's own boot disk, which its documents leave open"
+        for action, steps in actions.items():
+            yield Need(f"Microsoft.Compute/disks/{action}", home, steps, "boot disks", only_when=implicit)
+        for action, step in (("deallocate/action", STOP), ("start/action", START), ("instanceView/read", STATUS)):
+            yield Need(f"{_VMS}/{action}", home, (step,), "VMs", only_when=f"you run lodger {step}")
+
+
+def _linked_actions(declaration: Declaration, home: str) -> Iterator[Need]:
+    for target, action, link in _links(declaration):
+        linked_id = offline(link)
+        scope = linked_id if linked_id.lower().startswith("/subscriptions/") else home
+        # A link to one of the stack's own resources goes when that resource does.
+        unless = next((kind.unless for kind in KINDS.values() if kind.arm_type == target and scope == home), None)
+        yield Need(f"{target}/{action}", scope, (UP, UPDATE), KINDS[declaration.kind].noun, unless=unless)
+
+
+def _links(declaration: Declaration) -> Iterator[tuple[str, str, Any]]:
+    """The type, action and id of each resource that writing this one also touches."""
+    inputs = declaration.inputs
+    for part in (inputs, *inputs.get("subnets", ()), *inputs.get("ip_configurations", ())):
+        for key, (target, action) in _LINK_KEYS.items():
+            if key in part:
+                yield target, action, part[key]["id"]
+    for address in inputs.get("public_ip_addresses", ()):
+        yield KINDS["PublicIPAddress"].arm_type, "join/action", address["id"]
+    if declaration.kind != "VirtualMachine":
+        return
+    for nic in inputs["network_profile"]["network_interfaces"]:
+        yield KINDS["NetworkInterface"].arm_type, "join/action", nic["id"]
+    for identity in inputs.get("identity", {}).get("user_assigned_identities", ()):
+        yield ids.IDENTITY, "assign/action", identity
+    if image := inputs["storage_profile"]["image_reference"].get("id"):
+        in_gallery = "/galleries/" in image.lower()
+        yield f"Microsoft.Compute/{'galleries/images/versions' if in_gallery else 'images'}", "read", image
+
+
+_LINK_KEYS = {
+    "subnet": (ids.SUBNET, "join/action"),
+    "route_table": (ids.ROUTE_TABLE, "join/action"),
+    "network_security_group": (KINDS["NetworkSecurityGroup"].arm_type, "join/action"),
+    "nat_gateway": (KINDS["NatGateway"].arm_type, "join/action"),
+    "public_ip_address": (KINDS["PublicIPAddress"].arm_type, "join/action"),
+    # These two have no join action.
+    "proximity_placement_group": (KINDS["ProximityPlacementGroup"].arm_type, "write"),
+    "availability_set": (KINDS["AvailabilitySet"].arm_type, "write"),
+}

@@ -1,0 +1,109 @@
+"""Reads the caller's effective permissions from Azure Resource Manager."""
+
+import base64
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from pulumi_azure_native import authorization
+from pydantic import BaseModel, Field
+
+from lodger.access.http import Api, CannotTellError, from_provider
+from lodger.access.roles import Role
+from lodger.azure import ids
+from lodger.stack_config import StackConfig
+
+_PUBLIC, _GOVERNMENT, _CHINA = "management.azure.com", "management.usgovcloudapi.net", "management.chinacloudapi.cn"
+_HOSTS = {
+    "public": _PUBLIC,
+    "azurecloud": _PUBLIC,
+    "usgov": _GOVERNMENT,
+    "usgovernment": _GOVERNMENT,
+    "azureusgovernment": _GOVERNMENT,
+    "azureusgovernmentcloud": _GOVERNMENT,
+    "china": _CHINA,
+    "azurechinacloud": _CHINA,
+}
+_MAX_PAGES = 50
+
+
+class _Entry(BaseModel):
+    actions: list[str] | None = None
+    not_actions: list[str] | None = Field(None, alias="notActions")
+    condition: str | None = None
+
+    def allows(self, permission: str) -> bool:
+        return Role("", tuple(self.actions or ()), tuple(self.not_actions or ())).allows(permission)
+
+
+class _Page(BaseModel):
+    value: list[_Entry]
+    next_link: str | None = Field(None, alias="nextLink")
+
+
+@dataclass(frozen=True)
+class AzureChecker:
+    api: Api
+    endpoint: str
+    subscription: str
+
+    def held(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
+        entries = self._entries(ids.in_subscription(scope, self.subscription))
+        held = {}
+        for permission in permissions:
+            allowing = [entry for entry in entries if entry.allows(permission)]
+            # Whether a condition holds depends on the request.
+            if not allowing or any(not entry.condition for entry in allowing):
+                held[permission] = bool(allowing)
+        return held
+
+    def _entries(self, scope: str) -> list[_Entry]:
+        entries = []
+        url = f"{self.endpoint}{quote(scope)}/providers/Microsoft.Authorization/permissions?api-version=2022-04-01"
+        for _ in range(_MAX_PAGES):
+            page = self.api.read(_Page, url)
+            entries += page.value
+            if not page.next_link:
+                return entries
+            url = page.next_link
+        raise CannotTellError("the list of permissions did not end")
+
+
+def resource_manager(config: StackConfig, token: str) -> str:
+    """The endpoint of the provider's cloud environment."""
+    if host := config.text("azure-native:metadataHost") or os.environ.get("ARM_METADATA_HOSTNAME"):
+        return _from_metadata(host)
+    environment = config.text("azure-native:environment") or os.environ.get("ARM_ENVIRONMENT")
+    name = (environment or os.environ.get("AZURE_ENVIRONMENT") or _issuing_cloud(token)).lower()
+    if name not in _HOSTS:
+        raise CannotTellError(f"Lodger knows no endpoint for the environment '{name}'")
+    return f"https://{_HOSTS[name]}"
+
+
+def _issuing_cloud(token: str) -> str:
+    """With no setting the provider follows the az login, and the token's audience tells where that is."""
+    try:
+        audience = str(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["aud"])
+    except (IndexError, KeyError, TypeError, ValueError):
+        return "public"
+    return "usgovernment" if "usgovcloudapi" in audience else "china" if "chinacloudapi" in audience else "public"
+
+
+def _from_metadata(host: str) -> str:
+    base = f"https://{host.removeprefix('https://').rstrip('/')}"
+    answer = Api(None, [base]).call(f"{base}/metadata/endpoints?api-version=2022-09-01")
+    endpoint = answer.get("resourceManager") if isinstance(answer, dict) else None
+    if not isinstance(endpoint, str):
+        raise CannotTellError(f"{host} named no resource manager")
+    return endpoint.rstrip("/")
+
+
+def connect(config: StackConfig) -> AzureChecker:
+    token = from_provider(lambda: authorization.get_client_token().token)
+    subscription = from_provider(lambda: authorization.get_client_config().subscription_id)
+    if not token or not subscription:
+        raise CannotTellError("the provider gave no token")
+    endpoint = resource_manager(config, token)
+    return AzureChecker(Api(token, [endpoint]), endpoint, subscription)

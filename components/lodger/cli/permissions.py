@@ -1,0 +1,93 @@
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from lodger.access import role_file
+from lodger.access.caller import built_in_roles
+from lodger.access.needs import PAUSE_STEPS, Need, by_scope
+from lodger.access.required import needs_of, offline_blueprint
+from lodger.access.roles import smallest_roles
+from lodger.azure import ids
+from lodger.azure.login import active_subscription
+from lodger.cli.options import print_table, say, say_notes, target_options
+from lodger.errors import InputError
+from lodger.plan.model import Plan
+from lodger.target import Loaded, Target
+
+
+@click.command()
+@target_options
+@click.option("--json", "as_json", is_flag=True, help="Print a list of permission, scope, steps and because.")
+@click.option("--role-file", "as_role", is_flag=True, help="Print a custom role for az or gcloud.")
+@click.option("--scope", help="Only what is needed at this scope, written as this command prints it.")
+def permissions(
+    stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], as_json: bool, as_role: bool, scope: str | None
+) -> None:
+    """List what up, refresh, update and destroy need. Needs no credentials, network or Pulumi."""
+    if as_json and as_role:
+        raise click.UsageError("Give --json or --role-file, not both.")
+    loaded = Target(stack, files, sets).load(Path.cwd())
+    plan, needs = loaded.plan, _needs(loaded)
+    if scope:
+        scopes = by_scope(needs)
+        needs = [need for need in needs if need.scope.lower() == scope.lower()]
+        if not needs:
+            raise InputError.at("--scope", f"nothing is needed there. The scopes are: {', '.join(scopes)}")
+    if as_json:
+        click.echo(json.dumps([need.as_json() for need in needs], indent=2))
+    elif as_role:
+        click.echo(role_file.role_file(plan, needs))
+        say("\n".join(role_file.instructions(plan, needs)))
+    else:
+        _print_needs(plan, needs)
+    say_notes(_notes(plan, needs))
+
+
+def _needs(loaded: Loaded) -> list[Need]:
+    needs = needs_of(offline_blueprint(loaded.plan))
+    if loaded.plan.cloud != "azure":
+        return needs
+    subscription = (
+        loaded.config.text("azure-native:subscriptionId")
+        or os.environ.get("ARM_SUBSCRIPTION_ID")
+        or active_subscription()
+    )
+    return (
+        [replace(need, scope=ids.in_subscription(need.scope, subscription)) for need in needs]
+        if subscription
+        else needs
+    )
+
+
+def _print_needs(plan: Plan, needs: Sequence[Need]) -> None:
+    for scope, here in by_scope(needs).items():
+        always = [need for need in here if not need.only_when]
+        click.echo(f"On {scope}")
+        print_table(("PERMISSION", "STEPS", "FOR"), [(n.permission, ", ".join(n.steps), n.because) for n in always])
+        if roles := smallest_roles(built_in_roles(plan.cloud), {need.permission for need in always}):
+            click.echo(f"Smallest built-in roles that suffice: {' + '.join(role.name for role in roles)}")
+        click.echo()
+    rare = [need for need in needs if need.only_when and not need.is_for_pausing]
+    if rare:
+        click.echo("Only in some cases")
+        print_table(("PERMISSION", "ONLY WHEN"), [(need.permission, need.only_when) for need in rare])
+    if pausing := [(need.permission, step) for need in needs for step in need.steps if step in PAUSE_STEPS]:
+        click.echo("\nFor lodger stop, start and status")
+        print_table(("PERMISSION", "COMMAND"), pausing)
+
+
+def _notes(plan: Plan, needs: Sequence[Need]) -> list[str]:
+    notes = []
+    if plan.cloud == "azure" and plan.spec.azure.resource_group:
+        notes.append(
+            "the group is taken to exist. To create it, these and resourceGroups/write are needed on the subscription."
+        )
+    if any(ids.SUBSCRIPTION in need.scope for need in needs):
+        notes.append("set azure-native:subscriptionId or ARM_SUBSCRIPTION_ID to fill in <subscription>.")
+    if plan.cloud == "gcp" and plan.spec.gcp.project is None:
+        notes.append("set gcp.project to fill in <project>.")
+    return notes

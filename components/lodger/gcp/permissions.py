@@ -1,0 +1,177 @@
+"""The permissions that each declared resource needs: its own, those on what it uses, and the provider's."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lodger.access.needs import DESTROY, REFRESH, START, STATUS, STOP, UP, UPDATE, Need
+from lodger.catalog.gcp import traits
+from lodger.gcp import ids
+from lodger.gcp.blueprint import project_of
+from lodger.gcp.machine_setup import PUBLIC_IMAGE_PROJECTS
+from lodger.plan.blueprint import Blueprint, Declaration
+from lodger.plan.deferred import Ref, offline
+
+_NAME_A_SUBNET = "name an existing subnet (gcp.subnet)"
+_NO_FLEX_START = "remove gcp.flex_start"
+_NO_ASSIGNMENTS = "set identity.assign_roles: false"
+_WRITES = (UP, UPDATE, DESTROY)
+
+
+@dataclass(frozen=True)
+class _Asker:
+    """Makes the needs of one declaration."""
+
+    declaration: Declaration
+    noun: str
+    unless: str | None
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return self.declaration.inputs
+
+    @property
+    def home(self) -> str:
+        return f"projects/{self.inputs['project']}" if "project" in self.inputs else f"buckets/{self.inputs['bucket']}"
+
+    def need(self, permission: str, *steps: str, scope: str | None = None, **more: str) -> Need:
+        full = permission if permission.count(".") == 2 else f"compute.{permission}"
+        return Need(full, scope or self.home, steps, self.noun, more.get("only_when"), more.get("unless", self.unless))
+
+    def lifecycle(self, collection: str, operations: str | None) -> Iterator[Need]:
+        yield self.need(f"{collection}.create", UP)
+        yield self.need(f"{collection}.get", UP, REFRESH, UPDATE)
+        yield self.need(f"{collection}.delete", DESTROY)
+        if operations:
+            yield self.need(f"{operations}Operations.get", *_WRITES)
+
+
+def _making_vms(ask: _Asker, node: dict[str, Any], image: str, has_disk_labels: bool) -> Iterator[Need]:
+    """What GCP checks of whoever makes a VM, directly or through a group. `node` is an instance or template."""
+    # The provider labels everything, and keys and network tags go in with the create call.
+    for permission in ("create", "setMetadata", "setTags", "setLabels"):
+        yield ask.need(f"instances.{permission}", UP)
+    yield ask.need("disks.create", UP)
+    if has_disk_labels:
+        yield ask.need("disks.setLabels", UP)
+    interface = node["network_interfaces"][0]
+    subnet = offline(interface["subnetwork"]) or None
+    yield ask.need("subnetworks.use", UP, scope=subnet)
+    if interface.get("access_configs"):
+        yield ask.need("subnetworks.useExternalIp", UP, scope=subnet, unless="set public_ips: none")
+    if "service_account" in node:
+        yield ask.need("instances.setServiceAccount", UP, unless="remove identity")
+        yield _acting_as(ask, node)
+    if ids.project_of(image) not in PUBLIC_IMAGE_PROJECTS:
+        yield ask.need("images.useReadOnly", UP, scope=image, unless="use a public image")
+
+
+def _acting_as(ask: _Asker, node: dict[str, Any]) -> Need:
+    email = offline(node["service_account"]["email"])
+    scope = ids.service_account_path(email, node["project"]) if email else None
+    return ask.need("iam.serviceAccounts.actAs", UP, scope=scope, unless="remove identity")
+
+
+def _instance(ask: _Asker) -> Iterator[Need]:
+    inputs, disk = ask.inputs, ask.inputs["boot_disk"]["initialize_params"]
+    yield from ask.lifecycle("instances", "zone")
+    yield from _making_vms(ask, inputs, disk["image"], bool(disk["labels"]))
+    yield ask.need("zones.get", UP)
+    yield ask.need("disks.get", UP, REFRESH, UPDATE)
+    if "resource_policies" in inputs:
+        yield ask.need("resourcePolicies.use", UP, unless="remove close_placement")
+    for permission in ("instances.setLabels", "instances.setMetadata", "disks.resize"):
+        yield ask.need(permission, UPDATE)
+    is_pinned = "resource_policies" in inputs or "reservation_affinity" in inputs
+    if not traits(inputs["machine_type"]).local_ssd and not is_pinned:
+        for permission in ("stop", "setMachineType", "start"):
+            yield ask.need(f"instances.{permission}", UPDATE)
+    if inputs["network_interfaces"][0].get("access_configs"):
+        edit = "an edit of public_ips reaches a running node"
+        yield ask.need("instances.addAccessConfig", UPDATE, only_when=edit)
+        yield ask.need("instances.deleteAccessConfig", UPDATE, only_when=edit)
+    if "shielded_instance_config" in inputs:
+        edit = "an edit of gcp.shielded_vm reaches a running node"
+        yield ask.need("instances.updateShieldedInstanceConfig", UPDATE, only_when=edit)
+    for permission, step in (("stop", STOP), ("start", START), ("list", STATUS)):
+        yield ask.need(f"instances.{permission}", step, only_when=f"you run lodger {step}")
+
+
+def _template(ask: _Asker) -> Iterator[Need]:
+    yield from ask.lifecycle("instanceTemplates", "region")
+    if "service_account" in ask.inputs:
+        yield _acting_as(ask, ask.inputs)
+
+
+def _instance_group(ask: _Asker) -> Iterator[Need]:
+    link: Ref = ask.inputs["versions"][0]["instance_template"]
+    assert isinstance(link.resource, Declaration)
+    template = link.resource.inputs
+    disk = template["disks"][0]
+    yield from ask.lifecycle("instanceGroupManagers", "zone")
+    yield from _making_vms(ask, template, disk["source_image"], bool(disk["labels"]))
+    yield ask.need("instanceTemplates.useReadOnly", UP)
+    yield ask.need("instanceGroups.create", UP)
+    yield ask.need("instanceGroups.delete", DESTROY)
+    yield ask.need("instanceGroups.get", DESTROY, only_when="deleting the group times out")
+    yield ask.need("images.useReadOnly", UP, only_when="the image is in this project; a public one grants it to all")
+    yield ask.need("instances.list", STATUS, only_when="you run lodger status")
+
+
+def _resize_request(ask: _Asker) -> Iterator[Need]:
+    yield ask.need("instanceGroupManagers.update", UP)
+    yield ask.need("instanceGroupManagers.get", UP, REFRESH)
+    yield ask.need("zoneOperations.get", UP)
+
+
+def _in_network(collection: str, operations: str) -> Callable[[_Asker], Iterator[Need]]:
+    def needs(ask: _Asker) -> Iterator[Need]:
+        yield from ask.lifecycle(collection, operations)
+        yield ask.need("networks.updatePolicy", *_WRITES)
+        if ask.declaration.call.key.startswith("allow-from"):
+            yield ask.need("firewalls.update", UPDATE)
+
+    return needs
+
+
+def _nat(ask: _Asker) -> Iterator[Need]:
+    yield ask.need("routers.get", UP, REFRESH, DESTROY)
+    yield ask.need("routers.update", UP, DESTROY)
+
+
+def _policy_member(collection: str) -> Callable[[_Asker], Iterator[Need]]:
+    def needs(ask: _Asker) -> Iterator[Need]:
+        yield ask.need(f"{collection}.getIamPolicy", UP, REFRESH, DESTROY)
+        yield ask.need(f"{collection}.setIamPolicy", UP, DESTROY)
+
+    return needs
+
+
+KINDS: dict[str, tuple[Callable[[_Asker], Iterator[Need]], str, str | None]] = {
+    "Network": (lambda ask: ask.lifecycle("networks", "global"), "the network", _NAME_A_SUBNET),
+    "Subnetwork": (_in_network("subnetworks", "region"), "the subnet", _NAME_A_SUBNET),
+    "Firewall": (_in_network("firewalls", "global"), "firewall rules", "set firewall: false"),
+    "Router": (_in_network("routers", "region"), "NAT", _NAME_A_SUBNET),
+    "RouterNat": (_nat, "NAT", _NAME_A_SUBNET),
+    "Instance": (_instance, "instances", None),
+    "ResourcePolicy": (lambda ask: ask.lifecycle("resourcePolicies", "region"), "placement", "remove close_placement"),
+    "RegionInstanceTemplate": (_template, "the flex-start template", _NO_FLEX_START),
+    "InstanceGroupManager": (_instance_group, "the flex-start group", _NO_FLEX_START),
+    "ResizeRequest": (_resize_request, "the flex-start request", _NO_FLEX_START),
+    "Account": (
+        lambda ask: ask.lifecycle("iam.serviceAccounts", None),
+        "the service account",
+        "name an existing account (identity.existing)",
+    ),
+    "IAMMember": (_policy_member("resourcemanager.projects"), "role bindings", _NO_ASSIGNMENTS),
+    "BucketIAMMember": (_policy_member("storage.buckets"), "role bindings", _NO_ASSIGNMENTS),
+}
+
+
+def needs_of(blueprint: Blueprint) -> Iterator[Need]:
+    home = f"projects/{project_of(blueprint.plan)}"
+    needs: list[Need] = []
+    for declaration in blueprint.declarations:
+        ask, noun, unless = KINDS[declaration.kind]
+        needs += ask(_Asker(declaration, noun, unless))
+    return iter(sorted(needs, key=lambda need: need.scope != home))

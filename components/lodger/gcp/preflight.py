@@ -1,0 +1,89 @@
+"""Asks GCP which of a list of permissions the caller holds."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+from pulumi_gcp import organizations
+from pydantic import BaseModel
+
+from lodger.access.http import Api, CannotTellError, from_provider
+from lodger.gcp import ids
+from lodger.stack_config import StackConfig
+
+_PERMISSIONS_A_CALL = 100
+
+# The provider's config key and variable that override each endpoint, and the endpoint's usual host and path.
+_SERVICES = {
+    "projects": ("resourceManager", "RESOURCE_MANAGER", "cloudresourcemanager", "v1"),
+    "iam": ("iamBeta", "IAM_BETA", "iam", "v1"),
+    "compute": ("compute", "COMPUTE", "compute", "compute/v1"),
+    "storage": ("storage", "STORAGE", "storage", "storage/v1"),
+}
+
+
+class _Held(BaseModel):
+    #: Absent when none is held.
+    permissions: list[str] = []
+
+
+@dataclass(frozen=True)
+class GcpChecker:
+    api: Api
+    endpoints: Mapping[str, str]
+
+    def held(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
+        if scope.startswith("buckets/"):
+            query = urlencode([("permissions", permission) for permission in permissions])
+            url = f"{self.endpoints['storage']}b/{scope.removeprefix('buckets/')}/iam/testPermissions?{query}"
+            found = set(self.api.read(_Held, url).permissions)
+        elif scope.count("/") == 1:
+            found = self._test(self._project_url(scope), permissions)
+        else:
+            return self._held_on_resource(scope, permissions)
+        return {permission: permission in found for permission in permissions}
+
+    def _held_on_resource(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
+        """A grant on one subnet or account does not show on its project, so only the resource can say no."""
+        try:
+            found = self._test(self._resource_url(scope), permissions)
+        except CannotTellError:
+            return dict.fromkeys(self._test(self._project_url(scope), permissions), True)
+        return {permission: permission in found for permission in permissions}
+
+    def _project_url(self, scope: str) -> str:
+        return f"{self.endpoints['projects']}projects/{ids.project_of(scope)}:testIamPermissions"
+
+    def _resource_url(self, scope: str) -> str:
+        if "/serviceAccounts/" in scope:
+            return f"{self.endpoints['iam']}projects/-/serviceAccounts/{scope.rpartition('/')[2]}:testIamPermissions"
+        if "/images/family/" in scope:
+            raise CannotTellError("an image family has no policy of its own")
+        return f"{self.endpoints['compute']}{scope}/testIamPermissions"
+
+    def _test(self, url: str, permissions: Sequence[str]) -> set[str]:
+        starts = range(0, len(permissions), _PERMISSIONS_A_CALL)
+        batches = (list(permissions[start : start + _PERMISSIONS_A_CALL]) for start in starts)
+        return {held for batch in batches for held in self.api.read(_Held, url, {"permissions": batch}).permissions}
+
+
+def endpoints(config: StackConfig) -> dict[str, str]:
+    domain = config.text("gcp:universeDomain") or "googleapis.com"
+    return {
+        service: (
+            config.text(f"gcp:{key}CustomEndpoint")
+            or os.environ.get(f"GOOGLE_{variable}_CUSTOM_ENDPOINT")
+            or f"https://{host}.{domain}/{path}"
+        ).rstrip("/")
+        + "/"
+        for service, (key, variable, host, path) in _SERVICES.items()
+    }
+
+
+def connect(config: StackConfig) -> GcpChecker:
+    token = from_provider(lambda: organizations.get_client_config().access_token)
+    if not token:
+        raise CannotTellError("the provider gave no token")
+    urls = endpoints(config)
+    return GcpChecker(Api(token, urls.values()), urls)

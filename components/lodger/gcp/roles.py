@@ -1,0 +1,56 @@
+"""GCP's predefined roles, as far as they bear on a cluster. A * here stands for the permissions that Lodger uses."""
+
+from lodger.access.roles import Role
+
+
+def _compute(permissions: str) -> tuple[str, ...]:
+    return tuple(f"compute.{permission}" for permission in permissions.split())
+
+
+_LOOK_AROUND = _compute("zones.get networks.get subnetworks.get firewalls.get routers.get")
+_POLL = _compute("zoneOperations.get regionOperations.get globalOperations.get")
+_USE_SUBNETS = _compute("subnetworks.use subnetworks.useExternalIp")
+_ACCOUNTS = tuple(f"iam.serviceAccounts.{verb}" for verb in ("create", "get", "delete"))
+_ACT_AS = "iam.serviceAccounts.actAs"
+_READ_POLICY = "resourcemanager.projects.getIamPolicy"
+
+#: From the narrowest to the widest, which is the order in which they are suggested.
+BUILT_IN = (
+    Role("roles/compute.imageUser", _compute("images.useReadOnly")),
+    Role("roles/iam.serviceAccountUser", (_ACT_AS, "iam.serviceAccounts.get")),
+    Role("roles/compute.networkUser", (*_LOOK_AROUND, *_USE_SUBNETS)),
+    Role("roles/compute.viewer", _compute("*.get *.list")),
+    Role("roles/iam.serviceAccountAdmin", _ACCOUNTS),
+    Role(
+        "roles/compute.securityAdmin",
+        (
+            *_LOOK_AROUND,
+            *_POLL,
+            *_compute("firewalls.* networks.updatePolicy instances.list instances.updateShieldedInstanceConfig"),
+        ),
+    ),
+    Role(
+        "roles/compute.networkAdmin",
+        (
+            *_LOOK_AROUND,
+            *_POLL,
+            *_compute("networks.* subnetworks.* routers.* instances.get instances.list instanceGroups.get"),
+            *_compute("instanceGroupManagers.get instanceGroupManagers.update"),
+        ),
+    ),
+    Role(
+        "roles/compute.instanceAdmin.v1",
+        (
+            *_LOOK_AROUND,
+            *_POLL,
+            *_USE_SUBNETS,
+            *_compute("instances.* disks.* images.* resourcePolicies.*"),
+            *_compute("instanceTemplates.* instanceGroupManagers.* instanceGroups.*"),
+        ),
+    ),
+    Role("roles/compute.admin", _compute("*")),
+    Role("roles/storage.admin", ("storage.*",)),
+    Role("roles/resourcemanager.projectIamAdmin", (_READ_POLICY, "resourcemanager.projects.setIamPolicy")),
+    Role("roles/editor", ("compute.*", *_ACCOUNTS, _ACT_AS, _READ_POLICY)),
+    Role("roles/owner", ("*",)),
+)
