@@ -1,0 +1,116 @@
+"""What `AzureCluster` and `GcpCluster` share: turning a blueprint into Pulumi resources and outputs."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import pulumi
+
+from lodger.errors import LodgerError
+from lodger.plan.blueprint import Blueprint, Declaration
+from lodger.plan.deferred import Derived, Ref, evaluate, sources
+from lodger.plan.model import Plan
+from lodger.plan.names import StackId
+from lodger.plan.resolve import resolve
+from lodger.plan.summary import summary
+from lodger.remote import ssh_config
+from lodger.remote.record import OUTPUT, ClusterRecord
+from lodger.spec.layers import Layer
+from lodger.spec.models import Cloud, ClusterSpec
+from lodger.spec.values import Late
+
+#: A map in the shape of `lodger:cluster`, or the same as a model. Ids in either may be `Output`s.
+ClusterArgs = Mapping[str, Any] | ClusterSpec | Plan
+
+_NODE_FIELDS = {"name", "pool", "machine", "private_ip", "public_ip"}
+
+
+def plan_for(cloud: Cloud, name: str, args: ClusterArgs, *defaults: Layer) -> Plan:
+    if isinstance(args, Plan):
+        return args
+    data = args.model_dump(exclude_unset=True) if isinstance(args, ClusterSpec) else args
+    layers = [Layer("the component", {"cloud": cloud}), *defaults, Layer(f"args of {name}", data)]
+    stack = StackId(pulumi.get_project(), pulumi.get_stack(), name)
+    try:
+        plan = resolve(layers, stack, Path.cwd())
+    except LodgerError as error:
+        raise pulumi.RunError(str(error)) from None
+    if plan.cloud != cloud:
+        raise pulumi.RunError(f"cloud (args of {name}): is {plan.cloud}, and the component is for {cloud}. Remove it.")
+    return plan
+
+
+class Cluster(pulumi.ComponentResource):
+    #: Each with `name`, `pool`, `machine`, `private_ip` and `public_ip`. The head comes first.
+    nodes: pulumi.Output[list[dict[str, Any]]]
+    #: For `ssh -F`.
+    ssh_config: pulumi.Output[str]
+    #: What an administrator must run, and after that what undoes it.
+    admin_commands: pulumi.Output[list[str]]
+
+    def _declare(self, name: str, blueprint: Blueprint) -> None:
+        plan = blueprint.plan
+        pulumi.log.info("\n".join([summary(plan), *(f"note: {note}" for note in plan.notes)]), self)
+        for warning in plan.warnings:
+            pulumi.log.warn(warning, self)
+
+        self._declared: dict[object, pulumi.CustomResource] = {}
+        for declaration in blueprint.declarations:
+            self._declared[declaration] = self._resource(f"{name}-{declaration.call.key}", declaration)
+
+        record: pulumi.Output[ClusterRecord] = pulumi.Output.from_input(self._input(blueprint.record))
+        self.nodes = record.apply(lambda cluster: [node.model_dump(include=_NODE_FIELDS) for node in cluster.nodes])
+        self.ssh_config = record.apply(ssh_config.render)
+        self.admin_commands = pulumi.Output.from_input(self._input(blueprint.admin_commands))
+        self.register_outputs({OUTPUT: record.apply(lambda cluster: cluster.model_dump(mode="json"))})
+
+    def _resource(self, name: str, declaration: Declaration) -> Any:
+        module, _, class_name = declaration.call.resource_class.rpartition(".")
+        resource_class = getattr(import_module(module), class_name)
+        options = pulumi.ResourceOptions(parent=self, transformations=[_drop_old_type_aliases])
+        if declaration.read_id is not None:
+            return resource_class.get(name, self._input(declaration.read_id), opts=options)
+        options.depends_on = [self._declared[each] for each in declaration.after]
+        options.replace_on_changes = list(declaration.replace_on) or None
+        options.ignore_changes = list(declaration.ignore) or None
+        options.delete_before_replace = declaration.delete_first
+        options.protect = declaration.protect or None
+        options.retain_on_delete = declaration.retain or None
+        options.import_ = declaration.adopt_id
+        return resource_class(name, **self._input(declaration.inputs), opts=options)
+
+    def _input(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._input(item) for key, item in value.items() if item is not None}
+        if isinstance(value, list):
+            return [self._input(item) for item in value]
+        if isinstance(value, Derived):
+            return self._derived(value)
+        return self._source(value) if isinstance(value, Ref) else value
+
+    def _source(self, source: Ref | Late) -> Any:
+        return getattr(self._declared[source.resource], source.attribute) if isinstance(source, Ref) else source
+
+    def _derived(self, value: Derived) -> pulumi.Output[Any]:
+        # One Output for the whole value, however deep: each costs several tasks on the event loop.
+        waited_for = {id(source): self._source(source) for source in sources(value)}
+
+        def compute(results: list[Any]) -> Any:
+            known = dict(zip(waited_for, results, strict=True))
+            return evaluate(value, lambda source: known[id(source)])
+
+        return pulumi.Output.all(*waited_for.values()).apply(compute)
+
+
+def _drop_old_type_aliases(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult:
+    """azure-native gives each resource up to 60 aliases for type tokens that Lodger never used.
+
+    They make a preview several times slower. A caller's transformations run after this one, so theirs stay.
+    """
+    args.opts.aliases = [
+        alias
+        for alias in args.opts.aliases or ()
+        if not (isinstance(alias, pulumi.Alias) and str(alias.type_).startswith("azure-native:"))
+    ]
+    return pulumi.ResourceTransformationResult(args.props, args.opts)
