@@ -26,6 +26,23 @@ def target_options(command: Command) -> Command:
     return click.argument("stack", required=False)(input_options(command))
 
 
+def sandbox_options(command: Command) -> Command:
+    """Adds the parameters `roles`, `absent`, `faults` and `policies`."""
+    options = (
+        (
+            ("--role", "roles"),
+            "ROLE[@SCOPE]",
+            "A built-in role's name or a role file. Default: Contributor (on the group if one is named) or Editor.",
+        ),
+        (("--absent", "absent"), "NAME", "A group, subnet or identity that the config names and that does not exist."),
+        (("--fail", "faults"), "KIND[:PATTERN]", "Inject a failure: quota, capacity, or write for any write."),
+        (("--policy", "policies"), "POLICY", "Enforce require-tag:NAME, no-public-ip or subnet-needs-nsg."),
+    )
+    for names, metavar, text in reversed(options):
+        command = click.option(*names, multiple=True, metavar=metavar, help=text)(command)
+    return command
+
+
 def say(message: str = "") -> None:
     """Prints what is not data, which goes to stderr."""
     click.echo(message, err=True)

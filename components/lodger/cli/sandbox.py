@@ -1,0 +1,66 @@
+import sys
+from pathlib import Path
+
+import click
+
+from lodger.cli.options import print_table, sandbox_options
+from lodger.project import Project
+from lodger.sandbox.command_line import CommandLine
+from lodger.sandbox.conditions import REQUEST_STATES, Conditions
+from lodger.sandbox.runner import Sandbox
+from lodger.sandbox.store import Store, read_log
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@sandbox_options
+@click.option("--evict", "evictions", multiple=True, metavar="NODE", help="First evict this spot node, like gpu-1.")
+@click.option(
+    "--request",
+    "requests",
+    multiple=True,
+    metavar="POOL=STATE",
+    help=f"First move a flex-start pool's request: {', '.join(REQUEST_STATES)}.",
+)
+@click.option("--reset", is_flag=True, help="First forget the sandbox's cloud, stacks and log.")
+@click.option("--list", "list_contents", is_flag=True, help="Afterwards print what the cloud holds.")
+@click.option("--log", "show_log", is_flag=True, help="Afterwards print every call since the last reset.")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def sandbox(
+    roles: tuple[str, ...],
+    absent: tuple[str, ...],
+    faults: tuple[str, ...],
+    policies: tuple[str, ...],
+    evictions: tuple[str, ...],
+    requests: tuple[str, ...],
+    reset: bool,
+    list_contents: bool,
+    show_log: bool,
+    command: tuple[str, ...],
+) -> None:
+    """Run a Pulumi command against stand-in clouds: lodger sandbox -- pulumi preview -s STACK
+
+    The cloud's contents and the Pulumi state stay in .lodger/sandbox between commands. lodger stop, start and
+    status run here too.
+    """
+    if not (command or evictions or requests or reset or list_contents or show_log):
+        raise click.UsageError("Give a command, like: lodger sandbox -- pulumi preview -s STACK")
+    conditions = Conditions(roles, absent, faults, policies)
+    box = Sandbox(Project.require(Path.cwd()))
+    if command:
+        CommandLine(command).check()
+    if reset:
+        box.reset()
+    if evictions or requests:
+        with box.opened(CommandLine(command).stack if command else None, conditions) as world:
+            for node in evictions:
+                world.evict(node)
+            for request in requests:
+                world.move_request(request)
+    status = box.run(command, conditions).exit_status if command else 0
+    if list_contents:
+        records = Store.load(box.folder).records.values()
+        print_table(("MADE BY", "ID"), [("someone else" if each.foreign else "a stack", each.id) for each in records])
+    if show_log:
+        calls = read_log(box.folder)
+        print_table(("CALL", "TYPE", "ID", "REFUSED"), [(c.verb, c.type, c.id, c.refused or "") for c in calls])
+    sys.exit(status)

@@ -1,0 +1,302 @@
+"""Azure behind the azure-native provider."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lodger.catalog.azure import is_size_name, traits
+from lodger.sandbox.cloud import TOKEN, Cloud, RefusedError
+from lodger.sandbox.diff import changed, dig
+from lodger.sandbox.store import Call, Properties, Record
+
+DEFAULT_SUBSCRIPTION = str(uuid.UUID(int=0))
+
+GROUP = "azure-native:resources:ResourceGroup"
+VM = "azure-native:compute:VirtualMachine"
+_EXTENSION = "azure-native:compute:VirtualMachineExtension"
+_NETWORK = "azure-native:network:VirtualNetwork"
+_SUBNET = "azure-native:network:Subnet"
+_NIC = "azure-native:network:NetworkInterface"
+_ADDRESS = "azure-native:network:PublicIPAddress"
+_IDENTITY = "azure-native:managedidentity:UserAssignedIdentity"
+_ASSIGNMENT = "azure-native:authorization:RoleAssignment"
+_GROUPS = "Microsoft.Resources/subscriptions/resourceGroups"
+
+
+@dataclass(frozen=True)
+class _Kind:
+    #: The id after its group, with the inputs that fill it in braces.
+    path: str
+    #: Besides the path's inputs.
+    replaces: tuple[str, ...] = ()
+    #: What the provider plans as an update, and Azure refuses.
+    immutable: tuple[str, ...] = ("location",)
+
+    @property
+    def name_inputs(self) -> list[str]:
+        return [part.strip("{}") for part in self.path.split("/") if part.startswith("{")]
+
+
+_KINDS = {
+    GROUP: _Kind("", ("location",)),
+    _NETWORK: _Kind("Microsoft.Network/virtualNetworks/{virtualNetworkName}", ("location",)),
+    _SUBNET: _Kind("Microsoft.Network/virtualNetworks/{virtualNetworkName}/subnets/{subnetName}"),
+    "azure-native:network:NetworkSecurityGroup": _Kind(
+        "Microsoft.Network/networkSecurityGroups/{networkSecurityGroupName}"
+    ),
+    _ADDRESS: _Kind("Microsoft.Network/publicIPAddresses/{publicIpAddressName}", ("location", "sku")),
+    "azure-native:network:NatGateway": _Kind("Microsoft.Network/natGateways/{natGatewayName}"),
+    _NIC: _Kind(
+        "Microsoft.Network/networkInterfaces/{networkInterfaceName}",
+        immutable=("location", "enableAcceleratedNetworking", "ipConfigurations.subnet"),
+    ),
+    VM: _Kind(
+        "Microsoft.Compute/virtualMachines/{vmName}",
+        ("location",),
+        immutable=(
+            *("osProfile", "storageProfile", "networkProfile", "securityProfile", "zones", "plan"),
+            *("priority", "evictionPolicy", "billingProfile", "availabilitySet", "proximityPlacementGroup"),
+        ),
+    ),
+    _EXTENSION: _Kind("Microsoft.Compute/virtualMachines/{vmName}/extensions/{vmExtensionName}"),
+    "azure-native:compute:ProximityPlacementGroup": _Kind(
+        "Microsoft.Compute/proximityPlacementGroups/{proximityPlacementGroupName}"
+    ),
+    "azure-native:compute:AvailabilitySet": _Kind("Microsoft.Compute/availabilitySets/{availabilitySetName}"),
+    _IDENTITY: _Kind("Microsoft.ManagedIdentity/userAssignedIdentities/{resourceName}"),
+    _ASSIGNMENT: _Kind(
+        "Microsoft.Authorization/roleAssignments/{roleAssignmentName}", ("scope", "principalId"), ("roleDefinitionId",)
+    ),
+}
+
+#: The action that linking to each collection takes, where it is not join.
+_LINK_ACTIONS = {
+    "userassignedidentities": "assign/action",
+    "proximityplacementgroups": "write",
+    "availabilitysets": "write",
+    "images": "read",
+    "versions": "read",
+}
+_ONE_USER_ONLY = ("publicipaddresses", "networkinterfaces")
+
+
+def arm_type(id_: str) -> str:
+    if "/providers/" not in id_:
+        return _GROUPS
+    namespace, *rest = id_.rpartition("/providers/")[2].split("/")
+    return "/".join([namespace, *rest[::2]])
+
+
+def _linked_ids(value: Any, key: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from (id_ for name, item in value.items() if name != "tags" for id_ in _linked_ids(item, name))
+    elif isinstance(value, list):
+        yield from (id_ for item in value for id_ in _linked_ids(item, key))
+    elif key in ("id", "userAssignedIdentities"):
+        yield value
+
+
+class Azure(Cloud):
+    def group_id(self, name: str) -> str:
+        return f"/subscriptions/{self.account}/resourceGroups/{name}"
+
+    def _kind(self, type_: str) -> _Kind:
+        if type_ not in _KINDS:
+            raise self.unknown(f"the type {type_}")
+        return _KINDS[type_]
+
+    def name_input(self, type_: str) -> str:
+        return ["resourceGroupName", *self._kind(type_).name_inputs][-1]
+
+    def replacing_inputs(self, type_: str) -> Sequence[str]:
+        return ["resourceGroupName", *self._kind(type_).name_inputs, *self._kind(type_).replaces]
+
+    def id_for(self, type_: str, inputs: Properties) -> str:
+        base = inputs["scope"] if type_ == _ASSIGNMENT else self.group_id(inputs["resourceGroupName"])
+        return base if type_ == GROUP else f"{base}/providers/{self._kind(type_).path.format(**inputs)}"
+
+    def outputs(self, record: Record) -> Properties:
+        return {**record.inputs, "name": record.name, "type": arm_type(record.id), **record.state}
+
+    def refusal(self, status: int, code: str, message: str) -> RefusedError:
+        return RefusedError(f'Status={status} Code="{code}" Message="{message}"')
+
+    def _denial(self, permission: str, scope: str) -> RefusedError:
+        own = self.store.calls[-1].id in ("", scope)
+        code = "AuthorizationFailed" if own else "LinkedAuthorizationFailed"
+        return self.refusal(403, code, f"The caller may not perform action '{permission}' over scope '{scope}'.")
+
+    def _seed(self, id_: str) -> None:
+        if arm_type(id_) != _GROUPS:
+            return super()._seed(id_)
+        inputs = {"resourceGroupName": id_.rpartition("/")[2], "location": "eastus", "tags": {"owner": "someone-else"}}
+        group = self.store.put(Record(id_, GROUP, inputs, foreign=True))
+        neighbour = f"{id_}/providers/Microsoft.Storage/storageAccounts/someoneelses"
+        self.store.put(Record(neighbour, "existing", parent=group.key, foreign=True))
+        return None
+
+    def _read(self, type_: str, id_: str) -> Record | None:
+        self.require(f"{arm_type(id_)}/read", id_)
+        return self.store.get(id_)
+
+    def _create(self, type_: str, id_: str, inputs: Properties) -> Record:
+        if self._read(type_, id_):
+            raise RefusedError(f"cannot create already existing resource '{id_}'")
+        # A grant on a group that does not exist cannot be what lets it be made.
+        self.require(f"{arm_type(id_)}/write", f"/subscriptions/{self.account}" if type_ == GROUP else id_)
+        record = Record(id_, type_, inputs, parent=self._parent(type_, id_, inputs))
+        self._accept(record, inputs)
+        if type_ == VM:
+            return self._create_vm(record)
+        if type_ == _ADDRESS:
+            record.state["ipAddress"] = self.store.new_address(public=True)
+        if type_ == _IDENTITY:
+            record.state |= {"principalId": self._guid(), "clientId": self._guid()}
+        return self._settle(record)
+
+    def _update(self, record: Record, inputs: Properties) -> Record:
+        self.require(f"{arm_type(record.id)}/write", record.id)
+        if fixed := changed(record.inputs, inputs, *self._kind(record.type).immutable):
+            raise self.refusal(409, "PropertyChangeNotAllowed", f"Changing property '{fixed[0]}' is not allowed.")
+        if record.type == VM:
+            self._check_resize(dig(record.inputs, "hardwareProfile.vmSize"), dig(inputs, "hardwareProfile.vmSize"))
+            self._check_capacity(record)
+        self._accept(record, inputs)
+        return self._settle(record)
+
+    def _delete(self, type_: str, id_: str, stored: Properties) -> None:
+        self.require(f"{arm_type(id_)}/delete", id_)
+        record = self.store.get(id_)
+        if record is None:
+            return
+        self._check_vm_is_running(record)
+        if type_ in (GROUP, _IDENTITY):
+            self.store.remove(record)
+        else:
+            self.remove_unless_used(record, "NicInUse" if type_ == _NIC else "InUseCannotBeDeleted")
+
+    def _invoke(self, function: str, arguments: Properties) -> Properties:
+        if function == "azure-native:authorization:getClientToken":
+            return {"token": TOKEN}
+        if function == "azure-native:authorization:getClientConfig":
+            return dict.fromkeys(("clientId", "objectId", "tenantId"), DEFAULT_SUBSCRIPTION) | {
+                "subscriptionId": self.account
+            }
+        if function != "azure-native:resources:getResourceGroup":
+            raise self.unknown(f"the function {function}")
+        group = self._group(arguments["resourceGroupName"], read=True)
+        return {**self.outputs(group), "id": group.id}
+
+    def _group(self, name: str, *, read: bool = False) -> Record:
+        id_ = self.group_id(name)
+        if self.assume_references:
+            self.seed(id_)
+        group = self.store.get(id_)
+        if read:
+            # No role can be held on a missing group, so only a wider reader is told that it is missing.
+            self.require(f"{_GROUPS}/read", id_ if group else f"/subscriptions/{self.account}")
+        if group is None:
+            raise self.refusal(404, "ResourceGroupNotFound", f"Resource group '{name}' could not be found.")
+        return group
+
+    def _parent(self, type_: str, id_: str, inputs: Properties) -> str | None:
+        if type_ == _ASSIGNMENT:
+            return inputs["scope"].lower() if self.store.get(inputs["scope"]) else None
+        if type_ in (_EXTENSION, _SUBNET):
+            return self.find(id_.rsplit("/", 2)[0]).key
+        return None if type_ == GROUP else self._group(inputs["resourceGroupName"]).key
+
+    def _accept(self, record: Record, inputs: Properties) -> None:
+        """Checks a write against links and policies, then takes it."""
+        self._check_vm_is_running(record)
+        self._check_policies(record.type, record.name, inputs)
+        if record.type == _ASSIGNMENT and inputs.get("principalType") != "ServicePrincipal":
+            raise self.refusal(400, "UnmatchedPrincipalType", "The principal is a ServicePrincipal.")
+        links = list(_linked_ids(inputs))
+        for linked in links:
+            collection = linked.split("/")[-2].lower()
+            self.require(f"{arm_type(linked)}/{_LINK_ACTIONS.get(collection, 'join/action')}", linked)
+            self.referenced(linked)
+            if collection in _ONE_USER_ONLY and (user := self.store.user_of(linked, other_than=record.id)):
+                raise self.refusal(400, "ResourceInUse", f"'{linked}' is in use by '{user.id}'.")
+        record.inputs, record.uses = inputs, [linked.lower() for linked in links]
+
+    def _settle(self, record: Record) -> Record:
+        """Stores the record, with what Azure derives from its inputs."""
+        if record.type == _NETWORK:
+            subnets = [
+                {**each, "id": f"{record.id}/subnets/{each['name']}"} for each in record.inputs.get("subnets", ())
+            ]
+            record.state["subnets"] = subnets
+            for subnet in subnets:
+                self.store.put(Record(subnet["id"], _SUBNET, parent=record.key))
+        if record.type == _NIC:
+            address = dig(record.state, "ipConfigurations.privateIPAddress") or self.store.new_address(public=False)
+            record.state["ipConfigurations"] = [{**record.inputs["ipConfigurations"][0], "privateIPAddress": address}]
+        record.state["provisioningState"] = "Succeeded"
+        return self.store.put(record)
+
+    def _create_vm(self, vm: Record) -> Record:
+        if not dig(vm.inputs, "osProfile.adminUsername") or not dig(
+            vm.inputs, "osProfile.linuxConfiguration.ssh.publicKeys"
+        ):
+            raise self.refusal(400, "InvalidParameter", "A Linux VM needs an admin user and a key or password.")
+        if self.conditions.fails("quota", "create", vm.id):
+            raise self.refusal(409, "OperationNotAllowed", "The operation would exceed the approved cores quota.")
+        os_disk = vm.inputs["storageProfile"]["osDisk"]
+        disk_id = (
+            f"{vm.id.partition('/providers/')[0]}/providers/Microsoft.Compute/disks/{os_disk.get('name', vm.name)}"
+        )
+        if self.store.get(disk_id):
+            raise self.refusal(409, "ConflictingUserInput", f"Disk '{disk_id}' already exists.")
+        # Unless told otherwise, Azure keeps the disk of a deleted VM.
+        self.store.put(Record(disk_id, "disk", parent=vm.key if os_disk.get("deleteOption") == "Delete" else vm.parent))
+        vm.state |= {"vmId": self._guid(), "powerState": "running", "provisioningState": "Failed"}
+        self._check_capacity(self.store.put(vm))
+        return self._settle(vm)
+
+    def _check_capacity(self, vm: Record) -> None:
+        # Azure has made the VM by the time it finds no room, so the VM stays, failed.
+        if vm.state["provisioningState"] == "Failed" and self.conditions.fails("capacity", "create", vm.id):
+            refusal = self.refusal(200, "AllocationFailed", "There is not enough capacity for the requested VM size.")
+            raise RefusedError(str(refusal), partial=vm)
+
+    def _check_resize(self, old: str, new: str) -> None:
+        if (
+            is_size_name(old)
+            and is_size_name(new)
+            and (traits(old).arm, traits(old).nvme) != (traits(new).arm, traits(new).nvme)
+        ):
+            raise self.refusal(409, "OperationNotAllowed", f"A VM of size {old} cannot be resized to {new}.")
+
+    def _check_vm_is_running(self, record: Record) -> None:
+        if record.type == _EXTENSION and self.find(str(record.parent)).state["powerState"] != "running":
+            raise self.refusal(409, "OperationNotAllowed", "Cannot modify extensions in the VM when it is not running.")
+
+    def _check_policies(self, type_: str, name: str, inputs: Properties) -> None:
+        policies = self.conditions.policies
+        takes_tags = type_ not in (_ASSIGNMENT, _SUBNET)
+        broken = [
+            f"require-tag:{tag}"
+            for tag in self.conditions.required_tags
+            if takes_tags and tag not in inputs.get("tags", {})
+        ]
+        if "no-public-ip" in policies and type_ == _ADDRESS:
+            broken.append("no-public-ip")
+        if "subnet-needs-nsg" in policies and any(
+            "networkSecurityGroup" not in each for each in inputs.get("subnets", ())
+        ):
+            broken.append("subnet-needs-nsg")
+        if broken:
+            raise self.refusal(403, "RequestDisallowedByPolicy", f"'{name}' was disallowed by policy {broken[0]}.")
+
+    def _guid(self) -> str:
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, str(self.store.next_serial())))
+
+    def act_on_vm(self, id_: str, action: str, power_state: str | None = None) -> Record:
+        with self.logged(Call("client", f"az vm {action}", id_)):
+            self.require(f"Microsoft.Compute/virtualMachines/{action}", id_)
+            vm = self.find(id_)
+            vm.state["powerState"] = power_state or vm.state["powerState"]
+            return vm

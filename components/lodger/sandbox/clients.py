@@ -1,0 +1,93 @@
+"""Stand-ins for the az and gcloud commands that `lodger stop`, `start` and `status` run."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from lodger.sandbox import gcp_kinds
+from lodger.sandbox.cloud import RefusedError
+from lodger.sandbox.diff import dig
+from lodger.sandbox.store import Call, Record
+from lodger.sandbox.world import World
+
+PROGRAMS = ("az", "gcloud", "ssh", "rsync")
+
+_AZ_ACTIONS = {
+    "deallocate": ("deallocate/action", "deallocated"),
+    "start": ("start/action", "running"),
+    "get-instance-view": ("instanceView/read", None),
+}
+
+
+def run_client(world: World, program: str, arguments: Sequence[str]) -> tuple[int, str, str]:
+    """The exit status, stdout and stderr."""
+    if program not in ("az", "gcloud"):
+        return 255, "", f"{program}: the sandbox's nodes are records, and cannot be reached.\n"
+    try:
+        with world.lock:
+            result = _az(world, arguments) if program == "az" else _gcloud(world, arguments)
+    except RefusedError as refusal:
+        return 1, "", f"ERROR: {refusal}\n"
+    return 0, "" if result is None else json.dumps(result), ""
+
+
+def _az(world: World, arguments: Sequence[str]) -> Any:
+    cloud = world.azure()
+    if len(arguments) < 4 or arguments[0] != "vm" or arguments[1] not in _AZ_ACTIONS:
+        raise cloud.unknown(f"az {' '.join(arguments[:2])}")
+    vms = [cloud.act_on_vm(id_, *_AZ_ACTIONS[arguments[1]]) for id_ in arguments if id_.startswith("/subscriptions/")]
+    views = [
+        {"id": vm.id, "instanceView": {"statuses": [{"code": f"PowerState/{vm.state['powerState']}"}]}} for vm in vms
+    ]
+    if arguments[1] != "get-instance-view":
+        return None
+    return views[0] if len(views) == 1 else views
+
+
+def _gcloud(world: World, arguments: Sequence[str]) -> Any:
+    cloud = world.gcp()
+    flags = dict(argument.partition("=")[::2] for argument in arguments if argument.startswith("--"))
+    zone = f"projects/{flags.get('--project')}/zones/{flags.get('--zone') or flags.get('--zones')}"
+
+    def read(permission: str, id_: str) -> None:
+        with cloud.logged(Call("client", f"gcloud {permission}", id_)):
+            cloud.require(permission, id_)
+
+    match [argument for argument in arguments if not argument.startswith("--")]:
+        case ["compute", "instances", "stop" | "start" as action, *names]:
+            for name in names:
+                cloud.act_on_instance(
+                    f"{zone}/instances/{name}", action, discard_local_ssd="--discard-local-ssd" in flags
+                )
+            return None
+        case ["compute", "instances", "list"]:
+            read("compute.instances.list", zone)
+            return [
+                _instance(each) for each in world.store.of_type(gcp_kinds.INSTANCE) if each.id.startswith(f"{zone}/")
+            ]
+        case ["compute", "instance-groups", "managed", "list-instances", group]:
+            read("compute.instanceGroupManagers.get", zone)
+            members = world.store.children(cloud.find(f"{zone}/instanceGroupManagers/{group}"))
+            return [
+                {"instance": cloud.outputs(each)["selfLink"], "name": each.name, "instanceStatus": "RUNNING"}
+                for each in members
+                if each.type == gcp_kinds.INSTANCE
+            ]
+        case ["compute", "instance-groups", "managed", "resize-requests", "describe", group]:
+            read("compute.instanceGroupManagers.get", zone)
+            request = cloud.find(f"{zone}/instanceGroupManagers/{group}/resizeRequests/{flags.get('--resize-request')}")
+            return {"name": request.name, "state": request.state["state"]}
+    raise cloud.unknown(f"gcloud {' '.join(arguments[:4])}")
+
+
+def _instance(instance: Record) -> dict[str, Any]:
+    interface: dict[str, Any] = {"networkIP": dig(instance.state, "networkInterfaces.networkIp")}
+    if dig(instance.state, "networkInterfaces.accessConfigs"):
+        address = dig(instance.state, "networkInterfaces.accessConfigs.natIp")
+        interface["accessConfigs"] = [{"natIP": address} if address else {}]
+    return {
+        "name": instance.name,
+        "id": instance.state["instanceId"],
+        "status": instance.state["currentStatus"],
+        "networkInterfaces": [interface],
+    }

@@ -1,0 +1,145 @@
+"""What the two stand-in clouds share: logging, permission checks, injected failures and things in use."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lodger.access.caller import Caller
+from lodger.sandbox.conditions import Conditions
+from lodger.sandbox.diff import differences, touches
+from lodger.sandbox.store import Call, Properties, Record, Store
+
+#: The only token that the stand-in providers hand out.
+TOKEN = "sandbox-access-token"
+
+
+class RefusedError(Exception):
+    """The cloud's no. `partial` is a resource that exists although its creation failed."""
+
+    def __init__(self, message: str, partial: Record | None = None) -> None:
+        super().__init__(message)
+        self.partial = partial
+
+
+@dataclass
+class Cloud(ABC):
+    """A cloud behind one configured provider. Its rules are kept apart from the permission lists, to check them."""
+
+    store: Store
+    caller: Caller
+    conditions: Conditions
+    #: The subscription or project that the provider is set to.
+    account: str
+    #: For a program of the user's own, whose settings the sandbox cannot read: what it refers to exists.
+    assume_references: bool = False
+
+    @abstractmethod
+    def name_input(self, type_: str) -> str | None:
+        """The input that names a resource of this type. Refuses a type that the sandbox lacks."""
+
+    @abstractmethod
+    def id_for(self, type_: str, inputs: Properties) -> str: ...
+
+    @abstractmethod
+    def replacing_inputs(self, type_: str) -> Sequence[str]:
+        """What the real provider replaces on, which is less than what the cloud cannot change."""
+
+    @abstractmethod
+    def outputs(self, record: Record) -> Properties: ...
+
+    @abstractmethod
+    def refusal(self, status: int, code: str, message: str) -> RefusedError: ...
+
+    @abstractmethod
+    def _denial(self, permission: str, scope: str) -> RefusedError: ...
+
+    @abstractmethod
+    def _create(self, type_: str, id_: str, inputs: Properties) -> Record: ...
+
+    @abstractmethod
+    def _read(self, type_: str, id_: str) -> Record | None: ...
+
+    @abstractmethod
+    def _update(self, record: Record, inputs: Properties) -> Record: ...
+
+    @abstractmethod
+    def _delete(self, type_: str, id_: str, stored: Properties) -> None: ...
+
+    @abstractmethod
+    def _invoke(self, function: str, arguments: Properties) -> Properties: ...
+
+    def create(self, type_: str, inputs: Properties) -> Record:
+        id_ = self.id_for(type_, inputs)
+        with self.logged(Call("create", type_, id_, inputs)):
+            return self._create(type_, id_, inputs)
+
+    def read(self, type_: str, id_: str) -> Record | None:
+        self.name_input(type_)
+        with self.logged(Call("read", type_, id_)):
+            return self._read(type_, id_)
+
+    def update(self, type_: str, id_: str, inputs: Properties) -> Record:
+        with self.logged(Call("update", type_, id_, inputs)):
+            return self._update(self.find(id_), inputs)
+
+    def delete(self, type_: str, id_: str, stored: Properties) -> None:
+        with self.logged(Call("delete", type_, id_, stored)):
+            self._delete(type_, id_, stored)
+
+    def invoke(self, function: str, arguments: Properties) -> Properties:
+        with self.logged(Call("invoke", function, "", arguments)):
+            return self._invoke(function, arguments)
+
+    def diff(self, type_: str, old: Properties, new: Properties, stored: Properties) -> dict[str, str]:
+        """Each changed path with its kind, as the provider protocol names them."""
+        replacing = self.replacing_inputs(type_)
+        return {path: kind + "_REPLACE" * touches(path, replacing) for path, kind in differences(old, new)}
+
+    @contextmanager
+    def logged(self, call: Call) -> Iterator[None]:
+        self.store.calls.append(call)
+        try:
+            if call.is_write and self.conditions.fails("write", call.verb, call.id):
+                raise self.refusal(400, "InjectedFailure", f"The sandbox was told to fail this {call.verb}.")
+            yield
+        except RefusedError as refusal:
+            call.refused = str(refusal)
+            raise
+
+    def require(self, permission: str, scope: str) -> None:
+        self.store.calls[-1].checked.append((permission, scope))
+        if not self.caller.may(permission, scope):
+            raise self._denial(permission, scope)
+
+    def find(self, id_: str) -> Record:
+        if record := self.store.get(id_):
+            return record
+        raise self.refusal(404, "NotFound", f"The resource '{id_}' was not found.")
+
+    def referenced(self, id_: str) -> Record:
+        if self.assume_references and not self.store.get(id_):
+            self.seed(id_)
+        return self.find(id_)
+
+    def seed(self, id_: str) -> None:
+        """Makes something that the config names exist, as someone else's, unless it is to be absent."""
+        record = self.store.get(id_)
+        if record and record.foreign and self.conditions.is_absent(id_):
+            if all(member.foreign for member in self.store.family(record)) and not self.store.user_of(id_):
+                self.store.remove(record)
+        elif not record and not self.conditions.is_absent(id_):
+            self._seed(id_)
+
+    def _seed(self, id_: str) -> None:
+        self.store.put(Record(id_, "existing", foreign=True))
+
+    def remove_unless_used(self, record: Record, code: str) -> None:
+        family = {member.key for member in self.store.family(record)}
+        for other in self.store.records.values():
+            if other.key not in family and not family.isdisjoint(other.uses):
+                raise self.refusal(400, code, f"'{record.id}' is in use by '{other.id}' and cannot be deleted.")
+        self.store.remove(record)
+
+    def unknown(self, what: str) -> RefusedError:
+        return RefusedError(f"The sandbox does not know {what}. It stands in for what Lodger declares, and no more.")

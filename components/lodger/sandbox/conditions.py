@@ -1,0 +1,49 @@
+"""What a command meets in the sandbox: the caller's roles, policies, and failures to inject."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from lodger.errors import InputError, near_miss
+
+FAULTS = ("quota", "capacity", "write")
+POLICIES = ("require-tag", "no-public-ip", "subnet-needs-nsg")
+REQUEST_STATES = ("queued", "granted", "failed", "expired")
+
+
+@dataclass(frozen=True)
+class Conditions:
+    #: Each `ROLE[@SCOPE]`.
+    roles: Sequence[str] = ()
+    #: Names of groups, subnets and identities that do not exist although the config names them.
+    absent: Sequence[str] = ()
+    #: Each `KIND[:PATTERN]`.
+    faults: Sequence[str] = ()
+    #: Each `KIND[:TAG]`.
+    policies: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for option, values, kinds in (("--fail", self.faults, FAULTS), ("--policy", self.policies, POLICIES)):
+            for value in values:
+                check_choice(option, value.partition(":")[0], kinds)
+        if "" in self.required_tags:
+            raise InputError.at("--policy require-tag", "needs the tag's name, like require-tag:team")
+
+    def is_absent(self, id_: str) -> bool:
+        return any(f"/{id_.lower()}".endswith(f"/{name.lower().lstrip('/')}") for name in self.absent)
+
+    def fails(self, kind: str, verb: str, id_: str) -> bool:
+        """A pattern matches the resource's name, or its verb and name, like "delete *-nic-*"."""
+        name = id_.rpartition("/")[2]
+        patterns = (fault.partition(":")[2] or "*" for fault in self.faults if fault.partition(":")[0] == kind)
+        texts = (name, f"{verb} {name}", f"{verb} {id_}")
+        return any(fnmatchcase(text.lower(), pattern.lower()) for pattern in patterns for text in texts)
+
+    @property
+    def required_tags(self) -> list[str]:
+        return [policy.partition(":")[2] for policy in self.policies if policy.startswith("require-tag")]
+
+
+def check_choice(option: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError.at(option, f"'{value}' is not one of {', '.join(choices)}.{near_miss(value, choices)}")

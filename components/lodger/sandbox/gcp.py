@@ -1,0 +1,271 @@
+"""GCP behind the gcp provider."""
+
+import ipaddress
+from collections.abc import Sequence
+
+from lodger.catalog import gcp as catalog
+from lodger.gcp import ids
+from lodger.gcp.machine_setup import PUBLIC_IMAGE_PROJECTS
+from lodger.sandbox import gcp_kinds as kinds
+from lodger.sandbox.cloud import TOKEN, Cloud, RefusedError
+from lodger.sandbox.diff import changed, dig
+from lodger.sandbox.store import Call, Properties, Record
+
+DEFAULT_PROJECT = "sandbox-project"
+
+_LINK = "https://www.googleapis.com/compute/v1/"
+_MEMBERS = (kinds.PROJECT_MEMBER, kinds.BUCKET_MEMBER)
+_REQUEST_STATES = {"queued": "ACCEPTED", "granted": "SUCCEEDED", "failed": "FAILED", "expired": "SUCCEEDED"}
+
+
+class Gcp(Cloud):
+    def _kind(self, type_: str) -> kinds.Kind:
+        if type_ not in kinds.KINDS:
+            raise self.unknown(f"the type {type_}")
+        return kinds.KINDS[type_]
+
+    def name_input(self, type_: str) -> str | None:
+        return self._kind(type_).name_input
+
+    def replacing_inputs(self, type_: str) -> Sequence[str]:
+        return [*self._kind(type_).id_inputs, *self._kind(type_).replaces]
+
+    def id_for(self, type_: str, inputs: Properties) -> str:
+        return self._kind(type_).id.format(**{"project": self.account, **inputs})
+
+    def outputs(self, record: Record) -> Properties:
+        return {"project": ids.project_of(record.id), **record.inputs, "selfLink": _LINK + record.id, **record.state}
+
+    def diff(self, type_: str, old: Properties, new: Properties, stored: Properties) -> dict[str, str]:
+        # The provider compares a stated size with the group's real one.
+        if type_ == kinds.GROUP and "targetSize" in new:
+            old = {**old, "targetSize": stored.get("targetSize")}
+        return super().diff(type_, old, new, stored)
+
+    def refusal(self, status: int, code: str, message: str) -> RefusedError:
+        return RefusedError(f"googleapi: Error {status}: {message}, {code}")
+
+    def _denial(self, permission: str, scope: str) -> RefusedError:
+        return self.refusal(403, "forbidden", f"Required '{permission}' permission for '{scope}'")
+
+    def _require_all(self, permissions: str, scope: str, prefix: str = "compute") -> None:
+        for permission in permissions.split():
+            self.require(f"{prefix}.{permission}", scope)
+
+    def _read(self, type_: str, id_: str) -> Record | None:
+        self._require_all(self._kind(type_).read, id_, self._kind(type_).prefix)
+        return self.store.get(id_)
+
+    def _create(self, type_: str, id_: str, inputs: Properties) -> Record:
+        kind = self._kind(type_)
+        self._require_all(kind.create, id_, kind.prefix)
+        if self._read(type_, id_) and type_ not in _MEMBERS:
+            raise self.refusal(409, "alreadyExists", f"The resource '{id_}' already exists")
+        if kind.name_input and not ids.is_name(inputs[kind.name_input]):
+            raise self.refusal(400, "invalid", f"Invalid value for field '{kind.name_input}'")
+        record = Record(id_, type_, inputs, uses=self._uses(type_, inputs))
+        if type_ in (kinds.NAT, kinds.REQUEST):
+            record.parent = self.find(id_.rsplit("/", 2)[0]).key
+        if type_ == kinds.SUBNET:
+            self._check_overlap(record)
+        if type_ == kinds.ACCOUNT:
+            record.state["email"] = record.name
+        if type_ == kinds.TEMPLATE:
+            self._check_node(inputs)
+            self._require_account(id_, inputs)
+        if type_ == kinds.GROUP:
+            self.require("compute.instanceTemplates.useReadOnly", record.uses[0])
+            self._require_making_vms(id_, self.find(record.uses[0]).inputs)
+            record.state["targetSize"] = inputs.get("targetSize", 0)
+        if type_ == kinds.REQUEST:
+            self._check_request(record)
+            record.state["state"] = "ACCEPTED"
+        return self._create_instance(record) if type_ == kinds.INSTANCE else self.store.put(record)
+
+    def _update(self, record: Record, inputs: Properties) -> Record:
+        if record.type == kinds.INSTANCE:
+            self._update_instance(record, inputs)
+        elif record.type == kinds.FIREWALL:
+            self._require_all("firewalls.update networks.updatePolicy globalOperations.get", record.id)
+        elif record.type == kinds.GROUP:
+            self._require_all("instanceGroupManagers.update zoneOperations.get", record.id)
+            if "targetSize" in inputs:
+                self._resize(record, inputs["targetSize"])
+        else:
+            raise self.refusal(400, "invalid", f"'{record.id}' cannot be changed in place")
+        self._read(record.type, record.id)
+        record.inputs, record.uses = inputs, self._uses(record.type, inputs)
+        return record
+
+    def _delete(self, type_: str, id_: str, stored: Properties) -> None:
+        if stored.get("deletionPolicy") == "ABANDON":
+            return
+        self._require_all(self._kind(type_).delete, id_, self._kind(type_).prefix)
+        record = self.store.get(id_)
+        if record is None:
+            return
+        # The provider cancels by the state that it stored, not by the live one.
+        if type_ == kinds.REQUEST and stored.get("state") == "ACCEPTED" != record.state["state"]:
+            raise self.refusal(
+                400, "invalid", "Cancelling resize request that has reached a final state is not possible"
+            )
+        self.remove_unless_used(record, "resourceInUseByAnotherResource")
+
+    def _invoke(self, function: str, arguments: Properties) -> Properties:
+        if function != "gcp:organizations/getClientConfig:getClientConfig":
+            raise self.unknown(f"the function {function}")
+        return {"accessToken": TOKEN, "project": self.account, "id": f"projects/{self.account}"}
+
+    def _uses(self, type_: str, inputs: Properties) -> list[str]:
+        paths = ("network", "networkInterfaces.subnetwork", "versions.instanceTemplate", "resourcePolicies")
+        return [self.referenced(ids.relative(link)).key for path in paths if (link := dig(inputs, path))]
+
+    def _check_overlap(self, subnet: Record) -> None:
+        own = ipaddress.ip_network(subnet.inputs["ipCidrRange"])
+        for other in self.store.of_type(kinds.SUBNET):
+            if other.uses == subnet.uses and own.overlaps(ipaddress.ip_network(other.inputs["ipCidrRange"])):
+                raise self.refusal(400, "invalid", f"Invalid IPCidrRange: it conflicts with '{other.id}'")
+
+    def _check_request(self, request: Record) -> None:
+        group = self.find(str(request.parent))
+        template = self.find(group.uses[0]).inputs
+        rules = {
+            "a FLEX_START template": dig(template, "scheduling.provisioningModel") == "FLEX_START",
+            "a group that does no repairs": dig(group.inputs, "instanceLifecyclePolicy.defaultActionOnFailure")
+            == "DO_NOTHING",
+            "a duration from 600 to 604800 seconds": 600
+            <= int(dig(request.inputs, "requestedRunDuration.seconds"))
+            <= 604800,
+        }
+        for rule, is_met in rules.items():
+            if not is_met:
+                raise self.refusal(400, "invalid", f"A resize request needs {rule}")
+
+    def _check_node(self, node: Properties) -> None:
+        """`node` is the inputs of an instance or a template."""
+        facts = catalog.traits(node["machineType"])
+        has_gpus = facts.built_in_gpus or node.get("guestAccelerators")
+        if has_gpus and dig(node, "scheduling.onHostMaintenance") != "TERMINATE":
+            raise self.refusal(400, "invalid", "Instances with guest accelerators do not support live migration")
+        disk_labels = dig(node, "bootDisk.initializeParams.labels") or dig(node, "disks.labels") or {}
+        for tag in self.conditions.required_tags:
+            if tag not in node.get("labels", {}) or tag not in disk_labels:
+                raise self.refusal(412, "conditionNotMet", f"Operation denied by the org policy require-tag:{tag}")
+        if "no-public-ip" in self.conditions.policies and dig(node, "networkInterfaces.accessConfigs"):
+            raise self.refusal(412, "conditionNotMet", "Constraint constraints/compute.vmExternalIpAccess violated")
+
+    def _require_account(self, id_: str, node: Properties) -> None:
+        if email := dig(node, "serviceAccount.email"):
+            account = ids.service_account_path(email, ids.project_of(id_))
+            self.require("iam.serviceAccounts.actAs", account)
+            self.referenced(account)
+
+    def _require_making_vms(self, id_: str, node: Properties) -> None:
+        optional = {
+            "instances.setMetadata": node.get("metadata"),
+            "instances.setTags": node.get("tags"),
+            "instances.setServiceAccount": node.get("serviceAccount"),
+            "disks.setLabels": dig(node, "bootDisk.initializeParams.labels") or dig(node, "disks.labels"),
+            "resourcePolicies.use": node.get("resourcePolicies"),
+        }
+        self._require_all("instances.create disks.create instances.setLabels", id_)
+        self._require_all(" ".join(permission for permission, value in optional.items() if value), id_)
+        subnet = ids.relative(dig(node, "networkInterfaces.subnetwork"))
+        self.require("compute.subnetworks.use", subnet)
+        if dig(node, "networkInterfaces.accessConfigs"):
+            self.require("compute.subnetworks.useExternalIp", subnet)
+        image = dig(node, "bootDisk.initializeParams.image") or dig(node, "disks.sourceImage")
+        if ids.is_image_path(image) and ids.project_of(image) not in PUBLIC_IMAGE_PROJECTS:
+            self.require("compute.images.useReadOnly", image)
+        self._require_account(id_, node)
+
+    def _create_instance(self, instance: Record) -> Record:
+        self._require_making_vms(instance.id, instance.inputs)
+        self._check_node(instance.inputs)
+        if self.conditions.fails("quota", "create", instance.id):
+            raise self.refusal(403, "QUOTA_EXCEEDED", "Quota exceeded")
+        if self.conditions.fails("capacity", "create", instance.id):
+            raise self.refusal(503, "ZONE_RESOURCE_POOL_EXHAUSTED", "The zone does not have enough resources")
+        return self._boot(instance)
+
+    def _boot(self, instance: Record) -> Record:
+        instance.state["instanceId"] = str(10**15 + self.store.next_serial())
+        self._set_power(instance, instance.inputs, "RUNNING")
+        is_kept = dig(instance.inputs, "bootDisk.autoDelete") is False
+        self.store.put(
+            Record(instance.id.replace("/instances/", "/disks/"), "disk", parent=None if is_kept else instance.key)
+        )
+        return self.store.put(instance)
+
+    def _set_power(self, instance: Record, inputs: Properties, status: str) -> None:
+        """The private address lasts. The public one is given up at a stop, and is a new one at each start."""
+        interface = dict(inputs["networkInterfaces"][0])
+        interface["networkIp"] = dig(instance.state, "networkInterfaces.networkIp") or self.store.new_address(
+            public=False
+        )
+        if interface.get("accessConfigs"):
+            address = dig(instance.state, "networkInterfaces.accessConfigs.natIp") or self.store.new_address(
+                public=True
+            )
+            interface["accessConfigs"] = [{"natIp": address if status == "RUNNING" else ""}]
+        instance.state |= {"networkInterfaces": [interface], "currentStatus": status}
+
+    def _update_instance(self, instance: Record, inputs: Properties) -> None:
+        old, status = instance.inputs, instance.state["currentStatus"]
+        needed = " ".join(
+            permissions for field, permissions in kinds.INSTANCE_UPDATES.items() if changed(old, inputs, field)
+        )
+        if changed(old, inputs, "networkInterfaces.accessConfigs"):
+            needed += f" instances.{'add' if dig(inputs, 'networkInterfaces.accessConfigs') else 'delete'}AccessConfig"
+        self._require_all(f"{needed} zoneOperations.get", instance.id)
+        self._check_node(inputs)
+        if changed(old, inputs, "serviceAccount"):
+            self._require_account(instance.id, inputs)
+        if dig(inputs, "bootDisk.initializeParams.size") < dig(old, "bootDisk.initializeParams.size"):
+            raise self.refusal(400, "invalid", "The new disk size must be larger than the existing size")
+        before, after = catalog.traits(old["machineType"]), catalog.traits(inputs["machineType"])
+        if (before.arm, before.modern, before.built_in_gpus) != (after.arm, after.modern, after.built_in_gpus):
+            raise self.refusal(400, "invalid", f"The machine type cannot be changed to {inputs['machineType']}")
+        if "instances.stop" in needed:
+            if not inputs.get("allowStoppingForUpdate"):
+                raise RefusedError("This change stops the instance, which allow_stopping_for_update must permit")
+            self._stop(instance, discard_local_ssd=False)
+        self._set_power(instance, inputs, status)
+
+    def _stop(self, instance: Record, *, discard_local_ssd: bool) -> None:
+        if instance.parent:
+            raise self.refusal(400, "invalid", "A flex-start instance cannot be stopped")
+        if catalog.traits(instance.inputs["machineType"]).local_ssd and not discard_local_ssd:
+            raise self.refusal(400, "invalid", "The VM has a Local SSD attached, so discardLocalSsd must be given")
+        self._set_power(instance, instance.inputs, "TERMINATED")
+
+    def _resize(self, group: Record, size: int) -> None:
+        members = [child for child in self.store.children(group) if child.type == kinds.INSTANCE]
+        for member in members[size:]:
+            self.store.remove(member)
+        for _ in range(size - len(members)):
+            name = f"{group.inputs['baseInstanceName']}-{self.store.next_serial():04x}"
+            template = self.find(group.uses[0])
+            id_ = f"{group.id.rsplit('/', 2)[0]}/instances/{name}"
+            self._boot(Record(id_, kinds.INSTANCE, template.inputs, parent=group.key, uses=template.uses))
+        group.state["targetSize"] = size
+
+    def move_request(self, request: Record, state: str) -> None:
+        group = self.find(str(request.parent))
+        was_granted = request.state["state"] == "SUCCEEDED"
+        if state == "expired":
+            self._resize(group, 0)
+        elif (state == "granted") != was_granted:
+            self._resize(
+                group, max(0, group.state["targetSize"] + request.inputs["resizeBy"] * (-1 if was_granted else 1))
+            )
+        request.state["state"] = _REQUEST_STATES[state]
+
+    def act_on_instance(self, id_: str, action: str, *, discard_local_ssd: bool = False) -> None:
+        with self.logged(Call("client", f"gcloud compute instances {action}", id_)):
+            self._require_all(f"instances.{action} zoneOperations.get", id_)
+            instance = self.find(id_)
+            if action == "stop":
+                self._stop(instance, discard_local_ssd=discard_local_ssd)
+            else:
+                self._set_power(instance, instance.inputs, "RUNNING")

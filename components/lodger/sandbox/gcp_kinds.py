@@ -1,0 +1,111 @@
+"""The GCP resource types that the sandbox knows: their ids, and what the provider replaces on."""
+
+from dataclasses import dataclass
+
+NETWORK = "gcp:compute/network:Network"
+SUBNET = "gcp:compute/subnetwork:Subnetwork"
+FIREWALL = "gcp:compute/firewall:Firewall"
+ROUTER = "gcp:compute/router:Router"
+NAT = "gcp:compute/routerNat:RouterNat"
+INSTANCE = "gcp:compute/instance:Instance"
+PLACEMENT = "gcp:compute/resourcePolicy:ResourcePolicy"
+TEMPLATE = "gcp:compute/regionInstanceTemplate:RegionInstanceTemplate"
+GROUP = "gcp:compute/instanceGroupManager:InstanceGroupManager"
+REQUEST = "gcp:compute/resizeRequest:ResizeRequest"
+ACCOUNT = "gcp:serviceaccount/account:Account"
+PROJECT_MEMBER = "gcp:projects/iAMMember:IAMMember"
+BUCKET_MEMBER = "gcp:storage/bucketIAMMember:BucketIAMMember"
+
+
+@dataclass(frozen=True)
+class Kind:
+    id: str
+    #: The permissions, less their prefix, to create, read and delete one.
+    create: str
+    read: str
+    delete: str
+    replaces: tuple[str, ...] = ()
+    prefix: str = "compute"
+    name_input: str | None = "name"
+
+    @property
+    def id_inputs(self) -> list[str]:
+        return [part.partition("}")[0] for part in self.id.split("{")[1:]]
+
+
+def _compute(place: str, collection: str, replaces: str = "", also: str = "", also_create: str = "") -> Kind:
+    writes = f"{also} {place.removesuffix('s')}Operations.get"
+    where = "global" if place == "global" else f"{place}/{{{place.removesuffix('s')}}}"
+    return Kind(
+        f"projects/{{project}}/{where}/{collection}/{{name}}",
+        create=f"{collection}.create {also_create} {writes}",
+        read=f"{collection}.get" + " disks.get" * (collection == "instances"),
+        delete=f"{collection}.delete {writes}" + " instanceGroups.delete" * (collection == "instanceGroupManagers"),
+        replaces=tuple(replaces.split()),
+    )
+
+
+KINDS = {
+    NETWORK: _compute("global", "networks", "autoCreateSubnetworks"),
+    SUBNET: _compute("regions", "subnetworks", "network", "networks.updatePolicy"),
+    FIREWALL: _compute("global", "firewalls", "direction", "networks.updatePolicy"),
+    ROUTER: _compute("regions", "routers", "network", "networks.updatePolicy"),
+    NAT: Kind(
+        "projects/{project}/regions/{region}/routers/{router}/nats/{name}",
+        *("routers.update regionOperations.get", "routers.get", "routers.get routers.update regionOperations.get"),
+    ),
+    INSTANCE: _compute(
+        "zones",
+        "instances",
+        "bootDisk.deviceName bootDisk.initializeParams.image bootDisk.initializeParams.type guestAccelerators "
+        "networkInterfaces.nicType scheduling.preemptible scheduling.provisioningModel reservationAffinity",
+        also_create="zones.get",
+    ),
+    PLACEMENT: _compute("regions", "resourcePolicies"),
+    TEMPLATE: _compute(
+        "regions",
+        "instanceTemplates",
+        "machineType guestAccelerators disks networkInterfaces tags labels metadata scheduling reservationAffinity "
+        "serviceAccount shieldedInstanceConfig",
+    ),
+    GROUP: _compute("zones", "instanceGroupManagers", "baseInstanceName", "", "instanceGroups.create"),
+    REQUEST: Kind(
+        "projects/{project}/zones/{zone}/instanceGroupManagers/{instanceGroupManager}/resizeRequests/{name}",
+        create="instanceGroupManagers.update zoneOperations.get",
+        read="instanceGroupManagers.get",
+        delete="instanceGroupManagers.update zoneOperations.get",
+        replaces=("resizeBy", "requestedRunDuration"),
+    ),
+    ACCOUNT: Kind(
+        "projects/{project}/serviceAccounts/{accountId}@{project}.iam.gserviceaccount.com",
+        *("serviceAccounts.create", "serviceAccounts.get", "serviceAccounts.delete"),
+        prefix="iam",
+        name_input="accountId",
+    ),
+    PROJECT_MEMBER: Kind(
+        "projects/{project}/bindings/{role}/{member}",
+        *("projects.setIamPolicy", "projects.getIamPolicy", "projects.getIamPolicy projects.setIamPolicy"),
+        prefix="resourcemanager",
+        name_input=None,
+    ),
+    BUCKET_MEMBER: Kind(
+        "buckets/{bucket}/bindings/{role}/{member}",
+        *("buckets.setIamPolicy", "buckets.getIamPolicy", "buckets.getIamPolicy buckets.setIamPolicy"),
+        prefix="storage",
+        name_input=None,
+    ),
+}
+
+#: What changing each of an instance's inputs takes. The provider stops the instance for those that say so.
+INSTANCE_UPDATES = {
+    "metadata": "instances.setMetadata",
+    "tags": "instances.setTags",
+    "labels": "instances.setLabels",
+    "scheduling": "instances.setScheduling",
+    "bootDisk.initializeParams.size": "disks.resize",
+    "bootDisk.initializeParams.labels": "disks.setLabels",
+    "machineType": "instances.stop instances.setMachineType instances.start",
+    "serviceAccount": "instances.stop instances.setServiceAccount instances.start",
+    "shieldedInstanceConfig": "instances.stop instances.updateShieldedInstanceConfig instances.start",
+    "networkInterfaces.subnetwork": "instances.stop instances.updateNetworkInterface instances.start",
+}

@@ -1,0 +1,157 @@
+"""Serves a stand-in cloud to the Pulumi engine, over the protocol that real provider plugins speak."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+from google.protobuf import empty_pb2, struct_pb2
+from google.rpc import status_pb2
+from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc
+
+from lodger.sandbox.cloud import Cloud, RefusedError
+from lodger.sandbox.store import Properties, Record
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, struct_pb2.Struct):
+        return {key: _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, struct_pb2.ListValue):
+        return [_plain(item) for item in value.items()]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _struct(properties: Properties) -> struct_pb2.Struct:
+    struct = struct_pb2.Struct()
+    struct.update(properties)
+    return struct
+
+
+def _type_of(urn: str) -> str:
+    return urn.split("::")[2].rpartition("$")[2]
+
+
+class _Provider(provider_pb2_grpc.ResourceProviderServicer):
+    def __init__(self, version: str, connect: Callable[[Properties], Cloud], lock: threading.Lock) -> None:
+        self._version = version
+        self._connect = connect
+        self._lock = lock
+        self._cloud = connect({})
+
+    @contextmanager
+    def _refusals(self, context: Any) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except RefusedError as refusal:
+            if refusal.partial:
+                context.set_trailing_metadata([("grpc-status-details-bin", self._partial_failure(refusal))])
+            context.abort(grpc.StatusCode.UNKNOWN, str(refusal))
+        except KeyError as missing:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"The sandbox needs the input {missing} to be set.")
+
+    def _partial_failure(self, refusal: RefusedError) -> bytes:
+        """Tells the engine to keep a resource in the state although its creation failed."""
+        assert refusal.partial
+        status = status_pb2.Status(code=grpc.StatusCode.UNKNOWN.value[0], message=str(refusal))
+        status.details.add().Pack(
+            provider_pb2.ErrorResourceInitFailed(
+                id=refusal.partial.id,
+                properties=self._outputs(refusal.partial),
+                inputs=_struct(refusal.partial.inputs),
+                reasons=[str(refusal)],
+            )
+        )
+        return bytes(status.SerializeToString())
+
+    def _outputs(self, record: Record) -> struct_pb2.Struct:
+        return _struct(self._cloud.outputs(record))
+
+    def GetPluginInfo(self, request: Any, context: Any) -> Any:
+        return plugin_pb2.PluginInfo(version=self._version)
+
+    def CheckConfig(self, request: Any, context: Any) -> Any:
+        return provider_pb2.CheckResponse(inputs=request.news)
+
+    def DiffConfig(self, request: Any, context: Any) -> Any:
+        return provider_pb2.DiffResponse()
+
+    def Configure(self, request: Any, context: Any) -> Any:
+        self._cloud = self._connect(_plain(request.args))
+        return provider_pb2.ConfigureResponse(supportsPreview=True)
+
+    def Cancel(self, request: Any, context: Any) -> Any:
+        return empty_pb2.Empty()
+
+    def Check(self, request: Any, context: Any) -> Any:
+        with self._refusals(context):
+            name_input = self._cloud.name_input(_type_of(request.urn))
+        if name_input and name_input not in request.news:
+            made_up = f"{request.urn.rpartition('::')[2]}{secrets.token_hex(4)}"
+            request.news[name_input] = _plain(request.olds).get(name_input, made_up)
+        return provider_pb2.CheckResponse(inputs=request.news)
+
+    def Diff(self, request: Any, context: Any) -> Any:
+        with self._refusals(context):
+            old, new, stored = map(_plain, (request.old_inputs, request.news, request.olds))
+            changes = self._cloud.diff(_type_of(request.urn), old, new, stored)
+        top_level = {path: path.split(".")[0].split("[")[0] for path in changes}
+        replaces = sorted({top_level[path] for path, kind in changes.items() if kind.endswith("_REPLACE")})
+        return provider_pb2.DiffResponse(
+            changes="DIFF_SOME" if changes else "DIFF_NONE",
+            diffs=sorted(set(top_level.values())),
+            replaces=replaces,
+            # As both real providers do for a resource with a stated name.
+            deleteBeforeReplace=bool(replaces),
+            detailedDiff={path: provider_pb2.PropertyDiff(kind=kind, inputDiff=True) for path, kind in changes.items()},
+            hasDetailedDiff=True,
+        )
+
+    def Create(self, request: Any, context: Any) -> Any:
+        if request.preview:
+            return provider_pb2.CreateResponse(properties=request.properties)
+        with self._refusals(context):
+            record = self._cloud.create(_type_of(request.urn), _plain(request.properties))
+            return provider_pb2.CreateResponse(id=record.id, properties=self._outputs(record))
+
+    def Read(self, request: Any, context: Any) -> Any:
+        with self._refusals(context):
+            record = self._cloud.read(_type_of(request.urn), request.id)
+            if record is None:
+                return provider_pb2.ReadResponse()
+            return provider_pb2.ReadResponse(
+                id=record.id, properties=self._outputs(record), inputs=_struct(record.inputs)
+            )
+
+    def Update(self, request: Any, context: Any) -> Any:
+        if request.preview:
+            return provider_pb2.UpdateResponse(properties=_struct(_plain(request.news) | _plain(request.olds)))
+        with self._refusals(context):
+            record = self._cloud.update(_type_of(request.urn), request.id, _plain(request.news))
+            return provider_pb2.UpdateResponse(properties=self._outputs(record))
+
+    def Delete(self, request: Any, context: Any) -> Any:
+        with self._refusals(context):
+            self._cloud.delete(_type_of(request.urn), request.id, _plain(request.properties))
+        return empty_pb2.Empty()
+
+    def Invoke(self, request: Any, context: Any) -> Any:
+        with self._refusals(context):
+            result = self._cloud.invoke(request.tok, _plain(request.args))
+        return provider_pb2.InvokeResponse(**{"return": _struct(result)})  # type: ignore[arg-type]
+
+
+@contextmanager
+def serve_provider(version: str, connect: Callable[[Properties], Cloud], lock: threading.Lock) -> Iterator[int]:
+    """Yields the loopback port. `connect` makes the cloud for a provider's settings."""
+    server = grpc.server(ThreadPoolExecutor(max_workers=2))
+    provider_pb2_grpc.add_ResourceProviderServicer_to_server(_Provider(version, connect, lock), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        yield port
+    finally:
+        server.stop(grace=None).wait()

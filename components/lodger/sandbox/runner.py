@@ -1,0 +1,102 @@
+"""Runs commands against the sandbox."""
+
+import fcntl
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from lodger.errors import InputError, LodgerError
+from lodger.plan.model import Plan
+from lodger.project import Project, check_stack_name
+from lodger.sandbox.command_line import CommandLine
+from lodger.sandbox.conditions import Conditions
+from lodger.sandbox.services import serving
+from lodger.sandbox.store import Call, Store
+from lodger.sandbox.workspace import Workspace
+from lodger.sandbox.world import World
+from lodger.stack_config import CLUSTER, FROM, StackConfig
+from lodger.target import Target
+
+
+@dataclass(frozen=True)
+class Outcome:
+    #: 0, or Lodger's own status for what went wrong.
+    exit_status: int
+    #: Both are empty unless the output was captured.
+    stdout: str
+    stderr: str
+    calls: list[Call]
+
+
+class Sandbox:
+    def __init__(self, project: Project, folder: Path | None = None) -> None:
+        self.folder = folder or project.root / ".lodger" / "sandbox"
+        self.workspace = Workspace(project, self.folder)
+
+    def reset(self) -> None:
+        if self.folder.exists():
+            shutil.rmtree(self.folder)
+
+    @contextmanager
+    def opened(self, stack: str | None, conditions: Conditions) -> Iterator[World]:
+        """The clouds as `stack` finds them. They are saved afterwards, whatever happens."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self.workspace.prepare()
+            stack = stack or self.workspace.selected_stack()
+            if stack:
+                self.workspace.copy_stack_file(stack)
+            config, plan = self._load(stack)
+            store = Store.load(self.folder)
+            try:
+                yield World(store, conditions, config, plan, self.workspace.project.root)
+            finally:
+                store.save(self.folder)
+
+    def _load(self, stack: str | None) -> tuple[StackConfig, Plan | None]:
+        """A mistake in the config is for the program to report, and must not keep destroy from running."""
+        config, plan = StackConfig(), None
+        if stack:
+            with suppress(InputError):
+                config = self.workspace.mirrored_project().config(stack)
+                plan = Target(stack).load(self.workspace.mirror, leave_open=()).plan
+        return config, plan
+
+    def run(self, arguments: Sequence[str], conditions: Conditions, *, capture: bool = False) -> Outcome:
+        command = CommandLine(tuple(arguments))
+        command.check()
+        stack = command.stack and check_stack_name(command.stack)
+        with self.opened(stack, conditions) as world, serving(world, self.folder) as services:
+            environment = self.workspace.environment() | services
+            if stack and not command.makes_its_stack and "--create" not in arguments:
+                self._ensure_stack(stack, environment)
+            status, stdout, stderr = self._execute(command.for_mirror(), environment, capture=capture)
+        if status and not command.is_lodger:
+            has_bad_config = world.plan is None and bool({CLUSTER, FROM} & world.config.values.keys())
+            status = InputError.exit_status if has_bad_config else LodgerError.exit_status
+        return Outcome(status, stdout, stderr, world.store.calls)
+
+    def _ensure_stack(self, stack: str, environment: dict[str, str]) -> None:
+        if self.workspace.has_stack(stack):
+            return
+        if not self.workspace.mirrored_project().stack_path(stack).exists() and self.workspace.project.stacks():
+            self.workspace.project.read_stack(stack)  # Raises, with the nearest name.
+        status, _, stderr = self._execute(["pulumi", "stack", "init", stack], environment, capture=True)
+        if status:
+            raise LodgerError(f"The sandbox could not make the stack {stack}: {stderr.strip()}")
+
+    def _execute(self, arguments: list[str], environment: dict[str, str], *, capture: bool) -> tuple[int, str, str]:
+        pipe = subprocess.PIPE if capture else None
+        stdin = subprocess.DEVNULL if capture else None
+        with subprocess.Popen(
+            arguments, cwd=self.workspace.mirror, env=environment, stdin=stdin, stdout=pipe, stderr=pipe, text=True
+        ) as process:
+            while True:
+                # Pulumi gets the interrupt too, and needs its providers while it winds down.
+                with suppress(KeyboardInterrupt):
+                    stdout, stderr = process.communicate()
+                    return process.returncode, stdout or "", stderr or ""

@@ -1,0 +1,118 @@
+"""The contents of the stand-in clouds, and the log of calls to them."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from lodger.errors import LodgerError
+
+Properties = dict[str, Any]
+
+
+@dataclass
+class Record:
+    id: str
+    #: Pulumi's type token, or a word for what has none.
+    type: str
+    inputs: Properties = field(default_factory=dict)
+    #: What the cloud adds to the inputs.
+    state: Properties = field(default_factory=dict)
+    #: The id, in lower case, of the record that this one goes with.
+    parent: str | None = None
+    #: The ids, in lower case, of the records that cannot be deleted while this one exists.
+    uses: list[str] = field(default_factory=list)
+    #: It was there before any stack was.
+    foreign: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.id.lower()
+
+    @property
+    def name(self) -> str:
+        return self.id.rpartition("/")[2]
+
+
+@dataclass
+class Call:
+    verb: Literal["create", "read", "update", "delete", "invoke", "http", "client"]
+    type: str
+    id: str
+    inputs: Properties = field(default_factory=dict)
+    #: Each permission that the cloud checked, with its scope.
+    checked: list[tuple[str, str]] = field(default_factory=list)
+    refused: str | None = None
+
+    @property
+    def is_write(self) -> bool:
+        return self.verb in ("create", "update", "delete")
+
+
+@dataclass
+class Store:
+    records: dict[str, Record] = field(default_factory=dict)
+    #: Makes every address and unique id a new one.
+    serial: int = 0
+    #: The calls since the store was loaded.
+    calls: list[Call] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Store":
+        try:
+            saved = json.loads((folder / "cloud.json").read_text())
+            records = [Record(**fields) for fields in saved["records"]]
+            return cls({record.key: record for record in records}, saved["serial"])
+        except FileNotFoundError:
+            return cls()
+        except (ValueError, KeyError, TypeError):
+            raise LodgerError(f"{folder} is damaged. Start afresh with: lodger sandbox --reset") from None
+
+    def save(self, folder: Path) -> None:
+        draft = folder / "cloud.json.new"
+        draft.write_text(json.dumps({"serial": self.serial, "records": [vars(each) for each in self.records.values()]}))
+        draft.replace(folder / "cloud.json")
+        with (folder / "calls.jsonl").open("a") as log:
+            log.writelines(json.dumps(vars(call)) + "\n" for call in self.calls)
+
+    def get(self, id_: str) -> Record | None:
+        return self.records.get(id_.lower())
+
+    def put(self, record: Record) -> Record:
+        self.records[record.key] = record
+        return record
+
+    def children(self, record: Record) -> list[Record]:
+        return [each for each in self.records.values() if each.parent == record.key]
+
+    def family(self, record: Record) -> list[Record]:
+        """The record and all that goes with it."""
+        return [record, *(member for child in self.children(record) for member in self.family(child))]
+
+    def remove(self, record: Record) -> None:
+        for member in self.family(record):
+            del self.records[member.key]
+
+    def user_of(self, id_: str, *, other_than: str = "") -> Record | None:
+        key, skipped = id_.lower(), other_than.lower()
+        return next((each for each in self.records.values() if key in each.uses and each.key != skipped), None)
+
+    def of_type(self, type_: str) -> list[Record]:
+        return [each for each in self.records.values() if each.type == type_]
+
+    def next_serial(self) -> int:
+        self.serial += 1
+        return self.serial
+
+    def new_address(self, *, public: bool) -> str:
+        # Public ones come from the range that is set aside for tests and never routed.
+        high, low = divmod(self.next_serial(), 250)
+        return f"{'198.18' if public else '10.42'}.{high % 256}.{low + 4}"
+
+    def contents(self) -> dict[str, Properties]:
+        return {key: asdict(record) for key, record in self.records.items()}
+
+
+def read_log(folder: Path) -> list[Call]:
+    log = folder / "calls.jsonl"
+    return [Call(**json.loads(line)) for line in log.read_text().splitlines()] if log.exists() else []

@@ -1,0 +1,151 @@
+"""The sandbox's own copy of a project, its own Pulumi home and backend, and an environment without credentials."""
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from lodger.errors import LodgerError
+from lodger.formats.stack_file import is_secure
+from lodger.project import Project
+from lodger.sandbox import relay
+from lodger.sandbox.clients import PROGRAMS
+
+_KEPT_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH", "CI")
+#: Each of these would lead Pulumi to a real backend, plugin or secret store.
+_DROPPED_PROJECT_KEYS = ("backend", "plugins", "packages", "stackConfigDir")
+_STACKS = ".sandbox-stacks"
+_NOT_A_SECRET = "hidden-from-the-sandbox"
+
+
+@cache
+def plugin_versions() -> dict[str, str]:
+    """The version of each provider plugin that the installed SDKs ask for."""
+    versions = {}
+    for name in ("azure-native", "gcp"):
+        package = f"pulumi_{name.replace('-', '_')}"
+        manifest = metadata.distribution(package).locate_file(f"{package}/pulumi-plugin.json")
+        versions[name] = json.loads(manifest.read_text())["version"]
+    return versions
+
+
+def find_pulumi() -> Path:
+    # A checkout keeps its own beside .venv.
+    search = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.prefix).parent / ".tools" / "bin")])
+    if found := shutil.which("pulumi", path=search):
+        return Path(found)
+    raise LodgerError("The Pulumi CLI is not on PATH. See https://www.pulumi.com/docs/install/")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    project: Project
+    folder: Path
+
+    @property
+    def mirror(self) -> Path:
+        """Links to the project's files, beside copies of those that Pulumi writes to."""
+        return self.folder / "project"
+
+    def mirrored_project(self) -> Project:
+        return Project.require(self.mirror)
+
+    def prepare(self) -> None:
+        for part in (self.mirror / _STACKS, self.folder / "state", self.folder / "home", self.folder / "bin"):
+            part.mkdir(parents=True, exist_ok=True)
+        (self.folder / ".gitignore").write_text("*\n")
+        self._link_project()
+        self._write_programs()
+
+    def _link_project(self) -> None:
+        for entry in self.mirror.iterdir():
+            if entry.is_symlink():
+                entry.unlink()
+        for entry in self.project.root.iterdir():
+            is_pulumis = entry.name.startswith("Pulumi.") or entry.name in (".git", _STACKS)
+            if not is_pulumis and not self.folder.is_relative_to(entry) and not (self.mirror / entry.name).exists():
+                (self.mirror / entry.name).symlink_to(entry)
+        settings = {key: value for key, value in self.project.settings.items() if key not in _DROPPED_PROJECT_KEYS}
+        # This very Python, whose SDKs match the stand-in plugins.
+        is_venv = sys.prefix != sys.base_prefix
+        settings["runtime"] = {"name": "python", "options": {"virtualenv": sys.prefix} if is_venv else {}}
+        (self.mirror / "Pulumi.yaml").write_text(_as_yaml({**settings, "stackConfigDir": _STACKS}))
+
+    def _write_programs(self) -> None:
+        plugins = self.folder / "home" / "plugins"
+        programs = {self.folder / "bin" / name: name for name in PROGRAMS} | {
+            plugins / f"resource-{name}-v{version}" / f"pulumi-resource-{name}": name
+            for name, version in plugin_versions().items()
+        }
+        commands = {path: [sys.executable, "-I", "-S", relay.__file__, name] for path, name in programs.items()}
+        commands[self.folder / "bin" / "lodger"] = [sys.executable, "-P", "-m", "lodger"]
+        for path, command in commands.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+            path.chmod(0o755)
+
+    def copy_stack_file(self, stack: str) -> None:
+        """Keeps what sandboxed commands did to the copy, until the real file changes."""
+        real = self.project.stack_path(stack)
+        if not real.is_file():
+            return
+        copy = self.mirrored_project().stack_path(stack)
+        stamp = copy.with_suffix(".source")
+        fingerprint = hashlib.sha256(real.read_bytes()).hexdigest()
+        if not (copy.exists() and stamp.exists() and stamp.read_text() == fingerprint):
+            self.write_stack_file(stack, self.project.read_stack(stack).data["config"])
+            stamp.write_text(fingerprint)
+
+    def write_stack_file(self, stack: str, config: dict[str, Any]) -> None:
+        project = self.mirrored_project()
+        copy = project.stack_path(stack)
+        salt = project.read_stack(stack).data.get("encryptionsalt") if copy.exists() else None
+        copy.write_text(_as_yaml({**({"encryptionsalt": salt} if salt else {}), "config": _without_secrets(config)}))
+
+    def has_stack(self, stack: str) -> bool:
+        return any((self.folder / "state" / ".pulumi" / "stacks").rglob(f"{stack}.json"))
+
+    def selected_stack(self) -> str | None:
+        for settings in (self.folder / "home" / "workspaces").glob("*-workspace.json"):
+            selected = json.loads(settings.read_text())
+            return str(selected.get("stack") or next(iter(selected.get("stacks", {}).values()), "")) or None
+        return None
+
+    def environment(self) -> dict[str, str]:
+        home = str(self.folder / "home")
+        search = (self.folder / "bin", Path(sys.executable).parent, find_pulumi().parent, os.environ.get("PATH", ""))
+        return {
+            **{name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ},
+            "PATH": os.pathsep.join(map(str, search)),
+            "HOME": home,
+            "USER": "sandbox",
+            "PULUMI_HOME": home,
+            "PULUMI_BACKEND_URL": f"file://{self.folder / 'state'}",
+            "PULUMI_CONFIG_PASSPHRASE": "sandbox",
+            "PULUMI_SKIP_UPDATE_CHECK": "true",
+            "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+            "PULUMI_IGNORE_AMBIENT_PLUGINS": "true",
+            "PULUMI_DIY_BACKEND_DISABLE_CHECKPOINT_BACKUPS": "true",
+            "PULUMI_PYTHON_CMD": sys.executable,
+            "PIP_DISABLE_PIP_VERSION_CHECK": "true",
+        }
+
+
+def _as_yaml(data: dict[str, Any]) -> str:
+    # JSON is YAML in which all text is quoted, so Pulumi takes none of it for a number.
+    return json.dumps(data, indent=2, ensure_ascii=False)
+
+
+def _without_secrets(value: Any) -> Any:
+    if is_secure(value):
+        return _NOT_A_SECRET
+    if isinstance(value, dict):
+        return {key: _without_secrets(item) for key, item in value.items()}
+    return [_without_secrets(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,103 @@
+"""A stack in a project of its own, driven through the real Pulumi engine against the sandbox."""
+
+import json
+import shutil
+from collections import Counter
+
+from lodger.project import Project
+from lodger.sandbox.conditions import Conditions
+from lodger.sandbox.runner import Sandbox
+from lodger.sandbox.store import Store, read_log
+from lodger.scaffold.project import write_project
+from lodger.spec.layers import merge
+from support.common import ROOT
+
+EXAMPLES = Project.require(ROOT).stacks()
+YES = ("--yes", "--skip-preview")
+
+
+def kind(type_token):
+    return type_token.rpartition(":")[2]
+
+
+def writes(outcome):
+    """How often each kind of write succeeded, like {"create VirtualMachine": 2}."""
+    return Counter(f"{call.verb} {kind(call.type)}" for call in outcome.calls if call.is_write and not call.refused)
+
+
+class Stack:
+    """Keyword arguments of the commands are `Conditions`: roles, absent, faults and policies."""
+
+    def __init__(self, root, name="dev", **conditions):
+        if not (root / "Pulumi.yaml").exists():
+            write_project(root)
+        self.root, self.name, self.conditions = root, name, conditions
+        self.project = Project.require(root)
+        self.sandbox = Sandbox(self.project)
+        self.config = {}
+
+    @classmethod
+    def example(cls, root, name):
+        shutil.copytree(ROOT / "stacks", root / "stacks")
+        stack = cls(root, name)
+        stack.config = stack.project.read_stack(name).data["config"]
+        return stack
+
+    def configure(self, cluster, **more):
+        """Writes the stack file anew. `more` is merged over `cluster`."""
+        self.config = {**self.config, "lodger:cluster": merge(cluster, more)}
+        self.project.stack_path(self.name).write_text(json.dumps({"config": self.config}, indent=2))
+        return self
+
+    def edit(self, **changes):
+        return self.configure(self.config["lodger:cluster"], **changes)
+
+    def run(self, *arguments, ok=True, **conditions):
+        outcome = self.sandbox.run(arguments, Conditions(**{**self.conditions, **conditions}), capture=True)
+        assert (outcome.exit_status == 0) == ok, outcome.stdout + outcome.stderr
+        assert "Traceback" not in outcome.stdout + outcome.stderr
+        return outcome
+
+    def pulumi(self, *arguments, **options):
+        return self.run("pulumi", *arguments, "--stack", self.name, "--non-interactive", **options)
+
+    def up(self, **options):
+        return self.pulumi("up", *YES, **options)
+
+    def refresh(self, **options):
+        return self.pulumi("refresh", *YES, **options)
+
+    def destroy(self, **options):
+        return self.pulumi("destroy", *YES, **options)
+
+    def expect_no_changes(self, **options):
+        return self.pulumi("preview", "--expect-no-changes", **options)
+
+    def outputs(self):
+        return json.loads(self.pulumi("stack", "output", "--json").stdout)
+
+    def state(self):
+        return json.loads(self.pulumi("stack", "export").stdout)["deployment"].get("resources", [])
+
+    def world(self):
+        """A context in which to evict nodes or move requests."""
+        return self.sandbox.opened(self.name, Conditions(**self.conditions))
+
+    @property
+    def cloud(self):
+        return Store.load(self.sandbox.folder)
+
+    @property
+    def log(self):
+        return read_log(self.sandbox.folder)
+
+    def records(self, *kinds):
+        return [record for record in self.cloud.records.values() if kind(record.type) in kinds]
+
+    def nodes(self):
+        """Each VM's unique id, by its name."""
+        vms = self.records("VirtualMachine", "Instance")
+        return {vm.name: vm.state.get("vmId") or vm.state["instanceId"] for vm in vms}
+
+    def leftovers(self):
+        return [record.id for record in self.cloud.records.values() if not record.foreign]
