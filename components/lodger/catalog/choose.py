@@ -123,15 +123,23 @@ def _nothing_fits(cloud: Cloud, pool: Pool, candidates: Sequence[Machine]) -> No
     if any(_fits(machine, pool) for machine in candidates):
         return NoMachineError("machine", f"no machine with {wish} is among allowed_machines. Name one, or allow more.")
     cpus_exist = any(has_amount(pool.cpus, machine.cpus) for machine in candidates)
-    key, amount = ("memory_gb", str(pool.memory_gb)) if cpus_exist else ("cpus", str(pool.cpus))
+    has_memory = any(has_amount(pool.memory_gb, each.memory_gb, each.cpus) for each in candidates)
+    is_memory = cpus_exist and (not has_memory or not isinstance(pool.cpus, int | float))
+    key, amount = ("memory_gb", str(pool.memory_gb)) if is_memory else ("cpus", str(pool.cpus))
     number = float(amount.rstrip("+x"))
-    nearest = min(candidates, key=lambda machine: abs((getattr(machine, key) or 0) - number))
-    mend = "Ask for less" if amount[-1] in "+x" else f"Write {amount}+ for at least that much"
+    nearest = min(candidates, key=lambda machine: abs(_amount_of(machine, key, amount) - number))
+    is_too_much = amount[-1] in "+x" or all(_amount_of(each, key, amount) < number for each in candidates)
+    mend = "Ask for less" if is_too_much else f"Write {amount}+ for at least that much"
     return NoMachineError(
         key,
         f"no machine that Lodger knows on {CLOUD_NAMES[cloud]} has {wish}. "
         f"The nearest is {nearest.name} ({describe(nearest)}). {mend}, or name a machine.",
     )
+
+
+def _amount_of(machine: Machine, key: str, asked: str) -> float:
+    amount: float = getattr(machine, key) or 0
+    return amount / (machine.cpus or 1) if asked.endswith("x") else amount
 
 
 def not_sold(cloud: Cloud, requests: Sequence[GpuRequest]) -> str:

@@ -19,7 +19,9 @@ _BY_MEMORY = re.compile(r"(\d{1,4})GB(\+?)", re.IGNORECASE)
 def gpu_name(written: str) -> str:
     """The table's spelling of a GPU, or the name as written if the table lacks it."""
     bare = re.sub(r"^(NVIDIA)?(TESLA)?", "", re.sub(r"[-_ ]", "", written.upper()))
-    return _SPELLINGS.get(bare, written)
+    # The start of one name will do, unless it ends inside a number: an H20 is no H200.
+    longer = {name for each, name in _SPELLINGS.items() if re.fullmatch(rf"{re.escape(bare)}[A-Z]\w*", each)}
+    return _SPELLINGS.get(bare) or (longer.pop() if len(longer) == 1 and bare[-1:].isdigit() else written)
 
 
 @dataclass(frozen=True)

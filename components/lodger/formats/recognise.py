@@ -6,7 +6,7 @@ from enum import Enum
 
 from lodger.errors import InputError
 from lodger.formats.yaml_reader import Document
-from lodger.spec.models import Azure, ClusterSpec, Gcp
+from lodger.spec.models import Azure, ClusterSpec, Gcp, Ssh
 
 
 class Format(Enum):
@@ -18,12 +18,12 @@ class Format(Enum):
     SKY_CONFIG = "SkyPilot config"
 
 
-def _keys(top_level: Iterable[str], in_cloud_section: Iterable[str] = ()) -> frozenset[str]:
-    return frozenset(top_level) | {f"*.{key}" for key in in_cloud_section}
+def _keys(top_level: Iterable[str], one_level_down: Iterable[str] = ()) -> frozenset[str]:
+    return frozenset(top_level) | {f"*.{key}" for key in one_level_down}
 
 
 _KEYS = {
-    Format.LODGER: _keys(ClusterSpec.model_fields, [*Azure.model_fields, *Gcp.model_fields]),
+    Format.LODGER: _keys(ClusterSpec.model_fields, [*Azure.model_fields, *Gcp.model_fields, *Ssh.model_fields]),
     Format.SKY_TASK: _keys(
         ("name", "resources", "run", "setup", "num_nodes", "envs", "secrets", "managed_secrets", "workdir",
          "file_mounts", "config", "experimental", "service", "pool", "volumes", "event_callback")
@@ -37,11 +37,11 @@ _KEYS = {
     Format.SKY_CONFIG: _keys(
         ("azure", "gcp", "aws", "kubernetes", "oci", "nebius", "slurm", "docker", "jobs", "serve", "allowed_clouds",
          "workspaces", "active_workspace", "api_server", "admin_policy", "provision", "nvidia_gpus", "rbac", "logs",
-         "daemons", "db", "spot"),
+         "daemons", "db", "spot", "ssh"),
         ("resource_group_vm", "storage_account", "remote_identity", "vpc_name", "subnet_names", "use_internal_ips",
          "force_enable_external_ips", "ssh_proxy_command", "labels", "instance_tags", "capabilities",
          "specific_reservations", "prioritize_reservations", "managed_instance_group", "enable_gvnic",
-         "enable_gpu_direct", "placement_policy"),
+         "enable_gpu_direct", "placement_policy", "allowed_node_pools", "pod_config"),
     ),
 }  # fmt: skip
 _PIPELINE_HEADER = {"name", "execution", "primary_tasks", "termination_delay"}
@@ -68,7 +68,7 @@ def recognise(document: Document) -> Format:
     data = {key.lower(): value for key, value in document.data.items()}
     if isinstance(config := data.get("config"), dict) and any(key.startswith("lodger:") for key in config):
         raise InputError.at(document.source, "is a stack file. Name its stack, without --from.")
-    sections = [data[cloud] for cloud in ("azure", "gcp") if isinstance(data.get(cloud), dict)]
+    sections = [data[group] for group in ("azure", "gcp", "ssh") if isinstance(data.get(group), dict)]
     keys = {*data, *(f"*.{key.lower()}" for section in sections for key in section)}
     if list(data) == ["docker"] and isinstance(data["docker"], dict) and list(data["docker"]) == ["run_options"]:
         return Format.SKY_CONFIG

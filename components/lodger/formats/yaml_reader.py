@@ -62,14 +62,20 @@ def python_scalar(node: yaml.ScalarNode) -> Any:
 
 def read_file(path: Path, source: str, scalar: ScalarReader = python_scalar) -> list[Document]:
     """The file's documents, less the empty ones. `source` is its name in messages."""
+    return read_text(read_source(path, source), source, scalar)
+
+
+def read_source(path: Path, source: str) -> str:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError.at(source, f"cannot be read: {error.strerror}. Check the path.") from None
+    except ValueError:
+        raise InputError.at(repr(source), "is not a file's name. Check the path.") from None
     if len(raw) > MAX_BYTES:
         raise InputError.at(source, f"is larger than {MAX_BYTES // 1024} KiB, the most that Lodger reads.")
-    return read_text(_decode(raw, source), source, scalar)
+    return _decode(raw, source)
 
 
 def read_text(text: str, source: str, scalar: ScalarReader = python_scalar) -> list[Document]:

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import click
+
+from lodger.cli.options import input_options, say, say_notes
+from lodger.plan.summary import summary
+from lodger.scaffold.new_stack import prepare, write
+from lodger.target import Target
+
+_SIGN_IN = {"azure": "az login", "gcp": "gcloud auth application-default login"}
+
+
+@click.command()
+@click.argument("stack")
+@input_options
+@click.option("--allow-from", multiple=True, metavar="RANGE", help="An address or range that may reach SSH and ports.")
+@click.option("--force", is_flag=True, help="Replace the cluster that the stack file already describes.")
+def init(stack: str, files: tuple[str, ...], sets: tuple[str, ...], allow_from: tuple[str, ...], force: bool) -> None:
+    """Write a stack file, and outside a project the project too. Prints the commands that remain."""
+    folder = Path.cwd()
+    new = prepare(stack, Target(None, files, sets), allow_from, folder, force=force)
+    written = write(new, folder)
+    say(summary(new.plan))
+    say_notes([*new.notes, *written.notes], new.plan.warnings)
+    say()
+    say(f"Wrote {', '.join(os.path.relpath(path, folder) for path in written.paths)}.")
+    if new.key_file:
+        say(f"The nodes will take the key in {new.key_file}.")
+    if new.lacks_key:
+        say("You have no SSH key that this cloud takes, so the commands make one.")
+    say(f"Once you are signed in ({_SIGN_IN[new.plan.cloud]}; pulumi login, or pulumi login --local), run:")
+    say()
+    for command in written.commands:
+        click.echo(command)

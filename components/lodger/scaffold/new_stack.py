@@ -1,0 +1,167 @@
+"""Works out all that `lodger init` will write, and only then writes it."""
+
+import secrets
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from lodger.errors import InputError, LodgerError
+from lodger.formats.stack_file import pulumi_scalar
+from lodger.formats.yaml_reader import Document, read_source, read_text
+from lodger.plan.model import Plan
+from lodger.plan.names import StackId
+from lodger.plan.resolve import resolve
+from lodger.project import Project, check_stack_name
+from lodger.scaffold import environment, user_key
+from lodger.scaffold.project import PROGRAM, VENV, ignore_local_files, project_files, write_project
+from lodger.scaffold.settings import choices, stack_settings
+from lodger.scaffold.stack_text import stack_text
+from lodger.spec.layers import Layer, value_at
+from lodger.stack_config import CLUSTER, FROM, StackConfig
+from lodger.target import Target
+
+_SPARE_VENV = ".lodger-venv"
+_REQUIREMENTS = "requirements.txt"
+
+
+@dataclass(frozen=True)
+class _Unsaved(Project):
+    """A project as it will be once a stack file holds `text`."""
+
+    text: str = ""
+
+    def read_stack(self, stack: str) -> Document:
+        return read_text(self.text, self.stack_path(stack).name, pulumi_scalar)[0]
+
+
+@dataclass(frozen=True)
+class NewStack:
+    name: str
+    project: Project
+    is_new_project: bool
+    text: str
+    plan: Plan
+    #: On the files as they were read, those that the stack does not keep included.
+    notes: Sequence[str]
+    key_file: str | None
+
+    @property
+    def lacks_key(self) -> bool:
+        return _lacks_key(self.plan)
+
+
+@dataclass
+class Written:
+    paths: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    #: Lines for a shell, which end in `pulumi up`.
+    commands: list[str] = field(default_factory=list)
+
+
+def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path, *, force: bool) -> NewStack:
+    found = Project.find(folder)
+    project = _checked(found) if found else _new_project(folder)
+    path = project.stack_path(stack)
+    before = project.read_stack(stack).data["config"] if path.exists() else {}
+    is_taken = CLUSTER in before or FROM in before
+    if is_taken and not force:
+        raise InputError.at(str(path), "already describes a cluster. Choose another stack name, or pass --force.")
+    text_before = read_source(path, path.name) if path.exists() else ""
+
+    def config_with(settings: dict[str, object]) -> tuple[str, StackConfig]:
+        text = stack_text(settings, text_before)
+        return text, _Unsaved(project.root, project.settings, project.suffix, text).config(stack)
+
+    stack_id = StackId(project.name, check_stack_name(stack))
+    files, sets = target.input_files(), target.set_layers()
+    if allow_from:
+        ranges = [each.strip() for text in allow_from for each in text.split(",")]
+        sets.append(Layer("--allow-from", {"ssh": {"allow_from": ranges}}))
+    layers, problems = config_with({FROM: None, CLUSTER: {}})[1].layers(project.root, files, sets)
+    seen = resolve(layers, stack_id, folder, leave_open=["key"], earlier=problems)
+
+    own_key = user_key.find_public_key(seen.cloud, seen.spec.ssh.private_key) if _lacks_key(seen) else None
+    # Another id would rename, and so replace, every resource of a stack that is up.
+    unique_id = value_at(before, (CLUSTER, "unique_id")) if is_taken else secrets.token_hex(4)
+    chosen = choices(seen, [own_key[1]] if own_key else seen.public_keys, seen.spec.unique_id or unique_id)
+    notes = list(seen.notes)
+    private_key = seen.spec.ssh.private_key
+    if private_key and _lacks_key(seen) and (own_key is None or own_key[0] != f"{private_key}.pub"):
+        chosen["ssh"]["private_key"] = None
+        notes.append(f"ssh.private_key: not used, because {private_key}.pub holds no key for this cloud.")
+    text, config = config_with(stack_settings(files, sets, chosen, project.root, folder))
+
+    layers, problems = config.layers(project.root)
+    plan = resolve(layers, stack_id, project.root, leave_open=["key"], earlier=problems)
+    return NewStack(stack, project, found is None, text, plan, notes, own_key[0] if own_key else None)
+
+
+def _lacks_key(plan: Plan) -> bool:
+    return not plan.public_keys and not (plan.cloud == "gcp" and plan.spec.gcp.os_login)
+
+
+def _checked(project: Project) -> Project:
+    program = project.root / str(project.settings.get("main") or "") / PROGRAM
+    runtime = project.settings.get("runtime")
+    is_python = "python" in (runtime, value_at(runtime, ("name",)))
+    if not is_python or (program.is_file() and b"lodger" not in program.read_bytes()):
+        raise InputError.at(
+            str(project.root), "is a Pulumi project that does not run Lodger. Run init in a folder outside it."
+        )
+    return project
+
+
+def _new_project(folder: Path) -> Project:
+    program = folder / PROGRAM
+    if program.exists() and (not program.is_file() or program.read_bytes() != project_files()[PROGRAM].encode()):
+        raise InputError.at(str(program), "is in the way of the project's own. Run init in a new folder.")
+    is_users_own = (folder / VENV).exists() and not environment.has_lodger(folder / VENV)
+    return Project(folder, yaml.safe_load(project_files(_SPARE_VENV if is_users_own else VENV)["Pulumi.yaml"]))
+
+
+def write(new: NewStack, folder: Path) -> Written:
+    written = Written()
+    try:
+        _write_files(new, written)
+    except OSError as error:
+        raise LodgerError(f"{error.filename} cannot be written: {error.strerror}.") from None
+    if folder != new.project.root:
+        written.commands.insert(0, shlex.join(["cd", str(new.project.root)]))
+    written.commands += user_key.commands_to_make_key() if new.lacks_key else []
+    written.commands.append(shlex.join(["pulumi", "stack", "select", "--create", new.name]))
+    written.commands += [user_key.command_to_add_key()] if new.lacks_key else []
+    written.commands.append("pulumi up")
+    return written
+
+
+def _write_files(new: NewStack, written: Written) -> None:
+    root, path = new.project.root, new.project.stack_path(new.name)
+    venv = value_at(new.project.settings, ("runtime", "options", "virtualenv"))
+    requirement = environment.own_requirement()
+    if new.is_new_project:
+        write_project(root, venv)
+        ignore_local_files(root, venv)
+        written.paths += [root / name for name in (*project_files(), ".gitignore")]
+        if requirement and not (root / _REQUIREMENTS).exists():
+            (root / _REQUIREMENTS).write_text(f"{requirement}\n", encoding="utf-8")
+            written.paths.append(root / _REQUIREMENTS)
+        else:
+            written.notes.append(f"teammates must install Lodger into {venv} from where you got it.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(new.text, encoding="utf-8")
+    written.paths.append(path)
+    if not isinstance(venv, str) or environment.has_lodger(root / venv):
+        return
+    if not (root / venv).exists():
+        environment.link_environment(root / venv)
+        written.paths.append(root / venv)
+    elif requirement:
+        arguments = requirement.split(" ", 1) if requirement.startswith("-e ") else [requirement]
+        written.commands.append(
+            shlex.join([str(environment.python_of(root / venv)), "-m", "pip", "install", *arguments])
+        )
+    else:
+        written.notes.append(f"{venv} lacks Lodger. Install it there from where you got it.")

@@ -1,0 +1,105 @@
+"""Decides what a new stack file says, so that it gives everyone the cluster that init saw."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lodger.formats.draft import FileLayer
+from lodger.formats.read import InputFile, read_layers
+from lodger.plan.model import Plan, PoolPlan
+from lodger.spec.layers import Layer, merge, merge_layers, value_at
+from lodger.spec.models import ClusterSpec
+from lodger.stack_config import CLUSTER, FROM
+
+
+def choices(plan: Plan, public_keys: Sequence[str], unique_id: str | None) -> dict[str, Any]:
+    """What Lodger chose or looked up, and what would replace the nodes were it to drift with a file."""
+    return {
+        "name": plan.spec.name,
+        "unique_id": unique_id,
+        "cloud": plan.cloud,
+        "region": plan.region,
+        "zone": plan.zone,
+        "ssh": {"public_key": public_keys[0] if len(public_keys) == 1 else list(public_keys) or None},
+        "pools": {pool.name: _machine_of(pool) for pool in plan.pools},
+    }
+
+
+def _machine_of(pool: PoolPlan) -> dict[str, str]:
+    # An N1 machine's name does not tell which of several GPUs was taken.
+    gpus = {"gpus": str(pool.machine.gpu)} if pool.settings.gpus and pool.machine.gpu else {}
+    return {"machine": pool.machine.name, **gpus}
+
+
+def stack_settings(
+    files: Sequence[InputFile], sets: Sequence[Layer], chosen: Mapping[str, Any], root: Path, folder: Path
+) -> dict[str, Any]:
+    """The keys of the stack's config; None for one that it must not have. init runs in `folder`."""
+    overrides = [*sets, Layer("lodger init", chosen)]
+    layers = read_layers(files, overrides)
+    wanted = merge_layers([*layers, *overrides])
+    wanted = _without_empty_groups(merge(wanted, _paths_from_root(wanted, root, folder)))
+    kept = {index: _in_project(file, root) for index, file in enumerate(files)}
+    from_files = [file for file in kept.values() if file]
+
+    # A kept file reads differently with other settings over it, so start from all that no kept file gives.
+    cluster = _difference(merge_layers(layer for index, layer in enumerate(layers) if kept[index]), wanted)
+    cluster = _overlay(cluster, merge({}, chosen))
+    below = merge_layers(read_layers(from_files, [Layer(CLUSTER, cluster)]))
+    cluster = _without_empty_groups(_overlay(cluster, _difference(merge(below, cluster), wanted)))
+
+    providers = [layer.provider_config for layer in layers if isinstance(layer, FileLayer)]
+    return {
+        **{key: value for config in providers for key, value in config.items()},
+        FROM: [file.source for file in from_files] or None,
+        CLUSTER: {key: cluster[key] for key in ClusterSpec.model_fields if key in cluster},
+    }
+
+
+def _in_project(file: InputFile, root: Path) -> InputFile | None:
+    path = file.path.resolve()
+    if not path.is_relative_to(root.resolve()):
+        return None
+    return replace(file, source=path.relative_to(root.resolve()).as_posix(), from_command_line=False)
+
+
+def _paths_from_root(settings: Mapping[str, Any], root: Path, folder: Path) -> dict[str, Any]:
+    """SkyPilot and Ray read a relative path from the current folder, and a stack from its project's root."""
+
+    def moved(path: str) -> str:
+        is_relative = not path.startswith("~") and not Path(path).is_absolute()
+        return Path(os.path.relpath(folder / path, root)).as_posix() if is_relative else path
+
+    if folder == root:
+        return {}
+    workdir, mounts = (value_at(settings, ("task", key)) for key in ("workdir", "file_mounts"))
+    task: dict[str, Any] = {"workdir": moved(workdir)} if workdir else {}
+    return {"task": task | ({"file_mounts": {to: moved(path) for to, path in mounts.items()}} if mounts else {})}
+
+
+def _without_empty_groups(settings: Mapping[str, Any]) -> dict[str, Any]:
+    # An empty `identity` is a setting: it asks for one.
+    return {key: value for key, value in settings.items() if value != {} or key == "identity"}
+
+
+def _difference(below: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """The least that gives `wanted` when it is merged over `below`."""
+    changes: dict[str, Any] = {key: None for key in below if key not in wanted and below[key] != {}}
+    for key, value in wanted.items():
+        if isinstance(value, Mapping) and isinstance(below.get(key), Mapping):
+            changes |= {key: inner} if (inner := _difference(below[key], value)) else {}
+        elif value != below.get(key):
+            changes[key] = value
+    return changes
+
+
+def _overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """A deep merge that keeps nulls, which still have a file's value to unset."""
+    return dict(below) | {
+        key: _overlay(below[key], value)
+        if isinstance(value, Mapping) and isinstance(below.get(key), Mapping)
+        else value
+        for key, value in above.items()
+    }

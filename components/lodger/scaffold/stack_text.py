@@ -1,0 +1,48 @@
+"""Writes a stack file's YAML so that Pulumi reads every value back as it was."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+_PLAIN = re.compile(r"[A-Za-z/][^\n]*")
+_TEXT_TAG = "tag:yaml.org,2002:str"
+_NO_WRAPPING = 1_000_000
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        # Indents lists as Pulumi does, so that its first write makes a small diff.
+        super().increase_indent(flow, False)
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # PyYAML quotes only what it would misread itself, and Pulumi also takes 1e3 and 0o17 for numbers.
+        style = None if _PLAIN.fullmatch(data) else '"'
+        is_script = "\n" in data and data[0].isalnum() and data.replace("\n", "").isprintable()
+        return self.represent_scalar(_TEXT_TAG, data, "|" if is_script else style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def stack_text(config: Mapping[str, Any], before: str = "") -> str:
+    """A stack file with `config`. All else in `before`, such as its salt and the providers' settings, stays."""
+    root = yaml.compose(_dump({"config": dict(config)}), Loader=yaml.SafeLoader)
+    assert root is not None
+    own = root.value[0][1]
+    old = yaml.compose(before, Loader=yaml.SafeLoader)
+    for key, value in old.value if isinstance(old, yaml.MappingNode) else ():
+        if key.value != "config":
+            root.value.insert(-1, (key, value))
+        elif isinstance(value, yaml.MappingNode):
+            own.value += [entry for entry in value.value if entry[0].value not in config]
+    own.value = [(key, value) for key, value in own.value if config.get(key.value, "kept") is not None]
+    return str(yaml.serialize(root, Dumper=_Dumper, allow_unicode=True, width=_NO_WRAPPING))
+
+
+def _dump(data: Mapping[str, Any]) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_NO_WRAPPING)

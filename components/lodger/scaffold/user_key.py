@@ -1,0 +1,30 @@
+"""The user's own SSH key, or the commands that make one."""
+
+from pathlib import Path
+
+from lodger.spec.keys import parse_keys
+
+#: Those that ssh tries by itself, the best first.
+_USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_rsa", "~/.ssh/id_ecdsa")
+_NEW_KEY = _USUAL_KEYS[0]
+
+
+def find_public_key(cloud: str, private_key: str | None) -> tuple[str, str] | None:
+    """The path and text of the first key that the cloud takes, starting with the mate of `private_key`."""
+    for path in (f"{each}.pub" for each in (private_key, *_USUAL_KEYS) if each):
+        try:
+            return path, parse_keys(Path(path).expanduser().read_text(encoding="utf-8-sig"), cloud)[0]
+        except (OSError, ValueError, RuntimeError):
+            continue
+    return None
+
+
+def commands_to_make_key() -> list[str]:
+    if Path(_NEW_KEY).expanduser().exists():
+        return [f"ssh-keygen -y -f {_NEW_KEY} > {_NEW_KEY}.pub"]
+    folder = [] if (Path.home() / ".ssh").is_dir() else ["mkdir -m 700 ~/.ssh"]
+    return [*folder, f"ssh-keygen -t ed25519 -f {_NEW_KEY}"]
+
+
+def command_to_add_key() -> str:
+    return f'pulumi config set --path lodger:cluster.ssh.public_key "$(cat {_NEW_KEY}.pub)"'
