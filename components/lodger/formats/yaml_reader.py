@@ -125,6 +125,8 @@ def _too_many(where: str) -> InputError:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputError:
     mark = error.problem_mark or error.context_mark
     index = mark.line if mark else 0
+    if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and may meet its own limit first.
+        return _too_deep(f"{source}:{index + 1}")
     lines = text.splitlines()
     if index < len(lines) and re.match(r" *\t", lines[index]):
         return InputError.at(f"{source}:{index + 1}", "is indented with a tab, which YAML forbids. Use spaces.")
