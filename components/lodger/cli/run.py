@@ -17,7 +17,7 @@ from lodger.remote.fleet import Fleet
 from lodger.remote.output import Masker
 from lodger.remote.pool_task import PoolTask, pool_tasks
 from lodger.remote.record import ClusterRecord, NodeRecord
-from lodger.remote.runner import Log, run_stages
+from lodger.remote.runner import Log, Runner
 from lodger.remote.state import find_deployment
 from lodger.remote.steps import plan_work
 from lodger.remote.waiting import Patience, wait_for_grants, wait_for_nodes
@@ -57,7 +57,7 @@ def run(
         with open_client(record) as client:
             fleet = Fleet(client, masker)
             healths = wait_for_nodes(fleet, stack, driverless, patience, say)
-            run_stages(fleet, plan_work(healths, tasks, run_id, skip_setup=skip_setup), _log(record), say)
+            Runner(fleet, _log(record), say).run(plan_work(healths, tasks, run_id, skip_setup=skip_setup))
     except KeyboardInterrupt:
         say("Interrupted.")
         sys.exit(128 + signal.SIGINT)

@@ -84,7 +84,8 @@ class _Reader:
     def _without_autoscaling(self) -> Task:
         ray = self._task.ray
         commands = tuple(_AUTOSCALING_FLAG.sub("", command) for command in ray.head_start)
-        if commands != ray.head_start:
+        is_noted = any("--autoscaling-config" in note for note in self._findings.notes)
+        if commands != ray.head_start and not is_noted:
             self._findings.note(
                 self._path("ray", "head_start"),
                 "--autoscaling-config is left out: it needs cloud rights on the head. The cluster has a fixed size.",

@@ -24,7 +24,13 @@ class Script:
     inside: Sequence[str] = ()
 
 
-Step = Script | Copy
+@dataclass(frozen=True)
+class ShareRayToken:
+    is_head: bool
+    inside: Sequence[str] = ()
+
+
+Step = Script | Copy | ShareRayToken
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,9 @@ def _steps(
     start_container = (
         [Script("docker", docker.start_script(task.docker, pool.copies, has_gpus=has_gpus))] if container else []
     )
+    start_ray = ray_commands(f"{role}_start")
+    if start_ray:
+        start_ray.insert(0, ShareRayToken(is_head, container))
     return {
         "copy": [Script("file_mounts", preparation(pool.copies)), *pool.copies] if pool.copies else [],
         "prepare": [
@@ -93,7 +102,7 @@ def _steps(
             *ray_commands("setup"),
             *ray_commands(f"{role}_setup"),
         ],
-        f"ray {'head' if is_head else 'workers'}": ray_commands(f"{role}_start"),
+        f"ray {'head' if is_head else 'workers'}": start_ray,
         "setup": own_script("setup", None if skip_setup else task.setup),
         "run": own_script("run", task.run),
     }

@@ -1,0 +1,34 @@
+"""Boot data against cloud-init's own schema check. Only that check is called: no datasource or module runs."""
+
+import subprocess
+
+import pytest
+
+from lodger.plan import boot
+from support.common import ROOT, need
+
+#: Debian's package, unpacked. Its dependencies are those of the system's Python.
+CLOUD_INIT = ROOT / ".tools" / "cloud-init" / "usr" / "lib" / "python3" / "dist-packages"
+#: Without jsonschema, cloud-init would pass anything.
+CHECK = """
+import sys, jsonschema
+from cloudinit.config.schema import get_schema, validate_cloudconfig_file
+validate_cloudconfig_file(sys.argv[1], get_schema())
+"""
+
+
+def complaints(tmp_path, text):
+    need(CLOUD_INIT.is_dir(), "cloud-init in .tools/cloud-init")
+    (tmp_path / "user-data").write_text(text)
+    command = ["/usr/bin/python3", "-B", "-c", CHECK, tmp_path / "user-data"]
+    return subprocess.run(command, env={"PYTHONPATH": str(CLOUD_INIT)}, capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("name", [name for name in vars(boot) if name.isupper()])
+def test_boot_data_passes(tmp_path, name):
+    assert complaints(tmp_path, getattr(boot, name)) == ""
+
+
+def test_the_check_sees_a_wrong_key(tmp_path):
+    wrong = boot.INSTALL_NVIDIA_DRIVER.replace("license-accepted", "licence-accepted")
+    assert "'license-accepted' is a required property" in complaints(tmp_path, wrong)

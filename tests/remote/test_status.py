@@ -1,0 +1,72 @@
+"""`lodger status`, and the finding of flex-start nodes: real SSH servers, with a `gcloud` that prints set answers."""
+
+import json
+
+import pytest
+
+from lodger.remote.record import QueuedPoolRecord
+from remote.bench import node
+
+POOL = QueuedPoolRecord(pool="main", count=2, machine="a3-highgpu-1g", gpus=0, group="mig")
+
+
+def cloud_holds(bench, instances, members=(), request="SUCCEEDED"):
+    """`instances` maps names to a server and a status."""
+    listed = [
+        {"name": name, "id": name, "status": status, "networkInterfaces": [{"networkIP": server.address}]}
+        for name, (server, status) in instances.items()
+    ]
+    answers = {
+        "instances list": listed,
+        "list-instances": [{"instance": f"zones/z/instances/{name}"} for name in members],
+        "resize-requests describe": {"state": request},
+    }
+    cases = [f"*'{words}'*) echo '{json.dumps(answer)}' ;;" for words, answer in answers.items()]
+    bench.program("gcloud", "\n".join(['case "$*" in', *cases, "esac"]))
+
+
+def test_it_shows_who_answers_and_who_sees_its_gpus_without_the_clouds_help(bench):
+    good, blind, silent = bench.server(), bench.server(), bench.server(start=False)
+    good.program("nvidia-smi", "echo GPU 0: A100; echo '  MIG 1g.5gb Device 0'; echo GPU 1: A100")
+    bench.deploy(*(node(server, index=index, gpus=2) for index, server in enumerate((good, blind, silent))))
+    result = bench.lodger("status", "dev", status=1)
+    assert [line.split()[-3:] for line in result.stdout.splitlines()[1:]] == [
+        ["running", "yes", "2/2"],
+        ["running", "yes", "0/2"],
+        ["unknown", "no", "?/2"],
+    ]
+    assert "main-1 sees 0 of 2 GPUs" in result.stderr
+    assert "Connection refused" in result.stderr
+    bench.deploy(node(good, gpus=2))
+    assert json.loads(bench.lodger("status", "dev", "--json").stdout)["ready"] is True
+
+
+def test_granted_nodes_are_found_and_the_first_by_name_is_the_head(bench):
+    second, first, cpu = bench.server(), bench.server(), bench.server()
+    bench.deploy(node(cpu, "cpu"), head="main", queued_pools=(POOL,))
+    running = {"mig-z": second, "mig-a": first, "vm-cpu-0": cpu, "mig-of-another": cpu}
+    cloud_holds(bench, {name: (server, "RUNNING") for name, server in running.items()}, ["mig-z", "mig-a"])
+    nodes = json.loads(bench.lodger("status", "dev", "--json").stdout)["nodes"]
+    assert [each["name"] for each in nodes] == ["mig-a", "mig-z", "vm-cpu-0"]
+    assert bench.lodger("ssh", "dev", "--", "echo $HOME").stdout == f"{first.home}\n"
+    assert "Host mig-z dev-main-1\n" in bench.lodger("ssh", "dev", "--config").stdout
+    bench.lodger("run", "dev", "--set", "task.run=echo $SKYPILOT_NODE_RANK >~/rank")
+    assert [server.read("rank") for server in (first, second, cpu)] == ["0\n", "1\n", "2\n"]
+
+
+@pytest.mark.parametrize(("request_state", "words"), [("ACCEPTED", "is queued"), ("SUCCEEDED", "run has ended")])
+def test_a_pool_without_nodes_says_why(bench, request_state, words):
+    bench.deploy(queued_pools=(POOL,))
+    cloud_holds(bench, {}, request=request_state)
+    for command in (["status", "dev"], ["ssh", "dev"], ["run", "dev", "--wait=0", "--set", "task.run=ls"]):
+        assert words in bench.lodger(*command, status=1).stderr
+
+
+def test_run_does_not_wait_for_a_node_that_is_stopped_or_gone(bench):
+    server = bench.server(start=False)
+    bench.deploy(node(server))
+    bench.configure(task={"run": "ls"})
+    cloud_holds(bench, {"vm-main-0": (server, "TERMINATED")})
+    assert "main-0 is stopped. Run: lodger start dev" in bench.lodger("run", "dev", status=1).stderr
+    cloud_holds(bench, {})
+    assert "main-0 no longer exists" in bench.lodger("run", "dev", status=1).stderr
