@@ -36,7 +36,8 @@ class Assignment:
     scope: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.role.name} on {self.scope}" if self.scope else self.role.name
+        place = self.scope and self.scope.rstrip("/").rpartition("/")[2].strip("<>")
+        return f"{self.role.name} on {place}" if place else self.role.name
 
 
 def smallest_roles(roles: Sequence[Role], permissions: Collection[str]) -> list[Role]:

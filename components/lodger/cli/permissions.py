@@ -54,6 +54,7 @@ def _needs(loaded: Loaded) -> list[Need]:
     subscription = (
         loaded.config.text("azure-native:subscriptionId")
         or os.environ.get("ARM_SUBSCRIPTION_ID")
+        or _subscription_of_subnet(loaded.plan)
         or active_subscription()
     )
     return (
@@ -61,6 +62,12 @@ def _needs(loaded: Loaded) -> list[Need]:
         if subscription
         else needs
     )
+
+
+def _subscription_of_subnet(plan: Plan) -> str | None:
+    # A NIC and its subnet are always in one subscription.
+    subnet = str(plan.spec.azure.subnet)
+    return ids.subscription_of(subnet) if subnet.startswith("/") else None
 
 
 def _print_needs(plan: Plan, needs: Sequence[Need]) -> None:

@@ -117,7 +117,10 @@ class Azure(Cloud):
         return base if type_ == GROUP else f"{base}/providers/{self._kind(type_).path.format(**inputs)}"
 
     def outputs(self, record: Record) -> Properties:
-        return {**record.inputs, "name": record.name, "type": arm_type(record.id), **record.state}
+        outputs = {**record.inputs, "name": record.name, "type": arm_type(record.id), **record.state}
+        if identities := dig(outputs, "identity.userAssignedIdentities"):
+            outputs["identity"] = {**outputs["identity"], "userAssignedIdentities": {id_: {} for id_ in identities}}
+        return outputs
 
     def refusal(self, status: int, code: str, message: str) -> RefusedError:
         return RefusedError(f'Status={status} Code="{code}" Message="{message}"')

@@ -30,6 +30,11 @@ def _struct(properties: Properties) -> struct_pb2.Struct:
     return struct
 
 
+def _plain_inputs(inputs: struct_pb2.Struct) -> Properties:
+    """The outputs that a preview can foresee. A nested input may come back in another shape."""
+    return {key: value for key, value in _plain(inputs).items() if not isinstance(value, dict | list)}
+
+
 def _type_of(urn: str) -> str:
     return urn.split("::")[2].rpartition("$")[2]
 
@@ -112,7 +117,7 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
 
     def Create(self, request: Any, context: Any) -> Any:
         if request.preview:
-            return provider_pb2.CreateResponse(properties=request.properties)
+            return provider_pb2.CreateResponse(properties=_struct(_plain_inputs(request.properties)))
         with self._refusals(context):
             record = self._cloud.create(_type_of(request.urn), _plain(request.properties))
             return provider_pb2.CreateResponse(id=record.id, properties=self._outputs(record))
@@ -128,7 +133,7 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
 
     def Update(self, request: Any, context: Any) -> Any:
         if request.preview:
-            return provider_pb2.UpdateResponse(properties=_struct(_plain(request.news) | _plain(request.olds)))
+            return provider_pb2.UpdateResponse(properties=request.olds)
         with self._refusals(context):
             record = self._cloud.update(_type_of(request.urn), request.id, _plain(request.news))
             return provider_pb2.UpdateResponse(properties=self._outputs(record))
