@@ -85,7 +85,7 @@ def test_a_later_region_ends_the_files_zone(files):
 def test_other_resources(files):
     plan = files.plan(
         """
-        name: My Job/2
+        name: My Jöb/2
         num_nodes: "3"
         resources:
           use_spot: "True"

@@ -1,6 +1,7 @@
 """Names from other tools' files, in the characters that Lodger's names take."""
 
 import re
+import unicodedata
 
 from lodger.formats.draft import Section
 
@@ -8,7 +9,8 @@ _LONGEST = 40
 
 
 def plain_name(written: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]+", "-", written).strip("-_")
+    unaccented = "".join(each for each in unicodedata.normalize("NFKD", written) if not unicodedata.combining(each))
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", unaccented).strip("-_")
 
 
 def read_cluster_name(section: Section, key: str) -> None:

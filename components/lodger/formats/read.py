@@ -55,7 +55,10 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer]) -> list[
             if reader := readers.get(each.format):
                 reader(each.draft, _context(opened, index, overrides, location))
     for each in opened:
-        each.draft.fill_sizes(merge_layers([*_so_far(opened), *overrides]))
+        merged = merge_layers([*_so_far(opened), *overrides])
+        each.draft.fill_sizes(merged)
+        if not each.draft.document.data and "pools" not in merged:
+            each.draft.error((), "is empty, and nothing else describes a pool. Check the path.")
         problems += each.draft.problems
     if problems:
         raise InputError(problems)

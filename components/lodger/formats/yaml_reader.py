@@ -19,6 +19,7 @@ MAX_VALUES = 50_000
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MAX_DIGITS = 100
+_PASTED_SPACE = re.compile(r" *(?:[\w.-]+:|-)?\xa0")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -130,6 +131,13 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
     lines = text.splitlines()
     if index < len(lines) and re.match(r" *\t", lines[index]):
         return InputError.at(f"{source}:{index + 1}", "is indented with a tab, which YAML forbids. Use spaces.")
+    # The parser notices these only at the next line that holds something.
+    filled = [number for number, line in enumerate(lines[: index + 1]) if line.strip()[:1] not in ("", "#")]
+    for near in filled[-2:]:
+        if _PASTED_SPACE.match(lines[near]):
+            return InputError.at(f"{source}:{near + 1}", "has a no-break space, as web pages do. Type a plain one.")
+        if lines[near].startswith("```"):
+            return InputError.at(f"{source}:{near + 1}", "is a Markdown fence, not YAML. Remove the ``` lines.")
     opened = error.context_mark
     context = f" ({error.context} from line {opened.line + 1})" if opened and opened.line != index else ""
     return InputError.at(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lodger.catalog.request import GpuRequest
 from lodger.formats.draft import FileLayer
 from lodger.formats.read import InputFile, read_layers
 from lodger.plan.model import Plan, PoolPlan
@@ -28,9 +29,11 @@ def choices(plan: Plan, public_keys: Sequence[str], unique_id: str | None) -> di
 
 
 def _machine_of(pool: PoolPlan) -> dict[str, str]:
-    # An N1 machine's name does not tell which of several GPUs was taken.
-    gpus = {"gpus": str(pool.machine.gpu)} if pool.settings.gpus and pool.machine.gpu else {}
-    return {"machine": pool.machine.name, **gpus}
+    # An N1 machine's name does not tell which GPU was taken. Elsewhere `gpus` stays the file's, so that
+    # an edit there contradicts the machine aloud.
+    gpu, asked = pool.machine.gpu, [str(GpuRequest.parse(each)) for each in pool.settings.gpus]
+    is_open = gpu is not None and pool.machine.family == "n1" and asked != [str(gpu)]
+    return {"machine": pool.machine.name, **({"gpus": str(gpu)} if is_open else {})}
 
 
 def stack_settings(

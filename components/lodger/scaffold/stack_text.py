@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-_PLAIN = re.compile(r"[A-Za-z/][^\n]*")
+_PLAIN_START = re.compile(r"[A-Za-z/]")
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _NO_WRAPPING = 1_000_000
 
@@ -21,7 +21,7 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # PyYAML quotes only what it would misread itself, and Pulumi also takes 1e3 and 0o17 for numbers.
-        style = None if _PLAIN.fullmatch(data) else '"'
+        style = None if _PLAIN_START.match(data) and data.isprintable() else '"'
         is_script = "\n" in data and data[0].isalnum() and data.replace("\n", "").isprintable()
         return self.represent_scalar(_TEXT_TAG, data, "|" if is_script else style)
 
