@@ -31,11 +31,17 @@ def start(stack: str, cluster: str | None) -> None:
 
 
 def _read_new_addresses(deployment: Deployment) -> None:
+    stack = deployment.stack
     say("Reading the new addresses.")
     try:
-        deployment.refresh_outputs()
+        deployment.refresh()
+        if deployment.has_pending_changes():
+            stale = "The stack has changes pending, so its outputs keep the old addresses until the next pulumi up."
+            say_notes([], [f"{stale} Lodger's commands have the new ones, and so has: lodger ssh {stack} --config"])
+        else:
+            deployment.update_outputs()
     except LodgerError as error:
         raise LodgerError(
-            f"The nodes are running, but the outputs may hold their old addresses: {error} "
-            f"Mend that and run again: lodger start {deployment.stack}"
+            f"The nodes are running, but the outputs may hold their old addresses, because {error}\n"
+            f"Mend that, and run again: lodger start {stack}"
         ) from None

@@ -15,8 +15,9 @@ from lodger.remote.state import find_deployment
 @stack_options
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before local SSDs are erased.")
 def stop(stack: str, cluster: str | None, yes: bool) -> None:
-    """End compute billing and keep the boot disks. Exits with 1 if a flex-start pool goes on billing."""
-    record = find_deployment(Path.cwd(), stack, cluster).record
+    """End compute billing and keep the boot disks. Exits with 1 if any node goes on billing."""
+    deployment = find_deployment(Path.cwd(), stack, cluster)
+    record = deployment.record
     nodes, gone = cloud.sort_out(record)
     say_notes(f"{node.key} no longer exists." for node in gone)
     if scratch := [node.key for node in nodes if node.local_ssd]:
@@ -30,11 +31,19 @@ def stop(stack: str, cluster: str | None, yes: bool) -> None:
         say(f"To resume, run: lodger start {stack}")
     elif not record.queued_pools:
         say("The cluster has no nodes.")
+    left = []
     if pools := _live_flex_start_pools(record):
-        raise LodgerError(
+        left.append(
             f"Flex-start nodes cannot stop: {', '.join(pools)} will bill from the grant until the run ends. "
             "To delete them with their disks, set the pool's count to 0 and run pulumi up, or run pulumi destroy."
         )
+    if deployment.unlisted:
+        left.append(
+            f"Not stopped, because the pulumi up that made them did not finish: {', '.join(deployment.unlisted)}. "
+            "Finish it or undo the edit, run pulumi up, and stop again."
+        )
+    if left:
+        raise LodgerError("\n".join(left))
 
 
 def _still_billed(record: ClusterRecord, nodes: list[NodeRecord]) -> list[str]:

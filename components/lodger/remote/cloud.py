@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from lodger.azure import power as azure_power
+from lodger.errors import LodgerError
 from lodger.gcp import power as gcp_power
 from lodger.remote.record import ClusterRecord, NodeRecord, QueuedPoolRecord
 from lodger.remote.vm import Vm
@@ -31,6 +32,11 @@ class Request(StrEnum):
 
 
 _FINAL_STATES = {"SUCCEEDED": Request.ENDED, "FAILED": Request.FAILED, "CANCELLED": Request.CANCELLED}
+_WHY_NO_NODES = {
+    Request.ENDED: "run has ended",
+    Request.FAILED: "request failed",
+    Request.CANCELLED: "request was cancelled",
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Survey:
         request = self.requests[pool]
         if request is Request.QUEUED:
             return f"The flex-start pool {pool} is queued."
-        what = "run has ended" if request is Request.ENDED else f"request is {request}"
+        what = _WHY_NO_NODES[request]
         return f"The flex-start pool {pool} has no nodes: its {what}. Raise gcp.flex_start.attempt and run pulumi up."
 
 
@@ -111,5 +117,9 @@ def sort_out(record: ClusterRecord) -> tuple[list[NodeRecord], list[NodeRecord]]
     if record.cloud == "azure":
         # az fails as a whole when asked about a VM that is gone, but stops or starts all those that it finds.
         return list(record.nodes), []
-    vms = gcp_power.look(record)
+    try:
+        vms = gcp_power.look(record)
+    except LodgerError:
+        # The right to stop and start is enough. Any other trouble shows in the next call.
+        return list(record.nodes), []
     return [node for node in record.nodes if node.name in vms], [node for node in record.nodes if node.name not in vms]

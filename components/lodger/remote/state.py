@@ -14,6 +14,8 @@ from lodger.remote.record import COMPONENT_TYPES, OUTPUT, ClusterRecord
 
 #: Pulumi's key for a value that is more than its JSON, which in a record can only be a secret.
 _SIGNATURE = "4dabf18193072939515e22adb298388d"
+_AZURE_VM = "azure-native:compute:VirtualMachine"
+_GCP_INSTANCE = "gcp:compute/instance:Instance"
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,22 @@ class Deployment:
     record: ClusterRecord
     #: The URN of the stack itself.
     root_urn: str
+    #: The names of VMs that an unfinished `pulumi up` made, which no record holds yet.
+    unlisted: tuple[str, ...]
 
-    def refresh_outputs(self) -> None:
-        """Reads new addresses into the state and the outputs. An edit of the config is not applied."""
-        options = ["--yes", "--skip-preview", f"--stack={self.stack}"]
-        call_aloud(["pulumi", "refresh", *options], self.project.root)
-        call_aloud(["pulumi", "up", *options, "--target", self.root_urn], self.project.root)
+    def refresh(self) -> None:
+        self._pulumi("refresh", "--yes", "--skip-preview")
+
+    def has_pending_changes(self) -> bool:
+        steps = call_for_json(["pulumi", "preview", "--json", f"--stack={self.stack}"], self.project.root).get("steps")
+        return any(step["op"] not in ("same", "read") and step["urn"] != self.root_urn for step in steps or ())
+
+    def update_outputs(self) -> None:
+        """Writes to no resource. With changes pending, though, the engine would fail and drop the outputs."""
+        self._pulumi("up", "--yes", "--skip-preview", "--target", self.root_urn)
+
+    def _pulumi(self, *arguments: str) -> None:
+        call_aloud(["pulumi", *arguments, "--suppress-outputs", f"--stack={self.stack}"], self.project.root)
 
 
 def find_deployment(folder: Path, stack: str, cluster: str | None = None) -> Deployment:
@@ -43,7 +55,33 @@ def find_deployment(folder: Path, stack: str, cluster: str | None = None) -> Dep
     if not records:
         raise LodgerError(f"The stack {stack} holds no finished cluster. Run: pulumi up --stack {stack}")
     root_urn = next(each["urn"] for each in resources if each["type"] == "pulumi:pulumi:Stack")
-    return Deployment(project, stack, _chosen(records, cluster), root_urn)
+    return Deployment(
+        project, stack, _as_refreshed(_chosen(records, cluster), resources), root_urn, _unlisted(records, resources)
+    )
+
+
+def _unlisted(records: list[ClusterRecord], resources: list[dict[str, Any]]) -> tuple[str, ...]:
+    listed = {node.name.lower() for record in records for node in record.nodes}
+    clusters = {each.get("urn") for each in resources if each["type"] in COMPONENT_TYPES.values()}
+    vms = [each for each in resources if each["type"] in (_AZURE_VM, _GCP_INSTANCE) and each.get("parent") in clusters]
+    names = (vm["id"].rpartition("/")[2] for vm in vms if vm.get("id"))
+    return tuple(name for name in names if name.lower() not in listed)
+
+
+def _as_refreshed(record: ClusterRecord, resources: list[dict[str, Any]]) -> ClusterRecord:
+    """`pulumi refresh` brings GCP's new addresses to the instances, but not to the record."""
+    instances = {each["id"]: each["outputs"] for each in resources if each["type"] == _GCP_INSTANCE and each.get("id")}
+    nodes = []
+    for node in record.nodes:
+        cards = instances.get(node.id, {}).get("networkInterfaces")
+        if isinstance(cards, list) and cards[0].get("accessConfigs"):
+            address = cards[0]["accessConfigs"][0].get("natIp")
+            # A stopped public node has no way in: its private address is not one.
+            node = node.model_copy(
+                update={"public_ip": address} if address else {"public_ip": None, "private_ip": None}
+            )
+        nodes.append(node)
+    return record.model_copy(update={"nodes": tuple(nodes)})
 
 
 def _resources(export: list[str], project: Project) -> list[dict[str, Any]]:
