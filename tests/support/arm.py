@@ -1,0 +1,124 @@
+"""Checks azure-native's inputs against Microsoft's JSON schemas for ARM templates."""
+
+import json
+import re
+from functools import cache
+from importlib import metadata
+
+from jsonschema import Draft4Validator
+from referencing import Registry
+
+from support.common import shared
+from support.engine import kind
+
+_COMPUTE, _NETWORK = "Microsoft.Compute.json", "Microsoft.Network.NRP.json"
+_EXTENSIONS = "Microsoft.Compute.Extensions.json"
+
+#: The schema's file, its definition, and the inputs that go into the URL, the resource's name last.
+KINDS = {
+    "ResourceGroup": ("Microsoft.Resources.json", "resourceGroups", "resourceGroupName"),
+    "RoleAssignment": ("Microsoft.Authorization.json", "roleAssignments", "scope roleAssignmentName"),
+    "UserAssignedIdentity": ("Microsoft.ManagedIdentity.json", "userAssignedIdentities", "resourceName"),
+    "VirtualNetwork": (_NETWORK, "virtualNetworks", "virtualNetworkName"),
+    "NetworkSecurityGroup": (_NETWORK, "networkSecurityGroups", "networkSecurityGroupName"),
+    "PublicIPAddress": (_NETWORK, "publicIPAddresses", "publicIpAddressName"),
+    "NatGateway": (_NETWORK, "natGateways", "natGatewayName"),
+    "NetworkInterface": (_NETWORK, "networkInterfaces", "networkInterfaceName"),
+    "AvailabilitySet": (_COMPUTE, "availabilitySets", "availabilitySetName"),
+    "ProximityPlacementGroup": (_COMPUTE, "proximityPlacementGroups", "proximityPlacementGroupName"),
+    "VirtualMachine": (_COMPUTE, "virtualMachines", "vmName"),
+    "VirtualMachineExtension": (_EXTENSIONS, "virtualMachines_extensions", "vmName vmExtensionName"),
+}
+
+
+@cache
+def api_version(type_token):
+    """The version that the installed SDK says it uses, so that a newer SDK is never held to older schemas."""
+    _, module, name = type_token.split(":")
+    file = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+    source = metadata.distribution("pulumi_azure_native").locate_file(f"pulumi_azure_native/{module}/{file}.py")
+    return re.search(r"Uses Azure REST API version ([\w-]+)", source.read_text())[1]
+
+
+def _strict(schema):
+    """Rejects unknown fields, and template expressions, which only a deployment would evaluate."""
+    if isinstance(schema, list):
+        return [_strict(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    schema = {
+        key: {name: _strict(each) for name, each in value.items()} if key == "properties" else _strict(value)
+        for key, value in schema.items()
+    }
+    choices = [each for each in schema.pop("oneOf", ()) if not each.get("$ref", "").endswith("/expression")]
+    if choices:
+        schema |= choices[0] if len(choices) == 1 else {"oneOf": choices}
+    if schema.get("properties"):
+        schema.setdefault("additionalProperties", False)
+    return schema
+
+
+@cache
+def _document(version, file):
+    document = _strict(json.loads(shared("reference", "arm-schemas", version, file).read_text()))
+    definitions = document["definitions"]
+    if file == _COMPUTE:
+        # Microsoft stopped adding to this list of sizes before the A100.
+        del definitions["HardwareProfile"]["properties"]["vmSize"]["enum"]
+    if file == _EXTENSIONS:
+        # This file lists only an extension's required fields. The main one has them all.
+        required = definitions["genericExtension"]["required"]
+        document["definitions"] = definitions = _document(version, _COMPUTE)["definitions"]
+        fields = {**definitions["VirtualMachineExtensionProperties"], "required": required}
+        document["resourceDefinitions"]["virtualMachines_extensions"]["properties"]["properties"] = fields
+    return document
+
+
+def _followed(schema, document):
+    while reference := schema.get("$ref"):
+        schema = document["definitions"][reference.removeprefix("#/definitions/")]
+    return schema
+
+
+def _nested(value, schema, document, reserved=()):
+    """Undoes the provider's flattening: a field that its object lacks moves into `properties`."""
+    schema = _followed(schema, document)
+    if isinstance(value, list):
+        return [_nested(item, schema.get("items", {}), document) for item in value]
+    fields = schema.get("properties")
+    if not isinstance(value, dict) or not fields:
+        return value
+    if isinstance(identities := value.get("userAssignedIdentities"), list):
+        value = {**value, "userAssignedIdentities": {id_: {} for id_ in identities}}
+    if "properties" in fields:
+        inner = {key: item for key, item in value.items() if key not in fields or key in reserved}
+        value = {key: item for key, item in value.items() if key not in inner}
+        if inner or "properties" in schema.get("required", ()):
+            value["properties"] = inner
+    return {key: _nested(item, fields.get(key, {}), document) for key, item in value.items()}
+
+
+def _schema_of(call):
+    file, name, _ = KINDS[kind(call.type)]
+    document = _document(api_version(call.type), file)
+    return document["resourceDefinitions"].get(name) or document["subscription_resourceDefinitions"][name], document
+
+
+def arm_body(call):
+    schema, document = _schema_of(call)
+    in_url = ["resourceGroupName", *KINDS[kind(call.type)][2].split()]
+    inputs = {key: value for key, value in call.inputs.items() if key not in in_url}
+    envelope = {
+        "name": call.inputs[in_url[-1]],
+        "type": schema["properties"]["type"]["enum"][0],
+        "apiVersion": api_version(call.type),
+    }
+    return _nested(inputs, schema, document, reserved=envelope) | envelope
+
+
+def complaints(call):
+    schema, document = _schema_of(call)
+    root = {**schema, "definitions": document["definitions"]}
+    # An empty registry, so that no reference is ever fetched.
+    validator = Draft4Validator(root, registry=Registry())
+    return [f"{error.json_path}: {error.message}" for error in validator.iter_errors(arm_body(call))]

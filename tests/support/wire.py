@@ -1,0 +1,121 @@
+"""What the providers are sent for every example, and for the settings that no example has."""
+
+import pickle
+from collections import Counter
+from copy import deepcopy
+
+from lodger.access.required import offline_blueprint
+from lodger.plan.names import StackId
+from lodger.plan.resolve import resolve
+from lodger.spec.layers import Layer, merge
+from lodger.target import Target
+from support.common import AZURE, GCP, KEY, OTHER_KEY, ROOT
+from support.engine import EXAMPLES, Stack, kind
+
+_SUBSCRIPTION = "/subscriptions/00000000-0000-0000-0000-000000000000"
+_IMAGES = f"{_SUBSCRIPTION}/resourceGroups/images/providers/Microsoft.Compute"
+
+VARIANTS = {
+    "azure": {
+        "routed": {
+            "public_ips": "none",
+            "tags": {"team": "ml"},
+            "ssh": {"public_key": [KEY, OTHER_KEY]},
+            "azure": {"resource_group": "my-rg", "route_table": "network/to-firewall"},
+            "pools": {"main": {"machine": "Standard_NC4as_T4_v3", "gpu_driver": "install", "disk_tier": "low"}},
+        },
+        "images": {
+            "azure": {"resource_group": "my-rg", "subnet": "network/corp/ml"},
+            "ssh": {"allow_from": ["203.0.113.0/24", "198.51.100.7/32"]},
+            "head": "main",
+            "pools": {
+                "main": {"image": "maker:offer:sku:1.0.0", "image_plan": "maker:offer:sku"},
+                "gallery": {"image": f"{_IMAGES}/galleries/team/images/base/versions/1.0.0"},
+                "community": {"image": "/CommunityGalleries/public-1/Images/base/Versions/latest"},
+                "shared": {"image": "/SharedGalleries/tenant-1/Images/base/Versions/latest"},
+            },
+        },
+        "placed": {
+            "zone": "2",
+            "head": "main",
+            "identity": {"assign_roles": True, "grants": [{"role": "AcrPull"}]},
+            "pools": {
+                "main": {"close_placement": True, "spot": True, "max_price": 0.25},
+                "arm": {"machine": "Standard_D4ps_v5", "accelerated_networking": False},
+                "plain": {"machine": "Standard_D4_v3"},
+            },
+        },
+    },
+    "gcp": {
+        "queued-n1": {
+            "tags": {"team": "ml"},
+            "identity": {"assign_roles": True, "grants": [{"role": "storage.objectViewer", "scope": "gs://datasets"}]},
+            "gcp": {"flex_start": {"run_duration": "10m"}, "shielded_vm": True},
+            "pools": {"main": {"gpus": "T4:2", "image": "projects/images/global/images/t4", "gpu_driver": "signed"}},
+        },
+        "host-rules": {
+            "firewall": True,
+            "ports": [8265, "9000-9010"],
+            "ssh": {"allow_from": "203.0.113.0/24"},
+            "gcp": {"network": "host/corp", "subnet": "ml", "iap": True},
+        },
+        "machines": {
+            "public_ips": "none",
+            "head": "main",
+            "pools": {
+                "main": {"machine": "c4a-standard-4"},
+                "custom": {"machine": "custom-4-8192", "disk_tier": "low"},
+                "learning": {"gpus": "L4", "image": "projects/ml-images/global/images/family/common-gpu"},
+                "reserved": {"machine": "a4-highgpu-8g", "reservation": "projects/owner/reservations/b200s"},
+            },
+        },
+    },
+}
+
+# One run for all the clusters: starting the engine costs more than a cluster does.
+_PROGRAM = """\
+import pathlib, pickle, lodger
+
+for plan in pickle.loads(pathlib.Path("plans.pickle").read_bytes()):
+    getattr(lodger, f"{plan.cloud.title()}Cluster")(plan.stack.stack, plan)
+"""
+
+
+def plans(cloud):
+    examples = [Target(name).load(ROOT).plan for name in EXAMPLES]
+    base = AZURE if cloud == "azure" else GCP
+    return [plan for plan in examples if plan.cloud == cloud] + [
+        resolve([Layer(name, merge(base, changes))], StackId("lodger", name), ROOT)
+        for name, changes in VARIANTS[cloud].items()
+    ]
+
+
+def creations(root, cloud):
+    """Each create call that the engine makes to the cloud's provider, for all of `plans`."""
+    stack = Stack(root, roles=["Owner", "roles/owner"]).configure({})
+    (root / "plans.pickle").write_bytes(pickle.dumps(plans(cloud)))
+    (root / "__main__.py").write_text(_PROGRAM)
+    return [call for call in stack.up().calls if call.verb == "create"]
+
+
+def declared_kinds(cloud):
+    declarations = (each for plan in plans(cloud) for each in offline_blueprint(plan).declarations)
+    return Counter(each.kind for each in declarations if each.read_id is None)
+
+
+def with_mistake(calls, resource_kind, path, value):
+    """A copy of the first call that has the dotted path's parent, with the value set there. None removes it."""
+    *parents, last = (int(step) if step.isdigit() else step for step in path.split("."))
+    for call in (deepcopy(each) for each in calls if kind(each.type) == resource_kind):
+        holder = call.inputs
+        try:
+            for step in parents:
+                holder = holder[step]
+            if value is None:
+                del holder[last]
+            else:
+                holder[last] = value
+        except KeyError:
+            continue
+        return call
+    raise AssertionError(f"no {resource_kind} has a place for {path}")
