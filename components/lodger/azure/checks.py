@@ -3,7 +3,7 @@
 import re
 
 from lodger.azure import ids
-from lodger.azure.machine_setup import Setup, is_amd_gpu, needs_grid_driver, setup_for
+from lodger.azure.machine_setup import Setup, is_amd_gpu, is_pre_turing, needs_grid_driver, setup_for
 from lodger.azure.roles import ROLE_IDS, role_id
 from lodger.catalog.azure import traits
 from lodger.errors import near_miss
@@ -149,7 +149,7 @@ def _check_image(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
     if not re.fullmatch(r"[^:\s]+(:[^:\s]+){3}", image):
         findings.error(pool.path("image"), f"'{image}' is neither publisher:offer:sku:version nor an image id.")
         return
-    _, offer, sku, _ = image.lower().split(":")
+    publisher, offer, sku, version = image.lower().split(":")
     is_generation_1 = "gen1" in sku or (
         offer.startswith(("0001-com-ubuntu-server", "ubuntuserver", "ubuntu-18", "ubuntu-20", "ubuntu-22", "dsvm"))
         and not offer.endswith("-lts")
@@ -159,8 +159,14 @@ def _check_image(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
         findings.error(pool.path("image"), f"is a generation 1 image, which {size} cannot boot. Use a gen2 SKU.")
     elif "arm64" in sku and not facts.arm:
         findings.error(pool.path("image"), f"is for Arm, and {size} is x86. Use an x86 SKU.")
-    elif offer == "ubuntu-hpc" and needs_grid_driver(size):
+    elif facts.arm and publisher == "canonical" and "arm64" not in sku:
+        findings.error(pool.path("image"), f"is for x86, and {size} is Arm. Use an arm64 SKU.")
+    elif offer != "ubuntu-hpc" or sku not in ("2204", "2404") or setup.driver == "none":
+        return
+    elif needs_grid_driver(size):
         findings.error(pool.path("image"), f"has no GRID driver, which {size} needs. Remove image.")
+    elif is_pre_turing(size) and version == "latest":
+        findings.error(pool.path("image"), f"has a driver too new for {size}. Use the SKU {sku}-v100.")
 
 
 def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) -> None:
@@ -168,12 +174,26 @@ def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) 
     installs = setup.driver in ("grid-extension", "cloud-init")
     if installs and is_amd_gpu(size):
         findings.error(pool.path("gpu_driver"), f"installs NVIDIA's driver, and {size} has AMD GPUs. Use auto.")
+    elif is_amd_gpu(size) and setup.driver == "none" and settings.gpu_driver == "auto":
+        findings.warn(f"pools.{pool.name}: plain Ubuntu has no driver for {size}. Install AMD's, or bring an image.")
+    elif setup.driver == "cloud-init" and traits(size).arm:
+        findings.error(
+            pool.path("gpu_driver"),
+            f"installs NVIDIA's closed modules, which do not drive {size}. Use auto, and no image of plain Ubuntu.",
+        )
+    elif setup.driver == "cloud-init" and traits(size).infiniband:
+        findings.warn(
+            f"pools.{pool.name}: only the GPU driver is installed. The default image also has the InfiniBand "
+            "driver, and Fabric Manager, without which CUDA does not start on an ND A100 or later."
+        )
     if installs and plan.egress == "none" and plan.has_private_nodes(pool):
         findings.error(("egress",), f"is none, but pool {pool.name} downloads its GPU driver. Use nat or route.")
     if setup.driver == "image" and settings.image is not None and settings.gpu_driver == "auto":
         findings.note(pool.path("image"), "is trusted to bring a GPU driver. If not, set gpu_driver: install.")
     if not plan.spec.azure.trusted_launch:
         return
+    if isinstance(setup.image, str) and "/providers/microsoft.compute/images/" in setup.image.lower():
+        findings.error(pool.path("image"), "is a managed image, which Trusted Launch cannot boot. Use a gallery's.")
     if not traits(size).trusted_launch:
         findings.error(("azure", "trusted_launch"), f"{size} does not support it. Choose another machine.")
     elif setup.driver != "none" and (settings.gpu_driver != "signed" or settings.image is None):

@@ -13,6 +13,7 @@ UBUNTU_GENERATION_1 = "Canonical:ubuntu-24_04-lts:server-gen1:latest"
 #: The newest Ubuntu that the GRID extension has long supported.
 UBUNTU_FOR_GRID = "Canonical:0001-com-ubuntu-server-jammy:22_04-lts-gen2:latest"
 HPC = "microsoft-dsvm:ubuntu-hpc:2404:latest"
+HPC_VOLTA = "microsoft-dsvm:ubuntu-hpc:2404-v100:latest"
 HPC_AMD = "microsoft-dsvm:ubuntu-hpc:2404-rocm:latest"
 HPC_GRACE = "microsoft-dsvm:ubuntu-hpc:2404-gb:latest"
 
@@ -29,15 +30,16 @@ class Setup:
 
 
 def needs_grid_driver(size: str) -> bool:
-    return "_A10_" in traits(size).family
+    family = traits(size).family
+    return "_A10_" in family or "_RTXPRO" in family
 
 
 def is_amd_gpu(size: str) -> bool:
     family = traits(size).family
-    return "_MI3" in family or "_V710" in family or family == "NVas_v4"
+    return any(gpu in family for gpu in ("_MI3", "_V710", "_V620")) or family == "NVas_v4"
 
 
-def _is_pre_turing(size: str) -> bool:
+def is_pre_turing(size: str) -> bool:
     # Later GPU families carry the GPU in their name, apart from the first A100 one.
     family = traits(size).family
     return family.count("_") < 2 and family != "NDasr_v4" and not is_amd_gpu(size)
@@ -54,8 +56,13 @@ def _default_image(pool: PoolPlan) -> str:
     if needs_grid_driver(size):
         return UBUNTU_FOR_GRID
     if is_amd_gpu(size):
-        return HPC_AMD
-    return UBUNTU if _is_pre_turing(size) or pool.settings.gpu_driver in ("none", "install") else HPC
+        # The ROCm image is built for Instinct GPUs, which only the ND series has.
+        return HPC_AMD if facts.series == "ND" else UBUNTU
+    if pool.settings.gpu_driver in ("none", "install"):
+        return UBUNTU
+    if is_pre_turing(size):
+        return HPC_VOLTA if facts.family in ("NDrs_v2", "NCrs_v3") else UBUNTU
+    return HPC
 
 
 def _driver(pool: PoolPlan, image: str | Late) -> Driver:
@@ -63,7 +70,9 @@ def _driver(pool: PoolPlan, image: str | Late) -> Driver:
     if not pool.machine.accelerator or choice == "none":
         return "none"
     is_plain_ubuntu = isinstance(image, str) and image.lower().startswith("canonical:")
-    if choice == "install" or (choice == "auto" and is_plain_ubuntu and not is_amd_gpu(pool.machine.name)):
+    if choice == "auto" and is_plain_ubuntu and is_amd_gpu(pool.machine.name):
+        return "none"
+    if choice == "install" or (choice == "auto" and is_plain_ubuntu):
         return "grid-extension" if needs_grid_driver(pool.machine.name) else "cloud-init"
     return "image"
 

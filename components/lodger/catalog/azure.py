@@ -58,7 +58,20 @@ _GPU_SIZES = (
     ("ND96isr_H200_v5", 1850, "H200", 8),
     ("ND96isr_MI300X_v5", 1850, "MI300X", 8),
     ("ND128isr_NDR_GB200_v6", 900, "GB200", 4),
+    ("ND128isr_GB300_v6", 864, "GB300", 4),
+    ("NC144ds_xl_RTXPRO6000BSE_v6", 516, "RTXPRO6000", 1),
+    ("NC288ds_xl_RTXPRO6000BSE_v6", 1032, "RTXPRO6000", 2),
+    ("NC144lds_xl_RTXPRO6000BSE_v6", 264, "RTXPRO6000", 1),
+    ("NC288lds_xl_RTXPRO6000BSE_v6", 516, "RTXPRO6000", 2),
     ("ND40rs_v2", 672, "V100-32GB", 8),
+)
+# Lodger has no driver for these, so a request by GPU memory must not land on one.
+_GPU_SIZES_BY_NAME_ONLY = (
+    ("NV4ads_V710_v5", 16, "V710", 1 / 6),
+    ("NV8ads_V710_v5", 32, "V710", 1 / 3),
+    ("NV12ads_V710_v5", 64, "V710", 1 / 2),
+    ("NV24ads_V710_v5", 128, "V710", 1),
+    ("NV28adms_V710_v5", 160, "V710", 1),
 )
 _RETIRED_GPU_SIZES = (
     ("NC6", 56, "K80", 1),
@@ -77,7 +90,7 @@ _RETIRED_GPU_SIZES = (
 
 _SIZE_NAME = re.compile(
     r"standard_(?P<series>[a-z]+?)(?P<number>\d+)(?P<limit>-\d+)?(?P<features>[a-z]*)"
-    r"(?P<extra>(?:_(?!v\d)[a-z0-9]+)*)(?:_v(?P<version>\d+))?(?:_promo)?",
+    r"(?P<extra>(?:_(?!v\d\d?(?:_|$))[a-z0-9]+)*)(?:_v(?P<version>\d+))?(?:_promo)?",
     re.IGNORECASE,
 )
 
@@ -115,10 +128,12 @@ def traits(name: str) -> Traits:
     premium = "s" in features or series in ("DS", "GS")
     if series.startswith("N"):
         accelerated = bool(extra) or (series == "ND" and version > 1)
-        generation_1 = series == "NV" or (version < 4 and not (series == "ND" and version > 1))
+        generation_1 = extra != "_V710" if series == "NV" else version < (2 if series == "ND" else 4)
     else:
         accelerated = series in ("D", "E", "F", "L", "HB") and (version >= 4 or (premium and version >= 2))
         generation_1 = not arm and version < 6
+    generation_2 = premium or version >= 4
+    no_trusted_launch = series in ("M", "DC", "EC", "NP") or (series, version) == ("ND", 4) or (arm and version < 6)
     return Traits(
         family=f"{series}{features}{extra}" + (f"_v{version}" if version > 1 else ""),
         series=series,
@@ -128,8 +143,8 @@ def traits(name: str) -> Traits:
         nvme=version >= 6,
         accelerated_networking=accelerated,
         generation_1=generation_1,
-        generation_2=premium or version >= 4,
-        trusted_launch=not arm and (premium or version >= 4) and series != "M" and (series, version) != ("ND", 4),
+        generation_2=generation_2,
+        trusted_launch=generation_2 and not no_trusted_launch,
     )
 
 
@@ -145,8 +160,9 @@ def _table() -> Iterator[Machine]:
         for pattern, counts, per_cpu, most in rows:
             for cpus in sorted(counts):
                 yield _machine(pattern.format(cpus), min(cpus * per_cpu, most), None, choosable=rows is _CHOOSABLE)
-    for name, memory_gb, gpu, count in _GPU_SIZES:
-        yield _machine(name, memory_gb, Gpu(gpu, count), choosable=True)
+    for sizes in (_GPU_SIZES, _GPU_SIZES_BY_NAME_ONLY):
+        for name, memory_gb, gpu, count in sizes:
+            yield _machine(name, memory_gb, Gpu(gpu, count), choosable=sizes is _GPU_SIZES)
     for name, memory_gb, gpu, count in _RETIRED_GPU_SIZES:
         yield _machine(name, memory_gb, Gpu(gpu, count), choosable=False, retired=True)
 

@@ -69,10 +69,9 @@ _BUILT_IN_GPUS = (
 ATTACHED_GPUS = {
     "T4": {1: 48, 2: 48, 4: 96},
     "V100": {1: 12, 2: 24, 4: 48, 8: 96},
-    "P100": {1: 16, 2: 32, 4: 96},
     "P4": {1: 24, 2: 48, 4: 96},
 }
-RETIRED_GPUS = frozenset({"K80"})
+RETIRED_GPUS = frozenset({"K80", "P100"})
 
 _TYPE_NAME = re.compile(r"(?:(?P<series>[a-z]+)(?P<generation>\d)(?P<variant>[a-z]*)|custom)(-[a-z0-9]+)+")
 _CUSTOM = re.compile(r"custom-(\d+)-(\d+)")
@@ -90,12 +89,16 @@ class Traits:
     family: str
     built_in_gpus: bool
     arm: bool
-    #: Third generation or later: NVMe disks and gVNIC only.
+    #: Third generation or later: NVMe disks, and no VirtIO network card.
     modern: bool
     hyperdisk_only: bool
     local_ssd: bool
     live_migration: bool
     compact_placement: bool
+    #: Bare metal, whose network card is IDPF.
+    metal: bool
+    #: Not sold on demand, and reserved in blocks that take the provisioning model RESERVATION_BOUND.
+    reservation_bound: bool
 
     def boot_disk(self, tier: str) -> str:
         if self.hyperdisk_only:
@@ -126,16 +129,23 @@ def traits(name: str) -> Traits:
     )
     family = f"{series}{generation}{variant}"
     built_in_gpus = series in ("a", "g") and generation > 1
+    arm, metal = variant == "a" or family == "a4x", "-metal" in name
+    is_newest_gpu = (series == "a" and generation >= 4) or name.startswith("a3-ultragpu")
     return Traits(
         family=family,
         built_in_gpus=built_in_gpus,
-        arm=variant == "a" or family == "a4x",
+        arm=arm,
         modern=generation >= 3 or family == "t2a",
-        hyperdisk_only=generation >= 4 or name.startswith("a3-ultragpu"),
+        hyperdisk_only=generation >= 4 or is_newest_gpu or metal,
         local_ssd=not name.endswith("-nolssd")
         and (name.startswith("a2-ultragpu") or (series in ("a", "z") and generation >= 3) or "lssd" in name),
-        live_migration=not (built_in_gpus or series in ("h", "x", "z") or family == "t2a" or "-metal" in name),
-        compact_placement=series in ("a", "c", "h", "z") or built_in_gpus or family in ("n2", "n2d"),
+        live_migration=not (built_in_gpus or series in ("h", "x", "z") or family == "t2a" or metal),
+        compact_placement=built_in_gpus
+        or family in ("n2", "n2d")
+        or (series in ("c", "h", "m") and not arm)
+        or (series == "z" and (metal or generation >= 4)),
+        metal=metal,
+        reservation_bound=is_newest_gpu,
     )
 
 

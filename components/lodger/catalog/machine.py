@@ -6,11 +6,13 @@ from dataclasses import dataclass
 GPU_MEMORY_GB = {
     "K80": 12, "M60": 8, "P4": 8, "P40": 24, "P100": 16, "V100": 16, "V100-32GB": 32, "T4": 16, "L4": 24,
     "A10": 24, "A100": 40, "A100-80GB": 80, "H100": 80, "H100-MEGA": 80, "H200": 141, "B200": 180, "GB200": 186,
-    "GB300": 279, "RTXPRO6000": 96, "MI25": 16, "MI300X": 192,
+    "GB300": 279, "RTXPRO6000": 96, "MI25": 16, "MI300X": 192, "V710": 24,
 }  # fmt: skip
-AMD_GPUS = frozenset({"MI25", "MI300X"})
+AMD_GPUS = frozenset({"MI25", "MI300X", "V710"})
 #: GPUs from before Turing, which NVIDIA's open kernel modules do not drive.
 PRE_TURING_GPUS = frozenset({"K80", "M60", "P4", "P40", "P100", "V100", "V100-32GB"})
+#: GPUs that only the open modules drive.
+BLACKWELL_GPUS = frozenset({"B200", "GB200", "GB300", "RTXPRO6000"})
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import re
 
 from lodger.catalog.gcp import traits
+from lodger.catalog.machine import BLACKWELL_GPUS
 from lodger.gcp import ids
 from lodger.gcp.machine_setup import Setup, setup_for
 from lodger.plan.model import Plan, PoolPlan
@@ -17,6 +18,7 @@ _FIRST_ZONES = {"us-east1": "b", "europe-west1": "b"}  # Every other region star
 _MAX_LABELS = 63  # GCP takes 64, and the provider adds one.
 _RUN_SECONDS = range(600, 604800 + 1)
 _MIN_DISK_GB = 10
+_SPOT_OR_FLEX_ONLY = re.compile(r"a3-highgpu-[124]g")
 _FLEX_START = ("gcp", "flex_start")
 _MADE_HERE = "names a resource that this stack made, and naming it would delete it. Remove the key."
 
@@ -50,6 +52,7 @@ def check(plan: Plan, findings: Findings) -> None:
     for pool in plan.pools:
         setup = setup_for(pool)
         _check_machine(plan, pool, setup, findings)
+        _check_capacity(pool, findings)
         _check_driver(plan, pool, setup, findings)
 
 
@@ -162,6 +165,8 @@ def _check_machine(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings)
         findings.error(pool.path("image"), f"'{setup.image}' is not like projects/P/global/images/[family/]NAME.")
     if settings.accelerated_networking is False and setup.gvnic:
         findings.note(pool.path("accelerated_networking"), f"has no effect: {machine} has only gVNIC.")
+    elif settings.accelerated_networking is not None and facts.metal:
+        findings.note(pool.path("accelerated_networking"), f"has no effect: {machine} has only IDPF.")
     if settings.close_placement and not facts.compact_placement:
         findings.error(pool.path("close_placement"), f"GCP has no compact placement for {machine}. Remove it.")
     if settings.reservation and not ids.is_reservation(settings.reservation):
@@ -176,8 +181,38 @@ def _check_machine(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings)
         )
 
 
+def _check_capacity(pool: PoolPlan, findings: Findings) -> None:
+    """Warnings, not errors: how a type is sold changes faster than Lodger does."""
+    settings, machine, facts = pool.settings, pool.machine.name, traits(pool.machine.name)
+    is_spot_or_flex = settings.spot or pool.flex_start
+    ways = None
+    if facts.family == "a4x" and not settings.reservation:
+        ways = "a reservation"
+    elif facts.reservation_bound and not (settings.reservation or is_spot_or_flex):
+        ways = "a reservation, spot: true or gcp.flex_start"
+    elif _SPOT_OR_FLEX_ONLY.fullmatch(machine) and not is_spot_or_flex:
+        ways = "spot: true or gcp.flex_start"
+    if ways:
+        findings.warn(f"pools.{pool.name}: GCP sells {machine} only with {ways}, and will probably refuse it.")
+    if settings.reservation and settings.close_placement and not facts.reservation_bound:
+        findings.warn(
+            f"pools.{pool.name}: a node must have the placement policy of its reservation, and close_placement "
+            "makes a new one. GCP will probably refuse the pair. Remove one."
+        )
+
+
 def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) -> None:
-    settings = pool.settings
+    settings, gpu = pool.settings, pool.machine.gpu
+    if gpu and gpu.count < 1 and (settings.image is None or plan.spec.identity is None):
+        findings.warn(
+            f"pools.{pool.name}: part of a GPU works only with Google's vGPU driver, which the default image lacks, "
+            "and with a service account. Set the pool's image, and identity."
+        )
+    if gpu and gpu.name in BLACKWELL_GPUS and setup.driver == "cloud-init":
+        findings.error(
+            pool.path("gpu_driver"),
+            f"installs NVIDIA's closed modules, which do not drive {gpu.name}. Use auto, and no image of plain Ubuntu.",
+        )
     if setup.driver in ("cloud-init", "image-installer") and plan.egress == "none" and plan.has_private_nodes(pool):
         findings.error(("egress",), f"is none, but pool {pool.name} downloads its GPU driver. Use nat or route.")
     if setup.driver == "image" and settings.image is not None and settings.gpu_driver == "auto":

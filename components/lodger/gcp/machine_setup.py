@@ -64,5 +64,5 @@ def setup_for(pool: PoolPlan) -> Setup:
         image=ids.relative(image) if isinstance(image, str) else image,
         driver=_driver(pool, image),
         disk_type=facts.boot_disk(settings.disk_tier),
-        gvnic=gvnic or facts.modern,
+        gvnic=(gvnic or facts.modern) and not facts.metal,
     )
