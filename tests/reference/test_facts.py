@@ -114,6 +114,20 @@ def test_only_a_reserved_block_takes_a_new_placement_policy():
     assert warnings_of(GCP, {"machine": "a4-highgpu-8g", **both}) == ""
 
 
+def test_no_instance_gets_a_family_that_the_provider_cannot_match():
+    default = gcp_setup.setup_for(pool_of(GCP, gpus="L4")).image
+    assert "/family/" not in default
+    pools = {"main": {"gpus": "L4", "image": default.replace("/global/images/", "/global/images/family/")}}
+    (found,) = problems_of(GCP, pools=pools)
+    assert "replaces nodes at every up" in found
+    assert plan_of(GCP, pools=pools, gcp={"flex_start": {"run_duration": "1h"}}).queued_pools
+
+
+def test_a_family_of_your_own_must_be_in_its_images_names():
+    assert "contains 'base'" in warnings_of(GCP, {"image": "projects/mine/global/images/family/base"})
+    assert warnings_of(GCP, {"image": "projects/debian-cloud/global/images/family/debian-12"}) == ""
+
+
 def test_compact_placement():
     offered = ["m3-ultramem-32", "c4d-standard-4", "z3-highmem-192-highlssd-metal", "g2-standard-4", "n2-standard-2"]
     others = ["c4a-standard-4", "z3-highmem-88", "n4-standard-2", "e2-standard-2"]
