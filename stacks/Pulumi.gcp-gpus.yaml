@@ -1,4 +1,4 @@
-# Reserved A100s placed close together, and a spot V100, by someone who may bind roles.
+# A100s placed close together, a reserved L4 and a spot V100, by someone who may bind roles.
 config:
   gcp:project: my-project
   lodger:sandbox_roles: [roles/editor, roles/resourcemanager.projectIamAdmin]
@@ -14,5 +14,6 @@ config:
       public_key: stacks/files/example.pub
       allow_from: [203.0.113.0/24]
     pools:
-      a100: {machine: a2-ultragpu-1g, count: 2, reservation: my-a100s, close_placement: true}
+      a100: {machine: a2-ultragpu-1g, count: 2, close_placement: true}
+      reserved: {machine: g2-standard-8, reservation: my-l4s}
       v100: {machine: n1-standard-8, gpus: "V100:1", spot: true, disk_tier: high}

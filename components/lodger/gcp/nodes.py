@@ -19,6 +19,9 @@ if TYPE_CHECKING:
         InstanceSchedulingArgsDict,
     )
 
+#: The provider reads these back, and would replace the node at every up to be rid of them.
+_ADDED_BY_GCP = ("scratchDisks", "scheduling.terminationTime")
+
 
 def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Any]:
     """Returns the nodes' deferred records."""
@@ -66,7 +69,12 @@ def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Any]:
             allow_stopping_for_update=True,
         )
         instance = blueprint.add(
-            call, after=shared.after, replace_on=shrinks, delete_first=True, protect=plan.spec.protect
+            call,
+            after=shared.after,
+            replace_on=shrinks,
+            ignore=_ADDED_BY_GCP,
+            delete_first=True,
+            protect=plan.spec.protect,
         )
         outputs = (instance.output(name) for name in ("network_interfaces", "id", "instance_id"))
         records.append(derive(_record, node, *outputs))
@@ -82,7 +90,7 @@ def _immutable_inputs(shared: NodeSettings) -> tuple[Any, ...]:
     facts = traits(machine.name)
     if facts.local_ssd:
         # The provider cannot stop such a machine, and these changes all need a stop.
-        resize_class: Any = (machine.name, shared.identity and shared.identity.identity, plan.spec.gcp.shielded_vm)
+        resize_class: Any = (machine.name, shared.identity and shared.identity.identity)
     elif settings.close_placement or settings.reservation:
         resize_class = machine.name
     else:
@@ -96,6 +104,7 @@ def _immutable_inputs(shared: NodeSettings) -> tuple[Any, ...]:
         shared.attached_gpus,
         settings.reservation,
         shared.nic_type,
+        plan.spec.gcp.shielded_vm,
     )
 
 
@@ -110,11 +119,12 @@ def _scheduling(shared: NodeSettings) -> "InstanceSchedulingArgsDict":
     pool = shared.pool
     spot = pool.settings.spot
     stays_put = spot or pool.machine.accelerator or pool.settings.close_placement
+    is_bound = pool.settings.reservation and traits(pool.machine.name).reservation_bound
     return {
-        "provisioning_model": "SPOT" if spot else "STANDARD",
+        "provisioning_model": "SPOT" if spot else "RESERVATION_BOUND" if is_bound else "STANDARD",
         "preemptible": spot,
         "automatic_restart": not spot,
-        "instance_termination_action": "DELETE" if spot else None,
+        "instance_termination_action": "DELETE" if spot or is_bound else None,
         "on_host_maintenance": "TERMINATE" if stays_put or not traits(pool.machine.name).live_migration else "MIGRATE",
     }
 

@@ -90,11 +90,11 @@ def _instance(ask: _Asker) -> Iterator[Need]:
         edit = "an edit of public_ips reaches a running node"
         yield ask.need("instances.addAccessConfig", UPDATE, only_when=edit)
         yield ask.need("instances.deleteAccessConfig", UPDATE, only_when=edit)
-    if "shielded_instance_config" in inputs:
-        edit = "an edit of gcp.shielded_vm reaches a running node"
-        yield ask.need("instances.updateShieldedInstanceConfig", UPDATE, only_when=edit)
     for permission, step in (("stop", STOP), ("start", START), ("list", STATUS)):
         yield ask.need(f"instances.{permission}", step, only_when=f"you run lodger {step}")
+    yield ask.need("zoneOperations.get", STOP, START, only_when="you run lodger stop or start")
+    for permission in ("instances.get", "disks.get"):  # Start ends with a refresh.
+        yield ask.need(permission, START, only_when="you run lodger start")
 
 
 def _template(ask: _Asker) -> Iterator[Need]:
@@ -115,7 +115,8 @@ def _instance_group(ask: _Asker) -> Iterator[Need]:
     yield ask.need("instanceGroups.delete", DESTROY)
     yield ask.need("instanceGroups.get", DESTROY, only_when="deleting the group times out")
     yield ask.need("images.useReadOnly", UP, only_when="the image is in this project; a public one grants it to all")
-    yield ask.need("instances.list", STATUS, only_when="you run lodger status")
+    for permission in ("instances.list", "instanceGroupManagers.get"):
+        yield ask.need(permission, STATUS, only_when="you run lodger status, ssh or run")
 
 
 def _resize_request(ask: _Asker) -> Iterator[Need]:

@@ -117,7 +117,8 @@ class Pool(Settings):
     )
     reservation: Line | None = setting(
         None,
-        "GCP: the reservation to use, as `NAME` or `projects/P/reservations/NAME`.",
+        "GCP: the reservation to use, as `NAME` or `projects/P/reservations/NAME`. "
+        "A3 Ultra and A4 nodes are deleted when it ends.",
         Change.NOTHING,
         on_gcp=Change.REPLACE,
     )
@@ -183,7 +184,7 @@ class Gcp(Settings):
     )
     iap: bool = setting(False, "Reach the nodes through Identity-Aware Proxy.", Change.IN_PLACE)
     os_login: bool = setting(False, "Log in with OS Login. No key is sent.", Change.REPLACE)
-    shielded_vm: bool = setting(False, "Turn on Secure Boot, the vTPM and integrity monitoring.", Change.REBOOT)
+    shielded_vm: bool = setting(False, "Turn on Secure Boot, the vTPM and integrity monitoring.", Change.REPLACE)
     flex_start: FlexStart | None = setting(
         None, "Queue accelerator pools with Dynamic Workload Scheduler. CPU pools are not affected."
     )
