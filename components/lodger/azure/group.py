@@ -32,6 +32,7 @@ class Site:
     """Where the cluster's resources go."""
 
     group: Declaration
+    group_id: Any
     #: In lower case. Azure ignores the case, and a provider might take a new one for a move.
     group_name: Any
     region: str
@@ -57,10 +58,6 @@ class Site:
 
     def _group_for(self, written: Any) -> Any:
         return self.group_name if isinstance(written, str) and not written.startswith("/") else None
-
-    @property
-    def group_id(self) -> Any:
-        return self.group.output("id", ids.group_id(self.group_name if isinstance(self.group_name, str) else ""))
 
 
 def _expand(written: str, arm_type: str, group_name: str, group_id: str) -> str:
@@ -95,4 +92,6 @@ def add_group(blueprint: Blueprint, found: FoundGroup | None) -> Site:
         group = blueprint.add(call, retain=True, adopt_id=found.id)
     else:
         group = blueprint.add(sdk.ResourceGroup(_KEY), read_id=found.id)
-    return Site(group, derive(str.lower, name), plan.region, tags)
+    # The id of a group that is read stays unknown in a preview, so the lookup's is used.
+    group_id = found.id if found else group.output("id", ids.group_id(name))
+    return Site(group, group_id, derive(str.lower, name), plan.region, tags)

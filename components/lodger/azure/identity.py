@@ -95,4 +95,4 @@ def _grant_line(assignee: str, role: str, scope: str) -> str:
 
 
 def _revoke_line(assignee: str, role: str, scope: str) -> str:
-    return f"az role assignment delete --assignee {assignee} {shlex.join(['--role', role, '--scope', scope])}"
+    return f"az role assignment delete --assignee-object-id {assignee} {shlex.join(['--role', role, '--scope', scope])}"

@@ -37,7 +37,8 @@ class PoolBuilder:
     def __post_init__(self) -> None:
         self.plan = self.blueprint.plan
         self.setup = setup_for(self.pool)
-        self.proximity_group = self.availability_set = None
+        self.proximity_group: Declaration | None = None
+        self.availability_set: Declaration | None = None
         if self.setup.close_placement and self.pool.count:
             self._add_placement()
 
