@@ -1,5 +1,6 @@
 """The Pulumi program: the one place that reads Pulumi's config."""
 
+import gc
 from functools import partial
 from pathlib import Path
 
@@ -12,8 +13,12 @@ from lodger.plan.names import StackId
 from lodger.plan.resolve import resolve
 from lodger.stack_config import CLUSTER, SECRET_REFUSAL, StackConfig
 
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 
 def main() -> None:
+    # The SDKs make millions of objects that all live to the end. Searching them for cycles is wasted time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         cluster = _declare()
     except LodgerError as error:

@@ -14,7 +14,6 @@ _SCALING_KEYS = (
 )  # fmt: skip
 _UNUSED = {
     **dict.fromkeys(_SCALING_KEYS, NO_SCALING),
-    "auth_mode": "Lodger makes no token for Ray. Its ports stay closed unless `ports` opens them.",
     "no_restart": "lodger run always runs the start commands.",
     "metadata": "it is for tools around Ray.",
 }
@@ -45,6 +44,7 @@ def read(draft: Draft, context: Context) -> None:
         (ray_azure if cloud == "azure" else ray_gcp).read(provider, types, context)
     provider.skip("cache_stopped_nodes", "destroy always deletes the nodes. Pause them with: lodger stop")
     ray_task.read(root, types, context)
+    root.put("auth_mode", ("task", "envs", "RAY_AUTH_MODE"), root.word("auth_mode"))
     root.skip_each(_UNUSED)
     if types:
         draft.note((), f"{NO_SCALING} The head is one node, and each type has min_workers more: see pools.NAME.count.")

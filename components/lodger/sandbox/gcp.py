@@ -191,6 +191,8 @@ class Gcp(Cloud):
     def _boot(self, instance: Record) -> Record:
         instance.state["instanceId"] = str(10**15 + self.store.next_serial())
         self._set_power(instance, instance.inputs, "RUNNING")
+        if catalog.traits(instance.inputs["machineType"]).local_ssd:
+            instance.state["scratchDisks"] = [{"interface": "NVME", "size": 375}]
         is_kept = dig(instance.inputs, "bootDisk.autoDelete") is False
         self.store.put(
             Record(instance.id.replace("/instances/", "/disks/"), "disk", parent=None if is_kept else instance.key)

@@ -106,12 +106,12 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
         top_level = {path: path.split(".")[0].split("[")[0] for path in changes}
         replaces = sorted({top_level[path] for path, kind in changes.items() if kind.endswith("_REPLACE")})
         return provider_pb2.DiffResponse(
-            changes="DIFF_SOME" if changes else "DIFF_NONE",
+            changes=provider_pb2.DiffResponse.DIFF_SOME if changes else provider_pb2.DiffResponse.DIFF_NONE,
             diffs=sorted(set(top_level.values())),
             replaces=replaces,
             # As both real providers do for a resource with a stated name.
             deleteBeforeReplace=bool(replaces),
-            detailedDiff={path: provider_pb2.PropertyDiff(kind=kind, inputDiff=True) for path, kind in changes.items()},
+            detailedDiff={path: provider_pb2.PropertyDiff(kind=provider_pb2.PropertyDiff.Kind.Value(kind), inputDiff=True) for path, kind in changes.items()},
             hasDetailedDiff=True,
         )
 

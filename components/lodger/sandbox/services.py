@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
@@ -42,7 +43,7 @@ def serving(world: World, folder: Path) -> Iterator[dict[str, str]]:
 
 
 @contextmanager
-def _running(server: ThreadingTCPServer) -> Iterator[int]:
+def _running(server: ThreadingTCPServer | ThreadingHTTPServer) -> Iterator[int]:
     server.daemon_threads = True
     threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
     try:

@@ -74,7 +74,7 @@ class World:
         if isinstance(group, str):
             cloud.seed(cloud.group_id(group))
         named = [(spec.azure.subnet, azure_ids.SUBNET), (spec.azure.route_table, azure_ids.ROUTE_TABLE)]
-        named.append((spec.identity and spec.identity.existing, azure_ids.IDENTITY))
+        named.append((spec.identity.existing if spec.identity else None, azure_ids.IDENTITY))
         found = [azure_ids.expand(written, type_, str(group)) for written, type_ in named if isinstance(written, str)]
         images = [str(pool.settings.image) for pool in plan.pools]
         for id_ in filter(None, found + [image for image in images if image.lower().startswith("/subscriptions/")]):
