@@ -1,0 +1,95 @@
+"""Writes the table of the config reference and the JSON Schema from the models. Run by `make docs`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic_core import PydanticUndefined
+
+from lodger.spec.base import Settings
+from lodger.spec.models import ClusterSpec
+from lodger.spec.validate import model_in
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "docs" / "config.md"
+SCHEMA = ROOT / "components" / "lodger" / "spec" / "schema.json"
+MARKER = "<!-- From here on, make docs writes this page from the models. -->\n"
+
+#: Described in a row of their own, and not key by key.
+_WHOLE = ("identity.grants", "pools.NAME.task")
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    default: str
+    meaning: str
+    #: By cloud. Empty for a group of settings.
+    change: dict[str, str]
+
+
+def entries(model: type[Settings] = ClusterSpec, prefix: str = "") -> Iterator[Entry]:
+    for name, field in model.model_fields.items():
+        key, inner = prefix + name, model_in(field.annotation)
+        meaning = " ".join(filter(None, [field.description, _choices(field.annotation)]))
+        extra: Any = field.json_schema_extra
+        if inner and key not in _WHOLE:
+            yield Entry(key, "", meaning, {})
+            yield from entries(inner, f"{key}.NAME." if key == "pools" else f"{key}.")
+        else:
+            has_default = field.default not in (None, (), PydanticUndefined)
+            default = f"`{json.dumps(field.default).strip(chr(34))}`" if has_default else ""
+            yield Entry(key, default, meaning, extra["x-change"])
+
+
+def _choices(annotation: Any) -> str:
+    if get_origin(annotation) is Literal:
+        return f"One of {', '.join(f'`{choice}`' for choice in get_args(annotation))}."
+    return next(filter(None, map(_choices, get_args(annotation))), "")
+
+
+def _row(entry: Entry) -> str:
+    azure, gcp = entry.change.get("azure", ""), entry.change.get("gcp", "")
+    is_one_clouds = entry.key.startswith(("azure.", "gcp."))
+    change = azure if azure == gcp or is_one_clouds else f"Azure: {azure}; GCP: {gcp}"
+    return f"| `{entry.key}` | {entry.default} | {entry.meaning} | {change} |"
+
+
+def reference() -> str:
+    introduction = REFERENCE.read_text().partition(MARKER)[0]
+    rows = ["| Key | Default | Meaning | A change |", "|---|---|---|---|", *map(_row, entries())]
+    return introduction + MARKER + "\n" + "\n".join(rows) + "\n"
+
+
+def schema() -> str:
+    """Describes a Lodger file, and a stack file as far as Lodger reads it."""
+    cluster = ClusterSpec.model_json_schema()
+    definitions = {**cluster.pop("$defs"), "Cluster": cluster}
+    settings = {"$ref": "#/$defs/Cluster"}
+    whole = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Lodger",
+        "if": {"required": ["config"]},
+        "then": {"properties": {"config": {"properties": {"lodger:cluster": settings}}}},
+        "else": settings,
+        "$defs": {name: _allow_null(definition) for name, definition in definitions.items()},
+    }
+    return json.dumps(whole, indent=1) + "\n"
+
+
+def _allow_null(definition: dict[str, Any]) -> dict[str, Any]:
+    """A null unsets any setting of a layer below."""
+    properties = {}
+    for name, field in definition["properties"].items():
+        about = {key: field.pop(key) for key in ("description", "default") if key in field}
+        shape = {key: value for key, value in field.items() if key not in ("title", "x-change")}
+        shapes = [each for each in shape.get("anyOf", [shape]) if each != {"type": "null"}]
+        properties[name] = {**about, "anyOf": [*shapes, {"type": "null"}]}
+    return {**definition, "properties": properties}
+
+
+if __name__ == "__main__":
+    REFERENCE.write_text(reference())
+    SCHEMA.write_text(schema())
