@@ -54,7 +54,7 @@ class Stack:
 
     def run(self, *arguments, ok=True, **conditions):
         outcome = self.sandbox.run(arguments, Conditions(**{**self.conditions, **conditions}), capture=True)
-        assert (outcome.exit_status == 0) == ok, outcome.stdout + outcome.stderr
+        assert ok in (None, outcome.exit_status == 0), outcome.stdout + outcome.stderr
         assert "Traceback" not in outcome.stdout + outcome.stderr
         return outcome
 

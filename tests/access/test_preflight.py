@@ -1,0 +1,164 @@
+"""The checkers against scripted answers. The engine tests run them against the sandbox's endpoints."""
+
+import base64
+import json
+
+import httpx
+import pytest
+
+from lodger.access import preflight
+from lodger.access.http import Api, CannotTellError
+from lodger.azure.preflight import AzureChecker, resource_manager
+from lodger.errors import LodgerError
+from lodger.gcp.preflight import GcpChecker, endpoints
+from lodger.stack_config import StackConfig
+from support.blueprints import Declared
+from support.common import AZURE
+
+ARM = "https://management.azure.com"
+SCOPE = "/subscriptions/<subscription>/resourceGroups/my-rg"
+SUBNET = "projects/host/regions/r/subnetworks/ml"
+
+
+def api(origins, respond, seen):
+    def handle(request):
+        seen.append(request)
+        return respond(request)
+
+    return Api("the-token", origins, httpx.Client(transport=httpx.MockTransport(handle)))
+
+
+def azure(respond, seen):
+    return AzureChecker(api([ARM], respond, seen), ARM, "abc")
+
+
+def gcp(respond, seen):
+    urls = endpoints(StackConfig())
+    return GcpChecker(api(urls.values(), respond, seen), urls)
+
+
+def page(actions, **more):
+    return httpx.Response(200, json={"value": [{"actions": actions, "notActions": []}], **more})
+
+
+@pytest.fixture
+def warnings(monkeypatch):
+    said = []
+    monkeypatch.setattr(preflight.pulumi.log, "warn", said.append)
+    return said
+
+
+def test_azure_pages_are_followed():
+    seen = []
+    checker = azure(
+        lambda request: page(["b"]) if "next" in str(request.url) else page(["a"], nextLink=f"{ARM}/next"), seen
+    )
+    assert checker.held(SCOPE, ["a", "b", "c"]) == {"a": True, "b": True, "c": False}
+    assert seen[0].url.path == "/subscriptions/abc/resourceGroups/my-rg/providers/Microsoft.Authorization/permissions"
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        page([], nextLink="https://elsewhere.example/next"),
+        page([], nextLink="http://management.azure.com/next"),
+        page([], nextLink="https://management.azure.com:8443/next"),
+        httpx.Response(302, headers={"Location": "https://elsewhere.example/"}),
+    ],
+)
+def test_the_token_goes_to_no_other_host(response):
+    seen = []
+    with pytest.raises(CannotTellError):
+        azure(lambda request: response, seen).held(SCOPE, ["a"])
+    assert len(seen) == 1
+
+
+def test_a_conditional_grant_is_neither_yes_nor_no():
+    response = httpx.Response(200, json={"value": [{"actions": ["a"], "condition": "@Request[...]"}]})
+    assert azure(lambda request: response, []).held(SCOPE, ["a", "b"]) == {"b": False}
+
+
+def time_out(request):
+    raise httpx.ReadTimeout("the-token", request=request)
+
+
+@pytest.mark.parametrize(
+    "respond",
+    [
+        time_out,
+        lambda request: httpx.Response(403, text="the-token"),
+        lambda request: httpx.Response(200, text="<html>"),
+        lambda request: httpx.Response(200, json={"value": 7}),
+        lambda request: page([], nextLink=f"{ARM}/for-ever"),
+    ],
+)
+def test_could_not_tell_is_a_warning_that_holds_no_token(respond, warnings):
+    preflight.run_preflight(lambda: azure(respond, []), Declared(AZURE).blueprint)
+    [warning] = warnings
+    assert "could not tell" in warning
+    assert "the-token" not in warning
+
+
+def test_a_host_that_timed_out_is_not_waited_for_again(warnings):
+    seen = []
+    preflight.run_preflight(lambda: azure(time_out, seen), Declared(AZURE, azure={"subnet": "a/b/c"}).blueprint)
+    assert (len(seen), len(warnings)) == (1, 2)
+
+
+def without(*missing):
+    return azure(lambda request: httpx.Response(200, json={"value": [{"actions": ["*"], "notActions": missing}]}), [])
+
+
+def test_a_gap_that_only_destroy_would_hit_stops_the_run():
+    with pytest.raises(LodgerError, match="virtualMachines/delete: destroy would fail"):
+        preflight.run_preflight(lambda: without("*/virtualMachines/delete"), Declared(AZURE).blueprint)
+
+
+def test_a_gap_on_a_rare_path_only_warns(warnings):
+    preflight.run_preflight(lambda: without("*/deallocate/action"), Declared(AZURE).blueprint)
+    assert "you run lodger stop" in warnings[0]
+
+
+def token_for(audience):
+    return f"x.{base64.urlsafe_b64encode(json.dumps({'aud': audience}).encode()).decode().rstrip('=')}.y"
+
+
+@pytest.mark.parametrize(
+    ("environment", "token", "host"),
+    [
+        (None, "opaque", "management.azure.com"),
+        ("usgovernment", "opaque", "management.usgovcloudapi.net"),
+        ("China", "opaque", "management.chinacloudapi.cn"),
+        (None, token_for("https://management.core.usgovcloudapi.net/"), "management.usgovcloudapi.net"),
+    ],
+)
+def test_sovereign_clouds_are_asked_at_their_own_host(monkeypatch, environment, token, host):
+    for variable in ("ARM_ENVIRONMENT", "AZURE_ENVIRONMENT", "ARM_METADATA_HOSTNAME"):
+        monkeypatch.delenv(variable, raising=False)
+    assert resource_manager(StackConfig({"azure-native:environment": environment}), token) == f"https://{host}"
+
+
+def test_gcp_follows_the_providers_universe():
+    assert endpoints(StackConfig({"gcp:universeDomain": "example.test"}))["iam"] == "https://iam.example.test/v1/"
+
+
+def test_gcp_is_asked_for_a_hundred_permissions_at_a_time():
+    seen, asked = [], [f"a.b.p{index}" for index in range(250)]
+    held = gcp(lambda request: httpx.Response(200, content=request.content), seen).held("projects/p", asked)
+    assert [len(json.loads(request.content)["permissions"]) for request in seen] == [100, 100, 50]
+    assert held == dict.fromkeys(asked, True)
+
+
+def test_an_empty_answer_from_gcp_means_none_is_held():
+    assert gcp(lambda request: httpx.Response(200, json={}), []).held("projects/p", ["a"]) == {"a": False}
+
+
+def test_the_project_cannot_say_no_for_a_subnet_that_did_not_answer():
+    def respond(request):
+        return (
+            httpx.Response(403)
+            if "subnetworks" in request.url.path
+            else httpx.Response(200, json={"permissions": ["a"]})
+        )
+
+    assert gcp(respond, []).held(SUBNET, ["a", "b"]) == {"a": True}

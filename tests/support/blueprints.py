@@ -1,0 +1,30 @@
+"""Looks into what a config would declare, without the engine."""
+
+from lodger.access.required import needs_of, offline_blueprint
+from lodger.plan.deferred import offline
+from support.common import plan_of
+
+
+class Declared:
+    def __init__(self, base, **changes):
+        self.plan = plan_of(base, **changes)
+        self.blueprint = offline_blueprint(self.plan)
+        self.kinds = {declaration.kind for declaration in self.blueprint.declarations}
+
+    def all(self, kind):
+        return [declaration.inputs for declaration in self.blueprint.declarations if declaration.kind == kind]
+
+    def one(self, kind):
+        [inputs] = self.all(kind)
+        return inputs
+
+    @property
+    def admin_commands(self):
+        return offline(self.blueprint.admin_commands)
+
+    @property
+    def needs(self):
+        return needs_of(self.blueprint)
+
+    def scopes_of(self, permission):
+        return [need.scope for need in self.needs if need.permission == permission]

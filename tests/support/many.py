@@ -1,0 +1,34 @@
+"""Many clusters in one stack, so that one run of the engine tries many cases."""
+
+import json
+
+from lodger.plan.names import Names, StackId
+from support.engine import Stack, kind
+
+PROGRAM = """
+import json, pathlib, lodger
+for name, args in json.loads(pathlib.Path("clusters.json").read_text()).items():
+    (lodger.AzureCluster if args["cloud"] == "azure" else lodger.GcpCluster)(name, args)
+"""
+
+
+class Many(Stack):
+    def declare(self, clusters):
+        """`clusters` holds the settings of each, by its component's name."""
+        (self.root / "__main__.py").write_text(PROGRAM)
+        (self.root / "clusters.json").write_text(json.dumps(clusters))
+        return self
+
+    def names(self, component, unique_id=None):
+        return Names.of(self.name, StackId(self.project.name, self.name, component), unique_id)
+
+    def owns(self, component, *texts):
+        return self.names(component).suffix in json.dumps(texts)
+
+    def vms(self):
+        """Each VM's unique id and size, by its cloud id."""
+        return {
+            vm.id: (vm.state.get("vmId") or vm.state["instanceId"], vm.inputs.get("hardwareProfile"))
+            for vm in self.cloud.records.values()
+            if kind(vm.type) in ("VirtualMachine", "Instance")
+        }
