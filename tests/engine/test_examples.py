@@ -1,0 +1,131 @@
+"""Each example's whole lifecycle, under the role that `lodger permissions` prints for it and no other."""
+
+import copy
+import os
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from lodger.access.caller import Caller
+from lodger.access.required import needs_of, offline_blueprint
+from lodger.access.role_file import role_file
+from lodger.access.roles import Assignment, Role
+from lodger.sandbox.cloud import RefusedError
+from lodger.sandbox.conditions import Conditions
+from lodger.sandbox.store import Store
+from lodger.sandbox.world import World
+from lodger.target import Target
+from support.common import ROOT
+from support.engine import EXAMPLES, Stack, kind
+
+SNAPSHOTS = Path(__file__).parent / "urns"
+LONGEST_CHAINS = {"azure-contributor": 4, "azure-locked-down": 3, "gcp-cpu": 3}
+
+
+def assignments(needs):
+    return tuple(Assignment(Role("", (need.permission,)), need.scope) for need in needs)
+
+
+def in_place_edits(plan):
+    """Touches all that the config can change without a new kind of resource."""
+    edits = {"ports": [4242], "tags": {"edited": "yes"} if plan.spec.tags or plan.cloud == "azure" else {}}
+    if plan.cloud == "gcp":
+        edits["pools"] = {pool.name: {"disk_gb": pool.settings.disk_gb + 1} for pool in plan.pools}
+        for pool in plan.pools:
+            if pool.machine.family in ("n1", "n2"):
+                edits["pools"][pool.name]["machine"] = f"{pool.machine.family}-highmem-{pool.machine.cpus}"
+    return edits
+
+
+def is_refused(loaded, calls, needs):
+    """Makes the calls of a lifecycle again, in a fresh cloud, as someone who holds `needs` alone."""
+    world = World(Store(), Conditions(), loaded.config, loaded.plan, ROOT)
+    cloud = replace(world.azure() if loaded.plan.cloud == "azure" else world.gcp(), caller=Caller(assignments(needs)))
+    again = {
+        "create": lambda call: cloud.create(call.type, call.inputs),
+        "read": lambda call: cloud.read(call.type, call.id),
+        "update": lambda call: cloud.update(call.type, call.id, call.inputs),
+        "delete": lambda call: cloud.delete(call.type, call.id, call.inputs),
+        "invoke": lambda call: cloud.invoke(call.type, call.inputs),
+    }
+    try:
+        for call in copy.deepcopy(calls):
+            again[call.verb](call)
+    except RefusedError as refusal:
+        return "403" in str(refusal) or pytest.fail(str(refusal))
+    return False
+
+
+def longest_chain(state):
+    """The most creates that wait for each other, from the engine's own graph."""
+    created = {
+        each["urn"]: each
+        for each in state
+        if each.get("id") and not each.get("external") and each["type"][:7] != "pulumi:"
+    }
+
+    @cache
+    def length(urn):
+        return 1 + max((length(each) for each in created[urn].get("dependencies", ()) if each in created), default=0)
+
+    return max(map(length, created))
+
+
+def check_urns(name, state):
+    urns = "".join(sorted(f"{each['urn']}\n" for each in state if "pulumi:providers" not in each["type"]))
+    snapshot = SNAPSHOTS / f"{name}.txt"
+    if os.environ.get("LODGER_WRITE_SNAPSHOTS"):
+        snapshot.write_text(urns)
+    assert urns == snapshot.read_text(), (
+        "A new logical name needs an alias. For a new example: LODGER_WRITE_SNAPSHOTS=1"
+    )
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_printed_role_carries_the_lifecycle_and_holds_nothing_spare(tmp_path, name):
+    loaded = Target(name).load(ROOT)
+    blueprint = offline_blueprint(loaded.plan)
+    needs = needs_of(blueprint)
+    (tmp_path / "role.json").write_text(role_file(loaded.plan, needs))
+    stack = Stack.example(tmp_path, name)
+    stack.conditions = {
+        "roles": [f"{tmp_path / 'role.json'}@{scope}" for scope in {need.scope for need in needs}],
+        "policies": ["subnet-needs-nsg", *(f"require-tag:{tag}" for tag in loaded.plan.spec.tags)],
+    }
+    with stack.world() as world:
+        before = world.store.contents()
+
+    assert "could not tell" not in stack.up().stdout
+    state = stack.state()
+    check_urns(name, state)
+    assert sorted(kind(each["type"]) for each in state if each.get("parent", "").endswith("::cluster")) == sorted(
+        declaration.kind for declaration in blueprint.declarations
+    )
+    assert longest_chain(state) <= LONGEST_CHAINS.get(name, 7)
+    stack.refresh()
+    stack.expect_no_changes()
+    nodes = stack.nodes()
+    stack.configure(stack.config.get("lodger:cluster", {}), **in_place_edits(loaded.plan)).up()
+    assert stack.nodes() == nodes
+    stack.destroy()
+
+    assert stack.cloud.contents() == before
+    calls = [call for call in stack.log if call.verb != "http"]
+    assert {call.type for call in calls if call.verb == "delete"} <= {
+        call.type for call in calls if call.verb == "create"
+    }
+    required = [need for need in needs if not need.only_when]
+    assert not is_refused(loaded, calls, required)
+    spare = [need for need in required if not is_refused(loaded, calls, [each for each in required if each != need])]
+    assert spare == []
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_example_holds_the_roles_for_its_preview_in_ci(name):
+    loaded = Target(name).load(ROOT, leave_open=())
+    world = World(Store(), Conditions(), loaded.config, loaded.plan, ROOT)
+    caller = (world.azure() if loaded.plan.cloud == "azure" else world.gcp()).caller
+    needs = needs_of(offline_blueprint(loaded.plan))
+    assert [need for need in needs if not need.only_when and not caller.may(need.permission, need.scope)] == []

@@ -1,0 +1,44 @@
+import pytest
+
+from lodger.spec.layers import merge
+from support.common import GCP
+from support.engine import writes
+
+QUEUED = merge(GCP, {"gcp": {"flex_start": {}}, "pools": {"main": {"gpus": "L4", "count": 2}}})
+
+
+def move(stack, state):
+    with stack.world() as world:
+        world.move_request(f"main={state}")
+
+
+@pytest.mark.parametrize(
+    "states", [[], ["granted"], ["failed"], ["granted", "expired"], ["refresh", "granted"]], ids=str
+)
+def test_plain_destroy_works_whatever_became_of_the_request(stack, states):
+    stack.configure(QUEUED).up()
+    for state in states:
+        stack.refresh() if state == "refresh" else move(stack, state)
+    stack.destroy()
+    assert stack.cloud.records == {}
+
+
+def test_a_granted_pool_is_left_alone_until_it_is_changed_and_then_queues_afresh(stack):
+    stack.configure(QUEUED, ssh={"allow_from": ["192.0.2.0/24"]}).up()
+    outputs = stack.outputs()
+    assert outputs["nodes"] == []
+    assert "queued" in outputs["ssh_config"]
+    move(stack, "granted")
+    granted = stack.nodes()
+    stack.refresh()
+    assert writes(stack.edit(ports=[8265], ssh={"allow_from": ["198.51.100.0/24"]}).up()) == {"update Firewall": 1}
+    assert stack.nodes() == granted
+
+    for change, count in (({"count": 3}, 3), ({"machine": "g2-standard-8"}, 3)):
+        stack.edit(pools={"main": change}).up()
+        assert stack.nodes() == {}
+        assert len(stack.records("ResizeRequest", "InstanceGroupManager", "RegionInstanceTemplate")) == 3
+        move(stack, "granted")
+        assert len(stack.nodes()) == count
+    stack.edit(pools={"main": {"count": 0}}).up()
+    assert stack.records("Instance", "ResizeRequest", "InstanceGroupManager", "RegionInstanceTemplate") == []

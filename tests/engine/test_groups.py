@@ -1,0 +1,64 @@
+"""Moves between a generated, a named but missing, and an existing resource group."""
+
+from itertools import product
+
+from lodger.azure.group import generated_name
+from lodger.plan.names import StackId
+from lodger.plan.resolve import resolve
+from lodger.spec.layers import Layer, merge
+from support.common import AZURE, ROOT
+from support.engine import kind
+from support.many import Many
+
+# Every pair, each followed by the second again in capitals, and then by the first again.
+KINDS = (None, "Missing", "Other-Missing", "existing", "generated")
+MOVES = [
+    (first, second, second and second.upper(), first)
+    for first, second in product(KINDS, repeat=2)
+    if first != second and first not in ("generated", "Other-Missing") and (first or second != "Other-Missing")
+]
+
+
+def generated(component="cluster"):
+    return generated_name(resolve([Layer("test", AZURE)], StackId("lodger", "dev", component), ROOT))
+
+
+def group_name(index, written):
+    """Each case has groups of its own."""
+    if written and written.lower() == "generated":
+        return generated(f"c{index}").upper() if written.isupper() else generated(f"c{index}")
+    return written and f"{written}-{index}"
+
+
+def test_no_move_deletes_a_group_that_either_config_names(tmp_path):
+    moves = [[group_name(index, each) for each in move] for index, move in enumerate(MOVES)]
+    stack = Many(tmp_path, roles=["Contributor"])
+    absent = [name for move in moves for name in move if name and "existing" not in name.lower()]
+    stack.conditions["absent"] = absent
+    for step in range(4):
+        clusters = {
+            f"c{index}": merge(AZURE, {"azure": {"resource_group": move[step]}}) for index, move in enumerate(moves)
+        }
+        outcome = stack.declare(clusters).up()
+        present = {record.name.lower() for record in stack.records("ResourceGroup")}
+        assert {name.lower() for move in moves for name in move[: step + 1] if name} <= present
+        if step == 2:
+            assert not any(call.is_write for call in outcome.calls), "a change of letter case changes nothing"
+    stack.destroy()
+    # Only a group that the last config left unnamed goes with its stack.
+    gone = {generated(f"c{index}") for index, move in enumerate(moves) if move[-1] is None}
+    named = {name.lower() for move in moves for name in move if name}
+    assert {record.name.lower() for record in stack.records("ResourceGroup")} == named - gone
+    assert all("/providers/" not in leftover for leftover in stack.leftovers())
+    assert not any(call.is_write and kind(call.type) == "ResourceGroup" and "existing" in call.id for call in stack.log)
+
+
+def test_a_generated_group_that_was_named_survives_a_new_region_destroy_and_another_up(stack):
+    stack.conditions = {"roles": ["Contributor"]}
+    stack.configure(AZURE).up()
+    [group] = stack.records("ResourceGroup")
+    stack.edit(azure={"resource_group": generated()}, region="eastus").up()
+    stack.destroy()
+    stack.up()
+    stack.destroy()
+    assert stack.records("ResourceGroup") == [group]
