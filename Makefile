@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+
+.PHONY: install demo preview test lint sweep test-ray bench docs lock
+
+install: .venv/installed
+	@scripts/install-pulumi.sh
+
+.venv/installed: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Lodger needs Python 3.11 or later.")'
+	@echo "Installing the Python packages into .venv (a few minutes, once)"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements.txt
+	@touch $@
+
+demo: install
+	@$(BIN)/lodger rehearse azure-contributor
+	@echo
+	@$(BIN)/lodger rehearse gcp-cpu
+
+preview: install
+	@set -e; for file in stacks/Pulumi.*.yaml; do \
+		stack=$${file#stacks/Pulumi.}; \
+		$(BIN)/lodger sandbox -- pulumi preview --non-interactive --stack "$${stack%.yaml}"; \
+	done
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --dist worksteal
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+sweep: install
+	$(BIN)/pytest --numprocesses auto -m sweep
+
+test-ray: install .tools/ray/bin/ray
+	$(BIN)/pytest -m ray
+
+.tools/ray/bin/ray:
+	$(PYTHON) -m venv .tools/ray
+	.tools/ray/bin/python -m pip install --quiet --disable-pip-version-check ray
+
+bench: install
+	$(BIN)/python scripts/bench.py
+
+docs: install
+	$(BIN)/python scripts/write_reference.py
+
+# Needs uv. Resolves for every platform and writes no index address.
+lock:
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate --quiet \
+		--output-file requirements.txt
+	echo "--editable ." >> requirements.txt
