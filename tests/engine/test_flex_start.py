@@ -1,5 +1,3 @@
-import pytest
-
 from lodger.spec.layers import merge
 from support.common import GCP
 from support.engine import writes
@@ -12,13 +10,14 @@ def move(stack, state):
         world.move_request(f"main={state}")
 
 
-@pytest.mark.parametrize(
-    "states", [[], ["granted"], ["failed"], ["granted", "expired"], ["refresh", "granted"]], ids=str
-)
-def test_plain_destroy_works_whatever_became_of_the_request(stack, states):
-    stack.configure(QUEUED).up()
-    for state in states:
-        stack.refresh() if state == "refresh" else move(stack, state)
+def test_plain_destroy_works_whatever_became_of_the_request(stack):
+    pools = {name: {"gpus": "L4"} for name in ("granted", "failed", "expired")}
+    stack.configure(QUEUED, head="main", pools=pools).up()
+    stack.refresh()  # The stored state of each stays queued, as after a grant just before the destroy.
+    with stack.world() as world:
+        for assignment in ("granted=granted", "failed=failed", "expired=granted", "expired=expired"):
+            world.move_request(assignment)
+    assert len(stack.nodes()) == 1
     stack.destroy()
     assert stack.cloud.records == {}
 

@@ -133,6 +133,8 @@ class Workspace:
             "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
             "PULUMI_IGNORE_AMBIENT_PLUGINS": "true",
             "PULUMI_DIY_BACKEND_DISABLE_CHECKPOINT_BACKUPS": "true",
+            # The cloud too is saved once, when the command ends.
+            "PULUMI_SKIP_CHECKPOINTS": "true",
             "PULUMI_PYTHON_CMD": sys.executable,
             "PIP_DISABLE_PIP_VERSION_CHECK": "true",
         }
