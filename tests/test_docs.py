@@ -1,0 +1,68 @@
+"""The manual's examples run, and what is generated is current."""
+
+import json
+import re
+import shutil
+
+import jsonschema
+import pytest
+import write_reference
+import yaml
+
+from lodger.scaffold.project import project_files
+from support.common import ROOT
+from support.engine import EXAMPLES
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    found = ((page, re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)) for page in PAGES)
+    return [pytest.param(text, id=f"{page.stem}-{index}") for page, texts in found for index, text in enumerate(texts)]
+
+
+@pytest.fixture
+def stack(stack):
+    shutil.copytree(ROOT / "stacks" / "files", stack.root / "stacks" / "files")
+    return stack
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_every_config_block_previews(stack, text):
+    stack.project.stack_path("dev").write_text(text)
+    assert " to create" in stack.pulumi("preview").stdout
+    jsonschema.validate(yaml.safe_load(text), json.loads(write_reference.SCHEMA.read_text()))
+
+
+@pytest.mark.parametrize("text", blocks("python"))
+def test_every_program_previews(stack, text):
+    (stack.root / "__main__.py").write_text(text)
+    assert "lodger:" in stack.pulumi("preview").stdout
+
+
+def test_the_reference_and_the_schema_are_current():
+    assert write_reference.REFERENCE.read_text() == write_reference.reference(), "run make docs"
+    assert write_reference.SCHEMA.read_text() == write_reference.schema(), "run make docs"
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_schema_takes_each_example_and_not_a_misspelling(name):
+    validator = jsonschema.Draft202012Validator(json.loads(write_reference.SCHEMA.read_text()))
+    text = (ROOT / "stacks" / f"Pulumi.{name}.yaml").read_text()
+    validator.validate(yaml.safe_load(text))
+    assert not validator.is_valid(yaml.safe_load(text.replace("ssh:", "shh:")))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    broken = []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        headings = re.findall(r"^#+ (.+)", target.read_text(), re.M) if target.is_file() else []
+        if not target.exists() or anchor not in ("", *(each.lower().replace(" ", "-") for each in headings)):
+            broken.append(f"{path}#{anchor}")
+    assert broken == []
+
+
+def test_the_checkout_is_the_project_that_init_writes():
+    assert {name: (ROOT / name).read_text() for name in project_files()} == project_files()

@@ -1,0 +1,96 @@
+"""Lodger as others install it: from a wheel or a git URL, into an environment that knows nothing of this checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+from support.common import KEY, ROOT
+
+SOURCES = ("pyproject.toml", "README.md", "LICENSE", "components")
+
+
+def run(*command, cwd, **variables):
+    done = subprocess.run(command, cwd=cwd, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def environment_without_lodger(folder):
+    """Links the locked dependencies in, since installing the two cloud SDKs again would take minutes."""
+    venv.create(folder, symlinks=True)
+    ours = {Path(file).parts[0] for file in metadata.distribution("lodger").files}
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder), "platbase": str(folder)}))
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if entry.name not in ours:
+            (packages / entry.name).symlink_to(entry)
+    return folder / "bin", packages
+
+
+def wheel(source):
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=source)
+    return str(next((source / "dist").glob("*.whl")))
+
+
+def git_url(source):
+    run("git", "init", "--quiet", cwd=source)
+    run("git", "add", ".", cwd=source)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "All", cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("origin", [wheel, git_url])
+def test_an_installed_lodger_inits_rehearses_and_serves_as_a_library(tmp_path, origin):
+    source, project = tmp_path / "source", tmp_path / "project"
+    source.mkdir()
+    project.mkdir()
+    for name in SOURCES:
+        copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
+        copy(ROOT / name, source / name)
+    programs, packages = environment_without_lodger(tmp_path / "env")
+    run(programs / "python", "-m", "pip", "install", "--no-index", "--no-build-isolation", origin(source), cwd=tmp_path)
+    shutil.rmtree(source)
+    assert run(programs / "python", "-c", "import lodger; print(lodger.__file__)", cwd=project).startswith(
+        str(packages)
+    )
+    for shipped in ("lodger/py.typed", "lodger/spec/schema.json", "lodger/remote/**/*.sh", "lodger-*/licenses/LICENSE"):
+        assert list(packages.glob(shipped))
+
+    def lodger(*arguments):
+        return run(programs / "lodger", *arguments, cwd=project, HOME=str(tmp_path))
+
+    settings = ["cloud=azure", "region=westus", "pools.main.cpus=2", f"ssh.public_key={KEY}"]
+    assert "pulumi up" in lodger("init", "dev", *(f"--set={each}" for each in settings))
+    assert source.as_uri() in (project / "requirements.txt").read_text()
+    assert "The rehearsal passed." in lodger("rehearse", "dev")
+
+    shutil.copy(Path(__file__).parent / "engine" / "own_program.py", project / "__main__.py")
+    (project / "stacks" / "Pulumi.own.yaml").write_text(json.dumps({"config": {"own:key": KEY}}))
+    previewed = lodger("sandbox", "--", "pulumi", "preview", "--stack", "own")
+    assert "lodger:azure:AzureCluster" in previewed
+    assert "lodger:gcp:GcpCluster" in previewed
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["show", "from-ray"], ["permissions", "gcp-gpus"], ["machines"]])
+def test_offline_commands_import_no_pulumi_and_need_no_cli(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "lodger", *arguments]
+    done = subprocess.run(command, cwd=ROOT, env={"PATH": ""}, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip().split(".")[0] for line in done.stderr.splitlines()}
+    assert "lodger" in imported
+    assert not imported & {"pulumi", "pulumi_gcp", "pulumi_azure_native", "grpc", "httpx"}
+
+
+def test_the_shell_completes_commands():
+    words = {"_LODGER_COMPLETE": "bash_complete", "COMP_WORDS": "lodger reh", "COMP_CWORD": "1"}
+    assert run(sys.executable, "-m", "lodger", cwd=ROOT, **words) == "plain,rehearse\n"
+
+
+def test_the_lock_file_names_no_address():
+    assert "://" not in (ROOT / "requirements.txt").read_text()
