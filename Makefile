@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: install demo preview test lint sweep test-ray bench docs lock
+.PHONY: install demo preview test lint sweep test-ray bench docs picture lock
 
 install: .venv/installed
 	@scripts/install-pulumi.sh
@@ -48,6 +48,9 @@ bench: install
 
 docs: install
 	$(BIN)/python scripts/write_reference.py
+
+picture: install
+	$(BIN)/python scripts/draw_rehearsal.py
 
 # Needs uv. Resolves for every platform and writes no index address.
 lock:
