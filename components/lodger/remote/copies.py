@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lodger.remote.client import Client
+from lodger.remote.ignoring import filter_rules
 from lodger.remote.record import NodeRecord
 from lodger.remote.session import shell_file
 from lodger.spec.task import Task
@@ -21,9 +22,11 @@ class Copy:
     #: Starts with `/` or `~`.
     target: str
     is_folder: bool
+    #: rsync's rules for what to leave out of a folder.
+    filters: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, source: Path, written_target: str) -> "Copy":
+    def of(cls, source: Path, written_target: str, task: Task) -> "Copy":
         is_folder = source.is_dir()
         target = "~/" if written_target == "~" else written_target
         if not target.startswith(("/", "~/")):
@@ -32,7 +35,8 @@ class Copy:
             target = posixpath.join(target, source.name)
         home = "~" if target.startswith("~") else ""
         rest = posixpath.normpath(target.removeprefix(home).lstrip("/") or ".")
-        return cls(source.resolve(), (home or "/") if rest == "." else f"{home}/{rest}", is_folder)
+        filters = filter_rules(source, task) if is_folder else ()
+        return cls(source.resolve(), (home or "/") if rest == "." else f"{home}/{rest}", is_folder, filters)
 
 
 def shell_path(path: str, home: str = "HOME") -> str:
@@ -46,13 +50,12 @@ def preparation(copies: tuple[Copy, ...]) -> str:
     return "\n".join([shell_file("prepare.sh"), "need_rsync", *calls])
 
 
-def rsync_command(client: Client, node: NodeRecord, copy: Copy, task: Task) -> list[str]:
+def rsync_command(client: Client, node: NodeRecord, copy: Copy) -> list[str]:
     # Modes are not copied: those of a local folder could lock the user out of the home folder that it lands in.
     options = ["--links", "--times", "--omit-dir-times", "--executability", "--compress"]
     if copy.is_folder:
         folder, name, source = copy.target, "", f"{copy.source}/"
-        options += ["--recursive", *(f"--filter=- {pattern}" for pattern in task.exclude)]
-        options += [f"--filter=:- {ignore_file}" for ignore_file in task.ignore_files]
+        options += ["--recursive", *(f"--filter={rule}" for rule in copy.filters)]
     else:
         (folder, name), source = posixpath.split(copy.target), str(copy.source)
         # A container's mount of a file would go on showing the one that was replaced.

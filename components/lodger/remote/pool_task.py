@@ -68,7 +68,7 @@ class _Reader:
             elif path[-1] == "workdir" and not source.is_dir():
                 self._findings.error(path, f"{source} is not a folder. Copy one file with file_mounts.")
             else:
-                copies.append(Copy.of(source, target))
+                copies.append(Copy.of(source, target, self._task))
         return tuple(copies)
 
     def _variables(self, environment: Mapping[str, str]) -> dict[str, str]:

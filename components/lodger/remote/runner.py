@@ -44,7 +44,7 @@ class Runner:
     def _run_step(self, work: NodeWork, step: Step) -> tuple[str, Outcome]:
         node, fleet = work.node, self._fleet
         if isinstance(step, Copy):
-            return f"copy to {step.target}", fleet.run_local(rsync_command(fleet.client, node, step, work.pool.task))
+            return f"copy to {step.target}", fleet.run_local(rsync_command(fleet.client, node, step))
         if isinstance(step, Script):
             return step.title, fleet.run_script(node, step.text, partial(self._log, node), inside=step.inside)
 

@@ -1,0 +1,67 @@
+"""What real rsync copies with Lodger's rules, against what real Git would track."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from lodger.remote.ignoring import filter_rules
+from lodger.spec.task import Task
+from support.common import need
+
+SKY_TASK = Task(ignore_files=(".skyignore", ".gitignore"))
+NAMES = (
+    "config.json", "run.json", "a.py", "secret.env", "#note", "!x", "private", "data/big", "data/labels.txt",
+    "data/raw/a.py", "lib/data/loader.py", "lib/a.py", "lib/run.json", "lib/private", "cache", "lib/cache/x",
+    "odd [1]/a.py", "odd [1]/deep/run.json",
+)  # fmt: skip
+
+
+@pytest.fixture
+def source(tmp_path):
+    need(shutil.which("rsync") and shutil.which("git"), "rsync or git")
+    source = tmp_path / "source"
+    for name in NAMES:
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).touch()
+    return source
+
+
+def copied(source, task=SKY_TASK):
+    target = source.with_name("target")
+    filters = [f"--filter={rule}" for rule in filter_rules(source, task)]
+    subprocess.run(["rsync", "-r", "--exclude=.git", *filters, f"{source}/", target], check=True)
+    return {str(file.relative_to(target)) for file in target.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize(
+    "ignore_files",
+    [
+        {".gitignore": "*.json\n!config.json\n"},
+        {".gitignore": "data/*\n!data/labels.txt\n"},
+        {".gitignore": "*\n!*/\n!*.py\n"},
+        {".gitignore": "\ufeffsecret.env \r\n#note\r\n\\!x\r\ncache/\r\n/private"},
+        {".gitignore": "data/**\n!data/**/\n!data/**/*.py\n**/cache\n[^c]*.json\n"},
+        {".gitignore": "*.json\n", "lib/.gitignore": "!run.json\n/a.py\n", "odd [1]/.gitignore": "*.py\n!*.json"},
+        {".gitignore": "data\n!data/big\n", "data/.gitignore": "!*\n"},
+        {".git/info/exclude": "private\n", "lib/.gitignore": "!private\n"},
+    ],
+)
+def test_a_copy_holds_what_git_does_not_ignore(source, ignore_files):
+    git = ["git", "-C", source, "-c", "core.excludesFile="]
+    subprocess.run([*git, "init", "-q"], check=True)
+    for name, text in ignore_files.items():
+        (source / name).write_bytes(text.encode())
+    listed = subprocess.check_output([*git, "ls-files", "-z", "--others", "--exclude-standard"], text=True)
+    assert copied(source) == set(listed.split("\0")[:-1])
+
+
+def test_skyignore_takes_the_place_of_gitignore(source):
+    (source / ".gitignore").write_text("data\n")
+    (source / ".skyignore").write_text("*.json\n")
+    assert copied(source) == {".gitignore", ".skyignore", *(name for name in NAMES if not name.endswith(".json"))}
+
+
+def test_exclude_wins_over_a_line_that_brings_back(source):
+    (source / ".gitignore").write_text("*\n!*.json\n")
+    assert copied(source, Task(exclude=("run.*",), ignore_files=(".gitignore",))) == {"config.json"}
