@@ -213,3 +213,15 @@ def test_text_stays_text(tags):
 )
 def test_the_requirement_names_where_lodger_came_from(origin, line):
     assert requirement(origin) == line
+
+
+def test_a_credential_that_lands_in_the_stack_file_is_named_and_not_shown(home):
+    task = """
+        envs: {HF_TOKEN: hf_hunter2abc, DB: 'postgres://me:hunter2@db/x', EOS_TOKEN: <|endoftext|>, MAX_TOKEN: 4096}
+        setup: export WANDB_API_KEY=hunter2abc
+        run: python train.py --token "$HF_TOKEN" --tokenizer bert-base-uncased
+    """
+    stderr = init("--from", write(home / "task.yaml", task), *ON_AZURE).stderr
+    warned = {line.split()[1] for line in stderr.splitlines() if "credential" in line}
+    assert warned == {"task.envs.HF_TOKEN", "task.envs.DB", "task.setup"}
+    assert "hunter2" not in stderr

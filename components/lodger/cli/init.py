@@ -22,7 +22,7 @@ def init(stack: str, files: tuple[str, ...], sets: tuple[str, ...], allow_from: 
     new = prepare(stack, Target(None, files, sets), allow_from, folder, force=force)
     written = write(new, folder)
     say(summary(new.plan))
-    say_notes([*new.notes, *written.notes], new.plan.warnings)
+    say_notes([*new.notes, *written.notes], new.warnings)
     say()
     say(f"Wrote {', '.join(os.path.relpath(path, folder) for path in written.paths)}.")
     if new.key_file:

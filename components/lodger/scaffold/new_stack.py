@@ -16,6 +16,7 @@ from lodger.plan.names import StackId
 from lodger.plan.resolve import resolve
 from lodger.project import Project, check_stack_name
 from lodger.scaffold import environment, user_key
+from lodger.scaffold.credentials import credential_warnings
 from lodger.scaffold.project import PROGRAM, VENV, ignore_local_files, project_files, write_project
 from lodger.scaffold.settings import choices, stack_settings
 from lodger.scaffold.stack_text import stack_text
@@ -46,6 +47,7 @@ class NewStack:
     plan: Plan
     #: On the files as they were read, those that the stack does not keep included.
     notes: Sequence[str]
+    warnings: Sequence[str]
     key_file: str | None
 
     @property
@@ -92,11 +94,13 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
     if private_key and _lacks_key(seen) and (own_key is None or own_key[0] != f"{private_key}.pub"):
         chosen["ssh"]["private_key"] = None
         notes.append(f"ssh.private_key: not used, because {private_key}.pub holds no key for this cloud.")
-    text, config = config_with(stack_settings(files, sets, chosen, project.root, folder))
+    settings = stack_settings(files, sets, chosen, project.root, folder)
+    text, config = config_with(settings)
 
     layers, problems = config.layers(project.root)
     plan = resolve(layers, stack_id, project.root, leave_open=["key"], earlier=problems)
-    return NewStack(stack, project, found is None, text, plan, notes, own_key[0] if own_key else None)
+    warnings = [*plan.warnings, *credential_warnings(settings[CLUSTER], path.name)]
+    return NewStack(stack, project, found is None, text, plan, notes, warnings, own_key[0] if own_key else None)
 
 
 def _lacks_key(plan: Plan) -> bool:
