@@ -99,3 +99,11 @@ def test_docker_options_need_an_image(files):
     with_image = files.plan(GCP_TASK, config, sets=["task.docker.image=ubuntu"])
     assert with_image.spec.task.docker.run_options == ("--ipc=host",)
     assert "no Docker image" in files.note(files.plan(GCP_TASK, config), "docker.run_options")
+
+
+def test_a_task_that_loses_to_a_later_config_is_told_so(files):
+    task = "resources: {infra: azure/westus, labels: {a: x, b: x}}\nconfig: {azure: {remote_identity: mine}}"
+    config = "azure: {resource_group_vm: rg, remote_identity: shared, labels: {a: x, b: y}}"
+    overruled = [note for note in files.plan(task, config).notes if "name b.yaml first" in note]
+    assert [note.partition(":")[0] for note in overruled] == ["tags.b (a.yaml", "identity.existing (a.yaml"]
+    assert not [note for note in files.plan(config, task).notes if "gives way" in note]

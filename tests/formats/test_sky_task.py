@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 
@@ -198,3 +199,17 @@ def test_all_mistakes_of_all_files_come_at_once(files):
     problems = files.problems("num_nodes: many\nresources: {memory: lots}", "a: [", "gcp: {labels: 3}", sets=ON_GCP)
     places = sorted(problem.split(": ")[0] for problem in problems)
     assert places == ["b.yaml:2", "gcp.labels (c.yaml:1)", "num_nodes (a.yaml:1)", "resources.memory (a.yaml:2)"]
+
+
+def test_a_variable_that_only_skypilot_sets_gets_a_note(files):
+    script = "echo $SKYPILOT_NODE_RANK ${SKYPILOT_CLUSTER_INFO} $SKYPILOT_USER $SKYPILOT_MINE"
+    plan = files.plan({"envs": {"SKYPILOT_MINE": "x"}, "run": script}, sets=ON_GCP)
+    assert "uses SKYPILOT_CLUSTER_INFO, SKYPILOT_USER, which" in files.note(plan, "run (")
+
+
+def test_a_registry_password_gets_the_setting_that_logs_in(files):
+    task = "secrets: {SKYPILOT_DOCKER_PASSWORD: null}"
+    [setting] = shlex.split(files.note(files.plan(task, sets=ON_GCP), "secrets (").partition("--set ")[2])
+    plan = files.plan(task, sets=[*ON_GCP, setting])
+    assert "| docker login " in plan.spec.task.ray.initialization[0]
+    assert not [note for note in plan.notes if "registry" in note]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 
 from lodger.errors import InputError, Problem
@@ -12,7 +13,7 @@ from lodger.formats.key_paths import without_missing_keys
 from lodger.formats.location import Location, Offer, choose_location
 from lodger.formats.recognise import Format, only_document, recognise
 from lodger.formats.yaml_reader import Document, read_file
-from lodger.spec.layers import Layer, merge_layers
+from lodger.spec.layers import Layer, dotted, merge_layers, value_at
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer]) -> list[
         for index, each in enumerate(opened):
             if reader := readers.get(each.format):
                 reader(each.draft, _context(opened, index, overrides, location))
+    _note_overruled_tasks(opened)
     for each in opened:
         merged = merge_layers([*_so_far(opened), *overrides])
         each.draft.fill_sizes(merged)
@@ -78,6 +80,20 @@ def _open(file: InputFile) -> _Opened:
         draft.data = {key: value for key, value in draft.document.data.items() if key != "notes"}
         draft.places = draft.document.places_under()
     return _Opened(file, kind, draft)
+
+
+def _note_overruled_tasks(opened: Sequence[_Opened]) -> None:
+    """In SkyPilot a task wins over config.yaml, whereas here the later file does."""
+    for task, config in combinations(opened, 2):
+        if (task.format, config.format) != (Format.SKY_TASK, Format.SKY_CONFIG):
+            continue
+        for path, place in task.draft.places.items():
+            own, later = value_at(task.draft.data, path), value_at(config.draft.data, path)
+            if path in config.draft.places and not isinstance(own, dict) and own != later:
+                task.draft.notes.append(
+                    f"{dotted(path)} ({place}): gives way to {config.draft.places[path]}, which comes later. "
+                    f"For the task to win, as in SkyPilot, name {config.file.source} first."
+                )
 
 
 def _offer(opened: _Opened) -> Offer:

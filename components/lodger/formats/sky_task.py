@@ -1,6 +1,7 @@
 """A SkyPilot task: one pool, and what `lodger run` does on it."""
 
 import re
+import shlex
 from collections.abc import Mapping
 
 from lodger.formats import sky_resources
@@ -12,6 +13,12 @@ from lodger.spec.layers import value_at
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _VARIABLE = re.compile(rf"\$(?:\{{({_NAME})\}}|({_NAME}))")
 _REGISTRY_PASSWORD = "SKYPILOT_DOCKER_PASSWORD"
+_LOGIN = (
+    'printenv SKYPILOT_DOCKER_PASSWORD | docker login --username "$SKYPILOT_DOCKER_USERNAME" --password-stdin '
+    '"$SKYPILOT_DOCKER_SERVER"'
+)
+#: The variables of SkyPilot's that `lodger run` sets too.
+_PROVIDED = re.compile(r"SKYPILOT_((SETUP_)?(NODE_RANK|NODE_IPS|NUM_GPUS_PER_NODE)|NUM_NODES|TASK_ID)")
 _IS_BUCKET = "Lodger neither makes nor mounts buckets. Fetch or mount it in setup."
 _NO_SERVER = "it needs SkyPilot's own server."
 _UNUSED = {
@@ -39,6 +46,8 @@ def read(draft: Draft, context: Context) -> None:
     task.copy("setup", ("task", "setup"))
     task.copy("run", ("task", "run"))
     variables = _read_variables(task, context)
+    _note_unset_variables(task, variables)
+    _note_registry_login(task, variables, context)
     _read_workdir(task, variables)
     _read_mounts(task.section("file_mounts"), variables)
     if any(value_at(draft.data, ("task", key)) for key in ("workdir", "file_mounts")):
@@ -66,6 +75,22 @@ def _read_variables(task: Section, context: Context) -> Variables:
     task.put("envs", ("task", "required_envs"), required)
     task.put("secrets", ("task", "secrets"), list(dict.fromkeys(secrets)))
     return values | given | dict.fromkeys(secrets)
+
+
+def _note_unset_variables(task: Section, variables: Variables) -> None:
+    for key in ("setup", "run"):
+        script = task.get(key)
+        names = dict.fromkeys(re.findall(r"\$\{?(SKYPILOT_\w+)", script) if isinstance(script, str) else ())
+        unset = [name for name in names if name not in variables and not _PROVIDED.fullmatch(name)]
+        if unset := [name for name in unset if f"{name}=" not in script]:
+            task.note(key, f"uses {', '.join(unset)}, which Lodger does not set. Give a value under envs.")
+
+
+def _note_registry_login(task: Section, variables: Variables, context: Context) -> None:
+    if _REGISTRY_PASSWORD in variables and not value_at(context.merged, ("task", "ray", "initialization")):
+        setting = shlex.quote(f"task.ray.initialization={_LOGIN}")
+        key = "envs" if task.section("envs").mentions(_REGISTRY_PASSWORD) else "secrets"
+        task.note(key, f"Lodger logs in to no registry by itself. On an image that has Docker, pass --set {setting}")
 
 
 def _env_text(envs: Section, name: str) -> str:
