@@ -2,74 +2,29 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from lodger.catalog.azure import is_size_name, traits
+from lodger.sandbox.azure_kinds import (
+    ADDRESS,
+    ASSIGNMENT,
+    EXTENSION,
+    GROUP,
+    IDENTITY,
+    KINDS,
+    NETWORK,
+    NIC,
+    SUBNET,
+    VM,
+    Kind,
+)
 from lodger.sandbox.cloud import TOKEN, Cloud, RefusedError
 from lodger.sandbox.diff import changed, dig
 from lodger.sandbox.store import Call, Properties, Record
 
 DEFAULT_SUBSCRIPTION = str(uuid.UUID(int=0))
 
-GROUP = "azure-native:resources:ResourceGroup"
-VM = "azure-native:compute:VirtualMachine"
-_EXTENSION = "azure-native:compute:VirtualMachineExtension"
-_NETWORK = "azure-native:network:VirtualNetwork"
-_SUBNET = "azure-native:network:Subnet"
-_NIC = "azure-native:network:NetworkInterface"
-_ADDRESS = "azure-native:network:PublicIPAddress"
-_IDENTITY = "azure-native:managedidentity:UserAssignedIdentity"
-_ASSIGNMENT = "azure-native:authorization:RoleAssignment"
 _GROUPS = "Microsoft.Resources/subscriptions/resourceGroups"
-
-
-@dataclass(frozen=True)
-class _Kind:
-    #: The id after its group, with the inputs that fill it in braces.
-    path: str
-    #: Besides the path's inputs.
-    replaces: tuple[str, ...] = ()
-    #: What the provider plans as an update, and Azure refuses.
-    immutable: tuple[str, ...] = ("location",)
-
-    @property
-    def name_inputs(self) -> list[str]:
-        return [part.strip("{}") for part in self.path.split("/") if part.startswith("{")]
-
-
-_KINDS = {
-    GROUP: _Kind("", ("location",)),
-    _NETWORK: _Kind("Microsoft.Network/virtualNetworks/{virtualNetworkName}", ("location",)),
-    _SUBNET: _Kind("Microsoft.Network/virtualNetworks/{virtualNetworkName}/subnets/{subnetName}"),
-    "azure-native:network:NetworkSecurityGroup": _Kind(
-        "Microsoft.Network/networkSecurityGroups/{networkSecurityGroupName}"
-    ),
-    _ADDRESS: _Kind("Microsoft.Network/publicIPAddresses/{publicIpAddressName}", ("location", "sku")),
-    "azure-native:network:NatGateway": _Kind("Microsoft.Network/natGateways/{natGatewayName}"),
-    _NIC: _Kind(
-        "Microsoft.Network/networkInterfaces/{networkInterfaceName}",
-        immutable=("location", "enableAcceleratedNetworking", "ipConfigurations.subnet"),
-    ),
-    VM: _Kind(
-        "Microsoft.Compute/virtualMachines/{vmName}",
-        ("location",),
-        immutable=(
-            *("osProfile", "storageProfile", "networkProfile", "securityProfile", "zones", "plan"),
-            *("priority", "evictionPolicy", "billingProfile", "availabilitySet", "proximityPlacementGroup"),
-        ),
-    ),
-    _EXTENSION: _Kind("Microsoft.Compute/virtualMachines/{vmName}/extensions/{vmExtensionName}"),
-    "azure-native:compute:ProximityPlacementGroup": _Kind(
-        "Microsoft.Compute/proximityPlacementGroups/{proximityPlacementGroupName}"
-    ),
-    "azure-native:compute:AvailabilitySet": _Kind("Microsoft.Compute/availabilitySets/{availabilitySetName}"),
-    _IDENTITY: _Kind("Microsoft.ManagedIdentity/userAssignedIdentities/{resourceName}"),
-    _ASSIGNMENT: _Kind(
-        "Microsoft.Authorization/roleAssignments/{roleAssignmentName}", ("scope", "principalId"), ("roleDefinitionId",)
-    ),
-}
-
 #: The action that linking to each collection takes, where it is not join.
 _LINK_ACTIONS = {
     "userassignedidentities": "assign/action",
@@ -101,10 +56,10 @@ class Azure(Cloud):
     def group_id(self, name: str) -> str:
         return f"/subscriptions/{self.account}/resourceGroups/{name}"
 
-    def _kind(self, type_: str) -> _Kind:
-        if type_ not in _KINDS:
+    def _kind(self, type_: str) -> Kind:
+        if type_ not in KINDS:
             raise self.unknown(f"the type {type_}")
-        return _KINDS[type_]
+        return KINDS[type_]
 
     def name_input(self, type_: str) -> str:
         return ["resourceGroupName", *self._kind(type_).name_inputs][-1]
@@ -113,7 +68,7 @@ class Azure(Cloud):
         return ["resourceGroupName", *self._kind(type_).name_inputs, *self._kind(type_).replaces]
 
     def id_for(self, type_: str, inputs: Properties) -> str:
-        base = inputs["scope"] if type_ == _ASSIGNMENT else self.group_id(inputs["resourceGroupName"])
+        base = inputs["scope"] if type_ == ASSIGNMENT else self.group_id(inputs["resourceGroupName"])
         return base if type_ == GROUP else f"{base}/providers/{self._kind(type_).path.format(**inputs)}"
 
     def outputs(self, record: Record) -> Properties:
@@ -152,9 +107,9 @@ class Azure(Cloud):
         self._accept(record, inputs)
         if type_ == VM:
             return self._create_vm(record)
-        if type_ == _ADDRESS:
+        if type_ == ADDRESS:
             record.state["ipAddress"] = self.store.new_address(public=True)
-        if type_ == _IDENTITY:
+        if type_ == IDENTITY:
             record.state |= {"principalId": self._guid(), "clientId": self._guid()}
         return self._settle(record)
 
@@ -174,10 +129,10 @@ class Azure(Cloud):
         if record is None:
             return
         self._check_vm_is_running(record)
-        if type_ in (GROUP, _IDENTITY):
+        if type_ in (GROUP, IDENTITY):
             self.store.remove(record)
         else:
-            self.remove_unless_used(record, "NicInUse" if type_ == _NIC else "InUseCannotBeDeleted")
+            self.remove_unless_used(record, "NicInUse" if type_ == NIC else "InUseCannotBeDeleted")
 
     def _invoke(self, function: str, arguments: Properties) -> Properties:
         if function == "azure-native:authorization:getClientToken":
@@ -204,9 +159,9 @@ class Azure(Cloud):
         return group
 
     def _parent(self, type_: str, id_: str, inputs: Properties) -> str | None:
-        if type_ == _ASSIGNMENT:
+        if type_ == ASSIGNMENT:
             return inputs["scope"].lower() if self.store.get(inputs["scope"]) else None
-        if type_ in (_EXTENSION, _SUBNET):
+        if type_ in (EXTENSION, SUBNET):
             return self.find(id_.rsplit("/", 2)[0]).key
         return None if type_ == GROUP else self._group(inputs["resourceGroupName"]).key
 
@@ -214,7 +169,7 @@ class Azure(Cloud):
         """Checks a write against links and policies, then takes it."""
         self._check_vm_is_running(record)
         self._check_policies(record.type, record.name, inputs)
-        if record.type == _ASSIGNMENT and inputs.get("principalType") != "ServicePrincipal":
+        if record.type == ASSIGNMENT and inputs.get("principalType") != "ServicePrincipal":
             raise self.refusal(400, "UnmatchedPrincipalType", "The principal is a ServicePrincipal.")
         links = list(_linked_ids(inputs))
         for linked in links:
@@ -227,14 +182,14 @@ class Azure(Cloud):
 
     def _settle(self, record: Record) -> Record:
         """Stores the record, with what Azure derives from its inputs."""
-        if record.type == _NETWORK:
+        if record.type == NETWORK:
             subnets = [
                 {**each, "id": f"{record.id}/subnets/{each['name']}"} for each in record.inputs.get("subnets", ())
             ]
             record.state["subnets"] = subnets
             for subnet in subnets:
-                self.store.put(Record(subnet["id"], _SUBNET, parent=record.key))
-        if record.type == _NIC:
+                self.store.put(Record(subnet["id"], SUBNET, parent=record.key))
+        if record.type == NIC:
             address = dig(record.state, "ipConfigurations.privateIPAddress") or self.store.new_address(public=False)
             record.state["ipConfigurations"] = [{**record.inputs["ipConfigurations"][0], "privateIPAddress": address}]
         record.state["provisioningState"] = "Succeeded"
@@ -274,18 +229,18 @@ class Azure(Cloud):
             raise self.refusal(409, "OperationNotAllowed", f"A VM of size {old} cannot be resized to {new}.")
 
     def _check_vm_is_running(self, record: Record) -> None:
-        if record.type == _EXTENSION and self.find(str(record.parent)).state["powerState"] != "running":
+        if record.type == EXTENSION and self.find(str(record.parent)).state["powerState"] != "running":
             raise self.refusal(409, "OperationNotAllowed", "Cannot modify extensions in the VM when it is not running.")
 
     def _check_policies(self, type_: str, name: str, inputs: Properties) -> None:
         policies = self.conditions.policies
-        takes_tags = type_ not in (_ASSIGNMENT, _SUBNET)
+        takes_tags = type_ not in (ASSIGNMENT, SUBNET)
         broken = [
             f"require-tag:{tag}"
             for tag in self.conditions.required_tags
             if takes_tags and tag not in inputs.get("tags", {})
         ]
-        if "no-public-ip" in policies and type_ == _ADDRESS:
+        if "no-public-ip" in policies and type_ == ADDRESS:
             broken.append("no-public-ip")
         if "subnet-needs-nsg" in policies and any(
             "networkSecurityGroup" not in each for each in inputs.get("subnets", ())

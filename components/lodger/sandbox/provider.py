@@ -111,7 +111,10 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
             replaces=replaces,
             # As both real providers do for a resource with a stated name.
             deleteBeforeReplace=bool(replaces),
-            detailedDiff={path: provider_pb2.PropertyDiff(kind=provider_pb2.PropertyDiff.Kind.Value(kind), inputDiff=True) for path, kind in changes.items()},
+            detailedDiff={
+                path: provider_pb2.PropertyDiff(kind=provider_pb2.PropertyDiff.Kind.Value(kind), inputDiff=True)
+                for path, kind in changes.items()
+            },
             hasDetailedDiff=True,
         )
 

@@ -17,7 +17,7 @@ from lodger.azure.ids import SUBSCRIPTION
 from lodger.errors import LodgerError
 from lodger.gcp.ids import PROJECT
 from lodger.project import Project
-from lodger.sandbox.azure import GROUP
+from lodger.sandbox.azure_kinds import GROUP
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.gcp import DEFAULT_PROJECT
 from lodger.sandbox.runner import Outcome, Sandbox

@@ -13,7 +13,8 @@ from lodger.gcp import ids as gcp_ids
 from lodger.plan.model import Plan
 from lodger.plan.names import slug
 from lodger.sandbox import gcp_kinds
-from lodger.sandbox.azure import DEFAULT_SUBSCRIPTION, VM, Azure
+from lodger.sandbox.azure import DEFAULT_SUBSCRIPTION, Azure
+from lodger.sandbox.azure_kinds import VM
 from lodger.sandbox.conditions import REQUEST_STATES, Conditions, check_choice
 from lodger.sandbox.diff import dig
 from lodger.sandbox.gcp import DEFAULT_PROJECT, Gcp

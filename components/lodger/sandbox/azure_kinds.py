@@ -1,0 +1,60 @@
+"""The Azure resource types that the sandbox knows: their ids, and what cannot change in place."""
+
+from dataclasses import dataclass
+
+GROUP = "azure-native:resources:ResourceGroup"
+VM = "azure-native:compute:VirtualMachine"
+EXTENSION = "azure-native:compute:VirtualMachineExtension"
+NETWORK = "azure-native:network:VirtualNetwork"
+SUBNET = "azure-native:network:Subnet"
+NIC = "azure-native:network:NetworkInterface"
+ADDRESS = "azure-native:network:PublicIPAddress"
+IDENTITY = "azure-native:managedidentity:UserAssignedIdentity"
+ASSIGNMENT = "azure-native:authorization:RoleAssignment"
+
+
+@dataclass(frozen=True)
+class Kind:
+    #: The id after its group, with the inputs that fill it in braces.
+    path: str
+    #: Besides the path's inputs.
+    replaces: tuple[str, ...] = ()
+    #: What the provider plans as an update, and Azure refuses.
+    immutable: tuple[str, ...] = ("location",)
+
+    @property
+    def name_inputs(self) -> list[str]:
+        return [part.strip("{}") for part in self.path.split("/") if part.startswith("{")]
+
+
+KINDS = {
+    GROUP: Kind("", ("location",)),
+    NETWORK: Kind("Microsoft.Network/virtualNetworks/{virtualNetworkName}", ("location",)),
+    SUBNET: Kind("Microsoft.Network/virtualNetworks/{virtualNetworkName}/subnets/{subnetName}"),
+    "azure-native:network:NetworkSecurityGroup": Kind(
+        "Microsoft.Network/networkSecurityGroups/{networkSecurityGroupName}"
+    ),
+    ADDRESS: Kind("Microsoft.Network/publicIPAddresses/{publicIpAddressName}", ("location", "sku")),
+    "azure-native:network:NatGateway": Kind("Microsoft.Network/natGateways/{natGatewayName}"),
+    NIC: Kind(
+        "Microsoft.Network/networkInterfaces/{networkInterfaceName}",
+        immutable=("location", "enableAcceleratedNetworking", "ipConfigurations.subnet"),
+    ),
+    VM: Kind(
+        "Microsoft.Compute/virtualMachines/{vmName}",
+        ("location",),
+        immutable=(
+            *("osProfile", "storageProfile", "networkProfile", "securityProfile", "zones", "plan"),
+            *("priority", "evictionPolicy", "billingProfile", "availabilitySet", "proximityPlacementGroup"),
+        ),
+    ),
+    EXTENSION: Kind("Microsoft.Compute/virtualMachines/{vmName}/extensions/{vmExtensionName}"),
+    "azure-native:compute:ProximityPlacementGroup": Kind(
+        "Microsoft.Compute/proximityPlacementGroups/{proximityPlacementGroupName}"
+    ),
+    "azure-native:compute:AvailabilitySet": Kind("Microsoft.Compute/availabilitySets/{availabilitySetName}"),
+    IDENTITY: Kind("Microsoft.ManagedIdentity/userAssignedIdentities/{resourceName}"),
+    ASSIGNMENT: Kind(
+        "Microsoft.Authorization/roleAssignments/{roleAssignmentName}", ("scope", "principalId"), ("roleDefinitionId",)
+    ),
+}
