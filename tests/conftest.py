@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import settings
+
 from support.common import ROOT
 
 pytest.register_assert_rewrite("support.engine")

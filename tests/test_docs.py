@@ -6,9 +6,9 @@ import shutil
 
 import jsonschema
 import pytest
-import write_reference
 import yaml
 
+import write_reference
 from lodger.scaffold.project import project_files
 from support.common import ROOT
 from support.engine import EXAMPLES

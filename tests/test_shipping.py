@@ -87,6 +87,12 @@ def test_offline_commands_import_no_pulumi_and_need_no_cli(arguments):
     assert not imported & {"pulumi", "pulumi_gcp", "pulumi_azure_native", "grpc", "httpx"}
 
 
+@pytest.mark.parametrize(("cloud", "other_sdk"), [("azure", "pulumi_gcp"), ("gcp", "pulumi_azure_native")])
+def test_a_stack_loads_only_its_own_clouds_sdk(cloud, other_sdk):
+    imports = f"import sys, lodger.program, lodger.{cloud}.component, lodger.{cloud}.preflight"
+    assert run(sys.executable, "-c", f"{imports}; print('{other_sdk}' in sys.modules)", cwd=ROOT) == "False\n"
+
+
 def test_the_shell_completes_commands():
     words = {"_LODGER_COMPLETE": "bash_complete", "COMP_WORDS": "lodger reh", "COMP_CWORD": "1"}
     assert run(sys.executable, "-m", "lodger", cwd=ROOT, **words) == "plain,rehearse\n"

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from write_reference import entries
 
 from lodger.plan.deferred import offline
 from lodger.sandbox import gcp_kinds
@@ -13,6 +12,7 @@ from support.blueprints import Declared
 from support.common import AZURE, GCP, OTHER_KEY
 from support.engine import writes
 from support.many import Many
+from write_reference import entries
 
 REFERENCE = {entry.key: entry.change for entry in entries() if entry.change}
 ALLOW = {"ssh": {"allow_from": ["192.0.2.0/24"]}}

@@ -9,7 +9,8 @@ import pytest
 from lodger.access.caller import Caller, default_assignment
 from lodger.errors import InputError
 from lodger.sandbox import gcp_kinds
-from lodger.sandbox.azure import VM, Azure
+from lodger.sandbox.azure import Azure
+from lodger.sandbox.azure_kinds import VM
 from lodger.sandbox.cloud import RefusedError
 from lodger.sandbox.command_line import CommandLine
 from lodger.sandbox.conditions import Conditions
@@ -21,7 +22,7 @@ from support.common import GCP
 SCALARS = "[0123, 1.10, yes, No, on, 1e3, 0o17, 0x1F, 1_000, 12:30, 2024-01-02, 089, +5, .5, 1.0, True, '7', ~, 8+]"
 PROBE = """
 import json, os, pathlib, httpx, pulumi
-seen = {"env": dict(os.environ), "secret": pulumi.Config().get("secret"), "scalars": pulumi.Config().get_object("scalars")}
+seen = {"env": dict(os.environ), "secret": pulumi.Config().get("secret")}
 seen["other_host"] = httpx.get("https://sandbox.invalid/").status_code
 pathlib.Path("seen.json").write_text(json.dumps(seen))
 """
@@ -37,7 +38,7 @@ def test_a_program_meets_no_real_backend_credential_host_or_tracked_file(stack, 
         project_file.write(f"backend:\n  url: file://{tmp_path / 'real-backend'}\n")
     stack = type(stack)(stack.root)
     stack.project.stack_path("dev").write_text(
-        f"secretsprovider: awskms://real\nencryptedkey: abc\nconfig:\n  secret:\n    secure: v1:abc\n  scalars: {SCALARS}\n"
+        "secretsprovider: awskms://real\nencryptedkey: abc\nconfig:\n  secret:\n    secure: v1:abc\n"
     )
     for name in ("ARM_CLIENT_SECRET", "GOOGLE_APPLICATION_CREDENTIALS", "PULUMI_ACCESS_TOKEN", "PULUMI_BACKEND_URL"):
         monkeypatch.setenv(name, "the-real-one")

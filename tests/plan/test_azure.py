@@ -1,9 +1,11 @@
 import shlex
+import uuid
 
 import pytest
 
 from lodger.azure.group import generated_name
 from lodger.azure.nodes import REPLACEMENT_TRIGGER
+from lodger.plan.deferred import evaluate
 from lodger.plan.summary import summary
 from support.blueprints import Declared
 from support.common import AZURE, KEY, plan_of, problems_of
@@ -50,6 +52,14 @@ def test_a_role_assignment_says_that_its_principal_is_a_service_principal():
     declared = Declared(AZURE, identity={"grants": [GRANT, GRANT], "assign_roles": True})
     assert declared.one("RoleAssignment")["principal_type"] == "ServicePrincipal"
     assert declared.scopes_of("Microsoft.Authorization/roleAssignments/delete") == [GRANT["scope"]]
+
+
+def test_a_role_assignment_gets_a_new_name_with_a_new_principal():
+    name = Declared(AZURE, identity={"grants": [GRANT], "assign_roles": True}).one("RoleAssignment")[
+        "role_assignment_name"
+    ]
+    first, again, other = (evaluate(name, lambda _, principal=principal: principal) for principal in "aab")
+    assert uuid.UUID(first) == uuid.UUID(again) != uuid.UUID(other)
 
 
 def test_users_text_stays_text_in_admin_commands():

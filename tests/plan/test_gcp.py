@@ -163,6 +163,21 @@ def test_disks_and_network_cards_suit_the_family(machine, disk, nic):
     assert instance["network_interfaces"][0]["nic_type"] == nic
 
 
+def test_local_ssds_that_the_provider_reads_back_do_not_replace_the_node():
+    [instance] = [
+        each for each in Declared(GCP, **pool(gpus="A100-80GB")).blueprint.declarations if each.kind == "Instance"
+    ]
+    assert "scratchDisks" in instance.ignore
+
+
+@pytest.mark.parametrize(("gpus", "model"), [("A100", "STANDARD"), ("B200:8", "RESERVATION_BOUND")])
+def test_a_reserved_block_takes_its_own_provisioning_model(gpus, model):
+    assert (
+        Declared(GCP, **pool(gpus=gpus, reservation="mine")).one("Instance")["scheduling"]["provisioning_model"]
+        == model
+    )
+
+
 def test_a_reservation_is_used_by_name():
     affinity = Declared(GCP, **pool(gpus="A100", reservation="mine")).one("Instance")["reservation_affinity"]
     assert (affinity["type"], affinity["specific_reservation"]["values"]) == ("SPECIFIC_RESERVATION", ["mine"])

@@ -3,12 +3,12 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from write_reference import entries
 
 from lodger.access.required import needs_of, offline_blueprint
 from lodger.errors import InputError
 from lodger.spec.layers import nest
 from support.common import AZURE, GCP, KEY, OTHER_KEY, plan_of, problems_of
+from write_reference import entries
 
 
 def public_half(private):

@@ -12,7 +12,8 @@ from lodger.scaffold.project import write_project
 from lodger.spec.layers import merge
 from support.common import ROOT
 
-EXAMPLES = Project.require(ROOT).stacks()
+# Not the stacks that a user has added to the checkout.
+EXAMPLES = [name for name in Project.require(ROOT).stacks() if name.startswith(("azure-", "gcp-", "from-"))]
 YES = ("--yes", "--skip-preview")
 
 
