@@ -225,3 +225,13 @@ def test_a_credential_that_lands_in_the_stack_file_is_named_and_not_shown(home):
     warned = {line.split()[1] for line in stderr.splitlines() if "credential" in line}
     assert warned == {"task.envs.HF_TOKEN", "task.envs.DB", "task.setup"}
     assert "hunter2" not in stderr
+
+
+def test_an_edit_of_what_init_wrote_down_gets_a_note():
+    task = "resources: {infra: gcp/us-west1/us-west1-a, instance_type: N2-standard-2}"
+    init("--from", write("task.yaml", task), "--set", "gcp.project=my-project")
+    assert not [note for note in plan().notes if "gives way" in note]
+    write("task.yaml", task.replace("-2", "-8").replace("1-a", "1-b"))
+    notes = "\n".join(plan().notes)
+    assert "pools.main.machine (task.yaml:1): N2-standard-8 gives way to n2-standard-2." in notes
+    assert "zone (task.yaml:1): us-west1-b gives way to us-west1-a." in notes

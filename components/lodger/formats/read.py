@@ -1,9 +1,10 @@
 """Recognises each input file by its content and turns it into a layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from lodger.errors import InputError, Problem
 from lodger.formats import ray_cluster, sky_config, sky_resources, sky_task
@@ -56,6 +57,7 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer]) -> list[
             if reader := readers.get(each.format):
                 reader(each.draft, _context(opened, index, overrides, location))
     _note_overruled_tasks(opened)
+    _note_pinned(opened, merge_layers(overrides))
     for each in opened:
         merged = merge_layers([*_so_far(opened), *overrides])
         each.draft.fill_sizes(merged)
@@ -93,6 +95,20 @@ def _note_overruled_tasks(opened: Sequence[_Opened]) -> None:
                 task.draft.notes.append(
                     f"{dotted(path)} ({place}): gives way to {config.draft.places[path]}, which comes later. "
                     f"For the task to win, as in SkyPilot, name {config.file.source} first."
+                )
+
+
+def _note_pinned(opened: Sequence[_Opened], over: Mapping[str, Any]) -> None:
+    """init writes each machine and the zone into the stack file, so a later edit of them in a file does nothing."""
+    for draft in (each.draft for each in opened):
+        for path, place in draft.places.items():
+            if path != ("zone",) and (path[:1], path[2:]) != (("pools",), ("machine",)):
+                continue
+            own, pinned = value_at(draft.data, path), value_at(over, path)
+            if own and pinned and str(own).strip().lower() != str(pinned).strip().lower():
+                draft.notes.append(
+                    f"{dotted(path)} ({place}): {own} gives way to {pinned}. "
+                    f"To use it, remove {dotted(path)} from the stack file or from --set."
                 )
 
 
