@@ -166,3 +166,9 @@ def test_refusals(files, file, cause):
 
 def test_two_files_for_different_clouds(files):
     assert "(a.yaml:3): is for Azure, and the cluster is on GCP" in files.problem(AZURE, GCP)
+
+
+def test_a_relative_mount_lands_in_the_home_folder_where_rays_commands_run(files):
+    mounts = "file_mounts: {code: ./a, ~/b: ./b, /c: ./c}"
+    plan = files.plan("cluster_name: c\nprovider: {type: gcp, region: us-west1}\n" + mounts)
+    assert plan.spec.task.file_mounts == {"~/code": "./a", "~/b": "./b", "/c": "./c"}

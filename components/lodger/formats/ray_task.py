@@ -62,7 +62,8 @@ def _read_files(root: Section) -> None:
         if public_key and mounts.text(target) == public_key:
             mounts.skip(target, "only the autoscaler needs the public key on the head.")
         else:
-            mounts.copy(target, ("task", "file_mounts", target))
+            # Ray starts a relative path at the home folder, and Lodger at the task's own.
+            mounts.copy(target, ("task", "file_mounts", target if target.startswith(("/", "~")) else f"~/{target}"))
     root.copy_texts("rsync_exclude", ("task", "exclude"))
     root.copy_texts("rsync_filter", ("task", "ignore_files"))
     root.skip(
