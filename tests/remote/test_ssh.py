@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 from lodger.remote.ssh_config import render
 from remote.bench import USER, finish, make_key, node
@@ -96,3 +97,9 @@ def test_one_of_several_clusters_is_chosen_by_name_even_when_it_is_secret(bench)
     bench.write_state(first.model_dump(), secret)
     assert "dev, other" in bench.lodger("ssh", "dev", "--config", status=2).stderr
     assert "other-main-0" in bench.lodger("ssh", "dev", "--cluster", "other", "--config").stdout
+
+
+def test_the_shell_completes_a_stacks_name(bench):
+    typed = {"_LODGER_COMPLETE": "bash_complete", "COMP_WORDS": "lodger ssh d", "COMP_CWORD": "2"}
+    program = "from lodger.cli.main import main; main(prog_name='lodger')"
+    assert finish(bench.spawn(sys.executable, "-c", program, **typed)).stdout == "plain,dev\n"
