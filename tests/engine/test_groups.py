@@ -62,3 +62,13 @@ def test_a_generated_group_that_was_named_survives_a_new_region_destroy_and_anot
     stack.up()
     stack.destroy()
     assert stack.records("ResourceGroup") == [group]
+
+
+def test_naming_the_generated_group_after_a_failed_move_out_of_it_stops_before_any_write(stack):
+    stack.conditions = {"roles": ["Contributor"], "absent": ["new"]}
+    stack.configure(AZURE).up()
+    stack.edit(azure={"resource_group": "new"}).up(faults=["capacity"], ok=False)
+    stopped = stack.edit(azure={"resource_group": generated()}).up(ok=False)
+    assert "finish the move" in stopped.stdout
+    assert not any(call.is_write for call in stopped.calls)
+    assert generated() in {record.name for record in stack.records("ResourceGroup")}

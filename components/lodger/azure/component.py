@@ -1,13 +1,16 @@
 """The `AzureCluster` component."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import pulumi
 from pulumi_azure_native import resources
 
 from lodger.azure.blueprint import build
+from lodger.azure.checks import OWNER_TAG
 from lodger.azure.group import FoundGroup
+from lodger.azure.stored_group import stored_group_names
 from lodger.component import Cluster, ClusterArgs, plan_for
 from lodger.plan.blueprint import Blueprint
 from lodger.remote.record import COMPONENT_TYPES
@@ -29,7 +32,10 @@ class AzureCluster(Cluster):
     ) -> None:
         plan = plan_for("azure", name, args)
         super().__init__(COMPONENT_TYPES["azure"], name, None, opts)
-        blueprint = build(plan, self._find_group(plan.spec.azure.resource_group))
+        group = self._find_group(plan.spec.azure.resource_group)
+        if group and group.was_generated_by(plan):
+            group = _against_state(group, name)
+        blueprint = build(plan, group)
         if review:
             review(blueprint)
         self._declare(name, blueprint)
@@ -53,6 +59,18 @@ class AzureCluster(Cluster):
                 "Pass the name as an Output, or create what the provider depends on first."
             )
         return FoundGroup(group.id, group.name or name, group.location, dict(group.tags or {}))
+
+
+def _against_state(group: FoundGroup, component: str) -> FoundGroup:
+    """A generated group that is named outlives destroy with its tag, and the next up must not try to create it."""
+    stored = stored_group_names(component)
+    if stored and group.name.lower() not in stored:
+        raise pulumi.RunError(
+            f"azure.resource_group: this stack generated '{group.name}' and has since moved to '{stored[0]}'. If that "
+            "move failed half-way, the engine will delete the old group whatever the config says: finish the move, "
+            f"or destroy the stack. Only if the move finished, remove the group's tag {OWNER_TAG} to use it again."
+        )
+    return replace(group, needs_adopting=stored == [])
 
 
 def _lookup_failure(name: str, error: str) -> str:

@@ -14,7 +14,7 @@ from lodger.plan.deferred import derive
 from lodger.plan.model import Plan
 from lodger.plan.names import Names
 
-_KEY = "group"
+KEY = "group"
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,11 @@ class FoundGroup:
     name: str = ""
     location: str = ""
     tags: dict[str, str] | None = None
+    #: It is this stack's generated group, and the state holds no group, as after a destroy.
+    needs_adopting: bool = False
+
+    def was_generated_by(self, plan: Plan) -> bool:
+        return (self.tags or {}).get(OWNER_TAG) == owner_mark(plan) and plan.names.made(self.name)
 
 
 @dataclass(frozen=True)
@@ -82,16 +87,15 @@ def add_group(blueprint: Blueprint, found: FoundGroup | None) -> Site:
     if name is None:
         name = generated_name(plan)
         marked = {**plan.spec.tags, OWNER_TAG: owner_mark(plan)}
-        group = blueprint.add(sdk.ResourceGroup(_KEY, resource_group_name=name, location=plan.region, tags=marked))
+        group = blueprint.add(sdk.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=marked))
     elif found is None:
-        call = sdk.ResourceGroup(_KEY, resource_group_name=name, location=plan.region, tags=tags)
+        call = sdk.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=tags)
         group = blueprint.add(call, retain=True)
-    elif (found.tags or {}).get(OWNER_TAG) == owner_mark(plan) and plan.names.made(found.name):
-        call = sdk.ResourceGroup(_KEY, resource_group_name=found.name.lower(), location=found.location, tags=found.tags)
-        # It outlives destroy with its tag, and the next up must not try to create it.
-        group = blueprint.add(call, retain=True, adopt_id=found.id)
+    elif found.was_generated_by(plan):
+        call = sdk.ResourceGroup(KEY, resource_group_name=found.name.lower(), location=found.location, tags=found.tags)
+        group = blueprint.add(call, retain=True, adopt_id=found.id if found.needs_adopting else None)
     else:
-        group = blueprint.add(sdk.ResourceGroup(_KEY), read_id=found.id)
+        group = blueprint.add(sdk.ResourceGroup(KEY), read_id=found.id)
     # The id of a group that is read stays unknown in a preview, so the lookup's is used.
     group_id = found.id if found else group.output("id", ids.group_id(name))
     return Site(group, group_id, derive(str.lower, name), plan.region, tags)

@@ -6,6 +6,7 @@ from typing import Any
 
 from lodger.access.needs import DESTROY, REFRESH, START, STATUS, STOP, UP, UPDATE, Need
 from lodger.azure import ids
+from lodger.azure.checks import OWNER_TAG
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import offline
 
@@ -53,7 +54,7 @@ def needs_of(blueprint: Blueprint) -> Iterator[Need]:
     group, *others = blueprint.declarations
     named = blueprint.plan.spec.azure.resource_group
     # Rights in a group that is yet to be made can only come from the subscription.
-    exists = group.read_id is not None or group.adopt_id is not None
+    exists = group.read_id is not None or (group.retain and OWNER_TAG in group.inputs.get("tags", {}))
     home = ids.group_id(str(named)) if exists else ids.SUBSCRIPTION
     yield Need(f"{_GROUPS}/read", home, (UP, REFRESH), "the resource group")
     if not exists:
