@@ -205,8 +205,10 @@ def test_resizing_touches_only_the_last_nodes(tmp_path):
 
 @pytest.mark.parametrize("cloud", BASES)
 def test_protect_stops_any_loss_of_a_node(stack, cloud):
-    stack.configure(BASES[cloud], protect=True, **main_pool(count=2)).up()
-    nodes, protected = stack.nodes(), stack.config["lodger:cluster"]
+    stack.configure(BASES[cloud], **main_pool(count=2)).up()
+    nodes, protected = stack.nodes(), merge(stack.config["lodger:cluster"], {"protect": True})
+    assert "already exist" in stack.configure(protected, **main_pool(disk_gb=100)).up(ok=False).stdout
+    stack.configure(protected).up()
     for loss in (main_pool(count=1), {"region": "eastus"} if cloud == "azure" else {"zone": "us-east1-b"}):
         assert "protect" in stack.configure(protected, **loss).up(ok=False).stdout
     stack.destroy(ok=False)

@@ -154,7 +154,8 @@ class PoolBuilder:
             ),
             after=[site.group, *(identity.grants if identity else ())],
             replace_on=[REPLACEMENT_TRIGGER],
-            delete_first=True,
+            # The engine heeds protect only once it is stored. Until then, creating first fails on the name.
+            delete_first=not plan.spec.protect,
             protect=plan.spec.protect,
         )
 

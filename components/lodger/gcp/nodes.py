@@ -73,7 +73,8 @@ def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Any]:
             after=shared.after,
             replace_on=shrinks,
             ignore=_ADDED_BY_GCP,
-            delete_first=True,
+            # The engine heeds protect only once it is stored. Until then, creating first fails on the name.
+            delete_first=not plan.spec.protect,
             protect=plan.spec.protect,
         )
         outputs = (instance.output(name) for name in ("network_interfaces", "id", "instance_id"))
