@@ -57,6 +57,9 @@ def test_a_shared_subnet_is_used_without_a_lookup_or_a_write():
     declared = Declared(GCP, gcp={"subnet": link}, ssh={"allow_from": ["192.0.2.0/24"]})
     assert declared.kinds == {"Instance"}
     assert [line.split()[3] for line in declared.admin_commands] == ["create", "create", "delete", "delete"]
+    update = declared.admin_commands[1].partition(" || ")[2]
+    assert update.startswith("gcloud compute firewall-rules update ")
+    assert "--source-ranges=192.0.2.0/24" in update
     assert all("--project=host" in line for line in declared.admin_commands)
     assert declared.scopes_of("compute.subnetworks.useExternalIp") == [SUBNET]
     assert Declared(GCP, gcp={"subnet": SUBNET}, public_ips="none").scopes_of("compute.subnetworks.useExternalIp") == []

@@ -127,7 +127,9 @@ def _create_line(name: str, rule: _Rule, tag: str, subnet: str) -> str:
     allow = ",".join(f"tcp:{port}" for port in rule.ports) or "all"
     source = f"--source-ranges={','.join(rule.ranges)}" if rule.ranges else f"--source-tags={tag}"
     options = [name, f"--project={host}", f"--allow={allow}", source, f"--target-tags={tag}"]
-    return f"gcloud compute firewall-rules create {shlex.join(options)} {network}"
+    create = f"gcloud compute firewall-rules create {shlex.join(options)} {network}"
+    # After an edit of the ports or ranges, the rule is there already.
+    return f"{create} || gcloud compute firewall-rules update {shlex.join(options)}" if rule.ranges else create
 
 
 def _delete_line(name: str, subnet: str) -> str:

@@ -82,6 +82,10 @@ def _instance(ask: _Asker) -> Iterator[Need]:
         yield ask.need("resourcePolicies.use", UP, unless="remove close_placement")
     for permission in ("instances.setLabels", "instances.setMetadata", "disks.resize"):
         yield ask.need(permission, UPDATE)
+    if disk["labels"]:
+        yield ask.need("disks.setLabels", UPDATE)
+    else:
+        yield ask.need("disks.setLabels", UPDATE, only_when="an edit adds the first tag")
     is_pinned = "resource_policies" in inputs or "reservation_affinity" in inputs
     if not traits(inputs["machine_type"]).local_ssd and not is_pinned:
         for permission in ("stop", "setMachineType", "start"):
