@@ -164,3 +164,10 @@ def test_gcp_refuses_a_stale_cancel_and_obeys_a_stated_group_size():
     assert gcp.diff(group.type, inputs, inputs, gcp.outputs(group)) == {"targetSize": "UPDATE"}
     gcp.update(group.type, group.id, inputs)
     assert gcp.store.of_type(gcp_kinds.INSTANCE) == []
+
+
+def test_options_that_match_nothing_are_told_apart():
+    conditions = Conditions(absent=["my-rg", "my-gr"], faults=["quota:*-cpu-*", "quota:*-gpu-*"])
+    assert conditions.is_absent("/subscriptions/s/resourceGroups/MY-RG")
+    assert conditions.fails("quota", "create", "instances/dev-cpu-0")
+    assert conditions.unmatched == ["--absent my-gr", "--fail quota:*-gpu-*"]

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from lodger.cli.options import sandbox_options, say_notes, target_options
-from lodger.errors import LodgerError
+from lodger.errors import InputError, LodgerError, Problem
 from lodger.plan.summary import summary
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.rehearsal import Rehearsal
@@ -31,9 +31,10 @@ def rehearse(
     A missing key or project gets a throwaway one. No account is needed, and none is reached.
     """
     loaded = Target(stack, files, sets).load(Path.cwd())
+    conditions = Conditions(roles, absent, faults, policies)
     progress, results = Console(stderr=True), Console(soft_wrap=True, highlight=False)
     with tempfile.TemporaryDirectory(prefix="lodger-") as folder:
-        rehearsal = Rehearsal(loaded, Conditions(roles, absent, faults, policies), Path(folder))
+        rehearsal = Rehearsal(loaded, conditions, Path(folder))
         click.echo(summary(loaded.plan))
         say_notes(loaded.plan.notes, loaded.plan.warnings)
         results.print(Text(f"\nRehearsing in the sandbox as {rehearsal.caller}", "bold"))
@@ -47,4 +48,9 @@ def rehearse(
                 raise
             seconds = (f"  ({time.monotonic() - started:.1f} s)", "dim")
             results.print(Text.assemble(("  ok     ", "green"), f"{name:<12} {found}", seconds))
+    if conditions.unmatched:
+        raise InputError(
+            Problem(option, "matched nothing, so it was not rehearsed. Check the name.")
+            for option in conditions.unmatched
+        )
     results.print(Text("The rehearsal passed.", "bold green"))

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from lodger.cli.options import print_table, sandbox_options
+from lodger.cli.options import print_table, sandbox_options, say_notes
 from lodger.project import Project
 from lodger.sandbox.command_line import CommandLine
 from lodger.sandbox.conditions import REQUEST_STATES, Conditions
@@ -57,6 +57,7 @@ def sandbox(
             for request in requests:
                 world.move_request(request)
     status = box.run(command, conditions).exit_status if command else 0
+    say_notes(f"{option} matched nothing in this command." for option in conditions.unmatched)
     if list_contents:
         records = Store.load(box.folder).records.values()
         print_table(("MADE BY", "ID"), [("someone else" if each.foreign else "a stack", each.id) for each in records])

@@ -124,11 +124,11 @@ class Cloud(ABC):
 
     def seed(self, id_: str) -> None:
         """Makes something that the config names exist, as someone else's, unless it is to be absent."""
-        record = self.store.get(id_)
-        if record and record.foreign and self.conditions.is_absent(id_):
+        record, is_absent = self.store.get(id_), self.conditions.is_absent(id_)
+        if record and record.foreign and is_absent:
             if all(member.foreign for member in self.store.family(record)) and not self.store.user_of(id_):
                 self.store.remove(record)
-        elif not record and not self.conditions.is_absent(id_):
+        elif not record and not is_absent:
             self._seed(id_)
 
     def _seed(self, id_: str) -> None:

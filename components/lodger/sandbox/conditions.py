@@ -1,7 +1,7 @@
 """What a command meets in the sandbox: the caller's roles, policies, and failures to inject."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from lodger.errors import InputError, near_miss
@@ -21,6 +21,7 @@ class Conditions:
     faults: Sequence[str] = ()
     #: Each `KIND[:TAG]`.
     policies: Sequence[str] = ()
+    _matched: set[str] = field(default_factory=set, compare=False)
 
     def __post_init__(self) -> None:
         for option, values, kinds in (("--fail", self.faults, FAULTS), ("--policy", self.policies, POLICIES)):
@@ -30,14 +31,28 @@ class Conditions:
             raise InputError.at("--policy require-tag", "needs the tag's name, like require-tag:team")
 
     def is_absent(self, id_: str) -> bool:
-        return any(f"/{id_.lower()}".endswith(f"/{name.lower().lstrip('/')}") for name in self.absent)
+        names = [name for name in self.absent if f"/{id_.lower()}".endswith(f"/{name.lower().lstrip('/')}")]
+        self._matched.update(f"--absent {name}" for name in names)
+        return bool(names)
 
     def fails(self, kind: str, verb: str, id_: str) -> bool:
         """A pattern matches the resource's name, or its verb and name, like "delete *-nic-*"."""
         name = id_.rpartition("/")[2]
-        patterns = (fault.partition(":")[2] or "*" for fault in self.faults if fault.partition(":")[0] == kind)
-        texts = (name, f"{verb} {name}", f"{verb} {id_}")
-        return any(fnmatchcase(text.lower(), pattern.lower()) for pattern in patterns for text in texts)
+        texts = [text.lower() for text in (name, f"{verb} {name}", f"{verb} {id_}")]
+        faults = [
+            fault
+            for fault in self.faults
+            if fault.partition(":")[0] == kind
+            and any(fnmatchcase(text, fault.partition(":")[2].lower() or "*") for text in texts)
+        ]
+        self._matched.update(f"--fail {fault}" for fault in faults)
+        return bool(faults)
+
+    @property
+    def unmatched(self) -> list[str]:
+        """The options that have met nothing so far."""
+        given = [*(f"--absent {name}" for name in self.absent), *(f"--fail {fault}" for fault in self.faults)]
+        return [option for option in given if option not in self._matched]
 
     @property
     def required_tags(self) -> list[str]:
