@@ -222,3 +222,16 @@ def test_a_setting_without_effect_gets_a_note():
         "ports",
         *(f"pools.main.{key}" for key in ("max_price", "reservation", "gpu_driver")),
     }
+
+
+@pytest.mark.parametrize(
+    ("changes", "warning"),
+    [
+        ({"ssh": {"allow_from": ["192.168.1.20"]}}, "only private addresses"),
+        ({"ssh": {"allow_from": ["0.0.0.0/1", "128.0.0.0/1"]}}, "the whole internet"),
+        ({"ssh": {"allow_from": ["192.0.2.1"]}, "region": "wetsus"}, "Did you mean 'westus'?"),
+    ],
+)
+def test_likely_slips_get_a_warning(changes, warning):
+    [given] = plan_of(AZURE, **changes).warnings
+    assert warning in given

@@ -1,14 +1,24 @@
 """The checks that are the same on both clouds."""
 
+from ipaddress import IPv4Network, collapse_addresses
+
 from lodger.catalog.choose import CLOUD_NAMES
+from lodger.catalog.regions import REGIONS
+from lodger.errors import near_miss
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.findings import Findings, config_set_line
 
 _ONE_CLOUD_POOL_KEYS = {"max_price": "azure", "image_plan": "azure", "reservation": "gcp"}
+_NOT_ON_THE_INTERNET = tuple(
+    map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8"))
+)
 
 
 def check(plan: Plan, findings: Findings) -> None:
     _note_other_cloud(plan, findings)
+    if plan.region not in REGIONS[plan.cloud]:
+        hint = near_miss(plan.region, REGIONS[plan.cloud])
+        findings.warn(f"region: Lodger knows no region '{plan.region}', and uses it unchecked.{hint}")
     _check_way_in(plan, findings)
     _check_way_out(plan, findings)
     _check_identity(plan, findings)
@@ -52,7 +62,9 @@ def _check_way_in(plan: Plan, findings: Findings) -> None:
                 findings.note(path, "has no effect with firewall: false. The network's own rules decide.")
     elif spec.ports and not ssh.allow_from:
         findings.note(("ports",), "stay closed from outside until ssh.allow_from names a range.")
-    if spec.firewall is not False and any(each.endswith("/0") for each in ssh.allow_from):
+    if spec.firewall is not False and any(
+        each.prefixlen == 0 for each in collapse_addresses(map(IPv4Network, ssh.allow_from))
+    ):
         findings.warn("ssh.allow_from opens SSH and the listed ports to the whole internet.")
     if mend := _missing_way_in(plan, findings):
         findings.warn(f"There is no way in to the nodes: {mend}")
@@ -68,10 +80,15 @@ def _missing_way_in(plan: Plan, findings: Findings) -> str | None:
         key, value = ("gcp.iap", "true") if plan.cloud == "gcp" else ("public_ips", "head")
         return f"they are private in a new network. Run: {config_set_line(key, value)}"
     from_inside = spec.public_ips == "none" or (not plan.own_network and (ssh.jump_host or ssh.proxy_command))
-    if from_inside or ssh.allow_from or spec.firewall is False or findings.is_unreadable(("ssh", "allow_from")):
+    if from_inside or spec.firewall is False or findings.is_unreadable(("ssh", "allow_from")):
         return None
-    line = config_set_line("ssh.allow_from[0]", "YOUR_IP/32")
-    return f"ssh.allow_from is empty. With your own address, run: {line}"
+    ranges = list(map(IPv4Network, ssh.allow_from))
+    all_private = all(any(each.subnet_of(private) for private in _NOT_ON_THE_INTERNET) for each in ranges)
+    if ranges and not (all_private and plan.own_network):
+        return None
+    line = config_set_line(f"ssh.allow_from[{len(ranges)}]", "YOUR_IP/32")
+    lack = "holds only private addresses" if ranges else "is empty"
+    return f"ssh.allow_from {lack}. With your own public address, run: {line}"
 
 
 def _check_way_out(plan: Plan, findings: Findings) -> None:
