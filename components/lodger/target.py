@@ -1,5 +1,6 @@
 """A TARGET of the command line: a stack, input files and single settings, in any mix."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from lodger.spec.layers import Layer, nest
 from lodger.stack_config import CLUSTER, StackConfig
 
 DEFAULT_STACK = StackId("lodger", "dev")
+_FREE_TEXT = re.compile(r"(pools\.[^.]+\.)?task\.(run|setup|envs\.[^.]+)")
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,15 @@ def _set_layer(assignment: str) -> Layer:
         raise InputError.at(where, "must be KEY=VALUE, like --set pools.main.count=2")
     if "[" in key:
         raise InputError.at(where, "a list is set whole, like --set 'ports=[80, 443]'")
-    # A value that starts with dashes is never YAML here, and may be a private key that must not be repeated.
-    documents = [] if text.startswith("---") else read_text(text, where, pulumi_scalar)
-    value = documents[0].data if documents else text if text.startswith(("---", "#")) else None
-    return Layer("--set", nest(path, value), from_command_line=True)
+    return Layer("--set", nest(path, _set_value(".".join(path), text, where)), from_command_line=True)
+
+
+def _set_value(key: str, text: str, where: str) -> object:
+    """YAML, except where that would cut text short or take a command for a map."""
+    is_quoted_whole = re.fullmatch(r"""(['"])(?:(?!\1).)*\1""", text, re.DOTALL)
+    is_free_text = _FREE_TEXT.fullmatch(key) and text not in ("", "null") and not is_quoted_whole
+    # Dashes may start a private key, which no syntax error must repeat.
+    if is_free_text or text.startswith("---") or re.match(r"(?![\[{'\"])(.*\s)?#", text):
+        return text
+    documents = read_text(text, where, pulumi_scalar)
+    return documents[0].data if documents else None

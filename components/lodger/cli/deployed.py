@@ -5,9 +5,8 @@ from pathlib import Path
 
 import click
 
-from lodger.cli.options import Command, say_notes
+from lodger.cli.options import Command, complete_stack, say_notes
 from lodger.errors import InputError
-from lodger.project import Project
 from lodger.remote.pool_task import expand_home
 from lodger.remote.record import ClusterRecord, NodeRecord
 from lodger.remote.state import Deployment
@@ -18,14 +17,7 @@ from lodger.target import Target
 def stack_options(command: Command) -> Command:
     """Adds the parameters `stack` and `cluster`."""
     cluster = click.option("--cluster", metavar="NAME", help="Which cluster, in a stack that holds several.")
-    return click.argument("stack", shell_complete=_complete_stack)(cluster(command))
-
-
-def _complete_stack(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    try:
-        return [name for name in Project.require(Path.cwd()).stacks() if name.startswith(start)]
-    except InputError:
-        return []
+    return click.argument("stack", shell_complete=complete_stack)(cluster(command))
 
 
 def with_current_key(deployment: Deployment, spec: ClusterSpec | None = None) -> ClusterRecord:

@@ -1,9 +1,13 @@
 """Arguments and output that several commands share."""
 
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 import click
+
+from lodger.errors import InputError
+from lodger.project import Project
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -21,9 +25,16 @@ def input_options(command: Command) -> Command:
     return files(sets(command))
 
 
+def complete_stack(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    try:
+        return [name for name in Project.require(Path.cwd()).stacks() if name.startswith(start)]
+    except InputError:
+        return []
+
+
 def target_options(command: Command) -> Command:
     """Adds the parameters `stack`, `files` and `sets`."""
-    return click.argument("stack", required=False)(input_options(command))
+    return click.argument("stack", required=False, shell_complete=complete_stack)(input_options(command))
 
 
 def sandbox_options(command: Command) -> Command:

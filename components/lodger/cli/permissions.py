@@ -23,7 +23,7 @@ from lodger.target import Loaded, Target
 @target_options
 @click.option("--json", "as_json", is_flag=True, help="Print a list of permission, scope, steps and because.")
 @click.option("--role-file", "as_role", is_flag=True, help="Print a custom role for az or gcloud.")
-@click.option("--scope", help="Only what is needed at this scope, written as this command prints it.")
+@click.option("--scope", help="Only what is needed at this scope, given whole or by its last name.")
 def permissions(
     stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], as_json: bool, as_role: bool, scope: str | None
 ) -> None:
@@ -34,9 +34,9 @@ def permissions(
     plan, needs = loaded.plan, _needs(loaded)
     if scope:
         scopes = by_scope(needs)
-        needs = [need for need in needs if need.scope.lower() == scope.lower()]
+        needs = [need for need in needs if f"/{need.scope}".lower().endswith(f"/{scope}".lower())]
         if not needs:
-            raise InputError.at("--scope", f"nothing is needed there. The scopes are: {', '.join(scopes)}")
+            raise InputError.at("--scope", f"is none of this config's scopes: {', '.join(scopes)}")
     if as_json:
         click.echo(json.dumps([need.as_json() for need in needs], indent=2))
     elif as_role:
