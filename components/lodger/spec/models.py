@@ -56,7 +56,11 @@ class Ssh(Settings):
 
 
 class Pool(Settings):
-    count: Count = setting(1, "How many nodes. Lowering it deletes the last ones.", Change.IN_PLACE)
+    count: Count = setting(
+        1,
+        "How many nodes. Lowering it deletes the last ones. For InfiniBand sizes, see `close_placement`.",
+        Change.IN_PLACE,
+    )
     machine: Line | None = setting(
         None,
         "The VM size or machine type. Omitted: the smallest that fits `gpus`, `cpus` and `memory_gb`. "
@@ -113,7 +117,10 @@ class Pool(Settings):
         Change.REPLACE,
     )
     close_placement: bool | None = setting(
-        None, "Place the nodes close together. Omitted: on for two or more InfiniBand nodes.", Change.REPLACE
+        None,
+        "Place the nodes close together. Omitted: on for two or more InfiniBand nodes, so that going between one "
+        "node and two replaces the first.",
+        Change.REPLACE,
     )
     reservation: Line | None = setting(
         None,
@@ -220,7 +227,7 @@ class ClusterSpec(Settings):
     )
     ports: Several[Port] = setting((), "TCP ports or ranges to open to `ssh.allow_from`.", Change.IN_PLACE)
     ssh: Ssh = setting(Ssh, "How you log in.")
-    protect: bool = setting(False, "Pulumi refuses to delete or replace a node.")
+    protect: bool = setting(False, "Pulumi refuses to delete or replace a node. Apply it with an `up` of its own.")
     head: Name | None = setting(
         None,
         "The pool whose node 0 is the head. Omitted: the only pool, or the one called `head`.",

@@ -1,6 +1,7 @@
 """The scalar types of the settings. Each error says how to mend the value."""
 
 import ipaddress
+import os
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, Protocol, TypeVar, runtime_checkable
@@ -22,11 +23,14 @@ def _text(value: object) -> str:
         return value
     if isinstance(value, bool | int | float):
         raise ValueError(
-            f"must be text, not {str(value).lower()}. Put it in quotes: YAML reads 0123 as 83 and 1.10 as 1.1."
+            f"must be text, not {str(value).lower()}. Put it in quotes (with --set, inside the shell's own): "
+            "YAML reads 0123 as 83 and 1.10 as 1.1."
         )
     if isinstance(value, Late):
         raise ValueError("must be plain text. Only ids may be Outputs.")
-    raise ValueError("must be text, not a list or a map.")
+    if isinstance(value, os.PathLike):
+        return str(os.fspath(value))
+    raise ValueError(f"must be text, not {'a map' if isinstance(value, dict) else f'a {type(value).__name__}'}.")
 
 
 def _line(value: object) -> str:
