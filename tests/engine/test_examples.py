@@ -3,7 +3,6 @@
 import copy
 import os
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -18,7 +17,7 @@ from lodger.sandbox.store import Store
 from lodger.sandbox.world import World
 from lodger.target import Target
 from support.common import ROOT
-from support.engine import EXAMPLES, Stack, kind
+from support.engine import EXAMPLES, Stack, kind, longest_chain
 
 SNAPSHOTS = Path(__file__).parent / "urns"
 LONGEST_CHAINS = {"azure-contributor": 4, "azure-locked-down": 3, "gcp-cpu": 3}
@@ -56,21 +55,6 @@ def is_refused(loaded, calls, needs):
     except RefusedError as refusal:
         return "403" in str(refusal) or pytest.fail(str(refusal))
     return False
-
-
-def longest_chain(state):
-    """The most creates that wait for each other, from the engine's own graph."""
-    created = {
-        each["urn"]: each
-        for each in state
-        if each.get("id") and not each.get("external") and each["type"][:7] != "pulumi:"
-    }
-
-    @cache
-    def length(urn):
-        return 1 + max((length(each) for each in created[urn].get("dependencies", ()) if each in created), default=0)
-
-    return max(map(length, created))
 
 
 def check_urns(name, state):

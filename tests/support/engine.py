@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from functools import cache
 
 from lodger.project import Project
 from lodger.sandbox.conditions import Conditions
@@ -24,6 +25,21 @@ def kind(type_token):
 def writes(outcome):
     """How often each kind of write succeeded, like {"create VirtualMachine": 2}."""
     return Counter(f"{call.verb} {kind(call.type)}" for call in outcome.calls if call.is_write and not call.refused)
+
+
+def longest_chain(state):
+    """The most creates that wait for each other, from the engine's own graph."""
+    created = {
+        each["urn"]: each
+        for each in state
+        if each.get("id") and not each.get("external") and each["type"][:7] != "pulumi:"
+    }
+
+    @cache
+    def length(urn):
+        return 1 + max((length(each) for each in created[urn].get("dependencies", ()) if each in created), default=0)
+
+    return max(map(length, created))
 
 
 class Stack:
