@@ -44,6 +44,29 @@ def test_azure_deallocates_resumes_and_can_be_destroyed_while_stopped(stack, mon
     assert stack.leftovers() == []
 
 
+def test_azure_tells_a_node_that_refuses_from_one_that_is_gone(stack):
+    stack.configure(AZURE, pools={"main": {"count": 3, "spot": True}}).up()
+    first = min(stack.records("VirtualMachine"), key=lambda vm: vm.name)
+    with stack.world() as world:
+        world.evict("main-2")
+    first_alone = {"roles": [f"Owner@{first.id}"]}
+
+    refused = lodger(stack, "stop", ok=False, **first_alone)
+    assert "main-1: " in refused.stderr
+    assert "main-0: " not in refused.stderr
+    assert "Stopped" not in refused.stdout
+    assert power(stack, "VirtualMachine", "powerState") == ["deallocated", "running"]
+    assert "gone" not in lodger(stack, "status", ok=False, **first_alone).stdout
+
+    stopped = lodger(stack, "stop")
+    assert "main-2 no longer exists" in stopped.stderr
+    assert "Stopped 2 nodes" in stopped.stdout
+    assert [node["state"] for node in status(stack)["nodes"]] == ["stopped", "stopped", "gone"]
+
+    assert "main-1: " in lodger(stack, "start", ok=False, **first_alone).stderr
+    assert power(stack, "VirtualMachine", "powerState") == ["running", "deallocated"]
+
+
 def addresses(nodes):
     return [node["public_ip"] for node in nodes]
 

@@ -1,8 +1,15 @@
-"""Stops, starts and looks at VMs with `az`. Each id names its subscription, so az's default one does not matter."""
+"""Stops, starts and looks at VMs with `az`. Each id names its subscription, so az's default one does not matter.
 
+Given several ids, az exits with 0 as long as one succeeds. Only a call with a single id tells that it failed.
+"""
+
+import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
-from lodger.remote.programs import call, call_for_json
+from lodger.errors import LodgerError
+from lodger.remote.programs import call, call_for_json, require
 from lodger.remote.record import ClusterRecord, NodeRecord
 from lodger.remote.vm import RUNNING, STOPPED, Vm
 
@@ -10,14 +17,32 @@ PROGRAM = "az"
 
 #: What Azure calls stopped is only powered off.
 _POWER = {"running": RUNNING, "deallocated": STOPPED, "stopped": "off, still billing"}
+_IS_GONE = re.compile(r"Resource(Group)?NotFound")
+#: As many as az itself works on at once.
+_CALLS_AT_ONCE = 10
 
 
 def look(record: ClusterRecord) -> dict[str, Vm]:
-    if not record.nodes:
-        return {}
-    answer = call_for_json([PROGRAM, "vm", "get-instance-view", *_ids(record.nodes), "--output", "json"])
+    """The VMs that exist, by name."""
+    vms: dict[str, Vm] = {}
+    if len(record.nodes) > 1:
+        with suppress(LodgerError):
+            vms = _views(record.nodes)
+    # One that the answer lacks is gone only if Azure says so.
+    for node in [node for node in record.nodes if node.name not in vms]:
+        try:
+            vms |= _views([node])
+        except LodgerError as error:
+            if not _IS_GONE.search(str(error)):
+                raise
+    return vms
+
+
+def _views(nodes: Sequence[NodeRecord]) -> dict[str, Vm]:
+    ids = [node.id for node in nodes]
+    answer = call_for_json([PROGRAM, "vm", "get-instance-view", "--ids", *ids, "--output", "json"])
     # Azure does not keep the letter case of ids.
-    names = {node.id.lower(): node.name for node in record.nodes}
+    names = {node.id.lower(): node.name for node in nodes}
     vms = {}
     for view in answer if isinstance(answer, list) else [answer]:
         codes = [status["code"] for status in view["instanceView"].get("statuses") or ()]
@@ -27,12 +52,23 @@ def look(record: ClusterRecord) -> dict[str, Vm]:
 
 
 def stop(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
-    call([PROGRAM, "vm", "deallocate", *_ids(nodes)])
+    _on_each("deallocate", nodes)
 
 
 def start(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
-    call([PROGRAM, "vm", "start", *_ids(nodes)])
+    _on_each("start", nodes)
 
 
-def _ids(nodes: Sequence[NodeRecord]) -> list[str]:
-    return ["--ids", *(node.id for node in nodes)]
+def _on_each(action: str, nodes: Sequence[NodeRecord]) -> None:
+    def failure_of(node: NodeRecord) -> str | None:
+        try:
+            call([PROGRAM, "vm", action, "--ids", node.id])
+        except LodgerError as error:
+            return f"{node.key}: {error}"
+        return None
+
+    require(PROGRAM)
+    with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
+        failures = list(filter(None, threads.map(failure_of, nodes)))
+    if failures:
+        raise LodgerError("\n".join([f"{len(failures)} of {len(nodes)} did not {action}:", *failures]))

@@ -114,11 +114,8 @@ def moved(stored: ClusterRecord, found: Survey) -> list[NodeRecord]:
 
 def sort_out(record: ClusterRecord) -> tuple[list[NodeRecord], list[NodeRecord]]:
     """The stack's own nodes: those to stop or start, and those that are gone, like an evicted spot node."""
-    if record.cloud == "azure":
-        # az fails as a whole when asked about a VM that is gone, but stops or starts all those that it finds.
-        return list(record.nodes), []
     try:
-        vms = gcp_power.look(record)
+        vms = power_of(record).look(record)
     except LodgerError:
         # The right to stop and start is enough. Any other trouble shows in the next call.
         return list(record.nodes), []

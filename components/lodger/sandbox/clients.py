@@ -35,7 +35,15 @@ def _az(world: World, arguments: Sequence[str]) -> Any:
     cloud = world.azure()
     if len(arguments) < 4 or arguments[0] != "vm" or arguments[1] not in _AZ_ACTIONS:
         raise cloud.unknown(f"az {' '.join(arguments[:2])}")
-    vms = [cloud.act_on_vm(id_, *_AZ_ACTIONS[arguments[1]]) for id_ in arguments if id_.startswith("/subscriptions/")]
+    vms, refusals = [], []
+    for id_ in (argument for argument in arguments if argument.startswith("/subscriptions/")):
+        try:
+            vms.append(cloud.act_on_vm(id_, *_AZ_ACTIONS[arguments[1]]))
+        except RefusedError as refusal:
+            refusals.append(refusal)
+    # Like az, it succeeds as long as one of the ids does.
+    if refusals and not vms:
+        raise refusals[0]
     views = [
         {"id": vm.id, "instanceView": {"statuses": [{"code": f"PowerState/{vm.state['powerState']}"}]}} for vm in vms
     ]

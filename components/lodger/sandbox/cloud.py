@@ -115,7 +115,7 @@ class Cloud(ABC):
     def find(self, id_: str) -> Record:
         if record := self.store.get(id_):
             return record
-        raise self.refusal(404, "NotFound", f"The resource '{id_}' was not found.")
+        raise self.refusal(404, "ResourceNotFound", f"The resource '{id_}' was not found.")
 
     def referenced(self, id_: str) -> Record:
         if self.assume_references and not self.store.get(id_):
