@@ -8,6 +8,7 @@ from typing import Any
 from lodger.errors import InputError, near_miss
 from lodger.formats.stack_file import read_stack_file
 from lodger.formats.yaml_reader import Document
+from lodger.spec.layers import overlay
 from lodger.stack_config import StackConfig
 
 PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
@@ -69,18 +70,11 @@ class Project:
         document = self.read_stack(stack)
         shared = {self._full_key(key): _declared(value) for key, value in self.settings["config"].items()}
         own = {self._full_key(key): value for key, value in document.data["config"].items()}
-        values = _overlay(shared, own)
+        values = overlay(shared, own)
         return StackConfig({key: value for key, value in values.items() if value is not None}, document)
 
     def _full_key(self, key: str) -> str:
         return key if ":" in key else f"{self.name}:{key}"
-
-
-def _overlay(below: Any, above: Any) -> Any:
-    """Pulumi's merge of project and stack config. Unlike Lodger's, it hands nulls on."""
-    if isinstance(below, dict) and isinstance(above, dict):
-        return below | {key: _overlay(below.get(key), value) for key, value in above.items()}
-    return above
 
 
 def _declared(value: Any) -> Any:

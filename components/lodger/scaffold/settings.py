@@ -10,7 +10,7 @@ from lodger.catalog.request import GpuRequest
 from lodger.formats.draft import FileLayer
 from lodger.formats.read import InputFile, read_layers
 from lodger.plan.model import Plan, PoolPlan
-from lodger.spec.layers import Layer, merge, merge_layers, value_at
+from lodger.spec.layers import Layer, merge, merge_layers, overlay, value_at
 from lodger.spec.models import ClusterSpec
 from lodger.stack_config import CLUSTER, FROM
 
@@ -49,9 +49,9 @@ def stack_settings(
 
     # A kept file reads differently with other settings over it, so start from all that no kept file gives.
     cluster = _difference(merge_layers(layer for index, layer in enumerate(layers) if kept[index]), wanted)
-    cluster = _overlay(cluster, merge({}, chosen))
+    cluster = overlay(cluster, merge({}, chosen))
     below = merge_layers(read_layers(from_files, [Layer(CLUSTER, cluster)]))
-    cluster = _without_empty_groups(_overlay(cluster, _difference(merge(below, cluster), wanted)))
+    cluster = _without_empty_groups(overlay(cluster, _difference(merge(below, cluster), wanted)))
 
     providers = [layer.provider_config for layer in layers if isinstance(layer, FileLayer)]
     return {
@@ -96,13 +96,3 @@ def _difference(below: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str
         elif value != below.get(key):
             changes[key] = value
     return changes
-
-
-def _overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """A deep merge that keeps nulls, which still have a file's value to unset."""
-    return dict(below) | {
-        key: _overlay(below[key], value)
-        if isinstance(value, Mapping) and isinstance(below.get(key), Mapping)
-        else value
-        for key, value in above.items()
-    }

@@ -38,6 +38,15 @@ def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Like `merge`, but keeps nulls, which still have a lower layer's value to unset. Pulumi merges config so."""
+    merged = dict(below)
+    for key, value in above.items():
+        both_are_maps = isinstance(value, Mapping) and isinstance(below.get(key), Mapping)
+        merged[key] = overlay(below[key], value) if both_are_maps else value
+    return merged
+
+
 def merge_layers(layers: Iterable[Layer]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
