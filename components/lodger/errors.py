@@ -38,8 +38,13 @@ class InputError(LodgerError):
         return cls([Problem(where, message)])
 
 
-def near_miss(word: str, choices: Iterable[str]) -> str:
-    """A sentence that suggests the closest choice, led by a space; empty when none is close."""
+def closest(word: str, choices: Iterable[str]) -> str | None:
     by_lower = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
-    return f" Did you mean '{by_lower[close[0]]}'?" if close else ""
+    return by_lower[close[0]] if close else None
+
+
+def near_miss(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the closest choice, led by a space; empty when none is close."""
+    meant = closest(word, choices)
+    return "" if meant is None else f" Did you mean '{meant}'?"

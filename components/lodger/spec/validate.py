@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from lodger.errors import near_miss
+from lodger.errors import closest, near_miss
 from lodger.spec.base import Settings
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath, dotted, value_at
@@ -60,8 +60,8 @@ def _unknown_key(path: KeyPath) -> tuple[str, KeyPath | None]:
     """The message for an unknown key, and the setting that was probably meant."""
     key = str(path[-1])
     known = list(_model_at(path[:-1]).model_fields)
-    if hint := near_miss(key, known):
-        return f"is not a setting.{hint}", (*path[:-1], hint.split("'")[1])
+    if meant := closest(key, known):
+        return f"is not a setting. Did you mean '{meant}'?", (*path[:-1], meant)
     for group in (("pools", "NAME"), ("ssh",), ("azure",), ("gcp",), ("task",), ()):
         if key in _model_at(group).model_fields:
             return f"is not a setting here. Did you mean '{dotted((*group, key))}'?", (*group, key)
