@@ -5,7 +5,7 @@ read, where under another name it would delete it.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from lodger.azure import ids, sdk
 from lodger.azure.checks import OWNER_TAG
@@ -32,6 +32,12 @@ class FoundGroup:
         return (self.tags or {}).get(OWNER_TAG) == owner_mark(plan) and plan.names.made(self.name)
 
 
+class _CommonInputs(TypedDict):
+    resource_group_name: Any
+    location: str
+    tags: dict[str, str] | None
+
+
 @dataclass(frozen=True)
 class Site:
     """Where the cluster's resources go."""
@@ -46,6 +52,11 @@ class Site:
     @property
     def place(self) -> tuple[Any, str]:
         return (self.group_name, self.region)
+
+    @property
+    def common_inputs(self) -> _CommonInputs:
+        """For every resource in the group. Policies deny one whose first write lacks its tags."""
+        return {"resource_group_name": self.group_name, "location": self.region, "tags": self.tags}
 
     def reference(self, written: Any, arm_type: str) -> Any:
         """The full id for one of the config's ids or short forms."""

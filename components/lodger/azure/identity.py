@@ -30,9 +30,7 @@ def add_identity(blueprint: Blueprint, site: Site) -> NodeIdentity | None:
             sdk.UserAssignedIdentity(
                 names.key,
                 resource_name_=names.name,
-                resource_group_name=site.group_name,
-                location=site.region,
-                tags=site.tags,
+                **site.common_inputs,
             ),
             after=[site.group],
         )

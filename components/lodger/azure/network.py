@@ -45,9 +45,7 @@ def add_network(blueprint: Blueprint, site: Site) -> Network:
         sdk.VirtualNetwork(
             names.key,
             virtual_network_name=names.name,
-            resource_group_name=site.group_name,
-            location=site.region,
-            tags=site.tags,
+            **site.common_inputs,
             address_space={"address_prefixes": [_ADDRESS_SPACE]},
             subnets=[subnet],
         ),
@@ -75,9 +73,7 @@ def _add_security_group(blueprint: Blueprint, site: Site) -> Declaration:
         sdk.NetworkSecurityGroup(
             names.key,
             network_security_group_name=names.name,
-            resource_group_name=site.group_name,
-            location=site.region,
-            tags=site.tags,
+            **site.common_inputs,
             # Never omitted: the provider would then leave the last rule in place.
             security_rules=[rule] if plan.allowed_ranges else [],
         ),
@@ -90,9 +86,7 @@ def add_address(blueprint: Blueprint, site: Site, names: Fixed) -> Declaration:
         sdk.PublicIPAddress(
             names.key,
             public_ip_address_name=names.name,
-            resource_group_name=site.group_name,
-            location=site.region,
-            tags=site.tags,
+            **site.common_inputs,
             sku={"name": "Standard"},
             public_ip_allocation_method="Static",
         ),
@@ -107,9 +101,7 @@ def _add_nat(blueprint: Blueprint, site: Site) -> Declaration:
         sdk.NatGateway(
             names.key,
             nat_gateway_name=names.name,
-            resource_group_name=site.group_name,
-            location=site.region,
-            tags=site.tags,
+            **site.common_inputs,
             sku={"name": "Standard"},
             public_ip_addresses=[{"id": address.output("id")}],
         ),

@@ -65,9 +65,7 @@ class PoolBuilder:
             sdk.ProximityPlacementGroup(
                 names.key,
                 proximity_placement_group_name=names.name,
-                resource_group_name=site.group_name,
-                location=site.region,
-                tags=site.tags,
+                **site.common_inputs,
             ),
             after=[site.group],
         )
@@ -79,9 +77,7 @@ class PoolBuilder:
             sdk.AvailabilitySet(
                 names.key,
                 availability_set_name=names.name,
-                resource_group_name=site.group_name,
-                location=site.region,
-                tags=site.tags,
+                **site.common_inputs,
                 sku={"name": "Aligned"},
                 platform_fault_domain_count=1,
                 platform_update_domain_count=1,
@@ -104,9 +100,7 @@ class PoolBuilder:
             sdk.NetworkInterface(
                 names.key,
                 network_interface_name=names.name,
-                resource_group_name=site.group_name,
-                location=site.region,
-                tags=site.tags,
+                **site.common_inputs,
                 enable_accelerated_networking=self.setup.accelerated_networking,
                 ip_configurations=[configuration],
                 network_security_group={"id": security_group.output("id")} if security_group else None,
@@ -121,10 +115,8 @@ class PoolBuilder:
             sdk.VirtualMachine(
                 node.key,
                 vm_name=node.name,
-                resource_group_name=site.group_name,
-                location=site.region,
+                **site.common_inputs,
                 zones=[plan.zone] if plan.zone else None,
-                tags=site.tags,
                 hardware_profile={"vm_size": self.pool.machine.name},
                 network_profile={"network_interfaces": [{"id": nic.output("id"), "primary": True}]},
                 os_profile=self._os_profile(node),
@@ -203,9 +195,7 @@ class PoolBuilder:
                 vm_extension_name="nvidia-driver",
                 # An output, not the plain name: only that has the engine make it again with its VM.
                 vm_name=vm.output("name"),
-                resource_group_name=self.site.group_name,
-                location=self.site.region,
-                tags=self.site.tags,
+                **self.site.common_inputs,
                 publisher="Microsoft.HpcCompute",
                 type="NvidiaGpuDriverLinux",
                 type_handler_version="1.6",
