@@ -23,8 +23,6 @@ from lodger.spec.values import Late
 #: A map in the shape of `lodger:cluster`, or the same as a model. Ids in either may be `Output`s.
 ClusterArgs = Mapping[str, Any] | ClusterSpec | Plan
 
-_NODE_FIELDS = {"name", "pool", "machine", "private_ip", "public_ip"}
-
 
 def plan_for(cloud: Cloud, name: str, args: ClusterArgs, *defaults: Layer) -> Plan:
     if isinstance(args, Plan):
@@ -60,7 +58,7 @@ class Cluster(pulumi.ComponentResource):
             self._declared[declaration] = self._resource(f"{name}-{declaration.call.key}", declaration)
 
         record: pulumi.Output[ClusterRecord] = pulumi.Output.from_input(self._input(blueprint.record))
-        self.nodes = record.apply(lambda cluster: [node.model_dump(include=_NODE_FIELDS) for node in cluster.nodes])
+        self.nodes = record.apply(lambda cluster: [node.as_output() for node in cluster.nodes])
         self.ssh_config = record.apply(ssh_config.render)
         self.admin_commands = pulumi.Output.from_input(self._input(blueprint.admin_commands))
         self.register_outputs({OUTPUT: record.apply(lambda cluster: cluster.model_dump(mode="json"))})

@@ -9,7 +9,7 @@ from lodger.sandbox import gcp_kinds
 from lodger.spec.base import Change
 from lodger.spec.layers import merge, nest
 from support.blueprints import Declared
-from support.common import AZURE, GCP, OTHER_KEY
+from support.common import AZURE, GCP, OTHER_KEY, pool
 from support.engine import writes
 from support.many import Many
 from write_reference import entries
@@ -19,19 +19,15 @@ ALLOW = {"ssh": {"allow_from": ["192.0.2.0/24"]}}
 BASES = {"azure": merge(AZURE, ALLOW), "gcp": merge(GCP, ALLOW)}
 
 
-def main_pool(**settings):
-    return {"pools": {"main": settings}}
-
-
 TWO_POOLS = {"pools": {"extra": {}}, "head": "main", "public_ips": "head"}
-QUEUED = {**main_pool(gpus="L4", count=2), "gcp": {"flex_start": {}}}
+QUEUED = {**pool(gpus="L4", count=2), "gcp": {"flex_start": {}}}
 
 # For each key: its new value, and what the cluster has beforehand besides the base.
 BOTH = {
     "name": ("other", {}),
     "unique_id": ("mine", {}),
     "tags": ({"team": "ml"}, {}),
-    "public_ips": ("head", main_pool(count=2)),
+    "public_ips": ("head", pool(count=2)),
     "egress": ("none", TWO_POOLS),
     "firewall": (False, {}),
     "ports": ([8265], {}),
@@ -46,7 +42,7 @@ BOTH = {
     "pools.NAME.spot": (True, {}),
     "pools.NAME.disk_gb": (300, {}),
     "pools.NAME.disk_tier": ("low", {}),
-    "pools.NAME.gpu_driver": ("none", main_pool(gpus="T4")),
+    "pools.NAME.gpu_driver": ("none", pool(gpus="T4")),
     "pools.NAME.close_placement": (True, {}),
 }
 EDITS = {
@@ -56,9 +52,9 @@ EDITS = {
         "zone": (2, {}),
         "allowed_machines": (["Standard_E*"], {}),
         "pools.NAME.machine": ("Standard_E4ds_v5", {}),
-        "pools.NAME.image": ("a:b:c:d", main_pool(gpus="A10", gpu_driver="install")),
-        "pools.NAME.image_plan": ("a:b:c", main_pool(image="a:b:c:d")),
-        "pools.NAME.max_price": (1.5, main_pool(spot=True)),
+        "pools.NAME.image": ("a:b:c:d", pool(gpus="A10", gpu_driver="install")),
+        "pools.NAME.image_plan": ("a:b:c", pool(image="a:b:c:d")),
+        "pools.NAME.max_price": (1.5, pool(spot=True)),
         "pools.NAME.accelerated_networking": (False, {}),
         "identity.existing": ("ids/mine", {"identity": {}}),
         "identity.grants": (
@@ -99,15 +95,15 @@ EDITS = {
 # What the cloud cannot do in place is a replacement, and never an update that fails.
 EXCEPTIONS = {
     "azure": {
-        "to NVMe": (main_pool(machine="Standard_D2s_v6"), {}),
-        "to Arm": (main_pool(machine="Standard_D2ps_v5"), {}),
-        "placed": (main_pool(cpus=4), main_pool(close_placement=True)),
+        "to NVMe": (pool(machine="Standard_D2s_v6"), {}),
+        "to Arm": (pool(machine="Standard_D2ps_v5"), {}),
+        "placed": (pool(cpus=4), pool(close_placement=True)),
     },
     "gcp": {
-        "smaller disk": (main_pool(disk_gb=255), {}),
-        "to NVMe": (main_pool(machine="c3-standard-4"), main_pool(accelerated_networking=True)),
-        "local SSD": (main_pool(gpus="A100-80GB:2"), main_pool(gpus="A100-80GB")),
-        "local SSD and an account": ({"identity": {}}, main_pool(gpus="A100-80GB")),
+        "smaller disk": (pool(disk_gb=255), {}),
+        "to NVMe": (pool(machine="c3-standard-4"), pool(accelerated_networking=True)),
+        "local SSD": (pool(gpus="A100-80GB:2"), pool(gpus="A100-80GB")),
+        "local SSD and an account": ({"identity": {}}, pool(gpus="A100-80GB")),
     },
 }
 
@@ -205,11 +201,11 @@ def test_resizing_touches_only_the_last_nodes(tmp_path):
 
 @pytest.mark.parametrize("cloud", BASES)
 def test_protect_stops_any_loss_of_a_node(stack, cloud):
-    stack.configure(BASES[cloud], **main_pool(count=2)).up()
+    stack.configure(BASES[cloud], **pool(count=2)).up()
     nodes, protected = stack.nodes(), merge(stack.config["lodger:cluster"], {"protect": True})
-    assert "already exist" in stack.configure(protected, **main_pool(disk_gb=100)).up(ok=False).stdout
+    assert "already exist" in stack.configure(protected, **pool(disk_gb=100)).up(ok=False).stdout
     stack.configure(protected).up()
-    for loss in (main_pool(count=1), {"region": "eastus"} if cloud == "azure" else {"zone": "us-east1-b"}):
+    for loss in (pool(count=1), {"region": "eastus"} if cloud == "azure" else {"zone": "us-east1-b"}):
         assert "protect" in stack.configure(protected, **loss).up(ok=False).stdout
     stack.destroy(ok=False)
     assert stack.nodes() == nodes

@@ -8,16 +8,12 @@ from lodger.azure.nodes import REPLACEMENT_TRIGGER
 from lodger.plan.deferred import evaluate
 from lodger.plan.summary import summary
 from support.blueprints import Declared
-from support.common import AZURE, KEY, plan_of, problems_of
+from support.common import AZURE, KEY, plan_of, pool, problems_of
 
 SUBNET = "/subscriptions/s/resourceGroups/net/providers/Microsoft.Network/virtualNetworks/corp/subnets/ml"
 IDENTITY = "/subscriptions/s/resourceGroups/ids/providers/Microsoft.ManagedIdentity/userAssignedIdentities/mine"
 ROUTES = "/subscriptions/s/resourceGroups/net/providers/Microsoft.Network/routeTables/out"
 GRANT = {"role": "Storage Blob Data Reader", "scope": "/subscriptions/s/resourceGroups/data"}
-
-
-def pool(**settings):
-    return {"pools": {"main": settings}}
 
 
 def test_the_default_plan_has_no_identity_and_uses_only_compute_and_network():

@@ -4,17 +4,13 @@ import pytest
 
 from lodger.catalog.gcp import machines
 from support.blueprints import Declared
-from support.common import GCP, KEY, plan_of, problems_of
+from support.common import GCP, KEY, plan_of, pool, problems_of
 
 SUBNET = "projects/host/regions/us-central1/subnetworks/ml"
 ACCOUNT = "trainer@my-project.iam.gserviceaccount.com"
 FLEX = {"flex_start": {"run_duration": "2h"}}
 GROUP_KINDS = {"RegionInstanceTemplate", "InstanceGroupManager", "ResizeRequest"}
 GPU_FAMILIES = {machine.name.rsplit("-", 1)[0] + machine.gpu.name: machine for machine in machines() if machine.gpu}
-
-
-def pool(**settings):
-    return {"pools": {"main": settings}}
 
 
 def test_by_default_there_is_no_account_binding_or_project_metadata():

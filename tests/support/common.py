@@ -40,6 +40,10 @@ def shared(*parts):
     return path
 
 
+def pool(**settings):
+    return {"pools": {"main": settings}}
+
+
 def plan_of(base, **changes):
     return resolve([Layer("lodger:cluster", merge(base, changes))], StackId("lodger", "dev"), ROOT)
 

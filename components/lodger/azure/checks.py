@@ -7,6 +7,7 @@ from lodger.azure.machine_setup import Setup, is_amd_gpu, is_pre_turing, needs_g
 from lodger.azure.roles import ROLE_IDS, role_id
 from lodger.catalog.azure import traits
 from lodger.errors import near_miss
+from lodger.plan.checks import check_driver_source
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath
@@ -186,10 +187,7 @@ def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) 
             f"pools.{pool.name}: only the GPU driver is installed. The default image also has the InfiniBand "
             "driver, and Fabric Manager, without which CUDA does not start on an ND A100 or later."
         )
-    if installs and plan.egress == "none" and plan.has_private_nodes(pool):
-        findings.error(("egress",), f"is none, but pool {pool.name} downloads its GPU driver. Use nat or route.")
-    if setup.driver == "image" and settings.image is not None and settings.gpu_driver == "auto":
-        findings.note(pool.path("image"), "is trusted to bring a GPU driver. If not, set gpu_driver: install.")
+    check_driver_source(plan, pool, setup.driver, findings)
     if not plan.spec.azure.trusted_launch:
         return
     if isinstance(setup.image, str) and "/providers/microsoft.compute/images/" in setup.image.lower():

@@ -5,6 +5,8 @@ import re
 #: Stands for the subscription until the provider tells which it is.
 SUBSCRIPTION = "/subscriptions/<subscription>"
 
+#: The provider's setting that names it.
+SUBSCRIPTION_KEY = "azure-native:subscriptionId"
 SUBNET = "Microsoft.Network/virtualNetworks/subnets"
 ROUTE_TABLE = "Microsoft.Network/routeTables"
 IDENTITY = "Microsoft.ManagedIdentity/userAssignedIdentities"

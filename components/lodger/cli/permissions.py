@@ -52,7 +52,7 @@ def _needs(loaded: Loaded) -> list[Need]:
     if loaded.plan.cloud != "azure":
         return needs
     subscription = (
-        loaded.config.text("azure-native:subscriptionId")
+        loaded.config.text(ids.SUBSCRIPTION_KEY)
         or os.environ.get("ARM_SUBSCRIPTION_ID")
         or _subscription_of_subnet(loaded.plan)
         or active_subscription()

@@ -74,7 +74,7 @@ def _probe(record: ClusterRecord, nodes: list[NodeRecord]) -> dict[str, Health]:
 def _node_facts(node: NodeRecord, power: str, health: Health | None) -> dict[str, Any]:
     return {
         "node": node.key,
-        **node.model_dump(include={"name", "pool", "machine", "private_ip", "public_ip"}),
+        **node.as_output(),
         "state": RUNNING if health and health.answers else power,
         "answers": bool(health and health.answers),
         "gpus_expected": expected_gpus(node),

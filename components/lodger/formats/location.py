@@ -8,6 +8,7 @@ from typing import Any
 from lodger.catalog.choose import CLOUD_NAMES
 from lodger.errors import near_miss
 from lodger.formats.draft import Section
+from lodger.gcp import ids as gcp_ids
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Location:
 
     @property
     def implied_region(self) -> str | None:
-        in_zone = re.fullmatch(r"([a-z]+-[a-z]+\d+)-\w+", self.zone or "")
+        in_zone = re.fullmatch(rf"({gcp_ids.REGION})-\w+", self.zone or "")
         return self.region.replace(" ", "") if self.region else in_zone[1] if in_zone else None
 
     def admits(self, other: "Location") -> bool:

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from lodger.azure.ids import SUBSCRIPTION_KEY
 from lodger.catalog import azure
 from lodger.formats.context import Context
 from lodger.formats.draft import Section
 from lodger.formats.ray_types import NodeType
 from lodger.spec.layers import merge, value_at
-
-SUBSCRIPTION_KEY = "azure-native:subscriptionId"
 
 # What Ray takes where a file is silent. Its commands count on this image's conda and Docker.
 _DEFAULT_SIZE = "Standard_D2s_v3"

@@ -10,6 +10,7 @@ from lodger.formats import sky_values
 from lodger.formats.context import Context
 from lodger.formats.draft import SIZE_KEYS, Draft, Section
 from lodger.formats.location import Location, Offer, put_region, put_zone, refuse_cloud
+from lodger.gcp import ids as gcp_ids
 from lodger.spec.layers import merge, value_at
 from lodger.spec.models import Pool
 
@@ -78,7 +79,7 @@ def _implied_cloud(machine: str | None, region: str | None) -> str | None:
         return "aws"
     if azure.is_size_name(machine):
         return "azure"
-    if gcp.unlisted(machine) or re.fullmatch(r"[a-z]+-[a-z]+\d+", region):
+    if gcp.unlisted(machine) or re.fullmatch(gcp_ids.REGION, region):
         return "gcp"
     return "azure" if re.fullmatch(r"[a-z]+\d?", region) else None
 

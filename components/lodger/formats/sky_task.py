@@ -9,9 +9,9 @@ from lodger.formats.cluster_name import read_cluster_name
 from lodger.formats.context import Context
 from lodger.formats.draft import Draft, Section
 from lodger.spec.layers import value_at
+from lodger.spec.task import VARIABLE_NAME
 
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_VARIABLE = re.compile(rf"\$(?:\{{({_NAME})\}}|({_NAME}))")
+_VARIABLE = re.compile(rf"\$(?:\{{({VARIABLE_NAME})\}}|({VARIABLE_NAME}))")
 _REGISTRY_PASSWORD = "SKYPILOT_DOCKER_PASSWORD"
 _LOGIN = (
     'printenv SKYPILOT_DOCKER_PASSWORD | docker login --username "$SKYPILOT_DOCKER_USERNAME" --password-stdin '
@@ -112,7 +112,7 @@ def _secret_names(task: Section) -> list[str]:
     else:
         with_value, names = [], [text.strip().removeprefix("secrets:") for text in task.texts("secrets")]
     names = [re.sub(r"^(personal|workspace|global)\.", "", name) for name in names]
-    if not all(re.fullmatch(_NAME, name) for name in names):
+    if not all(re.fullmatch(VARIABLE_NAME, name) for name in names):
         task.error("secrets", "must hold names of variables, like `HF_TOKEN: null`.")
         return []
     if with_value:

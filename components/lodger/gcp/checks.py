@@ -6,6 +6,7 @@ from lodger.catalog.gcp import traits
 from lodger.catalog.machine import BLACKWELL_GPUS
 from lodger.gcp import ids
 from lodger.gcp.machine_setup import PUBLIC_IMAGE_PROJECTS, Setup, setup_for
+from lodger.plan.checks import check_driver_source
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.findings import Findings
 from lodger.spec.models import ClusterSpec
@@ -13,7 +14,6 @@ from lodger.spec.values import seconds_in
 
 MAX_DISK_GB = 65536
 
-_REGION = r"[a-z]+-[a-z]+\d+"
 _FIRST_ZONES = {"us-east1": "b", "europe-west1": "b"}  # Every other region starts at a.
 _MAX_LABELS = 63  # GCP takes 64, and the provider adds one.
 _RUN_SECONDS = range(600, 604800 + 1)
@@ -26,13 +26,13 @@ _MADE_HERE = "names a resource that this stack made, and naming it would delete 
 def location(spec: ClusterSpec, findings: Findings) -> tuple[str, str | None]:
     """The default zone depends on the region alone: were it to follow the pools, a new pool would move all."""
     region, zone = spec.region or "", spec.zone
-    if region and not re.fullmatch(_REGION, region):
-        is_zone = re.fullmatch(rf"{_REGION}-\w+", region)
+    if region and not re.fullmatch(ids.REGION, region):
+        is_zone = re.fullmatch(rf"{ids.REGION}-\w+", region)
         mend = "Put it under zone." if is_zone else "Write it like us-central1."
         findings.error(("region",), f"'{region}' is not a GCP region. {mend}")
     if zone is None:
         return region, f"{region}-{_FIRST_ZONES.get(region, 'a')}"
-    if not (parts := re.fullmatch(rf"({_REGION})-[a-z][a-z0-9]*", zone)):
+    if not (parts := re.fullmatch(rf"({ids.REGION})-[a-z][a-z0-9]*", zone)):
         findings.error(("zone",), f"'{zone}' is not a full zone name. Write it like {region or 'us-central1'}-b.")
         return region, zone
     if region and region != parts[1]:
@@ -230,10 +230,7 @@ def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) 
             pool.path("gpu_driver"),
             f"installs NVIDIA's closed modules, which do not drive {gpu.name}. Use auto, and no image of plain Ubuntu.",
         )
-    if setup.driver in ("cloud-init", "image-installer") and plan.egress == "none" and plan.has_private_nodes(pool):
-        findings.error(("egress",), f"is none, but pool {pool.name} downloads its GPU driver. Use nat or route.")
-    if setup.driver == "image" and settings.image is not None and settings.gpu_driver == "auto":
-        findings.note(pool.path("image"), "is trusted to bring a GPU driver. If not, set gpu_driver: install.")
+    check_driver_source(plan, pool, setup.driver, findings)
     is_signed = settings.gpu_driver == "signed" and settings.image is not None
     if plan.spec.gcp.shielded_vm and setup.driver != "none" and not is_signed:
         findings.error(

@@ -5,6 +5,7 @@ import re
 #: Stands for the project where the config leaves it open.
 PROJECT = "<project>"
 
+REGION = r"[a-z]+-[a-z]+\d+"
 _PROJECT_ID = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]*[a-z0-9]|[a-z]"
 _NAME = r"[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?"
 _API_PREFIX = re.compile(r"^https://[^/]+/compute/\w+/")

@@ -26,6 +26,14 @@ def check(plan: Plan, findings: Findings) -> None:
         _note_machine(plan, pool, findings)
 
 
+def check_driver_source(plan: Plan, pool: PoolPlan, driver: str, findings: Findings) -> None:
+    """`driver` is the cloud's word for where it comes from: none, image, or a way to download it."""
+    if driver not in ("none", "image") and plan.egress == "none" and plan.has_private_nodes(pool):
+        findings.error(("egress",), f"is none, but pool {pool.name} downloads its GPU driver. Use nat or route.")
+    if driver == "image" and pool.settings.image is not None and pool.settings.gpu_driver == "auto":
+        findings.note(pool.path("image"), "is trusted to bring a GPU driver. If not, set gpu_driver: install.")
+
+
 def _note_other_cloud(plan: Plan, findings: Findings) -> None:
     no_effect = f"has no effect on {CLOUD_NAMES[plan.cloud]}."
     other = "gcp" if plan.cloud == "azure" else "azure"

@@ -3,6 +3,8 @@
 Stored states hold this shape, so a field may be added, with a default, but never renamed or removed.
 """
 
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict
 
 from lodger.spec.models import Cloud
@@ -34,6 +36,10 @@ class NodeRecord(_Record):
     @property
     def key(self) -> str:
         return f"{self.pool}-{self.index}"
+
+    def as_output(self) -> dict[str, Any]:
+        """An item of the `nodes` output."""
+        return self.model_dump(include={"name", "pool", "machine", "private_ip", "public_ip"})
 
 
 class QueuedPoolRecord(_Record):

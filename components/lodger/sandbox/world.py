@@ -37,7 +37,7 @@ def caller_for(cloud: Cloud, plan: Plan | None, config: StackConfig, roles: Sequ
             parse_assignments([role], plan.cloud if plan else "gcp" if cloud == "azure" else "azure", folder)
     if not roles and not config.texts(ROLES):
         assignments.append(default_assignment(cloud, plan.spec.azure.resource_group if plan else None))
-    return Caller(tuple(assignments), config.text("azure-native:subscriptionId") if cloud == "azure" else None)
+    return Caller(tuple(assignments), config.text(azure_ids.SUBSCRIPTION_KEY) if cloud == "azure" else None)
 
 
 @dataclass

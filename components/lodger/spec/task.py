@@ -5,9 +5,8 @@ from typing import Annotated
 from lodger.spec.base import Settings, setting
 from lodger.spec.values import Line, Several, Text, matching
 
-VariableName = Annotated[
-    Line, matching(r"[A-Za-z_][A-Za-z0-9_]*", "letters, digits and underscores, not starting with a digit")
-]
+VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+VariableName = Annotated[Line, matching(VARIABLE_NAME, "letters, digits and underscores, not starting with a digit")]
 
 
 class Docker(Settings):
