@@ -50,14 +50,14 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer]) -> list[
             opened.append(_open(file))
         except InputError as error:
             problems += error.problems
-    over = Location.in_settings(merge_layers(overrides))
-    location = choose_location([*map(_offer, opened), Offer([over])])
+    over = merge_layers(overrides)
+    location = choose_location([*map(_offer, opened), Offer([Location.in_settings(over)])])
     for readers in _ROUNDS:
         for index, each in enumerate(opened):
             if reader := readers.get(each.format):
                 reader(each.draft, _context(opened, index, overrides, location))
     _note_overruled_tasks(opened)
-    _note_pinned(opened, merge_layers(overrides))
+    _note_pinned(opened, over)
     for each in opened:
         merged = merge_layers([*_so_far(opened), *overrides])
         each.draft.fill_sizes(merged)

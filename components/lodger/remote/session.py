@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from typing import IO, cast
 
@@ -35,6 +36,7 @@ class Outcome:
         return f"{ending}: {self.complaint}" if self.complaint else ending
 
 
+@cache
 def shell_file(name: str) -> str:
     return files("lodger.remote").joinpath(name).read_text(encoding="utf-8")
 
