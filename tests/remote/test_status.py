@@ -70,3 +70,17 @@ def test_run_does_not_wait_for_a_node_that_is_stopped_or_gone(bench):
     assert "main-0 is stopped. Run: lodger start dev" in bench.lodger("run", "dev", status=1).stderr
     cloud_holds(bench, {})
     assert "main-0 no longer exists" in bench.lodger("run", "dev", status=1).stderr
+
+
+def test_a_list_that_failed_does_not_pass_for_nodes_that_are_gone(bench):
+    bench.deploy(node(bench.server(start=False)))
+    # Unless told otherwise, gcloud only warns of a failed list, and prints an empty one.
+    bench.program(
+        "gcloud",
+        '[[ $3 == list ]] || { echo "$*" >~/gcloud.log; exit; }\n'
+        'echo "Some requests did not succeed" >&2\n'
+        '[[ $CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR != false ]] && echo "[]"',
+    )
+    assert "Stopped 1 node" in bench.lodger("stop", "dev").stdout
+    assert (bench.home / "gcloud.log").read_text().startswith("compute instances stop vm-main-0 ")
+    assert json.loads(bench.lodger("status", "dev", "--json", status=1).stdout)["nodes"][0]["state"] == "unknown"

@@ -11,13 +11,15 @@ PROGRAM = "gcloud"
 _INSTANCES = (PROGRAM, "compute", "instances")
 _GROUPS = (PROGRAM, "compute", "instance-groups", "managed")
 _POWER = {"RUNNING": RUNNING, "TERMINATED": STOPPED}
+#: Otherwise a list that fails is a warning and an empty answer, as if every VM were gone.
+_FAIL_ALOUD = {"CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR": "false"}
 
 
 def look(record: ClusterRecord) -> dict[str, Vm]:
     """Every VM in the cluster's zone, by name."""
     command = [*_INSTANCES, "list", f"--project={record.project}", f"--zones={record.zone}", "--format=json"]
     vms = {}
-    for instance in call_for_json(command):
+    for instance in call_for_json(command, variables=_FAIL_ALOUD):
         card = (instance.get("networkInterfaces") or [{}])[0]
         public_ip = (card.get("accessConfigs") or [{}])[0].get("natIP")
         power = _POWER.get(instance["status"], instance["status"].lower())

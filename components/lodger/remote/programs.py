@@ -1,10 +1,11 @@
 """Runs the programs on the user's machine that these commands rely on."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,20 +29,28 @@ def require(program: str) -> None:
         raise LodgerError(f"{program} is not on PATH. Install {_WHAT_TO_INSTALL[program]}.")
 
 
-def call(command: Sequence[str], folder: Path | None = None) -> str:
+def call(command: Sequence[str], folder: Path | None = None, variables: Mapping[str, str] | None = None) -> str:
     """What the command printed. Its complaints are shown only when it fails."""
     require(command[0])
     done = subprocess.run(
-        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
+        command,
+        cwd=folder,
+        env={**os.environ, **(variables or {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
     )
     if done.returncode:
         raise LodgerError(f"{_shown(command)} failed:\n{(done.stderr.strip() or done.stdout.strip())}")
     return done.stdout
 
 
-def call_for_json(command: Sequence[str], folder: Path | None = None) -> Any:
+def call_for_json(
+    command: Sequence[str], folder: Path | None = None, variables: Mapping[str, str] | None = None
+) -> Any:
     try:
-        return json.loads(call(command, folder))
+        return json.loads(call(command, folder, variables))
     except ValueError:
         raise LodgerError(f"{_shown(command)} did not print JSON.") from None
 
