@@ -1,0 +1,126 @@
+"""Runs one of a job's commands, reads its output, and stops it when the job is interrupted."""
+
+import grp
+import os
+import pwd
+import shlex
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from typing import IO, Callable, Dict, Iterator, List, Optional, Sequence, cast
+
+from lodger.node.log import Log
+from lodger.node.masking import LineBuffer, Masker
+from lodger.node.peers import Peers
+
+#: The only part of a script that is on a command line. A text that was cut short is not run.
+_RECEIVER = ("bash", "-c", 'IFS= read -rd "" text && eval "$text"')
+#: Longer than supervise.sh takes to get from SIGTERM to SIGKILL.
+_SECONDS_TO_STOP = 20
+_NOT_BEGUN = (
+    "the shell ended before the script began. Look in ~/.bashrc and ~/.profile for a line with exec or exit, and "
+    "guard it with: [ -t 0 ] &&"
+)
+
+
+class StepError(Exception):
+    def __init__(self, reason: str, exit_code: Optional[int] = None) -> None:
+        super().__init__(reason)
+        self.exit_code = exit_code
+
+
+class Commands:
+    def __init__(self, peers: Peers, log: Log, masker: Masker, shell_files: Dict[str, str]) -> None:
+        self.peers, self.log, self.masker = peers, log, masker
+        self._shell_files = shell_files
+
+    def run_script(self, script: str, inside: Sequence[str] = ()) -> None:
+        """Succeeds only if the script was seen to begin, and to end with 0. `inside` enters a container."""
+        mark = os.urandom(16).hex()
+        # A login shell would replace the PATH that an image sets.
+        shell = "bash" if inside else "bash --login"
+        framed = f'echo "{mark} began"; (eval {shlex.quote(script)}) 2>&1; echo "{mark} ended $?"'
+        text = f"mark={mark} shell=({shell}) script={shlex.quote(framed)}\n{self._shell_files['supervise.sh']}\0"
+        process = start(_with_new_groups([*inside, *_RECEIVER]))
+        stdin = cast(IO[bytes], process.stdin)
+        with suppress(BrokenPipeError):
+            stdin.write(os.fsencode(text))
+            stdin.flush()
+        events: Dict[bytes, bytes] = {}
+        # Closing its stdin makes supervise.sh stop the script.
+        for lines in self.output_of(process, stdin.close):
+            first, *marked = lines.split(mark.encode() + b" ")
+            self._log_output(first)
+            for piece in marked:
+                event, _, rest = piece.partition(b"\n")
+                name, _, value = event.partition(b" ")
+                events[name] = value
+                self._log_output(rest)
+            if b"left" in events:
+                break
+        finish(process)
+        _check_ending(events)
+
+    def prepare(self, call: str) -> None:
+        """Calls functions of prepare.sh."""
+        self.run_script(f"{self._shell_files['prepare.sh']}\n{call}")
+
+    def output_of(self, process: "subprocess.Popen[bytes]", stop: Callable[[], None]) -> Iterator[bytes]:
+        """Whole lines as they come. Calls `stop` if the job is interrupted."""
+        stream, buffer = cast(IO[bytes], process.stdout).fileno(), LineBuffer(self.masker)
+        deadline = None
+        while deadline is None or time.monotonic() < deadline:
+            if self.peers.interrupted and deadline is None:
+                deadline = time.monotonic() + _SECONDS_TO_STOP
+                with suppress(OSError):
+                    stop()
+            if self.peers.wait(1, stream):
+                chunk = os.read(stream, 1 << 16)
+                yield buffer.feed(chunk)
+                if not chunk:
+                    return
+
+    def _log_output(self, text: bytes) -> None:
+        self.log.write(text if not text or text.endswith(b"\n") else text + b"\n")
+
+
+def start(command: Sequence[str], pass_fds: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, pass_fds=pass_fds, start_new_session=True
+    )
+
+
+def finish(process: "subprocess.Popen[bytes]") -> int:
+    for stream in (process.stdin, process.stdout):
+        with suppress(OSError):
+            cast(IO[bytes], stream).close()
+    try:
+        return process.wait(5)
+    except subprocess.TimeoutExpired:
+        with suppress(OSError):
+            process.send_signal(signal.SIGKILL)
+        return -signal.SIGKILL
+
+
+def _check_ending(events: Dict[bytes, bytes]) -> None:
+    if b"left" not in events:
+        raise StepError("its shell or container went away")
+    if b"began" not in events:
+        raise StepError(_NOT_BEGUN)
+    status = int(events.get(b"ended", events[b"left"]))
+    if status:
+        raise StepError(f"exit status {status}", status)
+    if b"ended" not in events:
+        raise StepError("the shell ended before the script did")
+
+
+def _with_new_groups(command: List[str]) -> List[str]:
+    """A new login would have the groups that an earlier command added the user to, such as docker."""
+    user = pwd.getpwuid(os.getuid())
+    added = set(os.getgrouplist(user.pw_name, user.pw_gid)) - {*os.getgroups(), user.pw_gid}
+    # Each sg makes its group the primary one, so the innermost gives the user's own back.
+    for group in [user.pw_gid, *added] if added else []:
+        command = ["sg", grp.getgrgid(group).gr_name, "-c", "exec " + " ".join(map(shlex.quote, command))]
+    return command

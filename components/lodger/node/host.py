@@ -1,0 +1,94 @@
+"""Looks at the node, and readies it for a job that outlives the login."""
+
+import os
+import pwd
+import resource
+import shutil
+import stat
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import Dict, List, Optional
+
+#: The kernel lists AMD's GPUs beside the CPUs, whose id is 0.
+_PROBE = r"""
+PATH=$PATH:/usr/sbin
+command -v nvidia-smi >/dev/null || PATH=$PATH:$(. /etc/profile >/dev/null; echo "$PATH")
+echo "boot=$(cloud-init status | sed -n 's/^status: //p')"
+nvidia=$(timeout 30 nvidia-smi -L | grep -c '^GPU ')
+amd=$(cat /sys/class/kfd/kfd/topology/nodes/*/gpu_id | grep -cv '^0$')
+echo "gpus=$((nvidia + amd))"
+read -r _ card _ < <(ip -o -4 address show to "$1")
+echo "card=$card"
+"""
+#: More would slow down the programs that walk over every possible descriptor.
+OPEN_FILES = 1 << 20
+_FEW_OPEN_FILES = 1 << 16
+_NO_LINGER = (
+    "systemd will delete this user's shared memory at logout, which crashes PyTorch's data loaders. "
+    "An administrator prevents that with: loginctl enable-linger {}"
+)
+FOLDER, LINK, FILE = "folder", "link", "file"
+
+
+def probe(address: str) -> Dict[str, str]:
+    """cloud-init's status, the number of GPUs, and the network card that has `address`."""
+    done = subprocess.run(
+        ["bash", "-c", _PROBE, "probe", address],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    )
+    return {key: value for key, _, value in (line.partition("=") for line in os.fsdecode(done.stdout).splitlines())}
+
+
+def keep_shared_memory() -> Optional[str]:
+    """logind removes the shared memory of a user with no login, unless the user lingers. Returns a warning."""
+    user = pwd.getpwuid(os.getuid()).pw_name
+    if not Path("/run/systemd/system").is_dir() or Path("/var/lib/systemd/linger", user).exists():
+        return None
+    command = ["loginctl", "--no-ask-password", "enable-linger", user]
+    if not shutil.which("loginctl") or _succeeds(command) or _succeeds(["sudo", "-n", *command]):
+        return None
+    return _NO_LINGER.format(user)
+
+
+def raise_hard_limits() -> None:
+    """As far as sudo allows, and only where a login's are too low. supervise.sh raises the soft ones."""
+    wanted = []
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < _FEW_OPEN_FILES:
+        wanted.append(f"--nofile=:{OPEN_FILES}")
+    # RDMA pins the memory that it sends from.
+    if Path("/dev/infiniband").exists() and resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] != resource.RLIM_INFINITY:
+        wanted.append("--memlock=:unlimited")
+    if wanted:
+        _succeeds(["sudo", "-n", "prlimit", f"--pid={os.getpid()}", *wanted])
+
+
+def raise_own_limit() -> None:
+    """The first node has a link to each of the others."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, OPEN_FILES), hard))
+
+
+def in_the_way(target: str, kinds: Dict[str, str]) -> Dict[str, str]:
+    """What a copy would delete below `target`, with its kind. `kinds` lists each folder before its content."""
+    found: Dict[str, str] = {}
+    entered, folder = {""}, Path(target).expanduser()
+    for name, kind in kinds.items():
+        with suppress(OSError):
+            if name.rpartition("/")[0] in entered:
+                mode = (folder / name).lstat().st_mode
+                own = FOLDER if stat.S_ISDIR(mode) else LINK if stat.S_ISLNK(mode) else FILE
+                if own != kind:
+                    found[name] = own
+                elif own == FOLDER:
+                    entered.add(name)
+    return found
+
+
+def _succeeds(command: List[str]) -> bool:
+    nothing = subprocess.DEVNULL
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return subprocess.call(command, stdin=nothing, stdout=nothing, stderr=nothing, timeout=30) == 0
+    return False

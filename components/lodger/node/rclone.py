@@ -1,0 +1,101 @@
+"""Calls rclone on one bucket. Its config, which may hold keys, exists only in memory."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+from typing import Any, Dict, List, Optional, Tuple
+
+from lodger.node.background import home
+from lodger.node.commands import Commands, StepError, finish, start
+
+_NOT_FOUND = 3
+#: A refusal is final, and the user is waiting.
+_QUICKLY = ("--retries=1", "--low-level-retries=3", "--contimeout=20s", "--timeout=60s")
+_LOG_PREFIX = re.compile(r"^[\d/]+ [\d:]+ [A-Z]+ *: ")
+
+
+def program() -> str:
+    return str(home() / "tools" / "rclone" / "bin" / "rclone")
+
+
+class Bucket:
+    def __init__(self, settings: Dict[str, Any], commands: Commands) -> None:
+        self._settings, self._commands = settings, commands
+        self.url: str = settings["url"]
+        self.path = "/".join(filter(None, (settings["name"], settings["path"])))
+        options = "".join(f"{key} = {value}\n" for key, value in settings["rclone"].items())
+        # A file with no name, which ends with the last process that has it open.
+        self.config = tempfile.TemporaryFile(dir="/dev/shm")  # noqa: SIM115
+        # Marker objects let a mount keep an empty folder.
+        self.config.write(os.fsencode(f"[bucket]\n{options}[mounted]\n{options}directory_markers = true\n"))
+        self.config.flush()
+
+    def command(self, *arguments: str) -> List[str]:
+        return [program(), f"--config=/proc/self/fd/{self.config.fileno()}", *arguments]
+
+    def check(self) -> None:
+        """A mount succeeds whatever its rights, and a write to it seems to. So they are tried beforehand."""
+        first = self._first_file(self.path)
+        if first is None and (not self._settings["path"] or self._first_file(self._settings["name"]) is None):
+            raise StepError(f"{self.url}: no such bucket. Lodger makes none. To make it: {self._settings['create']}")
+        if not first and self._settings["path"] and not self._settings["writes"]:
+            raise StepError(f"there is nothing at {self.url}. Check the path.")
+        is_file = first == self.path.rpartition("/")[2] and self.is_file()
+        if is_file and self._settings["mode"] == "mount":
+            raise StepError(f"{self.url} is one file, which cannot be mounted. Set mode: copy.")
+        if first:
+            self._try("read", "cat", "--count=1", "--discard", f"bucket:{self.path}" + ("" if is_file else f"/{first}"))
+        if self._settings["writes"]:
+            probe = f"bucket:{self.path}/.lodger-write-test-{os.urandom(8).hex()}"
+            self._try("written", "touch", probe)
+            self._try("written", "deletefile", probe)
+
+    def is_file(self) -> bool:
+        text = self._try("read", "lsjson", "--stat", "--quiet", f"bucket:{self.path}")
+        return bool(self._settings["path"]) and not json.loads(text)["IsDir"]
+
+    def copy_to(self, target: str) -> None:
+        progress = ("--stats=60s", "--stats-one-line", "--stats-log-level=NOTICE")
+        options = ("--inplace", "--transfers=16", *progress)
+        process = self._start("copyto", *options, f"bucket:{self.path}", target)
+        for lines in self._commands.output_of(process, process.terminate):
+            self._commands.log.write(lines)
+        status = finish(process)
+        if status:
+            raise StepError(f"rclone could not copy {self.url}: exit status {status}", status)
+
+    def _start(self, *arguments: str) -> "subprocess.Popen[bytes]":
+        return start(self.command(*arguments), [self.config.fileno()])
+
+    def _first_file(self, path: str) -> Optional[str]:
+        """Empty for a folder without files, and None where there is no folder. The rest is never listed."""
+        process = self._start("lsf", "--recursive", "--fast-list", "--files-only", *_QUICKLY, f"bucket:{path}")
+        text = ""
+        for lines in self._commands.output_of(process, process.terminate):
+            if lines and not text and not _LOG_PREFIX.match(os.fsdecode(lines)):
+                process.kill()
+                finish(process)
+                return os.fsdecode(lines).partition("\n")[0]
+            text += os.fsdecode(lines)
+        status = finish(process)
+        if status not in (0, _NOT_FOUND):
+            raise self._refusal("read", text)
+        return None if status else ""
+
+    def _try(self, what: str, *arguments: str) -> str:
+        status, text = self._call(*arguments)
+        if status:
+            raise self._refusal(what, text)
+        return text
+
+    def _call(self, *arguments: str) -> Tuple[int, str]:
+        process = self._start(*_QUICKLY, *arguments)
+        text = os.fsdecode(b"".join(self._commands.output_of(process, process.terminate)))
+        return finish(process), text
+
+    def _refusal(self, what: str, text: str) -> StepError:
+        self._commands.log.write(os.fsencode(text))
+        advice = self._settings["advice"] + (" To only read it, set read_only: true." if what == "written" else "")
+        return StepError(f"{self.url} cannot be {what}; the log has the cause. {advice}")

@@ -1,0 +1,51 @@
+import json
+import os
+import subprocess
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lodger.node.masking import LONGEST_LINE, LineBuffer, Masker
+
+
+def shown(secrets, *chunks):
+    masker = Masker(secrets)
+    buffer = LineBuffer(masker)
+    masked = (masker.mask(buffer.feed(chunk)) for chunk in (*filter(None, chunks), b""))
+    return b"".join(masked).decode().split("\n")[:-1]
+
+
+@given(st.integers(0, 30))
+def test_lines_do_not_depend_on_how_the_bytes_arrive(cut):
+    text = "é s3cret\r\n1%\r2%\n\nlast".encode()
+    assert shown(["s3cret"], text[:cut], text[cut:]) == ["é ***", "1%", "2%", "", "last"]
+
+
+def test_a_secret_of_several_lines_is_masked_line_by_line():
+    assert shown(['{\n  "key": "abc"\n}', ""], b'{\n  "key": "abc"\n}\n') == ["{", "  ***", "}"]
+
+
+@pytest.mark.parametrize("after", [0, 255, 280, 283, 286, 287])
+def test_an_endless_line_is_cut_but_never_inside_a_secret(after):
+    lines = shown(["s3cret"], b"x" * LONGEST_LINE + b"s3cret" + b"x" * after + b"s3c", b"ret")
+    assert len(lines) == 2
+    assert "".join(lines).replace("x", "") == "******"
+
+
+@settings(max_examples=60)
+@given(st.text("$`\"'\\ !*~#;\t\x1b\x01äß训/+=%", min_size=1, max_size=6), st.sampled_from(["C", "C.UTF-8"]))
+def test_a_secret_is_masked_however_bash_quotes_it(middle, locale):
+    secret = f"Pa{middle}sw0rd99"
+    script = 'export -p | grep -a sw0rd; set | grep -a ^TOKEN; printf "%q\\n" "$TOKEN"'
+    script += '; echo "${TOKEN@Q}"; set -x; : "$TOKEN"'
+    environment = {"TOKEN": secret, "LC_ALL": locale, "PATH": os.defpath}
+    printed = subprocess.check_output(["bash", "-c", script], env=environment, stderr=subprocess.STDOUT)
+    assert printed.count(b"sw0rd99") >= 5
+    assert b"sw0rd99" not in Masker([secret]).mask(printed)
+
+
+def test_a_secret_is_masked_in_json_and_in_a_url():
+    secret = 'a/b+c="é"'
+    assert shown([secret], f"{json.dumps(secret)} ?sig={quote(secret, safe='')}".encode()) == ['"***" ?sig=***']
