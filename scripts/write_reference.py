@@ -19,6 +19,7 @@ MARKER = "<!-- From here on, make docs writes this page from the models. -->\n"
 
 #: Described in a row of their own, and not key by key.
 _WHOLE = ("identity.grants", "pools.NAME.task")
+_MAP_KEYS = {"pools": "NAME", "task.mounts": "PATH"}
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,11 @@ def entries(model: type[Settings] = ClusterSpec, prefix: str = "") -> Iterator[E
         extra: Any = field.json_schema_extra
         if inner and key not in _WHOLE:
             yield Entry(key, "", meaning, {})
-            yield from entries(inner, f"{key}.NAME." if key == "pools" else f"{key}.")
+            yield from entries(inner, f"{key}.{_MAP_KEYS[key]}." if key in _MAP_KEYS else f"{key}.")
         else:
             has_default = field.default not in (None, (), PydanticUndefined)
-            default = f"`{json.dumps(field.default).strip(chr(34))}`" if has_default else ""
+            only = field.default[0] if has_default and isinstance(field.default, tuple) else field.default
+            default = f"`{json.dumps(only).strip(chr(34))}`" if has_default else ""
             yield Entry(key, default, meaning, extra["x-change"])
 
 

@@ -17,7 +17,7 @@ from lodger.spec.layers import Layer, nest
 from lodger.stack_config import CLUSTER, StackConfig
 
 DEFAULT_STACK = StackId("lodger", "dev")
-_FREE_TEXT = re.compile(r"(pools\.[^.]+\.)?task\.(run|setup|envs\.[^.]+)")
+_FREE_TEXT = re.compile(r"(pools\.[^.]+\.)?task\.(run|setup|workdir_ref|envs\.[^.]+)")
 
 
 @dataclass(frozen=True)

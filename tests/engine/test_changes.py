@@ -172,6 +172,15 @@ def test_the_other_keys_change_no_resource(cloud):
         "pools.NAME.image_plan": "a:b:c",
         "pools.NAME.task": {"run": "x"},
         "task.docker.pull": False,
+        "task.tools": "conda",
+        "task.mounts.PATH.mode": "copy",
+        "task.mounts.PATH.read_only": True,
+        "task.mounts.PATH.sign_in": "none",
+        "task.mounts.PATH.source": "gs://things",
+        "buckets.keys": "s3",
+        "buckets.endpoints": {"s3": "https://example.com"},
+        "buckets.sas_duration": "1d",
+        **{f"mirrors.{key}": "https://example.com" for key in ("micromamba", "conda_forge")},
         **{key: {"x": "1"} for key in ("task.ray.resources", "task.envs", "task.file_mounts")},
     }
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-STEPS = ("up", "refresh", "update", "destroy", "stop", "start", "status")
-UP, REFRESH, UPDATE, DESTROY, STOP, START, STATUS = STEPS
+STEPS = ("up", "refresh", "update", "destroy", "stop", "start", "status", "run")
+UP, REFRESH, UPDATE, DESTROY, STOP, START, STATUS, RUN = STEPS
 #: The steps that are Lodger's own commands rather than Pulumi's.
 PAUSE_STEPS = frozenset({STOP, START, STATUS})
 

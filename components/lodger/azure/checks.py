@@ -5,6 +5,7 @@ import re
 from lodger.azure import ids
 from lodger.azure.machine_setup import Setup, is_amd_gpu, is_pre_turing, needs_grid_driver, setup_for
 from lodger.azure.roles import ROLE_IDS, role_id
+from lodger.azure.scopes import UrlScope
 from lodger.catalog.azure import traits
 from lodger.errors import near_miss
 from lodger.plan.checks import check_driver_source
@@ -105,6 +106,11 @@ def _check_network(plan: Plan, findings: Findings) -> None:
         findings.error(("egress",), "is route, but a new network has none. Set azure.route_table or azure.subnet.")
 
 
+def lacks_nvcc(pool: PoolPlan) -> bool:
+    """The HPC images have CUDA's toolkit, and Canonical's do not."""
+    return str(setup_for(pool).image).lower().startswith("canonical:")
+
+
 def _check_identity(plan: Plan, findings: Findings) -> None:
     identity = plan.spec.identity
     if identity is None:
@@ -113,8 +119,18 @@ def _check_identity(plan: Plan, findings: Findings) -> None:
     for index, grant in enumerate(identity.grants):
         path = ("identity", "grants", index)
         scope_pattern = r"/subscriptions/[^/]+(/.*)?|/providers/Microsoft\.Management/.+"
-        if isinstance(grant.scope, str) and not re.fullmatch(scope_pattern, grant.scope, re.IGNORECASE):
-            findings.error((*path, "scope"), "is not a resource id. It starts with /subscriptions/.")
+        if by_url := UrlScope.parse(grant.scope):
+            if identity.assign_roles and plan.spec.azure.resource_group is None:
+                findings.error(
+                    (*path, "scope"),
+                    f"with assign_roles, {by_url.name} is taken to be in azure.resource_group, which is not set. "
+                    f"Set it, or give the scope as {by_url.id_in('/subscriptions/ID/resourceGroups/GROUP')}",
+                )
+        elif isinstance(grant.scope, str) and not re.fullmatch(scope_pattern, grant.scope, re.IGNORECASE):
+            findings.error(
+                (*path, "scope"),
+                "is not a resource id. It starts with /subscriptions/, or is the URL of a container or a registry.",
+            )
         if identity.assign_roles and role_id(grant.role) is None:
             findings.error(
                 (*path, "role"),

@@ -8,6 +8,7 @@ from typing import Any
 from lodger.azure import ids, sdk
 from lodger.azure.group import Site
 from lodger.azure.roles import role_id
+from lodger.azure.scopes import UrlScope
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import derive
 from lodger.plan.names import digest
@@ -43,13 +44,16 @@ def add_identity(blueprint: Blueprint, site: Site) -> NodeIdentity | None:
     assignments: dict[str, Declaration] = {}
     for index, grant in enumerate(settings.grants):
         scope = site.group_id if grant.scope is None else grant.scope
+        by_url = UrlScope.parse(grant.scope)
         if not settings.assign_roles:
-            commands = (derive(command, assignee, grant.role, scope) for command in (_grant_line, _revoke_line))
+            word = by_url.lookup if by_url else derive(shlex.quote, scope)
+            commands = (derive(command, assignee, grant.role, word) for command in (_grant_line, _revoke_line))
             blueprint.ask_admin(*commands)
             continue
         # An Output has no value yet to name the assignment by, so its place in the list must do.
         scope_key = scope.lower().rstrip("/") if isinstance(scope, str) else None if grant.scope is None else index
         key = f"grant-{digest(role_id(grant.role), scope_key)}"
+        scope = derive(by_url.id_in, site.group_id) if by_url else scope
         if key not in assignments:
             assignments[key] = _add_assignment(blueprint, site, key, principal, role_id(grant.role), scope)
     return NodeIdentity(identity_id, list(assignments.values()))
@@ -88,9 +92,10 @@ def _principal_lookup(identity_id: str) -> str:
 
 
 def _grant_line(assignee: str, role: str, scope: str) -> str:
-    rest = shlex.join(["--assignee-principal-type", "ServicePrincipal", "--role", role, "--scope", scope])
-    return f"az role assignment create --assignee-object-id {assignee} {rest}"
+    """`assignee` and `scope` are shell words."""
+    rest = shlex.join(["--assignee-principal-type", "ServicePrincipal", "--role", role])
+    return f"az role assignment create --assignee-object-id {assignee} {rest} --scope {scope}"
 
 
 def _revoke_line(assignee: str, role: str, scope: str) -> str:
-    return f"az role assignment delete --assignee-object-id {assignee} {shlex.join(['--role', role, '--scope', scope])}"
+    return f"az role assignment delete --assignee-object-id {assignee} --role {shlex.quote(role)} --scope {scope}"

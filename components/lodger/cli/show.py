@@ -14,6 +14,7 @@ from lodger.target import Target
 def show(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], as_json: bool) -> None:
     """Show the resolved cluster and the notes on it. Needs no credentials, network or Pulumi."""
     plan = Target(stack, files, sets).load(Path.cwd()).plan
+    plan.require_sound_task()
     if as_json:
         click.echo(json.dumps({**as_settings(plan), "notes": [*plan.notes, *plan.warnings]}, indent=2))
     else:

@@ -125,6 +125,11 @@ def _check_identity(plan: Plan, findings: Findings) -> None:
             findings.error((*path, "scope"), "must be plain text on GCP, where it decides the resource's type.")
 
 
+def lacks_nvcc(pool: PoolPlan) -> bool:
+    """Ubuntu's and Debian's images have at most the driver."""
+    return str(setup_for(pool).image).startswith(("projects/ubuntu-os-", "projects/debian-cloud/"))
+
+
 def _check_flex_start(plan: Plan, findings: Findings) -> None:
     flex_start = plan.spec.gcp.flex_start
     if flex_start is None:

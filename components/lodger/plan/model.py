@@ -6,6 +6,7 @@ from ipaddress import IPv4Network
 from typing import Literal
 
 from lodger.catalog.machine import Machine
+from lodger.errors import InputError, Problem
 from lodger.plan.names import Names, StackId
 from lodger.spec.models import Cloud, ClusterSpec, Pool
 
@@ -54,6 +55,14 @@ class Plan:
     pools: tuple[PoolPlan, ...]
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    #: Those of the warnings that say what would keep the task from doing its work.
+    task_warnings: tuple[str, ...] = ()
+    #: Those of the task's warnings for which the commands refuse it.
+    task_problems: tuple[Problem, ...] = ()
+
+    def require_sound_task(self) -> None:
+        if self.task_problems:
+            raise InputError(self.task_problems)
 
     @cached_property
     def names(self) -> Names:

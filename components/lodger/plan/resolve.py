@@ -17,6 +17,7 @@ from lodger.spec.keys import KEY_PATH, public_keys
 from lodger.spec.layers import Layer, merge_layers
 from lodger.spec.models import MAX_NODES, Cloud, ClusterSpec, Pool
 from lodger.spec.validate import validate
+from lodger.task import checks as task_checks
 
 #: What only `up` needs, so that other commands may go without it.
 Open = Literal["key", "project"]
@@ -55,9 +56,17 @@ def resolve(
     )
     checks.check(plan, findings)
     cloud_checks.check(plan, findings)
+    task_checks.check(plan, cloud_checks.lacks_nvcc, findings)
     if findings.problems:
         raise findings.as_error()
-    return replace(plan, notes=tuple(findings.notes), warnings=tuple(findings.warnings))
+    task_warnings = tuple(dict.fromkeys(findings.task_warnings))
+    return replace(
+        plan,
+        notes=tuple(dict.fromkeys(findings.notes)),
+        warnings=(*findings.warnings, *task_warnings),
+        task_warnings=task_warnings,
+        task_problems=tuple(findings.task_problems),
+    )
 
 
 def _check_required(spec: ClusterSpec, findings: Findings, leave_open: Collection[Open]) -> None:

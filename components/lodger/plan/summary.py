@@ -6,11 +6,16 @@ from lodger.catalog.choose import CLOUD_NAMES
 from lodger.catalog.request import describe
 from lodger.plan.model import Plan, PoolPlan
 
+#: Shown only as far as they are set.
+_FOR_RUN = ("task", "buckets", "mirrors")
+
 
 def summary(plan: Plan) -> str:
     place = f"{plan.region}, zone {plan.zone}" if plan.zone and plan.cloud == "azure" else plan.zone or plan.region
     lines = [f"Cluster {plan.name} on {CLOUD_NAMES[plan.cloud]} in {place}"]
     lines += [f"  pool {pool.name}: {_pool_line(plan, pool)}" for pool in plan.pools]
+    if idle := [pool.name for pool in plan.pools if pool.name not in (plan.spec.task.pools or (pool.name,))]:
+        lines.append(f"  task: runs on {', '.join(plan.spec.task.pools)}, and not on {', '.join(idle)} (task.pools)")
     lines += [f"  quota: {_quota(plan, pool)}" for pool in plan.pools if pool.count]
     lines += [f"  reused, never written: {each}" for each in _reused(plan)]
     lines += [f"  left out: {each}" for each in _left_out(plan)]
@@ -82,7 +87,7 @@ def _left_out(plan: Plan) -> list[str]:
 def as_settings(plan: Plan) -> dict[str, Any]:
     """The shape of `lodger:cluster`, with what Lodger chose filled in."""
     spec = plan.spec
-    data = spec.model_dump(mode="json", exclude_none=True, exclude={"pools", "task", "azure", "gcp"})
+    data = spec.model_dump(mode="json", exclude_none=True, exclude={"pools", "azure", "gcp", *_FOR_RUN})
     data |= {"name": plan.name, "region": plan.region, "head": plan.head}
     data |= {"zone": plan.zone} if plan.zone else {}
     keys = plan.public_keys
@@ -90,9 +95,9 @@ def as_settings(plan: Plan) -> dict[str, Any]:
     data["ssh"] |= {"public_key": keys[0] if len(keys) == 1 else list(keys)} if keys else {}
     data["pools"] = {pool.name: _pool_settings(pool) for pool in plan.pools}
     data[plan.cloud] = getattr(spec, plan.cloud).model_dump(mode="json", exclude_none=True)
-    if task := spec.task.model_dump(mode="json", exclude_unset=True):
-        data["task"] = task
-    return data
+    return data | {
+        key: own for key in _FOR_RUN if (own := getattr(spec, key).model_dump(mode="json", exclude_unset=True))
+    }
 
 
 def _pool_settings(pool: PoolPlan) -> dict[str, Any]:

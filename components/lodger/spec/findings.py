@@ -17,6 +17,8 @@ class Findings:
         self.problems = list(earlier)
         self.warnings: list[str] = []
         self.notes = [note for layer in layers for note in layer.notes]
+        self.task_warnings = [warning for layer in layers for warning in layer.task_warnings]
+        self.task_problems: list[Problem] = []
         self._unreadable: list[KeyPath] = []
 
     def where(self, path: KeyPath) -> str:
@@ -44,6 +46,15 @@ class Findings:
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
+
+    def warn_of_task(self, path: KeyPath, message: str) -> None:
+        """For what would keep the task from doing its work."""
+        self.task_warnings.append(f"{self.where(path)}: {message}")
+
+    def refuse_task(self, problem: Problem) -> None:
+        """For a task that can never run. `pulumi up` only warns of it, since the cluster itself is sound."""
+        self.task_problems.append(problem)
+        self.task_warnings.append(str(problem))
 
     def note(self, path: KeyPath, message: str) -> None:
         self.notes.append(f"{dotted(path)}: {message}")

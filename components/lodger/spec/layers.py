@@ -18,6 +18,8 @@ class Layer:
     notes: Sequence[str] = ()
     #: Only the command line may name files outside the project.
     from_command_line: bool = False
+    #: What the source says that keeps its task from doing its work.
+    task_warnings: Sequence[str] = field(default=(), kw_only=True)
 
     def place(self, path: KeyPath) -> str:
         prefixes = (path[:length] for length in range(len(path), 0, -1))

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from lodger.spec.base import Change, Settings, setting
-from lodger.spec.task import Task
+from lodger.spec.buckets import Buckets
+from lodger.spec.task import Mirrors, Task
 from lodger.spec.values import (
     AddressRange,
     AnyCase,
@@ -136,7 +137,8 @@ class Grant(Settings):
     role: Line = Field(description="A role's name or id.")
     scope: Id | None = setting(
         None,
-        "Azure: a resource id. GCP: `projects/P` or `gs://BUCKET`. Omitted: the cluster's group or project.",
+        "Azure: a resource id, or the URL of a container or a registry. GCP: `projects/P` or `gs://BUCKET`. "
+        "Omitted: the cluster's group or project.",
     )
 
 
@@ -243,3 +245,5 @@ class ClusterSpec(Settings):
     azure: Azure = setting(Azure, "Settings for Azure.")
     gcp: Gcp = setting(Gcp, "Settings for GCP.")
     task: Task = setting(Task, "What `lodger run` does.")
+    buckets: Buckets = setting(Buckets, "How the nodes reach the buckets in `task.mounts`.")
+    mirrors: Mirrors = setting(Mirrors, "From where the nodes download `task.tools` and rclone.")

@@ -1,7 +1,7 @@
 """Turns merged data into a `ClusterSpec`, reporting each bad value and carrying on without it."""
 
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -77,10 +77,13 @@ def model_in(annotation: Any) -> type[Settings] | None:
 
 def _model_at(path: KeyPath) -> type[Settings]:
     model: type[Settings] = ClusterSpec
-    for depth, key in enumerate(path):
-        is_pool_name = depth == 1 and path[0] == "pools"
-        if isinstance(key, str) and not is_pool_name:
-            model = model_in(model.model_fields[key].annotation) or model
+    is_map_key = False
+    for key in path:
+        if isinstance(key, str) and not is_map_key:
+            annotation = model.model_fields[key].annotation
+            model, is_map_key = model_in(annotation) or model, get_origin(annotation) is dict
+        else:
+            is_map_key = False
     return model
 
 

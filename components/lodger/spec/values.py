@@ -124,6 +124,20 @@ def _id(value: object) -> str | Late:
     return value if isinstance(value, Late) else _name(value)
 
 
+def without_credentials(url: str) -> str:
+    """The message never repeats the URL."""
+    if re.match(r"\w+://[^/]*@|https?://.*\?", url):
+        raise ValueError("holds a password or a signature, which would be stored. Give the URL without it.")
+    return url
+
+
+def _url(value: object) -> str:
+    url = without_credentials(_line(value)).rstrip("/")
+    if not re.fullmatch(r"https?://[\w.~:/%+=,@\[\]-]+", url, re.ASCII):
+        raise ValueError(f"'{url}' is not a URL. Write it like https://host/path.")
+    return url
+
+
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -147,6 +161,7 @@ Memory = Annotated[
 Port = Annotated[int | str, PlainValidator(_port), _either("integer", "string")]
 AddressRange = Annotated[str, BeforeValidator(_address_range)]
 Duration = Annotated[int | str, PlainValidator(_duration), _either("integer", "string")]
+Url = Annotated[str, BeforeValidator(_url)]
 AnyCase = Annotated[T, BeforeValidator(_lower)]
 
 
