@@ -32,6 +32,11 @@ class Files:
         [only] = [note for note in plan.notes if note.startswith(start)]
         return only
 
+    @staticmethod
+    def warning(plan, start):
+        [only] = [warning for warning in plan.task_warnings if warning.startswith(start)]
+        return only
+
 
 @pytest.fixture
 def files(tmp_path, monkeypatch):

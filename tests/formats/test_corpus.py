@@ -1,12 +1,14 @@
 """Other people's real files."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from lodger.errors import InputError
 from lodger.target import Target
-from support.common import shared
+from lodger.task.sign_in import propose_sign_in
+from support.common import ROOT, shared
 
 REGIONS = {"azure": "westus", "gcp": "us-central1"}
 
@@ -41,6 +43,22 @@ def test_most_tasks_resolve_and_each_refusal_has_a_true_cause():
             text = file.read_text()
             assert any(cause in str(results) and sign in text for cause, sign in evidence.items()), results
     assert resolved >= 0.9 * len(tasks)
+
+
+def is_ready_to_run(file, cloud):
+    """Given the sign-in that init proposes."""
+    plan = on_cloud(file, cloud)
+    if isinstance(plan, InputError):
+        return False
+    sign_in = [f"{key}={json.dumps(value)}" for key, value in propose_sign_in(plan.spec).settings.items()]
+    return not on_cloud(file, cloud, *sign_in).task_warnings
+
+
+def test_at_least_half_of_the_tasks_resolve_with_nothing_that_would_keep_them_from_their_work():
+    tasks = sorted(shared("corpus", "sky").iterdir())
+    ready = sum(any(is_ready_to_run(file, cloud) for cloud in REGIONS) for file in tasks)
+    assert ready >= 100
+    assert f"{ready} of the {len(tasks)} tasks" in (ROOT / "docs" / "skypilot-and-ray.md").read_text()
 
 
 def test_every_ray_file_resolves_unless_it_has_a_tpu_or_a_retired_gpu():

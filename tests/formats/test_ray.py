@@ -172,3 +172,14 @@ def test_a_relative_mount_lands_in_the_home_folder_where_rays_commands_run(files
     mounts = "file_mounts: {code: ./a, ~/b: ./b, /c: ./c}"
     plan = files.plan("cluster_name: c\nprovider: {type: gcp, region: us-west1}\n" + mounts)
     assert plan.spec.task.file_mounts == {"~/code": "./a", "~/b": "./b", "/c": "./c"}
+
+
+@pytest.mark.parametrize("provider", ["{type: gcp, region: us-west1}", "{type: azure, location: westus}"])
+def test_a_file_that_comes_to_no_workers_or_no_identity_says_so(files, provider):
+    text = f"cluster_name: c\nprovider: {provider}\n"
+    plan = files.plan(text)
+    assert "identity.grants" in files.note(plan, "provider (")
+    fix = files.warning(plan, "max_workers").rpartition("--set ")[2]
+    fixed = files.plan(text, sets=[fix, "identity={}"])
+    assert fixed.task_warnings == files.plan(f"{text}max_workers: 0").task_warnings == ()
+    assert not [note for note in fixed.notes if "identity" in note]

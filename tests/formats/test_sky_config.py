@@ -20,7 +20,8 @@ def test_azure(files):
     spec = plan.spec
     assert (spec.azure.resource_group, spec.identity.existing, spec.public_ips) == ("my-rg", "trainer", "none")
     assert (spec.ssh.proxy_command, spec.tags, spec.gcp.network) == ("ssh -W %h:%p west", {"team": "ml"}, None)
-    for key in ("azure.storage_account (b.yaml:7)", "gcp (b.yaml:8)", "jobs", "azure.ssh_proxy_command.eastus"):
+    assert spec.buckets.storage_account == "things"
+    for key in ("gcp (b.yaml:8)", "jobs", "azure.ssh_proxy_command.eastus"):
         assert "not used, because" in files.note(plan, key)
 
 

@@ -1,5 +1,4 @@
 import json
-import shlex
 
 import pytest
 
@@ -128,8 +127,10 @@ def test_commands_files_and_variables(files):
     assert (task.workdir, task.file_mounts) == ("models/7", {"/data/7b": "~/sets/x/$HOME"})
     assert (task.setup, task.run, task.docker.image) == ("pip install $THING", 'echo "$SIZE"', "python:3.12")
     assert task.ignore_files == (".skyignore", ".gitignore")
-    assert "--set task.envs.RUN_ID=" in files.note(plan, "file_mounts./runs (a.yaml:5)")
-    assert all("buckets" in files.note(plan, f"file_mounts.{each}") for each in ("/bucket", "/store"))
+    assert "--set task.envs.RUN_ID=" in files.warning(plan, "file_mounts./runs (a.yaml:5)")
+    assert {key: mount.source for key, mount in task.mounts.items()} == dict.fromkeys(
+        ("/bucket", "/store"), "gs://things"
+    )
 
 
 def test_a_secrets_value_is_never_kept_or_repeated(files):
@@ -201,15 +202,7 @@ def test_all_mistakes_of_all_files_come_at_once(files):
     assert places == ["b.yaml:2", "gcp.labels (c.yaml:1)", "num_nodes (a.yaml:1)", "resources.memory (a.yaml:2)"]
 
 
-def test_a_variable_that_only_skypilot_sets_gets_a_note(files):
+def test_a_variable_that_only_skypilot_sets_gets_a_warning(files):
     script = "echo $SKYPILOT_NODE_RANK ${SKYPILOT_CLUSTER_INFO} $SKYPILOT_USER $SKYPILOT_MINE"
     plan = files.plan({"envs": {"SKYPILOT_MINE": "x"}, "run": script}, sets=ON_GCP)
-    assert "uses SKYPILOT_CLUSTER_INFO, SKYPILOT_USER, which" in files.note(plan, "run (")
-
-
-def test_a_registry_password_gets_the_setting_that_logs_in(files):
-    task = "secrets: {SKYPILOT_DOCKER_PASSWORD: null}"
-    [setting] = shlex.split(files.note(files.plan(task, sets=ON_GCP), "secrets (").partition("--set ")[2])
-    plan = files.plan(task, sets=[*ON_GCP, setting])
-    assert "| docker login " in plan.spec.task.ray.initialization[0]
-    assert not [note for note in plan.notes if "registry" in note]
+    assert "uses SKYPILOT_CLUSTER_INFO, SKYPILOT_USER, which" in files.warning(plan, "run (")

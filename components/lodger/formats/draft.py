@@ -31,6 +31,7 @@ class Draft:
         self.data: dict[str, Any] = {}
         self.places: dict[KeyPath, str] = {}
         self.notes: list[str] = []
+        self.task_warnings: list[str] = []
         self.problems: list[Problem] = []
         self.provider_config: dict[str, str] = {}
         #: By pool, the size that applies when no layer gives one.
@@ -75,7 +76,10 @@ class Draft:
         for section in list(self._sections.values()):
             section.note_unknown_keys()
         notes = list(dict.fromkeys(self.notes))
-        return FileLayer(self.document.source, self.data, self.places, notes, from_command_line, self.provider_config)
+        source, warnings = self.document.source, self.task_warnings
+        return FileLayer(
+            source, self.data, self.places, notes, from_command_line, self.provider_config, task_warnings=warnings
+        )
 
 
 class Section:
@@ -178,6 +182,11 @@ class Section:
     def note(self, key: str, message: str) -> None:
         self.raw(key)
         self.draft.note(self.at(key), message)
+
+    def warn(self, key: str, message: str) -> None:
+        """For what would keep the task from doing its work."""
+        self.raw(key)
+        self.draft.task_warnings.append(f"{self.draft.where(self.at(key))}: {message}")
 
     def error(self, key: str, message: str) -> None:
         self.draft.error(self.at(key), message)

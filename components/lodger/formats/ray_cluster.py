@@ -1,12 +1,15 @@
 """A Ray cluster file, in today's form or the legacy one: a pool of fixed size for each node type."""
 
+from collections.abc import Sequence
+
 from lodger.catalog.choose import CLOUD_NAMES
 from lodger.formats import ray_azure, ray_gcp, ray_task
 from lodger.formats.cluster_name import read_cluster_name
 from lodger.formats.context import Context
 from lodger.formats.draft import Draft, Section
 from lodger.formats.location import Location, put_region, refuse_cloud
-from lodger.formats.ray_types import NO_SCALING, read_types
+from lodger.formats.ray_types import NO_SCALING, NodeType, read_types
+from lodger.spec.layers import merge, value_at
 
 _SCALING_KEYS = (
     "max_workers", "upscaling_speed", "idle_timeout_minutes", "initial_workers", "autoscaling_mode",
@@ -48,6 +51,25 @@ def read(draft: Draft, context: Context) -> None:
     root.skip_each(_UNUSED)
     if types:
         draft.note((), f"{NO_SCALING} The head is one node, and each type has min_workers more: see pools.NAME.count.")
+        _warn_of_no_workers(root, types, context)
+    if types and all(value_at(each, ("identity",)) is None for each in (draft.data, context.merged)):
+        draft.note(
+            provider.path,
+            "Ray gives its nodes a cloud identity, and Lodger gives them none. "
+            "If a command needs one, as az login --identity and gcloud do, set identity.grants or identity.existing.",
+        )
+
+
+def _warn_of_no_workers(root: Section, types: Sequence[NodeType], context: Context) -> None:
+    """Ray would start workers on demand."""
+    settings = merge(merge(context.earlier, root.draft.data), context.later)
+    pools = settings.get("pools")
+    counts = [value_at(pools, (name, "count")) for name in pools] if isinstance(pools, dict) else []
+    if sum(count if isinstance(count, int) else 1 for count in counts) > 1 or str(root.raw("max_workers")) == "0":
+        return
+    worker = next((each.pool for each in types if not each.is_head), None)
+    fix = f"pools.{worker}.count=2" if worker else f"pools.{types[0].pool}.count=3"
+    root.warn("max_workers", f"the cluster has no workers, since min_workers is 0 and {NO_SCALING} Pass --set {fix}")
 
 
 def _read_auth(auth: Section) -> None:

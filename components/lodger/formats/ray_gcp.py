@@ -37,8 +37,6 @@ def read(provider: Section, types: Sequence[NodeType], context: Context) -> None
             _read_cluster_wide(config)
             config.skip("tags", "network tags are not passed on, so firewall rules that match them will not apply.")
             config.skip(config.unread(), _NO_SETTING)
-        if all(value_at(each, node.path("image")) is None for each in (provider.draft.data, context.merged)):
-            provider.draft.note((), "a node type with no image gets plain Ubuntu, which has no conda or pip.")
     _read_public_addresses(types)
 
 

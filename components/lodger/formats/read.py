@@ -41,7 +41,7 @@ _ROUNDS: tuple[dict[Format, Reader], ...] = (
 )
 
 
-def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer]) -> list[Layer]:
+def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, default_sizes: bool = True) -> list[Layer]:
     """The files' layers, in order. `overrides` will be merged over them, and may decide the cloud."""
     opened: list[_Opened] = []
     problems: list[Problem] = []
@@ -60,7 +60,11 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer]) -> list[
     _note_pinned(opened, over)
     for each in opened:
         merged = merge_layers([*_so_far(opened), *overrides])
-        each.draft.fill_sizes(merged)
+        # A stack may have put pools of its own in the place of the task's.
+        if each.format is Format.SKY_TASK and value_at(merged, ("pools", sky_resources.POOL)) is not None:
+            each.draft.put(("task", "pools"), [sky_resources.POOL])
+        if default_sizes:
+            each.draft.fill_sizes(merged)
         if not each.draft.document.data and "pools" not in merged:
             each.draft.error((), "is empty, and nothing else describes a pool. Check the path.")
         problems += each.draft.problems

@@ -1,5 +1,6 @@
 """A SkyPilot config, which is a file of its own or the `config` of a task."""
 
+import re
 import shlex
 from fnmatch import fnmatchcase
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from lodger.catalog.choose import CLOUD_NAMES
 from lodger.formats.context import Context
 from lodger.formats.draft import Draft, Section
+from lodger.spec.buckets import ACCOUNT
 from lodger.spec.layers import merge, value_at
 
 _OTHER_CLOUDS = ("aws", "kubernetes", "oci", "nebius", "slurm", "ssh", "lambda", "runpod", "vast", "ibm")
@@ -23,7 +25,6 @@ _UNUSED = {
     "nvidia_gpus": "Lodger leaves the GPUs' settings as the image has them.",
 }
 _UNUSED_IN_CLOUD = {
-    "storage_account": "Lodger makes no buckets.",
     "capabilities": "Lodger uses the cloud for compute only.",
     "prioritize_reservations": "GCP itself uses a matching open reservation first.",
     "enable_gpu_direct": "GPUDirect's extra networks are not set up.",
@@ -91,6 +92,10 @@ def _put_proxy_command(section: Section, key: str) -> None:
 
 def _read_azure(section: Section, context: Context) -> None:
     section.copy("resource_group_vm", ("azure", "resource_group"))
+    if re.fullmatch(ACCOUNT, (section.text("storage_account") or "").strip()):
+        section.copy("storage_account", ("buckets", "storage_account"))
+    else:
+        section.skip("storage_account", "it is not the name of a storage account.")
     settings = merge(merge(context.merged, section.draft.data), context.later)
     if network := section.text("vpc_name"):
         _check_subnet_named(section, network.strip(), settings)

@@ -1,40 +1,27 @@
 """A SkyPilot task: one pool, and what `lodger run` does on it."""
 
 import re
-import shlex
-from collections.abc import Mapping
 
-from lodger.formats import sky_resources
+from lodger.formats import sky_files, sky_resources
 from lodger.formats.cluster_name import read_cluster_name
 from lodger.formats.context import Context
 from lodger.formats.draft import Draft, Section
 from lodger.spec.layers import value_at
 from lodger.spec.task import VARIABLE_NAME
+from lodger.task.registry import host_of
+from lodger.task.variables import SET_BY_LODGER, Variables
 
-_VARIABLE = re.compile(rf"\$(?:\{{({VARIABLE_NAME})\}}|({VARIABLE_NAME}))")
 _REGISTRY_PASSWORD = "SKYPILOT_DOCKER_PASSWORD"
-_LOGIN = (
-    'printenv SKYPILOT_DOCKER_PASSWORD | docker login --username "$SKYPILOT_DOCKER_USERNAME" --password-stdin '
-    '"$SKYPILOT_DOCKER_SERVER"'
-)
-#: The variables of SkyPilot's that `lodger run` sets too.
-_PROVIDED = re.compile(r"SKYPILOT_((SETUP_)?(NODE_RANK|NODE_IPS|NUM_GPUS_PER_NODE)|NUM_NODES|TASK_ID)")
-_IS_BUCKET = "Lodger neither makes nor mounts buckets. Fetch or mount it in setup."
 _NO_SERVER = "it needs SkyPilot's own server."
 _UNUSED = {
     "service": "Lodger makes one fixed cluster, with no replicas or load balancer.",
     "pool": "Lodger has no job queue. num_nodes sets the cluster's size.",
-    "volumes": "nodes get a boot disk only. Raise resources.disk_size instead.",
-    "volume_mounts": "nodes get a boot disk only. Raise resources.disk_size instead.",
     "managed_secrets": f"{_NO_SERVER} List the names under secrets, and export them before lodger run.",
     "api_server_access": _NO_SERVER,
     "event_callback": _NO_SERVER,
     "inputs": "Lodger does not weigh the cost of moving data.",
     "outputs": "Lodger does not weigh the cost of moving data.",
 }
-
-#: Each variable's value, or None for one that is known only to `lodger run`.
-Variables = Mapping[str, str | None]
 
 
 def read(draft: Draft, context: Context) -> None:
@@ -46,12 +33,12 @@ def read(draft: Draft, context: Context) -> None:
     task.copy("setup", ("task", "setup"))
     task.copy("run", ("task", "run"))
     variables = _read_variables(task, context)
-    _note_unset_variables(task, variables)
-    _note_registry_login(task, variables, context)
-    _read_workdir(task, variables)
-    _read_mounts(task.section("file_mounts"), variables)
-    if any(value_at(draft.data, ("task", key)) for key in ("workdir", "file_mounts")):
-        draft.put(("task", "ignore_files"), [".skyignore", ".gitignore"])
+    _warn_of_unset_variables(task, variables)
+    _read_registry_login(task, variables)
+    sky_files.read(task, variables, context.location.cloud)
+    for key in ("volumes", "volume_mounts"):
+        if task.get(key) is not None:
+            task.warn(key, "not used, so what the task writes there is lost with the node. Mount a bucket instead.")
     task.skip_each(_UNUSED)
 
 
@@ -63,7 +50,7 @@ def _read_variables(task: Section, context: Context) -> Variables:
     values: dict[str, str | None] = {}
     for name in envs.data:
         value = envs.raw(name)
-        if name == _REGISTRY_PASSWORD or name in secrets:
+        if (name == _REGISTRY_PASSWORD and value != "") or name in secrets:
             secrets.append(name)
             envs.note(name, "is a secret, so its value is not kept. Export it before lodger run.")
         elif value is None:
@@ -77,20 +64,26 @@ def _read_variables(task: Section, context: Context) -> Variables:
     return values | given | dict.fromkeys(secrets)
 
 
-def _note_unset_variables(task: Section, variables: Variables) -> None:
+def _warn_of_unset_variables(task: Section, variables: Variables) -> None:
     for key in ("setup", "run"):
         script = task.get(key)
         names = dict.fromkeys(re.findall(r"\$\{?(SKYPILOT_\w+)", script) if isinstance(script, str) else ())
-        unset = [name for name in names if name not in variables and not _PROVIDED.fullmatch(name)]
+        unset = [name for name in names if name not in variables and name not in SET_BY_LODGER]
         if unset := [name for name in unset if f"{name}=" not in script]:
-            task.note(key, f"uses {', '.join(unset)}, which Lodger does not set. Give a value under envs.")
+            task.warn(key, f"uses {', '.join(unset)}, which Lodger does not set. Give a value under envs.")
 
 
-def _note_registry_login(task: Section, variables: Variables, context: Context) -> None:
-    if _REGISTRY_PASSWORD in variables and not value_at(context.merged, ("task", "ray", "initialization")):
-        setting = shlex.quote(f"task.ray.initialization={_LOGIN}")
-        key = "envs" if task.section("envs").mentions(_REGISTRY_PASSWORD) else "secrets"
-        task.note(key, f"Lodger logs in to no registry by itself. On an image that has Docker, pass --set {setting}")
+def _read_registry_login(task: Section, variables: Variables) -> None:
+    """With an empty password, SkyPilot signs in with the node's identity."""
+    image, server = value_at(task.draft.data, ("task", "docker", "image")), variables.get("SKYPILOT_DOCKER_SERVER")
+    if not image:
+        return
+    server = re.sub(r"^https?://|^(index\.)?docker\.io.*|/+$", "", (server or "").strip())
+    if server and not host_of(image):
+        task.put("envs", ("task", "docker", "image"), f"{server}/{image}")
+    if variables.get(_REGISTRY_PASSWORD, "") is None:
+        task.put("envs", ("task", "docker", "password_secret"), _REGISTRY_PASSWORD)
+        task.put("envs", ("task", "docker", "username"), variables.get("SKYPILOT_DOCKER_USERNAME"))
 
 
 def _env_text(envs: Section, name: str) -> str:
@@ -118,37 +111,3 @@ def _secret_names(task: Section) -> list[str]:
     if with_value:
         task.note("secrets", f"values in the file are not kept. Export {', '.join(with_value)} before lodger run.")
     return names
-
-
-def _substituted(section: Section, key: str, text: str, variables: Variables) -> str | None:
-    """`text` with the task's variables filled in. Others stay as they are, as in SkyPilot."""
-    names = [found[1] or found[2] for found in _VARIABLE.finditer(text)]
-    if unknown := [name for name in names if variables.get(name, "") is None]:
-        section.skip(
-            key, f"${unknown[0]} has no value yet. Pass --set task.envs.{unknown[0]}=VALUE, or write the path."
-        )
-        return None
-    if sum(len(variables.get(name) or "") for name in names) > 4096:
-        section.error(key, "is too long for a path once its variables are filled in. Shorten them.")
-        return None
-    return _VARIABLE.sub(lambda found: variables.get(found[1] or found[2], found[0]) or "", text)
-
-
-def _read_workdir(task: Section, variables: Variables) -> None:
-    if isinstance(task.get("workdir"), dict):
-        task.skip("workdir", "Lodger copies local folders only. Clone the repository in setup.")
-    elif folder := task.text("workdir"):
-        task.put("workdir", ("task", "workdir"), _substituted(task, "workdir", folder, variables))
-
-
-def _read_mounts(mounts: Section, variables: Variables) -> None:
-    for key in mounts.data:
-        if isinstance(mounts.get(key), dict):
-            mounts.skip(key, _IS_BUCKET)
-        elif (written := mounts.text(key)) and (source := _substituted(mounts, key, written, variables)) is not None:
-            if "://" in source:
-                mounts.skip(key, _IS_BUCKET)
-            elif not source.strip():
-                mounts.skip(key, "its source is empty once the variables are filled in.")
-            elif target := _substituted(mounts, key, key, variables):
-                mounts.put(key, ("task", "file_mounts", target), source)
