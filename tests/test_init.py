@@ -235,3 +235,29 @@ def test_an_edit_of_what_init_wrote_down_gets_a_note():
     notes = "\n".join(plan().notes)
     assert "pools.main.machine (task.yaml:1): N2-standard-8 gives way to n2-standard-2." in notes
     assert "zone (task.yaml:1): us-west1-b gives way to us-west1-a." in notes
+
+
+def test_init_writes_the_sign_in_and_the_stack_then_has_nothing_to_warn_of():
+    task = "resources: {infra: gcp/us-west1}\nfile_mounts: {/out: {name: runs}, /in: 's3://sets'}"
+    said = init("--from", write("task.yaml", task), "--set", "gcp.project=lab", "--allow-from", "203.0.113.7").stderr
+    cluster = yaml.safe_load(STACK_FILE.read_text())["config"]["lodger:cluster"]
+    assert cluster["identity"] == {"grants": [{"role": "roles/storage.objectUser", "scope": "gs://runs"}]}
+    assert (cluster["buckets"], cluster.get("task")) == ({"keys": ["s3"]}, None)
+    assert "admin_commands" in said
+    assert "AWS_SECRET_ACCESS_KEY" in said
+    assert "warning" not in said
+    assert plan().warnings == ()
+
+
+@pytest.mark.parametrize("folder", [".", ".."])
+def test_init_warns_once_of_what_would_keep_the_task_from_its_work(folder):
+    said = init("--from", write(f"{folder}/task.yaml", "volumes: {/a: b}\nrun: nvcc -V"), *ON_AZURE).stderr
+    warnings = [line for line in said.splitlines() if line.startswith("warning: ")]
+    assert [sum(cause in line for line in warnings) for cause in ("volumes", "needs nvcc")] == [1, 1]
+
+
+def test_a_workdir_url_that_is_no_repository_is_refused_before_anything_is_written():
+    arguments = ["--from", write("../task.yaml", "workdir: https://example.com/code.tar"), *ON_AZURE]
+    assert "task.workdir (../task.yaml:1): is a URL" in init(*arguments, status=2).stderr
+    assert list(Path.cwd().iterdir()) == []
+    assert CliRunner().invoke(main, ["show", *arguments]).exit_code == 2

@@ -17,14 +17,14 @@ from lodger.plan.resolve import resolve
 from lodger.project import Project, check_stack_name
 from lodger.scaffold import environment, user_key
 from lodger.scaffold.credentials import credential_warnings
-from lodger.scaffold.project import PROGRAM, VENV, ignore_local_files, project_files, write_project
-from lodger.scaffold.settings import choices, stack_settings
+from lodger.scaffold.project import PROGRAM, SPARE_VENV, VENV, ignore_local_files, project_files, write_project
+from lodger.scaffold.settings import choices, in_project, stack_settings
 from lodger.scaffold.stack_text import stack_text
 from lodger.spec.layers import Layer, value_at
 from lodger.stack_config import CLUSTER, FROM, StackConfig
 from lodger.target import Target
+from lodger.task.sign_in import propose_sign_in
 
-_SPARE_VENV = ".lodger-venv"
 _REQUIREMENTS = "requirements.txt"
 
 
@@ -82,14 +82,21 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
     if allow_from:
         ranges = [each.strip() for text in allow_from for each in text.split(",")]
         sets.append(Layer("--allow-from", {"ssh": {"allow_from": ranges}}))
-    layers, problems = config_with({FROM: None, CLUSTER: {}})[1].layers(project.root, files, sets)
-    seen = resolve(layers, stack_id, folder, leave_open=["key"], earlier=problems)
+
+    def read_input() -> tuple[list[Layer], Plan]:
+        layers, problems = config_with({FROM: None, CLUSTER: {}})[1].layers(project.root, files, sets)
+        return layers, resolve(layers, stack_id, folder, leave_open=["key"], earlier=problems)
+
+    sign_in = propose_sign_in(read_input()[1].spec)
+    sets.append(Layer("lodger init", sign_in.settings))
+    layers_seen, seen = read_input()
+    seen.require_sound_task()
 
     own_key = user_key.find_public_key(seen.cloud, seen.spec.ssh.private_key) if _lacks_key(seen) else None
     # Another id would rename, and so replace, every resource of a stack that is up.
     unique_id = value_at(before, (CLUSTER, "unique_id")) if is_taken else secrets.token_hex(4)
     chosen = choices(seen, [own_key[1]] if own_key else seen.public_keys, seen.spec.unique_id or unique_id)
-    notes = list(seen.notes)
+    notes = [*seen.notes, *sign_in.notes]
     private_key = seen.spec.ssh.private_key
     if private_key and _lacks_key(seen) and (own_key is None or own_key[0] != f"{private_key}.pub"):
         chosen["ssh"]["private_key"] = None
@@ -99,7 +106,10 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
 
     layers, problems = config.layers(project.root)
     plan = resolve(layers, stack_id, project.root, leave_open=["key"], earlier=problems)
-    warnings = [*plan.warnings, *credential_warnings(settings[CLUSTER], path.name)]
+    # A file that the stack does not keep has its say only here.
+    dropped = [layer for layer, file in zip(layers_seen, files, strict=False) if not in_project(file, project.root)]
+    from_files = [warning for layer in dropped for warning in layer.task_warnings]
+    warnings = [*plan.warnings, *from_files, *credential_warnings(settings[CLUSTER], path.name)]
     return NewStack(stack, project, found is None, text, plan, notes, warnings, own_key[0] if own_key else None)
 
 
@@ -123,7 +133,7 @@ def _new_project(folder: Path) -> Project:
     if program.exists() and (not program.is_file() or program.read_bytes() != project_files()[PROGRAM].encode()):
         raise InputError.at(str(program), "is in the way of the project's own. Run init in a new folder.")
     is_users_own = (folder / VENV).exists() and not environment.has_lodger(folder / VENV)
-    return Project(folder, yaml.safe_load(project_files(_SPARE_VENV if is_users_own else VENV)["Pulumi.yaml"]))
+    return Project(folder, yaml.safe_load(project_files(SPARE_VENV if is_users_own else VENV)["Pulumi.yaml"]))
 
 
 def write(new: NewStack, folder: Path) -> Written:

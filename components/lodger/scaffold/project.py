@@ -2,9 +2,13 @@
 
 from pathlib import Path
 
+from lodger.project import PROJECT_FILES, Project
+from lodger.spec.layers import value_at
+
 PROJECT_NAME = "lodger"
 VENV = ".venv"
 PROGRAM = "__main__.py"
+SPARE_VENV = ".lodger-venv"
 
 
 def project_files(venv: str = VENV) -> dict[str, str]:
@@ -30,6 +34,15 @@ def write_project(folder: Path, venv: str = VENV) -> None:
     (folder / "stacks").mkdir(parents=True, exist_ok=True)
     for name, text in project_files(venv).items():
         (folder / name).write_text(text, encoding="utf-8")
+
+
+def own_files(project: Project) -> list[Path]:
+    """What is in a project for Lodger's and Pulumi's sake alone."""
+    venv, program = value_at(project.settings, ("runtime", "options", "virtualenv")), project.root / PROGRAM
+    names = [*PROJECT_FILES, ".lodger", SPARE_VENV, *([venv] if isinstance(venv, str) else [])]
+    names += [PROGRAM] if program.is_file() and program.read_bytes() == project_files()[PROGRAM].encode() else []
+    stacks = project.stacks_folder.resolve().glob(f"Pulumi.*{project.suffix}")
+    return [*(project.root.resolve() / name for name in names), *stacks]
 
 
 def ignore_local_files(folder: Path, venv: str) -> None:

@@ -13,6 +13,7 @@ from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.layers import Layer, merge, merge_layers, overlay, value_at
 from lodger.spec.models import ClusterSpec
 from lodger.stack_config import CLUSTER, FROM
+from lodger.task.workdir import is_url
 
 
 def choices(plan: Plan, public_keys: Sequence[str], unique_id: str | None) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def stack_settings(
     layers = read_layers(files, overrides)
     wanted = merge_layers([*layers, *overrides])
     wanted = _without_empty_groups(merge(wanted, _paths_from_root(wanted, root, folder)))
-    kept = {index: _in_project(file, root) for index, file in enumerate(files)}
+    kept = {index: in_project(file, root) for index, file in enumerate(files)}
     from_files = [file for file in kept.values() if file]
 
     # A kept file reads differently with other settings over it, so start from all that no kept file gives.
@@ -61,7 +62,7 @@ def stack_settings(
     }
 
 
-def _in_project(file: InputFile, root: Path) -> InputFile | None:
+def in_project(file: InputFile, root: Path) -> InputFile | None:
     path = file.path.resolve()
     if not path.is_relative_to(root.resolve()):
         return None
@@ -72,7 +73,7 @@ def _paths_from_root(settings: Mapping[str, Any], root: Path, folder: Path) -> d
     """SkyPilot and Ray read a relative path from the current folder, and a stack from its project's root."""
 
     def moved(path: str) -> str:
-        is_relative = not path.startswith("~") and not Path(path).is_absolute()
+        is_relative = not path.startswith("~") and not Path(path).is_absolute() and not is_url(path)
         return Path(os.path.relpath(folder / path, root)).as_posix() if is_relative else path
 
     if folder == root:
