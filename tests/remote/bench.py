@@ -20,14 +20,26 @@ from support.common import GCP
 SSHD = shutil.which("sshd", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
 USER = getpass.getuser()
 SYSTEM_PATH = "/usr/bin:/bin"
+#: The default exchange takes a tenth of a second at each end.
+QUICK_KEY_EXCHANGE = "KexAlgorithms curve25519-sha256\n"
 
 
-def until(condition, what, seconds=60):
+def until(condition, what, seconds=60, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"never happened: {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def wait_for_file(server, name):
+    until((server.home / name).exists, f"{name} appears")
 
 
 def write_program(path, text):
@@ -50,6 +62,10 @@ def process_files(name):
     return found
 
 
+def children_of(parent):
+    return [pid for pid, status in process_files("status").items() if f"\nPPid:\t{parent}\n".encode() in status]
+
+
 class Server:
     """An sshd whose logins get a home of their own, with stand-ins for all that could change this machine."""
 
@@ -63,6 +79,7 @@ class Server:
         (self.home / ".profile").write_text(f"PATH={path}\n. ~/.bashrc\n")
         (self.home / ".bashrc").write_text("[[ $- == *i* ]] || return\n")
         self.program("sudo", 'echo "$*" >>~/sudo.log')
+        self.program("loginctl", 'echo "$*" >>~/loginctl.log')
         self.program("apt-get", "exit 1")
         self.program("apt-cache", "exit 1")
         self.program("cloud-init", "echo status: done")
@@ -77,11 +94,13 @@ class Server:
     def program(self, name, text):
         write_program(self.folder / "bin" / name, text)
 
+    def command(self):
+        return [SSHD, "-D", "-f", self.folder / "sshd_config", "-E", self.folder / "sshd.log"]
+
     def start(self):
         log = self.folder / "sshd.log"
         log.write_text("")
-        command = [*self.bench.server_prefix, SSHD, "-D", "-f", self.folder / "sshd_config", "-E", log]
-        self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        self.process = subprocess.Popen([*self.bench.server_prefix, *self.command()], stdin=subprocess.DEVNULL)
         until(lambda: "Server listening" in log.read_text() or self.process.poll() is not None, "sshd listens")
         assert self.process.poll() is None, log.read_text()
 
@@ -92,6 +111,14 @@ class Server:
         for pid in self.processes():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
+
+    def drop_connections(self):
+        """Kills the processes that serve each login, as if the network had gone."""
+        for child in children_of(self.process.pid):
+            for pid in (*children_of(child), child):
+                with suppress(OSError):
+                    if Path(f"/proc/{pid}/comm").read_text().startswith("sshd"):
+                        os.kill(pid, signal.SIGKILL)
 
     def processes(self):
         """The command lines of what logins to this server have started, by process id."""
@@ -112,6 +139,9 @@ class Server:
 
 class Bench:
     def __init__(self, folder):
+        if os.geteuid() == 0:
+            # Made by the service manager, where there is one.
+            Path("/run/sshd").mkdir(exist_ok=True)
         self.folder = folder
         self.project, self.home, self.bin = folder / "project", folder / "home", folder / "bin"
         self.key = self.home / ".ssh" / "key"
@@ -124,8 +154,7 @@ class Bench:
         (self.home / ".ssh" / "config").write_text(
             f"Port {self.port}\nUser {USER}\nIdentityFile {self.key}\nIdentityAgent none\n"
             f"UserKnownHostsFile {self.home}/.ssh/known_hosts\nGlobalKnownHostsFile none\n"
-            # The default exchange takes a tenth of a second at each end.
-            "KexAlgorithms curve25519-sha256\nHost 127.0.0.*\n  StrictHostKeyChecking accept-new\n"
+            f"{QUICK_KEY_EXCHANGE}Host 127.0.0.*\n  StrictHostKeyChecking accept-new\n"
         )
         (self.home / ".ssh" / "config").chmod(0o600)
         self.project.mkdir()

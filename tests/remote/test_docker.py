@@ -1,12 +1,16 @@
 """The Docker commands that a run builds. `docker` is a stand-in that records them: no container ever starts."""
 
 import csv
+import hashlib
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from remote.bench import SYSTEM_PATH, node
+from lodger.azure import registry as azure_registry
+from remote.bench import SYSTEM_PATH, node, wait_for_file
+from support.common import need
 
 DOCKER = r"""
 printf '%s\0' "$@" >>~/docker.log; printf '\1' >>~/docker.log
@@ -102,4 +106,81 @@ def test_a_node_that_has_both_is_not_changed(bench, gpu_server):
     bench.configure(task={"docker": {"image": "ray:1"}})
     bench.lodger("run", "dev")
     assert "--gpus=all" in calls(gpu_server, "run")[0]
-    assert not (gpu_server.home / "sudo.log").exists()
+    # Where a login's limit on open files is low, the job's own is raised, which changes nothing that lasts.
+    (gpu_server.home / "sudo.log").touch()
+    assert not [line for line in gpu_server.read("sudo.log").splitlines() if not line.startswith("-n prlimit --pid=")]
+
+
+def test_a_container_is_not_replaced_under_a_running_job(bench, server):
+    bench.configure(task={"docker": {"image": "ray:1"}, "run": "touch ~/up; sleep 600"})
+    job = bench.lodger("run", "dev", "-d").stdout.strip()
+    wait_for_file(server, "up")
+    refused = bench.lodger("run", "dev", "--set", "task.docker.run_options=--privileged", status=1)
+    assert f"job {job} may be running in it" in refused.stdout
+    assert not calls(server, "rm")
+
+
+def test_a_new_container_is_told_of_each_gpu_device_and_an_old_one_is_kept(bench, gpu_server):
+    gpu_server.program("docker", DOCKER)
+    gpu_server.program("nvidia-container-runtime-hook", "")
+    bench.configure(task={"docker": {"image": "ray:1"}})
+    bench.lodger("run", "dev")
+    need(os.geteuid() == 0, "root")
+    gpu_server.stop()
+    devices = "mount -t tmpfs none /dev; for name in null nvidia0 nvidiactl; do mknod -m 666 /dev/$name c 1 3; done"
+    links = "mknod /dev/urandom c 1 9; ln -s /proc/self/fd /dev/fd"
+    bench.server_prefix = ["unshare", "--mount", "sh", "-c", f'{devices}; {links}; exec "$@"', "sh"]
+    gpu_server.start()
+    bench.lodger("run", "dev")
+    assert not calls(gpu_server, "rm")
+    (gpu_server.home / "label").unlink()
+    bench.lodger("run", "dev")
+    assert {"--device=/dev/nvidia0", "--device=/dev/nvidiactl"} < set(calls(gpu_server, "run")[-1])
+
+
+SIGN_IN = r"""
+[[ $1 != --config ]] || { echo "$2" >~/config; shift 2; set -- "signed-in-$1" "${@:2}"; }
+[[ $1 != signed-in-login ]] || { sha256sum >~/password; [[ $(<~/password) != e3b0c4* ]] || exit 1; }
+"""
+CURL = r"""
+echo "$*" >>~/curl.log
+case ${!#} in
+  http://127.0.0.1:1/*/token) echo '{"expires_in": 1, "access_token": "node-token"}' ;;
+  https://demo.azurecr.io/oauth2/exchange) [[ $(cat) == node-token ]] && echo '{"refresh_token":"registry-token"}' ;;
+esac
+"""
+ON_AZURE = {"cloud": "azure", "region": "westus", "zone": None, "gcp": None}
+
+
+@pytest.mark.parametrize(
+    ("docker", "settings", "login", "password"),
+    [
+        ({"image": "us-docker.pkg.dev/demo/a/b:1"}, {}, ["oauth2accesstoken", "us-docker.pkg.dev"], "node-token"),
+        ({"image": "demo.azurecr.io/b:1"}, ON_AZURE, [azure_registry.USER, "demo.azurecr.io"], "registry-token"),
+        ({"image": "me/b", "username": "me", "password_secret": "PASS"}, {}, ["me", "docker.io"], "hunter2"),
+    ],
+)
+def test_a_private_image_is_pulled_with_a_login_that_is_not_kept(bench, server, docker, settings, login, password):
+    server.program("docker", SIGN_IN + DOCKER)
+    server.program("curl", CURL)
+    (server.home / "image_id").write_text("one")
+    hosts = "export GCE_METADATA_HOST=127.0.0.1:1 AZURE_POD_IDENTITY_AUTHORITY_HOST=http://127.0.0.1:1\n"
+    (server.home / ".bashrc").write_text(hosts)
+    bench.configure(task={"docker": docker, "run": "echo ${PASS-unseen}"}, identity={}, **settings)
+    assert bench.lodger("run", "dev", PASS="hunter2").stdout == "main-0 | unseen\n"
+    assert calls(server, "signed-in-login") == [
+        ["signed-in-login", "--username", login[0], "--password-stdin", login[1]]
+    ]
+    assert server.read("password").split()[0] == hashlib.sha256(password.encode()).hexdigest()
+    assert (calls(server, "signed-in-pull"), calls(server, "pull")) == ([["signed-in-pull", docker["image"]]], [])
+    config = Path(server.read("config").strip())
+    assert (config.parent, config.exists()) == (Path("/dev/shm"), False)
+    assert not [file for file in server.home.rglob("*") if file.is_file() and password.encode() in file.read_bytes()]
+
+
+def test_an_image_that_the_identity_cannot_open_is_tried_without_it(bench, server):
+    server.program("docker", SIGN_IN + DOCKER)
+    server.program("curl", "exit 22")
+    bench.configure(task={"docker": {"image": "gcr.io/demo/b"}}, identity={})
+    assert "Trying without it" in bench.lodger("run", "dev").stdout
+    assert calls(server, "pull") == [["pull", "gcr.io/demo/b"]]

@@ -1,11 +1,13 @@
 """What real rsync copies with Lodger's rules, against what real Git would track."""
 
+import re
 import shutil
 import subprocess
 
 import pytest
 
-from lodger.remote.ignoring import filter_rules
+from lodger.errors import InputError
+from lodger.remote.ignoring import MAX_PATTERNS, filter_rules
 from lodger.spec.task import Task
 from support.common import need
 
@@ -65,3 +67,31 @@ def test_skyignore_takes_the_place_of_gitignore(source):
 def test_exclude_wins_over_a_line_that_brings_back(source):
     (source / ".gitignore").write_text("*\n!*.json\n")
     assert copied(source, Task(exclude=("run.*",), ignore_files=(".gitignore",))) == {"config.json"}
+
+
+@pytest.mark.parametrize("text", ["\ufeffsecret.env\n*.json", "secret.env \r\n*.json\r\n", "# é\r secret.env\r*.json"])
+def test_a_skyignore_is_read_as_people_save_it(source, text):
+    (source / ".skyignore").write_bytes(text.encode())
+    assert copied(source) == {".skyignore", *(name for name in NAMES if not name.endswith((".json", ".env")))}
+
+
+def test_other_ignore_files_mean_what_they_mean_to_rsync(source):
+    (source / ".skyignore").write_text("data/*\n/private\ncache/\n!x\n")
+    (source / "lib/.skyignore").write_text("/a.py\n*.json\n")
+    own = subprocess.check_output(["rsync", "-r", "--list-only", "--filter=:- .skyignore", f"{source}/"], text=True)
+    assert copied(source) == {line.split(maxsplit=4)[4] for line in own.splitlines() if line.startswith("-")}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("secret.env".encode("utf-16"), "Save it as UTF-8"),
+        (b"x\n" * (MAX_PATTERNS + 1), "past 100000 lines"),
+        (b"**/a/" * 30, "has ** more than"),
+    ],
+    ids=["utf-16", "long", "stars"],
+)
+def test_an_ignore_file_that_cannot_be_followed_is_refused(source, content, cause):
+    (source / ".skyignore").write_bytes(content)
+    with pytest.raises(InputError, match=re.escape(cause)):
+        filter_rules(source, SKY_TASK)

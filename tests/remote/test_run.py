@@ -1,24 +1,22 @@
 """`lodger run` against real SSH servers."""
 
+import fcntl
+import json
 import os
+import re
+import shlex
 import signal
+from pathlib import Path
 
 import pytest
 
-from remote.bench import USER, finish, node, process_files, until
+from lodger.remote.pool_task import Local, pool_tasks
+from lodger.spec.findings import Findings
+from remote.bench import USER, finish, node, process_files, until, wait_for_file, write
+from support.common import GCP, ROOT, need, plan_of
 
 SECRET = "hunter2 $(id) it's"
 TRICKY = "a 'b' \"c\" $HOME `id` !! \\n %s\n é"
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-
-
-def wait_for_file(server, name):
-    until((server.home / name).exists, f"{name} appears")
 
 
 @pytest.mark.parametrize("through_jump_host", [False, True])
@@ -94,8 +92,7 @@ def test_a_failed_setup_keeps_run_from_starting(bench, failing):
     assert not (server.home / "ran").exists()
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupt_stops_the_commands_and_spares_earlier_daemons(bench, how):
+def test_an_interrupt_stops_the_commands_and_spares_earlier_daemons(bench):
     servers = bench.cluster(2)
     task = {
         # It keeps the connection's output open, and writes to it later.
@@ -106,36 +103,14 @@ def test_an_interrupt_stops_the_commands_and_spares_earlier_daemons(bench, how):
     process = bench.spawn_lodger("run", "dev")
     for server in servers:
         until(lambda server=server: list(server.processes().values()).count("sleep 600") == 3, "the sleeps start")
-    os.killpg(process.pid, how)
-    finish(process, 130 if how == signal.SIGINT else -how)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "was cancelled" in finish(process, 130).stderr
     for server in servers:
-        if how == signal.SIGKILL:
-            until(lambda server=server: "sleep 600" not in server.processes().values(), "the sleeps end")
         assert "sleep 600" not in server.processes().values()
         wait_for_file(server, "cleaned")
         (server.home / "go").touch()
         wait_for_file(server, "alive")
         until(lambda server=server: not server.processes(), "nothing is left")
-
-
-def test_copies_take_odd_names_and_leave_out_what_is_ignored(bench):
-    (server,) = bench.cluster()
-    files = {"a.py": "", "a.log": "", ".git/x": "", ".gitignore": "big\n", "sub/big": "", "sub/tool": ""}
-    write(bench.project / "my: src", files)
-    (bench.project / "my: src/sub/tool").chmod(0o755)
-    write(bench.home, {"note": "text"})
-    write(server.home, {"sky_workdir/checkpoint": ""})
-    odd = "$(touch x) 'a' ;b"
-    mounts = {f"~/{odd}/{odd}": "~/note", f"{server.folder}/new/": "~/note", "inner": "my: src/sub"}
-    bench.configure(
-        task={"workdir": "my: src", "file_mounts": mounts, "exclude": ["*.log", ".git"], "ignore_files": ".gitignore"}
-    )
-    bench.lodger("run", "dev")
-    workdir = server.home / "sky_workdir"
-    copied = {str(file.relative_to(workdir)) for file in workdir.rglob("*") if file.is_file()}
-    assert copied == {"a.py", ".gitignore", "sub/tool", "inner/tool", "inner/big", "checkpoint"}
-    assert os.access(workdir / "sub/tool", os.X_OK)
-    assert server.read(f"{odd}/{odd}") == server.read("../new/note") == "text"
 
 
 def test_ray_commands_run_in_rays_order_each_in_a_fresh_shell(bench):
@@ -210,3 +185,86 @@ def test_every_mistake_is_reported_before_any_node_is_touched(bench):
     assert "6 problems" in stderr
     for place in ("task.workdir (", "export TOKEN=", "not a local path", "NUL", "pools.main.task.docker.image ("):
         assert place in stderr
+
+
+@pytest.mark.parametrize("line", ["exec bash --norc", "exit 0"])
+def test_a_start_up_file_that_ends_the_shell_is_no_success(bench, line):
+    (server,) = bench.cluster()
+    bench.configure(task={"setup": f"echo {line} >>~/.bashrc", "run": "exit 7"})
+    assert "main-0: run: the shell ended before the script began" in bench.lodger("run", "dev", status=1).stderr
+    assert "Look in ~/.bashrc" in bench.lodger("run", "dev", status=1).stderr
+    (server.home / ".bashrc").write_text(f"{line}\n")
+    refused = bench.lodger("run", "dev", status=1).stderr
+    assert "the login works, but runs no command. Look in ~/.bashrc" in refused
+    assert "allow_from" not in refused
+
+
+def test_a_script_whose_shell_is_killed_is_no_success(bench):
+    bench.cluster()
+    assert "exit status 137" in bench.lodger("run", "dev", "--set", "task.run=kill -9 $$", status=1).stderr
+
+
+def test_a_key_that_others_can_read_is_reported_at_once(bench):
+    bench.cluster()
+    bench.key.chmod(0o644)
+    refused = bench.lodger("run", "dev", "--set", "task.run=true", status=1).stderr
+    assert "chmod 600" in refused
+    assert "Waiting" not in refused
+
+
+def test_output_that_the_terminal_cannot_encode_is_escaped(bench):
+    bench.cluster()
+    shown = bench.lodger("run", "dev", "--set", r"task.run=printf '训练 \xff'", PYTHONIOENCODING="latin-1").stdout
+    assert shown == "main-0 | \\u8bad\\u7ec3 \\ufffd\n"
+
+
+def test_nccl_gets_the_card_of_the_private_address_unless_it_is_told_another(bench):
+    (server,) = bench.cluster()
+    cards = f'[[ $* == *" to {server.address}" ]] && echo "2: eth0    inet {server.address}/24 scope global eth0"'
+    server.program("ip", cards)
+    bench.configure(task={"run": "echo $NCCL_SOCKET_IFNAME"})
+    assert bench.lodger("run", "dev").stdout == "main-0 | eth0\n"
+    assert bench.lodger("run", "dev", "--set", "task.envs.NCCL_SOCKET_IFNAME=ib").stdout == "main-0 | ib\n"
+
+
+def test_a_job_may_open_as_many_files_as_the_node_allows(bench):
+    bench.server_prefix = ["prlimit", "--nofile=1024:4096", "--memlock=0:"]
+    (server,) = bench.cluster()
+    shown = bench.lodger("run", "dev", "--set", "task.run=echo $(ulimit -Sn) $(ulimit -Sl) $(ulimit -Hl)").stdout
+    files, locked, most = shown.split()[2:]
+    assert (files, locked) == ("4096", most)
+    assert re.search(r"^-n prlimit --pid=\d+ --nofile=:1048576", server.read("sudo.log"), re.M)
+
+
+def test_the_tasks_apt_waits_for_a_lock_that_is_held(bench):
+    need(Path("/etc/apt/apt.conf.d").is_dir(), "apt")
+    (server,) = bench.cluster()
+    lock = bench.folder / "lock"
+    with lock.open("w") as held:
+        fcntl.lockf(held, fcntl.LOCK_EX)
+        server.program("stat", f"echo {lock.stat().st_ino}")
+        server.program("sudo", '[[ $2 != tee ]] || { echo "$3"; cat; } >~/written')
+        process = bench.spawn_lodger("run", "dev", "--set", "task.run=sudo apt-get install -y jq; touch ~/ran")
+        assert "waiting for another apt" in process.stdout.readline()
+        assert not (server.home / "ran").exists()
+    finish(process)
+    assert server.read("written") == '/etc/apt/apt.conf.d/90lodger-lock-timeout\nDPkg::Lock::Timeout "600";\n'
+
+
+@pytest.mark.parametrize("flag", ["=~/a.yaml", " ~/a.yaml", "='a b.yaml'", ' "$HOME"/a.yaml'])
+def test_the_autoscaling_flag_goes_and_its_neighbours_stay(flag):
+    plan = plan_of(GCP, task={"ray": {"head_start": f"ray start --autoscaling-config{flag}; ls --head"}})
+    (command,) = pool_tasks(plan.spec, ["main"], Local(ROOT, {}), Findings([]))["main"].task.ray.head_start
+    assert shlex.split(command) == ["ray", "start", ";", "ls", "--head"]
+
+
+def test_a_bucket_that_cannot_be_mounted_is_refused_before_any_node_is_touched(bench):
+    bench.deploy(node(bench.server(start=False)))
+    write(bench.project, {"task.yaml": "file_mounts: {/a: {name: things}, /b: {source: 'cos://x'}, /c: {name: }}"})
+    public = {"source": "gs://public", "sign_in": "none"}
+    more = f"task.mounts={json.dumps({'/d': {'source': 's3://things'}, '/e': public, '/e/f': public})}"
+    sets = ["--set", more, "--set", "buckets.keys=s3"]
+    refused = bench.lodger("run", "dev", "--from", "task.yaml", *sets, status=2).stderr
+    assert "5 problems" in refused
+    for cause in ("no way to sign in", "not a bucket", "names no bucket", "export AWS_ACCESS_KEY_ID=", "mounted at /e"):
+        assert cause in refused

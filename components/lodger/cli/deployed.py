@@ -1,15 +1,19 @@
 """What the commands that work on a deployed stack share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
 from lodger.cli.options import Command, complete_stack, say_notes
 from lodger.errors import InputError
+from lodger.remote import cloud
+from lodger.remote.fleet import Fleet, open_fleet
+from lodger.remote.jobs import Job, list_jobs
 from lodger.remote.pool_task import expand_home
 from lodger.remote.record import ClusterRecord, NodeRecord
-from lodger.remote.state import Deployment
+from lodger.remote.state import Deployment, find_deployment
 from lodger.spec.models import ClusterSpec
 from lodger.target import Target
 
@@ -37,6 +41,16 @@ def _current_spec(deployment: Deployment) -> ClusterSpec | None:
     except InputError:
         # A half-edited config must not lock anyone out, and a program of one's own has none.
         return None
+
+
+@contextmanager
+def jobs_of(stack: str, cluster: str | None) -> Iterator[tuple[Fleet, list[Job]]]:
+    """The jobs on the cluster's nodes, and the logins that found them."""
+    record = with_current_key(find_deployment(Path.cwd(), stack, cluster))
+    with open_fleet(cloud.survey(record).record if record.queued_pools else record) as fleet:
+        jobs, warnings = list_jobs(fleet, stack)
+        say_notes([], warnings)
+        yield fleet, jobs
 
 
 def counted(nodes: Sequence[NodeRecord]) -> str:

@@ -1,5 +1,6 @@
 """The entry point. Each command is imported when it is used, so that the others start fast."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -17,7 +18,10 @@ _COMMANDS = {
     "machines": "List the machines that can be chosen.",
     "status": "Show the nodes, and whether each answers.",
     "ssh": "Log in to a node, or run a command on it.",
-    "run": "Run the task on all nodes.",
+    "run": "Run the task on the nodes, as a job.",
+    "jobs": "List the jobs on the nodes.",
+    "logs": "Print a job's output.",
+    "cancel": "Stop a job.",
     "stop": "End compute billing and keep the disks.",
     "start": "Start stopped nodes again.",
 }
@@ -38,6 +42,9 @@ class _Commands(click.Group):
             formatter.write_dl(list(_COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A job may print what the terminal's encoding lacks.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             super().invoke(ctx)
         except LodgerError as error:

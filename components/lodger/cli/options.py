@@ -63,7 +63,11 @@ def say_notes(notes: Iterable[str], warnings: Iterable[str] = ()) -> None:
     for note in notes:
         say(f"note: {note}")
     for warning in warnings:
-        say(click.style("warning: ", fg="yellow") + warning)
+        warn(warning)
+
+
+def warn(warning: str) -> None:
+    say(click.style("warning: ", fg="yellow") + warning)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -2,99 +2,141 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
-from lodger.cli.deployed import counted, stack_options, with_current_key
-from lodger.cli.options import input_options, say, say_notes
-from lodger.errors import InputError, LodgerError
+from lodger.cli.deployed import stack_options, with_current_key
+from lodger.cli.job_output import Terminal, ending, how_to_follow, require_success
+from lodger.cli.options import input_options, say, say_notes, warn
+from lodger.errors import LodgerError
+from lodger.node.jobs import RUNNING, SUCCEEDED
 from lodger.plan.names import slug
-from lodger.remote import programs
-from lodger.remote.client import open_client
-from lodger.remote.fleet import Fleet
-from lodger.remote.output import Masker
-from lodger.remote.pool_task import PoolTask, pool_tasks
-from lodger.remote.record import ClusterRecord, NodeRecord
-from lodger.remote.runner import Log, Runner
-from lodger.remote.state import find_deployment
-from lodger.remote.steps import plan_work
+from lodger.remote.buckets import BucketAccess
+from lodger.remote.connection import NodeError, UnreachableError
+from lodger.remote.fleet import Fleet, open_fleet
+from lodger.remote.following import Follower
+from lodger.remote.jobs import jobs_from
+from lodger.remote.launch import copy_files, start_job
+from lodger.remote.run_request import RunRequest, plan_run
+from lodger.remote.state import Deployment, find_deployment
+from lodger.remote.steps import MOUNTS, JobSettings, NodeWork, plan_work
 from lodger.remote.waiting import Patience, wait_for_grants, wait_for_nodes
-from lodger.spec.findings import Findings
-from lodger.spec.task import Task
-from lodger.target import Loaded, Target
-
-_COLORS = ("cyan", "green", "magenta", "yellow", "blue")
+from lodger.target import Target
 
 
 @click.command()
 @stack_options
 @input_options
-@click.option("--skip-setup", is_flag=True, help="Only copy the files and run `run`.")
+@click.option("--detach", "-d", is_flag=True, help="Return once the files are copied and the job has started.")
+@click.option("--task", "task_file", metavar="FILE", type=click.Path(), help="Run this task in place of the stack's.")
+@click.option("--pool", "pools", multiple=True, metavar="NAME", help="Run only on this pool's nodes.")
+@click.option("--skip-setup", is_flag=True, help="Leave out `setup` and Ray's commands.")
 @click.option(
     "--wait", type=click.IntRange(min=0), default=1200, show_default=True, metavar="SECONDS",
     help="How long to wait for the nodes to be ready.",
 )  # fmt: skip
 def run(
-    stack: str, cluster: str | None, files: tuple[str, ...], sets: tuple[str, ...], skip_setup: bool, wait: int
+    stack: str,
+    cluster: str | None,
+    files: tuple[str, ...],
+    sets: tuple[str, ...],
+    detach: bool,
+    task_file: str | None,
+    pools: tuple[str, ...],
+    skip_setup: bool,
+    wait: int,
 ) -> None:
-    """Copy the task's files to all nodes and run its commands there. Ctrl-C stops them.
+    """Copy the task's files to the nodes, and run its commands there as a job.
 
-    The task is read from the config as it is now, so an edit needs no `pulumi up`.
+    Ctrl-C cancels the job. If the connection is lost, the job goes on. The task is read from the config as it is now,
+    so an edit needs no `pulumi up`.
     """
-    loaded = Target(stack, files, sets).load(Path.cwd())
+    target = Target(stack, files, sets)
+    loaded = target.load(Path.cwd())
     deployment = find_deployment(Path.cwd(), stack, cluster)
     record = with_current_key(deployment, loaded.plan.spec)
-    tasks = _tasks(loaded, record, deployment.project.root)
-    masker = Masker(secret for task in tasks.values() for secret in task.secrets)
-    driverless = [pool.name for pool in loaded.plan.pools if pool.settings.gpu_driver == "none"]
-    run_id = f"{slug(record.name)}-{datetime.now(UTC):%Y-%m-%d-%H-%M-%S}"
+    request = plan_run(target, loaded, record, deployment.project, task_file, pools)
+    say_notes(request.notes, request.plan.task_warnings)
     patience = Patience(wait)
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        record = wait_for_grants(record, patience, say)
-        with open_client(record) as client:
-            fleet = Fleet(client, masker)
-            healths = wait_for_nodes(fleet, stack, driverless, patience, say)
-            Runner(fleet, _log(record), say).run(plan_work(healths, tasks, run_id, skip_setup=skip_setup))
+        with _on_signal(signal.SIGTERM, signal.default_int_handler):
+            record = wait_for_grants(record, request.tasks, patience, say)
+            with open_fleet(record) as fleet:
+                work = _prepare(fleet, deployment, request, patience, skip_setup=skip_setup)
+                copy_files(fleet, work, say, warn)
+                _start_and_follow(fleet, work, stack, detach=detach)
     except KeyboardInterrupt:
-        say("Interrupted.")
+        say("Interrupted before the job started.")
         sys.exit(128 + signal.SIGINT)
+
+
+def _prepare(
+    fleet: Fleet, deployment: Deployment, request: RunRequest, patience: Patience, *, skip_setup: bool
+) -> list[NodeWork]:
+    record, stack = fleet.client.record, deployment.stack
+    nodes = request.nodes_in(record)
+    driverless = [pool.name for pool in request.plan.pools if pool.settings.gpu_driver == "none"]
+    healths = wait_for_nodes(fleet, nodes, stack, driverless, patience, say)
+    for job in jobs_from((health.node, health.jobs) for health in healths):
+        warn(f"Job {job.id} is still running, on the same GPUs and files. To stop it: lodger cancel {stack} {job.id}")
+    access = BucketAccess(request.plan.spec, os.environ, deployment.identity)
+    tasks = {name: task.signed_in(access) for name, task in request.tasks.items()}
+    say_notes(access.notes)
+    head, token = record.head_node or nodes[0], None
+    if (
+        head in nodes
+        and not skip_setup
+        and any(each.task.ray.head_start or each.task.ray.worker_start for each in tasks.values())
+    ):
+        try:
+            token = fleet.ask(head, "ray_token")
+        except (UnreachableError, NodeError) as error:
+            raise LodgerError(f"{head.key} gave no token for Ray: {error}") from None
+    task_id = f"{slug(record.name)}-{datetime.now(UTC):%Y-%m-%d-%H-%M-%S}"
+    return plan_work(
+        healths, tasks, JobSettings(task_id, skip_setup, head, token, request.share.gpus, deployment.identity)
+    )
+
+
+def _start_and_follow(fleet: Fleet, work: list[NodeWork], stack: str, *, detach: bool) -> None:
+    cancel, interrupts = threading.Event(), []
+
+    def interrupt(number: int, _frame: object) -> None:
+        """SIGTERM only detaches, since a laptop sends it when it shuts down."""
+        interrupts.append(number)
+        if number != signal.SIGINT or cancel.is_set():
+            fleet.stop()
+            return
+        cancel.set()
+        os.write(2, b"Cancelling the job. Press Ctrl-C again to leave without waiting.\n")
+
+    with _on_signal(signal.SIGINT, interrupt), _on_signal(signal.SIGTERM, interrupt):
+        job = start_job(fleet, work, warn)
+        if not detach:
+            say(f"Job {job.id} has started. Ctrl-C cancels it, and a lost connection leaves it running.")
+        # A mount that fails must not go unseen.
+        if not detach or MOUNTS in job.stages or cancel.is_set():
+            follower = Follower(fleet, job, Terminal(job, to_stderr=detach), cancel)
+            job = follower.to_the_end(stands_in=True, last_stage=MOUNTS if detach else None)
+    if interrupts:
+        say(ending(job, stack))
+        sys.exit(128 + interrupts[0])
+    if detach and job.is_known and job.state in (RUNNING, SUCCEEDED):
+        click.echo(job.id)
+        say(f"Job {job.id} has started.\n{how_to_follow(job, stack)}")
+    else:
+        require_success(job, stack)
+
+
+@contextmanager
+def _on_signal(number: int, handler: Callable[[int, Any], Any]) -> Iterator[None]:
+    before = signal.signal(number, handler)
+    try:
+        yield
     finally:
-        signal.signal(signal.SIGTERM, before)
-    say(f"Done on {counted(record.nodes)}.")
-
-
-def _tasks(loaded: Loaded, record: ClusterRecord, root: Path) -> dict[str, PoolTask]:
-    pools = dict.fromkeys([*(node.pool for node in record.nodes), *(pool.pool for pool in record.queued_pools)])
-    if not pools:
-        raise LodgerError("The cluster has no nodes. Raise a pool's count and run pulumi up.")
-    findings = Findings(loaded.layers)
-    for pool in loaded.plan.pools:
-        if pool.count and pool.name not in pools:
-            findings.note(("pools", pool.name), "is not deployed, so nothing runs on it.")
-    tasks = pool_tasks(loaded.plan.spec, pools, root, os.environ, findings)
-    if all(each.task == Task() for each in tasks.values()):
-        raise InputError.at(
-            "task", "is empty. Add one to the stack file, or pass --from FILE or --set task.run=COMMAND"
-        )
-    if any(each.copies for each in tasks.values()):
-        programs.require("rsync")
-    say_notes(dict.fromkeys(findings.notes))
-    return tasks
-
-
-def _log(record: ClusterRecord) -> Log:
-    width = max(len(node.key) for node in record.nodes)
-    prefixes = {
-        node.name: click.style(f"{node.key:<{width}} |", fg=_COLORS[rank % len(_COLORS)])
-        for rank, node in enumerate(record.nodes)
-    }
-    lock = threading.Lock()
-
-    def log(node: NodeRecord, line: str) -> None:
-        with lock:
-            click.echo(f"{prefixes[node.name]} {line}")
-
-    return log
+        signal.signal(number, before)

@@ -9,9 +9,9 @@ from lodger.cli.deployed import stack_options, with_current_key
 from lodger.cli.options import print_table, say, say_notes
 from lodger.errors import LodgerError
 from lodger.remote import cloud, programs
-from lodger.remote.client import open_client
-from lodger.remote.fleet import Fleet
+from lodger.remote.fleet import open_fleet
 from lodger.remote.health import Health, expected_gpus, probe
+from lodger.remote.jobs import jobs_from
 from lodger.remote.record import ClusterRecord, NodeRecord
 from lodger.remote.state import find_deployment
 from lodger.remote.vm import RUNNING, STOPPED
@@ -21,9 +21,9 @@ _UNKNOWN = "unknown"
 
 @click.command()
 @stack_options
-@click.option("--json", "as_json", is_flag=True, help="Print `ready`, `nodes` and `pools_without_nodes`.")
+@click.option("--json", "as_json", is_flag=True, help="Print `ready`, `nodes`, `pools_without_nodes` and `jobs`.")
 def status(stack: str, cluster: str | None, as_json: bool) -> None:
-    """Show the nodes, whether each answers, and whether it sees its GPUs. Exits with 1 unless all are ready."""
+    """Show whether each node answers and sees its GPUs, and the running jobs. Exits with 1 unless all are ready."""
     stored = with_current_key(find_deployment(Path.cwd(), stack, cluster))
     found = _survey(stored)
     record = found.record if found else stored
@@ -40,10 +40,13 @@ def status(stack: str, cluster: str | None, as_json: bool) -> None:
         for pool in record.queued_pools
     ]
     ready = not pools and all(node["problem"] is None for node in nodes)
+    jobs = [job.as_json() for job in jobs_from((health.node, health.jobs) for health in healths.values())]
     if as_json:
-        click.echo(json.dumps({"ready": ready, "nodes": nodes, "pools_without_nodes": pools}, indent=2))
+        click.echo(json.dumps({"ready": ready, "nodes": nodes, "pools_without_nodes": pools, "jobs": jobs}, indent=2))
     else:
         _print(nodes, pools)
+        for job in jobs:
+            click.echo(f"Job {job['id']} has been running since {job['started']} on {', '.join(job['nodes'])}.")
     for health in healths.values():
         if problem := health.problem():
             say(f"{health.node.key} {problem}")
@@ -66,8 +69,7 @@ def _survey(record: ClusterRecord) -> cloud.Survey | None:
 def _probe(record: ClusterRecord, nodes: list[NodeRecord]) -> dict[str, Health]:
     if not nodes:
         return {}
-    with open_client(record) as client:
-        fleet = Fleet(client)
+    with open_fleet(record) as fleet:
         return {health.node.name: health for health in fleet.each(nodes, lambda node: probe(fleet, node))}
 
 

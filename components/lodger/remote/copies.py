@@ -1,19 +1,43 @@
 """Copies of local files on the nodes: where they go, and the commands that make them."""
 
+import os
 import posixpath
 import re
 import shlex
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from lodger.errors import LodgerError
+from lodger.node.host import FILE, FOLDER, LINK
 from lodger.remote.client import Client
-from lodger.remote.ignoring import filter_rules
+from lodger.remote.connection import summary
+from lodger.remote.ignoring import filter_rules, rule_against
 from lodger.remote.record import NodeRecord
-from lodger.remote.session import shell_file
+from lodger.remote.shell_files import shell_file
 from lodger.spec.task import Task
 
 #: SkyPilot's name for it, which many tasks spell out.
 WORKDIR = "~/sky_workdir"
+_LISTED = re.compile(rb"^([-dl])\S+ +\S+ \S+ \S+ (.+)$", re.MULTILINE)
+_KINDS = {b"-": FILE, b"d": FOLDER, b"l": LINK}
+
+
+def node_path(written: str) -> str:
+    """Starts with `/` or `~`."""
+    path = "~/" if written == "~" else written
+    if not path.startswith(("/", "~/")):
+        path = f"{WORKDIR}/{path}"
+    home = "~" if path.startswith("~") else ""
+    rest = posixpath.normpath(path.removeprefix(home).lstrip("/") or ".")
+    return (home or "/") if rest == "." else f"{home}/{rest}"
+
+
+def shell_path(path: str, home: str = "HOME") -> str:
+    """A path on a node as one shell word, in which only a leading `~` has a meaning."""
+    return f'"${home}"{shlex.quote(path[1:])}' if path.startswith("~") else shlex.quote(path)
 
 
 @dataclass(frozen=True)
@@ -26,22 +50,16 @@ class Copy:
     filters: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, source: Path, written_target: str, task: Task) -> "Copy":
-        is_folder = source.is_dir()
-        target = "~/" if written_target == "~" else written_target
-        if not target.startswith(("/", "~/")):
-            target = f"{WORKDIR}/{target}"
-        if not is_folder and posixpath.basename(target) in ("", "."):
-            target = posixpath.join(target, source.name)
-        home = "~" if target.startswith("~") else ""
-        rest = posixpath.normpath(target.removeprefix(home).lstrip("/") or ".")
-        filters = filter_rules(source, task) if is_folder else ()
-        return cls(source.resolve(), (home or "/") if rest == "." else f"{home}/{rest}", is_folder, filters)
-
-
-def shell_path(path: str, home: str = "HOME") -> str:
-    """A path on a node as one shell word, in which only a leading `~` has a meaning."""
-    return f'"${home}"{shlex.quote(path[1:])}' if path.startswith("~") else shlex.quote(path)
+    def of(cls, source: Path, written: str, task: Task, own_files: Collection[Path], mounts: Collection[str]) -> "Copy":
+        """It leaves out `own_files`, and what would land in one of the `mounts`."""
+        if not source.is_dir():
+            is_into_folder = written == "~" or posixpath.basename(written) in ("", ".")
+            return cls(
+                source.resolve(), node_path(posixpath.join(written, source.name) if is_into_folder else written), False
+            )
+        source, target = source.resolve(), node_path(written)
+        hidden = [source / mount.removeprefix(f"{target}/") for mount in mounts if mount.startswith(f"{target}/")]
+        return cls(source, target, True, filter_rules(source, task, [*own_files, *hidden]))
 
 
 def preparation(copies: tuple[Copy, ...]) -> str:
@@ -50,18 +68,53 @@ def preparation(copies: tuple[Copy, ...]) -> str:
     return "\n".join([shell_file("prepare.sh"), "need_rsync", *calls])
 
 
-def rsync_command(client: Client, node: NodeRecord, copy: Copy) -> list[str]:
-    # Modes are not copied: those of a local folder could lock the user out of the home folder that it lands in.
-    options = ["--links", "--times", "--omit-dir-times", "--executability", "--compress"]
-    if copy.is_folder:
-        folder, name, source = copy.target, "", f"{copy.source}/"
-        options += ["--recursive", *(f"--filter={rule}" for rule in copy.filters)]
-    else:
-        (folder, name), source = posixpath.split(copy.target), str(copy.source)
-        # A container's mount of a file would go on showing the one that was replaced.
-        options += ["--inplace"]
-        # Only where it is needed, since the rsync of macOS lacks it.
-        options += [] if re.fullmatch(r"[\w.-]+", name, re.ASCII) else ["--protect-args"]
-    # Versions of rsync differ in how they quote a remote path, so the shell is given the folder instead.
-    remote = [f"--rsh={shlex.join(client.unattended_command)}", f"--rsync-path=cd {shell_path(folder)} && rsync"]
-    return ["rsync", *options, *remote, source, f"{node.name}:./{name}"]
+@dataclass(frozen=True)
+class Transfer:
+    """A copy, ready for rsync."""
+
+    #: The folder on the node, and the kind of each thing that goes into it.
+    content: tuple[str, dict[str, str]]
+    options: tuple[str, ...]
+    source: str
+    #: Empty for a folder.
+    name: str
+
+    @classmethod
+    def of(cls, copy: Copy, scratch: Path) -> "Transfer":
+        if not copy.is_folder:
+            folder, name = posixpath.split(copy.target)
+            # A container's mount of a file would go on showing the one that was replaced.
+            options = ["--inplace"]
+            # Only where it is needed, since the rsync of macOS lacks it.
+            options += [] if re.fullmatch(r"[\w.-]+", name, re.ASCII) else ["--protect-args"]
+            return cls((folder, {name: FILE}), tuple(options), str(copy.source), name)
+        options, source = ["--recursive", _filter_option(copy.filters, scratch)], f"{copy.source}/"
+        return cls((copy.target, _kinds(options, source)), tuple(options), source, "")
+
+    def command(self, client: Client, node: NodeRecord, without: Collection[str]) -> list[str]:
+        """`without` holds paths to leave out on this node."""
+        own = [_filter_option(map(rule_against, without), client.config_file.parent)] if without else []
+        # Modes are not copied: those of a local folder could lock the user out of the home folder that it lands in.
+        options = ["--links", "--times", "--omit-dir-times", "--executability", "--compress", *own, *self.options]
+        # Versions of rsync differ in how they quote a remote path, so the shell is given the folder instead.
+        remote = f"--rsync-path=cd {shell_path(self.content[0])} && rsync"
+        shell = f"--rsh={shlex.join(client.unattended_command)}"
+        return ["rsync", *options, shell, remote, self.source, f"{node.name}:./{self.name}"]
+
+
+def _filter_option(rules: Iterable[str], scratch: Path) -> str:
+    """A command line would not hold them all."""
+    with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
+        file.write(os.fsencode("\n".join(rules)))
+    return f"--filter=merge {file.name}"
+
+
+def _kinds(options: list[str], source: str) -> dict[str, str]:
+    listed = subprocess.run(["rsync", "--list-only", *options, source], stdin=subprocess.DEVNULL, capture_output=True)
+    if listed.returncode:
+        raise LodgerError(f"{source} cannot be copied: {summary(listed.stderr)}")
+
+    def unescaped(name: bytes) -> str:
+        return os.fsdecode(re.sub(rb"\\#([0-3][0-7]{2})", lambda found: bytes([int(found[1], 8)]), name))
+
+    return {unescaped(name): _KINDS[kind] for kind, name in _LISTED.findall(listed.stdout) if name != b"."}

@@ -1,59 +1,75 @@
-"""The scripts that start a task's container, and the command that enters it."""
+"""The script that starts a task's container, and the command that enters it."""
 
 import shlex
-from collections.abc import Sequence
 
-from lodger.remote.copies import Copy, shell_path
-from lodger.remote.session import shell_file
+from lodger.remote.copies import WORKDIR, node_path, shell_path
+from lodger.remote.docker_options import default_options, given_options, split_options
+from lodger.remote.health import Health, expected_gpus
+from lodger.remote.pool_task import PoolTask
+from lodger.remote.shell_files import shell_file
 from lodger.spec.task import Docker
+from lodger.task.registry import host_of
 
 #: Uses sudo only where the user is not in the docker group, and then with the user's own registry logins.
 _RUN_DOCKER = (
     "run_docker() { if docker version >/dev/null 2>&1 </dev/null; "
-    'then docker "$@"; else sudo -n docker --config "$HOME/.docker" "$@"; fi; }'
+    'then docker ${docker_config:+--config "$docker_config"} "$@"; '
+    'else sudo -n docker --config "${docker_config:-$HOME/.docker}" "$@"; fi; }'
 )
-#: Each default, with the options by which a user takes it over. Docker refuses some of them twice.
-_DEFAULTS = {
-    "--network=host": {"--network", "--net"},
-    # The 64 MB of shared memory that a container gets otherwise is too little for Ray, NCCL or a data loader.
-    "--ipc=host": {"--ipc", "--shm-size"},
-}
 _INFINIBAND = "[[ ! -e /dev/infiniband ]] || options+=(--device=/dev/infiniband --cap-add=IPC_LOCK --ulimit=memlock=-1)"
 
 
-def split_options(docker: Docker) -> list[str]:
-    """Raises a `ValueError` for a quote that is left open."""
-    return [word for line in docker.run_options for word in shlex.split(line)]
-
-
-def start_script(docker: Docker, copies: Sequence[Copy], *, has_gpus: bool) -> str:
-    own = split_options(docker)
-    given = {word.partition("=")[0] for word in own}
-    defaults = [option for option, rivals in _DEFAULTS.items() if not rivals & given]
+def start_script(pool: PoolTask, health: Health, identity: str | None) -> str:
+    docker = pool.task.docker
+    name, given = shlex.quote(docker.container_name), given_options(docker)
     lines = [
         shell_file("prepare.sh"),
         _RUN_DOCKER,
+        shell_file("docker.sh"),
         f"image={shlex.quote(str(docker.image))}",
-        f"options=({shlex.join(['--init', '--entrypoint=sleep', *defaults])})",
+        f"other_jobs={shlex.quote(', '.join(job['id'] for job in health.jobs))}",
+        f"options=({shlex.join(['--init', '--entrypoint=sleep', *default_options(docker)])})",
+        "additions=()",
         _INFINIBAND,
         "need_docker",
     ]
-    if has_gpus:
+    if expected_gpus(health.node) != 0:
         nvidia = "need_nvidia_toolkit" + ("" if "--gpus" in given else "; options+=(--gpus=all)")
-        lines.append(f"if [[ -e /dev/kfd ]]; then options+=(--device=/dev/kfd --device=/dev/dri); else {nvidia}; fi")
-    pull = 'run_docker pull "$image"'
-    lines.append(pull if docker.pull else f'run_docker image inspect "$image" >/dev/null 2>&1 || {pull}')
-    if any(copy.target.startswith("~") for copy in copies):
+        amd = "options+=(--device=/dev/kfd --device=/dev/dri)"
+        lines.append(f"if [[ -e /dev/kfd ]]; then {amd}; else {nvidia}; name_nvidia_devices; fi")
+    lines.append(_pull_function(pool, identity))
+    lines.append("pull" if docker.pull else 'run_docker image inspect "$image" >/dev/null 2>&1 || pull')
+    targets = [*([WORKDIR] if pool.git_url else []), *(copy.target for copy in pool.copies)]
+    targets += [node_path(mount.target) for mount in pool.mounts]
+    if any(target.startswith("~") for target in targets):
         lines.append('image_home=$(run_docker run --rm --entrypoint=printenv "$image" HOME)')
-    for target in dict.fromkeys(copy.target for copy in copies):
+    for target in dict.fromkeys(targets):
         # Docker reads the option as CSV.
         field = target.replace('"', '""')
         lines.append(
             f"options+=(--mount 'type=bind,\"source='{shell_path(field)}'\",\"target='"
             f"{shell_path(field, 'image_home')}'\"')"
         )
-    lines.append(f'need_container {shlex.quote(docker.container_name)} "$image" "${{options[@]}}" {shlex.join(own)}')
+    lines.append(f'need_container {name} "$image" "${{options[@]}}" {shlex.join(split_options(docker))}')
+    if mounted := [node_path(mount.target) for mount in pool.mounts if mount.settings.mode == "mount"]:
+        lines.append(f"refresh_mounts {name} {' '.join(shell_path(path, 'image_home') for path in mounted)}")
     return "\n".join(lines)
+
+
+def _pull_function(pool: PoolTask, identity: str | None) -> str:
+    docker, plain = pool.task.docker, 'run_docker pull "$image"'
+    host = host_of(str(docker.image))
+    if pool.registry_password:
+        user, password, otherwise = str(docker.username), f"printf %s {shlex.quote(pool.registry_password)}", ""
+    elif pool.cloud_image:
+        registry = pool.cloud_image.registry
+        user, password = registry.USER, registry.password_script(host, identity)
+        # The image may be public, or the user may have signed in under ray.initialization.
+        otherwise = f" || {{ echo 'lodger: the pull with the identity failed. Trying without it.'; {plain}; }}"
+    else:
+        return f"pull() {{ {plain}; }}"
+    signed_in = f'pull_signed_in "$image" {shlex.join([user, host or "docker.io"])}'
+    return f"registry_password() {{ {password}; }}\npull() {{ {signed_in}{otherwise}; }}"
 
 
 def enter_command(docker: Docker) -> list[str]:

@@ -1,17 +1,17 @@
-"""Works on many nodes at once, and stops all of that work on request."""
+"""Works on many nodes at once, over one login to each, and stops all of that work on request."""
 
 import resource
-import shlex
+import subprocess
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager, suppress
-from typing import TypeVar
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
 
-from lodger.remote.client import Client
-from lodger.remote.output import Masker
-from lodger.remote.record import NodeRecord
-from lodger.remote.session import RECEIVER, Outcome, Session
+from lodger.remote.client import Client, open_client
+from lodger.remote.connection import Connection, UnreachableError, hang_up, summary
+from lodger.remote.record import ClusterRecord, NodeRecord
 from lodger.remote.ssh_config import route
 
 Item = TypeVar("Item")
@@ -20,20 +20,21 @@ Result = TypeVar("Result")
 #: A stock sshd starts to drop connections when ten are logging in, and a hop sees those of all nodes.
 _LOGINS_THROUGH_A_HOP = 8
 _DIRECT_LOGINS = 64
-_NOT_STARTED = Outcome(None, stopped=True)
+_SECONDS_TO_ANSWER = 90
 
 
 class Fleet:
-    def __init__(self, client: Client, masker: Masker | None = None) -> None:
+    def __init__(self, client: Client) -> None:
         self.client = client
         self.stopping = threading.Event()
-        self._masker = masker or Masker()
-        self._sessions: set[Session] = set()
-        self._lock = threading.Lock()
+        self._connections: dict[str, Connection] = {}
+        self._hang_ups: set[Callable[[], None]] = set()
+        # A signal handler may call `stop` in a thread that holds it.
+        self._lock = threading.RLock()
         self._routes = {node.name: route(client.record, node) for node in client.record.nodes}
         has_hop = any({"ProxyJump", "ProxyCommand"} & set(options or ()) for options in self._routes.values())
         self._logins = threading.Semaphore(_LOGINS_THROUGH_A_HOP if has_hop else _DIRECT_LOGINS)
-        _allow_open_files(256 + 4 * len(self._routes))
+        _allow_open_files(256 + 5 * len(self._routes))
 
     def each(self, items: Sequence[Item], work: Callable[[Item], Result]) -> list[Result]:
         """Does the work for all items at once. Ctrl-C or an error stops it, and is raised when it has stopped."""
@@ -47,54 +48,77 @@ class Fleet:
                 raise
         return [future.result() for future in futures]
 
-    def run_script(
-        self,
-        node: NodeRecord,
-        script: str,
-        on_line: Callable[[str], None],
-        *,
-        inside: Sequence[str] = (),
-        seconds: float | None = None,
-    ) -> Outcome:
-        """`inside` is a command that runs its arguments in a container."""
-        if self._routes[node.name] is None:
-            return Outcome(None, "it has no address")
-        command = [*self.client.unattended_command, node.name, shlex.join([*inside, *RECEIVER])]
-        with ExitStack() as logging_in, ExitStack() as running:
-            logging_in.enter_context(self._logins)
-            session = running.enter_context(self._session(command))
-            if session is None:
-                return _NOT_STARTED
-            if seconds is not None:
-                limit = threading.Timer(seconds, session.stop)
-                running.callback(limit.cancel)
-                limit.start()
-            # A login shell would replace the PATH that an image sets.
-            return session.run_script(script, login=not inside, on_start=logging_in.close, on_line=on_line)
+    def ask(self, node: NodeRecord, request: str, seconds: float | None = _SECONDS_TO_ANSWER, /, **facts: Any) -> Any:
+        """Asks the node's agent, after logging in if need be. Only one thread at a time may ask a node."""
+        try:
+            connection = self._connections.get(node.name) or self._log_in(node)
+            with self._limited(connection.hang_up, seconds):
+                return connection.ask(request, **facts)
+        except UnreachableError:
+            if broken := self._connections.pop(node.name, None):
+                broken.close()
+            raise
 
-    def run_local(self, command: Sequence[str]) -> Outcome:
-        """For a command, like rsync, that logs in to one node."""
-        with self._logins, self._session(command) as session:
-            return session.wait() if session else _NOT_STARTED
+    def run_local(self, command: Sequence[str]) -> str | None:
+        """For a command, like rsync, that logs in to one node. Returns how it failed."""
+        pipe = subprocess.PIPE
+        with (
+            self._logins,
+            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True) as run,
+            self._limited(partial(hang_up, run), None),
+        ):
+            output = run.communicate()[0]
+        return f"exit status {run.returncode}: {summary(output)}" if run.returncode else None
 
     def stop(self) -> None:
         with self._lock:
             self.stopping.set()
-            for session in self._sessions:
-                session.stop()
+            for end in self._hang_ups:
+                end()
+
+    def close(self) -> None:
+        for connection in self._connections.values():
+            connection.close()
+
+    def _log_in(self, node: NodeRecord) -> Connection:
+        if self._routes[node.name] is None:
+            raise UnreachableError("it has no address")
+        with self._logins:
+            connection = self._connections[node.name] = Connection([*self.client.unattended_command, node.name])
+            with self._limited(connection.hang_up, _SECONDS_TO_ANSWER):
+                connection.open()
+        return connection
 
     @contextmanager
-    def _session(self, command: Sequence[str]) -> Iterator[Session | None]:
+    def _limited(self, end: Callable[[], None], seconds: float | None) -> Iterator[None]:
+        """Calls `end` when the fleet stops, or when the time is up."""
+        timer = threading.Timer(seconds or 0, end)
         with self._lock:
-            session = None if self.stopping.is_set() else Session(command, self._masker)
-            self._sessions.update([session] if session else [])
+            self._hang_ups.add(end)
+            if self.stopping.is_set():
+                end()
         try:
-            yield session
+            if seconds is not None:
+                timer.start()
+            yield
+        except UnreachableError:
+            if timer.finished.is_set():
+                raise UnreachableError("it took too long") from None
+            raise
         finally:
-            if session:
-                with self._lock:
-                    self._sessions.remove(session)
-                session.close()
+            timer.cancel()
+            with self._lock:
+                self._hang_ups.remove(end)
+
+
+@contextmanager
+def open_fleet(record: ClusterRecord) -> Iterator[Fleet]:
+    with open_client(record) as client:
+        fleet = Fleet(client)
+        try:
+            yield fleet
+        finally:
+            fleet.close()
 
 
 def _allow_open_files(wanted: int) -> None:

@@ -1,19 +1,13 @@
-"""Asks a node whether it has finished booting, and how many GPUs it sees."""
+"""Asks a node whether it has finished booting, how many GPUs it sees, and which jobs it runs."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from lodger.remote.connection import NodeError, UnreachableError
 from lodger.remote.fleet import Fleet
 from lodger.remote.record import NodeRecord
-
-#: The kernel lists AMD's GPUs beside the CPUs, whose id is 0.
-_PROBE = """\
-echo "boot=$(cloud-init status 2>/dev/null | sed -n 's/^status: //p')"
-nvidia=$(timeout 30 nvidia-smi -L 2>/dev/null | grep -c '^GPU ')
-amd=$(cat /sys/class/kfd/kfd/topology/nodes/*/gpu_id 2>/dev/null | grep -cv '^0$')
-echo "gpus=$((nvidia + amd))"
-"""
-_SECONDS_TO_ANSWER = 90
 
 
 @dataclass(frozen=True)
@@ -21,9 +15,15 @@ class Health:
     node: NodeRecord
     #: Why the node did not answer.
     silence: str | None = None
+    #: Whether waiting cannot make it answer.
+    is_hopeless: bool = False
     #: cloud-init's word, like running, done or error. Empty where there is no cloud-init.
     boot: str = ""
     gpus: int = 0
+    #: The network card that has its private address.
+    card: str = ""
+    #: Its records of the jobs that are running.
+    jobs: Sequence[Mapping[str, Any]] = ()
 
     @property
     def answers(self) -> bool:
@@ -51,9 +51,11 @@ def expected_gpus(node: NodeRecord) -> int | None:
 
 
 def probe(fleet: Fleet, node: NodeRecord) -> Health:
-    lines: list[str] = []
-    outcome = fleet.run_script(node, _PROBE, lines.append, seconds=_SECONDS_TO_ANSWER)
-    facts = {key: value for key, _, value in (line.partition("=") for line in lines)}
-    if outcome.status != 0 or not facts.get("gpus", "").isdigit():
-        return Health(node, "it took too long" if outcome.stopped else outcome.complaint or str(outcome))
-    return Health(node, boot=facts.get("boot", ""), gpus=int(facts["gpus"]))
+    try:
+        facts = fleet.ask(node, "probe", address=node.private_ip or "")
+    except UnreachableError as error:
+        return Health(node, str(error), error.is_lasting)
+    except NodeError as error:
+        return Health(node, str(error))
+    gpus = int(facts.get("gpus") or 0)
+    return Health(node, boot=facts.get("boot", ""), gpus=gpus, card=facts.get("card", ""), jobs=facts["jobs"])

@@ -1,85 +1,166 @@
 """The task of each pool: merged, checked against this machine, and with its variables filled in."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from lodger.remote import docker
-from lodger.remote.copies import WORKDIR, Copy
+from lodger.errors import InputError
+from lodger.remote.buckets import BucketAccess, keys_for
+from lodger.remote.copies import WORKDIR, Copy, node_path
+from lodger.remote.docker_options import split_options
 from lodger.spec.findings import Findings
-from lodger.spec.layers import KeyPath, merge, value_at
 from lodger.spec.models import ClusterSpec
-from lodger.spec.task import Task
+from lodger.spec.task import Mirrors, Task
+from lodger.task.merging import MergedTask
+from lodger.task.mounts import MountError, PlannedMount, plan_mount
+from lodger.task.registry import CloudImage, cloud_image
+from lodger.task.tools import can_download, wanted_tools
+from lodger.task.workdir import git_url
 
 _AUTOSCALING_FLAG = re.compile(r"""--autoscaling-config(?:=|(?:[ \t]|\\\n)+)(?:"[^"]*"|'[^']*'|[^\s;&|()<>"'])+""")
+
+
+@dataclass(frozen=True)
+class Local:
+    """What a task takes from this machine."""
+
+    #: Where relative paths start.
+    folder: Path
+    environment: Mapping[str, str] = field(repr=False)
+    #: What belongs to Lodger and Pulumi, and is never copied.
+    own_files: Collection[Path] = ()
 
 
 @dataclass(frozen=True)
 class PoolTask:
     task: Task
     copies: tuple[Copy, ...]
+    git_url: str | None
+    tools: tuple[str, ...]
+    mirrors: Mirrors
+    mounts: tuple[PlannedMount, ...]
+    #: Set if the nodes' identity may open the image's registry.
+    cloud_image: CloudImage | None
     #: With the secrets.
     variables: Mapping[str, str] = field(repr=False)
+    registry_password: str | None = field(repr=False)
+    secrets: tuple[str, ...] = field(repr=False)
+    #: The mounts with their keys, once `signed_in` has added them.
+    buckets: tuple[Mapping[str, Any], ...] = field(default=(), repr=False)
 
-    @property
-    def secrets(self) -> list[str]:
-        return [self.variables[name] for name in self.task.secrets]
+    def signed_in(self, access: BucketAccess) -> "PoolTask":
+        buckets = tuple(access.settings(mount, for_container=bool(self.task.docker.image)) for mount in self.mounts)
+        return replace(self, buckets=buckets, secrets=(*self.secrets, *access.secrets))
 
 
-def pool_tasks(
-    spec: ClusterSpec, pools: Iterable[str], root: Path, environment: Mapping[str, str], findings: Findings
-) -> dict[str, PoolTask]:
+def pool_tasks(spec: ClusterSpec, pools: Iterable[str], local: Local, findings: Findings) -> dict[str, PoolTask]:
     """Raises an `InputError` with every mistake, before any node is touched."""
-    tasks = {pool: _Reader(spec, pool, findings).read(root, environment) for pool in pools}
+    tasks = {pool: _Reader(spec, pool, local, findings).read() for pool in pools}
     if findings.problems:
         raise findings.as_error()
     return tasks
 
 
 class _Reader:
-    def __init__(self, spec: ClusterSpec, pool: str, findings: Findings) -> None:
-        self._pool, self._findings = pool, findings
-        self._own = spec.pools[pool].task.model_dump(exclude_unset=True) if pool in spec.pools else {}
-        self._task = Task.model_validate(merge(spec.task.model_dump(exclude_unset=True), self._own))
+    def __init__(self, spec: ClusterSpec, pool: str, local: Local, findings: Findings) -> None:
+        self._spec, self._local, self._findings = spec, local, findings
+        self._merged = MergedTask.of(spec, pool)
+        self._task, self._path = self._merged.task, self._merged.path
         if pool not in spec.pools:
             findings.note(("pools", pool), "is deployed but not in the config, so it gets the cluster's task.")
 
-    def read(self, root: Path, environment: Mapping[str, str]) -> PoolTask:
+    def read(self) -> PoolTask:
+        task = self._task
         self._check_docker()
         self._check_text()
-        return PoolTask(self._without_autoscaling(), self._copies(root), self._variables(environment))
+        variables, password = self._variables(), self._registry_password()
+        url, mounts = self._git_url(), self._mounts(variables)
+        image = cloud_image(self._spec, task.docker)
+        # Where nothing can be downloaded, a task gets along with its image, unless it lists its tools.
+        has_tools = can_download(self._spec) or task.tools != ("auto",)
+        return PoolTask(
+            self._without_autoscaling(),
+            self._copies(mounts, with_workdir=url is None),
+            url or None,
+            tuple(wanted_tools(task)) if has_tools else (),
+            self._spec.mirrors,
+            mounts,
+            image if image and image.knows_identity and self._spec.identity else None,
+            variables,
+            password,
+            (*(variables.get(name, "") for name in task.secrets), password or ""),
+        )
 
-    def _path(self, *keys: str) -> KeyPath:
-        """Where the setting that holds for this pool was written."""
-        return ("pools", self._pool, "task", *keys) if value_at(self._own, keys) is not None else ("task", *keys)
+    def _git_url(self) -> str | None:
+        """Empty for one that is refused."""
+        try:
+            return git_url(self._task)
+        except ValueError as error:
+            self._findings.error(self._path("workdir"), str(error))
+            return ""
 
-    def _copies(self, root: Path) -> tuple[Copy, ...]:
-        wanted = [(self._path("workdir"), self._task.workdir, WORKDIR)] if self._task.workdir else []
+    def _copies(self, mounts: tuple[PlannedMount, ...], *, with_workdir: bool) -> tuple[Copy, ...]:
+        task, local = self._task, self._local
+        wanted = [(self._path("workdir"), task.workdir, WORKDIR)] if task.workdir and with_workdir else []
         # A copy into another's folder comes after it.
-        wanted += [(self._path("file_mounts", to), local, to) for to, local in sorted(self._task.file_mounts.items())]
+        wanted += [(self._path("file_mounts", to), written, to) for to, written in sorted(task.file_mounts.items())]
+        mounted = [node_path(mount.target) for mount in mounts if mount.settings.mode == "mount"]
         copies = []
         for path, written, target in wanted:
-            source = root / expand_home(written)
+            source = local.folder / expand_home(written)
             if "://" in written:
-                self._findings.error(path, f"'{written}' is not a local path. Download it in setup.")
+                self._findings.error(path, f"'{written}' is not a local path. A bucket goes under task.mounts.")
             elif not source.exists():
-                self._findings.error(path, f"{source} does not exist. A relative path starts at the project's root.")
+                self._findings.error(path, f"{source} does not exist. A relative path starts at {local.folder}.")
             elif path[-1] == "workdir" and not source.is_dir():
                 self._findings.error(path, f"{source} is not a folder. Copy one file with file_mounts.")
+            elif mount := _holder(node_path(target), mounted):
+                self._findings.error(path, f"lies in the bucket that is mounted at {mount}. Choose another path.")
             else:
-                copies.append(Copy.of(source, target, self._task))
+                try:
+                    copies.append(Copy.of(source, target, task, local.own_files, mounted))
+                except InputError as error:
+                    self._findings.problems += error.problems
         return tuple(copies)
 
-    def _variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+    def _mounts(self, variables: Mapping[str, str]) -> tuple[PlannedMount, ...]:
+        known = {**self._merged.known_variables, **variables, **dict.fromkeys(self._task.secrets)}
+        mounts = []
+        for key, settings in self._task.mounts.items():
+            try:
+                mount = plan_mount(self._spec, key, settings, known)
+                keys_for(mount, self._local.environment)
+                if mount.is_hopeless:
+                    raise MountError(mount.doubt)
+                mounts.append(mount)
+            except MountError as error:
+                self._findings.error(self._path("mounts", key), str(error))
+        for mount in mounts:
+            others = [node_path(each.target) for each in mounts if each is not mount and each.settings.mode == "mount"]
+            if holder := _holder(node_path(mount.target), others):
+                message = f"lies in the bucket that is mounted at {holder}. Choose another path."
+                self._findings.error(self._path("mounts", mount.key), message)
+        return tuple(mounts)
+
+    def _variables(self) -> dict[str, str]:
         variables = dict(self._task.envs)
         for key, names in (("required_envs", self._task.required_envs), ("secrets", self._task.secrets)):
             for name in names:
-                if name in environment:
-                    variables[name] = environment[name]
+                if name in self._local.environment:
+                    variables[name] = self._local.environment[name]
                 elif key == "secrets" or name not in variables:
                     self._findings.error(self._path(key), f"{name} is not set here. Run: export {name}=...")
         return variables
+
+    def _registry_password(self) -> str | None:
+        docker = self._task.docker
+        if not docker.image or not docker.username or not (name := docker.password_secret):
+            return None
+        if name not in self._local.environment and name not in self._task.secrets:
+            self._findings.error(self._path("docker", "password_secret"), f"is not set here. Run: export {name}=...")
+        return self._local.environment.get(name)
 
     def _without_autoscaling(self) -> Task:
         ray = self._task.ray
@@ -95,7 +176,7 @@ class _Reader:
     def _check_docker(self) -> None:
         settings = self._task.docker
         try:
-            docker.split_options(settings)
+            split_options(settings)
         except ValueError:
             self._findings.error(self._path("docker", "run_options"), "has an open quote or ends in a backslash.")
         if settings.image is None:
@@ -125,3 +206,7 @@ def _holding_nul(value: object, keys: tuple[str, ...]) -> list[tuple[str, ...]]:
         return [found for key, item in value.items() for found in _holding_nul(item, (*keys, key))]
     texts = value if isinstance(value, tuple) else (value,)
     return [keys] if any(isinstance(text, str) and "\0" in text for text in texts) else []
+
+
+def _holder(path: str, mounts: Iterable[str]) -> str | None:
+    return next((mount for mount in mounts if f"{path}/".startswith(f"{mount.rstrip('/')}/")), None)

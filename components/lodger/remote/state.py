@@ -11,6 +11,7 @@ from lodger.errors import InputError, LodgerError, near_miss
 from lodger.project import Project, check_stack_name
 from lodger.remote.programs import call_aloud, call_for_json
 from lodger.remote.record import COMPONENT_TYPES, OUTPUT, ClusterRecord
+from lodger.spec.layers import value_at
 
 #: Pulumi's key for a value that is more than its JSON, which in a record can only be a secret.
 _SIGNATURE = "4dabf18193072939515e22adb298388d"
@@ -27,6 +28,8 @@ class Deployment:
     root_urn: str
     #: The names of VMs that an unfinished `pulumi up` made, which no record holds yet.
     unlisted: tuple[str, ...]
+    #: The id of the identity that Azure's VMs were given.
+    identity: str | None
 
     def refresh(self) -> None:
         self._pulumi("refresh", "--yes", "--skip-preview")
@@ -55,9 +58,15 @@ def find_deployment(folder: Path, stack: str, cluster: str | None = None) -> Dep
     if not records:
         raise LodgerError(f"The stack {stack} holds no finished cluster. Run: pulumi up --stack {stack}")
     root_urn = next(each["urn"] for each in resources if each["type"] == "pulumi:pulumi:Stack")
-    return Deployment(
-        project, stack, _as_refreshed(_chosen(records, cluster), resources), root_urn, _unlisted(records, resources)
-    )
+    record = _as_refreshed(_chosen(records, cluster), resources)
+    return Deployment(project, stack, record, root_urn, _unlisted(records, resources), _identity(record, resources))
+
+
+def _identity(record: ClusterRecord, resources: list[dict[str, Any]]) -> str | None:
+    ids = {node.id for node in record.nodes}
+    vms = (each for each in resources if each["type"] == _AZURE_VM and each.get("id") in ids)
+    given = value_at(next(vms, {}), ("inputs", "identity", "userAssignedIdentities"))
+    return next((each for each in given or () if isinstance(each, str) and each.startswith("/")), None)
 
 
 def _unlisted(records: list[ClusterRecord], resources: list[dict[str, Any]]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Waits until a cluster can take a task, and gives up at once where waiting cannot help."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 
 from lodger.errors import LodgerError
@@ -12,6 +12,9 @@ from lodger.remote.record import ClusterRecord, NodeRecord
 from lodger.remote.vm import STOPPED
 
 Say = Callable[[str], None]
+
+#: A new node refuses every key until its guest agent has written them.
+_SECONDS_FOR_KEYS = 180
 
 
 class Patience:
@@ -26,36 +29,44 @@ class Patience:
             pause = min(pause * 2, longest)
 
 
-def wait_for_grants(record: ClusterRecord, patience: Patience, say: Say) -> ClusterRecord:
-    """The record with the nodes of its flex-start pools."""
+def wait_for_grants(record: ClusterRecord, pools: Collection[str], patience: Patience, say: Say) -> ClusterRecord:
+    """The record with the nodes of its flex-start pools. It waits only for those among `pools`."""
     if not record.queued_pools:
         return record
     pauses, told = patience.pauses(60), ""
-    while (found := cloud.survey(record)).requests:
-        reasons = " ".join(map(found.explain, found.requests))
-        if set(found.requests.values()) != {cloud.Request.QUEUED}:
+    found = cloud.survey(record)
+    while awaited := [pool for pool in found.requests if pool in pools]:
+        reasons = " ".join(map(found.explain, awaited))
+        if {found.requests[pool] for pool in awaited} != {cloud.Request.QUEUED}:
             raise LodgerError(reasons)
         if (pause := next(pauses, None)) is None:
             raise LodgerError(f"{reasons} To wait longer, raise --wait.")
         if reasons != told:
             say(f"{(told := reasons)} Waiting.")
         time.sleep(pause)
+        found = cloud.survey(record)
     for pool in record.queued_pools:
-        if (left := sum(node.pool == pool.pool for node in found.record.nodes)) < pool.count:
+        left = sum(node.pool == pool.pool for node in found.record.nodes)
+        if pool.pool in pools and left < pool.count:
             say(f"warning: the flex-start pool {pool.pool} has only {left} of its {pool.count} nodes.")
     return found.record
 
 
-def wait_for_nodes(fleet: Fleet, stack: str, driverless: Collection[str], patience: Patience, say: Say) -> list[Health]:
+def wait_for_nodes(
+    fleet: Fleet, nodes: Sequence[NodeRecord], stack: str, driverless: Collection[str], patience: Patience, say: Say
+) -> list[Health]:
     """`driverless` names the pools whose GPUs need not show, because the task installs their driver."""
 
     def problem(health: Health) -> str | None:
         return health.problem(needs_gpus=health.node.pool not in driverless)
 
     def wait(health: Health) -> Health:
-        told = None
+        told, refused_since = None, None
         for pause in patience.pauses(10):
-            if problem(health) is None or _is_distrusted(health):
+            is_refused = "Permission denied" in (health.silence or "")
+            refused_since = (refused_since or time.monotonic()) if is_refused else None
+            is_locked_out = refused_since and time.monotonic() - refused_since > _SECONDS_FOR_KEYS
+            if problem(health) is None or health.is_hopeless or is_locked_out:
                 break
             if problem(health) != told:
                 say(f"Waiting for {health.node.key}, which {(told := problem(health))}")
@@ -65,9 +76,9 @@ def wait_for_nodes(fleet: Fleet, stack: str, driverless: Collection[str], patien
         return health
 
     record = fleet.client.record
-    healths = fleet.each(record.nodes, lambda node: probe(fleet, node))
+    healths = fleet.each(nodes, lambda node: probe(fleet, node))
     _check_silent_nodes(record, [health.node for health in healths if not health.answers], stack)
-    if not any(map(_is_distrusted, healths)):
+    if not any(health.is_hopeless for health in healths):
         healths = fleet.each(healths, wait)
     if unready := [health for health in healths if problem(health)]:
         lines = [f"  - {health.node.key} {problem(health)}" for health in unready]
@@ -76,10 +87,6 @@ def wait_for_nodes(fleet: Fleet, stack: str, driverless: Collection[str], patien
         if health.boot == "error":
             say(f"warning: cloud-init failed on {health.node.key}. See /var/log/cloud-init-output.log there.")
     return healths
-
-
-def _is_distrusted(health: Health) -> bool:
-    return "Host key verification failed" in (health.silence or "")
 
 
 def _check_silent_nodes(record: ClusterRecord, silent: list[NodeRecord], stack: str) -> None:
@@ -100,6 +107,10 @@ def _check_silent_nodes(record: ClusterRecord, silent: list[NodeRecord], stack: 
 
 
 def _advice(health: Health, stack: str) -> str:
+    if "bad permissions" in (health.silence or ""):
+        return "ssh takes no private key that others can read. Run chmod 600 on it."
+    if health.is_hopeless:
+        return f"Waiting would not help. To look into it: lodger ssh {stack} {health.node.key}"
     if not health.answers:
         return (
             f"Check ssh.allow_from and your key with: lodger ssh {stack} {health.node.key}\n"

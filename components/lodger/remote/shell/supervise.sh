@@ -38,14 +38,18 @@ stop_job() {
 }
 
 exec 9<&0 </dev/null
-# The second cat keeps a daemon that inherited the output from dying of SIGPIPE once the connection is gone.
+# The second cat keeps a daemon that inherited the output from dying of SIGPIPE once the script has ended.
 exec > >(exec 9<&- 2>/dev/null; cat; exec cat >/dev/null) 2>/dev/null
-echo "$mark started"
+
+# Distributed training opens a socket or a file for each peer and shard, and RDMA pins memory.
+ulimit -Sn 1048576 || ulimit -Sn hard
+ulimit -Sl hard
+ulimit -Su hard
 
 # The shell is interactive because a stock .bashrc, where conda and its like live, does nothing otherwise.
 # The script comes on descriptor 21 because a login shell may close the lower ones.
 set -m
-"${shell[@]}" -i -c 'IFS= read -rd "" -u 21 lodger_script; exec 21<&-; (eval "$lodger_script") 2>&1' \
+"${shell[@]}" -i -c 'IFS= read -rd "" -u 21 lodger_script; exec 21<&-; eval "$lodger_script"' \
   21< <(printf %s "$script") 9<&- &
 job=$!
 set +m
@@ -56,6 +60,6 @@ wait "$job"
 status=$?
 kill "$watcher"
 wait "$watcher"
-echo "$mark ended $status"
+echo "$mark left $status"
 # Leaving first could cut off the last of the output.
 read -r -u 9

@@ -1,0 +1,69 @@
+"""How the commands show a job: its output, its stages and its end."""
+
+import threading
+from collections.abc import Sequence
+
+import click
+
+from lodger.cli.options import say, warn
+from lodger.errors import LodgerError
+from lodger.node.jobs import CANCELLED, FAILED, RUNNING, SUCCEEDED
+from lodger.remote.jobs import Job
+from lodger.remote.record import NodeRecord
+
+_COLORS = ("cyan", "green", "magenta", "yellow", "blue")
+_NOT_FOUND = 127
+
+
+class Terminal:
+    """Output goes to stdout, each line led by its node."""
+
+    def __init__(self, job: Job, *, to_stderr: bool = False) -> None:
+        width = max(len(node.key) for node in job.results)
+        self._prefixes = {
+            node: click.style(f"{node.key:<{width}} |", fg=_COLORS[rank % len(_COLORS)])
+            for rank, node in enumerate(job.results)
+        }
+        self._job, self._to_stderr, self._stages_to_come = job, to_stderr, dict(job.stages)
+        self._lock = threading.Lock()
+
+    def output(self, node: NodeRecord, lines: Sequence[str]) -> None:
+        if lines:
+            prefix = self._prefixes[node]
+            with self._lock:
+                click.echo("\n".join(f"{prefix} {line}" for line in lines), err=self._to_stderr)
+
+    def stage(self, name: str) -> None:
+        with self._lock:
+            if count := self._stages_to_come.pop(name, None):
+                say(f"==> {name} ({count} of {self._job.node_count} nodes)")
+
+    def warning(self, node: NodeRecord, text: str) -> None:
+        with self._lock:
+            warn(f"{node.key}: {text}")
+
+
+def how_to_follow(job: Job, stack: str) -> str:
+    return f"Follow it with: lodger logs {stack} {job.id} -f\nStop it with: lodger cancel {stack} {job.id}"
+
+
+def ending(job: Job, stack: str) -> str:
+    if not job.is_known:
+        return f"Detached from job {job.id}, which goes on if its nodes are up.\n{how_to_follow(job, stack)}"
+    if job.state == RUNNING:
+        return f"Job {job.id} is running.\n{how_to_follow(job, stack)}"
+    if job.state == SUCCEEDED:
+        return f"Done on {job.node_count} node{'' if job.node_count == 1 else 's'}."
+    if job.state == CANCELLED:
+        return f"Job {job.id} was cancelled."
+    lines = ["The task failed:" if job.state == FAILED else f"Job {job.id} was lost:"]
+    lines += [f"  - {reason}" for reason in job.reasons]
+    if job.exit_code == _NOT_FOUND:
+        lines.append("A command was not found. If it is python, pip, uv or conda, list it under task.tools.")
+    return "\n".join(lines)
+
+
+def require_success(job: Job, stack: str) -> None:
+    if job.state != SUCCEEDED:
+        raise LodgerError(ending(job, stack))
+    say(ending(job, stack))

@@ -1,0 +1,129 @@
+"""One SSH login to a node, over which the agent in `lodger.node` is sent and then asked."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from typing import IO, Any, cast
+
+from lodger.node.agent import GREETING
+
+#: Each after those that it imports.
+_MODULES = (
+    "masking", "log", "background", "jobs", "links", "peers", "commands", "rclone", "mounts", "uploads", "supervisor",
+    "host", "agent",
+)  # fmt: skip
+_LOADER = """\
+import json, sys
+sys.stdin.buffer.readline()
+for name, source in json.loads(sys.stdin.buffer.readline().decode()):
+    module = sys.modules[name] = type(sys)(name)
+    exec(compile(source, name, "exec"), vars(module))
+module.serve()
+"""
+_NO_PYTHON = 86
+#: The process gets a name of its own, so that a task's `pkill -f python` spares it.
+_LAUNCHER = (
+    "for each in /usr/bin/python3 /usr/libexec/platform-python $(command -v python3); do "
+    f'[ -x "$each" ] && exec -a "${{each%/*}}/lodger-node" "$each" -ISc "$1"; done; exit {_NO_PYTHON}'
+)
+REMOTE_COMMAND = shlex.join(["bash", "-c", _LAUNCHER, "lodger", _LOADER])
+_SSH_FAILED = 255
+#: What ssh says of a fault that waiting does not cure.
+_LASTING = ("Host key verification failed", "bad permissions", "Bad owner or permissions", "invalid format")
+
+
+class UnreachableError(Exception):
+    def __init__(self, reason: str, *, is_lasting: bool = False) -> None:
+        super().__init__(reason)
+        self.is_lasting = is_lasting
+
+
+class NodeError(Exception):
+    """The node could not do what was asked, as with a full disk."""
+
+
+@cache
+def _opening() -> bytes:
+    folder = files("lodger.node")
+    sources = [(f"lodger.node.{name}", folder.joinpath(f"{name}.py").read_text("utf-8")) for name in _MODULES]
+    # The first line is for a shell that a start-up file has put in the agent's place.
+    return f"exit 1\n{json.dumps([('lodger', ''), ('lodger.node', ''), *sources])}\n".encode()
+
+
+class Connection:
+    def __init__(self, ssh: Sequence[str]) -> None:
+        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        # In a session of its own, ssh survives Ctrl-C, and can carry the cancellation.
+        self._process = subprocess.Popen(
+            [*ssh, REMOTE_COMMAND],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._complaints,
+            start_new_session=True,
+        )
+        self._stdin, self._stdout = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
+
+    def open(self) -> None:
+        self._send(_opening())
+        if any(line.strip() == GREETING.encode() for line in self._stdout):
+            return
+        status, complaint = self._ending()
+        if status == _NO_PYTHON:
+            raise UnreachableError("it has no python3. Install that, or use an image that has it.", is_lasting=True)
+        if status != _SSH_FAILED and status >= 0:
+            hint = "Look in ~/.bashrc there for a line with exec or exit, and guard it with: [ -t 0 ] &&"
+            raise UnreachableError(f"the login works, but runs no command. {hint} {complaint}".strip(), is_lasting=True)
+        raise UnreachableError(complaint or "no connection", is_lasting=any(each in complaint for each in _LASTING))
+
+    def ask(self, request: str, **arguments: Any) -> Any:
+        """Calls a method of `lodger.node.agent.Agent`."""
+        self._send(json.dumps([request, arguments], ensure_ascii=False).encode("utf-8", "surrogateescape") + b"\n")
+        line = self._stdout.readline()
+        if not line.endswith(b"\n"):
+            raise UnreachableError(self._ending()[1] or "the connection broke off")
+        answer = json.loads(line.decode("utf-8", "replace"))
+        if "error" in answer:
+            raise NodeError(answer["error"])
+        return answer["value"]
+
+    def hang_up(self) -> None:
+        """May be called from another thread."""
+        hang_up(self._process)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._stdin.close()
+        self.hang_up()
+        self._process.wait()
+        self._stdout.close()
+        self._complaints.close()
+
+    def _send(self, data: bytes) -> None:
+        # When ssh has given up, what it printed says why.
+        with suppress(BrokenPipeError):
+            self._stdin.write(data)
+            self._stdin.flush()
+
+    def _ending(self) -> tuple[int, str]:
+        status = self._process.wait()
+        self._complaints.seek(0)
+        return status, summary(self._complaints.read())
+
+
+def hang_up(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGTERM)
+
+
+def summary(output: bytes) -> str:
+    """The last lines of what ssh or rsync said."""
+    lines = [line.strip() for line in output.decode(errors="replace").splitlines()]
+    return " ".join([line for line in lines if line and "Permanently added" not in line][-3:])

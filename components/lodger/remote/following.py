@@ -1,0 +1,104 @@
+"""Reads a job's logs from its nodes: to the end, or as far as they go now."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol
+
+from lodger.node.jobs import RUNNING, SUCCEEDED, Result
+from lodger.node.log import OUTPUT, STAGE
+from lodger.remote.connection import NodeError, UnreachableError
+from lodger.remote.fleet import Fleet
+from lodger.remote.jobs import Job
+from lodger.remote.record import NodeRecord
+
+#: How long a node holds a request for news, and so the longest that a cancellation waits.
+_SECONDS_TO_HOLD = 1
+
+
+class Display(Protocol):
+    def output(self, node: NodeRecord, lines: Sequence[str]) -> None: ...
+    def stage(self, name: str) -> None: ...
+    def warning(self, node: NodeRecord, text: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Follower:
+    fleet: Fleet
+    job: Job
+    display: Display
+    #: Once set, each node is told to cancel the job.
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+    def so_far(self) -> Job:
+        """One node after the other."""
+        return self._with([self._read(node, seconds=0) for node in self.job.results])
+
+    def to_the_end(self, *, stands_in: bool = False, last_stage: str | None = None) -> Job:
+        """With `stands_in`, it stops the other nodes when one fails, which unlinked nodes cannot do themselves.
+
+        With `last_stage`, it returns once the job is past that stage.
+        """
+
+        def follow(node: NodeRecord) -> Result | None:
+            result = self._read(node, _SECONDS_TO_HOLD, last_stage)
+            if stands_in and not self.job.linked and result and result.state not in (RUNNING, SUCCEEDED):
+                self.cancel.set()
+            return result
+
+        return self._with(self.fleet.each(list(self.job.results), follow))
+
+    def cancel_and_wait(self) -> Job:
+        """Shows what the job says on its way out."""
+        self.cancel.set()
+        return self._with(
+            self.fleet.each(list(self.job.results), partial(self._read, seconds=_SECONDS_TO_HOLD, offset=None))
+        )
+
+    def _with(self, results: Sequence[Result | None]) -> Job:
+        heard = {node: result for node, result in zip(self.job.results, results, strict=True) if result}
+        return replace(self.job, results=heard)
+
+    def _read(
+        self, node: NodeRecord, seconds: float, last_stage: str | None = None, offset: int | None = 0
+    ) -> Result | None:
+        """None if the connection was lost. With no `offset`, it starts at the log's end."""
+        stage, is_cancelled = last_stage, False
+        try:
+            offset = self.fleet.ask(node, "log_size", job_id=self.job.id) if offset is None else offset
+            while True:
+                if self.cancel.is_set() and not is_cancelled:
+                    self.fleet.ask(node, "cancel", job_id=self.job.id)
+                    is_cancelled = True
+                news = self.fleet.ask(node, "read", None, job_id=self.job.id, offset=offset, seconds=seconds)
+                if news["dropped"]:
+                    self.display.warning(node, f"{news['dropped'] >> 20} MiB of the log were dropped here.")
+                stage = self._show(node, news["text"], last_stage) or stage
+                offset, result = news["offset"], Result(*news["result"])
+                if last_stage and stage != last_stage and not is_cancelled:
+                    return Result(RUNNING)
+                if not news["text"] and (result.state != RUNNING or not seconds):
+                    return result
+        except (UnreachableError, NodeError) as error:
+            if not self.fleet.stopping.is_set():
+                self.display.warning(node, f"the connection was lost: {error}")
+            return None
+
+    def _show(self, node: NodeRecord, text: str, last_stage: str | None) -> str | None:
+        """Returns the stage that began last."""
+        stage, output = None, []
+        for line in text.split("\n")[:-1]:
+            if line[:1] == OUTPUT:
+                output.append(line[2:])
+                continue
+            self.display.output(node, output)
+            output = []
+            if line[:1] != STAGE:
+                self.display.warning(node, line[2:])
+            elif last_stage in (None, stage := line[2:]):
+                self.display.stage(stage)
+            else:
+                return stage
+        self.display.output(node, output)
+        return stage

@@ -1,0 +1,102 @@
+"""A cluster's jobs, put together from what each node has recorded."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from lodger.errors import InputError, LodgerError, near_miss
+from lodger.node.jobs import CANCELLED, FAILED, LOST, RUNNING, SUCCEEDED, Result
+from lodger.remote.connection import NodeError, UnreachableError
+from lodger.remote.fleet import Fleet
+from lodger.remote.record import NodeRecord
+
+#: The first that any node reports is the job's. A node that was stopped for another's sake says less than that one.
+_PRECEDENCE = (RUNNING, FAILED, LOST, CANCELLED)
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    #: By the first node's clock.
+    started: float
+    node_count: int
+    #: Whether all its nodes reached the first, so that each knows how the whole job ended.
+    linked: bool
+    #: By stage, how many nodes have work in it.
+    stages: Mapping[str, int]
+    #: In the order of rank, for the nodes that were heard.
+    results: Mapping[NodeRecord, Result]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What each node records. Later releases read it, so a field may be added but never changed."""
+        return {key: getattr(self, key) for key in _FACTS}
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the nodes that were heard are enough to tell its state."""
+        states = {result.state for result in self.results.values()}
+        return len(self.results) == self.node_count or bool(states - {SUCCEEDED}) or (self.linked and bool(states))
+
+    @property
+    def state(self) -> str:
+        states = {result.state for result in self.results.values()}
+        return next((state for state in _PRECEDENCE if state in states), SUCCEEDED if self.is_known else LOST)
+
+    @property
+    def exit_code(self) -> int | None:
+        state = self.state
+        return next((result.exit_code for result in self.results.values() if result.state == state), None)
+
+    @property
+    def reasons(self) -> list[str]:
+        return list(dict.fromkeys(result.reason for result in self.results.values() if result.reason))
+
+    def as_json(self) -> dict[str, Any]:
+        started = f"{datetime.fromtimestamp(self.started, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        nodes = [node.key for node in self.results]
+        return {"id": self.id, "state": self.state, "exit_code": self.exit_code, "started": started, "nodes": nodes}
+
+
+_FACTS = ("id", "started", "node_count", "linked", "stages")
+
+
+def jobs_from(reports: Iterable[tuple[NodeRecord, Sequence[Mapping[str, Any]]]]) -> list[Job]:
+    """Oldest first."""
+    records = sorted(((node, each) for node, own in reports for each in own), key=lambda pair: pair[1]["rank"])
+    facts = {record["id"]: {key: record[key] for key in _FACTS} for _, record in records}
+    results: dict[str, dict[NodeRecord, Result]] = {job_id: {} for job_id in facts}
+    for node, record in records:
+        results[record["id"]][node] = Result(*(record[key] for key in Result._fields))
+    return sorted((Job(**facts[job_id], results=results[job_id]) for job_id in facts), key=lambda job: job.started)
+
+
+def list_jobs(fleet: Fleet, stack: str) -> tuple[list[Job], list[str]]:
+    """The jobs, and a warning for each node that did not answer."""
+    silent: dict[NodeRecord, str] = {}
+
+    def ask(node: NodeRecord) -> tuple[NodeRecord, Any]:
+        try:
+            return node, fleet.ask(node, "jobs")
+        except (UnreachableError, NodeError) as error:
+            silent[node] = f"{node.key} does not answer, so its part of each job is left out: {error}"
+            return node, ()
+
+    nodes = fleet.client.record.nodes
+    reports, warnings = fleet.each(nodes, ask), [silent[node] for node in nodes if node in silent]
+    if nodes and len(silent) == len(nodes):
+        raise LodgerError(f"{warnings[0]}\nJobs and their logs are kept on the nodes. See: lodger status {stack}")
+    return jobs_from(reports), warnings
+
+
+def find_job(jobs: Sequence[Job], job_id: str | None, stack: str) -> Job:
+    """With no id, the latest."""
+    if not jobs:
+        raise LodgerError(f"The nodes hold no job. Start one with: lodger run {stack}")
+    if job_id is None:
+        return jobs[-1]
+    if job := next((job for job in jobs if job.id == job_id.strip().lower()), None):
+        return job
+    hint = near_miss(job_id, (job.id for job in jobs))
+    raise InputError.at(f"'{job_id}'", f"is not a job on these nodes.{hint} See: lodger jobs {stack}")

@@ -1,0 +1,113 @@
+"""Copies a task's files to its nodes, and starts the job there."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from lodger.errors import LodgerError
+from lodger.node.host import LINK
+from lodger.node.jobs import RUNNING, Result
+from lodger.remote.connection import NodeError, UnreachableError
+from lodger.remote.copies import Copy, Transfer, preparation
+from lodger.remote.fleet import Fleet
+from lodger.remote.jobs import Job
+from lodger.remote.record import NodeRecord
+from lodger.remote.steps import NodeWork, busy_stages
+
+Say = Callable[[str], None]
+_CONFLICTS_SHOWN = 5
+_UNLINKED = (
+    "{nodes} cannot reach {first} at {address}, so each runs the job alone. Its stages do not wait for the other "
+    "nodes, and once nobody is attached, a failure there or elsewhere stops no other node. "
+    "Let the nodes reach each other on every TCP port, as distributed work also needs."
+)
+
+
+def copy_files(fleet: Fleet, work: Sequence[NodeWork], say: Say, warn: Say) -> None:
+    busy = [each for each in work if each.pool.copies]
+    if not busy:
+        return
+    say(f"==> copy ({len(busy)} of {len(work)} nodes)")
+    copies = dict.fromkeys(copy for each in busy for copy in each.pool.copies)
+    transfers = {copy: Transfer.of(copy, fleet.client.config_file.parent) for copy in copies}
+    _on_all(fleet, busy, partial(_copy_to, fleet, transfers, say, warn))
+
+
+def _copy_to(fleet: Fleet, transfers: dict[Copy, Transfer], say: Say, warn: Say, work: NodeWork) -> None:
+    node = work.node
+    prepared = fleet.ask(node, "prepare", None, script=preparation(work.pool.copies))
+    if prepared["status"]:
+        raise NodeError(f"file_mounts: {prepared['output'].strip().removeprefix('lodger: ')}")
+    for line in prepared["output"].splitlines():
+        say(f"{node.key} | {line}")
+    for copy in work.pool.copies:
+        transfer = transfers[copy]
+        folder, kinds = transfer.content
+        found = fleet.ask(node, "in_the_way", target=folder, kinds=kinds)
+        if listed := [
+            f"{name} is a {own} there and a {kinds[name]} here" for name, own in found.items() if own != LINK
+        ]:
+            raise NodeError(
+                f"the copy to {copy.target} would delete something: {'; '.join(listed[:_CONFLICTS_SHOWN])}. "
+                "Move it away on the node, or list it under task.exclude."
+            )
+        # Setup scripts put links to other disks in the place of such things.
+        if found:
+            names = ", ".join(list(found)[:_CONFLICTS_SHOWN]) + (", ..." if len(found) > _CONFLICTS_SHOWN else "")
+            warn(f"{node.key}: not copied, because the node has a link of that name in {folder}: {names}")
+        if transfer.name not in found and (failure := fleet.run_local(transfer.command(fleet.client, node, found))):
+            raise NodeError(f"copy to {copy.target}: {failure}")
+
+
+def start_job(fleet: Fleet, work: Sequence[NodeWork], warn: Say) -> Job:
+    first, *others = (each.node for each in work)
+    token, address = secrets.token_hex(16) if others else "", first.private_ip
+    (opened,) = _on_all(fleet, work[:1], lambda _: fleet.ask(first, "listen", address=address, token=token))
+
+    def connect(each: NodeWork) -> Any:
+        place = {"first": first.key, "address": address, "port": opened["port"]}
+        return opened["port"] and fleet.ask(each.node, "connect", **place, token=token, name=each.node.key)
+
+    reached = _on_all(fleet, work[1:], connect)
+    if alone := [node.key for node, is_linked in zip(others, reached, strict=True) if not is_linked]:
+        warn(_UNLINKED.format(nodes=", ".join(alone), first=first.key, address=address))
+    stages = busy_stages(work)
+    job = Job(secrets.token_hex(3), opened["time"], len(work), not alone, stages, {})
+    started: list[NodeRecord] = []
+
+    def start(each: NodeWork) -> Any:
+        warnings = fleet.ask(each.node, "start", facts={**job.facts, "rank": each.rank}, work=each.as_json(stages))
+        started.append(each.node)
+        return warnings
+
+    try:
+        warnings = _on_all(fleet, work, start)
+    except LodgerError:
+        _on_all(fleet, [each for each in work if each.node in started], partial(_cancel, fleet, job))
+        raise
+    for warning in dict.fromkeys(warning for own in warnings for warning in own):
+        warn(warning)
+    return replace(job, results={each.node: Result(RUNNING) for each in work})
+
+
+def _cancel(fleet: Fleet, job: Job, work: NodeWork) -> None:
+    fleet.ask(work.node, "cancel", job_id=job.id)
+
+
+def _on_all(fleet: Fleet, work: Sequence[NodeWork], action: Callable[[NodeWork], Any]) -> list[Any]:
+    """Lets every node finish, and then raises one error for all that failed."""
+    failures: dict[int, str] = {}
+
+    def attempt(each: NodeWork) -> Any:
+        try:
+            return action(each)
+        except (UnreachableError, NodeError) as error:
+            failures[each.rank] = f"  - {each.node.key}: {error}"
+            return None
+
+    results = fleet.each(work, attempt)
+    if failures:
+        raise LodgerError("\n".join(["The job did not start:", *(failures[rank] for rank in sorted(failures))]))
+    return results

@@ -1,0 +1,115 @@
+"""What a run puts on the nodes: local files and a Git workdir."""
+
+import os
+import subprocess
+
+import pytest
+
+from lodger.scaffold.project import write_project
+from remote.bench import write
+
+
+def files_in(folder):
+    return {str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file()}
+
+
+def test_copies_take_odd_names_and_leave_out_what_is_ignored(bench):
+    (server,) = bench.cluster()
+    files = {"a.py": "", "a.log": "", ".git/x": "", ".gitignore": "big\n", "sub/big": "", "sub/tool": ""}
+    write(bench.project / "my: src", files)
+    (bench.project / "my: src/sub/tool").chmod(0o755)
+    write(bench.home, {"note": "text"})
+    write(server.home, {"sky_workdir/checkpoint": ""})
+    odd = "$(touch x) 'a' ;b"
+    mounts = {f"~/{odd}/{odd}": "~/note", f"{server.folder}/new/": "~/note", "inner": "my: src/sub"}
+    bench.configure(
+        task={"workdir": "my: src", "file_mounts": mounts, "exclude": ["*.log", ".git"], "ignore_files": ".gitignore"}
+    )
+    bench.lodger("run", "dev")
+    workdir = server.home / "sky_workdir"
+    assert files_in(workdir) == {"a.py", ".gitignore", "sub/tool", "inner/tool", "inner/big", "checkpoint"}
+    assert os.access(workdir / "sub/tool", os.X_OK)
+    assert server.read(f"{odd}/{odd}") == server.read("../new/note") == "text"
+
+
+@pytest.mark.parametrize("ignore_files", [[], [".skyignore", ".gitignore"]])
+def test_lodgers_own_files_and_the_state_are_never_copied(bench, ignore_files):
+    (server,) = bench.cluster()
+    write_project(bench.project)
+    bench.configure(task={"workdir": ".", "ignore_files": ignore_files})
+    (bench.project / "Pulumi.dev.yaml").rename(bench.project / "stacks/Pulumi.dev.yaml")
+    own = [".venv/bin/python", ".lodger/sandbox/x", ".lodger-venv/x", ".pulumi/stacks/dev.json", "state/.pulumi/x"]
+    write(bench.project, {**dict.fromkeys([*own, "train.py", "lib/__main__.py"], ""), ".skyignore": "#"})
+    bench.lodger("run", "dev")
+    assert files_in(server.home / "sky_workdir") == {"train.py", "lib/__main__.py", ".skyignore"}
+
+
+def test_a_link_that_setup_put_in_a_folders_place_stays(bench):
+    (server,) = bench.cluster()
+    write(bench.project, {"src/data/.gitkeep": ""})
+    setup = "[ -L data ] || { mkdir ~/big; echo kept >~/big/set; rm -r data; ln -s ~/big data; }"
+    bench.configure(task={"workdir": "src", "setup": setup, "run": "cat data/set"})
+    first, second = (bench.lodger("run", "dev") for _ in range(2))
+    assert first.stdout == second.stdout == "main-0 | kept\n"
+    assert "not copied, because the node has a link of that name in ~/sky_workdir: data" in second.stderr
+    assert (server.home / "sky_workdir/data").is_symlink()
+
+
+def make(kind, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    {"file": lambda: path.write_text("results"), "folder": path.mkdir, "link": lambda: path.symlink_to("gone")}[kind]()
+
+
+@pytest.mark.parametrize(
+    ("there", "here"), [("file", "folder"), ("link", "folder"), ("link", "file"), ("folder", "file"), ("file", "link")]
+)
+def test_a_copy_deletes_nothing_on_a_node(bench, there, here):
+    (server,) = bench.cluster()
+    name = "deep/é o\tut"
+    make(there, server.home / "sky_workdir" / name)
+    make(here, bench.project / "src" / name)
+    before = (server.home / "sky_workdir" / name).lstat()
+    bench.configure(task={"workdir": "src"})
+    if there == "link":
+        assert f"a link of that name in ~/sky_workdir: {name}" in bench.lodger("run", "dev").stderr
+    else:
+        assert f"{name} is a {there} there and a {here} here" in bench.lodger("run", "dev", status=1).stderr
+    bench.lodger("run", "dev", "--set", "task.exclude=deep/*ut")
+    assert (server.home / "sky_workdir" / name).lstat()[:3] == before[:3]
+
+
+def test_a_gitignore_of_45000_lines_works(bench):
+    (server,) = bench.cluster()
+    lines = "".join(f"runs/experiment-{number}/checkpoint.bin\n" for number in range(45_000))
+    write(bench.project / "src", {".gitignore": lines, "runs/experiment-44999/checkpoint.bin": "", "runs/a/b": ""})
+    bench.configure(task={"workdir": "src", "ignore_files": ".gitignore"})
+    bench.lodger("run", "dev")
+    assert files_in(server.home / "sky_workdir") == {".gitignore", "runs/a/b"}
+
+
+def test_a_git_workdir_is_cloned_and_updated_and_keeps_what_the_job_made(bench):
+    (server,) = bench.cluster()
+    origin = bench.folder / "project.git"
+
+    def commit(text, *more):
+        write(origin, {"version": text})
+        for words in (["init", "-b", "trunk"], ["add", "."], ["commit", "-m", text], *more):
+            subprocess.run(
+                ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *words], cwd=origin, check=True
+            )
+
+    commit("one\n", ["tag", "1.10"])
+    write(bench.project, {"task.yaml": f"workdir: {{url: 'file://{origin}'}}\nrun: cat version | tee -a seen"})
+
+    def run(*flags, status=0):
+        return bench.lodger("run", "dev", "--task", "task.yaml", *flags, status=status).stdout
+
+    run()
+    commit("two\n")
+    run()
+    run("--set", "task.workdir_ref=1.10")
+    assert server.read("sky_workdir/seen") == "one\ntwo\none\n"
+    assert "cannot fetch none" in run("--set", "task.workdir_ref=none", status=1)
+    write(server.home, {"sky_workdir/version": "edited"})
+    assert "would be overwritten" in run(status=1)
+    assert server.read("sky_workdir/version") == "edited"

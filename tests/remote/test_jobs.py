@@ -1,0 +1,147 @@
+"""Jobs that live on the nodes: `run -d`, `jobs`, `logs` and `cancel`, against real SSH servers."""
+
+import json
+import os
+import signal
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from lodger.node.log import PART_BYTES, PARTS_KEPT
+from remote.bench import finish, node, until, wait_for_file
+
+WAIT = "touch ~/up; until [ -e ~/go ]; do sleep 0.05; done"
+
+
+def listed(bench):
+    return json.loads(bench.lodger("jobs", "dev", "--json").stdout)
+
+
+def outcomes(bench):
+    return [(job["state"], job["exit_code"]) for job in listed(bench)]
+
+
+def detach(bench, run):
+    return bench.lodger("run", "dev", "-d", "--set", f"task.run={run}").stdout.strip()
+
+
+def test_a_detached_job_is_seen_by_a_teammate_and_by_status_and_the_next_run(bench):
+    servers = bench.cluster(2)
+    bench.configure(task={"setup": f"echo one; {WAIT}"})
+    job = detach(bench, "echo two")
+    for server in servers:
+        wait_for_file(server, "up")
+    teammate = bench.folder / "teammate"
+    (teammate / ".ssh").mkdir(parents=True)
+    (teammate / ".ssh" / "config").symlink_to(bench.home / ".ssh" / "config")
+    (seen,) = json.loads(bench.lodger("jobs", "dev", "--json", HOME=str(teammate)).stdout)
+    assert (seen["id"], seen["state"], seen["exit_code"]) == (job, "running", None)
+    assert abs(datetime.fromisoformat(seen["started"]) - datetime.now(UTC)) < timedelta(minutes=5)
+    assert json.loads(bench.lodger("status", "dev", "--json").stdout)["jobs"] == [seen]
+    assert f"Job {job} has been running" in bench.lodger("status", "dev").stdout
+    assert bench.lodger("logs", "dev").stdout == "main-0 | one\nmain-1 | one\n"
+    second = bench.lodger("run", "dev", "--skip-setup", "--set", "task.run=echo later; exit 4", status=1)
+    assert f"Job {job} is still running" in second.stderr
+    assert f"lodger cancel dev {job}" in bench.lodger("cancel", "dev").stderr
+    follower = bench.spawn_lodger("logs", "dev", job, "-f")
+    for server in servers:
+        (server.home / "go").touch()
+    assert sorted(finish(follower).stdout.splitlines()) == [
+        f"main-{rank} | {word}" for rank in (0, 1) for word in ("one", "two")
+    ]
+    assert outcomes(bench) == [("succeeded", 0), ("failed", 4)]
+    assert bench.lodger("jobs", "dev").stdout.splitlines()[1].split()[:3] == [job, "succeeded", "0"]
+    assert "later" in bench.lodger("logs", "dev", "-f", status=1).stdout
+    assert "is not a job" in bench.lodger("logs", "dev", "nosuch", status=2).stderr
+    until(lambda: not any(server.processes() for server in servers), "nothing of Lodger's is left running")
+
+
+def test_a_cluster_without_jobs_says_so(bench):
+    bench.cluster()
+    assert listed(bench) == []
+    for command in ("logs", "cancel"):
+        assert "lodger run dev" in bench.lodger(command, "dev", status=1).stderr
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGHUP, signal.SIGTERM, "the connection drops"])
+def test_a_job_goes_on_without_its_client(bench, how):
+    servers = bench.cluster(2)
+    bench.configure(task={"setup": WAIT, "run": "echo finished"})
+    client = bench.spawn_lodger("run", "dev")
+    for server in servers:
+        wait_for_file(server, "up")
+    if how == "the connection drops":
+        for server in servers:
+            server.drop_connections()
+        assert "Detached from job" in finish(client, 1).stderr
+    else:
+        os.killpg(client.pid, how)
+        finish(client, 128 + how if how == signal.SIGTERM else -how)
+    for server in servers:
+        (server.home / "go").touch()
+    assert sorted(bench.lodger("logs", "dev", "-f").stdout.splitlines()) == ["main-0 | finished", "main-1 | finished"]
+
+
+def test_cancel_stops_every_rank_and_shows_only_its_last_words(bench):
+    servers = bench.cluster(2)
+    detach(bench, "echo early; trap 'echo saving; exit 1' TERM; touch ~/up; sleep 600 & wait")
+    for server in servers:
+        wait_for_file(server, "up")
+    cancelled = bench.lodger("cancel", "dev")
+    assert "early" not in cancelled.stdout
+    assert "was cancelled" in cancelled.stderr
+    assert bench.lodger("logs", "dev").stdout.count("saving") == 2
+    assert outcomes(bench) == [("cancelled", None)]
+    assert not [server for server in servers if "sleep 600" in server.processes().values()]
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_with_nobody_attached_a_failed_rank_stops_the_others(bench, rank):
+    servers = bench.cluster(3)
+    detach(bench, f"{WAIT}; exit 3")
+    for server in servers:
+        wait_for_file(server, "up")
+    (servers[rank].home / "go").touch()
+    until(lambda: not any(server.processes() for server in servers), "all ranks stop")
+    assert outcomes(bench) == [("failed", 3)]
+    assert bench.lodger("logs", "dev").stderr.endswith(f"The task failed:\n  - main-{rank}: run: exit status 3\n")
+
+
+def test_a_node_that_goes_away_makes_the_job_lost(bench):
+    first, second = bench.cluster(2)
+    detach(bench, WAIT)
+    wait_for_file(first, "up")
+    second.stop()
+    until(lambda: not first.processes(), "the other rank stops")
+    shown = bench.lodger("jobs", "dev", "--json")
+    assert [job["state"] for job in json.loads(shown.stdout)] == ["lost"]
+    assert "main-1 does not answer" in shown.stderr
+    first.stop()
+    assert "lodger status dev" in bench.lodger("jobs", "dev", status=1).stderr
+
+
+def test_nodes_that_cannot_reach_each_other_still_run_and_an_attached_client_stops_them(bench):
+    first, second = bench.server(), bench.server()
+    # The first node does not have this address, so it cannot listen on it, and nothing is sent there.
+    apart = node(first, public_ip=first.address, private_ip="192.0.2.1")
+    bench.deploy(apart, node(second, index=1, public_ip=second.address))
+    result = bench.lodger("run", "dev", "--set", "task.run=echo $SKYPILOT_NODE_RANK")
+    assert sorted(result.stdout.splitlines()) == ["main-0 | 0", "main-1 | 1"]
+    assert "warning: main-1 cannot reach main-0" in result.stderr
+    assert "stops no other node" in result.stderr
+    bench.lodger("run", "dev", "--set", "task.run=[ $SKYPILOT_NODE_RANK = 0 ] || exit 3; sleep 600", status=1)
+    assert outcomes(bench) == [("succeeded", 0), ("failed", 3)]
+    second.stop()
+    assert outcomes(bench)[0] == ("lost", None)
+
+
+def test_a_flood_of_output_cannot_fill_the_disk(bench):
+    (server,) = bench.cluster()
+    detach(bench, "echo first; yes $(printf %0999d) | head -c 100M; echo; echo last")
+    until(lambda: not server.processes(), "the job ends")
+    size = sum(file.stat().st_size for file in server.home.glob(".lodger/jobs/*/log.*"))
+    assert size < (PARTS_KEPT + 1) * PART_BYTES < 100 << 20
+    shown = bench.lodger("logs", "dev")
+    assert shown.stdout.startswith("main-0 | first\n")
+    assert shown.stdout.endswith("main-0 | last\n")
+    assert "MiB of the log were dropped" in shown.stderr
