@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: install demo preview test lint sweep test-ray bench docs picture lock
+.PHONY: install demo preview test lint sweep test-tasks test-ray bench docs picture lock lock-tools
 
 install: .venv/installed
 	@scripts/install-pulumi.sh
@@ -36,6 +36,13 @@ lint: install
 sweep: install
 	$(BIN)/pytest --numprocesses auto -m sweep
 
+test-tasks: install .tools/parts/installed
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m tasks
+
+.tools/parts/installed: scripts/install_task_parts.py $(wildcard components/lodger/remote/locks/*) | install
+	$(BIN)/python scripts/install_task_parts.py
+	@touch $@
+
 test-ray: install .tools/ray/bin/ray
 	$(BIN)/pytest -m ray
 
@@ -45,6 +52,7 @@ test-ray: install .tools/ray/bin/ray
 
 bench: install
 	$(BIN)/python scripts/bench.py
+	PYTHONPATH=tests $(BIN)/python scripts/bench_run.py
 
 docs: install
 	$(BIN)/python scripts/write_reference.py
@@ -57,3 +65,7 @@ lock:
 	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate --quiet \
 		--output-file requirements.txt
 	echo "--editable ." >> requirements.txt
+
+# Needs micromamba.
+lock-tools: install
+	$(BIN)/python scripts/lock_tools.py

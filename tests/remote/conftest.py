@@ -1,10 +1,11 @@
-import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 from remote.bench import SSHD, Bench
+from remote.isolated import own_network
+from remote.services import Services
 from support.common import need
 
 
@@ -12,9 +13,12 @@ from support.common import need
 def bench(tmp_path):
     need(SSHD and shutil.which("ssh") and shutil.which("rsync"), "sshd, ssh or rsync")
     need(Path("/proc/self/environ").exists(), "Linux's /proc")
-    if os.geteuid() == 0:
-        # Made by the service manager, where there is one.
-        Path("/run/sshd").mkdir(exist_ok=True)
     bench = Bench(tmp_path)
     yield bench
     bench.close()
+
+
+@pytest.fixture
+def services(bench):
+    with own_network(bench):
+        yield Services(bench)

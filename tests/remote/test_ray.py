@@ -1,13 +1,11 @@
 """A Ray cluster file, run on two nodes with real Ray. They share a network namespace that has only loopback."""
 
 import json
-import os
-import shutil
-import subprocess
 
 import pytest
 
 from remote.bench import node
+from remote.isolated import own_network
 from support.common import ROOT, need
 
 pytestmark = pytest.mark.ray
@@ -44,11 +42,7 @@ print("nodes", sum(each["Alive"] for each in ray.nodes()), "ran in", ray.get(whe
 @pytest.fixture
 def isolated(bench):
     need((RAY_BIN / "ray").exists(), "Ray in .tools/ray")
-    need(os.geteuid() == 0 and all(map(shutil.which, ("unshare", "nsenter", "ip"))), "root, with unshare and ip,")
-    hold = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec cat"]
-    with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
-        assert holder.stdout.readline() == "up\n"
-        bench.client_prefix = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+    with own_network(bench):
         # `ray stop` ends every Ray process that it can see, so each node gets processes and scratch space of its own.
         own = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", 'mount -t tmpfs none /mnt && exec "$@"']
         bench.server_prefix = [*bench.client_prefix, *own, "sh"]
