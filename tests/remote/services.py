@@ -42,7 +42,9 @@ class Services:
         options = ["--disableTelemetry", "--skipApiVersionCheck", "--inMemoryPersistence", "--blobPort", "8101"]
         tls = ["--oauth", "basic", "--cert", self.certificate, "--key", key]
         program = [PROGRAMS / "node", PARTS / "azurite/node_modules/.bin/azurite-blob"]
-        self._start("azure", 8101, *program, *options, *tls, AZURITE_ACCOUNTS=f"acct:{ACCOUNT_KEY}")
+        # To copy a blob, Azurite calls itself.
+        settings = {"AZURITE_ACCOUNTS": f"acct:{ACCOUNT_KEY}", "NODE_EXTRA_CA_CERTS": str(self.certificate)}
+        self._start("azure", 8101, *program, *options, *tls, **settings)
         self.rclone("mkdir", "azure:things")
         self.bench.program("az", f'PYTHONPATH={ROOT}/tests exec {sys.executable} -m remote.services az "$@"')
 
