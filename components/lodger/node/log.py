@@ -54,8 +54,8 @@ class Log:
 
 
 def size(folder: Path) -> int:
-    """With the parts that were dropped."""
-    return sum(_start(part) + part.stat().st_size for part in parts(folder)[-1:])
+    """Up to the last whole line, and with the parts that were dropped."""
+    return sum(_start(part) + part.read_bytes().rfind(b"\n") + 1 for part in parts(folder)[-1:])
 
 
 def read(folder: Path, offset: int) -> Tuple[int, bytes]:

@@ -88,7 +88,7 @@ class Connection:
         line = self._stdout.readline()
         if not line.endswith(b"\n"):
             raise UnreachableError(self._ending()[1] or "the connection broke off")
-        answer = json.loads(line.decode("utf-8", "replace"))
+        answer = json.loads(line.decode("utf-8", "surrogateescape"))
         if "error" in answer:
             raise NodeError(answer["error"])
         return answer["value"]

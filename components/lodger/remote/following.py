@@ -33,7 +33,7 @@ class Follower:
 
     def so_far(self) -> Job:
         """One node after the other."""
-        return self._with([self._read(node, seconds=0) for node in self.job.results])
+        return self._with([self._read(node, follows=False) for node in self.job.results])
 
     def to_the_end(self, *, stands_in: bool = False, last_stage: str | None = None) -> Job:
         """With `stands_in`, it stops the other nodes when one fails, which unlinked nodes cannot do themselves.
@@ -42,7 +42,7 @@ class Follower:
         """
 
         def follow(node: NodeRecord) -> Result | None:
-            result = self._read(node, _SECONDS_TO_HOLD, last_stage)
+            result = self._read(node, last_stage=last_stage)
             if stands_in and not self.job.linked and result and result.state not in (RUNNING, SUCCEEDED):
                 self.cancel.set()
             return result
@@ -52,21 +52,20 @@ class Follower:
     def cancel_and_wait(self) -> Job:
         """Shows what the job says on its way out."""
         self.cancel.set()
-        return self._with(
-            self.fleet.each(list(self.job.results), partial(self._read, seconds=_SECONDS_TO_HOLD, offset=None))
-        )
+        return self._with(self.fleet.each(list(self.job.results), partial(self._read, only_new=True)))
 
     def _with(self, results: Sequence[Result | None]) -> Job:
         heard = {node: result for node, result in zip(self.job.results, results, strict=True) if result}
         return replace(self.job, results=heard)
 
     def _read(
-        self, node: NodeRecord, seconds: float, last_stage: str | None = None, offset: int | None = 0
+        self, node: NodeRecord, *, follows: bool = True, only_new: bool = False, last_stage: str | None = None
     ) -> Result | None:
-        """None if the connection was lost. With no `offset`, it starts at the log's end."""
-        stage, is_cancelled = last_stage, False
+        """None if the connection was lost."""
+        stage, is_cancelled, seconds = last_stage, False, _SECONDS_TO_HOLD if follows else 0
         try:
-            offset = self.fleet.ask(node, "log_size", job_id=self.job.id) if offset is None else offset
+            size = self.fleet.ask(node, "log_size", job_id=self.job.id) if only_new or not follows else 0
+            offset = size if only_new else 0
             while True:
                 if self.cancel.is_set() and not is_cancelled:
                     self.fleet.ask(node, "cancel", job_id=self.job.id)
@@ -78,7 +77,9 @@ class Follower:
                 offset, result = news["offset"], Result(*news["result"])
                 if last_stage and stage != last_stage and not is_cancelled:
                     return Result(RUNNING)
-                if not news["text"] and (result.state != RUNNING or not seconds):
+                # A running job may write faster than this reads.
+                is_done = not follows and offset >= size if result.state == RUNNING else not news["text"]
+                if is_done:
                     return result
         except (UnreachableError, NodeError) as error:
             if not self.fleet.stopping.is_set():
