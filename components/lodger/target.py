@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lodger.errors import InputError, Problem
@@ -17,6 +17,7 @@ from lodger.spec.layers import Layer, nest
 from lodger.stack_config import CLUSTER, StackConfig
 
 DEFAULT_STACK = StackId("lodger", "dev")
+_FOR_UP: tuple[Open, ...] = ("key", "project")
 _FREE_TEXT = re.compile(r"(pools\.[^.]+\.)?task\.(run|setup|workdir_ref|envs\.[^.]+)")
 
 
@@ -27,6 +28,9 @@ class Loaded:
     config: StackConfig
     #: None when the target names no stack.
     project: Project | None
+
+    def with_layers(self, layers: Sequence[Layer], root: Path) -> "Loaded":
+        return replace(self, plan=resolve(layers, self.plan.stack, root, leave_open=_FOR_UP), layers=layers)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Target:
             raise InputError(problems)
         return layers
 
-    def load(self, folder: Path, leave_open: Collection[Open] = ("key", "project")) -> Loaded:
+    def load(self, folder: Path, leave_open: Collection[Open] = _FOR_UP) -> Loaded:
         if self.stack is None and not self.files and not self.sets:
             raise InputError.at("TARGET", "is missing. Name a stack, or pass --from FILE or --set KEY=VALUE.")
         project, config, stack, root = None, StackConfig(), DEFAULT_STACK, folder

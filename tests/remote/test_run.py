@@ -268,3 +268,14 @@ def test_a_bucket_that_cannot_be_mounted_is_refused_before_any_node_is_touched(b
     assert "5 problems" in refused
     for cause in ("no way to sign in", "not a bucket", "names no bucket", "export AWS_ACCESS_KEY_ID=", "mounted at /e"):
         assert cause in refused
+
+
+def test_a_sas_that_az_cannot_make_is_explained_without_azs_traceback(bench):
+    bench.cluster()
+    cause = "Skip querying account key due to failure: Please run 'az login' to setup account."
+    bench.program("az", f'echo "{cause}" >&2; echo "Traceback (most recent call last):" >&2; exit 1')
+    write(bench.project, {"task.yaml": "envs: {NAME: null}\nfile_mounts: {/a: {name: $NAME, store: azure}}"})
+    flags = ["--from", "task.yaml", "--set", "buckets.storage_account=acct"]
+    refused = bench.lodger("run", "dev", *flags, status=1, NAME="things").stderr
+    assert "No SAS could be made for https://acct.blob.core.windows.net/things: Please run 'az login'" in refused
+    assert "warning" not in refused

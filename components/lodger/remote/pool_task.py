@@ -13,6 +13,7 @@ from lodger.remote.docker_options import split_options
 from lodger.spec.findings import Findings
 from lodger.spec.models import ClusterSpec
 from lodger.spec.task import Mirrors, Task
+from lodger.task.checks import note_idle_settings
 from lodger.task.merging import MergedTask
 from lodger.task.mounts import MountError, PlannedMount, plan_mount
 from lodger.task.registry import CloudImage, cloud_image
@@ -75,6 +76,7 @@ class _Reader:
         task = self._task
         self._check_docker()
         self._check_text()
+        note_idle_settings(self._merged, self._findings)
         variables, password = self._variables(), self._registry_password()
         url, mounts = self._git_url(), self._mounts(variables)
         image = cloud_image(self._spec, task.docker)

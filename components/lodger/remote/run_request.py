@@ -3,13 +3,12 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lodger.errors import InputError, LodgerError, near_miss
 from lodger.plan.model import Plan
-from lodger.plan.resolve import resolve
 from lodger.project import Project
 from lodger.remote import programs
 from lodger.remote.pool_task import Local, PoolTask, pool_tasks
@@ -20,6 +19,7 @@ from lodger.spec.findings import Findings
 from lodger.spec.layers import Layer
 from lodger.spec.task import Task
 from lodger.target import Loaded, Target
+from lodger.task.variables import names_in
 
 #: The settings that act on a run, with `*` for a pool's name.
 _FOR_RUN = (
@@ -57,9 +57,9 @@ def plan_run(
     if task_file:
         loaded, share = with_task_file(loaded, task_file, sets, deployed, pools, project.root)
     elif pools:
-        layers = [*loaded.layers, Layer("--pool", {"task": {"pools": list(pools)}})]
-        plan = resolve(layers, loaded.plan.stack, project.root, leave_open=("key", "project"))
-        loaded = replace(loaded, plan=plan, layers=layers)
+        chosen_here = Layer("--pool", {"task": {"pools": list(pools)}})
+        loaded = loaded.with_layers([*loaded.layers, chosen_here], project.root)
+    loaded = _with_exported_names(loaded, project.root)
     spec, findings = loaded.plan.spec, Findings(loaded.layers, loaded.plan.task_problems)
     chosen = [name for name in deployed if name in (spec.task.pools or deployed)]
     if not chosen:
@@ -74,8 +74,19 @@ def plan_run(
         )
     if any(each.copies for each in tasks.values()):
         programs.require("rsync")
-    of_variables = [note for note in loaded.plan.notes if note.startswith("task.") and "SAS" not in note]
-    return RunRequest(loaded.plan, tasks, share, list(dict.fromkeys([*findings.notes, *of_variables])))
+    return RunRequest(loaded.plan, tasks, share, list(dict.fromkeys(findings.notes)))
+
+
+def _with_exported_names(loaded: Loaded, root: Path) -> Loaded:
+    """A mount may be named by a variable that has its value only now."""
+    task = loaded.plan.spec.task
+    used = {name for key, mount in task.mounts.items() for name in names_in(f"{key} {mount.source}")}
+    envs = {name: os.environ[name] for name in used.intersection(task.required_envs, os.environ)}
+    return (
+        loaded.with_layers([*loaded.layers, Layer("the environment", {"task": {"envs": envs}})], root)
+        if envs
+        else loaded
+    )
 
 
 def _deployed_pools(record: ClusterRecord) -> dict[str, Deployed]:

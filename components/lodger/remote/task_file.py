@@ -12,7 +12,6 @@ from lodger.catalog.request import GpuRequest, describe, has_amount
 from lodger.errors import InputError
 from lodger.formats.read import InputFile, read_layers
 from lodger.plan.model import Plan
-from lodger.plan.resolve import resolve
 from lodger.spec.findings import Findings
 from lodger.spec.layers import Layer, merge, merge_layers
 from lodger.spec.models import Pool
@@ -70,8 +69,7 @@ def with_task_file(
             notes.append(f"{findings.where((key,))}: has no effect here. Put it in the stack file, and run pulumi up.")
     task_layer = replace(layer, data=merge(taken, {"task": {"pools": chosen}}), notes=notes)
     kept = [_without_task(each) for each in loaded.layers if each not in sets]
-    layers = [*kept, task_layer, *sets]
-    return replace(loaded, plan=resolve(layers, plan.stack, root, leave_open=("key", "project")), layers=layers), share
+    return loaded.with_layers([*kept, task_layer, *sets], root), share
 
 
 def _without_task(layer: Layer) -> Layer:

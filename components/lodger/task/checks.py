@@ -14,7 +14,7 @@ from lodger.task.mounts import MountError, plan_mount
 from lodger.task.registry import cloud_image
 from lodger.task.tools import can_download, uses, wanted_tools
 from lodger.task.variables import BASH_OWN, SET_BY_LODGER
-from lodger.task.workdir import git_url
+from lodger.task.workdir import git_url, is_url
 
 #: pip compiles these with nvcc, or asks it for its version.
 _NEEDS_NVCC = r"nvcc|flash[-_]attn(?:[=<>][^\s\"']*)?"
@@ -34,7 +34,7 @@ def check(plan: Plan, lacks_nvcc: Callable[[PoolPlan], bool], findings: Findings
         _check_mounts(spec, merged, findings)
         _check_tools(spec, merged, findings)
         _check_registry(spec, merged, findings)
-        _note_variables(merged, findings)
+        note_idle_settings(merged, findings)
         if merged.pool in pools:
             _check_nvcc(merged, lacks_nvcc(pools[merged.pool]), findings)
 
@@ -54,8 +54,7 @@ def _check_pools(spec: ClusterSpec, findings: Findings) -> None:
 
 def _check_workdir(merged: MergedTask, findings: Findings) -> None:
     try:
-        if git_url(merged.task) is None and merged.task.workdir_ref:
-            findings.note(merged.path("workdir_ref"), "has no effect, because workdir is not a Git URL.")
+        git_url(merged.task)
     except ValueError as error:
         findings.refuse_task(Problem(findings.where(merged.path("workdir")), str(error)))
 
@@ -84,8 +83,6 @@ def _check_tools(spec: ClusterSpec, merged: MergedTask, findings: Findings) -> N
     task, path = merged.task, merged.path("tools")
     if "none" in task.tools and len(task.tools) > 1:
         findings.error(path, "holds none beside other tools. Keep one or the other.")
-    if task.docker.image and set(task.tools) - {"auto", "none"}:
-        findings.note(path, "has no effect, because a container has the tools of its image.")
     if (tools := wanted_tools(task)) and not can_download(spec):
         findings.warn_of_task(
             path,
@@ -98,8 +95,6 @@ def _check_registry(spec: ClusterSpec, merged: MergedTask, findings: Findings) -
     docker = merged.task.docker
     if docker.password_secret and not docker.username:
         findings.warn_of_task(merged.path("docker", "password_secret"), "needs task.docker.username. Add it.")
-    elif docker.username and not docker.password_secret:
-        findings.note(merged.path("docker", "username"), "has no effect without password_secret.")
     image = cloud_image(spec, docker)
     if image is None or any("docker login" in command for command in merged.task.ray.initialization):
         return
@@ -113,8 +108,14 @@ def _check_registry(spec: ClusterSpec, merged: MergedTask, findings: Findings) -
         )
 
 
-def _note_variables(merged: MergedTask, findings: Findings) -> None:
+def note_idle_settings(merged: MergedTask, findings: Findings) -> None:
     task = merged.task
+    if task.workdir_ref and not is_url(task.workdir or ""):
+        findings.note(merged.path("workdir_ref"), "has no effect, because workdir is not a Git URL.")
+    if task.docker.image and set(task.tools) - {"auto", "none"}:
+        findings.note(merged.path("tools"), "has no effect, because a container has the tools of its image.")
+    if task.docker.username and not task.docker.password_secret:
+        findings.note(merged.path("docker", "username"), "has no effect without password_secret.")
     for key, names in (("envs", task.envs), ("required_envs", task.required_envs), ("secrets", task.secrets)):
         for name in names:
             if owner := "Lodger" if name in SET_BY_LODGER else "Bash" if name in BASH_OWN else None:

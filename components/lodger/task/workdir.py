@@ -7,7 +7,7 @@ from lodger.spec.task import Task
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|[\w.-]+@[\w.-]+:")
 _ONLY_GIT = re.compile(r"(ssh|git)://.+|[\w.-]+@[\w.-]+:.+|(https?|file)://.+(\.git/?|/_git/.+)")
 _MAYBE_GIT = re.compile(r"(https?|file)://.+")
-_PASSWORD = re.compile(r"https?://[^/]*:[^/]*@")
+_LOGIN = re.compile(r"https?://[^/]*@")
 
 
 def is_url(text: str) -> bool:
@@ -19,8 +19,8 @@ def git_url(task: Task) -> str | None:
     url = task.workdir or ""
     if not is_url(url):
         return None
-    if _PASSWORD.match(url):
-        raise ValueError("holds a password, which would be stored. Take it out, and list GIT_TOKEN under task.secrets.")
+    if _LOGIN.match(url):
+        raise ValueError("holds a login, which would be stored. Take it out, and list GIT_TOKEN under task.secrets.")
     if _ONLY_GIT.fullmatch(url) or (task.workdir_ref and _MAYBE_GIT.fullmatch(url)):
         return url
     raise ValueError(
