@@ -1,0 +1,100 @@
+"""A change of each key that reaches the cloud."""
+
+from lodger.spec.layers import merge, nest
+from support.common import AZURE, GCP, OTHER_KEY, pool
+
+ALLOW = {"ssh": {"allow_from": ["192.0.2.0/24"]}}
+BASES = {"azure": merge(AZURE, ALLOW), "gcp": merge(GCP, ALLOW)}
+
+
+TWO_POOLS = {"pools": {"extra": {}}, "head": "main", "public_ips": "head"}
+QUEUED = {**pool(gpus="L4", count=2), "gcp": {"flex_start": {}}}
+
+# For each key: its new value, and what the cluster has beforehand besides the base.
+BOTH = {
+    "name": ("other", {}),
+    "unique_id": ("mine", {}),
+    "tags": ({"team": "ml"}, {}),
+    "public_ips": ("head", pool(count=2)),
+    "egress": ("none", TWO_POOLS),
+    "firewall": (False, {}),
+    "ports": ([8265], {}),
+    "head": ("extra", TWO_POOLS),
+    "ssh.user": ("me", {}),
+    "ssh.public_key": (OTHER_KEY, {}),
+    "ssh.allow_from": (["192.0.2.0/24", "198.51.100.0/24"], {}),
+    "pools.NAME.count": (2, {}),
+    "pools.NAME.gpus": ("T4", {}),
+    "pools.NAME.cpus": (4, {}),
+    "pools.NAME.memory_gb": (32, {}),
+    "pools.NAME.spot": (True, {}),
+    "pools.NAME.disk_gb": (300, {}),
+    "pools.NAME.disk_tier": ("low", {}),
+    "pools.NAME.gpu_driver": ("none", pool(gpus="T4")),
+    "pools.NAME.close_placement": (True, {}),
+}
+EDITS = {
+    "azure": {
+        **BOTH,
+        "region": ("eastus", {}),
+        "zone": (2, {}),
+        "allowed_machines": (["Standard_E*"], {}),
+        "pools.NAME.machine": ("Standard_E4ds_v5", {}),
+        "pools.NAME.image": ("a:b:c:d", pool(gpus="A10", gpu_driver="install")),
+        "pools.NAME.image_plan": ("a:b:c", pool(image="a:b:c:d")),
+        "pools.NAME.max_price": (1.5, pool(spot=True)),
+        "pools.NAME.accelerated_networking": (False, {}),
+        "identity.existing": ("ids/mine", {"identity": {}}),
+        "identity.grants": (
+            [{"role": "AcrPull"}],
+            {"identity": {"grants": [{"role": "Reader"}], "assign_roles": True}},
+        ),
+        "identity.assign_roles": (True, {"identity": {"grants": [{"role": "Reader"}]}}),
+        "azure.resource_group": ("my-rg", {}),
+        "azure.subnet": ("net/corp/ml", {}),
+        "azure.route_table": ("net/out", {}),
+        "azure.trusted_launch": (True, {}),
+    },
+    "gcp": {
+        **BOTH,
+        "region": ("us-east1", {"zone": None, "region": "us-central1", "public_ips": "none"}),
+        "zone": ("us-central1-b", {}),
+        "allowed_machines": (["n2d-*"], {}),
+        "pools.NAME.machine": ("e2-standard-4", {}),
+        "pools.NAME.image": ("projects/mine/global/images/own", {}),
+        "pools.NAME.accelerated_networking": (True, {}),
+        "pools.NAME.reservation": ("mine", {}),
+        "identity.existing": ("trainer@my-project.iam.gserviceaccount.com", {"identity": {}}),
+        "identity.grants": (
+            [{"role": "browser"}],
+            {"identity": {"grants": [{"role": "viewer"}], "assign_roles": True}},
+        ),
+        "identity.assign_roles": (True, {"identity": {"grants": [{"role": "viewer"}]}}),
+        "gcp.project": ("other", {"identity": {}}),
+        "gcp.subnet": ("ml", {}),
+        "gcp.network": ("host/new", {"firewall": True, "gcp": {"subnet": "ml", "network": "host/old"}}),
+        "gcp.iap": (True, {}),
+        "gcp.os_login": (True, {}),
+        "gcp.shielded_vm": (True, {}),
+        "gcp.flex_start.run_duration": ("1h", QUEUED),
+        "gcp.flex_start.attempt": (2, QUEUED),
+    },
+}
+# What the cloud cannot do in place is a replacement, and never an update that fails.
+EXCEPTIONS = {
+    "azure": {
+        "to NVMe": (pool(machine="Standard_D2s_v6"), {}),
+        "to Arm": (pool(machine="Standard_D2ps_v5"), {}),
+        "placed": (pool(cpus=4), pool(close_placement=True)),
+    },
+    "gcp": {
+        "smaller disk": (pool(disk_gb=255), {}),
+        "to NVMe": (pool(machine="c3-standard-4"), pool(accelerated_networking=True)),
+        "local SSD": (pool(gpus="A100-80GB:2"), pool(gpus="A100-80GB")),
+        "local SSD and an account": ({"identity": {}}, pool(gpus="A100-80GB")),
+    },
+}
+
+
+def setting(key, value):
+    return nest(key.replace("NAME", "main").split("."), value)
