@@ -85,7 +85,7 @@ def test_the_other_keys_change_no_resource(cloud):
         "task.mounts.PATH.source": "gs://things",
         "buckets.keys": "s3",
         "buckets.endpoints": {"s3": "https://example.com"},
-        "buckets.sas_duration": "1d",
+        **dict.fromkeys(("buckets.sas_duration", "task.grace_period"), "1d"),
         **{f"mirrors.{key}": "https://example.com" for key in ("micromamba", "conda_forge")},
         **{key: {"x": "1"} for key in ("task.ray.resources", "task.envs", "task.file_mounts")},
     }

@@ -70,3 +70,10 @@ def test_a_registry_login_takes_a_password_only_if_there_is_one(files, password,
 def test_a_task_keeps_to_its_pool_unless_the_stack_has_removed_that(files):
     assert files.plan("run: ls", sets=(*ON_GCP, "pools.head.cpus=8+")).spec.task.pools == ("main",)
     assert files.plan("run: ls", sets=(*ON_GCP, "pools={main: null, own: {}}")).spec.task.pools == ()
+
+
+def test_a_misspelling_that_would_lose_a_bucket_is_a_warning(files):
+    plan = files.plan("run: ls\nfile_mount: {/a: 'gs://things'}", sets=ON_GCP)
+    assert "Did you mean 'file_mounts'?" in files.warning(plan, "file_mount (")
+    plan = files.plan("envs: {RUN: a}\nfile_mounts: {/a: 'gs://things/$RUNN'}", sets=ON_GCP)
+    assert "depends on $RUNN" in files.warning(plan, "task.mounts./a (")

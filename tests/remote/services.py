@@ -99,7 +99,9 @@ def sign_as_az_does(arguments):
     given = dict(word.removeprefix("--").partition("=")[::2] for word in arguments[3:])
     protocol, version = "https" if "https-only" in given else "", "2022-11-02"
     # A test can make az grant less than was asked for.
-    less = Path.home() / "az-permissions"
+    less, shorter = Path.home() / "az-permissions", Path.home() / "az-seconds"
+    if shorter.exists():
+        given["expiry"] = time.strftime("%FT%TZ", time.gmtime(time.time() + int(shorter.read_text())))
     permissions = less.read_text() if less.exists() else given["permissions"]
     resource = f"/blob/{given['account-name']}/{given['name']}"
     signed = "\n".join([permissions, "", given["expiry"], resource, "", "", protocol, version, "c", *[""] * 7])

@@ -108,8 +108,10 @@ def test_a_git_workdir_is_cloned_and_updated_and_keeps_what_the_job_made(bench):
     commit("two\n")
     run()
     run("--set", "task.workdir_ref=1.10")
-    assert server.read("sky_workdir/seen") == "one\ntwo\none\n"
-    assert "cannot fetch none" in run("--set", "task.workdir_ref=none", status=1)
+    for commit_id in subprocess.check_output(["git", "log", "--format=%h"], cwd=origin, text=True).split():
+        run("--set", f"task.workdir_ref={commit_id}")
+    assert server.read("sky_workdir/seen").split() == ["one", "two", "one", "two", "one"]
+    assert "has no branch, tag or commit none" in run("--set", "task.workdir_ref=none", status=1)
     write(server.home, {"sky_workdir/version": "edited"})
     assert "would be overwritten" in run(status=1)
     assert server.read("sky_workdir/version") == "edited"

@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import sys
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -145,3 +147,34 @@ def test_a_flood_of_output_cannot_fill_the_disk(bench):
     assert shown.stdout.startswith("main-0 | first\n")
     assert shown.stdout.endswith("main-0 | last\n")
     assert "MiB of the log were dropped" in shown.stderr
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_cancels_also_when_it_ends_the_reader_of_the_output_or_comes_twice(bench, presses):
+    (server,) = bench.cluster()
+    bench.configure(task={"run": "touch ~/up; while :; do echo busy; sleep 0.01; done"})
+    pipeline = bench.spawn("bash", "-c", f"{sys.executable} -m lodger run dev 2>&1 | tee ~/out")
+    until(lambda: (bench.home / "out").exists() and "busy" in (bench.home / "out").read_text(), "it prints")
+    for _ in range(presses):
+        os.killpg(pipeline.pid, signal.SIGINT)
+        time.sleep(0.02)
+    until(lambda: not server.processes(), "the job ends")
+    assert outcomes(bench) == [("cancelled", None)]
+
+
+def test_a_reader_that_has_seen_enough_leaves_the_job_running_and_is_told(bench):
+    bench.cluster()
+    bench.configure(task={"run": "while :; do echo busy; sleep 0.01; done"})
+    said = finish(bench.spawn("bash", "-c", f"{sys.executable} -m lodger run dev | head -n 1")).stderr
+    assert "is running.\nFollow it with" in said
+    assert outcomes(bench) == [("running", None)]
+
+
+@pytest.mark.parametrize(("grace", "saves"), [("1s", False), ("1m", True)])
+def test_a_script_gets_its_grace_period_and_a_kill_is_reported(bench, grace, saves):
+    (server,) = bench.cluster()
+    bench.configure(task={"grace_period": grace})
+    detach(bench, "trap 'sleep 11; touch ~/saved; exit' TERM; touch ~/up; sleep 600 & wait")
+    wait_for_file(server, "up")
+    assert ("was killed, 1 s after SIGTERM" in bench.lodger("cancel", "dev").stderr) != saves
+    assert (server.home / "saved").exists() == saves

@@ -54,12 +54,12 @@ def test_a_task_file_replaces_the_task_and_takes_the_first_pool_that_fits(bench,
 @pytest.mark.parametrize(
     ("asked", "lack"),
     [
-        ("num_nodes: 3", "lacks 3 nodes"),
-        ("resources: {accelerators: 'L4:4'}", "lacks L4:4"),
-        ("resources: {accelerators: A100}", "lacks A100:1"),
-        ("resources: {memory: 500+}", "lacks 500+ GB of memory"),
-        ("resources: {disk_size: 1000}", "lacks a disk of 1000 GB"),
-        ("resources: {instance_type: n2-standard-64}", "lacks as much as a n2-standard-64"),
+        ("num_nodes: 3", "does not offer 3 nodes"),
+        ("resources: {accelerators: 'L4:4'}", "does not offer L4:4"),
+        ("resources: {accelerators: A100}", "does not offer A100:1"),
+        ("resources: {memory: 500+}", "does not offer 500+ GB of memory"),
+        ("resources: {disk_size: 1000}", "does not offer a disk of 1000 GB"),
+        ("resources: {instance_type: n2-standard-64}", "does not offer as much as a n2-standard-64"),
     ],
 )
 def test_a_task_file_that_asks_for_more_is_refused(bench, servers, asked, lack):

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 
-from remote.bench import finish, until
+from remote.bench import finish, until, write
 from remote.isolated import HOME, cluster
 from remote.services import ENDPOINTS, MIRRORS, S3_KEYS
 
@@ -179,32 +179,74 @@ def test_a_mount_that_would_not_work_fails_before_the_job_starts_also_when_detac
     assert not [found for each in signatures(bench) for found in node.holds(quote(each["sig"], safe=""))]
 
 
-def test_an_upload_that_fails_fails_the_job_and_goes_on_after_a_reboot(bench, services, configure):
-    services.s3()
-    (node,) = cluster(bench)
-    task = {"mounts": {"~/out": {"source": "s3://things"}}}
-    configure(
-        task={**task, "run": "ls ~/out; touch ~/up; until [ -e ~/go ]; do sleep 0.1; done; echo saved >~/out/model"}
-    )
-    job = bench.lodger("run", "dev", "-d", **S3_KEYS).stdout.strip()
+def test_an_upload_that_fails_fails_even_a_cancelled_job_and_goes_on_with_a_new_sas(bench, services, configure):
+    services.azurite()
+    (node,) = cluster(bench, **services.trust)
+    task = {"mounts": {"~/out": {"source": CONTAINER}}}
+    run = "exec 7>~/out/model; trap 'echo saved >&7; exit' TERM; touch ~/up; sleep 600 & wait"
+    configure(task={**task, "run": run})
+    (bench.home / "az-seconds").write_text("40")
+    bench.lodger("run", "dev", "-d")
+    bench.lodger("run", "dev", "-d", "--set", "task.mounts=null", "--set", "task.run=sleep 600")
+    first, _ = json.loads(bench.lodger("jobs", "dev", "--json").stdout)
     until((node.home / "up").exists, "it runs")
-    bucket = services.folder / "s3" / "things"
-    # The server can no longer make a file of that name.
-    (bucket / "model" / "in the way").mkdir(parents=True)
-    (node.home / "go").touch()
-    failure = bench.lodger("logs", "dev", job, "-f", status=1).stderr
-    assert "1 file did not reach s3://things" in failure
-    assert f"the only copy is in {HOME}/.lodger/mounts/" in failure
-    node.stop()
-    (bucket / "model" / "in the way").rmdir()
-    (bucket / "model").rmdir()
-    services.running["s3"].kill()
-    services.running["s3"].wait()
-    services.s3()
-    node.start()
+    ends = datetime.fromisoformat(signatures(bench)[0]["se"])
+    until(lambda: datetime.now(UTC) > ends, "the SAS ends", seconds=90)
+    failure = bench.lodger("cancel", "dev", first["id"], status=1).stderr
+    assert f"things/model did not reach {CONTAINER}" in failure
+    assert f"The only copy is in {HOME}/.lodger/mounts/" in failure
+    assert json.loads(bench.lodger("jobs", "dev", "--json").stdout)[0]["state"] == "failed"
+    assert not node.holds(quote(signatures(bench)[0]["sig"], safe=""))
+    (bench.home / "az-seconds").unlink()
     configure(task=task)
-    bench.lodger("run", "dev", **S3_KEYS)
-    assert (bucket / "model").read_text() == "saved\n"
+    bench.lodger("run", "dev")
+    assert services.rclone("cat", "azure:things/model") == "saved\n"
+
+
+def test_what_a_reboot_cut_short_never_overwrites_the_bucket(bench, services, configure):
+    services.azurite()
+    services.put("azure:things/last.pt", "good")
+    (node,) = cluster(bench, **services.trust)
+    task = {"mounts": {"~/out": {"source": CONTAINER}}}
+    configure(task={**task, "run": "exec 7>~/out/last.pt; echo half >&7; touch ~/up; sleep 600"})
+    bench.lodger("run", "dev", "-d")
+    until((node.home / "up").exists, "it runs")
+    node.stop()
+    node.start()
+    configure(task={**task, "run": "cat ~/out/last.pt"})
+    again = bench.lodger("run", "dev")
+    assert again.stdout == "main-0 | good\n"
+    assert f"they stay on the node, in {HOME}/.lodger/recovered/" in again.stderr
+    assert services.rclone("cat", "azure:things/last.pt") == "good"
+    assert [file.read_text() for file in node.home.glob(".lodger/recovered/*/things/last.pt")] == ["half\n"]
+
+
+def test_a_copy_never_goes_through_a_mount_that_an_earlier_task_left(bench, services, configure):
+    services.azurite()
+    cluster(bench, **services.trust)
+    configure(
+        task={"mounts": {"ckpt": {"source": CONTAINER}}, "run": "echo trained >ckpt/a; sleep 3; mv ckpt/{a,last}"}
+    )
+    bench.lodger("run", "dev")
+    write(bench.project, {"src/ckpt/last": "from the laptop"})
+    configure(task={"workdir": "src", "run": "cat ckpt/last"})
+    result = bench.lodger("run", "dev")
+    assert result.stdout == "main-0 | trained\n"
+    assert "the node has a mount of that name" in result.stderr
+    assert f"an earlier task left {CONTAINER} mounted" in result.stderr
+    configure(task={"file_mounts": {"ckpt/new/last": "src/ckpt/last"}})
+    fix = bench.lodger("run", "dev", status=1).stderr.rpartition("run there: ")[2]
+    bench.lodger("ssh", "dev", "--", fix)
+    until(lambda: not bench.spawn_lodger("run", "dev").wait(), "the copy works")
+    assert services.rclone("lsf", "azure:things") == "last\n"
+
+
+def test_a_file_that_is_left_open_is_no_success(bench, services, configure):
+    services.s3()
+    cluster(bench)
+    run = "(echo 1; touch ~/up; sleep 600) >~/out/metrics & until [ -e ~/up ]; do sleep 0.1; done"
+    configure(task={"mounts": {"~/out": {"source": "s3://things"}}, "run": run})
+    assert "things/metrics cannot be uploaded while a process" in bench.lodger("run", "dev", status=1, **S3_KEYS).stderr
 
 
 def test_a_cancelled_job_still_delivers_its_last_checkpoint_and_a_second_job_spares_its_mount(

@@ -279,3 +279,13 @@ def test_a_sas_that_az_cannot_make_is_explained_without_azs_traceback(bench):
     refused = bench.lodger("run", "dev", *flags, status=1, NAME="things").stderr
     assert "No SAS could be made for https://acct.blob.core.windows.net/things: Please run 'az login'" in refused
     assert "warning" not in refused
+
+
+def test_a_token_under_envs_is_masked_too_and_one_that_would_arrive_empty_is_warned_of(bench):
+    bench.cluster()
+    task = "envs: {HF_TOKEN: null, WANDB_API_KEY: '', USE_TOKEN: 1}\nsecrets: {OTHER: }\nrun: echo $HF_TOKEN $USE_TOKEN"
+    write(bench.project, {"task.yaml": task})
+    result = bench.lodger("run", "dev", "--task", "task.yaml", HF_TOKEN=SECRET, WANDB_API_KEY="mine", OTHER="")
+    assert result.stdout == "main-0 | *** 1\n"
+    assert "warning: task.envs.WANDB_API_KEY (task.yaml:1): is empty in the task" in result.stderr
+    assert "OTHER is exported, but is empty" in result.stderr

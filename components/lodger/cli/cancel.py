@@ -4,7 +4,7 @@ from lodger.cli.deployed import jobs_of, stack_options
 from lodger.cli.job_output import Terminal, ending
 from lodger.cli.options import say, say_notes
 from lodger.errors import LodgerError
-from lodger.node.jobs import RUNNING
+from lodger.node.jobs import FAILED, RUNNING
 from lodger.remote.following import Follower
 from lodger.remote.jobs import find_job
 
@@ -22,6 +22,9 @@ def cancel(stack: str, cluster: str | None, job_id: str | None) -> None:
         else:
             say(f"Cancelling job {job.id}.")
             job = Follower(fleet, job, Terminal(job)).cancel_and_wait()
+            # The last checkpoint may not have arrived.
+            if job.state == FAILED:
+                raise LodgerError(ending(job, stack))
             say(ending(job, stack))
     say_notes(f"job {other} is still running. To stop it: lodger cancel {stack} {other}" for other in others)
     if not job.is_known or (not job.linked and len(job.results) < job.node_count):

@@ -4,6 +4,7 @@ import click
 
 from lodger.cli.deployed import jobs_of, stack_options
 from lodger.cli.options import print_table, say
+from lodger.remote.jobs import Job
 
 
 @click.command()
@@ -12,20 +13,14 @@ from lodger.cli.options import print_table, say
 def jobs(stack: str, cluster: str | None, as_json: bool) -> None:
     """List the jobs that the nodes hold, oldest first, whoever started them."""
     with jobs_of(stack, cluster) as (_, found):
-        listed = [job.as_json() for job in found]
-    if as_json:
-        click.echo(json.dumps(listed, indent=2))
-    elif listed:
-        rows = (
-            [
-                job["id"],
-                job["state"],
-                "-" if job["exit_code"] is None else job["exit_code"],
-                job["started"],
-                len(job["nodes"]),
-            ]
-            for job in listed
-        )
-        print_table(["ID", "STATE", "EXIT CODE", "STARTED", "NODES"], rows)
-    else:
-        say(f"The nodes hold no job. Start one with: lodger run {stack}")
+        if as_json:
+            click.echo(json.dumps([job.as_json() for job in found], indent=2))
+        elif found:
+            print_table(["ID", "STATE", "EXIT CODE", "STARTED", "NODES"], map(_row, found))
+        else:
+            say(f"The nodes hold no job. Start one with: lodger run {stack}")
+
+
+def _row(job: Job) -> list[object]:
+    exit_code = "-" if job.exit_code is None else job.exit_code
+    return [job.id, job.state, exit_code, job.as_json()["started"], job.node_count]

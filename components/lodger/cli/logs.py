@@ -20,7 +20,7 @@ def logs(stack: str, cluster: str | None, job_id: str | None, follow: bool) -> N
         job = find_job(jobs, job_id, stack)
         follower = Follower(fleet, job, Terminal(job))
         try:
-            job = follower.to_the_end(stands_in=True) if follow else follower.so_far()
+            job = follower.to_the_end() if follow else follower.so_far()
         except KeyboardInterrupt:
             say(f"Detached from job {job.id}.")
             sys.exit(128 + signal.SIGINT)

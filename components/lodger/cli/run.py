@@ -1,30 +1,24 @@
 import os
 import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import click
 
+from lodger.cli.attached import on_signal, start_and_follow
 from lodger.cli.deployed import stack_options, with_current_key
-from lodger.cli.job_output import Terminal, ending, how_to_follow, require_success
 from lodger.cli.options import input_options, say, say_notes, warn
 from lodger.errors import LodgerError
-from lodger.node.jobs import RUNNING, SUCCEEDED
 from lodger.plan.names import slug
 from lodger.remote.buckets import BucketAccess
 from lodger.remote.connection import NodeError, UnreachableError
 from lodger.remote.fleet import Fleet, open_fleet
-from lodger.remote.following import Follower
 from lodger.remote.jobs import jobs_from
-from lodger.remote.launch import copy_files, start_job
+from lodger.remote.launch import copy_files
 from lodger.remote.run_request import RunRequest, plan_run
 from lodger.remote.state import Deployment, find_deployment
-from lodger.remote.steps import MOUNTS, JobSettings, NodeWork, plan_work
+from lodger.remote.steps import JobSettings, NodeWork, plan_work
 from lodger.remote.waiting import Patience, wait_for_grants, wait_for_nodes
 from lodger.target import Target
 
@@ -61,15 +55,17 @@ def run(
     deployment = find_deployment(Path.cwd(), stack, cluster)
     record = with_current_key(deployment, loaded.plan.spec)
     request = plan_run(target, loaded, record, deployment.project, task_file, pools)
-    say_notes(request.notes, request.plan.task_warnings)
+    say_notes(request.notes, request.warnings)
+    if skip_setup and not any(each.task.run for each in request.tasks.values()):
+        warn("With --skip-setup and no task.run, no command of the task runs.")
     patience = Patience(wait)
     try:
-        with _on_signal(signal.SIGTERM, signal.default_int_handler):
+        with on_signal(signal.SIGTERM, signal.default_int_handler):
             record = wait_for_grants(record, request.tasks, patience, say)
             with open_fleet(record) as fleet:
                 work = _prepare(fleet, deployment, request, patience, skip_setup=skip_setup)
                 copy_files(fleet, work, say, warn)
-                _start_and_follow(fleet, work, stack, detach=detach)
+                start_and_follow(fleet, work, stack, detach=detach)
     except KeyboardInterrupt:
         say("Interrupted before the job started.")
         sys.exit(128 + signal.SIGINT)
@@ -88,11 +84,8 @@ def _prepare(
     tasks = {name: task.signed_in(access) for name, task in request.tasks.items()}
     say_notes(access.notes)
     head, token = record.head_node or nodes[0], None
-    if (
-        head in nodes
-        and not skip_setup
-        and any(each.task.ray.head_start or each.task.ray.worker_start for each in tasks.values())
-    ):
+    starts_ray = any(each.task.ray.head_start or each.task.ray.worker_start for each in tasks.values())
+    if starts_ray and head in nodes and not skip_setup:
         try:
             token = fleet.ask(head, "ray_token")
         except (UnreachableError, NodeError) as error:
@@ -101,42 +94,3 @@ def _prepare(
     return plan_work(
         healths, tasks, JobSettings(task_id, skip_setup, head, token, request.share.gpus, deployment.identity)
     )
-
-
-def _start_and_follow(fleet: Fleet, work: list[NodeWork], stack: str, *, detach: bool) -> None:
-    cancel, interrupts = threading.Event(), []
-
-    def interrupt(number: int, _frame: object) -> None:
-        """SIGTERM only detaches, since a laptop sends it when it shuts down."""
-        interrupts.append(number)
-        if number != signal.SIGINT or cancel.is_set():
-            fleet.stop()
-            return
-        cancel.set()
-        os.write(2, b"Cancelling the job. Press Ctrl-C again to leave without waiting.\n")
-
-    with _on_signal(signal.SIGINT, interrupt), _on_signal(signal.SIGTERM, interrupt):
-        job = start_job(fleet, work, warn)
-        if not detach:
-            say(f"Job {job.id} has started. Ctrl-C cancels it, and a lost connection leaves it running.")
-        # A mount that fails must not go unseen.
-        if not detach or MOUNTS in job.stages or cancel.is_set():
-            follower = Follower(fleet, job, Terminal(job, to_stderr=detach), cancel)
-            job = follower.to_the_end(stands_in=True, last_stage=MOUNTS if detach else None)
-    if interrupts:
-        say(ending(job, stack))
-        sys.exit(128 + interrupts[0])
-    if detach and job.is_known and job.state in (RUNNING, SUCCEEDED):
-        click.echo(job.id)
-        say(f"Job {job.id} has started.\n{how_to_follow(job, stack)}")
-    else:
-        require_success(job, stack)
-
-
-@contextmanager
-def _on_signal(number: int, handler: Callable[[int, Any], Any]) -> Iterator[None]:
-    before = signal.signal(number, handler)
-    try:
-        yield
-    finally:
-        signal.signal(number, before)

@@ -2,6 +2,7 @@
 
 import re
 
+from lodger.errors import closest
 from lodger.formats import sky_files, sky_resources
 from lodger.formats.cluster_name import read_cluster_name
 from lodger.formats.context import Context
@@ -12,6 +13,8 @@ from lodger.task.registry import host_of
 from lodger.task.variables import SET_BY_LODGER, Variables
 
 _REGISTRY_PASSWORD = "SKYPILOT_DOCKER_PASSWORD"
+#: A task that misspells one of these runs, but does not do its work.
+_VITAL_KEYS = ("envs", "file_mounts", "num_nodes", "resources", "run", "secrets", "setup", "workdir")
 _NO_SERVER = "it needs SkyPilot's own server."
 _UNUSED = {
     "service": "Lodger makes one fixed cluster, with no replicas or load balancer.",
@@ -40,6 +43,9 @@ def read(draft: Draft, context: Context) -> None:
         if task.get(key) is not None:
             task.warn(key, "not used, so what the task writes there is lost with the node. Mount a bucket instead.")
     task.skip_each(_UNUSED)
+    for key in task.unread():
+        if meant := closest(key, _VITAL_KEYS):
+            task.warn(key, f"not used, because Lodger knows no such key. Did you mean '{meant}'?")
 
 
 def _read_variables(task: Section, context: Context) -> Variables:

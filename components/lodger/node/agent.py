@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
-from lodger.node import host, jobs, links, log
+from lodger.node import host, jobs, links, log, mounts
 from lodger.node.background import claim, detach, is_alive
 from lodger.node.peers import Peers
 from lodger.node.supervisor import Supervisor
@@ -35,7 +35,10 @@ class Agent:
         return {"status": done.returncode, "output": os.fsdecode(done.stdout)}
 
     def in_the_way(self, target: str, kinds: Dict[str, str]) -> Dict[str, str]:
-        return host.in_the_way(target, kinds)
+        holder = mounts.mount_holding(target)
+        if holder:
+            raise OSError(f"a bucket is mounted at {holder}. Copy elsewhere, or run there: fusermount -u {holder}")
+        return host.in_the_way(target, kinds, {os.path.realpath(mount.target) for mount in mounts.live_mounts()})
 
     def ray_token(self) -> str:
         """Ray, from 2.61 on, wants the same token on every node. The head makes it once."""

@@ -10,14 +10,14 @@ import time
 from contextlib import suppress
 from typing import IO, Callable, Dict, Iterator, List, Optional, Sequence, cast
 
-from lodger.node.log import Log
+from lodger.node.log import WARNING, Log
 from lodger.node.masking import LineBuffer, Masker
 from lodger.node.peers import Peers
 
 #: The only part of a script that is on a command line. A text that was cut short is not run.
 _RECEIVER = ("bash", "-c", 'IFS= read -rd "" text && eval "$text"')
-#: Longer than supervise.sh takes to get from SIGTERM to SIGKILL.
-_SECONDS_TO_STOP = 20
+#: How long a command may take to end after its grace period.
+_SECONDS_TO_DIE = 10
 _NOT_BEGUN = (
     "the shell ended before the script began. Look in ~/.bashrc and ~/.profile for a line with exec or exit, and "
     "guard it with: [ -t 0 ] &&"
@@ -31,9 +31,9 @@ class StepError(Exception):
 
 
 class Commands:
-    def __init__(self, peers: Peers, log: Log, masker: Masker, shell_files: Dict[str, str]) -> None:
+    def __init__(self, peers: Peers, log: Log, masker: Masker, shell_files: Dict[str, str], grace: int) -> None:
         self.peers, self.log, self.masker = peers, log, masker
-        self._shell_files = shell_files
+        self._shell_files, self._grace = shell_files, grace
 
     def run_script(self, script: str, inside: Sequence[str] = ()) -> None:
         """Succeeds only if the script was seen to begin, and to end with 0. `inside` enters a container."""
@@ -41,7 +41,8 @@ class Commands:
         # A login shell would replace the PATH that an image sets.
         shell = "bash" if inside else "bash --login"
         framed = f'echo "{mark} began"; (eval {shlex.quote(script)}) 2>&1; echo "{mark} ended $?"'
-        text = f"mark={mark} shell=({shell}) script={shlex.quote(framed)}\n{self._shell_files['supervise.sh']}\0"
+        settings = f"mark={mark} grace={self._grace} shell=({shell}) script={shlex.quote(framed)}"
+        text = f"{settings}\n{self._shell_files['supervise.sh']}\0"
         process = start(_with_new_groups([*inside, *_RECEIVER]))
         stdin = cast(IO[bytes], process.stdin)
         with suppress(BrokenPipeError):
@@ -60,6 +61,8 @@ class Commands:
             if b"left" in events:
                 break
         finish(process)
+        if b"killed" in events:
+            self.log.say(f"the script was killed, {self._grace} s after SIGTERM. See task.grace_period.", WARNING)
         _check_ending(events)
 
     def prepare(self, call: str) -> None:
@@ -72,7 +75,7 @@ class Commands:
         deadline = None
         while deadline is None or time.monotonic() < deadline:
             if self.peers.interrupted and deadline is None:
-                deadline = time.monotonic() + _SECONDS_TO_STOP
+                deadline = time.monotonic() + self._grace + _SECONDS_TO_DIE
                 with suppress(OSError):
                     stop()
             if self.peers.wait(1, stream):

@@ -8,7 +8,7 @@ import stat
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Set
 
 #: The kernel lists AMD's GPUs beside the CPUs, whose id is 0.
 _PROBE = r"""
@@ -28,7 +28,7 @@ _NO_LINGER = (
     "systemd will delete this user's shared memory at logout, which crashes PyTorch's data loaders. "
     "An administrator prevents that with: loginctl enable-linger {}"
 )
-FOLDER, LINK, FILE = "folder", "link", "file"
+FOLDER, LINK, FILE, MOUNT = "folder", "link", "file", "mount"
 
 
 def probe(address: str) -> Dict[str, str]:
@@ -71,8 +71,8 @@ def raise_own_limit() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, OPEN_FILES), hard))
 
 
-def in_the_way(target: str, kinds: Dict[str, str]) -> Dict[str, str]:
-    """What a copy would delete below `target`, with its kind. `kinds` lists each folder before its content."""
+def in_the_way(target: str, kinds: Dict[str, str], mounted: Set[str]) -> Dict[str, str]:
+    """What a copy would delete or write through, with its kind. `kinds` lists each folder before its content."""
     found: Dict[str, str] = {}
     entered, folder = {""}, Path(target).expanduser()
     for name, kind in kinds.items():
@@ -80,7 +80,9 @@ def in_the_way(target: str, kinds: Dict[str, str]) -> Dict[str, str]:
             if name.rpartition("/")[0] in entered:
                 mode = (folder / name).lstat().st_mode
                 own = FOLDER if stat.S_ISDIR(mode) else LINK if stat.S_ISLNK(mode) else FILE
-                if own != kind:
+                if own == FOLDER and mounted and os.path.realpath(folder / name) in mounted:
+                    found[name] = MOUNT
+                elif own != kind:
                     found[name] = own
                 elif own == FOLDER:
                     entered.add(name)

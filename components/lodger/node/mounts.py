@@ -10,7 +10,7 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Dict, List, cast
+from typing import IO, Any, Dict, List, Optional, cast
 
 from lodger.node import log, rclone
 from lodger.node.background import claim, detach, home, is_alive
@@ -24,6 +24,8 @@ _SECONDS_TO_MOUNT = 120
 _OPTIONS = (
     # A file is written to the disk first, so that appending and seeking work, and uploaded once it is closed.
     "--vfs-cache-mode=writes", "--vfs-cache-max-age=10m", "--vfs-cache-min-free-space=10G", "--transfers=8",
+    # Long enough for a rename to follow the close. Each new write starts the wait again.
+    "--vfs-write-back=1s",
     # How long another node's writes can go unseen.
     "--dir-cache-time=10s",
     # Otherwise each file in a listing of S3 costs a request.
@@ -37,6 +39,7 @@ class Mount:
         self.folder = folder
         self.facts: Dict[str, Any] = json.loads((folder / _FACTS).read_text())
         self.target: str = self.facts["target"]
+        self._log_read = log.size(folder)
 
     def control(self, *arguments: str) -> Any:
         """rclone's answer, or None if it gave none."""
@@ -45,9 +48,17 @@ class Mount:
         return None if done.returncode else json.loads(done.stdout)
 
     def last_words(self) -> bytes:
-        """The end of rclone's log."""
-        lines = b"".join(part.read_bytes() for part in log.parts(self.folder)[-1:]).splitlines(keepends=True)
-        return b"".join(line[2:] for line in lines[-15:])
+        """The end of what rclone has logged since the last call."""
+        start, self._log_read = self._log_read, log.size(self.folder)
+        lines = log.read(self.folder, max(start, self._log_read - 65536))[1].splitlines(keepends=True)
+        return b"".join(line[2:] for line in lines[-10:])
+
+    def can_list(self) -> bool:
+        self.control("vfs/forget")
+        with suppress(OSError):
+            next(Path(self.target).iterdir(), None)
+            return True
+        return False
 
     def unmount(self) -> bool:
         """Fails while a process uses it. What is not uploaded yet stays in the cache for the next mount."""
@@ -74,14 +85,22 @@ def copy(settings: Dict[str, Any], commands: Commands) -> None:
     is_file = bucket.is_file()
     if is_file and os.path.isdir(target):  # noqa: PTH112
         target = f"{target}/{bucket.path.rpartition('/')[2]}"
-    if _is_mounted(target):
-        raise StepError(f"a bucket is mounted at {target}. Choose another path, or run there: fusermount -u {target}")
+    holder = mount_holding(target)
+    if holder:
+        raise StepError(f"a bucket is mounted at {holder}. Choose another path, or run there: fusermount -u {holder}")
     commands.prepare(f"{'file' if is_file else 'folder'}_for_copy {shlex.quote(target)}")
     bucket.copy_to(target)
 
 
-def existing(settings: Dict[str, Any]) -> List[Mount]:
-    return [mount for mount in live_mounts() if mount.target == target_of(settings)]
+def folder_of(settings: Dict[str, Any]) -> Path:
+    """The same bucket gets the same cache, so that uploads that an expired SAS held up go on with the next one."""
+    return home() / "mounts" / _digest(target_of(settings), settings["url"])[:16]
+
+
+def mount_holding(path: str) -> Optional[str]:
+    """Where a bucket is mounted at `path` or above it."""
+    real = os.path.realpath(Path(path).expanduser()) + "/"
+    return next((each.target for each in live_mounts() if real.startswith(os.path.realpath(each.target) + "/")), None)
 
 
 def is_current(mount: Mount, settings: Dict[str, Any]) -> bool:
@@ -96,8 +115,7 @@ def mount(settings: Dict[str, Any], commands: Commands) -> Mount:
     commands.prepare(
         f"need_fuse {'shared' if settings['for_container'] else ''}; folder_to_mount {shlex.quote(target)}"
     )
-    # The same bucket gets the same cache, so that uploads that a reboot cut short go on.
-    folder = home() / "mounts" / _digest(target, settings["url"])[:16]
+    folder = folder_of(settings)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for stale in [*log.parts(folder), *folder.glob(_SOCKET)]:
         stale.unlink()
@@ -108,10 +126,10 @@ def mount(settings: Dict[str, Any], commands: Commands) -> Mount:
     options += [] if settings["writes"] else ["--read-only"]
     options += ["--allow-other"] if _may_share() else []
     command = bucket.command("mount", *options, f"mounted:{bucket.path}", target)
-    pipe, config = claim(folder), bucket.config.fileno()
+    made, pipe, config = Mount(folder), claim(folder), bucket.config.fileno()
     detach(lambda: _serve(folder, command, config, commands.masker), keep=[pipe, config])
     os.close(pipe)
-    made, deadline = Mount(folder), time.monotonic() + _SECONDS_TO_MOUNT
+    deadline = time.monotonic() + _SECONDS_TO_MOUNT
     while not _is_mounted(target):
         if not is_alive(folder) or time.monotonic() > deadline:
             commands.log.write(made.last_words())

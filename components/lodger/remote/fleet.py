@@ -5,7 +5,7 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -113,12 +113,8 @@ class Fleet:
 
 @contextmanager
 def open_fleet(record: ClusterRecord) -> Iterator[Fleet]:
-    with open_client(record) as client:
-        fleet = Fleet(client)
-        try:
-            yield fleet
-        finally:
-            fleet.close()
+    with open_client(record) as client, closing(Fleet(client)) as fleet:
+        yield fleet
 
 
 def _allow_open_files(wanted: int) -> None:

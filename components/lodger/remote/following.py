@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -10,7 +10,7 @@ from lodger.node.jobs import RUNNING, SUCCEEDED, Result
 from lodger.node.log import OUTPUT, STAGE
 from lodger.remote.connection import NodeError, UnreachableError
 from lodger.remote.fleet import Fleet
-from lodger.remote.jobs import Job
+from lodger.remote.jobs import Job, cancel_job
 from lodger.remote.record import NodeRecord
 
 #: How long a node holds a request for news, and so the longest that a cancellation waits.
@@ -28,54 +28,50 @@ class Follower:
     fleet: Fleet
     job: Job
     display: Display
-    #: Once set, each node is told to cancel the job.
-    cancel: threading.Event = field(default_factory=threading.Event)
 
     def so_far(self) -> Job:
         """One node after the other."""
         return self._with([self._read(node, follows=False) for node in self.job.results])
 
-    def to_the_end(self, *, stands_in: bool = False, last_stage: str | None = None) -> Job:
-        """With `stands_in`, it stops the other nodes when one fails, which unlinked nodes cannot do themselves.
-
-        With `last_stage`, it returns once the job is past that stage.
-        """
+    def to_the_end(self, *, last_stage: str | None = None) -> Job:
+        """With `last_stage`, it returns once the job is past that stage."""
+        first_failure = threading.Lock()
 
         def follow(node: NodeRecord) -> Result | None:
             result = self._read(node, last_stage=last_stage)
-            if stands_in and not self.job.linked and result and result.state not in (RUNNING, SUCCEEDED):
-                self.cancel.set()
+            has_failed = result is not None and result.state not in (RUNNING, SUCCEEDED)
+            # Nodes that are not linked cannot stop each other.
+            if has_failed and not self.job.linked and first_failure.acquire(blocking=False):
+                cancel_job(self.fleet.client, self.job)
             return result
 
         return self._with(self.fleet.each(list(self.job.results), follow))
 
     def cancel_and_wait(self) -> Job:
         """Shows what the job says on its way out."""
-        self.cancel.set()
-        return self._with(self.fleet.each(list(self.job.results), partial(self._read, only_new=True)))
+        return self._with(self.fleet.each(list(self.job.results), partial(self._read, cancels=True)))
 
     def _with(self, results: Sequence[Result | None]) -> Job:
         heard = {node: result for node, result in zip(self.job.results, results, strict=True) if result}
         return replace(self.job, results=heard)
 
     def _read(
-        self, node: NodeRecord, *, follows: bool = True, only_new: bool = False, last_stage: str | None = None
+        self, node: NodeRecord, *, follows: bool = True, cancels: bool = False, last_stage: str | None = None
     ) -> Result | None:
         """None if the connection was lost."""
-        stage, is_cancelled, seconds = last_stage, False, _SECONDS_TO_HOLD if follows else 0
+        stage, seconds = last_stage, _SECONDS_TO_HOLD if follows else 0
         try:
-            size = self.fleet.ask(node, "log_size", job_id=self.job.id) if only_new or not follows else 0
-            offset = size if only_new else 0
+            size = self.fleet.ask(node, "log_size", job_id=self.job.id) if cancels or not follows else 0
+            offset = size if cancels else 0
+            if cancels:
+                self.fleet.ask(node, "cancel", job_id=self.job.id)
             while True:
-                if self.cancel.is_set() and not is_cancelled:
-                    self.fleet.ask(node, "cancel", job_id=self.job.id)
-                    is_cancelled = True
                 news = self.fleet.ask(node, "read", None, job_id=self.job.id, offset=offset, seconds=seconds)
                 if news["dropped"]:
                     self.display.warning(node, f"{news['dropped'] >> 20} MiB of the log were dropped here.")
                 stage = self._show(node, news["text"], last_stage) or stage
                 offset, result = news["offset"], Result(*news["result"])
-                if last_stage and stage != last_stage and not is_cancelled:
+                if last_stage and stage != last_stage:
                     return Result(RUNNING)
                 # A running job may write faster than this reads.
                 is_done = not follows and offset >= size if result.state == RUNNING else not news["text"]

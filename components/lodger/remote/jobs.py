@@ -1,12 +1,14 @@
 """A cluster's jobs, put together from what each node has recorded."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from lodger.errors import InputError, LodgerError, near_miss
 from lodger.node.jobs import CANCELLED, FAILED, LOST, RUNNING, SUCCEEDED, Result
+from lodger.remote.client import Client
 from lodger.remote.connection import NodeError, UnreachableError
 from lodger.remote.fleet import Fleet
 from lodger.remote.record import NodeRecord
@@ -88,6 +90,20 @@ def list_jobs(fleet: Fleet, stack: str) -> tuple[list[Job], list[str]]:
     if nodes and len(silent) == len(nodes):
         raise LodgerError(f"{warnings[0]}\nJobs and their logs are kept on the nodes. See: lodger status {stack}")
     return jobs_from(reports), warnings
+
+
+def cancel_job(client: Client, job: Job) -> bool:
+    """Returns whether the whole job will end. It logs in anew, since the logins that follow the job are busy."""
+
+    def tell(node: NodeRecord) -> bool:
+        with suppress(UnreachableError, NodeError):
+            fleet.ask(node, "cancel", job_id=job.id)
+            return True
+        return False
+
+    with closing(Fleet(client)) as fleet:
+        told = sum(fleet.each(list(job.results), tell))
+    return told == job.node_count or (job.linked and told > 0)
 
 
 def find_job(jobs: Sequence[Job], job_id: str | None, stack: str) -> Job:

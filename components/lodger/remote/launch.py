@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from lodger.errors import LodgerError
-from lodger.node.host import LINK
+from lodger.node.host import FILE, FOLDER
 from lodger.node.jobs import RUNNING, Result
 from lodger.remote.connection import NodeError, UnreachableError
 from lodger.remote.copies import Copy, Transfer, preparation
@@ -37,28 +37,36 @@ def copy_files(fleet: Fleet, work: Sequence[NodeWork], say: Say, warn: Say) -> N
 
 def _copy_to(fleet: Fleet, transfers: dict[Copy, Transfer], say: Say, warn: Say, work: NodeWork) -> None:
     node = work.node
+    # Asked first, since even making a folder could write to a bucket.
+    in_the_way = {copy: _in_the_way(fleet, node, transfers[copy], warn) for copy in work.pool.copies}
     prepared = fleet.ask(node, "prepare", None, script=preparation(work.pool.copies))
     if prepared["status"]:
         raise NodeError(f"file_mounts: {prepared['output'].strip().removeprefix('lodger: ')}")
     for line in prepared["output"].splitlines():
         say(f"{node.key} | {line}")
-    for copy in work.pool.copies:
+    for copy, without in in_the_way.items():
         transfer = transfers[copy]
-        folder, kinds = transfer.content
-        found = fleet.ask(node, "in_the_way", target=folder, kinds=kinds)
-        if listed := [
-            f"{name} is a {own} there and a {kinds[name]} here" for name, own in found.items() if own != LINK
-        ]:
-            raise NodeError(
-                f"the copy to {copy.target} would delete something: {'; '.join(listed[:_CONFLICTS_SHOWN])}. "
-                "Move it away on the node, or list it under task.exclude."
-            )
-        # Setup scripts put links to other disks in the place of such things.
-        if found:
-            names = ", ".join(list(found)[:_CONFLICTS_SHOWN]) + (", ..." if len(found) > _CONFLICTS_SHOWN else "")
-            warn(f"{node.key}: not copied, because the node has a link of that name in {folder}: {names}")
-        if transfer.name not in found and (failure := fleet.run_local(transfer.command(fleet.client, node, found))):
+        if transfer.name not in without and (failure := fleet.run_local(transfer.command(fleet.client, node, without))):
             raise NodeError(f"copy to {copy.target}: {failure}")
+
+
+def _in_the_way(fleet: Fleet, node: NodeRecord, transfer: Transfer, warn: Say) -> list[str]:
+    """What the copy must leave out on this node: the links and mounts that a task has put in a local path's place."""
+    folder, kinds = transfer.content
+    found = fleet.ask(node, "in_the_way", target=folder, kinds=kinds)
+    clashes = [
+        f"{name} is a {own} there and a {kinds[name]} here" for name, own in found.items() if own in (FILE, FOLDER)
+    ]
+    if clashes:
+        raise NodeError(
+            f"the copy to {folder} would delete something: {'; '.join(clashes[:_CONFLICTS_SHOWN])}. "
+            "Move it away on the node, or list it under task.exclude."
+        )
+    for kind in set(found.values()):
+        names = [name for name, own in found.items() if own == kind]
+        shown = ", ".join(names[:_CONFLICTS_SHOWN]) + (", ..." if len(names) > _CONFLICTS_SHOWN else "")
+        warn(f"{node.key}: not copied, because the node has a {kind} of that name in {folder}: {shown}")
+    return list(found)
 
 
 def start_job(fleet: Fleet, work: Sequence[NodeWork], warn: Say) -> Job:

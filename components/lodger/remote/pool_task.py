@@ -18,6 +18,7 @@ from lodger.task.merging import MergedTask
 from lodger.task.mounts import MountError, PlannedMount, plan_mount
 from lodger.task.registry import CloudImage, cloud_image
 from lodger.task.tools import can_download, wanted_tools
+from lodger.task.variables import credentials_in
 from lodger.task.workdir import git_url
 
 _AUTOSCALING_FLAG = re.compile(r"""--autoscaling-config(?:=|(?:[ \t]|\\\n)+)(?:"[^"]*"|'[^']*'|[^\s;&|()<>"'])+""")
@@ -92,7 +93,7 @@ class _Reader:
             image if image and image.knows_identity and self._spec.identity else None,
             variables,
             password,
-            (*(variables.get(name, "") for name in task.secrets), password or ""),
+            (*(variables.get(name, "") for name in task.secrets), *credentials_in(variables), password or ""),
         )
 
     def _git_url(self) -> str | None:
@@ -154,6 +155,12 @@ class _Reader:
                     variables[name] = self._local.environment[name]
                 elif key == "secrets" or name not in variables:
                     self._findings.error(self._path(key), f"{name} is not set here. Run: export {name}=...")
+        for name in (name for name, value in variables.items() if not value):
+            if name in self._task.secrets:
+                self._findings.warn_of_task(self._path("secrets"), f"{name} is exported, but is empty.")
+            elif self._local.environment.get(name):
+                fix = "To pass the value that you have exported, list it under secrets."
+                self._findings.warn_of_task(self._path("envs", name), f"is empty in the task. {fix}")
         return variables
 
     def _registry_password(self) -> str | None:

@@ -39,6 +39,7 @@ class RunRequest:
     tasks: Mapping[str, PoolTask]
     share: Share
     notes: Sequence[str]
+    warnings: Sequence[str]
 
     def nodes_in(self, record: ClusterRecord) -> list[NodeRecord]:
         """In the order of rank."""
@@ -74,7 +75,8 @@ def plan_run(
         )
     if any(each.copies for each in tasks.values()):
         programs.require("rsync")
-    return RunRequest(loaded.plan, tasks, share, list(dict.fromkeys(findings.notes)))
+    warnings = dict.fromkeys([*loaded.plan.task_warnings, *findings.task_warnings])
+    return RunRequest(loaded.plan, tasks, share, list(dict.fromkeys(findings.notes)), list(warnings))
 
 
 def _with_exported_names(loaded: Loaded, root: Path) -> Loaded:

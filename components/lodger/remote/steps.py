@@ -13,6 +13,7 @@ from lodger.remote.health import Health, expected_gpus
 from lodger.remote.pool_task import PoolTask
 from lodger.remote.record import NodeRecord
 from lodger.remote.shell_files import shell_file
+from lodger.spec.values import seconds_in
 from lodger.task.tools import uses
 from lodger.task.variables import BASH_OWN, cluster_variables
 
@@ -53,9 +54,9 @@ class NodeWork:
         return {
             "node": self.node.key,
             "secrets": self.secrets,
+            "grace_period": seconds_in(self.pool.task.grace_period),
             "shell_files": {name: shell_file(name) for name in ("supervise.sh", "prepare.sh")},
-            # Other ranks would wait forever for one that failed. An installation is better left to finish.
-            "stages": [{"name": name, "steps": self.steps.get(name, ()), "interrupts": name == RUN} for name in stages],
+            "stages": [{"name": name, "steps": self.steps.get(name, ()), "is_run": name == RUN} for name in stages],
         }
 
 

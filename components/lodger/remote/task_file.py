@@ -109,7 +109,7 @@ def _fit(plan: Plan, demand: Pool, candidates: Mapping[str, Deployed], file: str
         if not any(lacks.values()):
             return name, Share(demand.count, math.ceil(request.count) if request else None)
         missing = ", ".join(what for what, is_lacking in lacks.items() if is_lacking)
-        reasons.append(f"Pool {name}, {pool.count} x {machine.name} ({describe(machine)}), lacks {missing}.")
+        reasons.append(f"Pool {name}, {pool.count} x {machine.name} ({describe(machine)}), does not offer {missing}.")
     raise InputError.at(
         file, f"asks for more than the nodes have. {' '.join(reasons)} Ask for less, or grow the stack."
     )

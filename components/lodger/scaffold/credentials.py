@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lodger.spec.layers import KeyPath, dotted
+from lodger.task.variables import CREDENTIAL_NAME
 
-_NAME = r"\b\w*(?:TOKEN|SECRET|PASSWORD|PASSWD|(?:API|ACCESS|SECRET|ACCOUNT|PRIVATE|STORAGE)_?KEY|CONNECTION_STRING)"
-#: A name like these set to a long word, which is no variable, path or placeholder. Or a password in a URL.
-_CREDENTIAL = re.compile(rf"""{_NAME}[= ]["']?\w[\w+/=.-]{{7,}}|://[^\s/:@]+:[^\s/@$]+@""", re.IGNORECASE)
+#: Such a name set to a long word, which is no variable, path or placeholder. Or a password in a URL.
+_CREDENTIAL = re.compile(rf"""{CREDENTIAL_NAME}[= ]["']?\w[\w+/=.-]{{7,}}|://[^\s/:@]+:[^\s/@$]+@""", re.IGNORECASE)
 
 
 def credential_warnings(cluster: Mapping[str, Any], file_name: str) -> list[str]:

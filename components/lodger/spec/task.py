@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator
 
 from lodger.spec.base import Settings, setting
-from lodger.spec.values import AnyCase, Line, Name, Several, Text, Url, matching, without_credentials
+from lodger.spec.values import AnyCase, Duration, Line, Name, Several, Text, Url, matching, without_credentials
 
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 VariableName = Annotated[Line, matching(VARIABLE_NAME, "letters, digits and underscores, not starting with a digit")]
@@ -62,7 +62,7 @@ class Task(Settings):
     workdir: Line | None = setting(
         None, "A local folder to copy, or a Git URL to clone, to `~/sky_workdir`, where `setup` and `run` start."
     )
-    workdir_ref: Line | None = setting(None, "The branch, tag or full commit id of a Git `workdir`. Omitted: `HEAD`.")
+    workdir_ref: Line | None = setting(None, "The branch, tag or commit of a Git `workdir`. Omitted: `HEAD`.")
     file_mounts: dict[Line, Line] = setting(dict, "Paths on the nodes, each with the local path to copy there.")
     mounts: dict[Line, Mount] = setting(dict, "Paths on the nodes, each with the bucket to put there.")
     exclude: Several[Line] = setting((), "rsync patterns to leave out of the copies.")
@@ -77,6 +77,9 @@ class Task(Settings):
     )
     setup: Text | None = setting(None, "A Bash script run on every node first.")
     run: Text | None = setting(None, "A Bash script run on every node once all have finished `setup`.")
+    grace_period: Duration = setting(
+        "10s", "How long a script that is being stopped gets between SIGTERM and SIGKILL, to save its work."
+    )
     docker: Docker = setting(Docker, "A container to run in.")
     ray: Ray = setting(Ray, "Commands that bring up a Ray cluster, before `setup` and `run`.")
 

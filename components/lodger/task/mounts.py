@@ -73,9 +73,8 @@ def plan_mount(spec: ClusterSpec, key: str, mount: Mount, variables: Variables) 
     if mount.source is None:
         raise MountError(f"names no bucket. Pass {set_flag(key, 'source', 'URL')}")
     source, target = fill_in(mount.source, variables), fill_in(key, variables)
-    for name in names_in(source + " " + target):
-        if name in variables or name in names_in(source.partition("://")[2].partition("/")[0] or source):
-            raise MountError(f"depends on ${name}, which has no value yet. Pass --set task.envs.{name}=VALUE")
+    if unset := names_in(f"{source} {target}"):
+        raise MountError(f"depends on ${unset[0]}, which has no value yet. Pass --set task.envs.{unset[0]}=VALUE")
     bucket = Bucket.parse(source, spec.buckets.storage_account)
     if bucket is None:
         raise MountError(f"'{source.partition('?')[0]}' is not a bucket that Lodger can mount. Write {URL_FORMS}.")

@@ -6,6 +6,12 @@ from collections.abc import Mapping, Sequence
 from lodger.spec.task import VARIABLE_NAME
 
 _REFERENCE = re.compile(rf"\$(?:\{{({VARIABLE_NAME})\}}|({VARIABLE_NAME}))")
+#: How the names of variables that hold a credential end.
+CREDENTIAL_NAME = (
+    r"\b\w*(?:TOKEN|SECRET|PASSWORD|PASSWD|(?:API|ACCESS|SECRET|ACCOUNT|PRIVATE|STORAGE)_?KEY|CONNECTION_STRING)"
+)
+#: A shorter value is a placeholder or a switch, and masking it would garble the log.
+_SHORTEST_CREDENTIAL = 8
 #: Bash refuses or ignores a value for these, or changes them by itself.
 BASH_OWN = frozenset((
     "BASHOPTS", "BASHPID", "BASH_COMMAND", "BASH_LINENO", "BASH_SOURCE", "BASH_SUBSHELL", "BASH_VERSINFO", "DIRSTACK",
@@ -28,6 +34,12 @@ def cluster_variables(rank: int, addresses: Sequence[str], gpus: int, task_id: s
 
 
 SET_BY_LODGER = frozenset(cluster_variables(0, (), 0, "", ""))
+
+
+def credentials_in(variables: Mapping[str, str]) -> list[str]:
+    """The values that seem to be secret, though the task does not list them as such."""
+    named = (value for name, value in variables.items() if re.fullmatch(CREDENTIAL_NAME, name, re.IGNORECASE))
+    return [value for value in named if len(value) >= _SHORTEST_CREDENTIAL]
 
 
 def names_in(text: str) -> list[str]:

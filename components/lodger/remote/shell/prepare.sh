@@ -86,9 +86,14 @@ clone() {
   git -c init.defaultBranch=main init --quiet
   git config remote.origin.url "$url"
   git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
-  "${git[@]}" fetch --quiet origin -- "$ref" ||
-    fail "cannot fetch $ref from $url. For a private repository, use https and list GIT_TOKEN under task.secrets."
-  git checkout --quiet --detach FETCH_HEAD
+  local commit=FETCH_HEAD
+  # A short commit id can be looked up only once all branches are here.
+  if ! "${git[@]}" fetch --quiet origin -- "$ref" 2>/dev/null; then
+    "${git[@]}" fetch --quiet origin ||
+      fail "cannot fetch from $url. For a private repository, use https and list GIT_TOKEN under task.secrets."
+    commit=$(git rev-parse --quiet --verify "$ref^{commit}") || fail "$url has no branch, tag or commit $ref."
+  fi
+  git checkout --quiet --detach "$commit"
   "${git[@]}" submodule --quiet update --init --recursive
   echo "lodger: checked out $ref at $(git rev-parse --short HEAD)"
 }

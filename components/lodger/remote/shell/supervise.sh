@@ -1,5 +1,5 @@
 # Runs $script on a node, or in its container, for as long as stdin stays open.
-# The sender sets $script, $mark and the array $shell before this text. All of it arrives over stdin, and only
+# The sender sets $script, $mark, $grace and the array $shell before this text. All of it arrives over stdin, and only
 # builtins touch it, so none of it shows in a process list or lands on a disk.
 
 # Adds to $doomed the job's process group and whatever descends from a doomed process.
@@ -31,9 +31,10 @@ signal_doomed() {
 }
 
 stop_job() {
-  local doomed=() deadline=$((SECONDS + 10))
+  local doomed=() deadline=$((SECONDS + grace))
   find_doomed && signal_doomed TERM
   while find_doomed && ((SECONDS < deadline)); do sleep 0.1; done
+  ((${#doomed[@]} == 0)) || echo "$mark killed"
   signal_doomed KILL
 }
 

@@ -1,0 +1,83 @@
+"""The mounts that one job can write to: its own, and those that earlier jobs left on the node."""
+
+import fcntl
+import time
+from pathlib import Path
+from typing import Any, Dict, List, Set
+
+from lodger.node import cache, jobs, mounts
+from lodger.node.background import home
+from lodger.node.commands import Commands, StepError
+from lodger.node.log import WARNING
+from lodger.node.mounts import Mount
+from lodger.node.uploads import listed, wait_for_uploads
+
+
+class JobMounts:
+    def __init__(self, commands: Commands) -> None:
+        self._commands, self._started = commands, time.time()
+        self._by_folder = {mount.folder: mount for mount in mounts.live_mounts()}
+        self._own: Set[Path] = set()
+
+    @property
+    def all(self) -> List[Mount]:
+        return list(self._by_folder.values())
+
+    def warn_of_others(self, own: List[Dict[str, Any]]) -> None:
+        for mount in self.all:
+            if mount.facts["writes"] and mount.target not in map(mounts.target_of, own):
+                self._warn(
+                    f"an earlier task left {mount.facts['url']} mounted at {mount.target}, so what this one writes or "
+                    f"deletes there reaches the bucket. To end that, run on the node: fusermount -u {mount.target}"
+                )
+
+    def add(self, settings: Dict[str, Any]) -> None:
+        with (home() / "mounting").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            mount = self._mount(settings)
+        self._by_folder[mount.folder] = mount
+        self._own.add(mount.folder)
+
+    def deliver(self, mount: Mount, is_the_end: bool) -> None:
+        """An older file in a mount that the task does not list is not this job's."""
+        still_open = wait_for_uploads(mount, self._commands, 0 if mount.folder in self._own else self._started)
+        if not still_open:
+            return
+        message = f"{listed(mount, still_open)} cannot be uploaded while a process has it open."
+        is_this_jobs = len(jobs.running()) == 1 and any(cache.is_pending(note, self._started) for note in still_open)
+        if is_the_end and is_this_jobs:
+            raise StepError(f"{message} End what the script starts in the background, or wait for it.")
+        self._warn(message)
+
+    def _mount(self, settings: Dict[str, Any]) -> Mount:
+        old = next((mount for mount in mounts.live_mounts() if mount.target == mounts.target_of(settings)), None)
+        if old is None:
+            kept = cache.set_aside(mounts.folder_of(settings))
+            if kept:
+                self._warn(
+                    f"the last mount of {settings['url']} ended before all its files were uploaded. They may be "
+                    f"incomplete or out of date, so they stay on the node, in {kept}"
+                )
+            return mounts.mount(settings, self._commands)
+        if mounts.is_current(old, settings):
+            return old
+        is_same_bucket = all(old.facts[key] == settings[key] for key in ("url", "writes"))
+        is_usable = is_same_bucket and old.can_list()
+        if not is_same_bucket:
+            wait_for_uploads(old, self._commands)
+        # Another job loses nothing with a mount whose sign-in has ended.
+        if (len(jobs.running()) == 1 or (is_same_bucket and not is_usable)) and old.unmount():
+            self._by_folder.pop(old.folder, None)
+            return mounts.mount(settings, self._commands)
+        if not is_usable:
+            cause = "whose sign-in no longer works" if is_same_bucket else f"of {old.facts['url']}"
+            raise StepError(f"another job or a shell uses the mount there, {cause}. End it, or choose another path.")
+        until = f", which ends at {old.facts['expires']}" if old.facts["expires"] else ""
+        self._warn(
+            f"{old.target} may be in use, so it keeps the sign-in of an earlier run{until}. "
+            "For the new one, run again when no other job or shell uses the node."
+        )
+        return old
+
+    def _warn(self, message: str) -> None:
+        self._commands.log.say(message, WARNING)
