@@ -225,7 +225,7 @@ def test_a_copy_never_goes_through_a_mount_that_an_earlier_task_left(bench, serv
     services.azurite()
     cluster(bench, **services.trust)
     configure(
-        task={"mounts": {"ckpt": {"source": CONTAINER}}, "run": "echo trained >ckpt/a; sleep 3; mv ckpt/{a,last}"}
+        task={"mounts": {"ckpt": {"source": CONTAINER}}, "run": "echo trained >ckpt/a; sleep 7; mv ckpt/{a,last}"}
     )
     bench.lodger("run", "dev")
     write(bench.project, {"src/ckpt/last": "from the laptop"})
@@ -239,6 +239,17 @@ def test_a_copy_never_goes_through_a_mount_that_an_earlier_task_left(bench, serv
     bench.lodger("ssh", "dev", "--", fix)
     until(lambda: not bench.spawn_lodger("run", "dev").wait(), "the copy works")
     assert services.rclone("lsf", "azure:things") == "last\n"
+
+
+def test_a_folder_that_is_renamed_while_its_files_upload_arrives_whole(bench, services, configure):
+    services.azurite()
+    cluster(bench, **services.trust)
+    # At the rename, some of the files have arrived, and the others arrive while rclone moves those.
+    run = "cd ~/out; mkdir tmp; for i in $(seq 70); do echo $i >tmp/$i; sleep 0.1; done; mv tmp 'step 1 é'"
+    configure(task={"mounts": {"~/out": {"source": CONTAINER}}, "run": run})
+    bench.lodger("run", "dev")
+    listed = services.rclone("lsf", "--recursive", "--files-only", "azure:things").splitlines()
+    assert {name for name in listed if not name.startswith("tmp/")} == {f"step 1 é/{i}" for i in range(1, 71)}
 
 
 def test_a_file_that_is_left_open_is_no_success(bench, services, configure):

@@ -8,7 +8,7 @@ import pytest
 
 from remote.bench import finish, until, write_program
 from remote.isolated import HOME, UID, USER, cluster
-from remote.services import INDEXES, MIRRORS, PARTS
+from remote.services import ENDPOINTS, INDEXES, MIRRORS, PARTS, S3_KEYS
 from support.common import shared
 
 pytestmark = pytest.mark.tasks
@@ -113,8 +113,13 @@ def test_a_job_runs_under_python_3_6_in_the_c_locale(bench, services):
     nodes = cluster(bench, 2, boot=f"mount --bind {old}/bin/python /usr/bin/python3\n{layers}")
     (bench.project / "é").mkdir()
     (bench.project / "é" / "ü").write_text("训练")
-    bench.configure(task={"file_mounts": {"~/é": "é"}, "secrets": "TOKEN", "run": "python3 -V; cat ~/é/ü; echo $TOKEN"})
-    lines = bench.lodger("run", "dev", TOKEN="pässword").stdout.splitlines()
+    services.mirror()
+    services.s3()
+    task = {"file_mounts": {"~/é": "é"}, "mounts": {"~/ö": {"source": "s3://things"}}, "secrets": "TOKEN"}
+    task["run"] = "python3 -V; cat ~/é/ü; echo $TOKEN; cp ~/é/ü ~/ö/ü$SKYPILOT_NODE_RANK"
+    bench.configure(task=task, mirrors=MIRRORS, buckets={"endpoints": ENDPOINTS, "keys": "s3"})
+    lines = bench.lodger("run", "dev", TOKEN="pässword", **S3_KEYS).stdout.splitlines()
+    assert services.rclone("cat", "s3:things/ü1") == "训练"
     assert {"main-1 | Python 3.6.15", "main-1 | 训练***"} < set(lines)
     assert json.loads(bench.lodger("jobs", "dev", "--json").stdout)[0]["nodes"] == ["main-0", "main-1"]
     assert not nodes[0].holds("pässword")

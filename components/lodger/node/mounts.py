@@ -10,27 +10,21 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Dict, List, Optional, cast
+from typing import Any, Dict, List, Optional
 
-from lodger.node import log, rclone
+from lodger.node import keeper, log, rclone
 from lodger.node.background import claim, detach, home, is_alive
-from lodger.node.commands import Commands, StepError, start
-from lodger.node.masking import LineBuffer, Masker
+from lodger.node.commands import Commands, StepError
 
 _FACTS = "mount.json"
-#: Relative, since the path of a socket may have only 108 bytes.
-_SOCKET = "control"
 _SECONDS_TO_MOUNT = 120
 _OPTIONS = (
     # A file is written to the disk first, so that appending and seeking work, and uploaded once it is closed.
     "--vfs-cache-mode=writes", "--vfs-cache-max-age=10m", "--vfs-cache-min-free-space=10G", "--transfers=8",
-    # Long enough for a rename to follow the close. Each new write starts the wait again.
-    "--vfs-write-back=1s",
     # How long another node's writes can go unseen.
     "--dir-cache-time=10s",
     # Otherwise each file in a listing of S3 costs a request.
     "--use-server-modtime",
-    "--rc", "--rc-no-auth", f"--rc-addr=unix://{_SOCKET}",
 )  # fmt: skip
 
 
@@ -42,10 +36,7 @@ class Mount:
         self._log_read = log.size(folder)
 
     def control(self, *arguments: str) -> Any:
-        """rclone's answer, or None if it gave none."""
-        command = [rclone.program(), "rc", "--config=/dev/null", f"--unix-socket={_SOCKET}", *arguments]
-        done = subprocess.run(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-        return None if done.returncode else json.loads(done.stdout)
+        return keeper.control(self.folder, *arguments)
 
     def last_words(self) -> bytes:
         """The end of what rclone has logged since the last call."""
@@ -117,17 +108,19 @@ def mount(settings: Dict[str, Any], commands: Commands) -> Mount:
     )
     folder = folder_of(settings)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for stale in [*log.parts(folder), *folder.glob(_SOCKET)]:
+    (folder / keeper.MOVES).mkdir(exist_ok=True)
+    for stale in [*log.parts(folder), *folder.glob(keeper.SOCKET), *folder.glob(f"{keeper.MOVES}/*")]:
         stale.unlink()
     facts = {key: settings[key] for key in ("url", "writes", "expires")}
     facts.update(target=target, fingerprint=_digest(settings["url"], settings["writes"], settings["rclone"]))
     (folder / _FACTS).write_text(json.dumps(facts))
-    options = [*_OPTIONS, f"--cache-dir={folder}/cache"]
+    options = [*_OPTIONS, *keeper.OPTIONS, f"--cache-dir={folder}/cache"]
     options += [] if settings["writes"] else ["--read-only"]
     options += ["--allow-other"] if _may_share() else []
-    command = bucket.command("mount", *options, f"mounted:{bucket.path}", target)
+    remote = f"mounted:{bucket.path}"
+    command = bucket.command("mount", *options, remote, target)
     made, pipe, config = Mount(folder), claim(folder), bucket.config.fileno()
-    detach(lambda: _serve(folder, command, config, commands.masker), keep=[pipe, config])
+    detach(lambda: keeper.keep(folder, command, config, remote, commands.masker), keep=[pipe, config])
     os.close(pipe)
     deadline = time.monotonic() + _SECONDS_TO_MOUNT
     while not _is_mounted(target):
@@ -136,15 +129,6 @@ def mount(settings: Dict[str, Any], commands: Commands) -> Mount:
             raise StepError(f"rclone could not mount {bucket.url}; the log has the cause")
         time.sleep(0.05)
     return made
-
-
-def _serve(folder: Path, command: List[str], config: int, masker: Masker) -> None:
-    """Runs rclone, whose messages may quote a signed URL."""
-    os.chdir(folder)
-    process, buffer, messages = start(command, [config]), LineBuffer(masker), log.Log(folder, masker)
-    for line in cast(IO[bytes], process.stdout):
-        messages.write(buffer.feed(line))
-    process.wait()
 
 
 def _digest(*values: Any) -> str:

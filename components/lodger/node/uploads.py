@@ -1,10 +1,13 @@
 """Waits until what was written to a mount has arrived in its bucket."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Dict, List
 
 from lodger.node.cache import is_pending, name_of, pending_in
 from lodger.node.commands import Commands, StepError
+from lodger.node.keeper import MOVES
 from lodger.node.mounts import Mount
 
 _TRIES = 4
@@ -36,7 +39,25 @@ def wait_for_uploads(mount: Mount, commands: Commands, since: float = 0) -> List
                 mount.control("vfs/queue-set-expiry", f"id={item['id']}", "expiry=2")
         commands.peers.wait(0.5)
         pending = [note for note in pending if is_pending(note)]
+    _wait_for_moves(mount, commands)
     return pending
+
+
+def _wait_for_moves(mount: Mount, commands: Commands) -> None:
+    """Those that finish a rename."""
+    # The call also gives the keeper time to read what rclone has just logged.
+    while mount.control("rc/noop") is not None:
+        moves: Dict[Path, str] = {}
+        for marker in (mount.folder / MOVES).iterdir():
+            with suppress(FileNotFoundError):
+                moves[marker] = os.fsdecode(marker.read_bytes())
+        if all(moves.values()):
+            for marker in moves:
+                marker.unlink()
+            if moves:
+                raise StepError(f"a rename in {mount.facts['url']} was not finished: {'; '.join(moves.values())}")
+            return
+        commands.peers.wait(0.2)
 
 
 def listed(mount: Mount, notes: List[Path]) -> str:
