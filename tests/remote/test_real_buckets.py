@@ -297,3 +297,9 @@ def test_a_container_that_runs_as_another_user_sees_the_mount(bench, services, c
     assert bench.lodger("run", "dev", **S3_KEYS).stdout == "main-0 | text\n"
     assert f'type=bind,"source={HOME}/data","target={HOME}/data"' in node.read("docker.log")
     assert (node.root / "mnt/home/data/file").read_text() == "text"
+    # From here on, the container shows a mount that is gone.
+    node.program("docker", "[[ $3 != stat ]] || exit 1\n" + (node.folder / "bin/docker").read_text())
+    job = bench.lodger("run", "dev", "-d", "--set", "task.run=touch ~/up; sleep 600", **S3_KEYS).stdout.strip()
+    until((node.home / "up").exists, "it runs")
+    assert f"job {job} may be running in it" in bench.lodger("run", "dev", status=1, **S3_KEYS).stdout
+    assert node.read("docker.log").splitlines().count("restart lodger") == 1

@@ -47,6 +47,9 @@ refresh_mounts() {
   local name=$1
   shift
   run_docker exec "$name" stat --file-system -- "$@" >/dev/null 2>&1 && return
+  [[ -z $other_jobs ]] ||
+    fail "the container $name must restart to see its buckets again, and job $other_jobs may be running in it." \
+      "Cancel that job, or change docker.container_name."
   echo "lodger: restarting the container $name, whose buckets were mounted anew"
   run_docker restart "$name" >/dev/null
 }
