@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional
 
 from lodger.node.background import home
 from lodger.node.commands import Commands, StepError, finish, start
@@ -53,8 +53,10 @@ class Bucket:
             self._try("written", "deletefile", probe)
 
     def is_file(self) -> bool:
-        text = self._try("read", "lsjson", "--stat", "--quiet", f"bucket:{self.path}")
-        return bool(self._settings["path"]) and not json.loads(text)["IsDir"]
+        # Asked about a bucket's root, rclone would list all of it.
+        if not self._settings["path"]:
+            return False
+        return not json.loads(self._try("read", "lsjson", "--stat", "--quiet", f"bucket:{self.path}"))["IsDir"]
 
     def copy_to(self, target: str) -> None:
         progress = ("--stats=60s", "--stats-one-line", "--stats-log-level=NOTICE")
@@ -85,15 +87,11 @@ class Bucket:
         return None if status else ""
 
     def _try(self, what: str, *arguments: str) -> str:
-        status, text = self._call(*arguments)
-        if status:
-            raise self._refusal(what, text)
-        return text
-
-    def _call(self, *arguments: str) -> Tuple[int, str]:
         process = self._start(*_QUICKLY, *arguments)
         text = os.fsdecode(b"".join(self._commands.output_of(process, process.terminate)))
-        return finish(process), text
+        if finish(process):
+            raise self._refusal(what, text)
+        return text
 
     def _refusal(self, what: str, text: str) -> StepError:
         self._commands.log.write(os.fsencode(text))

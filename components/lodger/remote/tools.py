@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.resources import files
 
 from lodger.remote.shell_files import shell_file
@@ -18,6 +19,7 @@ PINS = {"python": "python=3.10.22 pip=26.2.1", "conda": "conda=26.3.2", "uv": "u
 LOAD_PROFILE = "[[ ${lodger_tools-} || ! -f ~/.lodger/tools/profile.sh ]] || . ~/.lodger/tools/profile.sh"
 
 
+@cache
 def lock_of(name: str) -> str:
     """A line for each package: its path in the channel, and its SHA-256."""
     return files("lodger.remote").joinpath("locks", f"{name}.txt").read_text(encoding="utf-8").strip()

@@ -87,9 +87,11 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
         layers, problems = config_with({FROM: None, CLUSTER: {}})[1].layers(project.root, files, sets)
         return layers, resolve(layers, stack_id, folder, leave_open=["key"], earlier=problems)
 
-    sign_in = propose_sign_in(read_input()[1].spec)
-    sets.append(Layer("lodger init", sign_in.settings))
     layers_seen, seen = read_input()
+    sign_in = propose_sign_in(seen.spec)
+    if sign_in.settings:
+        sets.append(Layer("lodger init", sign_in.settings))
+        layers_seen, seen = read_input()
     seen.require_sound_task()
 
     own_key = user_key.find_public_key(seen.cloud, seen.spec.ssh.private_key) if _lacks_key(seen) else None
