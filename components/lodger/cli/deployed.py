@@ -1,6 +1,6 @@
 """What the commands that work on a deployed stack share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from lodger.remote import cloud
 from lodger.remote.fleet import Fleet, open_fleet
 from lodger.remote.jobs import Job, list_jobs
 from lodger.remote.pool_task import expand_home
-from lodger.remote.record import ClusterRecord, NodeRecord
+from lodger.remote.record import ClusterRecord
 from lodger.remote.state import Deployment, find_deployment
 from lodger.spec.models import ClusterSpec
 from lodger.target import Target
@@ -53,5 +53,5 @@ def jobs_of(stack: str, cluster: str | None) -> Iterator[tuple[Fleet, list[Job]]
         yield fleet, jobs
 
 
-def counted(nodes: Sequence[NodeRecord]) -> str:
-    return "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
+def counted(nodes: int) -> str:
+    return "1 node" if nodes == 1 else f"{nodes} nodes"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import click
 
+from lodger.cli.deployed import counted
 from lodger.cli.options import say, warn
 from lodger.errors import LodgerError
 from lodger.node.jobs import CANCELLED, FAILED, RUNNING, SUCCEEDED
@@ -53,7 +54,7 @@ def ending(job: Job, stack: str) -> str:
     if job.state == RUNNING:
         return f"Job {job.id} is running.\n{how_to_follow(job, stack)}"
     if job.state == SUCCEEDED:
-        return f"Done on {job.node_count} node{'' if job.node_count == 1 else 's'}."
+        return f"Done on {counted(job.node_count)}."
     if job.state == CANCELLED:
         return f"Job {job.id} was cancelled."
     lines = ["The task failed:" if job.state == FAILED else f"Job {job.id} was lost:"]

@@ -12,7 +12,7 @@ from lodger.cli.options import input_options, say, say_notes, warn
 from lodger.errors import LodgerError
 from lodger.plan.names import slug
 from lodger.remote.buckets import BucketAccess
-from lodger.remote.connection import NodeError, UnreachableError
+from lodger.remote.connection import NodeError
 from lodger.remote.fleet import Fleet, open_fleet
 from lodger.remote.jobs import jobs_from
 from lodger.remote.launch import copy_files
@@ -88,7 +88,7 @@ def _prepare(
     if starts_ray and head in nodes and not skip_setup:
         try:
             token = fleet.ask(head, "ray_token")
-        except (UnreachableError, NodeError) as error:
+        except NodeError as error:
             raise LodgerError(f"{head.key} gave no token for Ray: {error}") from None
     task_id = f"{slug(record.name)}-{datetime.now(UTC):%Y-%m-%d-%H-%M-%S}"
     return plan_work(

@@ -23,11 +23,11 @@ def start(stack: str, cluster: str | None) -> None:
     if not nodes:
         say("There is no node to start.")
         return
-    say(f"Starting {counted(nodes)}.")
+    say(f"Starting {counted(len(nodes))}.")
     cloud.power_of(record).start(record, nodes)
     if record.cloud == "gcp":
         _read_new_addresses(deployment)
-    click.echo(f"Started {counted(nodes)}.")
+    click.echo(f"Started {counted(len(nodes))}.")
 
 
 def _read_new_addresses(deployment: Deployment) -> None:

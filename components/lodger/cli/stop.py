@@ -25,9 +25,9 @@ def stop(stack: str, cluster: str | None, yes: bool) -> None:
         if not yes and sys.stdin.isatty():
             click.confirm("Stop?", abort=True, err=True)
     if nodes:
-        say(f"Stopping {counted(nodes)}.")
+        say(f"Stopping {counted(len(nodes))}.")
         cloud.power_of(record).stop(record, nodes)
-        click.echo(f"Stopped {counted(nodes)}. Still billed: {', '.join(_still_billed(record, nodes))}.")
+        click.echo(f"Stopped {counted(len(nodes))}. Still billed: {', '.join(_still_billed(record, nodes))}.")
         say(f"To resume, run: lodger start {stack}")
     elif not record.queued_pools:
         say("The cluster has no nodes.")

@@ -95,7 +95,7 @@ def mount_holding(path: str) -> Optional[str]:
 
 
 def is_current(mount: Mount, settings: Dict[str, Any]) -> bool:
-    return bool(mount.facts["fingerprint"] == _digest(settings["url"], settings["writes"], settings["rclone"]))
+    return bool(mount.facts["fingerprint"] == _fingerprint(settings))
 
 
 def mount(settings: Dict[str, Any], commands: Commands) -> Mount:
@@ -112,7 +112,7 @@ def mount(settings: Dict[str, Any], commands: Commands) -> Mount:
     for stale in [*log.parts(folder), *folder.glob(keeper.SOCKET), *folder.glob(f"{keeper.MOVES}/*")]:
         stale.unlink()
     facts = {key: settings[key] for key in ("url", "writes", "expires")}
-    facts.update(target=target, fingerprint=_digest(settings["url"], settings["writes"], settings["rclone"]))
+    facts.update(target=target, fingerprint=_fingerprint(settings))
     (folder / _FACTS).write_text(json.dumps(facts))
     options = [*_OPTIONS, *keeper.OPTIONS, f"--cache-dir={folder}/cache"]
     options += [] if settings["writes"] else ["--read-only"]
@@ -129,6 +129,10 @@ def mount(settings: Dict[str, Any], commands: Commands) -> Mount:
             raise StepError(f"rclone could not mount {bucket.url}; the log has the cause")
         time.sleep(0.05)
     return made
+
+
+def _fingerprint(settings: Dict[str, Any]) -> str:
+    return _digest(settings["url"], settings["writes"], settings["rclone"])
 
 
 def _digest(*values: Any) -> str:

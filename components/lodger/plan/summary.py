@@ -5,9 +5,7 @@ from typing import Any
 from lodger.catalog.choose import CLOUD_NAMES
 from lodger.catalog.request import describe
 from lodger.plan.model import Plan, PoolPlan
-
-#: Shown only as far as they are set.
-_FOR_RUN = ("task", "buckets", "mirrors")
+from lodger.spec.models import RUN_KEYS
 
 
 def summary(plan: Plan) -> str:
@@ -87,7 +85,7 @@ def _left_out(plan: Plan) -> list[str]:
 def as_settings(plan: Plan) -> dict[str, Any]:
     """The shape of `lodger:cluster`, with what Lodger chose filled in."""
     spec = plan.spec
-    data = spec.model_dump(mode="json", exclude_none=True, exclude={"pools", "azure", "gcp", *_FOR_RUN})
+    data = spec.model_dump(mode="json", exclude_none=True, exclude={"pools", "azure", "gcp", *RUN_KEYS})
     data |= {"name": plan.name, "region": plan.region, "head": plan.head}
     data |= {"zone": plan.zone} if plan.zone else {}
     keys = plan.public_keys
@@ -96,7 +94,7 @@ def as_settings(plan: Plan) -> dict[str, Any]:
     data["pools"] = {pool.name: _pool_settings(pool) for pool in plan.pools}
     data[plan.cloud] = getattr(spec, plan.cloud).model_dump(mode="json", exclude_none=True)
     return data | {
-        key: own for key in _FOR_RUN if (own := getattr(spec, key).model_dump(mode="json", exclude_unset=True))
+        key: own for key in RUN_KEYS if (own := getattr(spec, key).model_dump(mode="json", exclude_unset=True))
     }
 
 

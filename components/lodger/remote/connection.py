@@ -39,14 +39,14 @@ _SSH_FAILED = 255
 _LASTING = ("Host key verification failed", "bad permissions", "Bad owner or permissions", "invalid format")
 
 
-class UnreachableError(Exception):
+class NodeError(Exception):
+    """The node could not do what was asked, as with a full disk."""
+
+
+class UnreachableError(NodeError):
     def __init__(self, reason: str, *, is_lasting: bool = False) -> None:
         super().__init__(reason)
         self.is_lasting = is_lasting
-
-
-class NodeError(Exception):
-    """The node could not do what was asked, as with a full disk."""
 
 
 @cache
@@ -60,7 +60,7 @@ def _opening() -> bytes:
 class Connection:
     def __init__(self, ssh: Sequence[str]) -> None:
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
-        # In a session of its own, ssh survives Ctrl-C, and can carry the cancellation.
+        # In a session of its own, ssh survives Ctrl-C, and can show how the job ends.
         self._process = subprocess.Popen(
             [*ssh, REMOTE_COMMAND],
             stdin=subprocess.PIPE,

@@ -8,12 +8,12 @@ from typing import Protocol
 
 from lodger.node.jobs import RUNNING, SUCCEEDED, Result
 from lodger.node.log import OUTPUT, STAGE
-from lodger.remote.connection import NodeError, UnreachableError
+from lodger.remote.connection import NodeError
 from lodger.remote.fleet import Fleet
 from lodger.remote.jobs import Job, cancel_job
 from lodger.remote.record import NodeRecord
 
-#: How long a node holds a request for news, and so the longest that a cancellation waits.
+#: How long a node holds a request for news.
 _SECONDS_TO_HOLD = 1
 
 
@@ -77,7 +77,7 @@ class Follower:
                 is_done = not follows and offset >= size if result.state == RUNNING else not news["text"]
                 if is_done:
                     return result
-        except (UnreachableError, NodeError) as error:
+        except NodeError as error:
             if not self.fleet.stopping.is_set():
                 self.display.warning(node, f"the connection was lost: {error}")
             return None

@@ -9,7 +9,7 @@ from typing import Any
 from lodger.errors import InputError, LodgerError, near_miss
 from lodger.node.jobs import CANCELLED, FAILED, LOST, RUNNING, SUCCEEDED, Result
 from lodger.remote.client import Client
-from lodger.remote.connection import NodeError, UnreachableError
+from lodger.remote.connection import NodeError
 from lodger.remote.fleet import Fleet
 from lodger.remote.record import NodeRecord
 
@@ -81,7 +81,7 @@ def list_jobs(fleet: Fleet, stack: str) -> tuple[list[Job], list[str]]:
     def ask(node: NodeRecord) -> tuple[NodeRecord, Any]:
         try:
             return node, fleet.ask(node, "jobs")
-        except (UnreachableError, NodeError) as error:
+        except NodeError as error:
             silent[node] = f"{node.key} does not answer, so its part of each job is left out: {error}"
             return node, ()
 
@@ -96,7 +96,7 @@ def cancel_job(client: Client, job: Job) -> bool:
     """Returns whether the whole job will end. It logs in anew, since the logins that follow the job are busy."""
 
     def tell(node: NodeRecord) -> bool:
-        with suppress(UnreachableError, NodeError):
+        with suppress(NodeError):
             fleet.ask(node, "cancel", job_id=job.id)
             return True
         return False

@@ -2,21 +2,20 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from lodger.errors import LodgerError
 from lodger.node.host import FILE, FOLDER
 from lodger.node.jobs import RUNNING, Result
-from lodger.remote.connection import NodeError, UnreachableError
+from lodger.remote.connection import NodeError
 from lodger.remote.copies import Copy, Transfer, preparation
 from lodger.remote.fleet import Fleet
-from lodger.remote.jobs import Job
+from lodger.remote.jobs import Job, cancel_job
 from lodger.remote.record import NodeRecord
 from lodger.remote.steps import NodeWork, busy_stages
+from lodger.remote.waiting import Say
 
-Say = Callable[[str], None]
 _CONFLICTS_SHOWN = 5
 _UNLINKED = (
     "{nodes} cannot reach {first} at {address}, so each runs the job alone. Its stages do not wait for the other "
@@ -82,26 +81,20 @@ def start_job(fleet: Fleet, work: Sequence[NodeWork], warn: Say) -> Job:
     if alone := [node.key for node, is_linked in zip(others, reached, strict=True) if not is_linked]:
         warn(_UNLINKED.format(nodes=", ".join(alone), first=first.key, address=address))
     stages = busy_stages(work)
-    job = Job(secrets.token_hex(3), opened["time"], len(work), not alone, stages, {})
-    started: list[NodeRecord] = []
+    results = {each.node: Result(RUNNING) for each in work}
+    job = Job(secrets.token_hex(3), opened["time"], len(work), not alone, stages, results)
 
     def start(each: NodeWork) -> Any:
-        warnings = fleet.ask(each.node, "start", facts={**job.facts, "rank": each.rank}, work=each.as_json(stages))
-        started.append(each.node)
-        return warnings
+        return fleet.ask(each.node, "start", facts={**job.facts, "rank": each.rank}, work=each.as_json(stages))
 
     try:
         warnings = _on_all(fleet, work, start)
     except LodgerError:
-        _on_all(fleet, [each for each in work if each.node in started], partial(_cancel, fleet, job))
+        cancel_job(fleet.client, job)
         raise
     for warning in dict.fromkeys(warning for own in warnings for warning in own):
         warn(warning)
-    return replace(job, results={each.node: Result(RUNNING) for each in work})
-
-
-def _cancel(fleet: Fleet, job: Job, work: NodeWork) -> None:
-    fleet.ask(work.node, "cancel", job_id=job.id)
+    return job
 
 
 def _on_all(fleet: Fleet, work: Sequence[NodeWork], action: Callable[[NodeWork], Any]) -> list[Any]:
@@ -111,7 +104,7 @@ def _on_all(fleet: Fleet, work: Sequence[NodeWork], action: Callable[[NodeWork],
     def attempt(each: NodeWork) -> Any:
         try:
             return action(each)
-        except (UnreachableError, NodeError) as error:
+        except NodeError as error:
             failures[each.rank] = f"  - {each.node.key}: {error}"
             return None
 

@@ -129,7 +129,7 @@ class _Reader:
         return tuple(copies)
 
     def _mounts(self, variables: Mapping[str, str]) -> tuple[PlannedMount, ...]:
-        known = {**self._merged.known_variables, **variables, **dict.fromkeys(self._task.secrets)}
+        known = {**variables, **dict.fromkeys(self._task.secrets)}
         mounts = []
         for key, settings in self._task.mounts.items():
             try:

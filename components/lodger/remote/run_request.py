@@ -17,15 +17,14 @@ from lodger.remote.task_file import Deployed, Share, with_task_file
 from lodger.scaffold.project import own_files
 from lodger.spec.findings import Findings
 from lodger.spec.layers import Layer
+from lodger.spec.models import RUN_KEYS
 from lodger.spec.task import Task
 from lodger.target import Loaded, Target
 from lodger.task.variables import names_in
 
 #: The settings that act on a run, with `*` for a pool's name.
 _FOR_RUN = (
-    ("task",),
-    ("buckets",),
-    ("mirrors",),
+    *((key,) for key in RUN_KEYS),
     ("ssh", "private_key"),
     ("pools", "*", "task"),
     ("pools", "*", "gpu_driver"),

@@ -14,12 +14,10 @@ from lodger.formats.read import InputFile, read_layers
 from lodger.plan.model import Plan
 from lodger.spec.findings import Findings
 from lodger.spec.layers import Layer, merge, merge_layers
-from lodger.spec.models import Pool
+from lodger.spec.models import RUN_KEYS, Pool
 from lodger.spec.validate import validate
 from lodger.target import Loaded
 
-#: The keys of a task file that a running cluster can follow.
-_TAKEN = ("task", "buckets", "mirrors")
 _PLACE = ("cloud", "region", "zone", "name", "pools")
 
 
@@ -54,7 +52,7 @@ def with_task_file(
     if len(asked.pools) > 1:
         raise InputError.at(file, "describes a cluster of several pools, and not a task. Pass it with --from.")
     notes, share, chosen = list(layer.notes), Share(), list(pools or asked.task.pools)
-    taken: dict[str, Any] = {key: layer.data[key] for key in _TAKEN if key in layer.data}
+    taken: dict[str, Any] = {key: layer.data[key] for key in RUN_KEYS if key in layer.data}
     for name, demand in asked.pools.items():
         taken = merge(taken, {"task": demand.task.model_dump(exclude_unset=True)})
         candidates = pools or [*(pool for pool in plan.spec.task.pools if pool in deployed), *deployed]
@@ -64,7 +62,7 @@ def with_task_file(
         fixed = demand.model_fields_set - {"count", "machine", "gpus", "cpus", "memory_gb", "disk_gb", "task"}
         ignored = [("pools", name, key) for key in sorted(fixed) if getattr(demand, key) != getattr(own, key)]
         notes += [f"{findings.where(path)}: has no effect on nodes that are running." for path in ignored]
-    for key in layer.data.keys() - {*_TAKEN, *_PLACE}:
+    for key in layer.data.keys() - {*RUN_KEYS, *_PLACE}:
         if getattr(asked, key) != getattr(plan.spec, key):
             notes.append(f"{findings.where((key,))}: has no effect here. Put it in the stack file, and run pulumi up.")
     task_layer = replace(layer, data=merge(taken, {"task": {"pools": chosen}}), notes=notes)

@@ -27,6 +27,8 @@ Cloud = Literal["azure", "gcp"]
 DiskTier = Literal["low", "medium", "high", "ultra", "best"]
 
 MAX_NODES = 1000
+#: The top-level keys that only `lodger run` acts on.
+RUN_KEYS = ("task", "buckets", "mirrors")
 
 PoolName = Annotated[
     Name, matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "letters, digits, hyphens and underscores for a pool's name")

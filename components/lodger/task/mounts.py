@@ -97,6 +97,12 @@ def planned_mounts(spec: ClusterSpec) -> list[PlannedMount]:
     return mounts
 
 
+def required_keys(bucket: Bucket) -> str:
+    """Their variables, for a message."""
+    variables = STORAGES[bucket.store].key_variables(bucket)
+    return " and ".join(name for option, name in variables.items() if option not in OPTIONAL_KEYS)
+
+
 def is_granted(spec: ClusterSpec, bucket: Bucket, *, writes: bool) -> bool:
     grants = spec.identity.grants if spec.identity else ()
     return any(STORAGES[bucket.store].allows(grant, bucket, writes=writes) for grant in grants)
@@ -126,7 +132,6 @@ def _sign_in(spec: ClusterSpec, mount: Mount, bucket: Bucket) -> tuple[SignIn, s
         return "sas", None
     if identity is not None:
         return "identity", f"no grant lets the nodes {'write to' if mount.writes else 'read'} {bucket.url}. {add_grant}"
-    names = [name for option, name in storage.key_variables(bucket).items() if option not in OPTIONAL_KEYS]
-    fix = add_grant or f"Add {bucket.store} to buckets.keys, and export {' and '.join(names)} before lodger run."
+    fix = add_grant or f"Add {bucket.store} to buckets.keys, and export {required_keys(bucket)} before lodger run."
     public = ("read_only: true and " if mount.writes else "") + "sign_in: none"
     return "none", f"the nodes have no way to sign in to {bucket.url}. {fix} If it is public, set {public}."

@@ -5,7 +5,7 @@ from typing import Any
 
 from lodger.spec.models import ClusterSpec, Grant
 from lodger.task.merging import merged_tasks
-from lodger.task.mounts import OPTIONAL_KEYS, PlannedMount, is_granted, planned_mounts
+from lodger.task.mounts import PlannedMount, is_granted, planned_mounts, required_keys
 from lodger.task.registry import cloud_image
 
 
@@ -30,8 +30,7 @@ def propose_sign_in(spec: ClusterSpec) -> Proposal:
     if keyless:
         proposal.settings["buckets"] = {"keys": [*spec.buckets.keys, *keyless]}
     for store, mount in keyless.items():
-        variables = mount.storage.key_variables(mount.bucket)
-        names = " and ".join(name for option, name in variables.items() if option not in OPTIONAL_KEYS)
+        names = required_keys(mount.bucket)
         proposal.notes.append(f"buckets.keys: added {store}. lodger run sends the nodes your {names}.")
     return proposal
 
