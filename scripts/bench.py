@@ -15,10 +15,10 @@ from typing import Any
 
 import click
 
-from lodger.project import Project
+from lodger.config.project import Project
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.runner import Sandbox
-from lodger.scaffold.project import PROGRAM, write_project
+from lodger.scaffold.project_files import PROGRAM, write_project
 
 HERE = Path(__file__).parent
 KEY = (HERE.parent / "stacks" / "files" / "example.pub").read_text().strip()

@@ -5,10 +5,10 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lodger.catalog import gcp
 from lodger.catalog.choose import NoMachineError, machine_for, machines
 from lodger.catalog.request import gpu_name
 from lodger.cli.main import main
+from lodger.gcp import machines as gcp
 from lodger.spec.models import Pool
 from support.common import shared
 

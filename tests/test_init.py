@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lodger.cli.main import main
+from lodger.cluster.summary import as_settings
+from lodger.config.stack_file import pulumi_scalar
+from lodger.config.target import Target
+from lodger.config.yaml_reader import read_text
 from lodger.errors import InputError
-from lodger.formats.stack_file import pulumi_scalar
-from lodger.formats.yaml_reader import read_text
-from lodger.plan.summary import as_settings
 from lodger.scaffold.environment import requirement
-from lodger.scaffold.project import project_files
+from lodger.scaffold.project_files import project_files
 from lodger.scaffold.stack_text import stack_text
-from lodger.target import Target
 from support.common import KEY, OTHER_KEY, ROOT, need
 from support.engine import Stack
 

@@ -1,7 +1,7 @@
 import pytest
 
+from lodger.config.target import Target
 from lodger.spec.layers import value_at
-from lodger.target import Target
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,15 @@ from typing import Any
 
 import pulumi
 
+from lodger.cluster import ssh_config
+from lodger.cluster.resolve import resolve
+from lodger.cluster.summary import summary
 from lodger.errors import LodgerError
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import Derived, Ref, evaluate, sources
 from lodger.plan.model import Plan
 from lodger.plan.names import StackId
-from lodger.plan.resolve import resolve
-from lodger.plan.summary import summary
-from lodger.remote import ssh_config
-from lodger.remote.record import OUTPUT, ClusterRecord
+from lodger.plan.record import OUTPUT, ClusterRecord
 from lodger.spec.layers import Layer
 from lodger.spec.models import Cloud, ClusterSpec
 from lodger.spec.values import Late

@@ -7,11 +7,11 @@ from pathlib import Path
 import pulumi
 
 from lodger.access.preflight import run_preflight
+from lodger.cluster.resolve import resolve
 from lodger.component import Cluster
+from lodger.config.stack_config import CLUSTER, SECRET_REFUSAL, StackConfig
 from lodger.errors import InputError, LodgerError
 from lodger.plan.names import StackId
-from lodger.plan.resolve import resolve
-from lodger.stack_config import CLUSTER, SECRET_REFUSAL, StackConfig
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 

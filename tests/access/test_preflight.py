@@ -7,11 +7,11 @@ import httpx
 import pytest
 
 from lodger.access import preflight
-from lodger.access.http import Api, CannotTellError
 from lodger.azure.preflight import AzureChecker, resource_manager
+from lodger.config.stack_config import StackConfig
 from lodger.errors import LodgerError
 from lodger.gcp.preflight import GcpChecker, endpoints
-from lodger.stack_config import StackConfig
+from lodger.system.http import Api, CannotTellError
 from support.blueprints import Declared
 from support.common import AZURE
 

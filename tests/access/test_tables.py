@@ -6,14 +6,14 @@ import re
 import pytest
 
 from lodger.access.required import needs_of, offline_blueprint
-from lodger.access.roles import Role
 from lodger.azure import permissions as azure_permissions
 from lodger.azure import roles as azure_roles
 from lodger.azure import sdk as azure_sdk
+from lodger.config.target import Target
 from lodger.gcp import permissions as gcp_permissions
 from lodger.gcp import roles as gcp_roles
 from lodger.gcp import sdk as gcp_sdk
-from lodger.target import Target
+from lodger.plan.roles import Role
 from support.common import ROOT, shared
 from support.engine import EXAMPLES
 

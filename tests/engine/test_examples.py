@@ -10,12 +10,12 @@ import pytest
 from lodger.access.caller import Caller
 from lodger.access.required import needs_of, offline_blueprint
 from lodger.access.role_file import role_file
-from lodger.access.roles import Assignment, Role
+from lodger.config.target import Target
+from lodger.plan.roles import Assignment, Role
 from lodger.sandbox.cloud import RefusedError
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.store import Store
 from lodger.sandbox.world import World
-from lodger.target import Target
 from support.common import ROOT
 from support.engine import EXAMPLES, Stack, kind, longest_chain
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from lodger.access.required import offline_blueprint
-from lodger.target import Target
+from lodger.config.target import Target
 from support.common import AZURE, GCP, ROOT
 from support.engine import EXAMPLES, Stack, writes
 

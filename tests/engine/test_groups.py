@@ -3,8 +3,8 @@
 from itertools import product
 
 from lodger.azure.group import generated_name
+from lodger.cluster.resolve import resolve
 from lodger.plan.names import StackId
-from lodger.plan.resolve import resolve
 from lodger.spec.layers import Layer, merge
 from support.common import AZURE, ROOT
 from support.engine import kind

@@ -4,8 +4,8 @@ from textwrap import dedent
 import pytest
 import yaml
 
+from lodger.config.target import Target
 from lodger.errors import InputError
-from lodger.target import Target
 
 
 class Files:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from lodger.config.target import Target
 from lodger.errors import InputError
-from lodger.target import Target
 from lodger.task.sign_in import propose_sign_in
 from support.common import ROOT, shared
 

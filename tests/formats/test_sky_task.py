@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from lodger.plan.summary import as_settings
+from lodger.cluster.summary import as_settings
 
 ON_GCP = ("cloud=gcp", "region=us-central1")
 ON_AZURE = ("cloud=azure", "region=westus")

@@ -5,8 +5,8 @@ import pytest
 
 from lodger.azure.group import generated_name
 from lodger.azure.nodes import REPLACEMENT_TRIGGER
+from lodger.cluster.summary import summary
 from lodger.plan.deferred import evaluate
-from lodger.plan.summary import summary
 from support.blueprints import Declared
 from support.common import AZURE, KEY, plan_of, pool, problems_of
 

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from lodger.catalog.gcp import machines
+from lodger.gcp.machines import machines
 from support.blueprints import Declared
 from support.common import GCP, KEY, plan_of, pool, problems_of
 

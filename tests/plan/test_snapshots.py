@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from lodger.access.required import offline_blueprint
+from lodger.config.target import Target
 from lodger.plan.deferred import evaluate
 from lodger.spec.layers import merge
-from lodger.target import Target
 from support.common import ROOT, plan_of
 from support.edits import BASES, EDITS, EXCEPTIONS, setting
 from support.engine import EXAMPLES

@@ -6,8 +6,9 @@ import pytest
 import yaml
 
 from lodger.azure import machine_setup as azure_setup
-from lodger.catalog import azure, gcp
+from lodger.azure import machines as azure
 from lodger.gcp import machine_setup as gcp_setup
+from lodger.gcp import machines as gcp
 from lodger.plan.boot import INSTALL_NVIDIA_DRIVER
 from support.common import AZURE, GCP, plan_of, problems_of
 

@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from lodger.remote.record import COMPONENT_TYPES, ClusterRecord, NodeRecord
+from lodger.plan.record import COMPONENT_TYPES, ClusterRecord, NodeRecord
 from lodger.spec.layers import merge
 from support.common import GCP
 

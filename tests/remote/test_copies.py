@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from lodger.scaffold.project import write_project
+from lodger.scaffold.project_files import write_project
 from remote.bench import write
 
 

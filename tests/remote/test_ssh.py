@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 
-from lodger.remote.ssh_config import render
+from lodger.cluster.ssh_config import render
 from remote.bench import USER, finish, make_key, node
 
 WHERE = "echo $HOME"

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from lodger.remote.record import ClusterRecord, NodeRecord, QueuedPoolRecord
-from lodger.remote.ssh_config import render
+from lodger.cluster.ssh_config import render
+from lodger.plan.record import ClusterRecord, NodeRecord, QueuedPoolRecord
 from support.common import need
 
 HEAD = NodeRecord(name="vm-a", pool="cpu", index=0, machine="m", private_ip="10.0.0.4", public_ip="203.0.113.4")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lodger.remote.record import QueuedPoolRecord
+from lodger.plan.record import QueuedPoolRecord
 from remote.bench import node
 
 POOL = QueuedPoolRecord(pool="main", count=2, machine="a3-highgpu-1g", gpus=0, group="mig")

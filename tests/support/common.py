@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from lodger.cluster.resolve import resolve
 from lodger.errors import InputError
 from lodger.plan.names import StackId
-from lodger.plan.resolve import resolve
 from lodger.spec.layers import Layer, merge
 
 ROOT = Path(__file__).parents[2]

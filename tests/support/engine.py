@@ -5,11 +5,11 @@ import shutil
 from collections import Counter
 from functools import cache
 
-from lodger.project import Project
+from lodger.config.project import Project
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.runner import Sandbox
 from lodger.sandbox.store import Store, read_log
-from lodger.scaffold.project import write_project
+from lodger.scaffold.project_files import write_project
 from lodger.spec.layers import merge
 from support.common import ROOT
 

@@ -5,10 +5,10 @@ from collections import Counter
 from copy import deepcopy
 
 from lodger.access.required import offline_blueprint
+from lodger.cluster.resolve import resolve
+from lodger.config.target import Target
 from lodger.plan.names import StackId
-from lodger.plan.resolve import resolve
 from lodger.spec.layers import Layer, merge
-from lodger.target import Target
 from support.common import AZURE, GCP, KEY, OTHER_KEY, ROOT
 from support.engine import EXAMPLES, Stack, kind
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lodger.access.roles import Assignment, Role, is_within
 from lodger.azure import ids as azure_ids
 from lodger.azure import roles as azure_roles
+from lodger.config.yaml_reader import read_file
 from lodger.errors import InputError, near_miss
-from lodger.formats.yaml_reader import read_file
 from lodger.gcp import ids as gcp_ids
 from lodger.gcp import roles as gcp_roles
+from lodger.plan.roles import Assignment, Role, is_within
 from lodger.spec.models import Cloud
 
 

@@ -5,12 +5,12 @@ from typing import Protocol
 
 import pulumi
 
-from lodger.access.http import CannotTellError
-from lodger.access.needs import Need, by_scope
 from lodger.access.report import missing_report, rare_gaps_warning
 from lodger.access.required import needs_of
 from lodger.errors import LodgerError
 from lodger.plan.blueprint import Blueprint
+from lodger.plan.needs import Need, by_scope
+from lodger.system.http import CannotTellError
 
 
 class Checker(Protocol):

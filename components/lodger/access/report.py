@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lodger.access.needs import Need, by_scope
+from lodger.plan.needs import Need, by_scope
 
 
 def missing_report(missing: Sequence[Need]) -> str:

@@ -1,12 +1,12 @@
 """The permissions of a blueprint, whichever its cloud."""
 
-from lodger.access.needs import Need, merge_needs
 from lodger.azure import blueprint as azure_blueprint
 from lodger.azure import permissions as azure_permissions
 from lodger.gcp import blueprint as gcp_blueprint
 from lodger.gcp import permissions as gcp_permissions
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.model import Plan
+from lodger.plan.needs import Need, merge_needs
 
 
 def needs_of(blueprint: Blueprint) -> list[Need]:

@@ -4,10 +4,10 @@ import json
 import shlex
 from collections.abc import Sequence
 
-from lodger.access.needs import Need, by_scope
 from lodger.gcp import ids as gcp_ids
 from lodger.plan.model import Plan
 from lodger.plan.names import digest
+from lodger.plan.needs import Need, by_scope
 
 FILE = "role.json"
 

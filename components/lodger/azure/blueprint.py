@@ -10,7 +10,7 @@ from lodger.azure.nodes import PoolBuilder
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.deferred import derive
 from lodger.plan.model import Plan
-from lodger.plan.records import cluster_record
+from lodger.plan.record_parts import cluster_record
 
 
 def build(plan: Plan, found_group: FoundGroup | None) -> Blueprint:

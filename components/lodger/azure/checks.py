@@ -4,11 +4,11 @@ import re
 
 from lodger.azure import ids
 from lodger.azure.machine_setup import Setup, is_amd_gpu, is_pre_turing, needs_grid_driver, setup_for
+from lodger.azure.machines import traits
 from lodger.azure.roles import ROLE_IDS, role_id
 from lodger.azure.scopes import UrlScope
-from lodger.catalog.azure import traits
+from lodger.cluster.checks import check_driver_source
 from lodger.errors import near_miss
-from lodger.plan.checks import check_driver_source
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath

@@ -13,7 +13,7 @@ from lodger.azure.group import FoundGroup
 from lodger.azure.stored_group import stored_group_names
 from lodger.component import Cluster, ClusterArgs, plan_for
 from lodger.plan.blueprint import Blueprint
-from lodger.remote.record import COMPONENT_TYPES
+from lodger.plan.record import COMPONENT_TYPES
 
 
 class AzureCluster(Cluster):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from lodger.catalog.azure import traits
+from lodger.azure.machines import traits
 from lodger.plan.model import PoolPlan
 from lodger.spec.values import Late
 

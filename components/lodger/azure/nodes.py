@@ -8,14 +8,14 @@ from lodger.azure import sdk
 from lodger.azure.group import Site
 from lodger.azure.identity import NodeIdentity
 from lodger.azure.machine_setup import setup_for
+from lodger.azure.machines import traits
 from lodger.azure.network import Network, add_address
-from lodger.catalog.azure import traits
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.boot import INSTALL_NVIDIA_DRIVER
 from lodger.plan.deferred import derive
 from lodger.plan.model import Node, PoolPlan
-from lodger.plan.records import node_record
-from lodger.remote.record import NodeRecord
+from lodger.plan.record import NodeRecord
+from lodger.plan.record_parts import node_record
 
 if TYPE_CHECKING:
     from pulumi_azure_native.compute import ImageReferenceArgsDict, OSProfileArgsDict, PlanArgsDict

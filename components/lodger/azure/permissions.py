@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from lodger.access.needs import DESTROY, REFRESH, RUN, START, STATUS, STOP, UP, UPDATE, Need
 from lodger.azure import ids
 from lodger.azure.checks import OWNER_TAG
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import offline
+from lodger.plan.needs import DESTROY, REFRESH, RUN, START, STATUS, STOP, UP, UPDATE, Need
 from lodger.task.mounts import planned_mounts
 
 _GROUPS = "Microsoft.Resources/subscriptions/resourceGroups"

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from lodger.errors import LodgerError
-from lodger.remote.programs import call, call_for_json, require
-from lodger.remote.record import ClusterRecord, NodeRecord
-from lodger.remote.vm import RUNNING, STOPPED, Vm
+from lodger.plan.record import ClusterRecord, NodeRecord
+from lodger.plan.survey import RUNNING, STOPPED, Vm
+from lodger.system.programs import call, call_for_json, require
 
 PROGRAM = "az"
 

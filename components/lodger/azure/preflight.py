@@ -10,10 +10,10 @@ from urllib.parse import quote
 from pulumi_azure_native import authorization
 from pydantic import BaseModel, Field
 
-from lodger.access.http import Api, CannotTellError, from_provider
-from lodger.access.roles import Role
 from lodger.azure import ids
-from lodger.stack_config import StackConfig
+from lodger.config.stack_config import StackConfig
+from lodger.plan.roles import Role
+from lodger.system.http import Api, CannotTellError, from_provider
 
 _PUBLIC, _GOVERNMENT, _CHINA = "management.azure.com", "management.usgovcloudapi.net", "management.chinacloudapi.cn"
 _HOSTS = {

@@ -2,7 +2,7 @@
 
 import re
 
-from lodger.access.roles import Role
+from lodger.plan.roles import Role
 
 #: For `assign_roles`, which needs a role's id. Any other role is given by its id.
 ROLE_IDS = {

@@ -4,8 +4,8 @@ import re
 from datetime import datetime
 
 from lodger.errors import LodgerError
-from lodger.remote.programs import call_for_json
 from lodger.spec.buckets import Bucket
+from lodger.system.programs import call_for_json
 
 
 def make_sas(bucket: Bucket, expires: datetime, *, writes: bool, https_only: bool) -> str:

@@ -3,7 +3,7 @@
 import pulumi
 
 from lodger.azure.group import KEY
-from lodger.remote.record import COMPONENT_TYPES
+from lodger.plan.record import COMPONENT_TYPES
 
 
 def stored_group_names(component: str) -> list[str] | None:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from math import log
 
-from lodger.catalog import azure, gcp
+from lodger.azure import machines as azure
 from lodger.catalog.machine import GPU_MEMORY_GB, Gpu, Machine
 from lodger.catalog.request import GpuRequest, describe, has_amount
 from lodger.errors import near_miss
+from lodger.gcp import machines as gcp
 from lodger.spec.models import Cloud, Pool
 
 CLOUD_NAMES: dict[str, str] = {"azure": "Azure", "gcp": "GCP"}

@@ -7,15 +7,15 @@ from pathlib import Path
 import click
 
 from lodger.cli.options import Command, complete_stack, say_notes
+from lodger.config.target import Target
 from lodger.errors import InputError
+from lodger.plan.record import ClusterRecord
 from lodger.remote import cloud
 from lodger.remote.fleet import Fleet, open_fleet
 from lodger.remote.jobs import Job, list_jobs
 from lodger.remote.pool_task import expand_home
-from lodger.remote.record import ClusterRecord
 from lodger.remote.state import Deployment, find_deployment
 from lodger.spec.models import ClusterSpec
-from lodger.target import Target
 
 
 def stack_options(command: Command) -> Command:

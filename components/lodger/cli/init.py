@@ -4,9 +4,9 @@ from pathlib import Path
 import click
 
 from lodger.cli.options import input_options, say, say_notes
-from lodger.plan.summary import summary
+from lodger.cluster.summary import summary
+from lodger.config.target import Target
 from lodger.scaffold.new_stack import prepare, write
-from lodger.target import Target
 
 _SIGN_IN = {"azure": "az login", "gcp": "gcloud auth application-default login"}
 

@@ -9,8 +9,8 @@ from lodger.cli.deployed import counted
 from lodger.cli.options import say, warn
 from lodger.errors import LodgerError
 from lodger.node.jobs import CANCELLED, FAILED, RUNNING, SUCCEEDED
+from lodger.plan.record import NodeRecord
 from lodger.remote.jobs import Job
-from lodger.remote.record import NodeRecord
 
 _COLORS = ("cyan", "green", "magenta", "yellow", "blue")
 _NOT_FOUND = 127

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import click
 
+from lodger.config.project import Project
 from lodger.errors import InputError
-from lodger.project import Project
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

@@ -8,15 +8,15 @@ import click
 
 from lodger.access import role_file
 from lodger.access.caller import built_in_roles
-from lodger.access.needs import PAUSE_STEPS, Need, by_scope
 from lodger.access.required import needs_of, offline_blueprint
-from lodger.access.roles import smallest_roles
 from lodger.azure import ids
 from lodger.azure.login import active_subscription
 from lodger.cli.options import print_table, say, say_notes, target_options
+from lodger.config.target import Loaded, Target
 from lodger.errors import InputError
 from lodger.plan.model import Plan
-from lodger.target import Loaded, Target
+from lodger.plan.needs import PAUSE_STEPS, Need, by_scope
+from lodger.plan.roles import smallest_roles
 
 
 @click.command()

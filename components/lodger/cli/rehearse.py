@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.text import Text
 
 from lodger.cli.options import sandbox_options, say_notes, target_options
+from lodger.cluster.summary import summary
+from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError, Problem
-from lodger.plan.summary import summary
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.rehearsal import Rehearsal
-from lodger.target import Target
 
 
 @click.command()

@@ -9,6 +9,7 @@ import click
 from lodger.cli.attached import on_signal, start_and_follow
 from lodger.cli.deployed import stack_options, with_current_key
 from lodger.cli.options import input_options, say, say_notes, warn
+from lodger.config.target import Target
 from lodger.errors import LodgerError
 from lodger.plan.names import slug
 from lodger.remote.buckets import BucketAccess
@@ -20,7 +21,6 @@ from lodger.remote.run_request import RunRequest, plan_run
 from lodger.remote.state import Deployment, find_deployment
 from lodger.remote.steps import JobSettings, NodeWork, plan_work
 from lodger.remote.waiting import Patience, wait_for_grants, wait_for_nodes
-from lodger.target import Target
 
 
 @click.command()

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from lodger.cli.options import print_table, sandbox_options, say_notes
-from lodger.project import Project
+from lodger.config.project import Project
 from lodger.sandbox.command_line import CommandLine
 from lodger.sandbox.conditions import REQUEST_STATES, Conditions
 from lodger.sandbox.runner import Sandbox

@@ -4,8 +4,8 @@ from pathlib import Path
 import click
 
 from lodger.cli.options import say_notes, target_options
-from lodger.plan.summary import as_settings, summary
-from lodger.target import Target
+from lodger.cluster.summary import as_settings, summary
+from lodger.config.target import Target
 
 
 @click.command()

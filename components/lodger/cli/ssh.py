@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 
 from lodger.cli.deployed import stack_options, with_current_key
+from lodger.cluster.ssh_config import render, route
 from lodger.errors import LodgerError
+from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.remote import cloud
 from lodger.remote.client import find_node, no_such_node, open_client
-from lodger.remote.record import ClusterRecord, NodeRecord
-from lodger.remote.ssh_config import render, route
 from lodger.remote.state import find_deployment
 
 

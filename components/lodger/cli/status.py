@@ -8,13 +8,14 @@ import click
 from lodger.cli.deployed import stack_options, with_current_key
 from lodger.cli.options import print_table, say, say_notes
 from lodger.errors import LodgerError
-from lodger.remote import cloud, programs
+from lodger.plan.record import ClusterRecord, NodeRecord
+from lodger.plan.survey import RUNNING, STOPPED
+from lodger.remote import cloud
 from lodger.remote.fleet import open_fleet
 from lodger.remote.health import Health, expected_gpus, probe
 from lodger.remote.jobs import jobs_from
-from lodger.remote.record import ClusterRecord, NodeRecord
 from lodger.remote.state import find_deployment
-from lodger.remote.vm import RUNNING, STOPPED
+from lodger.system import programs
 
 _UNKNOWN = "unknown"
 

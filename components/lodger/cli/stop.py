@@ -6,8 +6,8 @@ import click
 from lodger.cli.deployed import counted, stack_options
 from lodger.cli.options import say, say_notes
 from lodger.errors import LodgerError
+from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.remote import cloud
-from lodger.remote.record import ClusterRecord, NodeRecord
 from lodger.remote.state import find_deployment
 
 

@@ -11,8 +11,8 @@ from lodger.gcp.nodes import add_instances
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.deferred import derive
 from lodger.plan.model import Plan
-from lodger.plan.records import cluster_record
-from lodger.remote.record import ClusterRecord
+from lodger.plan.record import ClusterRecord
+from lodger.plan.record_parts import cluster_record
 
 
 def project_of(plan: Plan) -> Any:

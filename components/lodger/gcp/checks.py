@@ -2,11 +2,11 @@
 
 import re
 
-from lodger.catalog.gcp import traits
 from lodger.catalog.machine import BLACKWELL_GPUS
+from lodger.cluster.checks import check_driver_source
 from lodger.gcp import ids
 from lodger.gcp.machine_setup import PUBLIC_IMAGE_PROJECTS, Setup, setup_for
-from lodger.plan.checks import check_driver_source
+from lodger.gcp.machines import traits
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.findings import Findings
 from lodger.spec.models import ClusterSpec

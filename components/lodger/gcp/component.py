@@ -8,7 +8,7 @@ from pulumi_gcp import organizations
 from lodger.component import Cluster, ClusterArgs, plan_for
 from lodger.gcp.blueprint import build
 from lodger.plan.blueprint import Blueprint
-from lodger.remote.record import COMPONENT_TYPES
+from lodger.plan.record import COMPONENT_TYPES
 from lodger.spec.layers import Layer, value_at
 from lodger.spec.models import ClusterSpec
 

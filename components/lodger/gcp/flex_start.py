@@ -6,8 +6,8 @@ from lodger.gcp import sdk
 from lodger.gcp.node_settings import SCOPES, NodeSettings
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import derive
-from lodger.plan.records import gpu_count
-from lodger.remote.record import QueuedPoolRecord
+from lodger.plan.record import QueuedPoolRecord
+from lodger.plan.record_parts import gpu_count
 from lodger.spec.models import FlexStart
 from lodger.spec.values import seconds_in
 

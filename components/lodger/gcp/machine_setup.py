@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from lodger.catalog.gcp import traits
 from lodger.catalog.machine import PRE_TURING_GPUS
 from lodger.gcp import ids
+from lodger.gcp.machines import traits
 from lodger.plan.model import PoolPlan
 from lodger.spec.values import Late
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from lodger.catalog.gcp import accelerator_type
 from lodger.gcp.identity import NodeIdentity
 from lodger.gcp.machine_setup import Setup, setup_for
+from lodger.gcp.machines import accelerator_type
 from lodger.gcp.network import Network
 from lodger.plan.blueprint import Declaration
 from lodger.plan.boot import INSTALL_NVIDIA_DRIVER

@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lodger.catalog.gcp import traits
 from lodger.gcp import disk_size, sdk
+from lodger.gcp.machines import traits
 from lodger.gcp.node_settings import SCOPES, NodeSettings
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import derive
 from lodger.plan.model import Node
 from lodger.plan.names import digest
-from lodger.plan.records import node_record
-from lodger.remote.record import NodeRecord
+from lodger.plan.record import NodeRecord
+from lodger.plan.record_parts import node_record
 
 if TYPE_CHECKING:
     from pulumi_gcp.compute import (

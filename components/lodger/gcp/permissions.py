@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from lodger.access.needs import DESTROY, REFRESH, START, STATUS, STOP, UP, UPDATE, Need
-from lodger.catalog.gcp import traits
 from lodger.gcp import ids
 from lodger.gcp.blueprint import project_of
 from lodger.gcp.machine_setup import PUBLIC_IMAGE_PROJECTS
+from lodger.gcp.machines import traits
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import Ref, offline
+from lodger.plan.needs import DESTROY, REFRESH, START, STATUS, STOP, UP, UPDATE, Need
 
 _NAME_A_SUBNET = "name an existing subnet (gcp.subnet)"
 _NO_FLEX_START = "remove gcp.flex_start"

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from lodger.remote.programs import call, call_for_json
-from lodger.remote.record import ClusterRecord, NodeRecord
-from lodger.remote.vm import RUNNING, STOPPED, Vm
+from lodger.plan.record import ClusterRecord, NodeRecord
+from lodger.plan.survey import RUNNING, STOPPED, Vm
+from lodger.system.programs import call, call_for_json
 
 PROGRAM = "gcloud"
 

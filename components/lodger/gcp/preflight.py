@@ -8,9 +8,9 @@ from urllib.parse import urlencode
 from pulumi_gcp import organizations
 from pydantic import BaseModel
 
-from lodger.access.http import Api, CannotTellError, from_provider
+from lodger.config.stack_config import StackConfig
 from lodger.gcp import ids
-from lodger.stack_config import StackConfig
+from lodger.system.http import Api, CannotTellError, from_provider
 
 _PERMISSIONS_A_CALL = 100
 

@@ -1,6 +1,6 @@
 """GCP's predefined roles, as far as they bear on a cluster. A * here stands for the permissions that Lodger uses."""
 
-from lodger.access.roles import Role
+from lodger.plan.roles import Role
 
 
 def _compute(permissions: str) -> tuple[str, ...]:

@@ -1,1 +1,1 @@
-"""From settings to a resolved plan. Nothing here imports Pulumi."""
+"""The plan, blueprint, record and permissions of a cluster, as data. Nothing here imports Pulumi."""

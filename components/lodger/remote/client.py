@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from lodger.cluster.ssh_config import host_names, quoted, render
 from lodger.errors import InputError, near_miss
-from lodger.remote import programs
-from lodger.remote.record import ClusterRecord, NodeRecord
-from lodger.remote.ssh_config import host_names, quoted, render
+from lodger.plan.record import ClusterRecord, NodeRecord
+from lodger.system import programs
 
 #: Overrides what a user's own config may hold for logins. A shared connection would miss a group that setup added.
 _UNATTENDED = ("BatchMode=yes", "ClearAllForwardings=yes", "ControlPath=none", "RemoteCommand=none")

@@ -8,8 +8,8 @@ from typing import Protocol
 from lodger.azure import power as azure_power
 from lodger.errors import LodgerError
 from lodger.gcp import power as gcp_power
-from lodger.remote.record import ClusterRecord, NodeRecord, QueuedPoolRecord
-from lodger.remote.vm import Vm
+from lodger.plan.record import ClusterRecord, NodeRecord, QueuedPoolRecord
+from lodger.plan.survey import Vm
 
 GONE = "gone"
 

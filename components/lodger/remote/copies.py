@@ -12,10 +12,10 @@ from pathlib import Path
 
 from lodger.errors import LodgerError
 from lodger.node.host import FILE, FOLDER, LINK
+from lodger.plan.record import NodeRecord
 from lodger.remote.client import Client
 from lodger.remote.connection import summary
 from lodger.remote.ignoring import filter_rules, rule_against
-from lodger.remote.record import NodeRecord
 from lodger.remote.shell_files import shell_file
 from lodger.spec.task import Task
 

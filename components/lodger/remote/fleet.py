@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from lodger.cluster.ssh_config import route
+from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.remote.client import Client, open_client
 from lodger.remote.connection import Connection, UnreachableError, hang_up, summary
-from lodger.remote.record import ClusterRecord, NodeRecord
-from lodger.remote.ssh_config import route
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -8,10 +8,10 @@ from typing import Protocol
 
 from lodger.node.jobs import RUNNING, SUCCEEDED, Result
 from lodger.node.log import OUTPUT, STAGE
+from lodger.plan.record import NodeRecord
 from lodger.remote.connection import NodeError
 from lodger.remote.fleet import Fleet
 from lodger.remote.jobs import Job, cancel_job
-from lodger.remote.record import NodeRecord
 
 #: How long a node holds a request for news.
 _SECONDS_TO_HOLD = 1

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lodger.plan.record import NodeRecord
 from lodger.remote.connection import NodeError, UnreachableError
 from lodger.remote.fleet import Fleet
-from lodger.remote.record import NodeRecord
 
 
 @dataclass(frozen=True)

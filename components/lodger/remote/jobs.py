@@ -8,10 +8,10 @@ from typing import Any
 
 from lodger.errors import InputError, LodgerError, near_miss
 from lodger.node.jobs import CANCELLED, FAILED, LOST, RUNNING, SUCCEEDED, Result
+from lodger.plan.record import NodeRecord
 from lodger.remote.client import Client
 from lodger.remote.connection import NodeError
 from lodger.remote.fleet import Fleet
-from lodger.remote.record import NodeRecord
 
 #: The first that any node reports is the job's. A node that was stopped for another's sake says less than that one.
 _PRECEDENCE = (RUNNING, FAILED, LOST, CANCELLED)

@@ -8,11 +8,11 @@ from typing import Any
 from lodger.errors import LodgerError
 from lodger.node.host import FILE, FOLDER
 from lodger.node.jobs import RUNNING, Result
+from lodger.plan.record import NodeRecord
 from lodger.remote.connection import NodeError
 from lodger.remote.copies import Copy, Transfer, preparation
 from lodger.remote.fleet import Fleet
 from lodger.remote.jobs import Job, cancel_job
-from lodger.remote.record import NodeRecord
 from lodger.remote.steps import NodeWork, busy_stages
 from lodger.remote.waiting import Say
 

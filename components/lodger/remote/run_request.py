@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lodger.config.project import Project
+from lodger.config.target import Loaded, Target
 from lodger.errors import InputError, LodgerError, near_miss
 from lodger.plan.model import Plan
-from lodger.project import Project
-from lodger.remote import programs
+from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.remote.pool_task import Local, PoolTask, pool_tasks
-from lodger.remote.record import ClusterRecord, NodeRecord
 from lodger.remote.task_file import Deployed, Share, with_task_file
-from lodger.scaffold.project import own_files
+from lodger.scaffold.project_files import own_files
 from lodger.spec.findings import Findings
 from lodger.spec.layers import Layer
 from lodger.spec.models import RUN_KEYS
 from lodger.spec.task import Task
-from lodger.target import Loaded, Target
+from lodger.system import programs
 from lodger.task.variables import names_in
 
 #: The settings that act on a run, with `*` for a pool's name.

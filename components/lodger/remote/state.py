@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from lodger.config.project import Project, check_stack_name
 from lodger.errors import InputError, LodgerError, near_miss
-from lodger.project import Project, check_stack_name
-from lodger.remote.programs import call_aloud, call_for_json
-from lodger.remote.record import COMPONENT_TYPES, OUTPUT, ClusterRecord
+from lodger.plan.record import COMPONENT_TYPES, OUTPUT, ClusterRecord
 from lodger.spec.layers import value_at
+from lodger.system.programs import call_aloud, call_for_json
 
 #: Pulumi's key for a value that is more than its JSON, which in a record can only be a secret.
 _SIGNATURE = "4dabf18193072939515e22adb298388d"

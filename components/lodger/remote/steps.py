@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lodger.plan.record import NodeRecord
 from lodger.remote import docker, tools
 from lodger.remote.copies import WORKDIR, shell_path
 from lodger.remote.docker_options import sees_the_nodes_cards
 from lodger.remote.health import Health, expected_gpus
 from lodger.remote.pool_task import PoolTask
-from lodger.remote.record import NodeRecord
 from lodger.remote.shell_files import shell_file
 from lodger.spec.values import seconds_in
 from lodger.task.tools import uses

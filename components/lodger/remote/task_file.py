@@ -9,14 +9,14 @@ from typing import Any
 from lodger.catalog.choose import NoMachineError, machine_for
 from lodger.catalog.machine import Machine
 from lodger.catalog.request import GpuRequest, describe, has_amount
+from lodger.config.formats.read import InputFile, read_layers
+from lodger.config.target import Loaded
 from lodger.errors import InputError
-from lodger.formats.read import InputFile, read_layers
 from lodger.plan.model import Plan
 from lodger.spec.findings import Findings
 from lodger.spec.layers import Layer, merge, merge_layers
 from lodger.spec.models import RUN_KEYS, Pool
 from lodger.spec.validate import validate
-from lodger.target import Loaded
 
 _PLACE = ("cloud", "region", "zone", "name", "pools")
 

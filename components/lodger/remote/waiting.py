@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 
 from lodger.errors import LodgerError
+from lodger.plan.record import ClusterRecord, NodeRecord
+from lodger.plan.survey import STOPPED
 from lodger.remote import cloud
 from lodger.remote.fleet import Fleet
 from lodger.remote.health import Health, probe
-from lodger.remote.record import ClusterRecord, NodeRecord
-from lodger.remote.vm import STOPPED
 
 Say = Callable[[str], None]
 

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lodger.catalog.azure import is_size_name, traits
+from lodger.azure.machines import is_size_name, traits
 from lodger.sandbox.azure_kinds import (
     ADDRESS,
     ASSIGNMENT,

@@ -3,8 +3,8 @@
 import ipaddress
 from collections.abc import Sequence
 
-from lodger.catalog import gcp as catalog
 from lodger.gcp import ids
+from lodger.gcp import machines as catalog
 from lodger.gcp.machine_setup import PUBLIC_IMAGE_PROJECTS
 from lodger.sandbox import gcp_kinds as kinds
 from lodger.sandbox.cloud import TOKEN, Cloud, RefusedError

@@ -14,19 +14,19 @@ from lodger.access.caller import Caller
 from lodger.access.report import missing_report
 from lodger.access.required import needs_of, offline_blueprint
 from lodger.azure.ids import SUBSCRIPTION
+from lodger.config.project import Project
+from lodger.config.stack_config import CLUSTER, FROM
+from lodger.config.target import Loaded
 from lodger.errors import LodgerError
 from lodger.gcp.ids import PROJECT
-from lodger.project import Project
 from lodger.sandbox.azure_kinds import GROUP
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.gcp import DEFAULT_PROJECT
 from lodger.sandbox.runner import Outcome, Sandbox
 from lodger.sandbox.store import Store
 from lodger.sandbox.world import caller_for
-from lodger.scaffold.project import write_project
+from lodger.scaffold.project_files import write_project
 from lodger.spec.layers import merge, merge_layers
-from lodger.stack_config import CLUSTER, FROM
-from lodger.target import Loaded
 
 _STEPS = {
     "up": ("up", "--yes", "--skip-preview"),

@@ -8,17 +8,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from lodger.config.project import Project, check_stack_name
+from lodger.config.stack_config import CLUSTER, FROM, StackConfig
+from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
 from lodger.plan.model import Plan
-from lodger.project import Project, check_stack_name
 from lodger.sandbox.command_line import CommandLine
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.services import serving
 from lodger.sandbox.store import Call, Store
 from lodger.sandbox.workspace import Workspace
 from lodger.sandbox.world import World
-from lodger.stack_config import CLUSTER, FROM, StackConfig
-from lodger.target import Target
 
 
 @dataclass(frozen=True)

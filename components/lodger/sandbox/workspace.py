@@ -12,9 +12,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from lodger.config.project import Project
+from lodger.config.stack_file import is_secure
 from lodger.errors import LodgerError
-from lodger.formats.stack_file import is_secure
-from lodger.project import Project
 from lodger.sandbox import relay
 from lodger.sandbox.clients import PROGRAMS
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lodger.access.caller import Caller, default_assignment, parse_assignments
-from lodger.access.roles import Assignment
 from lodger.azure import ids as azure_ids
+from lodger.config.stack_config import ROLES, StackConfig
 from lodger.errors import InputError
 from lodger.gcp import ids as gcp_ids
 from lodger.plan.model import Plan
 from lodger.plan.names import slug
+from lodger.plan.roles import Assignment
 from lodger.sandbox import gcp_kinds
 from lodger.sandbox.azure import DEFAULT_SUBSCRIPTION, Azure
 from lodger.sandbox.azure_kinds import VM
@@ -20,7 +21,6 @@ from lodger.sandbox.diff import dig
 from lodger.sandbox.gcp import DEFAULT_PROJECT, Gcp
 from lodger.sandbox.store import Properties, Record, Store
 from lodger.spec.models import Cloud
-from lodger.stack_config import ROLES, StackConfig
 
 
 def caller_for(cloud: Cloud, plan: Plan | None, config: StackConfig, roles: Sequence[str], root: Path) -> Caller:

@@ -8,21 +8,21 @@ from pathlib import Path
 
 import yaml
 
+from lodger.cluster.resolve import resolve
+from lodger.config.project import Project, check_stack_name
+from lodger.config.stack_config import CLUSTER, FROM, StackConfig
+from lodger.config.stack_file import pulumi_scalar
+from lodger.config.target import Target
+from lodger.config.yaml_reader import Document, read_source, read_text
 from lodger.errors import InputError, LodgerError
-from lodger.formats.stack_file import pulumi_scalar
-from lodger.formats.yaml_reader import Document, read_source, read_text
 from lodger.plan.model import Plan
 from lodger.plan.names import StackId
-from lodger.plan.resolve import resolve
-from lodger.project import Project, check_stack_name
 from lodger.scaffold import environment, user_key
 from lodger.scaffold.credentials import credential_warnings
-from lodger.scaffold.project import PROGRAM, SPARE_VENV, VENV, ignore_local_files, project_files, write_project
+from lodger.scaffold.project_files import PROGRAM, SPARE_VENV, VENV, ignore_local_files, project_files, write_project
 from lodger.scaffold.settings import choices, in_project, stack_settings
 from lodger.scaffold.stack_text import stack_text
 from lodger.spec.layers import Layer, value_at
-from lodger.stack_config import CLUSTER, FROM, StackConfig
-from lodger.target import Target
 from lodger.task.sign_in import propose_sign_in
 
 _REQUIREMENTS = "requirements.txt"

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from lodger.catalog.request import GpuRequest
-from lodger.formats.draft import FileLayer
-from lodger.formats.read import InputFile, read_layers
+from lodger.config.formats.draft import FileLayer
+from lodger.config.formats.read import InputFile, read_layers
+from lodger.config.stack_config import CLUSTER, FROM
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.layers import Layer, merge, merge_layers, overlay, value_at
 from lodger.spec.models import ClusterSpec
-from lodger.stack_config import CLUSTER, FROM
 from lodger.task.workdir import is_url
 
 

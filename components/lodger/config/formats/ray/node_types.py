@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lodger.config.formats.cluster_name import plain_name
+from lodger.config.formats.context import Context
+from lodger.config.formats.draft import Section, is_empty
 from lodger.errors import near_miss
-from lodger.formats.cluster_name import plain_name
-from lodger.formats.context import Context
-from lodger.formats.draft import Section, is_empty
 from lodger.spec.layers import value_at
 
 NO_SCALING = "nothing autoscales."

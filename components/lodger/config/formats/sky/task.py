@@ -2,11 +2,12 @@
 
 import re
 
+from lodger.config.formats.cluster_name import read_cluster_name
+from lodger.config.formats.context import Context
+from lodger.config.formats.draft import Draft, Section
+from lodger.config.formats.sky import files as sky_files
+from lodger.config.formats.sky import resources as sky_resources
 from lodger.errors import closest
-from lodger.formats import sky_files, sky_resources
-from lodger.formats.cluster_name import read_cluster_name
-from lodger.formats.context import Context
-from lodger.formats.draft import Draft, Section
 from lodger.spec.layers import value_at
 from lodger.spec.task import VARIABLE_NAME
 from lodger.task.registry import host_of

@@ -5,7 +5,7 @@ A bucket that Lodger cannot mount is no error here. It is handed on, so that `sh
 
 import posixpath
 
-from lodger.formats.draft import Section
+from lodger.config.formats.draft import Section
 from lodger.spec.layers import value_at
 from lodger.spec.values import without_credentials
 from lodger.task.variables import Variables, fill_in, names_in

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
-from lodger.catalog import azure, choose, gcp
-from lodger.formats import sky_values
-from lodger.formats.context import Context
-from lodger.formats.draft import SIZE_KEYS, Draft, Section
-from lodger.formats.location import Location, Offer, put_region, put_zone, refuse_cloud
+from lodger.azure import machines as azure
+from lodger.catalog import choose
+from lodger.config.formats.context import Context
+from lodger.config.formats.draft import SIZE_KEYS, Draft, Section
+from lodger.config.formats.location import Location, Offer, put_region, put_zone, refuse_cloud
+from lodger.config.formats.sky import values as sky_values
 from lodger.gcp import ids as gcp_ids
+from lodger.gcp import machines as gcp
 from lodger.spec.layers import merge, value_at
 from lodger.spec.models import Pool
 

@@ -4,7 +4,7 @@ import re
 import shlex
 
 from lodger.plan.names import slug
-from lodger.remote.record import ClusterRecord, NodeRecord
+from lodger.plan.record import ClusterRecord, NodeRecord
 
 
 def render(record: ClusterRecord) -> str:

@@ -5,16 +5,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lodger.cluster.resolve import Open, resolve
+from lodger.config.formats.read import InputFile
+from lodger.config.project import Project, check_stack_name
+from lodger.config.stack_config import CLUSTER, StackConfig
+from lodger.config.stack_file import pulumi_scalar
+from lodger.config.yaml_reader import read_text
 from lodger.errors import InputError, Problem
-from lodger.formats.read import InputFile
-from lodger.formats.stack_file import pulumi_scalar
-from lodger.formats.yaml_reader import read_text
 from lodger.plan.model import Plan
 from lodger.plan.names import StackId
-from lodger.plan.resolve import Open, resolve
-from lodger.project import Project, check_stack_name
 from lodger.spec.layers import Layer, nest
-from lodger.stack_config import CLUSTER, StackConfig
 
 DEFAULT_STACK = StackId("lodger", "dev")
 _FOR_UP: tuple[Open, ...] = ("key", "project")

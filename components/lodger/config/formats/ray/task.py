@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from lodger.formats.context import Context
-from lodger.formats.draft import Section
-from lodger.formats.ray_types import NodeType
+from lodger.config.formats.context import Context
+from lodger.config.formats.draft import Section
+from lodger.config.formats.ray.node_types import NodeType
 from lodger.spec.layers import value_at
 
 _COMMANDS = {

@@ -4,7 +4,7 @@ from typing import Any
 
 from lodger.catalog.machine import Machine
 from lodger.plan.model import Node, Plan
-from lodger.remote.record import ClusterRecord, NodeRecord
+from lodger.plan.record import ClusterRecord, NodeRecord
 
 
 def gpu_count(machine: Machine) -> float | None:

@@ -7,9 +7,9 @@ from typing import Literal
 
 from lodger.azure import checks as azure_checks
 from lodger.catalog.choose import NoMachineError, machine_for
+from lodger.cluster import checks
 from lodger.errors import Problem, near_miss
 from lodger.gcp import checks as gcp_checks
-from lodger.plan import checks
 from lodger.plan.model import Plan, PoolPlan
 from lodger.plan.names import StackId
 from lodger.spec.findings import Findings

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import Enum
 
+from lodger.config.yaml_reader import Document
 from lodger.errors import InputError
-from lodger.formats.yaml_reader import Document
 from lodger.spec.models import Azure, ClusterSpec, Gcp, Ssh
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lodger.formats.draft import Draft
-from lodger.formats.location import Location
-from lodger.formats.yaml_reader import Document
+from lodger.config.formats.draft import Draft
+from lodger.config.formats.location import Location
+from lodger.config.yaml_reader import Document
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import replace
 
-from lodger.formats.draft import FileLayer
+from lodger.config.formats.draft import FileLayer
 from lodger.spec.keys import KEY_PATH
 from lodger.spec.layers import merge, value_at
 

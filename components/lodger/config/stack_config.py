@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lodger.config.formats.read import InputFile, read_layers
+from lodger.config.stack_file import is_secure
+from lodger.config.yaml_reader import Document
 from lodger.errors import InputError, Problem, near_miss
-from lodger.formats.read import InputFile, read_layers
-from lodger.formats.stack_file import is_secure
-from lodger.formats.yaml_reader import Document
 from lodger.spec.layers import Layer, merge_layers, value_at
 from lodger.spec.paths import project_file
 

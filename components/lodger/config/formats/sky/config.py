@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from lodger.catalog.choose import CLOUD_NAMES
-from lodger.formats.context import Context
-from lodger.formats.draft import Draft, Section
+from lodger.config.formats.context import Context
+from lodger.config.formats.draft import Draft, Section
 from lodger.spec.buckets import ACCOUNT
 from lodger.spec.layers import merge, value_at
 

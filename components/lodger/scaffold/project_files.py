@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lodger.project import PROJECT_FILES, Project
+from lodger.config.project import PROJECT_FILES, Project
 from lodger.spec.layers import value_at
 
 PROJECT_NAME = "lodger"

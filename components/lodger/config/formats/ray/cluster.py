@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from lodger.catalog.choose import CLOUD_NAMES
-from lodger.formats import ray_azure, ray_gcp, ray_task
-from lodger.formats.cluster_name import read_cluster_name
-from lodger.formats.context import Context
-from lodger.formats.draft import Draft, Section
-from lodger.formats.location import Location, put_region, refuse_cloud
-from lodger.formats.ray_types import NO_SCALING, NodeType, read_types
+from lodger.config.formats.cluster_name import read_cluster_name
+from lodger.config.formats.context import Context
+from lodger.config.formats.draft import Draft, Section
+from lodger.config.formats.location import Location, put_region, refuse_cloud
+from lodger.config.formats.ray import azure as ray_azure
+from lodger.config.formats.ray import gcp as ray_gcp
+from lodger.config.formats.ray import task as ray_task
+from lodger.config.formats.ray.node_types import NO_SCALING, NodeType, read_types
 from lodger.spec.layers import merge, value_at
 
 _SCALING_KEYS = (

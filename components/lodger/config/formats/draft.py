@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lodger.config.yaml_reader import Document
 from lodger.errors import Problem, near_miss
-from lodger.formats.yaml_reader import Document
 from lodger.spec.layers import KeyPath, Layer, dotted, value_at
 
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from lodger.azure import machines as azure
 from lodger.azure.ids import SUBSCRIPTION_KEY
-from lodger.catalog import azure
-from lodger.formats.context import Context
-from lodger.formats.draft import Section
-from lodger.formats.ray_types import NodeType
+from lodger.config.formats.context import Context
+from lodger.config.formats.draft import Section
+from lodger.config.formats.ray.node_types import NodeType
 from lodger.spec.layers import merge, value_at
 
 # What Ray takes where a file is silent. Its commands count on this image's conda and Docker.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lodger.catalog.choose import CLOUD_NAMES
+from lodger.config.formats.draft import Section
 from lodger.errors import near_miss
-from lodger.formats.draft import Section
 from lodger.gcp import ids as gcp_ids
 
 

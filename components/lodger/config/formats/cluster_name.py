@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from lodger.formats.draft import Section
+from lodger.config.formats.draft import Section
 
 _LONGEST = 40
 

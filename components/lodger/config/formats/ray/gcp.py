@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from lodger.catalog.choose import NO_TPUS
 from lodger.catalog.request import gpu_name
-from lodger.formats.context import Context
-from lodger.formats.draft import Section
-from lodger.formats.location import Location, put_zone
-from lodger.formats.ray_types import NodeType
+from lodger.config.formats.context import Context
+from lodger.config.formats.draft import Section
+from lodger.config.formats.location import Location, put_zone
+from lodger.config.formats.ray.node_types import NodeType
 from lodger.spec.layers import dotted, value_at
 
 _DEFAULT_MACHINE = "n1-standard-2"

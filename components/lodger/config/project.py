@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lodger.config.stack_config import StackConfig
+from lodger.config.stack_file import read_stack_file
+from lodger.config.yaml_reader import Document
 from lodger.errors import InputError, near_miss
-from lodger.formats.stack_file import read_stack_file
-from lodger.formats.yaml_reader import Document
 from lodger.spec.layers import overlay
-from lodger.stack_config import StackConfig
 
 PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
 

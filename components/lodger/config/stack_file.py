@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
+from lodger.config.yaml_reader import Document, read_file
 from lodger.errors import InputError
-from lodger.formats.yaml_reader import Document, read_file
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO]?[0-7]+|0|[1-9][0-9]*)")

@@ -6,14 +6,17 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from lodger.config.formats.context import Context
+from lodger.config.formats.draft import Draft, FileLayer
+from lodger.config.formats.key_paths import without_missing_keys
+from lodger.config.formats.location import Location, Offer, choose_location
+from lodger.config.formats.ray import cluster as ray_cluster
+from lodger.config.formats.recognise import Format, only_document, recognise
+from lodger.config.formats.sky import config as sky_config
+from lodger.config.formats.sky import resources as sky_resources
+from lodger.config.formats.sky import task as sky_task
+from lodger.config.yaml_reader import Document, read_file
 from lodger.errors import InputError, Problem
-from lodger.formats import ray_cluster, sky_config, sky_resources, sky_task
-from lodger.formats.context import Context
-from lodger.formats.draft import Draft, FileLayer
-from lodger.formats.key_paths import without_missing_keys
-from lodger.formats.location import Location, Offer, choose_location
-from lodger.formats.recognise import Format, only_document, recognise
-from lodger.formats.yaml_reader import Document, read_file
 from lodger.spec.layers import Layer, dotted, merge_layers, value_at
 
 

@@ -3,9 +3,10 @@
 import math
 import re
 
-from lodger.catalog import choose, gcp
+from lodger.catalog import choose
 from lodger.catalog.request import GpuRequest
-from lodger.formats.draft import Section
+from lodger.config.formats.draft import Section
+from lodger.gcp import machines as gcp
 
 _AMOUNT = re.compile(r"(?P<number>\d{1,12}(?:\.\d{1,9})?)\s*(?:(?P<unit>[kmgtp])(?:b|i|ib)?)?\s*(?P<suffix>[+x]?)")
 _GB_IN = {"k": 1024**-2, "m": 1024**-1, "g": 1, "t": 1024, "p": 1024**2}

@@ -1,0 +1,1 @@
+"""Reads a project, its stack files, other tools' files and flags into layers that remember their source."""

@@ -1,0 +1,1 @@
+"""What any program needs of its computer: other programs, HTTPS and text files."""
