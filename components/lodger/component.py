@@ -12,13 +12,13 @@ from lodger.cluster.resolve import resolve
 from lodger.cluster.summary import summary
 from lodger.errors import LodgerError
 from lodger.plan.blueprint import Blueprint, Declaration
-from lodger.plan.deferred import Derived, Ref, evaluate, sources
+from lodger.plan.deferred import Applied, Ref, Source, evaluate, sources
 from lodger.plan.model import Plan
 from lodger.plan.names import StackId
 from lodger.plan.record import OUTPUT, ClusterRecord
+from lodger.plan.recorder import ResourceCall
 from lodger.spec.layers import Layer
 from lodger.spec.models import Cloud, ClusterSpec
-from lodger.spec.values import Late
 
 #: A map in the shape of `lodger:cluster`, or the same as a model. Ids in either may be `Output`s.
 ClusterArgs = Mapping[str, Any] | ClusterSpec | Plan
@@ -53,9 +53,9 @@ class Cluster(pulumi.ComponentResource):
         for warning in plan.warnings:
             pulumi.log.warn(warning, self)
 
-        self._declared: dict[object, pulumi.CustomResource] = {}
+        self._declared: dict[ResourceCall, pulumi.CustomResource] = {}
         for declaration in blueprint.declarations:
-            self._declared[declaration] = self._resource(f"{name}-{declaration.call.key}", declaration)
+            self._declared[declaration.call] = self._resource(f"{name}-{declaration.call.key}", declaration)
 
         record: pulumi.Output[ClusterRecord] = pulumi.Output.from_input(self._input(blueprint.record))
         self.nodes = record.apply(lambda cluster: [node.as_output() for node in cluster.nodes])
@@ -67,15 +67,16 @@ class Cluster(pulumi.ComponentResource):
         module, _, class_name = declaration.call.resource_class.rpartition(".")
         resource_class = getattr(import_module(module), class_name)
         options = pulumi.ResourceOptions(parent=self, transformations=[_drop_old_type_aliases])
-        if declaration.read_id is not None:
-            return resource_class.get(name, self._input(declaration.read_id), opts=options)
-        options.depends_on = [self._declared[each] for each in declaration.after]
-        options.replace_on_changes = list(declaration.replace_on) or None
-        options.ignore_changes = list(declaration.ignore) or None
-        options.delete_before_replace = declaration.delete_first
+        if declaration.is_read:
+            return resource_class.get(name, self._input(declaration.call.existing_id), opts=options)
+        options.depends_on = [self._declared[each] for each in declaration.depends_on]
+        options.replace_on_changes = list(declaration.replace_on_changes) or None
+        options.ignore_changes = list(declaration.ignore_changes) or None
+        # Always stated: left to themselves, both providers delete a named resource before they replace it.
+        options.delete_before_replace = declaration.delete_before_replace
         options.protect = declaration.protect or None
-        options.retain_on_delete = declaration.retain or None
-        options.import_ = declaration.adopt_id
+        options.retain_on_delete = declaration.retain_on_delete or None
+        options.import_ = declaration.import_
         return resource_class(name, **self._input(declaration.inputs), opts=options)
 
     def _input(self, value: Any) -> Any:
@@ -83,14 +84,14 @@ class Cluster(pulumi.ComponentResource):
             return {key: self._input(item) for key, item in value.items() if item is not None}
         if isinstance(value, list):
             return [self._input(item) for item in value]
-        if isinstance(value, Derived):
-            return self._derived(value)
+        if isinstance(value, Applied):
+            return self._applied(value)
         return self._source(value) if isinstance(value, Ref) else value
 
-    def _source(self, source: Ref | Late) -> Any:
+    def _source(self, source: Source) -> Any:
         return getattr(self._declared[source.resource], source.attribute) if isinstance(source, Ref) else source
 
-    def _derived(self, value: Derived) -> pulumi.Output[Any]:
+    def _applied(self, value: Applied) -> pulumi.Output[Any]:
         # One Output for the whole value, however deep: each costs several tasks on the event loop.
         waited_for = {id(source): self._source(source) for source in sources(value)}
 

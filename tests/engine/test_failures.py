@@ -14,7 +14,7 @@ BASES = pytest.mark.parametrize("base", [AZURE, GCP], ids=["azure", "gcp"])
 
 
 def resources_written(name):
-    return sum(each.read_id is None for each in offline_blueprint(Target(name).load(ROOT).plan).declarations)
+    return sum(not each.is_read for each in offline_blueprint(Target(name).load(ROOT).plan).declarations)
 
 
 EVERY_WRITE = [(name, index) for name in EXAMPLES for index in range(resources_written(name))]

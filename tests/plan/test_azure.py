@@ -195,7 +195,7 @@ def test_several_infiniband_nodes_share_a_fabric():
 
 def test_nothing_that_a_refresh_can_alter_replaces_a_vm():
     [vm] = [each for each in Declared(AZURE).blueprint.declarations if each.kind == "VirtualMachine"]
-    assert vm.replace_on == [REPLACEMENT_TRIGGER] == ["storageProfile.osDisk.name"]
+    assert vm.replace_on_changes == [REPLACEMENT_TRIGGER] == ["storageProfile.osDisk.name"]
 
 
 def test_naming_what_the_stack_made_as_existing_is_refused():

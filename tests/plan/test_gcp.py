@@ -166,7 +166,7 @@ def test_local_ssds_that_the_provider_reads_back_do_not_replace_the_node():
     [instance] = [
         each for each in Declared(GCP, **pool(gpus="A100-80GB")).blueprint.declarations if each.kind == "Instance"
     ]
-    assert "scratchDisks" in instance.ignore
+    assert "scratchDisks" in instance.ignore_changes
 
 
 @pytest.mark.parametrize(("gpus", "model"), [("A100", "STANDARD"), ("B200:8", "RESERVATION_BOUND")])

@@ -18,16 +18,7 @@ from support.edits import BASES, EDITS, EXCEPTIONS, setting
 from support.engine import EXAMPLES
 from support.wire import VARIANTS
 
-#: By Pulumi's name for each.
-OPTIONS = {
-    "replace_on_changes": "replace_on",
-    "ignore_changes": "ignore",
-    "delete_before_replace": "delete_first",
-    "protect": "protect",
-    "retain_on_delete": "retain",
-    "id": "read_id",
-    "import_": "adopt_id",
-}
+OPTIONS = ("replace_on_changes", "ignore_changes", "delete_before_replace", "protect", "retain_on_delete", "import_")
 
 
 def leaves(path, value):
@@ -40,12 +31,12 @@ def leaves(path, value):
 
 def lines_of(plan):
     def known(value):
-        return evaluate(value, lambda ref: ref.stand_in or f"<{ref.resource.call.key}.{ref.attribute}>")
+        return evaluate(value, lambda ref: ref.placeholder or f"<{ref.resource.key}.{ref.attribute}>")
 
     lines = []
     for each in offline_blueprint(plan).declarations:
-        options = {name: getattr(each, own) or None for name, own in OPTIONS.items()}
-        options["depends_on"] = sorted(other.call.key for other in each.after) or None
+        options = {name: getattr(each, name) or None for name in OPTIONS} | {"id": each.call.existing_id}
+        options["depends_on"] = sorted(other.key for other in each.depends_on) or None
         lines += [f"{each.call.key} is a {each.call.resource_class}"]
         lines += [*leaves(each.call.key, known(each.inputs)), *leaves(f"{each.call.key}.opts", known(options))]
     return lines

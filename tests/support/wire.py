@@ -100,7 +100,7 @@ def creations(root, cloud):
 
 def declared_kinds(cloud):
     declarations = (each for plan in plans(cloud) for each in offline_blueprint(plan).declarations)
-    return Counter(each.kind for each in declarations if each.read_id is None)
+    return Counter(each.kind for each in declarations if not each.is_read)
 
 
 def with_mistake(calls, resource_kind, path, value):

@@ -34,7 +34,7 @@ def role_file(plan: Plan, needs: Sequence[Need]) -> str:
 
 def _role_name(plan: Plan, needs: Sequence[Need]) -> str:
     # Azure wants a role's name to be unique in the whole tenant.
-    return plan.names.make("role", fixed=(digest([(need.permission, need.scope) for need in needs]),))
+    return plan.names.make("role", immutable=(digest([(need.permission, need.scope) for need in needs]),))
 
 
 def _assignable(scope: str) -> str:

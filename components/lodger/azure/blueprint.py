@@ -8,7 +8,7 @@ from lodger.azure.identity import add_identity
 from lodger.azure.network import add_network
 from lodger.azure.nodes import PoolBuilder
 from lodger.plan.blueprint import Blueprint
-from lodger.plan.deferred import derive
+from lodger.plan.deferred import apply
 from lodger.plan.model import Plan
 from lodger.plan.record_parts import cluster_record
 
@@ -20,7 +20,7 @@ def build(plan: Plan, found_group: FoundGroup | None) -> Blueprint:
     identity = add_identity(blueprint, site)
     builders = {pool.name: PoolBuilder(blueprint, site, network, identity, pool) for pool in plan.pools}
     nodes = [builders[node.pool.name].add_node(node) for node in plan.nodes]
-    blueprint.record = derive(cluster_record, plan, nodes)
+    blueprint.record = apply(cluster_record, plan, nodes)
     for purchase_plan in sorted({pool.settings.image_plan or "" for pool in plan.pools} - {""}):
         publisher, offer, name = purchase_plan.split(":")
         accept = ["--publisher", publisher, "--offer", offer, "--plan", name]

@@ -3,6 +3,7 @@
 import re
 
 from lodger.azure import ids
+from lodger.azure.group import OWNER_TAG
 from lodger.azure.machine_setup import Setup, is_amd_gpu, is_pre_turing, needs_grid_driver, setup_for
 from lodger.azure.machines import traits
 from lodger.azure.roles import ROLE_IDS, role_id
@@ -13,8 +14,6 @@ from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath
 from lodger.spec.models import ClusterSpec
-
-OWNER_TAG = "lodger-stack"
 
 _RESERVED_USERS = re.compile(
     r"a|actuser|adm|admin[12]?|administrator|aspnet|backup|console|david|guest|john|owner|root|server|sql"

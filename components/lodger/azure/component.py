@@ -8,8 +8,7 @@ import pulumi
 from pulumi_azure_native import resources
 
 from lodger.azure.blueprint import build
-from lodger.azure.checks import OWNER_TAG
-from lodger.azure.group import FoundGroup
+from lodger.azure.group import OWNER_TAG, FoundGroup
 from lodger.azure.stored_group import stored_group_names
 from lodger.component import Cluster, ClusterArgs, plan_for
 from lodger.plan.blueprint import Blueprint

@@ -5,23 +5,26 @@ read, where under another name it would delete it.
 """
 
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TypedDict
 
-from lodger.azure import ids, sdk
-from lodger.azure.checks import OWNER_TAG
-from lodger.plan.blueprint import Blueprint, Declaration
-from lodger.plan.deferred import derive
+from lodger.azure import ids
+from lodger.azure.sdk import azure_native
+from lodger.plan.blueprint import Blueprint
+from lodger.plan.deferred import Input, apply, with_placeholder
 from lodger.plan.model import Plan
 from lodger.plan.names import Names
+from lodger.plan.recorder import Resource
 
 KEY = "group"
+#: Marks a group that a stack generated.
+OWNER_TAG = "lodger-stack"
 
 
 @dataclass(frozen=True)
 class FoundGroup:
     """What the lookup of a named group returned."""
 
-    id: Any
+    id: Input[str]
     name: str = ""
     location: str = ""
     tags: dict[str, str] | None = None
@@ -33,7 +36,7 @@ class FoundGroup:
 
 
 class _CommonInputs(TypedDict):
-    resource_group_name: Any
+    resource_group_name: Input[str]
     location: str
     tags: dict[str, str] | None
 
@@ -42,15 +45,15 @@ class _CommonInputs(TypedDict):
 class Site:
     """Where the cluster's resources go."""
 
-    group: Declaration
-    group_id: Any
+    group: Resource
+    group_id: Input[str]
     #: In lower case. Azure ignores the case, and a provider might take a new one for a move.
-    group_name: Any
+    group_name: Input[str]
     region: str
     tags: dict[str, str] | None
 
     @property
-    def place(self) -> tuple[Any, str]:
+    def place(self) -> tuple[Input[str], str]:
         return (self.group_name, self.region)
 
     @property
@@ -58,21 +61,21 @@ class Site:
         """For every resource in the group. Policies deny one whose first write lacks its tags."""
         return {"resource_group_name": self.group_name, "location": self.region, "tags": self.tags}
 
-    def reference(self, written: Any, arm_type: str) -> Any:
+    def reference(self, written: Input[str], arm_type: str) -> Input[str]:
         """The full id for one of the config's ids or short forms."""
         if not isinstance(written, str) or written.startswith("/"):
             return written.rstrip("/") if isinstance(written, str) else written
-        return derive(_expand, written, arm_type, self.group_name, self.group_id)
+        return apply(_expand, written, arm_type, self.group_name, self.group_id)
 
-    def stable_reference(self, written: Any, arm_type: str) -> Any:
+    def stable_reference(self, written: Input[str], arm_type: str) -> Input[str]:
         """The same for every spelling of one resource, to hash."""
-        return derive(
+        return apply(
             lambda text, group: ids.comparable(ids.expand(text, arm_type, group) or text),
             written,
             self._group_for(written),
         )
 
-    def _group_for(self, written: Any) -> Any:
+    def _group_for(self, written: Input[str]) -> Input[str] | None:
         return self.group_name if isinstance(written, str) and not written.startswith("/") else None
 
 
@@ -93,20 +96,24 @@ def generated_name(plan: Plan) -> str:
 def add_group(blueprint: Blueprint, found: FoundGroup | None) -> Site:
     """`found` is None when no group is named, or the named one is missing."""
     plan = blueprint.plan
-    name: Any = plan.spec.azure.resource_group
+    name = plan.spec.azure.resource_group
     tags = dict(plan.spec.tags) or None
     if name is None:
         name = generated_name(plan)
         marked = {**plan.spec.tags, OWNER_TAG: owner_mark(plan)}
-        group = blueprint.add(sdk.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=marked))
+        group = blueprint.add(
+            azure_native.resources.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=marked)
+        )
     elif found is None:
-        call = sdk.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=tags)
-        group = blueprint.add(call, retain=True)
+        call = azure_native.resources.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=tags)
+        group = blueprint.add(call, retain_on_delete=True)
     elif found.was_generated_by(plan):
-        call = sdk.ResourceGroup(KEY, resource_group_name=found.name.lower(), location=found.location, tags=found.tags)
-        group = blueprint.add(call, retain=True, adopt_id=found.id if found.needs_adopting else None)
+        call = azure_native.resources.ResourceGroup(
+            KEY, resource_group_name=found.name.lower(), location=found.location, tags=found.tags
+        )
+        group = blueprint.add(call, retain_on_delete=True, import_=str(found.id) if found.needs_adopting else None)
     else:
-        group = blueprint.add(sdk.ResourceGroup(KEY), read_id=found.id)
+        group = blueprint.add(azure_native.resources.ResourceGroup.get(KEY, found.id))
     # The id of a group that is read stays unknown in a preview, so the lookup's is used.
-    group_id = found.id if found else group.output("id", ids.group_id(name))
-    return Site(group, group_id, derive(str.lower, name), plan.region, tags)
+    group_id = found.id if found else with_placeholder(group.id, ids.group_id(str(name)))
+    return Site(group, group_id, apply(str.lower, name), plan.region, tags)

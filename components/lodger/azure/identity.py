@@ -5,55 +5,58 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from lodger.azure import ids, sdk
+from lodger.azure import ids
 from lodger.azure.group import Site
 from lodger.azure.roles import role_id
 from lodger.azure.scopes import UrlScope
-from lodger.plan.blueprint import Blueprint, Declaration
-from lodger.plan.deferred import derive
+from lodger.azure.sdk import azure_native
+from lodger.plan.blueprint import Blueprint
+from lodger.plan.deferred import Input, apply
 from lodger.plan.names import digest
+from lodger.plan.recorder import Resource
 
 
 @dataclass(frozen=True)
 class NodeIdentity:
-    id: Any
+    id: Input[str]
     #: Nodes wait for these, so that they hold their rights at boot.
-    grants: list[Declaration]
+    grants: list[Resource]
 
 
 def add_identity(blueprint: Blueprint, site: Site) -> NodeIdentity | None:
     settings = blueprint.plan.spec.identity
     if settings is None:
         return None
+    identity_id: Input[str]
     if settings.existing is None:
-        names = blueprint.fixed("identity", inputs=site.place)
+        names = blueprint.hashed_name("identity", inputs=site.place)
         made = blueprint.add(
-            sdk.UserAssignedIdentity(
+            azure_native.managedidentity.UserAssignedIdentity(
                 names.key,
                 resource_name_=names.name,
                 **site.common_inputs,
             ),
-            after=[site.group],
+            depends_on=[site.group],
         )
-        identity_id, principal = made.output("id"), made.output("principal_id")
-        assignee = derive(shlex.quote, principal)
+        identity_id, principal = made.id, made.principal_id
+        assignee = apply(shlex.quote, principal)
     else:
         identity_id, principal = site.reference(settings.existing, ids.IDENTITY), None
-        assignee = derive(_principal_lookup, identity_id)
+        assignee = apply(_principal_lookup, identity_id)
 
-    assignments: dict[str, Declaration] = {}
+    assignments: dict[str, Resource] = {}
     for index, grant in enumerate(settings.grants):
         scope = site.group_id if grant.scope is None else grant.scope
         by_url = UrlScope.parse(grant.scope)
         if not settings.assign_roles:
-            word = by_url.lookup if by_url else derive(shlex.quote, scope)
-            commands = (derive(command, assignee, grant.role, word) for command in (_grant_line, _revoke_line))
+            word = by_url.lookup if by_url else apply(shlex.quote, scope)
+            commands = (apply(command, assignee, grant.role, word) for command in (_grant_line, _revoke_line))
             blueprint.ask_admin(*commands)
             continue
         # An Output has no value yet to name the assignment by, so its place in the list must do.
         scope_key = scope.lower().rstrip("/") if isinstance(scope, str) else None if grant.scope is None else index
         key = f"grant-{digest(role_id(grant.role), scope_key)}"
-        scope = derive(by_url.id_in, site.group_id) if by_url else scope
+        scope = apply(by_url.id_in, site.group_id) if by_url else scope
         if key not in assignments:
             assignments[key] = _add_assignment(blueprint, site, key, principal, role_id(grant.role), scope)
     return NodeIdentity(identity_id, list(assignments.values()))
@@ -61,19 +64,19 @@ def add_identity(blueprint: Blueprint, site: Site) -> NodeIdentity | None:
 
 def _add_assignment(
     blueprint: Blueprint, site: Site, key: str, principal: Any, role: str | None, scope: Any
-) -> Declaration:
+) -> Resource:
     return blueprint.add(
-        sdk.RoleAssignment(
+        azure_native.authorization.RoleAssignment(
             key,
-            role_assignment_name=derive(_assignment_name, scope, role, principal),
+            role_assignment_name=apply(_assignment_name, scope, role, principal),
             scope=scope,
             principal_id=principal,
             # The SDK would send User, which Azure and role conditions refuse for an identity.
             principal_type="ServicePrincipal",
-            role_definition_id=derive(_definition_id, scope, role),
+            role_definition_id=apply(_definition_id, scope, role),
         ),
-        after=[site.group],
-        delete_first=True,
+        depends_on=[site.group],
+        delete_before_replace=True,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from lodger.azure.machines import traits
 from lodger.plan.model import PoolPlan
-from lodger.spec.values import Late
+from lodger.spec.values import Output
 
 UBUNTU = "Canonical:ubuntu-24_04-lts:server:latest"
 UBUNTU_ARM = "Canonical:ubuntu-24_04-lts:server-arm64:latest"
@@ -22,7 +22,7 @@ Driver = Literal["none", "image", "grid-extension", "cloud-init"]
 
 @dataclass(frozen=True)
 class Setup:
-    image: str | Late
+    image: str | Output[str]
     driver: Driver
     disk_type: str
     accelerated_networking: bool
@@ -65,7 +65,7 @@ def _default_image(pool: PoolPlan) -> str:
     return HPC
 
 
-def _driver(pool: PoolPlan, image: str | Late) -> Driver:
+def _driver(pool: PoolPlan, image: str | Output[str]) -> Driver:
     choice = pool.settings.gpu_driver
     if not pool.machine.accelerator or choice == "none":
         return "none"

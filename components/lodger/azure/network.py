@@ -1,15 +1,17 @@
 """The security group, and the network with its way out unless the config names a subnet."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from lodger.azure import ids, sdk
+from lodger.azure import ids
 from lodger.azure.group import Site
-from lodger.plan.blueprint import Blueprint, Declaration, Fixed
-from lodger.plan.deferred import derive
+from lodger.azure.sdk import azure_native
+from lodger.plan.blueprint import Blueprint, HashedName
+from lodger.plan.deferred import Input
+from lodger.plan.recorder import Resource
 
 if TYPE_CHECKING:
-    from pulumi_azure_native.network import SecurityRuleArgsDict, SubnetArgsDict
+    from pulumi_azure_native.network import PublicIPAddress, SecurityRuleArgsDict, SubnetArgsDict
 
 _ADDRESS_SPACE = "10.42.0.0/16"
 _SUBNET_RANGE = "10.42.0.0/20"
@@ -18,43 +20,42 @@ _SUBNET_NAME = "nodes"
 
 @dataclass(frozen=True)
 class Network:
-    subnet_id: Any
+    subnet_id: Input[str]
     #: Changes exactly when the nodes must move to another subnet.
-    identity: Any
+    hash_key: Input[str]
     #: For each NIC, when the subnet is not ours to attach it to.
-    nic_security_group: Declaration | None
+    nic_security_group: Resource | None
 
 
 def add_network(blueprint: Blueprint, site: Site) -> Network:
     plan = blueprint.plan
     security_group = _add_security_group(blueprint, site) if plan.declares_firewall else None
-    if not plan.own_network:
-        written = plan.spec.azure.subnet
+    if (written := plan.spec.azure.subnet) is not None:
         return Network(site.reference(written, ids.SUBNET), site.stable_reference(written, ids.SUBNET), security_group)
 
     # Inline, and complete in its first write: policies deny a subnet that has no security group.
     subnet: SubnetArgsDict = {"name": _SUBNET_NAME, "address_prefix": _SUBNET_RANGE, "default_outbound_access": False}
     if security_group:
-        subnet["network_security_group"] = {"id": security_group.output("id")}
+        subnet["network_security_group"] = {"id": security_group.id}
     if plan.needs_nat:
-        subnet["nat_gateway"] = {"id": _add_nat(blueprint, site).output("id")}
+        subnet["nat_gateway"] = {"id": _add_nat(blueprint, site).id}
     if plan.spec.azure.route_table is not None:
         subnet["route_table"] = {"id": site.reference(plan.spec.azure.route_table, ids.ROUTE_TABLE)}
-    names = blueprint.fixed("vnet", inputs=site.place)
+    names = blueprint.hashed_name("vnet", inputs=site.place)
     network = blueprint.add(
-        sdk.VirtualNetwork(
+        azure_native.network.VirtualNetwork(
             names.key,
             virtual_network_name=names.name,
             **site.common_inputs,
             address_space={"address_prefixes": [_ADDRESS_SPACE]},
             subnets=[subnet],
         ),
-        after=[site.group],
+        depends_on=[site.group],
     )
-    return Network(derive(lambda id_: f"{id_}/subnets/{_SUBNET_NAME}", network.output("id")), "own", None)
+    return Network(network.id.apply(lambda id_: f"{id_}/subnets/{_SUBNET_NAME}"), "own", None)
 
 
-def _add_security_group(blueprint: Blueprint, site: Site) -> Declaration:
+def _add_security_group(blueprint: Blueprint, site: Site) -> Resource:
     plan = blueprint.plan
     # Azure's default rules let the nodes reach each other, and deny the internet.
     rule: SecurityRuleArgsDict = {
@@ -68,42 +69,42 @@ def _add_security_group(blueprint: Blueprint, site: Site) -> Declaration:
         "destination_address_prefix": "*",
         "destination_port_ranges": plan.open_ports,
     }
-    names = blueprint.fixed("nsg", inputs=site.place)
+    names = blueprint.hashed_name("nsg", inputs=site.place)
     return blueprint.add(
-        sdk.NetworkSecurityGroup(
+        azure_native.network.NetworkSecurityGroup(
             names.key,
             network_security_group_name=names.name,
             **site.common_inputs,
             # Never omitted: the provider would then leave the last rule in place.
             security_rules=[rule] if plan.allowed_ranges else [],
         ),
-        after=[site.group],
+        depends_on=[site.group],
     )
 
 
-def add_address(blueprint: Blueprint, site: Site, names: Fixed) -> Declaration:
+def add_address(blueprint: Blueprint, site: Site, names: HashedName) -> "PublicIPAddress":
     return blueprint.add(
-        sdk.PublicIPAddress(
+        azure_native.network.PublicIPAddress(
             names.key,
             public_ip_address_name=names.name,
             **site.common_inputs,
             sku={"name": "Standard"},
             public_ip_allocation_method="Static",
         ),
-        after=[site.group],
+        depends_on=[site.group],
     )
 
 
-def _add_nat(blueprint: Blueprint, site: Site) -> Declaration:
-    address = add_address(blueprint, site, blueprint.fixed("nat", "ip", inputs=site.place))
-    names = blueprint.fixed("nat", inputs=site.place)
+def _add_nat(blueprint: Blueprint, site: Site) -> Resource:
+    address = add_address(blueprint, site, blueprint.hashed_name("nat", "ip", inputs=site.place))
+    names = blueprint.hashed_name("nat", inputs=site.place)
     return blueprint.add(
-        sdk.NatGateway(
+        azure_native.network.NatGateway(
             names.key,
             nat_gateway_name=names.name,
             **site.common_inputs,
             sku={"name": "Standard"},
-            public_ip_addresses=[{"id": address.output("id")}],
+            public_ip_addresses=[{"id": address.id}],
         ),
-        after=[site.group],
+        depends_on=[site.group],
     )

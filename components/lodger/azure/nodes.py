@@ -4,22 +4,24 @@ import base64
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lodger.azure import sdk
 from lodger.azure.group import Site
 from lodger.azure.identity import NodeIdentity
 from lodger.azure.machine_setup import setup_for
 from lodger.azure.machines import traits
 from lodger.azure.network import Network, add_address
-from lodger.plan.blueprint import Blueprint, Declaration
+from lodger.azure.sdk import azure_native
+from lodger.plan.blueprint import Blueprint, HashedName
 from lodger.plan.boot import INSTALL_NVIDIA_DRIVER
-from lodger.plan.deferred import derive
+from lodger.plan.deferred import Input, apply
 from lodger.plan.model import Node, PoolPlan
+from lodger.plan.names import immutable_inputs
 from lodger.plan.record import NodeRecord
 from lodger.plan.record_parts import node_record
+from lodger.plan.recorder import Resource
 
 if TYPE_CHECKING:
-    from pulumi_azure_native.compute import ImageReferenceArgsDict, OSProfileArgsDict, PlanArgsDict
-    from pulumi_azure_native.network import NetworkInterfaceIPConfigurationArgsDict
+    from pulumi_azure_native.compute import ImageReferenceArgsDict, OSProfileArgsDict, PlanArgsDict, VirtualMachine
+    from pulumi_azure_native.network import NetworkInterface, NetworkInterfaceIPConfigurationArgsDict
 
 #: The only input that replaces a VM: the disk's name holds a hash of all that Azure cannot change. The inputs
 #: themselves would be unsafe triggers, since a refresh alters them. A stopped VM reports no disk size, for one.
@@ -37,56 +39,56 @@ class PoolBuilder:
     def __post_init__(self) -> None:
         self.plan = self.blueprint.plan
         self.setup = setup_for(self.pool)
-        self.proximity_group: Declaration | None = None
-        self.availability_set: Declaration | None = None
+        self.proximity_group: Resource | None = None
+        self.availability_set: Resource | None = None
         if self.setup.close_placement and self.pool.count:
             self._add_placement()
 
-    def add_node(self, node: Node) -> Any:
-        """Returns the node's deferred record."""
+    def add_node(self, node: Node) -> Input[NodeRecord]:
         # An address serves one NIC at a time, so a new NIC needs a new one.
-        immutable = (*self.site.place, self.network.identity, self.setup.accelerated_networking)
+        immutable = (*self.site.place, self.network.hash_key, self.setup.accelerated_networking)
         address = None
         if node.public:
-            names = self.blueprint.fixed(self.pool.name, node.index, "ip", inputs=immutable)
+            names = self.blueprint.hashed_name(self.pool.name, node.index, "ip", inputs=immutable)
             address = add_address(self.blueprint, self.site, names)
-        nic = self._add_nic(node, immutable, address)
-        vm = self._add_vm(node, nic)
+        nic_names = self.blueprint.hashed_name(self.pool.name, node.index, "nic", inputs=immutable)
+        nic = self._add_nic(nic_names, address)
+        vm = self._add_vm(node, nic, nic_names.name)
         if self.setup.driver == "grid-extension":
             self._add_grid_driver(node, vm)
-        public_ip = address.output("ip_address") if address else None
-        return derive(_record, node, nic.output("ip_configurations"), public_ip, vm.output("id"), vm.output("vm_id"))
+        public_ip = address.ip_address if address else None
+        return apply(_record, node, nic.ip_configurations, public_ip, vm.id, vm.vm_id)
 
     def _add_placement(self) -> None:
         site, settings = self.site, self.pool.settings
         immutable = (*site.place, self.plan.zone, self.pool.machine.name, settings.spot)
-        names = self.blueprint.fixed(self.pool.name, "ppg", inputs=immutable)
+        names = self.blueprint.hashed_name(self.pool.name, "ppg", inputs=immutable)
         self.proximity_group = self.blueprint.add(
-            sdk.ProximityPlacementGroup(
+            azure_native.compute.ProximityPlacementGroup(
                 names.key,
                 proximity_placement_group_name=names.name,
                 **site.common_inputs,
             ),
-            after=[site.group],
+            depends_on=[site.group],
         )
         if not traits(self.pool.machine.name).infiniband or self.plan.zone or settings.spot:
             return
         # InfiniBand joins the VMs of one availability set; closeness alone does not.
-        names = self.blueprint.fixed(self.pool.name, "set", inputs=immutable)
+        names = self.blueprint.hashed_name(self.pool.name, "set", inputs=immutable)
         self.availability_set = self.blueprint.add(
-            sdk.AvailabilitySet(
+            azure_native.compute.AvailabilitySet(
                 names.key,
                 availability_set_name=names.name,
                 **site.common_inputs,
                 sku={"name": "Aligned"},
                 platform_fault_domain_count=1,
                 platform_update_domain_count=1,
-                proximity_placement_group={"id": self.proximity_group.output("id")},
+                proximity_placement_group={"id": self.proximity_group.id},
             ),
-            after=[site.group],
+            depends_on=[site.group],
         )
 
-    def _add_nic(self, node: Node, immutable: tuple[Any, ...], address: Declaration | None) -> Declaration:
+    def _add_nic(self, names: HashedName, address: Resource | None) -> "NetworkInterface":
         site, security_group = self.site, self.network.nic_security_group
         configuration: NetworkInterfaceIPConfigurationArgsDict = {
             "name": "primary",
@@ -94,34 +96,33 @@ class PoolBuilder:
             "private_ip_allocation_method": "Dynamic",
         }
         if address:
-            configuration["public_ip_address"] = {"id": address.output("id")}
-        names = self.blueprint.fixed(self.pool.name, node.index, "nic", inputs=immutable)
+            configuration["public_ip_address"] = {"id": address.id}
         return self.blueprint.add(
-            sdk.NetworkInterface(
+            azure_native.network.NetworkInterface(
                 names.key,
                 network_interface_name=names.name,
                 **site.common_inputs,
                 enable_accelerated_networking=self.setup.accelerated_networking,
                 ip_configurations=[configuration],
-                network_security_group={"id": security_group.output("id")} if security_group else None,
+                network_security_group={"id": security_group.id} if security_group else None,
             ),
-            after=[site.group],
+            depends_on=[site.group],
         )
 
-    def _add_vm(self, node: Node, nic: Declaration) -> Declaration:
+    def _add_vm(self, node: Node, nic: Resource, nic_name: Input[str]) -> "VirtualMachine":
         plan, site, settings, identity = self.plan, self.site, self.pool.settings, self.identity
-        disk = self.blueprint.fixed(self.pool.name, node.index, "disk", inputs=self._immutable_inputs(nic))
+        disk = self.blueprint.hashed_name(self.pool.name, node.index, "disk", inputs=self._immutable_inputs(nic_name))
         return self.blueprint.add(
-            sdk.VirtualMachine(
+            azure_native.compute.VirtualMachine(
                 node.key,
                 vm_name=node.name,
                 **site.common_inputs,
                 zones=[plan.zone] if plan.zone else None,
                 hardware_profile={"vm_size": self.pool.machine.name},
-                network_profile={"network_interfaces": [{"id": nic.output("id"), "primary": True}]},
+                network_profile={"network_interfaces": [{"id": nic.id, "primary": True}]},
                 os_profile=self._os_profile(node),
                 storage_profile={
-                    "image_reference": derive(_image_reference, self.setup.image),
+                    "image_reference": apply(_image_reference, self.setup.image),
                     "os_disk": {
                         "name": disk.name,
                         "create_option": "FromImage",
@@ -141,25 +142,25 @@ class PoolBuilder:
                 if plan.spec.azure.trusted_launch
                 else None,
                 identity={"type": _USER_ASSIGNED, "user_assigned_identities": [identity.id]} if identity else None,
-                proximity_placement_group={"id": self.proximity_group.output("id")} if self.proximity_group else None,
-                availability_set={"id": self.availability_set.output("id")} if self.availability_set else None,
+                proximity_placement_group={"id": self.proximity_group.id} if self.proximity_group else None,
+                availability_set={"id": self.availability_set.id} if self.availability_set else None,
             ),
-            after=[site.group, *(identity.grants if identity else ())],
-            replace_on=[REPLACEMENT_TRIGGER],
+            depends_on=[site.group, *(identity.grants if identity else ())],
+            replace_on_changes=[REPLACEMENT_TRIGGER],
             # The engine heeds protect only once it is stored. Until then, creating first fails on the name.
-            delete_first=not plan.spec.protect,
+            delete_before_replace=not plan.spec.protect,
             protect=plan.spec.protect,
         )
 
-    def _immutable_inputs(self, nic: Declaration) -> tuple[Any, ...]:
-        """Frozen: any change to this list replaces every running VM."""
+    def _immutable_inputs(self, nic_name: Input[str]) -> tuple[Any, ...]:
+        """A change to these replaces every running VM. Add a new one by keyword."""
         plan, settings, setup, facts = self.plan, self.pool.settings, self.setup, traits(self.pool.machine.name)
-        return (
-            nic.inputs["network_interface_name"],
+        return immutable_inputs(
+            nic_name,
             plan.zone,
             plan.spec.ssh.user,
             plan.public_keys,
-            derive(str.lower, setup.image),
+            apply(str.lower, setup.image),
             settings.image_plan,
             setup.driver,
             # Azure resizes a boot disk only while the VM is stopped, which a provider cannot arrange.
@@ -188,13 +189,13 @@ class PoolBuilder:
             profile["custom_data"] = base64.b64encode(INSTALL_NVIDIA_DRIVER.encode()).decode()
         return profile
 
-    def _add_grid_driver(self, node: Node, vm: Declaration) -> None:
+    def _add_grid_driver(self, node: Node, vm: "VirtualMachine") -> None:
         self.blueprint.add(
-            sdk.VirtualMachineExtension(
+            azure_native.compute.VirtualMachineExtension(
                 f"{node.key}-driver",
                 vm_extension_name="nvidia-driver",
                 # An output, not the plain name: only that has the engine make it again with its VM.
-                vm_name=vm.output("name"),
+                vm_name=vm.name,
                 **self.site.common_inputs,
                 publisher="Microsoft.HpcCompute",
                 type="NvidiaGpuDriverLinux",
@@ -203,9 +204,9 @@ class PoolBuilder:
                 settings={},
             ),
             # Azure refuses to change or remove the extension of a stopped VM. It goes with the VM.
-            retain=True,
-            ignore=["tags"],
-            delete_first=True,
+            retain_on_delete=True,
+            ignore_changes=["tags"],
+            delete_before_replace=True,
         )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.checks import OWNER_TAG
+from lodger.azure.group import OWNER_TAG
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import offline
 from lodger.plan.needs import DESTROY, REFRESH, RUN, START, STATUS, STOP, UP, UPDATE, Need
@@ -55,12 +55,12 @@ def needs_of(blueprint: Blueprint) -> Iterator[Need]:
     group, *others = blueprint.declarations
     named = blueprint.plan.spec.azure.resource_group
     # Rights in a group that is yet to be made can only come from the subscription.
-    exists = group.read_id is not None or (group.retain and OWNER_TAG in group.inputs.get("tags", {}))
+    exists = group.is_read or (group.retain_on_delete and OWNER_TAG in group.inputs.get("tags", {}))
     home = ids.group_id(str(named)) if exists else ids.SUBSCRIPTION
     yield Need(f"{_GROUPS}/read", home, (UP, REFRESH), "the resource group")
     if not exists:
         yield Need(f"{_GROUPS}/write", home, (UP, UPDATE), "the resource group", unless=_NAME_A_GROUP)
-    if not exists and not group.retain:
+    if not exists and not group.retain_on_delete:
         yield Need(f"{_GROUPS}/delete", home, (DESTROY,), "the resource group", unless=_NAME_A_GROUP)
         polling = "Microsoft.Resources/subscriptions/operationresults/read"
         yield Need(polling, home, (DESTROY,), "the resource group", only_when="the provider polls its deletion")
@@ -78,7 +78,7 @@ def _own_actions(declaration: Declaration, home: str) -> Iterator[Need]:
     scope = offline(declaration.inputs["scope"]) if declaration.kind == "RoleAssignment" else home
     # The provider reads before it creates, to be sure that it takes over nothing.
     actions = {"read": (UP, REFRESH, UPDATE), "write": (UP, UPDATE), "delete": (DESTROY,)}
-    if declaration.retain:
+    if declaration.retain_on_delete:
         del actions["delete"]
     for action, steps in actions.items():
         yield Need(f"{kind.arm_type}/{action}", scope, steps, kind.noun, unless=kind.unless)

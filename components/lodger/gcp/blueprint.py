@@ -9,13 +9,13 @@ from lodger.gcp.network import add_network
 from lodger.gcp.node_settings import NodeSettings
 from lodger.gcp.nodes import add_instances
 from lodger.plan.blueprint import Blueprint
-from lodger.plan.deferred import derive
+from lodger.plan.deferred import Input, apply
 from lodger.plan.model import Plan
 from lodger.plan.record import ClusterRecord
 from lodger.plan.record_parts import cluster_record
 
 
-def project_of(plan: Plan) -> Any:
+def project_of(plan: Plan) -> Input[str]:
     return ids.PROJECT if plan.spec.gcp.project is None else plan.spec.gcp.project
 
 
@@ -31,7 +31,7 @@ def build(plan: Plan) -> Blueprint:
             nodes += add_instances(blueprint, shared)
         elif flex_start and pool.count:
             queued_pools.append(add_queued_pool(blueprint, shared, flex_start))
-    blueprint.record = derive(_record, plan, nodes, project, queued_pools)
+    blueprint.record = apply(_record, plan, nodes, project, queued_pools)
     return blueprint
 
 

@@ -5,14 +5,13 @@ import re
 from lodger.catalog.machine import BLACKWELL_GPUS
 from lodger.cluster.checks import check_driver_source
 from lodger.gcp import ids
+from lodger.gcp.disk_size import MAX_DISK_GB
 from lodger.gcp.machine_setup import PUBLIC_IMAGE_PROJECTS, Setup, setup_for
 from lodger.gcp.machines import traits
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.findings import Findings
 from lodger.spec.models import ClusterSpec
 from lodger.spec.values import seconds_in
-
-MAX_DISK_GB = 65536
 
 _FIRST_ZONES = {"us-east1": "b", "europe-west1": "b"}  # Every other region starts at a.
 _MAX_LABELS = 63  # GCP takes 64, and the provider adds one.

@@ -5,7 +5,7 @@ node carries marks of its size in its metadata, and asks to be replaced when it 
 disk would have. The marks are the running sums of the size's binary digits: 300 has 256, 288, 296 and 300.
 """
 
-from lodger.gcp.checks import MAX_DISK_GB
+MAX_DISK_GB = 65536
 
 _BITS = [1 << shift for shift in range(MAX_DISK_GB.bit_length())]
 

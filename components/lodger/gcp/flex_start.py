@@ -1,75 +1,84 @@
 """A flex-start pool: a template, an empty managed instance group, and a request to fill it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lodger.gcp import sdk
 from lodger.gcp.node_settings import SCOPES, NodeSettings
-from lodger.plan.blueprint import Blueprint, Declaration
-from lodger.plan.deferred import derive
+from lodger.gcp.sdk import gcp
+from lodger.plan.blueprint import Blueprint, HashedName
+from lodger.plan.deferred import Input, apply
+from lodger.plan.names import immutable_inputs
 from lodger.plan.record import QueuedPoolRecord
 from lodger.plan.record_parts import gpu_count
 from lodger.spec.models import FlexStart
 from lodger.spec.values import seconds_in
 
+if TYPE_CHECKING:
+    from pulumi_gcp.compute import RegionInstanceTemplate
+
 _BASE_NAME_LIMIT = 58  # GCP adds five characters for each VM.
 
 
-def add_queued_pool(blueprint: Blueprint, shared: NodeSettings, flex_start: FlexStart) -> Any:
-    """Returns the pool's deferred record."""
+def add_queued_pool(blueprint: Blueprint, shared: NodeSettings, flex_start: FlexStart) -> Input[QueuedPoolRecord]:
     plan, pool = shared.plan, shared.pool
     seconds = seconds_in(flex_start.run_duration)
-    template = _add_template(blueprint, shared, seconds)
+    template_names = blueprint.hashed_name(pool.name, "template", inputs=_immutable_inputs(shared, seconds))
+    template = _add_template(blueprint, shared, template_names, seconds)
     # A second request would add to the first one's VMs, so whatever changes the request renews the group too.
-    immutable = (template.inputs["name"], plan.zone, pool.count, flex_start.attempt)
-    name = blueprint.fixed(pool.name, inputs=immutable, limit=_BASE_NAME_LIMIT).name
+    immutable = (template_names.name, plan.zone, pool.count, flex_start.attempt)
+    name = blueprint.hashed_name(pool.name, inputs=immutable, limit=_BASE_NAME_LIMIT).name
     group = blueprint.add(
-        sdk.InstanceGroupManager(
+        gcp.compute.InstanceGroupManager(
             f"{pool.name}-group",
             name=name,
             base_instance_name=name,
             project=shared.project,
             zone=plan.zone,
-            versions=[{"instance_template": template.output("self_link")}],
+            versions=[{"instance_template": template.self_link}],
             instance_lifecycle_policy={"default_action_on_failure": "DO_NOTHING"},
             wait_for_instances=False,
         ),
-        after=shared.after,
+        depends_on=shared.depends_on,
         # The request sets the size. A size of our own would shrink the group once it is granted.
-        ignore=["targetSize"],
-        delete_first=True,
+        ignore_changes=["targetSize"],
+        delete_before_replace=True,
         protect=plan.spec.protect,
     )
     blueprint.add(
-        sdk.ResizeRequest(
+        gcp.compute.ResizeRequest(
             f"{pool.name}-request",
             name=name,
             project=shared.project,
             zone=plan.zone,
-            instance_group_manager=group.output("name"),
+            instance_group_manager=group.name,
             resize_by=pool.count,
             requested_run_duration={"seconds": str(seconds)},
             # The provider would cancel by the stored state, which fails after a grant. It goes with the group.
             deletion_policy="ABANDON",
         ),
-        delete_first=True,
+        delete_before_replace=True,
         protect=plan.spec.protect,
     )
     facts = {"pool": pool.name, "count": pool.count, "machine": pool.machine.name, "gpus": gpu_count(pool.machine)}
-    return derive(QueuedPoolRecord.model_validate, {**facts, "group": name})
+    return apply(QueuedPoolRecord.model_validate, {**facts, "group": name})
 
 
-def _add_template(blueprint: Blueprint, shared: NodeSettings, seconds: int) -> Declaration:
+def _immutable_inputs(shared: NodeSettings, seconds: int) -> tuple[Any, ...]:
+    """A change to these ends every granted run. Add a new one by keyword."""
+    plan, pool, setup, identity = shared.plan, shared.pool, shared.setup, shared.identity
+    return immutable_inputs(
+        *(shared.project, plan.region, shared.network.hash_key, identity and identity.hash_key),
+        *(pool.machine.name, shared.attached_gpus, setup.image, pool.settings.disk_gb, setup.disk_type),
+        *(shared.nic_type, shared.labels, shared.metadata, plan.is_public(pool, 0), plan.spec.gcp.shielded_vm, seconds),
+    )
+
+
+def _add_template(
+    blueprint: Blueprint, shared: NodeSettings, names: HashedName, seconds: int
+) -> "RegionInstanceTemplate":
     plan, pool, setup, identity = shared.plan, shared.pool, shared.setup, shared.identity
     public, shielded = plan.is_public(pool, 0), plan.spec.gcp.shielded_vm
-    # Frozen: any change to this list ends every granted run.
-    immutable = (
-        *(shared.project, plan.region, shared.network.identity, identity and identity.identity),
-        *(pool.machine.name, shared.attached_gpus, setup.image, pool.settings.disk_gb, setup.disk_type),
-        *(shared.nic_type, shared.labels, shared.metadata, public, shielded, seconds),
-    )
-    names = blueprint.fixed(pool.name, "template", inputs=immutable)
     return blueprint.add(
-        sdk.RegionInstanceTemplate(
+        gcp.compute.RegionInstanceTemplate(
             names.key,
             name=names.name,
             project=shared.project,
@@ -80,7 +89,7 @@ def _add_template(blueprint: Blueprint, shared: NodeSettings, seconds: int) -> D
                 {
                     "boot": True,
                     "auto_delete": True,
-                    "source_image": derive(str, setup.image),
+                    "source_image": apply(str, setup.image),
                     "disk_size_gb": pool.settings.disk_gb,
                     "disk_type": setup.disk_type,
                     "labels": shared.labels,

@@ -2,37 +2,40 @@
 
 import shlex
 from dataclasses import dataclass
-from typing import Any
 
-from lodger.gcp import ids, sdk
-from lodger.plan.blueprint import Blueprint, Declaration
-from lodger.plan.deferred import derive
+from lodger.gcp import ids
+from lodger.gcp.sdk import gcp
+from lodger.plan.blueprint import Blueprint
+from lodger.plan.deferred import Input, apply
 from lodger.plan.names import digest
+from lodger.plan.recorder import Resource
 
 _ACCOUNT_ID_LIMIT = 30
 
 
 @dataclass(frozen=True)
 class NodeIdentity:
-    email: Any
+    email: Input[str]
     #: Changes exactly when the nodes get another account.
-    identity: Any
+    hash_key: Input[str]
     #: Nodes wait for these, so that they hold their rights at boot.
-    grants: list[Declaration]
+    grants: list[Resource]
 
 
-def add_identity(blueprint: Blueprint, project: Any) -> NodeIdentity | None:
+def add_identity(blueprint: Blueprint, project: Input[str]) -> NodeIdentity | None:
     settings = blueprint.plan.spec.identity
     if settings is None:
         return None
-    email = identity = settings.existing
+    email: Input[str]
     if settings.existing is None:
-        names = blueprint.fixed("node", inputs=(project,), limit=_ACCOUNT_ID_LIMIT)
-        account = blueprint.add(sdk.Account(names.key, account_id=names.name, project=project))
-        email, identity = account.output("email"), names.name
-    member = derive("serviceAccount:{}".format, email)
+        names = blueprint.hashed_name("node", inputs=(project,), limit=_ACCOUNT_ID_LIMIT)
+        account = blueprint.add(gcp.serviceaccount.Account(names.key, account_id=names.name, project=project))
+        email, hash_key = account.email, names.name
+    else:
+        email = hash_key = settings.existing
+    member = apply("serviceAccount:{}".format, email)
 
-    members = []
+    members: list[Resource] = []
     wanted = (
         (ids.role_name(grant.role), grant.scope and ids.grant_scope(str(grant.scope))) for grant in settings.grants
     )
@@ -41,14 +44,12 @@ def add_identity(blueprint: Blueprint, project: Any) -> NodeIdentity | None:
         kind, target = str(written).split("/") if written else ("projects", project)
         key = f"grant-{digest(role, written)}"
         if not settings.assign_roles:
-            blueprint.ask_admin(
-                *(derive(_binding_line, verb, kind, target, member, role) for verb in ("add", "remove"))
-            )
+            blueprint.ask_admin(*(apply(_binding_line, verb, kind, target, member, role) for verb in ("add", "remove")))
         elif kind == "buckets":
-            members.append(blueprint.add(sdk.BucketIAMMember(key, bucket=target, role=role, member=member)))
+            members.append(blueprint.add(gcp.storage.BucketIAMMember(key, bucket=target, role=role, member=member)))
         else:
-            members.append(blueprint.add(sdk.IAMMember(key, project=target, role=role, member=member)))
-    return NodeIdentity(email, identity, members)
+            members.append(blueprint.add(gcp.projects.IAMMember(key, project=target, role=role, member=member)))
+    return NodeIdentity(email, hash_key, members)
 
 
 def _binding_line(verb: str, kind: str, target: str, member: str, role: str) -> str:

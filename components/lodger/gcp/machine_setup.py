@@ -7,7 +7,7 @@ from lodger.catalog.machine import PRE_TURING_GPUS
 from lodger.gcp import ids
 from lodger.gcp.machines import traits
 from lodger.plan.model import PoolPlan
-from lodger.spec.values import Late
+from lodger.spec.values import Output
 
 UBUNTU = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-{arch}"
 #: Ships NVIDIA's open kernel modules, which drive Turing and later GPUs. One image, not its family: the provider
@@ -29,7 +29,7 @@ Driver = Literal["none", "image", "image-installer", "cloud-init"]
 
 @dataclass(frozen=True)
 class Setup:
-    image: str | Late
+    image: str | Output[str]
     driver: Driver
     disk_type: str
     gvnic: bool
@@ -42,7 +42,7 @@ def _default_image(pool: PoolPlan) -> str:
     return (UBUNTU_WITH_DRIVER if with_driver else UBUNTU).format(arch="arm64" if machine.arm else "amd64")
 
 
-def _driver(pool: PoolPlan, image: str | Late) -> Driver:
+def _driver(pool: PoolPlan, image: str | Output[str]) -> Driver:
     choice = pool.settings.gpu_driver
     if not pool.machine.accelerator or choice == "none":
         return "none"

@@ -4,10 +4,12 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from lodger.gcp import ids, sdk
-from lodger.plan.blueprint import Blueprint, Declaration
-from lodger.plan.deferred import derive
+from lodger.gcp import ids
+from lodger.gcp.sdk import gcp
+from lodger.plan.blueprint import Blueprint
+from lodger.plan.deferred import Input, apply
 from lodger.plan.model import Plan
+from lodger.plan.recorder import Resource
 
 _SUBNET_RANGE = "10.42.0.0/20"
 _IAP_RANGE = "35.235.240.0/20"
@@ -15,13 +17,13 @@ _IAP_RANGE = "35.235.240.0/20"
 
 @dataclass(frozen=True)
 class Network:
-    subnet: Any
+    subnet: Input[str]
     #: Changes exactly when the nodes must move to another subnet.
-    identity: Any
+    hash_key: Input[str]
     #: Marks the cluster's nodes for its firewall rules.
     tag: str
     #: Nodes wait for these, so that they can be reached, and reach out, at boot.
-    ready: list[Declaration]
+    ready: list[Resource]
 
 
 @dataclass(frozen=True)
@@ -32,21 +34,21 @@ class _Rule:
     ports: list[str]
 
 
-def add_network(blueprint: Blueprint, project: Any) -> Network:
+def add_network(blueprint: Blueprint, project: Input[str]) -> Network:
     plan = blueprint.plan
     tag = plan.names.make("node")
     if plan.own_network:
         return _add_own_network(blueprint, project, tag)
-    gcp = plan.spec.gcp
-    subnet = derive(_subnet_path, gcp.subnet, project, plan.region, gcp.network)
+    settings = plan.spec.gcp
+    subnet = apply(_subnet_path, settings.subnet, project, plan.region, settings.network)
     rules = []
     if plan.declares_firewall:
-        network = derive(ids.network_path, gcp.network, project)
-        rules = _add_rules(blueprint, derive(ids.project_of, network), network, network, tag)
+        network = apply(ids.network_path, settings.network, project)
+        rules = _add_rules(blueprint, apply(ids.project_of, network), network, network, tag)
     elif plan.spec.firewall is None:
         for rule in _rules(plan):
             name = plan.names.make(rule.purpose)
-            blueprint.ask_admin(derive(_create_line, name, rule, tag, subnet), derive(_delete_line, name, subnet))
+            blueprint.ask_admin(apply(_create_line, name, rule, tag, subnet), apply(_delete_line, name, subnet))
     return Network(subnet, subnet, tag, rules)
 
 
@@ -54,41 +56,43 @@ def _subnet_path(written: str, project: str, region: str, network: str | None) -
     return ids.subnet_path(written, project, region, network) or written
 
 
-def _add_own_network(blueprint: Blueprint, project: Any, tag: str) -> Network:
+def _add_own_network(blueprint: Blueprint, project: Input[str], tag: str) -> Network:
     plan = blueprint.plan
     # With the region: a subnet in a new one would overlap the old, which lives until the nodes have moved.
     immutable = (project, plan.region)
-    names = blueprint.fixed("net", inputs=immutable)
-    network = blueprint.add(sdk.Network(names.key, name=names.name, project=project, auto_create_subnetworks=False))
-    names = blueprint.fixed("subnet", inputs=immutable)
+    names = blueprint.hashed_name("net", inputs=immutable)
+    network = blueprint.add(
+        gcp.compute.Network(names.key, name=names.name, project=project, auto_create_subnetworks=False)
+    )
+    subnet_names = blueprint.hashed_name("subnet", inputs=immutable)
     subnet = blueprint.add(
-        sdk.Subnetwork(
-            names.key,
-            name=names.name,
+        gcp.compute.Subnetwork(
+            subnet_names.key,
+            name=subnet_names.name,
             project=project,
             region=plan.region,
-            network=network.output("id"),
+            network=network.id,
             ip_cidr_range=_SUBNET_RANGE,
             private_ip_google_access=True,
         )
     )
-    ready = _add_rules(blueprint, project, network.output("id"), immutable, tag) if plan.declares_firewall else []
+    ready = _add_rules(blueprint, project, network.id, immutable, tag) if plan.declares_firewall else []
     if plan.needs_nat:
-        names = blueprint.fixed("nat", inputs=immutable)
+        names = blueprint.hashed_name("nat", inputs=immutable)
         router = blueprint.add(
-            sdk.Router(names.key, name=names.name, project=project, region=plan.region, network=network.output("id"))
+            gcp.compute.Router(names.key, name=names.name, project=project, region=plan.region, network=network.id)
         )
-        nat = sdk.RouterNat(
+        nat = gcp.compute.RouterNat(
             names.key,
             name=names.name,
             project=project,
             region=plan.region,
-            router=router.output("name"),
+            router=router.name,
             nat_ip_allocate_option="AUTO_ONLY",
             source_subnetwork_ip_ranges_to_nat="ALL_SUBNETWORKS_ALL_IP_RANGES",
         )
         ready.append(blueprint.add(nat))
-    return Network(subnet.output("id"), subnet.inputs["name"], tag, ready)
+    return Network(subnet.id, subnet_names.name, tag, ready)
 
 
 def _rules(plan: Plan) -> list[_Rule]:
@@ -100,11 +104,11 @@ def _rules(plan: Plan) -> list[_Rule]:
     return rules
 
 
-def _add_rules(blueprint: Blueprint, project: Any, network: Any, network_identity: Any, tag: str) -> list[Declaration]:
-    added = []
+def _add_rules(blueprint: Blueprint, project: Input[str], network: Any, network_key: Any, tag: str) -> list[Resource]:
+    added: list[Resource] = []
     for rule in _rules(blueprint.plan):
-        names = blueprint.fixed(rule.purpose, inputs=(network_identity,))
-        firewall = sdk.Firewall(
+        names = blueprint.hashed_name(rule.purpose, inputs=(network_key,))
+        firewall = gcp.compute.Firewall(
             names.key,
             name=names.name,
             project=project,

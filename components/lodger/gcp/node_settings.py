@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from lodger.gcp.identity import NodeIdentity
 from lodger.gcp.machine_setup import Setup, setup_for
 from lodger.gcp.machines import accelerator_type
 from lodger.gcp.network import Network
-from lodger.plan.blueprint import Declaration
 from lodger.plan.boot import INSTALL_NVIDIA_DRIVER
+from lodger.plan.deferred import Input
 from lodger.plan.model import Plan, PoolPlan
+from lodger.plan.recorder import Resource
 
 #: The account's roles decide what a node may do. Narrower scopes are a legacy second filter.
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -20,7 +20,7 @@ SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 class NodeSettings:
     plan: Plan
     pool: PoolPlan
-    project: Any
+    project: Input[str]
     network: Network
     identity: NodeIdentity | None
 
@@ -37,7 +37,7 @@ class NodeSettings:
         return "GVNIC" if self.setup.gvnic else None
 
     @property
-    def after(self) -> list[Declaration]:
+    def depends_on(self) -> list[Resource]:
         return [*self.network.ready, *(self.identity.grants if self.identity else ())]
 
     @property

@@ -2,15 +2,17 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lodger.gcp import disk_size, sdk
+from lodger.gcp import disk_size
 from lodger.gcp.machines import traits
 from lodger.gcp.node_settings import SCOPES, NodeSettings
-from lodger.plan.blueprint import Blueprint, Declaration
-from lodger.plan.deferred import derive
+from lodger.gcp.sdk import gcp
+from lodger.plan.blueprint import Blueprint
+from lodger.plan.deferred import Input, apply
 from lodger.plan.model import Node
-from lodger.plan.names import digest
+from lodger.plan.names import digest, immutable_inputs
 from lodger.plan.record import NodeRecord
 from lodger.plan.record_parts import node_record
+from lodger.plan.recorder import Resource
 
 if TYPE_CHECKING:
     from pulumi_gcp.compute import (
@@ -23,18 +25,17 @@ if TYPE_CHECKING:
 _ADDED_BY_GCP = ("scratchDisks", "scheduling.terminationTime")
 
 
-def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Any]:
-    """Returns the nodes' deferred records."""
+def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Input[NodeRecord]]:
     plan, pool, setup, identity = shared.plan, shared.pool, shared.setup, shared.identity
     settings = pool.settings
     placement = _add_placement(blueprint, shared) if settings.close_placement and pool.count else None
     # The provider replaces an instance when its boot device's name changes.
-    device_name = derive(lambda inputs: f"boot-{digest(inputs)}", _immutable_inputs(shared))
+    device_name = apply(lambda inputs: f"boot-{digest(inputs)}", _immutable_inputs(shared))
     metadata = shared.metadata | dict.fromkeys(disk_size.marks(settings.disk_gb), "true")
     shrinks = [f"metadata.{mark}" for mark in disk_size.marks_of_larger_disks(settings.disk_gb)]
     records = []
     for node in (node for node in plan.nodes if node.pool is pool):
-        call = sdk.Instance(
+        call = gcp.compute.Instance(
             node.key,
             name=node.name,
             project=shared.project,
@@ -45,7 +46,7 @@ def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Any]:
                 "auto_delete": True,
                 "device_name": device_name,
                 "initialize_params": {
-                    "image": derive(str, setup.image),
+                    "image": apply(str, setup.image),
                     "size": settings.disk_gb,
                     "type": setup.disk_type,
                     "labels": shared.labels,
@@ -65,39 +66,38 @@ def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Any]:
             if plan.spec.gcp.shielded_vm
             else None,
             reservation_affinity=_reservation(settings.reservation) if settings.reservation else None,
-            resource_policies=placement.output("id") if placement else None,
+            resource_policies=placement.id if placement else None,
             allow_stopping_for_update=True,
         )
         instance = blueprint.add(
             call,
-            after=shared.after,
-            replace_on=shrinks,
-            ignore=_ADDED_BY_GCP,
+            depends_on=shared.depends_on,
+            replace_on_changes=shrinks,
+            ignore_changes=_ADDED_BY_GCP,
             # The engine heeds protect only once it is stored. Until then, creating first fails on the name.
-            delete_first=not plan.spec.protect,
+            delete_before_replace=not plan.spec.protect,
             protect=plan.spec.protect,
         )
-        outputs = (instance.output(name) for name in ("network_interfaces", "id", "instance_id"))
-        records.append(derive(_record, node, *outputs))
+        records.append(apply(_record, node, instance.network_interfaces, instance.id, instance.instance_id))
     return records
 
 
 def _immutable_inputs(shared: NodeSettings) -> tuple[Any, ...]:
     """What the provider would try in place, to fail or to leave a node half changed.
 
-    Frozen: any change to this list replaces every running instance.
+    A change to these replaces every running instance. Add a new one by keyword.
     """
     plan, machine, settings = shared.plan, shared.pool.machine, shared.pool.settings
     facts = traits(machine.name)
     if facts.local_ssd:
         # The provider cannot stop such a machine, and these changes all need a stop.
-        resize_class: Any = (machine.name, shared.identity and shared.identity.identity)
+        resize_class: Any = (machine.name, shared.identity and shared.identity.hash_key)
     elif settings.close_placement or settings.reservation:
         resize_class = machine.name
     else:
         resize_class = (facts.built_in_gpus and facts.family, facts.modern, facts.arm, facts.live_migration)
-    return (
-        shared.network.identity,
+    return immutable_inputs(
+        shared.network.hash_key,
         shared.metadata,
         resize_class,
         bool(settings.close_placement),
@@ -137,11 +137,11 @@ def _reservation(name: str) -> "InstanceReservationAffinityArgsDict":
     }
 
 
-def _add_placement(blueprint: Blueprint, shared: NodeSettings) -> Declaration:
+def _add_placement(blueprint: Blueprint, shared: NodeSettings) -> Resource:
     plan, pool = shared.plan, shared.pool
-    names = blueprint.fixed(pool.name, "placement", inputs=(shared.project, plan.zone, pool.machine.name))
+    names = blueprint.hashed_name(pool.name, "placement", inputs=(shared.project, plan.zone, pool.machine.name))
     return blueprint.add(
-        sdk.ResourcePolicy(
+        gcp.compute.ResourcePolicy(
             names.key,
             name=names.name,
             project=shared.project,

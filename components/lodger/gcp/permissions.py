@@ -19,8 +19,8 @@ _WRITES = (UP, UPDATE, DESTROY)
 
 
 @dataclass(frozen=True)
-class _Asker:
-    """Makes the needs of one declaration."""
+class _NeedBuilder:
+    """Builds the needs of one declaration."""
 
     declaration: Declaration
     noun: str
@@ -46,125 +46,130 @@ class _Asker:
             yield self.need(f"{operations}Operations.get", *_WRITES)
 
 
-def _making_vms(ask: _Asker, node: dict[str, Any], image: str, has_disk_labels: bool) -> Iterator[Need]:
+def _making_vms(builder: _NeedBuilder, node: dict[str, Any], image: str, has_disk_labels: bool) -> Iterator[Need]:
     """What GCP checks of whoever makes a VM, directly or through a group. `node` is an instance or template."""
     # The provider labels everything, and keys and network tags go in with the create call.
     for permission in ("create", "setMetadata", "setTags", "setLabels"):
-        yield ask.need(f"instances.{permission}", UP)
-    yield ask.need("disks.create", UP)
+        yield builder.need(f"instances.{permission}", UP)
+    yield builder.need("disks.create", UP)
     if has_disk_labels:
-        yield ask.need("disks.setLabels", UP)
+        yield builder.need("disks.setLabels", UP)
     interface = node["network_interfaces"][0]
     subnet = offline(interface["subnetwork"]) or None
-    yield ask.need("subnetworks.use", UP, scope=subnet)
+    yield builder.need("subnetworks.use", UP, scope=subnet)
     if interface.get("access_configs"):
-        yield ask.need("subnetworks.useExternalIp", UP, scope=subnet, unless="set public_ips: none")
+        yield builder.need("subnetworks.useExternalIp", UP, scope=subnet, unless="set public_ips: none")
     if "service_account" in node:
-        yield ask.need("instances.setServiceAccount", UP, unless="remove identity")
-        yield _acting_as(ask, node)
+        yield builder.need("instances.setServiceAccount", UP, unless="remove identity")
+        yield _acting_as(builder, node)
     if ids.project_of(image) not in PUBLIC_IMAGE_PROJECTS:
-        yield ask.need("images.useReadOnly", UP, scope=image, unless="use a public image")
+        yield builder.need("images.useReadOnly", UP, scope=image, unless="use a public image")
 
 
-def _acting_as(ask: _Asker, node: dict[str, Any]) -> Need:
+def _acting_as(builder: _NeedBuilder, node: dict[str, Any]) -> Need:
     email = offline(node["service_account"]["email"])
     scope = ids.service_account_path(email, node["project"]) if email else None
-    return ask.need("iam.serviceAccounts.actAs", UP, scope=scope, unless="remove identity")
+    return builder.need("iam.serviceAccounts.actAs", UP, scope=scope, unless="remove identity")
 
 
-def _instance(ask: _Asker) -> Iterator[Need]:
-    inputs, disk = ask.inputs, ask.inputs["boot_disk"]["initialize_params"]
-    yield from ask.lifecycle("instances", "zone")
-    yield from _making_vms(ask, inputs, disk["image"], bool(disk["labels"]))
-    yield ask.need("zones.get", UP)
-    yield ask.need("disks.get", UP, REFRESH, UPDATE)
+def _instance(builder: _NeedBuilder) -> Iterator[Need]:
+    inputs, disk = builder.inputs, builder.inputs["boot_disk"]["initialize_params"]
+    yield from builder.lifecycle("instances", "zone")
+    yield from _making_vms(builder, inputs, disk["image"], bool(disk["labels"]))
+    yield builder.need("zones.get", UP)
+    yield builder.need("disks.get", UP, REFRESH, UPDATE)
     if "resource_policies" in inputs:
-        yield ask.need("resourcePolicies.use", UP, unless="remove close_placement")
+        yield builder.need("resourcePolicies.use", UP, unless="remove close_placement")
     for permission in ("instances.setLabels", "instances.setMetadata", "disks.resize"):
-        yield ask.need(permission, UPDATE)
+        yield builder.need(permission, UPDATE)
     if disk["labels"]:
-        yield ask.need("disks.setLabels", UPDATE)
+        yield builder.need("disks.setLabels", UPDATE)
     else:
-        yield ask.need("disks.setLabels", UPDATE, only_when="an edit adds the first tag")
+        yield builder.need("disks.setLabels", UPDATE, only_when="an edit adds the first tag")
     is_pinned = "resource_policies" in inputs or "reservation_affinity" in inputs
     if not traits(inputs["machine_type"]).local_ssd and not is_pinned:
         for permission in ("stop", "setMachineType", "start"):
-            yield ask.need(f"instances.{permission}", UPDATE)
+            yield builder.need(f"instances.{permission}", UPDATE)
     if inputs["network_interfaces"][0].get("access_configs"):
         edit = "an edit of public_ips reaches a running node"
-        yield ask.need("instances.addAccessConfig", UPDATE, only_when=edit)
-        yield ask.need("instances.deleteAccessConfig", UPDATE, only_when=edit)
+        yield builder.need("instances.addAccessConfig", UPDATE, only_when=edit)
+        yield builder.need("instances.deleteAccessConfig", UPDATE, only_when=edit)
     for permission, step in (("stop", STOP), ("start", START), ("list", STATUS)):
-        yield ask.need(f"instances.{permission}", step, only_when=f"you run lodger {step}")
-    yield ask.need("zoneOperations.get", STOP, START, only_when="you run lodger stop or start")
+        yield builder.need(f"instances.{permission}", step, only_when=f"you run lodger {step}")
+    yield builder.need("zoneOperations.get", STOP, START, only_when="you run lodger stop or start")
     for permission in ("instances.get", "disks.get"):  # Start ends with a refresh.
-        yield ask.need(permission, START, only_when="you run lodger start")
+        yield builder.need(permission, START, only_when="you run lodger start")
 
 
-def _template(ask: _Asker) -> Iterator[Need]:
-    yield from ask.lifecycle("instanceTemplates", "region")
-    if "service_account" in ask.inputs:
-        yield _acting_as(ask, ask.inputs)
+def _template(builder: _NeedBuilder) -> Iterator[Need]:
+    yield from builder.lifecycle("instanceTemplates", "region")
+    if "service_account" in builder.inputs:
+        yield _acting_as(builder, builder.inputs)
 
 
-def _instance_group(ask: _Asker) -> Iterator[Need]:
-    link: Ref = ask.inputs["versions"][0]["instance_template"]
-    assert isinstance(link.resource, Declaration)
+def _instance_group(builder: _NeedBuilder) -> Iterator[Need]:
+    link: Ref = builder.inputs["versions"][0]["instance_template"]
     template = link.resource.inputs
     disk = template["disks"][0]
-    yield from ask.lifecycle("instanceGroupManagers", "zone")
-    yield from _making_vms(ask, template, disk["source_image"], bool(disk["labels"]))
-    yield ask.need("instanceTemplates.useReadOnly", UP)
-    yield ask.need("instanceGroups.create", UP)
-    yield ask.need("instanceGroups.delete", DESTROY)
-    yield ask.need("instanceGroups.get", DESTROY, only_when="deleting the group times out")
-    yield ask.need("images.useReadOnly", UP, only_when="the image is in this project; a public one grants it to all")
+    yield from builder.lifecycle("instanceGroupManagers", "zone")
+    yield from _making_vms(builder, template, disk["source_image"], bool(disk["labels"]))
+    yield builder.need("instanceTemplates.useReadOnly", UP)
+    yield builder.need("instanceGroups.create", UP)
+    yield builder.need("instanceGroups.delete", DESTROY)
+    yield builder.need("instanceGroups.get", DESTROY, only_when="deleting the group times out")
+    yield builder.need(
+        "images.useReadOnly", UP, only_when="the image is in this project; a public one grants it to all"
+    )
     for permission in ("instances.list", "instanceGroupManagers.get"):
-        yield ask.need(permission, STATUS, only_when="you run lodger status, ssh or run")
+        yield builder.need(permission, STATUS, only_when="you run lodger status, ssh or run")
 
 
-def _resize_request(ask: _Asker) -> Iterator[Need]:
-    yield ask.need("instanceGroupManagers.update", UP)
-    yield ask.need("instanceGroupManagers.get", UP, REFRESH)
-    yield ask.need("zoneOperations.get", UP)
+def _resize_request(builder: _NeedBuilder) -> Iterator[Need]:
+    yield builder.need("instanceGroupManagers.update", UP)
+    yield builder.need("instanceGroupManagers.get", UP, REFRESH)
+    yield builder.need("zoneOperations.get", UP)
 
 
-def _in_network(collection: str, operations: str) -> Callable[[_Asker], Iterator[Need]]:
-    def needs(ask: _Asker) -> Iterator[Need]:
-        yield from ask.lifecycle(collection, operations)
-        yield ask.need("networks.updatePolicy", *_WRITES)
-        if ask.declaration.call.key.startswith("allow-from"):
-            yield ask.need("firewalls.update", UPDATE)
-
-    return needs
-
-
-def _nat(ask: _Asker) -> Iterator[Need]:
-    yield ask.need("routers.get", UP, REFRESH, DESTROY)
-    yield ask.need("routers.update", UP, DESTROY)
-
-
-def _policy_member(collection: str) -> Callable[[_Asker], Iterator[Need]]:
-    def needs(ask: _Asker) -> Iterator[Need]:
-        yield ask.need(f"{collection}.getIamPolicy", UP, REFRESH, DESTROY)
-        yield ask.need(f"{collection}.setIamPolicy", UP, DESTROY)
+def _in_network(collection: str, operations: str) -> Callable[[_NeedBuilder], Iterator[Need]]:
+    def needs(builder: _NeedBuilder) -> Iterator[Need]:
+        yield from builder.lifecycle(collection, operations)
+        yield builder.need("networks.updatePolicy", *_WRITES)
+        if builder.declaration.call.key.startswith("allow-from"):
+            yield builder.need("firewalls.update", UPDATE)
 
     return needs
 
 
-KINDS: dict[str, tuple[Callable[[_Asker], Iterator[Need]], str, str | None]] = {
-    "Network": (lambda ask: ask.lifecycle("networks", "global"), "the network", _NAME_A_SUBNET),
+def _nat(builder: _NeedBuilder) -> Iterator[Need]:
+    yield builder.need("routers.get", UP, REFRESH, DESTROY)
+    yield builder.need("routers.update", UP, DESTROY)
+
+
+def _policy_member(collection: str) -> Callable[[_NeedBuilder], Iterator[Need]]:
+    def needs(builder: _NeedBuilder) -> Iterator[Need]:
+        yield builder.need(f"{collection}.getIamPolicy", UP, REFRESH, DESTROY)
+        yield builder.need(f"{collection}.setIamPolicy", UP, DESTROY)
+
+    return needs
+
+
+KINDS: dict[str, tuple[Callable[[_NeedBuilder], Iterator[Need]], str, str | None]] = {
+    "Network": (lambda builder: builder.lifecycle("networks", "global"), "the network", _NAME_A_SUBNET),
     "Subnetwork": (_in_network("subnetworks", "region"), "the subnet", _NAME_A_SUBNET),
     "Firewall": (_in_network("firewalls", "global"), "firewall rules", "set firewall: false"),
     "Router": (_in_network("routers", "region"), "NAT", _NAME_A_SUBNET),
     "RouterNat": (_nat, "NAT", _NAME_A_SUBNET),
     "Instance": (_instance, "instances", None),
-    "ResourcePolicy": (lambda ask: ask.lifecycle("resourcePolicies", "region"), "placement", "remove close_placement"),
+    "ResourcePolicy": (
+        lambda builder: builder.lifecycle("resourcePolicies", "region"),
+        "placement",
+        "remove close_placement",
+    ),
     "RegionInstanceTemplate": (_template, "the flex-start template", _NO_FLEX_START),
     "InstanceGroupManager": (_instance_group, "the flex-start group", _NO_FLEX_START),
     "ResizeRequest": (_resize_request, "the flex-start request", _NO_FLEX_START),
     "Account": (
-        lambda ask: ask.lifecycle("iam.serviceAccounts", None),
+        lambda builder: builder.lifecycle("iam.serviceAccounts", None),
         "the service account",
         "name an existing account (identity.existing)",
     ),
@@ -177,6 +182,6 @@ def needs_of(blueprint: Blueprint) -> Iterator[Need]:
     home = f"projects/{project_of(blueprint.plan)}"
     needs: list[Need] = []
     for declaration in blueprint.declarations:
-        ask, noun, unless = KINDS[declaration.kind]
-        needs += ask(_Asker(declaration, noun, unless))
+        needs_for, noun, unless = KINDS[declaration.kind]
+        needs += needs_for(_NeedBuilder(declaration, noun, unless))
     return iter(sorted(needs, key=lambda need: need.scope != home))

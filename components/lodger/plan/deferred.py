@@ -1,59 +1,88 @@
-"""Values that are known only during deployment, described without Pulumi."""
+"""Values that are known only during deployment, described without Pulumi.
+
+To the type checker they are `pulumi.Output`s, so blueprints are checked against the SDK's own input types.
+"""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
-from lodger.spec.values import Late
+from lodger.spec.values import Output
+
+T = TypeVar("T")
+#: A value that may or may not be known yet, like `pulumi.Input`.
+Input: TypeAlias = T | Output[T]
 
 _PLAIN = (str, int, float, type(None))
 
 
+class Deferred:
+    """Stands for an `Output` until a component declares the blueprint."""
+
+    def apply(self, function: Callable[[Any], Any]) -> "Applied":
+        return Applied(function, (self,))
+
+    def __str__(self) -> NoReturn:
+        raise TypeError("This value is known only during deployment, so it cannot go into a string. Use apply.")
+
+
 @dataclass(frozen=True, eq=False)
-class Ref:
+class Ref(Deferred):
     """An output of a declared resource."""
 
-    resource: object
+    resource: Any
     attribute: str
-    stand_in: str
+    #: What `offline` gives for it.
+    placeholder: str = ""
 
 
 @dataclass(frozen=True, eq=False)
-class Derived:
+class Applied(Deferred):
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
 
-def derive(function: Callable[..., Any], *arguments: Any) -> Any:
+#: What has to be waited for: a declared resource's output, or an `Output` from the caller's program.
+Source: TypeAlias = Ref | Output[Any]
+
+
+def apply(function: Callable[..., T], *arguments: Any) -> Input[T]:
     """`function(*arguments)`: now if they are all known, and otherwise once they are."""
-    return Derived(function, arguments) if next(sources(arguments), None) is not None else function(*arguments)
+    return function(*arguments) if is_known(arguments) else cast("Output[T]", Applied(function, arguments))
 
 
-def sources(value: Any) -> Iterator[Ref | Late]:
-    """Everything in `value` that has to be waited for."""
+def with_placeholder(output: Output[str], placeholder: str) -> Output[str]:
+    return cast("Output[str]", replace(cast(Ref, output), placeholder=placeholder))
+
+
+def is_known(value: Any) -> bool:
+    return next(sources(value), None) is None
+
+
+def sources(value: Any) -> Iterator[Source]:
     if isinstance(value, _PLAIN):
         return
-    if isinstance(value, Derived):
+    if isinstance(value, Applied):
         yield from sources(value.arguments)
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from sources(item)
-    elif isinstance(value, Ref | Late):
+    elif isinstance(value, Ref | Output):
         yield value
 
 
-def evaluate(value: Any, look_up: Callable[[Ref | Late], Any]) -> Any:
+def evaluate(value: Any, look_up: Callable[[Source], Any]) -> Any:
     if isinstance(value, _PLAIN):
         return value
-    if isinstance(value, Derived):
+    if isinstance(value, Applied):
         return value.function(*evaluate(value.arguments, look_up))
     if isinstance(value, dict):
         return {key: evaluate(item, look_up) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(evaluate(item, look_up) for item in value)
-    return look_up(value) if isinstance(value, Ref | Late) else value
+    return look_up(value) if isinstance(value, Ref | Output) else value
 
 
 def offline(value: Any) -> Any:
     """`value` as far as it can be told without a cloud. It must not come from a caller's Output."""
-    return evaluate(value, lambda source: source.stand_in if isinstance(source, Ref) else None)
+    return evaluate(value, lambda source: source.placeholder if isinstance(source, Ref) else None)

@@ -15,6 +15,15 @@ def digest(*parts: object, length: int = 6) -> str:
     return base64.b32encode(hashed).decode().lower()[:length]
 
 
+def immutable_inputs(*released: object, **added: object) -> tuple[object, ...]:
+    """The inputs that a cloud cannot change in place, to hash into a name.
+
+    Any change to `released` replaces every running resource, so a new input goes in by keyword. It joins the hash
+    only when it is set, which means truthy. A stack that omits the setting thus keeps its names.
+    """
+    return (*released, *((name, value) for name, value in sorted(added.items()) if value))
+
+
 def slug(text: str) -> str:
     words = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
     return words if words[:1].isalpha() else f"x{words}"
@@ -39,13 +48,13 @@ class Names:
     def of(cls, cluster: str, stack: StackId, unique_id: str | None) -> "Names":
         return cls(cluster.lower(), digest(stack.project, stack.stack, stack.component, unique_id))
 
-    def make(self, *parts: str | int, fixed: tuple[object, ...] = (), limit: int = NAME_LIMIT) -> str:
-        """`fixed` holds the inputs that the cloud cannot change: other values give another name."""
+    def make(self, *parts: str | int, immutable: tuple[object, ...] = (), limit: int = NAME_LIMIT) -> str:
+        """`immutable` holds the inputs that the cloud cannot change: other values give another name."""
         written = "-".join(map(str, (self.cluster, *parts)))
         readable = slug(written)
-        if not fixed and readable == written and len(readable) + 1 + len(self.suffix) <= limit:
+        if not immutable and readable == written and len(readable) + 1 + len(self.suffix) <= limit:
             return f"{readable}-{self.suffix}"
-        ending = f"-{self.suffix}-{digest(self.cluster, parts, fixed, length=8)}"
+        ending = f"-{self.suffix}-{digest(self.cluster, parts, immutable, length=8)}"
         return readable[: limit - len(ending)].rstrip("-") + ending
 
     def made(self, name: str) -> bool:

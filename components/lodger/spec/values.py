@@ -1,21 +1,25 @@
-"""The scalar types of the settings. Each error says how to mend the value."""
+"""The scalar types of the settings. Each error says how to fix the value."""
 
 import ipaddress
 import os
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar, runtime_checkable
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 T = TypeVar("T")
 
 
-@runtime_checkable
-class Late(Protocol):
-    """A value that is known only during deployment: in practice a `pulumi.Output`."""
+if TYPE_CHECKING:
+    from pulumi import Output as Output
+else:
 
-    def apply(self, func: Any) -> Any: ...
+    @runtime_checkable
+    class Output(Protocol[T]):
+        """Matches `pulumi.Output`, which offline commands must not import."""
+
+        def apply(self, func): ...
 
 
 def _text(value: object) -> str:
@@ -26,7 +30,7 @@ def _text(value: object) -> str:
             f"must be text, not {str(value).lower()}. Put it in quotes (with --set, inside the shell's own): "
             "YAML reads 0123 as 83 and 1.10 as 1.1."
         )
-    if isinstance(value, Late):
+    if isinstance(value, Output):
         raise ValueError("must be plain text. Only ids may be Outputs.")
     if isinstance(value, os.PathLike):
         return str(os.fspath(value))
@@ -120,8 +124,8 @@ def _duration(value: object) -> int | str:
     return int(text) if text.isdigit() else text
 
 
-def _id(value: object) -> str | Late:
-    return value if isinstance(value, Late) else _name(value)
+def _id(value: object) -> str | Output[str]:
+    return value if isinstance(value, Output) else _name(value)
 
 
 def without_credentials(url: str) -> str:
@@ -146,7 +150,7 @@ Text = Annotated[str, BeforeValidator(_text)]
 Line = Annotated[str, BeforeValidator(_line)]
 #: Text that `pulumi config set` may have stored as a number.
 Name = Annotated[str, BeforeValidator(_name), _either("string", "integer")]
-Id = Annotated[str | Late, PlainValidator(_id), PlainSerializer(lambda id_: id_), _either("string")]
+Id = Annotated[str | Output[str], PlainValidator(_id), PlainSerializer(lambda id_: id_), _either("string")]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 Cpus = Annotated[
     int | float | str,
