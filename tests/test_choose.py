@@ -5,7 +5,8 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lodger.catalog.choose import NoMachineError, machine_for, machines
+from lodger import clouds
+from lodger.catalog.choose import NoMachineError, machine_for
 from lodger.catalog.request import gpu_name
 from lodger.cli.main import main
 from lodger.gcp import machines as gcp
@@ -36,13 +37,13 @@ from support.common import shared
     ],
 )
 def test_the_smallest_fitting_machine(cloud, pool, machine):
-    assert machine_for(cloud, Pool(**pool)).name == machine
+    assert machine_for(clouds.machines(cloud), Pool(**pool)).name == machine
 
 
 def test_allowed_machines_narrow_the_choice():
-    assert machine_for("azure", Pool(cpus="4+"), ["standard_d*as_v5"]).name == "Standard_D4as_v5"
+    assert machine_for(clouds.machines("azure"), Pool(cpus="4+"), ["standard_d*as_v5"]).name == "Standard_D4as_v5"
     with pytest.raises(NoMachineError, match="allowed_machines"):
-        machine_for("azure", Pool(gpus="T4"), ["Standard_D*"])
+        machine_for(clouds.machines("azure"), Pool(gpus="T4"), ["Standard_D*"])
 
 
 @pytest.mark.parametrize(
@@ -79,22 +80,27 @@ def test_gpu_spellings(written, name):
 )
 def test_refusals(cloud, pool, key, message):
     with pytest.raises(NoMachineError, match=message) as raised:
-        machine_for(cloud, Pool(**pool))
+        machine_for(clouds.machines(cloud), Pool(**pool))
     assert raised.value.key == key
 
 
 @given(st.sampled_from(["azure", "gcp"]), st.integers(2, 96), st.integers(1, 600))
 def test_no_smaller_machine_would_fit(cloud, cpus, memory_gb):
-    chosen = machine_for(cloud, Pool(cpus=f"{cpus}+", memory_gb=f"{memory_gb}+"))
-    plain = [each for each in machines(cloud) if each.choosable and not each.accelerator]
+    chosen = machine_for(clouds.machines(cloud), Pool(cpus=f"{cpus}+", memory_gb=f"{memory_gb}+"))
+    plain = [each for each in clouds.machines(cloud).machines() if each.choosable and not each.accelerator]
     fitting = [(each.cpus, each.memory_gb) for each in plain if each.cpus >= cpus and each.memory_gb >= memory_gb]
     assert (chosen.cpus, chosen.memory_gb) == min(fitting)
 
 
 @pytest.mark.parametrize("cloud", ["azure", "gcp"])
 def test_writing_a_choice_down_gives_the_same_machine(cloud):
-    for machine in machines(cloud):
-        assert machine_for(cloud, Pool(machine=machine.name, gpus=[str(machine.gpu)] if machine.gpu else [])) == machine
+    for machine in clouds.machines(cloud).machines():
+        assert (
+            machine_for(
+                clouds.machines(cloud), Pool(machine=machine.name, gpus=[str(machine.gpu)] if machine.gpu else [])
+            )
+            == machine
+        )
 
 
 def reference(name):

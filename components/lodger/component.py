@@ -1,12 +1,13 @@
-"""What `AzureCluster` and `GcpCluster` share: turning a blueprint into Pulumi resources and outputs."""
+"""`AzureCluster` and `GcpCluster`, which turn a blueprint into Pulumi resources and outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pulumi
 
+from lodger import clouds
 from lodger.cluster import ssh_config
 from lodger.cluster.resolve import resolve
 from lodger.cluster.summary import summary
@@ -15,37 +16,55 @@ from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import Applied, Ref, Source, evaluate, sources
 from lodger.plan.model import Plan
 from lodger.plan.names import StackId
-from lodger.plan.record import OUTPUT, ClusterRecord
+from lodger.plan.record import COMPONENT_TYPES, OUTPUT, ClusterRecord
 from lodger.plan.recorder import ResourceCall
 from lodger.spec.layers import Layer
 from lodger.spec.models import Cloud, ClusterSpec
 
 #: A map in the shape of `lodger:cluster`, or the same as a model. Ids in either may be `Output`s.
+#: A `Plan` is for Lodger's own program.
 ClusterArgs = Mapping[str, Any] | ClusterSpec | Plan
 
 
-def plan_for(cloud: Cloud, name: str, args: ClusterArgs, *defaults: Layer) -> Plan:
-    if isinstance(args, Plan):
-        return args
-    data = args.model_dump(exclude_unset=True) if isinstance(args, ClusterSpec) else args
-    layers = [Layer("the component", {"cloud": cloud}), *defaults, Layer(f"args of {name}", data)]
-    stack = StackId(pulumi.get_project(), pulumi.get_stack(), name)
-    try:
-        plan = resolve(layers, stack, Path.cwd())
-    except LodgerError as error:
-        raise pulumi.RunError(str(error)) from None
-    if plan.cloud != cloud:
-        raise pulumi.RunError(f"cloud (args of {name}): is {plan.cloud}, and the component is for {cloud}. Remove it.")
-    return plan
-
-
 class Cluster(pulumi.ComponentResource):
+    _cloud: ClassVar[Cloud]
     #: Each with `name`, `pool`, `machine`, `private_ip` and `public_ip`. The head comes first.
     nodes: pulumi.Output[list[dict[str, Any]]]
     #: For `ssh -F`.
     ssh_config: pulumi.Output[str]
     #: What an administrator must run, and after that what undoes it.
     admin_commands: pulumi.Output[list[str]]
+
+    def __init__(
+        self,
+        name: str,
+        args: ClusterArgs,
+        opts: pulumi.ResourceOptions | None = None,
+        *,
+        review: Callable[[Blueprint], None] | None = None,
+    ) -> None:
+        """`review` sees the blueprint before any cloud resource is declared, and may raise to stop the run."""
+        super().__init__(COMPONENT_TYPES[self._cloud], name, None, opts)
+        plan = args if isinstance(args, Plan) else self._plan(name, args)
+        blueprint = clouds.provider(self._cloud).build(plan, name, self)
+        if review:
+            review(blueprint)
+        self._declare(name, blueprint)
+
+    def _plan(self, name: str, args: Mapping[str, Any] | ClusterSpec) -> Plan:
+        cloud = self._cloud
+        given = args.model_dump(exclude_unset=True) if isinstance(args, ClusterSpec) else args
+        defaults = clouds.provider(cloud).defaults(given, self)
+        layers = [Layer("the component", {"cloud": cloud}), *defaults, Layer(f"args of {name}", given)]
+        try:
+            plan = resolve(layers, StackId(pulumi.get_project(), pulumi.get_stack(), name), Path.cwd())
+        except LodgerError as error:
+            raise pulumi.RunError(str(error)) from None
+        if plan.cloud != cloud:
+            raise pulumi.RunError(
+                f"cloud (args of {name}): is {plan.cloud}, and the component is for {cloud}. Remove it."
+            )
+        return plan
 
     def _declare(self, name: str, blueprint: Blueprint) -> None:
         plan = blueprint.plan
@@ -100,6 +119,21 @@ class Cluster(pulumi.ComponentResource):
             return evaluate(value, lambda source: known[id(source)])
 
         return pulumi.Output.all(*waited_for.values()).apply(compute)
+
+
+class AzureCluster(Cluster):
+    """A cluster on Azure. A named resource group is read with `ResourceGroup.get` and never deleted."""
+
+    _cloud = "azure"
+
+
+class GcpCluster(Cluster):
+    """A cluster on GCP. Without `gcp.project` it goes into the provider's project."""
+
+    _cloud = "gcp"
+
+
+COMPONENTS: dict[Cloud, type[Cluster]] = {each._cloud: each for each in (AzureCluster, GcpCluster)}
 
 
 def _drop_old_type_aliases(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult:

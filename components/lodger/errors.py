@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 @dataclass(frozen=True)
 class Problem:
-    """One mistake: where it is, and what is wrong with how to mend it."""
+    """One mistake: where it is, what is wrong, and how to fix it."""
 
     where: str
     message: str
@@ -31,7 +31,7 @@ class InputError(LodgerError):
         self.problems = tuple(dict.fromkeys(problems))
         count = len(self.problems)
         heading = "1 problem" if count == 1 else f"{count} problems"
-        super().__init__("\n".join([f"{heading} to mend:", *(f"  - {each}" for each in self.problems)]))
+        super().__init__("\n".join([f"{heading} to fix:", *(f"  - {each}" for each in self.problems)]))
 
     @classmethod
     def at(cls, where: str, message: str) -> "InputError":

@@ -1,4 +1,4 @@
-"""The Pulumi program: the one place that reads Pulumi's config."""
+"""The Pulumi program, which declares the cluster that the stack's config describes."""
 
 import gc
 from functools import partial
@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pulumi
 
+from lodger import clouds
 from lodger.access.preflight import run_preflight
 from lodger.cluster.resolve import resolve
-from lodger.component import Cluster
+from lodger.component import COMPONENTS, Cluster
 from lodger.config.stack_config import CLUSTER, SECRET_REFUSAL, StackConfig
 from lodger.errors import InputError, LodgerError
 from lodger.plan.names import StackId
@@ -35,16 +36,6 @@ def _declare() -> Cluster:
     stack = StackId(pulumi.get_project(), pulumi.get_stack())
     layers, problems = config.layers(Path.cwd())
     plan = resolve(layers, stack, Path.cwd(), earlier=problems)
-    # Each cloud's SDK is imported only when it is used.
-    if plan.cloud == "azure":
-        from lodger.azure import preflight as azure_preflight
-        from lodger.azure.component import AzureCluster
-
-        review = partial(run_preflight, partial(azure_preflight.connect, config)) if config.preflight else None
-        return AzureCluster(stack.component, plan, review=review)
-
-    from lodger.gcp import preflight as gcp_preflight
-    from lodger.gcp.component import GcpCluster
-
-    review = partial(run_preflight, partial(gcp_preflight.connect, config)) if config.preflight else None
-    return GcpCluster(stack.component, plan, review=review)
+    connect = partial(clouds.provider(plan.cloud).connect, config.text)
+    review = partial(run_preflight, connect) if config.preflight else None
+    return COMPONENTS[plan.cloud](stack.component, plan, review=review)

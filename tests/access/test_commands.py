@@ -1,15 +1,21 @@
 import json
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
 
 from lodger.access.caller import Caller, parse_assignments
+from lodger.azure.rights import comparable_scope
 from lodger.cli.main import main
 from lodger.errors import InputError
 from support.common import ROOT
 
 WRITE_VM = "Microsoft.Compute/virtualMachines/write"
 GROUP = "/subscriptions/abc/resourceGroups/my-rg"
+
+
+def azure_caller(role, folder, config):
+    return Caller(parse_assignments([role], "azure", folder), partial(comparable_scope, config=config.get))
 
 
 @pytest.fixture
@@ -86,7 +92,7 @@ def test_a_role_that_falls_short_gets_everything_missing_at_once(lodger):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_role_files_are_read_as_the_clouds_print_them(tmp_path, text, encoding):
     (tmp_path / "me@work.json").write_text(text, encoding=encoding)
-    caller = Caller(parse_assignments(["me@work.json@MY-RG"], "azure", tmp_path))
+    caller = azure_caller("me@work.json@MY-RG", tmp_path, {})
     assert str(caller) == "Mine on MY-RG"
     assert caller.may(WRITE_VM, f"{GROUP}/providers/x")
     assert not caller.may(WRITE_VM, f"{GROUP}2")
@@ -99,6 +105,6 @@ def test_an_unknown_role_gets_the_nearest_name(tmp_path):
 
 
 def test_a_grant_in_another_subscription_does_not_count_once_the_subscription_is_known(tmp_path):
-    caller = Caller(parse_assignments(["Owner@subscription"], "azure", tmp_path), "abc")
+    caller = azure_caller("Owner@subscription", tmp_path, {"azure-native:subscriptionId": "abc"})
     assert caller.may(WRITE_VM, GROUP)
     assert not caller.may(WRITE_VM, GROUP.replace("abc", "other"))

@@ -8,7 +8,6 @@ import pytest
 
 from lodger.access import preflight
 from lodger.azure.preflight import AzureChecker, resource_manager
-from lodger.config.stack_config import StackConfig
 from lodger.errors import LodgerError
 from lodger.gcp.preflight import GcpChecker, endpoints
 from lodger.system.http import Api, CannotTellError
@@ -33,7 +32,7 @@ def azure(respond, seen):
 
 
 def gcp(respond, seen):
-    urls = endpoints(StackConfig())
+    urls = endpoints({}.get)
     return GcpChecker(api(urls.values(), respond, seen), urls)
 
 
@@ -135,11 +134,11 @@ def token_for(audience):
 def test_sovereign_clouds_are_asked_at_their_own_host(monkeypatch, environment, token, host):
     for variable in ("ARM_ENVIRONMENT", "AZURE_ENVIRONMENT", "ARM_METADATA_HOSTNAME"):
         monkeypatch.delenv(variable, raising=False)
-    assert resource_manager(StackConfig({"azure-native:environment": environment}), token) == f"https://{host}"
+    assert resource_manager({"azure-native:environment": environment}.get, token) == f"https://{host}"
 
 
 def test_gcp_follows_the_providers_universe():
-    assert endpoints(StackConfig({"gcp:universeDomain": "example.test"}))["iam"] == "https://iam.example.test/v1/"
+    assert endpoints({"gcp:universeDomain": "example.test"}.get)["iam"] == "https://iam.example.test/v1/"
 
 
 def test_gcp_is_asked_for_a_hundred_permissions_at_a_time():

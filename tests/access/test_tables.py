@@ -2,17 +2,16 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from lodger.access.required import needs_of, offline_blueprint
 from lodger.azure import permissions as azure_permissions
 from lodger.azure import roles as azure_roles
-from lodger.azure import sdk as azure_sdk
 from lodger.config.target import Target
 from lodger.gcp import permissions as gcp_permissions
 from lodger.gcp import roles as gcp_roles
-from lodger.gcp import sdk as gcp_sdk
 from lodger.plan.roles import Role
 from support.common import ROOT, shared
 from support.engine import EXAMPLES
@@ -29,9 +28,10 @@ def used_on(cloud):
     return {need.permission for each in BLUEPRINTS.values() if each.plan.cloud == cloud for need in needs_of(each)}
 
 
-@pytest.mark.parametrize(("sdk", "table"), [(azure_sdk, azure_permissions), (gcp_sdk, gcp_permissions)])
-def test_every_type_that_can_be_declared_has_a_permission_entry(sdk, table):
-    types = {name for name, value in vars(sdk).items() if callable(value) and name[0].isupper()}
+@pytest.mark.parametrize("table", [azure_permissions, gcp_permissions])
+def test_every_type_that_can_be_declared_has_a_permission_entry(table):
+    source = "".join(file.read_text() for file in Path(table.__file__).parent.glob("*.py"))
+    types = set(re.findall(r"\b(?:azure_native|gcp)\.\w+\.([A-Z]\w+)\(", source))
     assert types - {"ResourceGroup"} == set(table.KINDS)
 
 

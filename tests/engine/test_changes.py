@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lodger.plan.deferred import offline
-from lodger.sandbox import gcp_kinds
+from lodger.sandbox.gcp import kinds as gcp_kinds
 from lodger.spec.base import Change
 from lodger.spec.layers import merge
 from support.blueprints import Declared

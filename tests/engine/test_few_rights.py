@@ -101,7 +101,7 @@ def test_bad_config_gives_one_list_and_no_call(stack):
     )
     outcome = stack.up(ok=False)
     assert outcome.exit_status == 2
-    assert "5 problems to mend" in outcome.stdout
+    assert "5 problems to fix" in outcome.stdout
     assert "Did you mean 'preflight'?" in outcome.stdout
     assert outcome.calls == []
 

@@ -6,15 +6,16 @@ import sys
 
 import pytest
 
-from lodger.access.caller import Caller, default_assignment
+from lodger import clouds
+from lodger.access.caller import Caller
 from lodger.errors import InputError
-from lodger.sandbox import gcp_kinds
-from lodger.sandbox.azure import Azure
-from lodger.sandbox.azure_kinds import VM
+from lodger.sandbox.azure.cloud import Azure
+from lodger.sandbox.azure.kinds import VM
 from lodger.sandbox.cloud import RefusedError
 from lodger.sandbox.command_line import CommandLine
 from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.gcp import Gcp
+from lodger.sandbox.gcp import kinds as gcp_kinds
+from lodger.sandbox.gcp.cloud import Gcp
 from lodger.sandbox.store import Store
 from lodger.spec.layers import merge
 from support.common import GCP
@@ -98,7 +99,13 @@ def test_a_command_that_leads_out_is_refused(command):
 
 
 def cloud(kind, name):
-    return kind(Store(), Caller((default_assignment(name),)), Conditions(), "account", assume_references=True)
+    return kind(
+        Store(),
+        Caller((clouds.rights(name).default_assignment(None),)),
+        Conditions(),
+        "account",
+        assume_references=True,
+    )
 
 
 def test_azure_refuses_as_the_cloud_does():

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from lodger.catalog.choose import machines
+from lodger import clouds
 from lodger.plan.deferred import offline
 from lodger.plan.names import digest
 from support.blueprints import Declared
@@ -22,7 +22,9 @@ def fingerprint(base, pool, **changes):
 
 def current():
     for cloud, base in (("azure", AZURE), ("gcp", GCP)):
-        gpus = dict.fromkeys(str(machine.gpu) for machine in machines(cloud) if machine.gpu and machine.choosable)
+        gpus = dict.fromkeys(
+            str(machine.gpu) for machine in clouds.machines(cloud).machines() if machine.gpu and machine.choosable
+        )
         for pool in [*SIZES, *({"gpus": gpu} for gpu in gpus)]:
             yield f"{cloud} {' '.join(f'{key}={value}' for key, value in pool.items())}", fingerprint(base, pool)
     yield "gcp flex-start", fingerprint(GCP, {"gpus": "L4"}, gcp={"flex_start": {}})

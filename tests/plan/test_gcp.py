@@ -145,7 +145,7 @@ def test_every_gpu_family_is_an_accelerator_with_or_without_a_gpus_key(machine):
 
 
 def test_a_gpu_machine_that_the_table_lacks_still_counts_as_one():
-    assert plan_of(GCP, gcp=FLEX, **pool(machine="a9-hugegpu-8g")).pools[0].flex_start
+    assert plan_of(GCP, gcp=FLEX, **pool(machine="a9-hugegpu-8g")).pools[0].is_queued
 
 
 @pytest.mark.parametrize(

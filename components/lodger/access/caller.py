@@ -3,52 +3,36 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lodger.azure import ids as azure_ids
-from lodger.azure import roles as azure_roles
+from lodger import clouds
 from lodger.config.yaml_reader import read_file
 from lodger.errors import InputError, near_miss
-from lodger.gcp import ids as gcp_ids
-from lodger.gcp import roles as gcp_roles
 from lodger.plan.roles import Assignment, Role, is_within
 from lodger.spec.models import Cloud
-
-
-def built_in_roles(cloud: Cloud) -> tuple[Role, ...]:
-    return azure_roles.BUILT_IN if cloud == "azure" else gcp_roles.BUILT_IN
 
 
 @dataclass(frozen=True)
 class Caller:
     assignments: tuple[Assignment, ...]
-    #: The Azure subscription in use. While it is not known, every subscription id is taken to be it.
-    subscription: str | None = None
+    #: Gives every spelling of a scope the same text.
+    comparable: Callable[[str], str] = str
 
     def roles_at(self, scope: str) -> list[Role]:
         return [
             each.role
             for each in self.assignments
-            if each.scope is None or is_within(self._plain(scope), self._plain(each.scope))
+            if each.scope is None or is_within(self.comparable(scope), self.comparable(each.scope))
         ]
 
     def may(self, permission: str, scope: str) -> bool:
         return any(role.allows(permission) for role in self.roles_at(scope))
 
-    def _plain(self, scope: str) -> str:
-        return azure_ids.in_subscription(scope, self.subscription) if self.subscription else azure_ids.comparable(scope)
-
     def __str__(self) -> str:
         return ", ".join(dict.fromkeys(map(str, self.assignments)))
-
-
-def default_assignment(cloud: Cloud, group: object = None) -> Assignment:
-    name = "Contributor" if cloud == "azure" else "roles/editor"
-    role = next(role for role in built_in_roles(cloud) if role.name == name)
-    return Assignment(role, azure_ids.group_id(group) if cloud == "azure" and isinstance(group, str) else None)
 
 
 def parse_assignments(written: Sequence[str], cloud: Cloud, folder: Path) -> tuple[Assignment, ...]:
@@ -62,7 +46,7 @@ def parse_assignments(written: Sequence[str], cloud: Cloud, folder: Path) -> tup
         if cut < len(text) and not scope:
             raise InputError.at(f"role '{text}'", "has nothing after the @. Add a scope, or drop the @.")
         roles = _file_roles(folder / role, role) if _is_file(folder, role) else [_built_in(role, cloud)]
-        assignments += [Assignment(each, _scope(scope, cloud) if scope else None) for each in roles]
+        assignments += [Assignment(each, clouds.rights(cloud).parse_scope(scope) if scope else None) for each in roles]
     return tuple(assignments)
 
 
@@ -71,7 +55,7 @@ def _is_file(folder: Path, written: str) -> bool:
 
 
 def _built_in(name: str, cloud: Cloud) -> Role:
-    roles = {role.name.removeprefix("roles/"): role for role in built_in_roles(cloud)}
+    roles = {role.name.removeprefix("roles/"): role for role in clouds.rights(cloud).BUILT_IN}
     for known, role in roles.items():
         if name.removeprefix("roles/").lower() == known.lower():
             return role
@@ -80,20 +64,6 @@ def _built_in(name: str, cloud: Cloud) -> Role:
         f"is neither a file nor a built-in role that Lodger knows.{near_miss(name.removeprefix('roles/'), roles)} "
         f"Give a file as az or gcloud prints it, or one of: {', '.join(roles)}.",
     )
-
-
-def _scope(written: str, cloud: Cloud) -> str | None:
-    if cloud == "gcp":
-        if written.startswith(("organizations/", "folders/")):
-            return None
-        if "@" in written and "/" not in written:
-            return gcp_ids.service_account_path(written, gcp_ids.PROJECT)
-        return gcp_ids.grant_scope(written) or gcp_ids.relative(written)
-    if written.lower().startswith("/providers/microsoft.management/") or written == "/":
-        return None
-    if written.lower() == "subscription":
-        return azure_ids.SUBSCRIPTION
-    return written if written.startswith("/") else azure_ids.group_id(written)
 
 
 def _file_roles(path: Path, source: str) -> list[Role]:

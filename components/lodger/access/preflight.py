@@ -1,7 +1,6 @@
 """Asks the cloud what the caller may do, before any write. Only a definite gap stops the run."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable
 
 import pulumi
 
@@ -10,12 +9,8 @@ from lodger.access.required import needs_of
 from lodger.errors import LodgerError
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.needs import Need, by_scope
+from lodger.plan.protocols import Checker
 from lodger.system.http import CannotTellError
-
-
-class Checker(Protocol):
-    def held(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
-        """Whether each is held. One that cannot be told is left out."""
 
 
 def run_preflight(connect: Callable[[], Checker], blueprint: Blueprint) -> None:
@@ -33,7 +28,9 @@ def run_preflight(connect: Callable[[], Checker], blueprint: Blueprint) -> None:
             continue
         missing += [need for need in needs if held.get(need.permission) is False]
         if unknown := [need.permission for need in needs if need.permission not in held]:
-            pulumi.log.warn(_could_not_tell(f"{', '.join(unknown)} on {scope}", "the grant is not plain to see"))
+            pulumi.log.warn(
+                _could_not_tell(f"{', '.join(unknown)} on {scope}", "the grant has a condition or cannot be read")
+            )
     if blocking := [need for need in missing if not need.only_when]:
         raise LodgerError(f"{missing_report(blocking)}\nTo go on without this check, set lodger:preflight to false.")
     if missing:

@@ -1,1 +1,9 @@
 """Clusters on Azure."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lodger.azure import live, machines, provider, registry, rights, rules, state, storage, summary
+    from lodger.plan.protocols import CloudModules
+
+    _MODULES: CloudModules = (machines, rules, summary, rights, provider, live, state, storage, registry)

@@ -1,6 +1,7 @@
 """Everything that a cluster on Azure consists of."""
 
 import shlex
+from collections.abc import Callable
 
 from lodger.azure import ids
 from lodger.azure.group import FoundGroup, add_group
@@ -28,6 +29,6 @@ def build(plan: Plan, found_group: FoundGroup | None) -> Blueprint:
     return blueprint
 
 
-def build_offline(plan: Plan, *, group_exists: bool = True) -> Blueprint:
+def build_offline(plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
     group = plan.spec.azure.resource_group
-    return build(plan, FoundGroup(ids.group_id(group)) if isinstance(group, str) and group_exists else None)
+    return build(plan, FoundGroup(ids.group_id(group)) if isinstance(group, str) and not is_absent(group) else None)

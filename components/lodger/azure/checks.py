@@ -8,12 +8,11 @@ from lodger.azure.machine_setup import Setup, is_amd_gpu, is_pre_turing, needs_g
 from lodger.azure.machines import traits
 from lodger.azure.roles import ROLE_IDS, role_id
 from lodger.azure.scopes import UrlScope
-from lodger.cluster.checks import check_driver_source
 from lodger.errors import near_miss
+from lodger.plan.boot import check_driver_source
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath
-from lodger.spec.models import ClusterSpec
 
 _RESERVED_USERS = re.compile(
     r"a|actuser|adm|admin[12]?|administrator|aspnet|backup|console|david|guest|john|owner|root|server|sql"
@@ -25,15 +24,6 @@ _DISK_GB = range(30, 4096)
 _HPC_IMAGE_GB = 64
 _MAX_AVAILABILITY_SET = 200
 _IMAGE_ID = re.compile(r"/(subscriptions|communitygalleries|sharedgalleries)/\S+", re.IGNORECASE)
-
-
-def location(spec: ClusterSpec, findings: Findings) -> tuple[str, str | None]:
-    region = (spec.region or "").replace(" ", "")
-    if region and not re.fullmatch(r"[a-z][a-z0-9]+", region):
-        findings.error(("region",), f"'{region}' is not an Azure region. Write it like westus or westeurope.")
-    if spec.zone is not None and not re.fullmatch(r"[1-9]", spec.zone):
-        findings.error(("zone",), f"'{spec.zone}' is not an Azure zone. Write a number like 1, or remove it.")
-    return region, spec.zone
 
 
 def check(plan: Plan, findings: Findings) -> None:
@@ -103,11 +93,6 @@ def _check_network(plan: Plan, findings: Findings) -> None:
     has_private_nodes = any(map(plan.has_private_nodes, plan.pools))
     if has_private_nodes and plan.egress == "route" and plan.own_network and azure.route_table is None:
         findings.error(("egress",), "is route, but a new network has none. Set azure.route_table or azure.subnet.")
-
-
-def lacks_nvcc(pool: PoolPlan) -> bool:
-    """The HPC images have CUDA's toolkit, and Canonical's do not."""
-    return str(setup_for(pool).image).lower().startswith("canonical:")
 
 
 def _check_identity(plan: Plan, findings: Findings) -> None:

@@ -92,3 +92,8 @@ def setup_for(pool: PoolPlan) -> Setup:
         accelerated_networking=facts.accelerated_networking if fast is None else fast,
         close_placement=facts.infiniband and pool.count > 1 if close is None else close,
     )
+
+
+def lacks_nvcc(pool: PoolPlan) -> bool:
+    """The HPC images have CUDA's toolkit, and Canonical's do not."""
+    return str(setup_for(pool).image).lower().startswith("canonical:")

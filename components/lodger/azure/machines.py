@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from lodger.catalog.machine import Gpu, Machine
+from lodger.spec.models import Cloud
+
+CLOUD: Cloud = "azure"
+EXAMPLE = "Standard_D8s_v5"
 
 _TO_64 = (2, 4, 8, 16, 32, 48, 64)
 _TO_96 = (*_TO_64, 96)
@@ -173,8 +177,12 @@ def machines() -> tuple[Machine, ...]:
 
 
 def unlisted(name: str) -> Machine | None:
-    """What the name tells of a size that the table lacks; None if it is no size's name."""
     if not is_size_name(name):
         return None
     facts = traits(name)
     return Machine(name, facts.family, accelerator=facts.series.startswith("N"), arm=facts.arm)
+
+
+def with_attached_gpus(machine: Machine, count: float) -> tuple[Machine, ...]:
+    """None: a size has its GPUs built in."""
+    return ()

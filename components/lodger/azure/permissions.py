@@ -9,7 +9,6 @@ from lodger.azure.group import OWNER_TAG
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import offline
 from lodger.plan.needs import DESTROY, REFRESH, RUN, START, STATUS, STOP, UP, UPDATE, Need
-from lodger.task.mounts import planned_mounts
 
 _GROUPS = "Microsoft.Resources/subscriptions/resourceGroups"
 _VMS = "Microsoft.Compute/virtualMachines"
@@ -67,10 +66,9 @@ def needs_of(blueprint: Blueprint) -> Iterator[Need]:
     for declaration in others:
         yield from _own_actions(declaration, home)
         yield from _linked_actions(declaration, home)
-    for mount in planned_mounts(blueprint.plan.spec):
-        for action in ("read", "listKeys/action") if mount.sign_in == "sas" else ():
-            when = "lodger run makes a SAS; on the storage account, if that is in another group"
-            yield Need(f"Microsoft.Storage/storageAccounts/{action}", home, (RUN,), "mounts", only_when=when)
+    for action in ("read", "listKeys/action") if "sas" in blueprint.plan.sign_ins else ():
+        when = "lodger run makes a SAS; on the storage account, if that is in another group"
+        yield Need(f"Microsoft.Storage/storageAccounts/{action}", home, (RUN,), "mounts", only_when=when)
 
 
 def _own_actions(declaration: Declaration, home: str) -> Iterator[Need]:

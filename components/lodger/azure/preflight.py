@@ -11,7 +11,7 @@ from pulumi_azure_native import authorization
 from pydantic import BaseModel, Field
 
 from lodger.azure import ids
-from lodger.config.stack_config import StackConfig
+from lodger.plan.protocols import ConfigReader
 from lodger.plan.roles import Role
 from lodger.system.http import Api, CannotTellError, from_provider
 
@@ -71,11 +71,11 @@ class AzureChecker:
         raise CannotTellError("the list of permissions did not end")
 
 
-def resource_manager(config: StackConfig, token: str) -> str:
+def resource_manager(config: ConfigReader, token: str) -> str:
     """The endpoint of the provider's cloud environment."""
-    if host := config.text("azure-native:metadataHost") or os.environ.get("ARM_METADATA_HOSTNAME"):
+    if host := config("azure-native:metadataHost") or os.environ.get("ARM_METADATA_HOSTNAME"):
         return _from_metadata(host)
-    environment = config.text("azure-native:environment") or os.environ.get("ARM_ENVIRONMENT")
+    environment = config("azure-native:environment") or os.environ.get("ARM_ENVIRONMENT")
     name = (environment or os.environ.get("AZURE_ENVIRONMENT") or _issuing_cloud(token)).lower()
     if name not in _HOSTS:
         raise CannotTellError(f"Lodger knows no endpoint for the environment '{name}'")
@@ -100,7 +100,7 @@ def _from_metadata(host: str) -> str:
     return endpoint.rstrip("/")
 
 
-def connect(config: StackConfig) -> AzureChecker:
+def connect(config: ConfigReader) -> AzureChecker:
     token = from_provider(lambda: authorization.get_client_token().token)
     subscription = from_provider(lambda: authorization.get_client_config().subscription_id)
     if not token or not subscription:

@@ -3,13 +3,20 @@
 from collections.abc import Mapping
 
 from lodger.azure.roles import role_id
+from lodger.azure.sas import make_sas as make_sas
 from lodger.azure.scopes import UrlScope
 from lodger.spec.buckets import Bucket, SignIn
-from lodger.spec.models import ClusterSpec, Grant
+from lodger.spec.models import Cloud, ClusterSpec, Grant
 
-CLOUD = "azure"
+CLOUD: Cloud = "azure"
 READER, WRITER = "Storage Blob Data Reader", "Storage Blob Data Contributor"
 _WRITERS = (WRITER, "Storage Blob Data Owner")
+
+
+def missing_setting(bucket: Bucket, spec: ClusterSpec) -> str | None:
+    if bucket.account is None:
+        return f"the container {bucket.name} has no storage account. Pass --set buckets.storage_account=NAME"
+    return None
 
 
 def key_variables(bucket: Bucket) -> dict[str, str]:

@@ -5,15 +5,11 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from math import log
 
-from lodger.azure import machines as azure
-from lodger.catalog.machine import GPU_MEMORY_GB, Gpu, Machine
-from lodger.catalog.request import GpuRequest, describe, has_amount
+from lodger.catalog.machine import GPU_MEMORY_GB, RETIRED_GPUS, Catalog, Gpu, Machine
+from lodger.catalog.request import GpuRequest, describe, has_amount, is_tpu
 from lodger.errors import near_miss
-from lodger.gcp import machines as gcp
-from lodger.spec.models import Cloud, Pool
+from lodger.spec.models import CLOUD_NAMES, Pool
 
-CLOUD_NAMES: dict[str, str] = {"azure": "Azure", "gcp": "GCP"}
-_EXAMPLES = {"azure": "Standard_D8s_v5", "gcp": "n2-standard-8"}
 NO_TPUS = "is a TPU, and Lodger runs CPU and GPU nodes only. Ask for a GPU instead."
 # Memory of GPUs that neither cloud sells, to suggest the nearest that they do.
 _SOLD_ELSEWHERE_GB = {"A10G": 24, "A40": 48, "L40": 48, "L40S": 48, "A6000": 48, "B100": 180, "GH200": 96}
@@ -28,15 +24,11 @@ class NoMachineError(Exception):
         self.against = against
 
 
-def machines(cloud: Cloud) -> tuple[Machine, ...]:
-    return azure.machines() if cloud == "azure" else gcp.machines()
-
-
-def machine_for(cloud: Cloud, pool: Pool, allowed: Sequence[str] = ()) -> Machine:
+def machine_for(catalog: Catalog, pool: Pool, allowed: Sequence[str] = ()) -> Machine:
     requests = _gpu_requests(pool.gpus)
     if pool.machine is None:
-        return _choose(cloud, pool, requests, allowed)
-    machine = _with_gpus(cloud, _named(cloud, pool.machine), requests)
+        return _choose(catalog, pool, requests, allowed)
+    machine = _with_gpus(catalog, _named(catalog, pool.machine), requests)
     if not _is_allowed(machine, allowed):
         raise NoMachineError("machine", f"{machine.name} is not among allowed_machines. Change one of the two.")
     if not has_amount(pool.cpus, machine.cpus):
@@ -47,7 +39,7 @@ def machine_for(cloud: Cloud, pool: Pool, allowed: Sequence[str] = ()) -> Machin
 
 
 def _gpu_requests(written: Sequence[str]) -> list[GpuRequest]:
-    if written and all(map(gcp.is_tpu, written)):
+    if written and all(map(is_tpu, written)):
         raise NoMachineError("gpus", f"{written[0]} {NO_TPUS}")
     try:
         return [GpuRequest.parse(text) for text in written]
@@ -55,32 +47,31 @@ def _gpu_requests(written: Sequence[str]) -> list[GpuRequest]:
         raise NoMachineError("gpus", str(error)) from None
 
 
-def _named(cloud: Cloud, name: str) -> Machine:
-    if gcp.is_tpu(name):
+def _named(catalog: Catalog, name: str) -> Machine:
+    if is_tpu(name):
         raise NoMachineError("machine", f"{name} {NO_TPUS}")
-    listed = next((each for each in machines(cloud) if each.name.lower() == name.lower()), None)
-    if machine := listed or (azure if cloud == "azure" else gcp).unlisted(name):
+    listed = next((each for each in catalog.machines() if each.name.lower() == name.lower()), None)
+    if machine := listed or catalog.unlisted(name):
         return machine
-    hint = near_miss(name, (each.name for each in machines(cloud)))
+    hint = near_miss(name, (each.name for each in catalog.machines()))
     raise NoMachineError(
         "machine",
-        f"'{name}' is not the name of a machine on {CLOUD_NAMES[cloud]}, like {_EXAMPLES[cloud]}.{hint} "
-        f"See: lodger machines --cloud {cloud}",
+        f"'{name}' is not the name of a machine on {CLOUD_NAMES[catalog.CLOUD]}, like {catalog.EXAMPLE}.{hint} "
+        f"See: lodger machines --cloud {catalog.CLOUD}",
     )
 
 
-def _with_gpus(cloud: Cloud, machine: Machine, requests: Sequence[GpuRequest]) -> Machine:
+def _with_gpus(catalog: Catalog, machine: Machine, requests: Sequence[GpuRequest]) -> Machine:
     if not requests or any(request.accepts(machine.gpu) for request in requests):
         return machine
     if machine.accelerator and machine.gpu is None:
         return replace(machine, gpu=Gpu(requests[0].name, requests[0].count))
-    if cloud == "gcp":
-        for request in requests:
-            for model in filter(request.accepts_model, gcp.ATTACHED_GPUS):
-                if attached := gcp.attach(machine, Gpu(model, request.count)):
-                    return attached
-    if not any(request.accepts(each.gpu) for request in requests for each in machines(cloud)):
-        raise NoMachineError("gpus", not_sold(cloud, requests))
+    for request in requests:
+        for attached in catalog.with_attached_gpus(machine, request.count):
+            if request.accepts(attached.gpu):
+                return attached
+    if not any(request.accepts(each.gpu) for request in requests for each in catalog.machines()):
+        raise NoMachineError("gpus", not_sold(catalog, requests))
     raise _contradiction(machine, "gpus", " or ".join(map(str, requests)))
 
 
@@ -92,16 +83,16 @@ def _is_allowed(machine: Machine, patterns: Sequence[str]) -> bool:
     return not patterns or any(fnmatchcase(machine.name.lower(), pattern.lower()) for pattern in patterns)
 
 
-def _choose(cloud: Cloud, pool: Pool, requests: Sequence[GpuRequest], allowed: Sequence[str]) -> Machine:
-    on_sale = [machine for machine in machines(cloud) if machine.choosable]
+def _choose(catalog: Catalog, pool: Pool, requests: Sequence[GpuRequest], allowed: Sequence[str]) -> Machine:
+    on_sale = [machine for machine in catalog.machines() if machine.choosable]
     alternatives = [[machine for machine in on_sale if request.accepts(machine.gpu)] for request in requests]
     if requests and not any(alternatives):
-        raise NoMachineError("gpus", not_sold(cloud, requests))
+        raise NoMachineError("gpus", not_sold(catalog, requests))
     alternatives = alternatives or [[machine for machine in on_sale if not machine.accelerator]]
     for candidates in alternatives:
         if fitting := [each for each in candidates if _fits(each, pool) and _is_allowed(each, allowed)]:
             return min(fitting, key=lambda machine: _size(machine, pool))
-    raise _nothing_fits(cloud, pool, [machine for candidates in alternatives for machine in candidates])
+    raise _nothing_fits(catalog, pool, [machine for candidates in alternatives for machine in candidates])
 
 
 def _fits(machine: Machine, pool: Pool) -> bool:
@@ -118,7 +109,7 @@ def _size(machine: Machine, pool: Pool) -> tuple[float, ...]:
     return (gpu_memory, few_cpus or is_lone_core, little_memory, cpus, memory_gb)
 
 
-def _nothing_fits(cloud: Cloud, pool: Pool, candidates: Sequence[Machine]) -> NoMachineError:
+def _nothing_fits(catalog: Catalog, pool: Pool, candidates: Sequence[Machine]) -> NoMachineError:
     asked = {"gpus": " or ".join(pool.gpus), "cpus": pool.cpus, "memory_gb": pool.memory_gb}
     wish = ", ".join(f"{key} {value}" for key, value in asked.items() if value) or "any size"
     if any(_fits(machine, pool) for machine in candidates):
@@ -130,11 +121,11 @@ def _nothing_fits(cloud: Cloud, pool: Pool, candidates: Sequence[Machine]) -> No
     number = float(amount.rstrip("+x"))
     nearest = min(candidates, key=lambda machine: abs(_amount_of(machine, key, amount) - number))
     is_too_much = amount[-1] in "+x" or all(_amount_of(each, key, amount) < number for each in candidates)
-    mend = "Ask for less" if is_too_much else f"Write {amount}+ for at least that much"
+    fix = "Ask for less" if is_too_much else f"Write {amount}+ for at least that much"
     return NoMachineError(
         key,
-        f"no machine that Lodger knows on {CLOUD_NAMES[cloud]} has {wish}. "
-        f"The nearest is {nearest.name} ({describe(nearest)}). {mend}, or name a machine.",
+        f"no machine that Lodger knows on {CLOUD_NAMES[catalog.CLOUD]} has {wish}. "
+        f"The nearest is {nearest.name} ({describe(nearest)}). {fix}, or name a machine.",
     )
 
 
@@ -143,21 +134,21 @@ def _amount_of(machine: Machine, key: str, asked: str) -> float:
     return amount / (machine.cpus or 1) if asked.endswith("x") else amount
 
 
-def not_sold(cloud: Cloud, requests: Sequence[GpuRequest]) -> str:
+def not_sold(catalog: Catalog, requests: Sequence[GpuRequest]) -> str:
     first = requests[0]
-    sold = list(dict.fromkeys(each.gpu for each in machines(cloud) if each.gpu and each.choosable))
-    retired = {each.gpu.name for each in machines(cloud) if each.gpu and each.retired} | gcp.RETIRED_GPUS
+    sold = list(dict.fromkeys(each.gpu for each in catalog.machines() if each.gpu and each.choosable))
+    retired = {each.gpu.name for each in catalog.machines() if each.gpu and each.retired} | RETIRED_GPUS
     memory = (GPU_MEMORY_GB | _SOLD_ELSEWHERE_GB).get(first.name.upper())
     hint = "" if memory else near_miss(first.name, GPU_MEMORY_GB)
 
     def distance(gpu: Gpu) -> tuple[bool, float]:
-        is_kin = first.accepts_model(gpu.name) or gpu.name.split("-")[0] == first.name.split("-")[0]
+        is_related = first.accepts_model(gpu.name) or gpu.name.split("-")[0] == first.name.split("-")[0]
         memory_gap = abs(log(GPU_MEMORY_GB[gpu.name] / memory)) if memory else 0
-        return not is_kin, abs(log(gpu.count / first.count)) + memory_gap
+        return not is_related, abs(log(gpu.count / first.count)) + memory_gap
 
     verb = "has retired" if all(request.name in retired for request in requests) else "does not sell"
     nearest = ", ".join(map(str, sorted(sold, key=distance)[:4]))
     return (
-        f"{CLOUD_NAMES[cloud]} {verb} {' or '.join(map(str, requests))}.{hint} "
-        f"The nearest choices are {nearest}. See: lodger machines --cloud {cloud}"
+        f"{CLOUD_NAMES[catalog.CLOUD]} {verb} {' or '.join(map(str, requests))}.{hint} "
+        f"The nearest choices are {nearest}. See: lodger machines --cloud {catalog.CLOUD}"
     )

@@ -1,6 +1,10 @@
 """What Lodger knows of a machine and of a GPU, whichever the cloud."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
+
+from lodger.spec.models import Cloud
 
 #: Memory in GB of each GPU that either cloud sells or sold.
 GPU_MEMORY_GB = {
@@ -11,6 +15,8 @@ GPU_MEMORY_GB = {
 AMD_GPUS = frozenset({"MI25", "MI300X", "V710"})
 #: GPUs from before Turing, which NVIDIA's open kernel modules do not drive.
 PRE_TURING_GPUS = frozenset({"K80", "M60", "P4", "P40", "P100", "V100", "V100-32GB"})
+#: GPUs that neither cloud sells any more.
+RETIRED_GPUS = frozenset({"K80", "P100"})
 #: GPUs that only the open modules drive.
 BLACKWELL_GPUS = frozenset({"B200", "GB200", "GB300", "RTXPRO6000"})
 
@@ -38,3 +44,18 @@ class Machine:
     #: Whether Lodger may choose it. The others are used only when named.
     choosable: bool = False
     retired: bool = False
+
+
+class Catalog(Protocol):
+    """The machines of one cloud, as its `machines.py` gives them."""
+
+    CLOUD: Cloud
+    #: A machine's name, for messages.
+    EXAMPLE: str
+
+    def machines(self) -> Sequence[Machine]: ...
+    def unlisted(self, name: str) -> Machine | None:
+        """What the name tells of a machine that the table lacks; None if it is no machine's name."""
+
+    def with_attached_gpus(self, machine: Machine, count: float) -> Iterable[Machine]:
+        """The machine with that many GPUs of each model that can be attached to it."""

@@ -16,6 +16,10 @@ _REQUEST = re.compile(r"(?:(?P<maker>nvidia|amd):)?(?P<name>[^:]+?)\s*(?::\s*(?P
 _BY_MEMORY = re.compile(r"(\d{1,4})GB(\+?)", re.IGNORECASE)
 
 
+def is_tpu(name: str) -> bool:
+    return bool(re.match(r"tpu|ct\d", name, re.IGNORECASE))
+
+
 def gpu_name(written: str) -> str:
     """The table's spelling of a GPU, or the name as written if the table lacks it."""
     bare = re.sub(r"^(NVIDIA)?(TESLA)?", "", re.sub(r"[-_ ]", "", written.upper()))

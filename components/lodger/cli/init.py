@@ -3,12 +3,11 @@ from pathlib import Path
 
 import click
 
+from lodger import clouds
 from lodger.cli.options import input_options, say, say_notes
 from lodger.cluster.summary import summary
 from lodger.config.target import Target
 from lodger.scaffold.new_stack import prepare, write
-
-_SIGN_IN = {"azure": "az login", "gcp": "gcloud auth application-default login"}
 
 
 @click.command()
@@ -29,7 +28,7 @@ def init(stack: str, files: tuple[str, ...], sets: tuple[str, ...], allow_from: 
         say(f"The nodes will take the key in {new.key_file}.")
     if new.lacks_key:
         say("You have no SSH key that this cloud takes, so the commands make one.")
-    say(f"Once you are signed in ({_SIGN_IN[new.plan.cloud]}; pulumi login, or pulumi login --local), run:")
+    say(f"Once you are signed in ({clouds.live(new.plan.cloud).SIGN_IN}; pulumi login, or pulumi login --local), run:")
     say()
     for command in written.commands:
         click.echo(command)

@@ -1,18 +1,14 @@
 import json
-import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from lodger import clouds
 from lodger.access import role_file
-from lodger.access.caller import built_in_roles
 from lodger.access.required import needs_of, offline_blueprint
-from lodger.azure import ids
-from lodger.azure.login import active_subscription
 from lodger.cli.options import print_table, say, say_notes, target_options
-from lodger.config.target import Loaded, Target
+from lodger.config.target import Target
 from lodger.errors import InputError
 from lodger.plan.model import Plan
 from lodger.plan.needs import PAUSE_STEPS, Need, by_scope
@@ -31,7 +27,8 @@ def permissions(
     if as_json and as_role:
         raise click.UsageError("Give --json or --role-file, not both.")
     loaded = Target(stack, files, sets).load(Path.cwd())
-    plan, needs = loaded.plan, _needs(loaded)
+    plan = loaded.plan
+    needs, notes = clouds.rights(plan.cloud).in_account(needs_of(offline_blueprint(plan)), plan, loaded.config.text)
     if scope:
         scopes = by_scope(needs)
         needs = [need for need in needs if f"/{need.scope}".lower().endswith(f"/{scope}".lower())]
@@ -44,30 +41,7 @@ def permissions(
         say("\n".join(role_file.instructions(plan, needs)))
     else:
         _print_needs(plan, needs)
-    say_notes(_notes(plan, needs))
-
-
-def _needs(loaded: Loaded) -> list[Need]:
-    needs = needs_of(offline_blueprint(loaded.plan))
-    if loaded.plan.cloud != "azure":
-        return needs
-    subscription = (
-        loaded.config.text(ids.SUBSCRIPTION_KEY)
-        or os.environ.get("ARM_SUBSCRIPTION_ID")
-        or _subscription_of_subnet(loaded.plan)
-        or active_subscription()
-    )
-    return (
-        [replace(need, scope=ids.in_subscription(need.scope, subscription)) for need in needs]
-        if subscription
-        else needs
-    )
-
-
-def _subscription_of_subnet(plan: Plan) -> str | None:
-    # A NIC and its subnet are always in one subscription.
-    subnet = str(plan.spec.azure.subnet)
-    return ids.subscription_of(subnet) if subnet.startswith("/") else None
+    say_notes(notes)
 
 
 def _print_needs(plan: Plan, needs: Sequence[Need]) -> None:
@@ -75,7 +49,7 @@ def _print_needs(plan: Plan, needs: Sequence[Need]) -> None:
         always = [need for need in here if not need.only_when]
         click.echo(f"On {scope}")
         print_table(("PERMISSION", "STEPS", "FOR"), [(n.permission, ", ".join(n.steps), n.because) for n in always])
-        if roles := smallest_roles(built_in_roles(plan.cloud), {need.permission for need in always}):
+        if roles := smallest_roles(clouds.rights(plan.cloud).BUILT_IN, {need.permission for need in always}):
             click.echo(f"Smallest built-in roles that suffice: {' + '.join(role.name for role in roles)}")
         click.echo()
     rare = [need for need in needs if need.only_when and not need.is_for_pausing]
@@ -85,16 +59,3 @@ def _print_needs(plan: Plan, needs: Sequence[Need]) -> None:
     if pausing := [(need.permission, step) for need in needs for step in need.steps if step in PAUSE_STEPS]:
         click.echo("\nFor lodger stop, start and status")
         print_table(("PERMISSION", "COMMAND"), pausing)
-
-
-def _notes(plan: Plan, needs: Sequence[Need]) -> list[str]:
-    notes = []
-    if plan.cloud == "azure" and plan.spec.azure.resource_group:
-        notes.append(
-            "the group is taken to exist. To create it, these and resourceGroups/write are needed on the subscription."
-        )
-    if any(ids.SUBSCRIPTION in need.scope for need in needs):
-        notes.append("set azure-native:subscriptionId or ARM_SUBSCRIPTION_ID to fill in <subscription>.")
-    if plan.cloud == "gcp" and plan.spec.gcp.project is None:
-        notes.append("set gcp.project to fill in <project>.")
-    return notes

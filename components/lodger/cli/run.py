@@ -20,7 +20,7 @@ from lodger.remote.launch import copy_files
 from lodger.remote.run_request import RunRequest, plan_run
 from lodger.remote.state import Deployment, find_deployment
 from lodger.remote.steps import JobSettings, NodeWork, plan_work
-from lodger.remote.waiting import Patience, wait_for_grants, wait_for_nodes
+from lodger.remote.waiting import Timeout, wait_for_grants, wait_for_nodes
 
 
 @click.command()
@@ -58,12 +58,12 @@ def run(
     say_notes(request.notes, request.warnings)
     if skip_setup and not any(each.task.run for each in request.tasks.values()):
         warn("With --skip-setup and no task.run, no command of the task runs.")
-    patience = Patience(wait)
+    timeout = Timeout(wait)
     try:
         with on_signal(signal.SIGTERM, signal.default_int_handler):
-            record = wait_for_grants(record, request.tasks, patience, say)
+            record = wait_for_grants(record, request.tasks, timeout, say)
             with open_fleet(record) as fleet:
-                work = _prepare(fleet, deployment, request, patience, skip_setup=skip_setup)
+                work = _prepare(fleet, deployment, request, timeout, skip_setup=skip_setup)
                 copy_files(fleet, work, say, warn)
                 start_and_follow(fleet, work, stack, detach=detach)
     except KeyboardInterrupt:
@@ -72,12 +72,12 @@ def run(
 
 
 def _prepare(
-    fleet: Fleet, deployment: Deployment, request: RunRequest, patience: Patience, *, skip_setup: bool
+    fleet: Fleet, deployment: Deployment, request: RunRequest, timeout: Timeout, *, skip_setup: bool
 ) -> list[NodeWork]:
     record, stack = fleet.client.record, deployment.stack
     nodes = request.nodes_in(record)
     driverless = [pool.name for pool in request.plan.pools if pool.settings.gpu_driver == "none"]
-    healths = wait_for_nodes(fleet, nodes, stack, driverless, patience, say)
+    healths = wait_for_nodes(fleet, nodes, stack, driverless, timeout, say)
     for job in jobs_from((health.node, health.jobs) for health in healths):
         warn(f"Job {job.id} is still running, on the same GPUs and files. To stop it: lodger cancel {stack} {job.id}")
     access = BucketAccess(request.plan.spec, os.environ, deployment.identity)

@@ -77,7 +77,7 @@ def _locate(record: ClusterRecord, name: str | None) -> tuple[ClusterRecord, Nod
         record, node = found.record, find_node(found.record, name)
         for pool in found.requests if node is None else ():
             if (name or record.head) == pool or (name or "").rpartition("-")[0] == pool:
-                raise LodgerError(found.explain(pool))
+                raise LodgerError(found.requests[pool].explanation)
     if node is None:
         raise no_such_node(record, name) if name else LodgerError("The cluster has no nodes.")
     return record, node

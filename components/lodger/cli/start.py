@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from lodger import clouds
 from lodger.cli.deployed import counted, stack_options
 from lodger.cli.options import say, say_notes
 from lodger.errors import LodgerError
@@ -16,7 +17,7 @@ def start(stack: str, cluster: str | None) -> None:
     deployment = find_deployment(Path.cwd(), stack, cluster)
     record = deployment.record
     say_notes(f"The flex-start pool {pool.pool} neither stops nor starts." for pool in record.queued_pools)
-    nodes, gone = cloud.sort_out(record)
+    nodes, gone = cloud.existing_and_gone(record)
     if gone:
         keys = ", ".join(node.key for node in gone)
         say_notes([], [f"Gone from the cloud: {keys}. To make them again, run: pulumi up --refresh --stack {stack}"])
@@ -24,8 +25,9 @@ def start(stack: str, cluster: str | None) -> None:
         say("There is no node to start.")
         return
     say(f"Starting {counted(len(nodes))}.")
-    cloud.power_of(record).start(record, nodes)
-    if record.cloud == "gcp":
+    live = clouds.live(record.cloud)
+    live.start(record, nodes)
+    if not live.KEEPS_ADDRESSES:
         _read_new_addresses(deployment)
     click.echo(f"Started {counted(len(nodes))}.")
 
@@ -43,5 +45,5 @@ def _read_new_addresses(deployment: Deployment) -> None:
     except LodgerError as error:
         raise LodgerError(
             f"The nodes are running, but the outputs may hold their old addresses, because {error}\n"
-            f"Mend that, and run again: lodger start {stack}"
+            f"Fix that, and run again: lodger start {stack}"
         ) from None

@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
+from lodger import clouds
 from lodger.cli.deployed import stack_options, with_current_key
 from lodger.cli.options import print_table, say, say_notes
 from lodger.errors import LodgerError
 from lodger.plan.record import ClusterRecord, NodeRecord
-from lodger.plan.survey import RUNNING, STOPPED
+from lodger.plan.survey import GONE, RUNNING, STOPPED, Survey
 from lodger.remote import cloud
 from lodger.remote.fleet import open_fleet
 from lodger.remote.health import Health, expected_gpus, probe
@@ -36,7 +37,7 @@ def status(stack: str, cluster: str | None, as_json: bool) -> None:
             "pool": pool.pool,
             "machine": pool.machine,
             "count": pool.count,
-            "state": found.requests[pool.pool] if found else _UNKNOWN,
+            "state": found.requests[pool.pool].state if found else _UNKNOWN,
         }
         for pool in record.queued_pools
     ]
@@ -55,8 +56,8 @@ def status(stack: str, cluster: str | None, as_json: bool) -> None:
     sys.exit(0 if ready else 1)
 
 
-def _survey(record: ClusterRecord) -> cloud.Survey | None:
-    program = cloud.power_of(record).PROGRAM
+def _survey(record: ClusterRecord) -> Survey | None:
+    program = clouds.live(record.cloud).PROGRAM
     if not programs.is_installed(program):
         say_notes([f"{program} is not on PATH, so this shows only what the state and SSH can tell."])
         return None
@@ -99,12 +100,12 @@ def _print(nodes: list[dict[str, Any]], pools: list[dict[str, Any]]) -> None:
     print_table(["NODE", "NAME", "MACHINE", "PRIVATE IP", "PUBLIC IP", "STATE", "SSH", "GPUS"], rows)
 
 
-def _advice(stack: str, stored: ClusterRecord, found: cloud.Survey) -> list[str]:
-    advice = [found.explain(pool) for pool in found.requests]
-    if cloud.GONE in found.power.values():
+def _advice(stack: str, stored: ClusterRecord, found: Survey) -> list[str]:
+    advice = [request.explanation for request in found.requests.values()]
+    if GONE in found.power.values():
         advice.append(f"To make nodes that are gone again, run: pulumi up --refresh --stack {stack}")
     if STOPPED in found.power.values():
         advice.append(f"To start the stopped nodes, run: lodger start {stack}")
-    elif cloud.moved(stored, found):
+    elif found.moved_since(stored):
         advice.append(f"The state holds old addresses. To read the new ones, run: lodger start {stack}")
     return advice

@@ -3,10 +3,12 @@ from pathlib import Path
 
 import click
 
+from lodger import clouds
 from lodger.cli.deployed import counted, stack_options
 from lodger.cli.options import say, say_notes
 from lodger.errors import LodgerError
 from lodger.plan.record import ClusterRecord, NodeRecord
+from lodger.plan.survey import RequestState
 from lodger.remote import cloud
 from lodger.remote.state import find_deployment
 
@@ -18,7 +20,7 @@ def stop(stack: str, cluster: str | None, yes: bool) -> None:
     """End compute billing and keep the boot disks. Exits with 1 if any node goes on billing."""
     deployment = find_deployment(Path.cwd(), stack, cluster)
     record = deployment.record
-    nodes, gone = cloud.sort_out(record)
+    nodes, gone = cloud.existing_and_gone(record)
     say_notes(f"{node.key} no longer exists." for node in gone)
     if scratch := [node.key for node in nodes if node.local_ssd]:
         say_notes([], [f"Stopping erases the local SSDs of {', '.join(scratch)}."])
@@ -26,7 +28,7 @@ def stop(stack: str, cluster: str | None, yes: bool) -> None:
             click.confirm("Stop?", abort=True, err=True)
     if nodes:
         say(f"Stopping {counted(len(nodes))}.")
-        cloud.power_of(record).stop(record, nodes)
+        clouds.live(record.cloud).stop(record, nodes)
         click.echo(f"Stopped {counted(len(nodes))}. Still billed: {', '.join(_still_billed(record, nodes))}.")
         say(f"To resume, run: lodger start {stack}")
     elif not record.queued_pools:
@@ -47,8 +49,7 @@ def stop(stack: str, cluster: str | None, yes: bool) -> None:
 
 
 def _still_billed(record: ClusterRecord, nodes: list[NodeRecord]) -> list[str]:
-    # GCP takes a stopped VM's address back.
-    addresses = sum(bool(node.public_ip) for node in nodes) if record.cloud == "azure" else 0
+    addresses = sum(bool(node.public_ip) for node in nodes) if clouds.live(record.cloud).KEEPS_ADDRESSES else 0
     billed = ["1 boot disk" if len(nodes) == 1 else f"{len(nodes)} boot disks"]
     if addresses:
         billed.append("1 public address" if addresses == 1 else f"{addresses} public addresses")
@@ -59,4 +60,5 @@ def _still_billed(record: ClusterRecord, nodes: list[NodeRecord]) -> list[str]:
 
 def _live_flex_start_pools(record: ClusterRecord) -> list[str]:
     requests = cloud.survey(record).requests if record.queued_pools else {}
-    return [pool.pool for pool in record.queued_pools if requests.get(pool.pool) in (None, cloud.Request.QUEUED)]
+    over = {pool for pool, request in requests.items() if request.state is not RequestState.QUEUED}
+    return [pool.pool for pool in record.queued_pools if pool.pool not in over]

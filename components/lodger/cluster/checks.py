@@ -2,22 +2,22 @@
 
 from ipaddress import IPv4Network, collapse_addresses
 
-from lodger.catalog.choose import CLOUD_NAMES
-from lodger.catalog.regions import REGIONS
+from lodger import clouds
 from lodger.errors import near_miss
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.findings import Findings, config_set_line
+from lodger.spec.models import CLOUD_NAMES
 
-_ONE_CLOUD_POOL_KEYS = {"max_price": "azure", "image_plan": "azure", "reservation": "gcp"}
 _NOT_ON_THE_INTERNET = tuple(
     map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8"))
 )
 
 
 def check(plan: Plan, findings: Findings) -> None:
-    _note_other_cloud(plan, findings)
-    if plan.region not in REGIONS[plan.cloud]:
-        hint = near_miss(plan.region, REGIONS[plan.cloud])
+    _note_other_clouds(plan, findings)
+    regions = clouds.rules(plan.cloud).REGIONS
+    if plan.region not in regions:
+        hint = near_miss(plan.region, regions)
         findings.warn(f"region: Lodger knows no region '{plan.region}', and uses it unchecked.{hint}")
     _check_way_in(plan, findings)
     _check_way_out(plan, findings)
@@ -26,23 +26,15 @@ def check(plan: Plan, findings: Findings) -> None:
         _note_machine(plan, pool, findings)
 
 
-def check_driver_source(plan: Plan, pool: PoolPlan, driver: str, findings: Findings) -> None:
-    """`driver` is the cloud's word for where it comes from: none, image, or a way to download it."""
-    if driver not in ("none", "image") and plan.egress == "none" and plan.has_private_nodes(pool):
-        findings.error(("egress",), f"is none, but pool {pool.name} downloads its GPU driver. Use nat or route.")
-    if driver == "image" and pool.settings.image is not None and pool.settings.gpu_driver == "auto":
-        findings.note(pool.path("image"), "is trusted to bring a GPU driver. If not, set gpu_driver: install.")
-
-
-def _note_other_cloud(plan: Plan, findings: Findings) -> None:
+def _note_other_clouds(plan: Plan, findings: Findings) -> None:
     no_effect = f"has no effect on {CLOUD_NAMES[plan.cloud]}."
-    other = "gcp" if plan.cloud == "azure" else "azure"
-    for key in sorted(getattr(plan.spec, other).model_fields_set):
-        findings.note((other, key), no_effect)
-    for pool in plan.pools:
-        for key, cloud in _ONE_CLOUD_POOL_KEYS.items():
-            if cloud == other and key in pool.settings.model_fields_set:
-                findings.note(pool.path(key), no_effect)
+    for other in (cloud for cloud in CLOUD_NAMES if cloud != plan.cloud):
+        for key in sorted(getattr(plan.spec, other).model_fields_set):
+            findings.note((other, key), no_effect)
+        for pool in plan.pools:
+            for key in clouds.rules(other).OWN_POOL_KEYS:
+                if key in pool.settings.model_fields_set:
+                    findings.note(pool.path(key), no_effect)
 
 
 def _note_machine(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
@@ -59,9 +51,9 @@ def _note_machine(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
 
 
 def _check_way_in(plan: Plan, findings: Findings) -> None:
-    spec, ssh = plan.spec, plan.spec.ssh
-    ways = {"ssh.jump_host": ssh.jump_host, "ssh.proxy_command": ssh.proxy_command, "gcp.iap": plan.uses_iap}
-    chosen = [key for key, value in ways.items() if value]
+    spec, ssh, tunnel = plan.spec, plan.spec.ssh, plan.networking.tunnel_key
+    ways = {"ssh.jump_host": ssh.jump_host, "ssh.proxy_command": ssh.proxy_command, tunnel: plan.networking.uses_tunnel}
+    chosen = [key for key, value in ways.items() if key and value]
     if len(chosen) > 1:
         findings.error(tuple(chosen[0].split(".")), f"cannot go with {chosen[1]}. Keep one way in.")
     if spec.firewall is False:
@@ -74,18 +66,19 @@ def _check_way_in(plan: Plan, findings: Findings) -> None:
         each.prefixlen == 0 for each in collapse_addresses(map(IPv4Network, ssh.allow_from))
     ):
         findings.warn("ssh.allow_from opens SSH and the listed ports to the whole internet.")
-    if mend := _missing_way_in(plan, findings):
-        findings.warn(f"There is no way in to the nodes: {mend}")
+    if fix := _missing_way_in(plan, findings):
+        findings.warn(f"There is no way in to the nodes: {fix}")
 
 
 def _missing_way_in(plan: Plan, findings: Findings) -> str | None:
     spec, ssh = plan.spec, plan.spec.ssh
     if plan.own_network and not plan.declares_firewall:
         return f"the new network has no rule that admits SSH. Run: {config_set_line('firewall', 'true')}"
-    if plan.uses_iap:
+    if plan.networking.uses_tunnel:
         return None
     if plan.own_network and spec.public_ips == "none" and not ssh.proxy_command:
-        key, value = ("gcp.iap", "true") if plan.cloud == "gcp" else ("public_ips", "head")
+        tunnel = plan.networking.tunnel_key
+        key, value = (tunnel, "true") if tunnel else ("public_ips", "head")
         return f"they are private in a new network. Run: {config_set_line(key, value)}"
     from_inside = spec.public_ips == "none" or (not plan.own_network and (ssh.jump_host or ssh.proxy_command))
     if from_inside or spec.firewall is False or findings.is_unreadable(("ssh", "allow_from")):

@@ -3,6 +3,7 @@
 import re
 import shlex
 
+from lodger import clouds
 from lodger.plan.names import slug
 from lodger.plan.record import ClusterRecord, NodeRecord
 
@@ -28,9 +29,7 @@ def host_names(record: ClusterRecord, node: NodeRecord) -> list[str]:
 
 def route(record: ClusterRecord, node: NodeRecord) -> dict[str, str] | None:
     """The options that lead to the node, or None when it has no address."""
-    if record.iap:
-        tunnel = ["gcloud", "compute", "start-iap-tunnel", node.name, "22", "--listen-on-stdin"]
-        tunnel += [f"--project={record.project}", f"--zone={record.zone}", "--verbosity=warning"]
+    if tunnel := clouds.live(record.cloud).tunnel(record, node):
         return {"HostName": quoted(node.name), "ProxyCommand": without_tokens(shlex.join(tunnel))}
     way_in = {"ProxyJump": record.jump_host} if record.jump_host else {}
     if record.proxy_command:

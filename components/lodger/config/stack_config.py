@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lodger import clouds
 from lodger.config.formats.read import InputFile, read_layers
 from lodger.config.stack_file import is_secure
 from lodger.config.yaml_reader import Document
 from lodger.errors import InputError, Problem, near_miss
-from lodger.spec.layers import Layer, merge_layers, value_at
+from lodger.spec.layers import Layer, merge_layers, nest, value_at
+from lodger.spec.models import cloud_named
 from lodger.spec.paths import project_file
 
 CLUSTER, FROM, PREFLIGHT, ROLES = "lodger:cluster", "lodger:from", "lodger:preflight", "lodger:sandbox_roles"
@@ -58,12 +60,18 @@ class StackConfig:
             from_files = read_layers([*self._files(root), *files], overrides)
         except InputError as error:
             raise InputError([*problems, *error.problems]) from None
-        project = self.text("gcp:project")
         layers = [*from_files, *overrides]
-        merged = merge_layers(layers)
-        if project and str(merged.get("cloud")).lower() == "gcp" and value_at(merged, ("gcp", "project")) is None:
-            layers.append(Layer("gcp:project", {"gcp": {"project": project}}))
-        return layers, problems
+        return [*layers, *self._provider_layers(merge_layers(layers))], problems
+
+    def _provider_layers(self, merged: Mapping[str, Any]) -> list[Layer]:
+        """What the provider's own config gives of the settings that `merged` lacks."""
+        cloud = cloud_named(str(merged.get("cloud")).lower())
+        keys = clouds.rules(cloud).PROVIDER_KEYS if cloud else {}
+        return [
+            Layer(key, nest(path, value))
+            for key, path in keys.items()
+            if (value := self.text(key)) and value_at(merged, path) is None
+        ]
 
     def _where(self, key: str) -> str:
         return f"{key} ({self.document.place(('config', key))})" if self.document else key

@@ -1,5 +1,6 @@
 """Everything that a cluster on GCP consists of."""
 
+from collections.abc import Callable
 from typing import Any
 
 from lodger.gcp import ids
@@ -10,7 +11,7 @@ from lodger.gcp.node_settings import NodeSettings
 from lodger.gcp.nodes import add_instances
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.deferred import Input, apply
-from lodger.plan.model import Plan
+from lodger.plan.model import Plan, PoolKind
 from lodger.plan.record import ClusterRecord
 from lodger.plan.record_parts import cluster_record
 
@@ -27,12 +28,16 @@ def build(plan: Plan) -> Blueprint:
     nodes, queued_pools = [], []
     for pool in plan.pools:
         shared = NodeSettings(plan, pool, project, network, identity)
-        if not pool.flex_start:
+        if pool.kind is PoolKind.VMS:
             nodes += add_instances(blueprint, shared)
         elif flex_start and pool.count:
             queued_pools.append(add_queued_pool(blueprint, shared, flex_start))
     blueprint.record = apply(_record, plan, nodes, project, queued_pools)
     return blueprint
+
+
+def build_offline(plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
+    return build(plan)
 
 
 def _record(plan: Plan, nodes: list[Any], project: str, queued_pools: list[Any]) -> ClusterRecord:

@@ -3,40 +3,21 @@
 import re
 
 from lodger.catalog.machine import BLACKWELL_GPUS
-from lodger.cluster.checks import check_driver_source
 from lodger.gcp import ids
 from lodger.gcp.disk_size import MAX_DISK_GB
 from lodger.gcp.machine_setup import PUBLIC_IMAGE_PROJECTS, Setup, setup_for
 from lodger.gcp.machines import traits
+from lodger.plan.boot import check_driver_source
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.findings import Findings
-from lodger.spec.models import ClusterSpec
 from lodger.spec.values import seconds_in
 
-_FIRST_ZONES = {"us-east1": "b", "europe-west1": "b"}  # Every other region starts at a.
 _MAX_LABELS = 63  # GCP takes 64, and the provider adds one.
 _RUN_SECONDS = range(600, 604800 + 1)
 _MIN_DISK_GB = 10
 _SPOT_OR_FLEX_ONLY = re.compile(r"a3-highgpu-[124]g")
 _FLEX_START = ("gcp", "flex_start")
 _MADE_HERE = "names a resource that this stack made, and naming it would delete it. Remove the key."
-
-
-def location(spec: ClusterSpec, findings: Findings) -> tuple[str, str | None]:
-    """The default zone depends on the region alone: were it to follow the pools, a new pool would move all."""
-    region, zone = spec.region or "", spec.zone
-    if region and not re.fullmatch(ids.REGION, region):
-        is_zone = re.fullmatch(rf"{ids.REGION}-\w+", region)
-        mend = "Put it under zone." if is_zone else "Write it like us-central1."
-        findings.error(("region",), f"'{region}' is not a GCP region. {mend}")
-    if zone is None:
-        return region, f"{region}-{_FIRST_ZONES.get(region, 'a')}"
-    if not (parts := re.fullmatch(rf"({ids.REGION})-[a-z][a-z0-9]*", zone)):
-        findings.error(("zone",), f"'{zone}' is not a full zone name. Write it like {region or 'us-central1'}-b.")
-        return region, zone
-    if region and region != parts[1]:
-        findings.error(("zone",), f"lies outside {findings.where(('region',))}, which is {region}. Change one.")
-    return parts[1], zone
 
 
 def check(plan: Plan, findings: Findings) -> None:
@@ -124,22 +105,17 @@ def _check_identity(plan: Plan, findings: Findings) -> None:
             findings.error((*path, "scope"), "must be plain text on GCP, where it decides the resource's type.")
 
 
-def lacks_nvcc(pool: PoolPlan) -> bool:
-    """Ubuntu's and Debian's images have at most the driver."""
-    return str(setup_for(pool).image).startswith(("projects/ubuntu-os-", "projects/debian-cloud/"))
-
-
 def _check_flex_start(plan: Plan, findings: Findings) -> None:
     flex_start = plan.spec.gcp.flex_start
     if flex_start is None:
         return
     for pool in plan.pools:
-        if pool.flex_start:
+        if pool.is_queued:
             _check_queued_pool(plan, pool, findings)
         else:
             findings.note(_FLEX_START, f"has no effect on pool {pool.name}, which has no GPU and gets plain instances.")
     seconds = seconds_in(flex_start.run_duration)
-    if seconds not in _RUN_SECONDS and any(pool.flex_start for pool in plan.pools):
+    if seconds not in _RUN_SECONDS and any(pool.is_queued for pool in plan.pools):
         findings.error(
             (*_FLEX_START, "run_duration"),
             f"the duration is {seconds} seconds. GCP takes from 600 (10m) to 604800 (7d).",
@@ -189,23 +165,23 @@ def _check_machine(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings)
 def _check_image_family(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
     """The provider guesses from the two names whether an instance's image is of a family, and replaces it if not."""
     image = setup.image
-    if pool.flex_start or not isinstance(image, str) or not ids.is_image_path(image) or "/family/" not in image:
+    if pool.is_queued or not isinstance(image, str) or not ids.is_image_path(image) or "/family/" not in image:
         return
     project, family = ids.project_of(image), image.rpartition("/")[2]
-    mend = f"Name one image. See: gcloud compute images describe-from-family {family} --project={project}"
+    fix = f"Name one image. See: gcloud compute images describe-from-family {family} --project={project}"
     if re.search(r"-(amd64|arm64)-", family):
-        findings.error(pool.path("image"), f"is a family for which the provider replaces nodes at every up. {mend}")
+        findings.error(pool.path("image"), f"is a family for which the provider replaces nodes at every up. {fix}")
     elif project not in PUBLIC_IMAGE_PROJECTS:
         findings.warn(
             f"pools.{pool.name}.image: the provider replaces the nodes at every up unless their image's name "
-            f"contains '{family}'. {mend}"
+            f"contains '{family}'. {fix}"
         )
 
 
 def _check_capacity(pool: PoolPlan, findings: Findings) -> None:
     """Warnings, not errors: how a type is sold changes faster than Lodger does."""
     settings, machine, facts = pool.settings, pool.machine.name, traits(pool.machine.name)
-    is_spot_or_flex = settings.spot or pool.flex_start
+    is_spot_or_flex = settings.spot or pool.is_queued
     ways = None
     if facts.family == "a4x" and not settings.reservation:
         ways = "a reservation"

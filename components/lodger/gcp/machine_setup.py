@@ -67,3 +67,8 @@ def setup_for(pool: PoolPlan) -> Setup:
         disk_type=facts.boot_disk(settings.disk_tier),
         gvnic=(gvnic or facts.modern) and not facts.metal,
     )
+
+
+def lacks_nvcc(pool: PoolPlan) -> bool:
+    """Ubuntu's and Debian's images have at most the driver."""
+    return str(setup_for(pool).image).startswith(("projects/ubuntu-os-", "projects/debian-cloud/"))

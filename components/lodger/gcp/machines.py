@@ -6,6 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from lodger.catalog.machine import Gpu, Machine
+from lodger.spec.models import Cloud
+
+CLOUD: Cloud = "gcp"
+EXAMPLE = "n2-standard-8"
 
 _N1 = (2, 4, 8, 16, 32, 64, 96)
 _N2 = (2, 4, 8, 16, 32, 48, 64, 80, 96)
@@ -71,7 +75,6 @@ ATTACHED_GPUS = {
     "V100": {1: 12, 2: 24, 4: 48, 8: 96},
     "P4": {1: 24, 2: 48, 4: 96},
 }
-RETIRED_GPUS = frozenset({"K80", "P100"})
 
 _TYPE_NAME = re.compile(r"(?:(?P<series>[a-z]+)(?P<generation>\d)(?P<variant>[a-z]*)|custom)(-[a-z0-9]+)+")
 _CUSTOM = re.compile(r"custom-(\d+)-(\d+)")
@@ -107,10 +110,6 @@ class Traits:
         if (tier == "low" and no_standard) or self.family == "h3":
             return "pd-balanced"
         return _TIERS[tier]
-
-
-def is_tpu(name: str) -> bool:
-    return bool(re.match(r"tpu|ct\d", name, re.IGNORECASE))
 
 
 def accelerator_type(gpu: str) -> str:
@@ -154,12 +153,16 @@ def _machine(name: str, cpus: float | None, memory_gb: float | None, *, choosabl
     return Machine(name, facts.family, cpus, memory_gb, None, facts.built_in_gpus, facts.arm, choosable)
 
 
-def attach(machine: Machine, gpu: Gpu) -> Machine | None:
+def _attach(machine: Machine, gpu: Gpu) -> Machine | None:
     """The N1 machine with this GPU attached; None if GCP does not sell the pair."""
     most_cpus = next((most for count, most in ATTACHED_GPUS.get(gpu.name, {}).items() if count == gpu.count), 0)
     if machine.family != "n1" or not most_cpus or (machine.cpus or 0) > most_cpus:
         return None
     return replace(machine, gpu=gpu, accelerator=True, choosable=True)
+
+
+def with_attached_gpus(machine: Machine, count: float) -> Iterator[Machine]:
+    return filter(None, (_attach(machine, Gpu(model, count)) for model in ATTACHED_GPUS))
 
 
 def _table() -> Iterator[Machine]:
@@ -174,7 +177,7 @@ def _table() -> Iterator[Machine]:
         yield replace(_machine(name, cpus, memory_gb, choosable=True), gpu=Gpu(gpu, count))
     for gpu, counts in ATTACHED_GPUS.items():
         for count in counts:
-            yield from filter(None, (attach(machine, Gpu(gpu, count)) for machine in plain))
+            yield from filter(None, (_attach(machine, Gpu(gpu, count)) for machine in plain))
 
 
 @cache
@@ -183,7 +186,6 @@ def machines() -> tuple[Machine, ...]:
 
 
 def unlisted(name: str) -> Machine | None:
-    """What the name tells of a type that the table lacks; None if it is no type's name."""
     name = name.lower()
     if not _TYPE_NAME.fullmatch(name):
         return None

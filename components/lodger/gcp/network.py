@@ -99,7 +99,7 @@ def _rules(plan: Plan) -> list[_Rule]:
     rules = [_Rule("internal", [], [])]
     if plan.allowed_ranges:
         rules.append(_Rule("allow-from", plan.allowed_ranges, plan.open_ports))
-    if plan.uses_iap:
+    if plan.networking.uses_tunnel:
         rules.append(_Rule("iap", [_IAP_RANGE], ["22"]))
     return rules
 

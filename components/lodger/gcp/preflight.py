@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 from pulumi_gcp import organizations
 from pydantic import BaseModel
 
-from lodger.config.stack_config import StackConfig
 from lodger.gcp import ids
+from lodger.plan.protocols import ConfigReader
 from lodger.system.http import Api, CannotTellError, from_provider
 
 _PERMISSIONS_A_CALL = 100
@@ -68,11 +68,11 @@ class GcpChecker:
         return {held for batch in batches for held in self.api.read(_Held, url, {"permissions": batch}).permissions}
 
 
-def endpoints(config: StackConfig) -> dict[str, str]:
-    domain = config.text("gcp:universeDomain") or "googleapis.com"
+def endpoints(config: ConfigReader) -> dict[str, str]:
+    domain = config("gcp:universeDomain") or "googleapis.com"
     return {
         service: (
-            config.text(f"gcp:{key}CustomEndpoint")
+            config(f"gcp:{key}CustomEndpoint")
             or os.environ.get(f"GOOGLE_{variable}_CUSTOM_ENDPOINT")
             or f"https://{host}.{domain}/{path}"
         ).rstrip("/")
@@ -81,7 +81,7 @@ def endpoints(config: StackConfig) -> dict[str, str]:
     }
 
 
-def connect(config: StackConfig) -> GcpChecker:
+def connect(config: ConfigReader) -> GcpChecker:
     token = from_provider(lambda: organizations.get_client_config().access_token)
     if not token:
         raise CannotTellError("the provider gave no token")

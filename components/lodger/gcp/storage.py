@@ -6,11 +6,16 @@ from contextlib import suppress
 
 from lodger.gcp import ids
 from lodger.spec.buckets import Bucket, SignIn
-from lodger.spec.models import ClusterSpec, Grant
+from lodger.spec.models import Cloud, ClusterSpec, Grant
 
-CLOUD = "gcp"
+CLOUD: Cloud = "gcp"
+make_sas = None
 READER, WRITER = "roles/storage.objectViewer", "roles/storage.objectUser"
 _WRITERS = (WRITER, "roles/storage.objectAdmin", "roles/storage.admin", "roles/editor", "roles/owner")
+
+
+def missing_setting(bucket: Bucket, spec: ClusterSpec) -> None:
+    return None
 
 
 def key_variables(bucket: Bucket) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """A resolved cluster: every default filled in and every machine chosen."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
 from ipaddress import IPv4Network
 from typing import Literal
@@ -8,9 +9,31 @@ from typing import Literal
 from lodger.catalog.machine import Machine
 from lodger.errors import InputError, Problem
 from lodger.plan.names import Names, StackId
+from lodger.spec.buckets import SignIn
 from lodger.spec.models import Cloud, ClusterSpec, Pool
 
 Egress = Literal["nat", "route", "none"]
+
+
+class PoolKind(StrEnum):
+    #: The stack declares each VM.
+    VMS = "vms"
+    #: The stack declares a request, and the cloud makes the VMs when it has room.
+    QUEUED = "queued"
+
+
+@dataclass(frozen=True)
+class Networking:
+    """What a cloud makes of its own network settings."""
+
+    #: Whether the stack makes the network, as against using an existing subnet.
+    is_own: bool
+    #: Whether private nodes have a way out that the stack does not make.
+    has_route: bool
+    firewall_by_default: bool
+    #: The setting that has SSH go through a tunnel of the cloud's, if it has one.
+    tunnel_key: str | None = None
+    uses_tunnel: bool = False
 
 
 @dataclass(frozen=True)
@@ -18,11 +41,15 @@ class PoolPlan:
     name: str
     settings: Pool
     machine: Machine
-    flex_start: bool
+    kind: PoolKind
 
     @property
     def count(self) -> int:
         return self.settings.count
+
+    @property
+    def is_queued(self) -> bool:
+        return self.kind is PoolKind.QUEUED
 
     def path(self, key: str) -> tuple[str, str, str]:
         return ("pools", self.name, key)
@@ -49,10 +76,13 @@ class Plan:
     cloud: Cloud
     region: str
     zone: str | None
+    networking: Networking
     public_keys: tuple[str, ...]
     head: str
     #: The head's pool first, then by name.
     pools: tuple[PoolPlan, ...]
+    #: The ways in which the nodes sign in to the task's buckets.
+    sign_ins: frozenset[SignIn] = frozenset()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     #: Those of the warnings that say what would keep the task from doing its work.
@@ -70,17 +100,17 @@ class Plan:
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """The nodes that the stack declares itself, head first. The cloud makes a flex-start pool's."""
+        """The nodes that the stack declares itself, head first. The cloud makes a queued pool's."""
         return tuple(
             Node(self.names.make(pool.name, index), pool, index, self.is_public(pool, index))
             for pool in self.pools
-            if not pool.flex_start
+            if pool.kind is PoolKind.VMS
             for index in range(pool.count)
         )
 
     @property
     def queued_pools(self) -> tuple[PoolPlan, ...]:
-        return tuple(pool for pool in self.pools if pool.flex_start and pool.count)
+        return tuple(pool for pool in self.pools if pool.is_queued and pool.count)
 
     def is_public(self, pool: PoolPlan, index: int) -> bool:
         is_head = pool.name == self.head and index == 0
@@ -91,12 +121,11 @@ class Plan:
 
     @property
     def own_network(self) -> bool:
-        return (self.spec.azure.subnet if self.cloud == "azure" else self.spec.gcp.subnet) is None
+        return self.networking.is_own
 
     @property
     def egress(self) -> Egress:
-        has_route = not self.own_network or (self.cloud == "azure" and self.spec.azure.route_table is not None)
-        return self.spec.egress or ("route" if has_route else "nat")
+        return self.spec.egress or ("route" if self.networking.has_route else "nat")
 
     @property
     def needs_nat(self) -> bool:
@@ -104,13 +133,7 @@ class Plan:
 
     @property
     def declares_firewall(self) -> bool:
-        if self.spec.firewall is not None:
-            return self.spec.firewall
-        return self.cloud == "azure" or self.own_network
-
-    @property
-    def uses_iap(self) -> bool:
-        return self.cloud == "gcp" and self.spec.gcp.iap
+        return self.networking.firewall_by_default if self.spec.firewall is None else self.spec.firewall
 
     @property
     def open_ports(self) -> list[str]:

@@ -16,7 +16,7 @@ class Need:
     scope: str
     steps: tuple[str, ...]
     because: str
-    #: Set when only a path that a rehearsal does not take needs it. Such a gap never stops a run.
+    #: The rare case in which it is needed, if it is not always. Lacking such a permission never stops a run.
     only_when: str | None = None
     #: What the user could do so as not to need it.
     unless: str | None = None

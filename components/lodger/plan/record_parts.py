@@ -33,7 +33,7 @@ def cluster_record(plan: Plan, nodes: list[NodeRecord], **more: Any) -> ClusterR
         private_key=ssh.private_key,
         jump_host=ssh.jump_host,
         proxy_command=ssh.proxy_command,
-        iap=plan.uses_iap,
+        iap=plan.networking.uses_tunnel,
         zone=plan.zone,
         existing_subnet=not plan.own_network,
         nat=plan.needs_nat,

@@ -1,10 +1,15 @@
-"""What a cloud says of a VM at this moment."""
+"""What a cloud says of a cluster at this moment."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+
+from lodger.plan.record import ClusterRecord, NodeRecord
 
 RUNNING = "running"
 #: No compute is billed.
 STOPPED = "stopped"
+GONE = "gone"
 
 
 @dataclass(frozen=True)
@@ -15,3 +20,56 @@ class Vm:
     private_ip: str | None = None
     public_ip: str | None = None
     uid: str = ""
+
+
+class RequestState(StrEnum):
+    QUEUED = "queued"
+    ENDED = "ended"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class PoolRequest:
+    """Why a queued pool has no nodes."""
+
+    state: RequestState
+    #: In whole sentences, with what to do about it.
+    explanation: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    #: With today's addresses and the granted nodes. Its `queued_pools` are those that have no nodes.
+    record: ClusterRecord
+    #: By node name.
+    power: Mapping[str, str]
+    #: By the name of each pool that has no nodes.
+    requests: Mapping[str, PoolRequest]
+
+    @classmethod
+    def of(
+        cls,
+        record: ClusterRecord,
+        vms: Mapping[str, Vm],
+        granted: Sequence[NodeRecord],
+        requests: Mapping[str, PoolRequest],
+    ) -> "Survey":
+        nodes = sorted((*record.nodes, *granted), key=lambda node: (node.pool != record.head, node.pool, node.index))
+        current = {
+            "nodes": tuple(_with_addresses(node, vms.get(node.name)) for node in nodes),
+            "queued_pools": tuple(pool for pool in record.queued_pools if pool.pool in requests),
+        }
+        power = {node.name: vms[node.name].power if node.name in vms else GONE for node in nodes}
+        return cls(record.model_copy(update=current), power, requests)
+
+    def moved_since(self, stored: ClusterRecord) -> list[NodeRecord]:
+        """The stored nodes whose public address is no longer theirs."""
+        addresses = {node.name: node.public_ip for node in self.record.nodes}
+        return [node for node in stored.nodes if node.public_ip != addresses[node.name]]
+
+
+def _with_addresses(node: NodeRecord, vm: Vm | None) -> NodeRecord:
+    if vm is None or vm.private_ip is None:
+        return node
+    return node.model_copy(update={"private_ip": vm.private_ip, "public_ip": vm.public_ip})

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import parse_qs
 
-from lodger.azure.sas import make_sas
+from lodger.plan.protocols import SasMaker
 from lodger.remote.copies import node_path
 from lodger.spec.models import ClusterSpec
 from lodger.spec.values import seconds_in
@@ -52,11 +52,11 @@ class BucketAccess:
         bucket, storage = mount.bucket, mount.storage
         endpoint = self.spec.buckets.endpoints.get(bucket.store)
         keys, expires = keys_for(mount, self.environment), None
-        if mount.sign_in == "sas":
-            keys["sas"], expires = self._sas(mount, endpoint)
+        if mount.sign_in == "sas" and storage.make_sas:
+            keys["sas"], expires = self._sas(mount, storage.make_sas, endpoint)
         self.secrets += [*keys.values(), *parse_qs(keys.get("sas", "")).get("sig", ())]
         advice = _ADVICE[mount.sign_in]
-        if mount.sign_in == "identity" and bucket.store == "azure":
+        if mount.sign_in == "identity" and storage.make_sas:
             advice += f" To use a SAS instead, pass {set_flag(mount.key, 'sign_in', 'sas')}"
         values = {**keys, **({"identity": self.identity} if self.identity else {})}
         return {
@@ -73,7 +73,7 @@ class BucketAccess:
             "for_container": for_container,
         }
 
-    def _sas(self, mount: PlannedMount, endpoint: str | None) -> tuple[str, str]:
+    def _sas(self, mount: PlannedMount, make_sas: SasMaker, endpoint: str | None) -> tuple[str, str]:
         key = (mount.bucket.root_url, mount.settings.writes)
         if key not in self._made:
             expires = datetime.now(UTC) + timedelta(seconds=seconds_in(self.spec.buckets.sas_duration))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from lodger import clouds
 from lodger.cluster.ssh_config import host_names, quoted, render
 from lodger.errors import InputError, near_miss
 from lodger.plan.record import ClusterRecord, NodeRecord
@@ -33,7 +34,7 @@ class Client:
 def open_client(record: ClusterRecord) -> Iterator[Client]:
     programs.require("ssh")
     if record.iap:
-        programs.require("gcloud")
+        programs.require(clouds.live(record.cloud).PROGRAM)
     # -F turns off the usual files, where a jump host's own settings are. The first value of an option wins.
     usual_files = [Path.home() / ".ssh" / "config", Path("/etc/ssh/ssh_config")]
     rest = ["Host *", *(f"  Include {quoted(str(file))}" for file in usual_files), "  ConnectTimeout 20", ""]

@@ -14,7 +14,7 @@ from lodger.remote.fleet import Fleet
 class Health:
     node: NodeRecord
     #: Why the node did not answer.
-    silence: str | None = None
+    error: str | None = None
     #: Whether waiting cannot make it answer.
     is_hopeless: bool = False
     #: cloud-init's word, like running, done or error. Empty where there is no cloud-init.
@@ -27,7 +27,7 @@ class Health:
 
     @property
     def answers(self) -> bool:
-        return self.silence is None
+        return self.error is None
 
     @property
     def lacks_gpus(self) -> bool:
@@ -37,7 +37,7 @@ class Health:
     def problem(self, *, needs_gpus: bool = True) -> str | None:
         """What keeps the node from being ready."""
         if not self.answers:
-            return f"does not answer: {self.silence}"
+            return f"does not answer: {self.error}"
         if self.boot == "running":
             return "is still booting (cloud-init)"
         if needs_gpus and self.lacks_gpus:

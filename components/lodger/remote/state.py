@@ -7,16 +7,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from lodger import clouds
 from lodger.config.project import Project, check_stack_name
 from lodger.errors import InputError, LodgerError, near_miss
 from lodger.plan.record import COMPONENT_TYPES, OUTPUT, ClusterRecord
-from lodger.spec.layers import value_at
+from lodger.spec.models import CLOUD_NAMES
 from lodger.system.programs import call_aloud, call_for_json
 
 #: Pulumi's key for a value that is more than its JSON, which in a record can only be a secret.
 _SIGNATURE = "4dabf18193072939515e22adb298388d"
-_AZURE_VM = "azure-native:compute:VirtualMachine"
-_GCP_INSTANCE = "gcp:compute/instance:Instance"
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Deployment:
     root_urn: str
     #: The names of VMs that an unfinished `pulumi up` made, which no record holds yet.
     unlisted: tuple[str, ...]
-    #: The id of the identity that Azure's VMs were given.
+    #: The id by which the nodes ask for their identity's token, where the cloud needs one.
     identity: str | None
 
     def refresh(self) -> None:
@@ -58,39 +57,22 @@ def find_deployment(folder: Path, stack: str, cluster: str | None = None) -> Dep
     if not records:
         raise LodgerError(f"The stack {stack} holds no finished cluster. Run: pulumi up --stack {stack}")
     root_urn = next(each["urn"] for each in resources if each["type"] == "pulumi:pulumi:Stack")
-    record = _as_refreshed(_chosen(records, cluster), resources)
-    return Deployment(project, stack, record, root_urn, _unlisted(records, resources), _identity(record, resources))
-
-
-def _identity(record: ClusterRecord, resources: list[dict[str, Any]]) -> str | None:
-    ids = {node.id for node in record.nodes}
-    vms = (each for each in resources if each["type"] == _AZURE_VM and each.get("id") in ids)
-    given = value_at(next(vms, {}), ("inputs", "identity", "userAssignedIdentities"))
-    return next((each for each in given or () if isinstance(each, str) and each.startswith("/")), None)
+    record = _chosen(records, cluster)
+    state = clouds.state(record.cloud)
+    vms = {each["id"]: each for each in resources if each["type"] == state.VM_TYPE and each.get("id")}
+    nodes = tuple(state.as_refreshed(node, vms[node.id]) if node.id in vms else node for node in record.nodes)
+    identity = next((state.identity_of(vms[node.id]) for node in nodes if node.id in vms), None)
+    refreshed = record.model_copy(update={"nodes": nodes})
+    return Deployment(project, stack, refreshed, root_urn, _unlisted(records, resources), identity)
 
 
 def _unlisted(records: list[ClusterRecord], resources: list[dict[str, Any]]) -> tuple[str, ...]:
     listed = {node.name.lower() for record in records for node in record.nodes}
     clusters = {each.get("urn") for each in resources if each["type"] in COMPONENT_TYPES.values()}
-    vms = [each for each in resources if each["type"] in (_AZURE_VM, _GCP_INSTANCE) and each.get("parent") in clusters]
+    vm_types = {clouds.state(cloud).VM_TYPE for cloud in CLOUD_NAMES}
+    vms = [each for each in resources if each["type"] in vm_types and each.get("parent") in clusters]
     names = (vm["id"].rpartition("/")[2] for vm in vms if vm.get("id"))
     return tuple(name for name in names if name.lower() not in listed)
-
-
-def _as_refreshed(record: ClusterRecord, resources: list[dict[str, Any]]) -> ClusterRecord:
-    """`pulumi refresh` brings GCP's new addresses to the instances, but not to the record."""
-    instances = {each["id"]: each["outputs"] for each in resources if each["type"] == _GCP_INSTANCE and each.get("id")}
-    nodes = []
-    for node in record.nodes:
-        cards = instances.get(node.id, {}).get("networkInterfaces")
-        if isinstance(cards, list) and cards[0].get("accessConfigs"):
-            address = cards[0]["accessConfigs"][0].get("natIp")
-            # A stopped public node has no way in: its private address is not one.
-            node = node.model_copy(
-                update={"public_ip": address} if address else {"public_ip": None, "private_ip": None}
-            )
-        nodes.append(node)
-    return record.model_copy(update={"nodes": tuple(nodes)})
 
 
 def _resources(export: list[str], project: Project) -> list[dict[str, Any]]:

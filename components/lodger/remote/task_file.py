@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lodger import clouds
 from lodger.catalog.choose import NoMachineError, machine_for
 from lodger.catalog.machine import Machine
 from lodger.catalog.request import GpuRequest, describe, has_amount
@@ -84,14 +85,14 @@ def _fit(plan: Plan, demand: Pool, candidates: Mapping[str, Deployed], file: str
     """The first pool that has as much as the task asks for."""
     try:
         requests = [GpuRequest.parse(text) for text in demand.gpus]
-        named = machine_for(plan.cloud, Pool(machine=demand.machine)) if demand.machine else None
+        named = machine_for(clouds.machines(plan.cloud), Pool(machine=demand.machine)) if demand.machine else None
     except (ValueError, NoMachineError) as error:
         raise InputError.at(file, str(error)) from None
     requests = requests or ([GpuRequest(named.gpu.name, named.gpu.count)] if named and named.gpu else [])
     reasons = []
     for name, pool in candidates.items():
         planned = next((each for each in plan.pools if each.name == name and each.machine.name == pool.machine), None)
-        machine = planned.machine if planned else machine_for(plan.cloud, Pool(machine=pool.machine))
+        machine = planned.machine if planned else machine_for(clouds.machines(plan.cloud), Pool(machine=pool.machine))
         request = next((each for each in requests if _has_gpus(machine, each)), None)
         memory = demand.memory_gb
         lacks = {

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from lodger.errors import LodgerError
 from lodger.plan.record import ClusterRecord, NodeRecord
-from lodger.plan.survey import STOPPED
+from lodger.plan.survey import GONE, STOPPED, RequestState
 from lodger.remote import cloud
 from lodger.remote.fleet import Fleet
 from lodger.remote.health import Health, probe
@@ -17,7 +17,7 @@ Say = Callable[[str], None]
 _SECONDS_FOR_KEYS = 180
 
 
-class Patience:
+class Timeout:
     def __init__(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
 
@@ -29,15 +29,15 @@ class Patience:
             pause = min(pause * 2, longest)
 
 
-def wait_for_grants(record: ClusterRecord, pools: Collection[str], patience: Patience, say: Say) -> ClusterRecord:
+def wait_for_grants(record: ClusterRecord, pools: Collection[str], timeout: Timeout, say: Say) -> ClusterRecord:
     """The record with the nodes of its flex-start pools. It waits only for those among `pools`."""
     if not record.queued_pools:
         return record
-    pauses, told = patience.pauses(60), ""
+    pauses, told = timeout.pauses(60), ""
     found = cloud.survey(record)
     while awaited := [pool for pool in found.requests if pool in pools]:
-        reasons = " ".join(map(found.explain, awaited))
-        if {found.requests[pool] for pool in awaited} != {cloud.Request.QUEUED}:
+        reasons = " ".join(found.requests[pool].explanation for pool in awaited)
+        if {found.requests[pool].state for pool in awaited} != {RequestState.QUEUED}:
             raise LodgerError(reasons)
         if (pause := next(pauses, None)) is None:
             raise LodgerError(f"{reasons} To wait longer, raise --wait.")
@@ -53,7 +53,7 @@ def wait_for_grants(record: ClusterRecord, pools: Collection[str], patience: Pat
 
 
 def wait_for_nodes(
-    fleet: Fleet, nodes: Sequence[NodeRecord], stack: str, driverless: Collection[str], patience: Patience, say: Say
+    fleet: Fleet, nodes: Sequence[NodeRecord], stack: str, driverless: Collection[str], timeout: Timeout, say: Say
 ) -> list[Health]:
     """`driverless` names the pools whose GPUs need not show, because the task installs their driver."""
 
@@ -62,8 +62,8 @@ def wait_for_nodes(
 
     def wait(health: Health) -> Health:
         told, refused_since = None, None
-        for pause in patience.pauses(10):
-            is_refused = "Permission denied" in (health.silence or "")
+        for pause in timeout.pauses(10):
+            is_refused = "Permission denied" in (health.error or "")
             refused_since = (refused_since or time.monotonic()) if is_refused else None
             is_locked_out = refused_since and time.monotonic() - refused_since > _SECONDS_FOR_KEYS
             if problem(health) is None or health.is_hopeless or is_locked_out:
@@ -77,7 +77,7 @@ def wait_for_nodes(
 
     record = fleet.client.record
     healths = fleet.each(nodes, lambda node: probe(fleet, node))
-    _check_silent_nodes(record, [health.node for health in healths if not health.answers], stack)
+    _check_unreachable_nodes(record, [health.node for health in healths if not health.answers], stack)
     if not any(health.is_hopeless for health in healths):
         healths = fleet.each(healths, wait)
     if unready := [health for health in healths if problem(health)]:
@@ -89,16 +89,16 @@ def wait_for_nodes(
     return healths
 
 
-def _check_silent_nodes(record: ClusterRecord, silent: list[NodeRecord], stack: str) -> None:
+def _check_unreachable_nodes(record: ClusterRecord, unreachable: list[NodeRecord], stack: str) -> None:
     found = None
     # The cloud's word only saves time, so its client and the rights to read are optional.
     with suppress(LodgerError):
-        found = cloud.survey(record) if silent else None
+        found = cloud.survey(record) if unreachable else None
     if found is None:
         return
-    moved = cloud.moved(record, found)
-    for node in silent:
-        if found.power[node.name] == cloud.GONE:
+    moved = found.moved_since(record)
+    for node in unreachable:
+        if found.power[node.name] == GONE:
             raise LodgerError(f"{node.key} no longer exists. Run: pulumi up --refresh --stack {stack}")
         if found.power[node.name] == STOPPED:
             raise LodgerError(f"{node.key} is stopped. Run: lodger start {stack}")
@@ -107,7 +107,7 @@ def _check_silent_nodes(record: ClusterRecord, silent: list[NodeRecord], stack: 
 
 
 def _advice(health: Health, stack: str) -> str:
-    if "bad permissions" in (health.silence or ""):
+    if "bad permissions" in (health.error or ""):
         return "ssh takes no private key that others can read. Run chmod 600 on it."
     if health.is_hopeless:
         return f"Waiting would not help. To look into it: lodger ssh {stack} {health.node.key}"

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from lodger.sandbox import gcp_kinds
 from lodger.sandbox.cloud import RefusedError
 from lodger.sandbox.diff import dig
+from lodger.sandbox.gcp import kinds as gcp_kinds
 from lodger.sandbox.store import Call, Record
 from lodger.sandbox.world import World
 

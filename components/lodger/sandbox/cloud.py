@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lodger.access.caller import Caller
+from lodger.plan.model import Plan
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.diff import differences, touches
 from lodger.sandbox.store import Call, Properties, Record, Store
@@ -23,7 +24,7 @@ class RefusedError(Exception):
 
 
 @dataclass
-class Cloud(ABC):
+class StandInCloud(ABC):
     """A cloud behind one configured provider. Its rules are kept apart from the permission lists, to check them."""
 
     store: Store
@@ -68,6 +69,10 @@ class Cloud(ABC):
 
     @abstractmethod
     def _invoke(self, function: str, arguments: Properties) -> Properties: ...
+
+    @abstractmethod
+    def named_by(self, plan: Plan) -> list[str]:
+        """The ids of what the config names, and so takes to exist."""
 
     def create(self, type_: str, inputs: Properties) -> Record:
         id_ = self.id_for(type_, inputs)

@@ -12,7 +12,7 @@ from google.protobuf import empty_pb2, struct_pb2
 from google.rpc import status_pb2
 from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc
 
-from lodger.sandbox.cloud import Cloud, RefusedError
+from lodger.sandbox.cloud import RefusedError, StandInCloud
 from lodger.sandbox.store import Properties, Record
 
 
@@ -40,7 +40,7 @@ def _type_of(urn: str) -> str:
 
 
 class _Provider(provider_pb2_grpc.ResourceProviderServicer):
-    def __init__(self, version: str, connect: Callable[[Properties], Cloud], lock: threading.Lock) -> None:
+    def __init__(self, version: str, connect: Callable[[Properties], StandInCloud], lock: threading.Lock) -> None:
         self._version = version
         self._connect = connect
         self._lock = lock
@@ -153,7 +153,7 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
 
 
 @contextmanager
-def serve_provider(version: str, connect: Callable[[Properties], Cloud], lock: threading.Lock) -> Iterator[int]:
+def serve_provider(version: str, connect: Callable[[Properties], StandInCloud], lock: threading.Lock) -> Iterator[int]:
     """Yields the loopback port. `connect` makes the cloud for a provider's settings."""
     server = grpc.server(ThreadPoolExecutor(max_workers=2))
     provider_pb2_grpc.add_ResourceProviderServicer_to_server(_Provider(version, connect, lock), server)

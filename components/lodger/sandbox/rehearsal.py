@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from lodger import clouds
 from lodger.access.caller import Caller
 from lodger.access.report import missing_report
 from lodger.access.required import needs_of, offline_blueprint
@@ -19,14 +21,14 @@ from lodger.config.stack_config import CLUSTER, FROM
 from lodger.config.target import Loaded
 from lodger.errors import LodgerError
 from lodger.gcp.ids import PROJECT
-from lodger.sandbox.azure_kinds import GROUP
+from lodger.sandbox.azure.kinds import GROUP
 from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.gcp import DEFAULT_PROJECT
+from lodger.sandbox.gcp.cloud import DEFAULT_PROJECT
 from lodger.sandbox.runner import Outcome, Sandbox
 from lodger.sandbox.store import Store
 from lodger.sandbox.world import caller_for
 from lodger.scaffold.project_files import write_project
-from lodger.spec.layers import merge, merge_layers
+from lodger.spec.layers import dotted, merge, merge_layers, nest
 
 _STEPS = {
     "up": ("up", "--yes", "--skip-preview"),
@@ -64,7 +66,7 @@ class Rehearsal:
         plan = self.loaded.plan
         group = plan.spec.azure.resource_group
         exists = not self.conditions.is_absent(str(group))
-        needs = [need for need in needs_of(offline_blueprint(plan, group_exists=exists)) if not need.only_when]
+        needs = [need for need in needs_of(offline_blueprint(plan, self.conditions.is_absent)) if not need.only_when]
         missing = [
             need for need in needs if not self.caller.may(need.permission, need.scope.replace(PROJECT, DEFAULT_PROJECT))
         ]
@@ -89,8 +91,9 @@ class Rehearsal:
         """The stack's config with every layer merged in, since the program reads nothing outside its project."""
         plan = self.loaded.plan
         filled: dict[str, Any] = {"ssh": {"public_key": list(plan.public_keys) or _throwaway_key()}}
-        if plan.cloud == "gcp" and plan.spec.gcp.project is None:
-            filled["gcp"] = {"project": DEFAULT_PROJECT}
+        for path in clouds.rules(plan.cloud).PROVIDER_KEYS.values():
+            if attrgetter(dotted(path))(plan.spec) is None:
+                filled |= nest(path, DEFAULT_PROJECT)
         kept = {key: value for key, value in self.loaded.config.values.items() if key != FROM}
         return {**kept, FROM: [], CLUSTER: merge(merge_layers(self.loaded.layers), filled)}
 

@@ -3,41 +3,39 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from lodger.access.caller import Caller, default_assignment, parse_assignments
-from lodger.azure import ids as azure_ids
+from lodger import clouds
+from lodger.access.caller import Caller, parse_assignments
+from lodger.azure.ids import SUBSCRIPTION_KEY
 from lodger.config.stack_config import ROLES, StackConfig
 from lodger.errors import InputError
-from lodger.gcp import ids as gcp_ids
 from lodger.plan.model import Plan
 from lodger.plan.names import slug
-from lodger.plan.roles import Assignment
-from lodger.sandbox import gcp_kinds
-from lodger.sandbox.azure import DEFAULT_SUBSCRIPTION, Azure
-from lodger.sandbox.azure_kinds import VM
+from lodger.sandbox.azure.cloud import DEFAULT_SUBSCRIPTION, Azure
+from lodger.sandbox.azure.kinds import VM
 from lodger.sandbox.conditions import REQUEST_STATES, Conditions, check_choice
 from lodger.sandbox.diff import dig
-from lodger.sandbox.gcp import DEFAULT_PROJECT, Gcp
+from lodger.sandbox.gcp import kinds as gcp_kinds
+from lodger.sandbox.gcp.cloud import DEFAULT_PROJECT, Gcp
 from lodger.sandbox.store import Properties, Record, Store
-from lodger.spec.models import Cloud
+from lodger.spec.models import CLOUD_NAMES, Cloud
 
 
 def caller_for(cloud: Cloud, plan: Plan | None, config: StackConfig, roles: Sequence[str], root: Path) -> Caller:
     """`roles` come from the command line, and win over the stack's own."""
-    assignments: list[Assignment] = []
-    for role in roles or config.texts(ROLES):
-        folder = Path.cwd() if roles else root
+    rights, written = clouds.rights(cloud), roles or config.texts(ROLES)
+    folder = Path.cwd() if roles else root
+    assignments = [] if written else [rights.default_assignment(plan.spec if plan else None)]
+    for role in written:
         try:
             assignments += parse_assignments([role], cloud, folder)
         except InputError:
-            if plan and plan.cloud == cloud:
-                raise
-            # It may be a role of the other cloud.
-            parse_assignments([role], plan.cloud if plan else "gcp" if cloud == "azure" else "azure", folder)
-    if not roles and not config.texts(ROLES):
-        assignments.append(default_assignment(cloud, plan.spec.azure.resource_group if plan else None))
-    return Caller(tuple(assignments), config.text(azure_ids.SUBSCRIPTION_KEY) if cloud == "azure" else None)
+            # Raises again, unless it is a role of the other cloud, and that cloud may be in use.
+            other = next(each for each in CLOUD_NAMES if each != cloud)
+            parse_assignments([role], plan.cloud if plan else other, folder)
+    return Caller(tuple(assignments), partial(rights.comparable_scope, config=config.text))
 
 
 @dataclass
@@ -51,47 +49,22 @@ class World:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
-        clouds: tuple[Cloud, ...] = ("azure", "gcp")
         self._callers = {
-            each: caller_for(each, self.plan, self.config, self.conditions.roles, self.root) for each in clouds
+            each: caller_for(each, self.plan, self.config, self.conditions.roles, self.root) for each in CLOUD_NAMES
         }
-        if self.plan and self.plan.cloud == "azure":
-            self._seed_azure(self.plan)
-        elif self.plan:
-            self._seed_gcp(self.plan)
+        if self.plan:
+            cloud = {"azure": self.azure, "gcp": self.gcp}[self.plan.cloud]()
+            for id_ in cloud.named_by(self.plan):
+                cloud.seed(id_)
 
     def azure(self, settings: Properties | None = None) -> Azure:
         caller = self._callers["azure"]
-        subscription = dig(settings, "subscriptionId") or caller.subscription or DEFAULT_SUBSCRIPTION
+        subscription = dig(settings, "subscriptionId") or self.config.text(SUBSCRIPTION_KEY) or DEFAULT_SUBSCRIPTION
         return Azure(self.store, caller, self.conditions, subscription, assume_references=self.plan is None)
 
     def gcp(self, settings: Properties | None = None) -> Gcp:
         project = dig(settings, "project") or DEFAULT_PROJECT
         return Gcp(self.store, self._callers["gcp"], self.conditions, project, assume_references=self.plan is None)
-
-    def _seed_azure(self, plan: Plan) -> None:
-        cloud, spec = self.azure(), plan.spec
-        group = spec.azure.resource_group
-        if isinstance(group, str):
-            cloud.seed(cloud.group_id(group))
-        named = [(spec.azure.subnet, azure_ids.SUBNET), (spec.azure.route_table, azure_ids.ROUTE_TABLE)]
-        named.append((spec.identity.existing if spec.identity else None, azure_ids.IDENTITY))
-        found = [azure_ids.expand(written, type_, str(group)) for written, type_ in named if isinstance(written, str)]
-        images = [str(pool.settings.image) for pool in plan.pools]
-        for id_ in filter(None, found + [image for image in images if image.lower().startswith("/subscriptions/")]):
-            cloud.seed(azure_ids.in_subscription(id_, cloud.account))
-
-    def _seed_gcp(self, plan: Plan) -> None:
-        cloud, gcp, identity = self.gcp(), plan.spec.gcp, plan.spec.identity
-        project = str(gcp.project or DEFAULT_PROJECT)
-        network = None if gcp.network is None else str(gcp.network)
-        named = [
-            gcp.subnet and gcp_ids.subnet_path(str(gcp.subnet), project, plan.region, network),
-            network and gcp_ids.network_path(network, project),
-            identity and identity.existing and gcp_ids.service_account_path(str(identity.existing), project),
-        ]
-        for path in filter(None, named):
-            cloud.seed(str(path))
 
     def _own(self, records: list[Record], what: str, wanted: str) -> list[Record]:
         """The stack's records whose name is `wanted`, or holds it between hyphens."""

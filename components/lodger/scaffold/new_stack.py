@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from lodger import clouds
 from lodger.cluster.resolve import resolve
 from lodger.config.project import Project, check_stack_name
 from lodger.config.stack_config import CLUSTER, FROM, StackConfig
@@ -116,7 +117,7 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
 
 
 def _lacks_key(plan: Plan) -> bool:
-    return not plan.public_keys and not (plan.cloud == "gcp" and plan.spec.gcp.os_login)
+    return not plan.public_keys and clouds.rules(plan.cloud).needs_key(plan.spec)
 
 
 def _checked(project: Project) -> Project:

@@ -2,18 +2,22 @@
 
 from pathlib import Path
 
+from lodger import clouds
 from lodger.spec.keys import parse_keys
+from lodger.spec.models import Cloud
 
 #: Those that ssh tries by itself, the best first.
 _USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_rsa", "~/.ssh/id_ecdsa")
 _NEW_KEY = _USUAL_KEYS[0]
 
 
-def find_public_key(cloud: str, private_key: str | None) -> tuple[str, str] | None:
+def find_public_key(cloud: Cloud, private_key: str | None) -> tuple[str, str] | None:
     """The path and text of the first key that the cloud takes, starting with the mate of `private_key`."""
     for path in (f"{each}.pub" for each in (private_key, *_USUAL_KEYS) if each):
         try:
-            return path, parse_keys(Path(path).expanduser().read_text(encoding="utf-8-sig"), cloud)[0]
+            return path, parse_keys(
+                Path(path).expanduser().read_text(encoding="utf-8-sig"), clouds.rules(cloud).key_problem
+            )[0]
         except (OSError, ValueError, RuntimeError):
             continue
     return None

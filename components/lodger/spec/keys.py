@@ -1,6 +1,7 @@
 """Reads and checks SSH public keys. No message repeats the text, which may be a private key."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from lodger.spec.findings import Findings
@@ -10,31 +11,33 @@ from lodger.spec.paths import project_file
 
 KEY_PATH = ("ssh", "public_key")
 _KEY_START = re.compile(r"(ssh-|ecdsa-|sk-)\S+\s+\S")
-_AZURE_KINDS = ("ssh-rsa", "ssh-ed25519")
 _MIN_RSA_BITS = 2048
 _MAX_FILE_BYTES = 64 * 1024
 
+#: Says why a cloud refuses a type of key, if it does.
+TypeCheck = Callable[[str], str | None]
 
-def public_keys(spec: ClusterSpec, root: Path, findings: Findings) -> tuple[str, ...]:
+
+def public_keys(spec: ClusterSpec, root: Path, check_type: TypeCheck | None, findings: Findings) -> tuple[str, ...]:
     """Each key as "type base64", sorted: a new comment or order must not replace a node."""
     layer = layer_of(findings.layers, KEY_PATH)
     keys: set[str] = set()
     for index, entry in enumerate(spec.ssh.public_key):
         try:
             text = _text_of(entry.strip(), root, any_path=bool(layer and layer.from_command_line))
-            keys.update(parse_keys(text, spec.cloud))
+            keys.update(parse_keys(text, check_type))
         except ValueError as error:
             findings.unreadable((*KEY_PATH, index) if len(spec.ssh.public_key) > 1 else KEY_PATH, str(error))
     return tuple(sorted(keys))
 
 
-def parse_keys(text: str, cloud: str | None) -> list[str]:
+def parse_keys(text: str, check_type: TypeCheck | None) -> list[str]:
     if "PRIVATE KEY" in text or "PuTTY-User-Key-File" in text:
         raise ValueError("is a private key. Give the public half, the .pub file, and keep this one secret.")
     lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
     if not lines:
         raise ValueError("holds no key. Give the text of a .pub file.")
-    return [_checked(line, cloud) for line in lines]
+    return [_checked(line, check_type) for line in lines]
 
 
 def _text_of(entry: str, root: Path, *, any_path: bool) -> str:
@@ -53,7 +56,7 @@ def _text_of(entry: str, root: Path, *, any_path: bool) -> str:
     return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
 
 
-def _checked(line: str, cloud: str | None) -> str:
+def _checked(line: str, check_type: TypeCheck | None) -> str:
     # Imported here: a command that meets no key starts faster without it.
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.serialization import load_ssh_public_key
@@ -69,9 +72,8 @@ def _checked(line: str, cloud: str | None) -> str:
         raise ValueError(
             "is not a whole OpenSSH public key. Give the one line of a .pub file, like 'ssh-ed25519 AAAA...'."
         ) from None
-    if cloud == "azure" and kind not in _AZURE_KINDS:
-        name = "an ECDSA" if kind.startswith("ecdsa") else "a hardware-backed"
-        raise ValueError(f"is {name} key, and Azure takes only RSA and Ed25519. {remake}")
+    if check_type and (problem := check_type(kind)):
+        raise ValueError(f"{problem} {remake}")
     bits = getattr(loaded, "key_size", _MIN_RSA_BITS)
     if kind == "ssh-rsa" and bits < _MIN_RSA_BITS:
         raise ValueError(f"is an RSA key of {bits} bits, and {_MIN_RSA_BITS} are the least. {remake}")

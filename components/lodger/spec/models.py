@@ -24,6 +24,7 @@ from lodger.spec.values import (
 )
 
 Cloud = Literal["azure", "gcp"]
+CLOUD_NAMES: dict[Cloud, str] = {"azure": "Azure", "gcp": "GCP"}
 DiskTier = Literal["low", "medium", "high", "ultra", "best"]
 
 MAX_NODES = 1000
@@ -43,6 +44,10 @@ UserName = Annotated[
 JumpHost = Annotated[
     Line, matching(r"\w[\w.@:\[\]-]*(,\w[\w.@:\[\]-]*)*", "[user@]host[:port], with commas between hops")
 ]
+
+
+def cloud_named(name: str | None) -> Cloud | None:
+    return next((cloud for cloud in CLOUD_NAMES if cloud == name), None)
 
 
 class Ssh(Settings):

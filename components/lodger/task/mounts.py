@@ -2,37 +2,18 @@
 
 import json
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
-from lodger.azure import storage as azure_storage
-from lodger.gcp import storage as gcp_storage
+from lodger import clouds
+from lodger.plan.protocols import Storage
 from lodger.spec.buckets import URL_FORMS, Bucket, SignIn, Store
-from lodger.spec.models import ClusterSpec, Grant
+from lodger.spec.models import Cloud, ClusterSpec
 from lodger.spec.task import Mount
 from lodger.task import s3
 from lodger.task.merging import merged_tasks
 from lodger.task.variables import Variables, fill_in, names_in
 
-
-class Storage(Protocol):
-    @property
-    def CLOUD(self) -> str | None:
-        """The cloud whose identities it knows."""
-
-    def key_variables(self, bucket: Bucket) -> dict[str, str]:
-        """The variables that hold its keys, by their name in the `values` of `rclone_options`."""
-
-    def rclone_options(
-        self, bucket: Bucket, sign_in: SignIn, endpoint: str | None, values: Mapping[str, str]
-    ) -> dict[str, str]: ...
-    def create_command(self, bucket: Bucket, spec: ClusterSpec) -> list[str]: ...
-    def narrowest_grant(self, bucket: Bucket, *, writes: bool) -> Grant | None: ...
-    def allows(self, grant: Grant, bucket: Bucket, *, writes: bool) -> bool: ...
-
-
-STORAGES: dict[Store, Storage] = {"azure": azure_storage, "gs": gcp_storage, "r2": s3, "s3": s3}
+_CLOUD_OF_STORE: dict[Store, Cloud] = {"azure": "azure", "gs": "gcp"}
 #: Keys that only temporary credentials have.
 OPTIONAL_KEYS = ("session_token",)
 
@@ -54,12 +35,17 @@ class PlannedMount:
 
     @property
     def storage(self) -> Storage:
-        return STORAGES[self.bucket.store]
+        return storage_of(self.bucket)
 
     @property
     def is_hopeless(self) -> bool:
         """A bucket may turn out to be public, but hardly for writing."""
         return self.doubt is not None and self.sign_in == "none" and self.settings.writes
+
+
+def storage_of(bucket: Bucket) -> Storage:
+    cloud = _CLOUD_OF_STORE.get(bucket.store)
+    return clouds.storage(cloud) if cloud else s3
 
 
 def set_flag(key: str, setting: str, value: str) -> str:
@@ -78,10 +64,8 @@ def plan_mount(spec: ClusterSpec, key: str, mount: Mount, variables: Variables) 
     bucket = Bucket.parse(source, spec.buckets.storage_account)
     if bucket is None:
         raise MountError(f"'{source.partition('?')[0]}' is not a bucket that Lodger can mount. Write {URL_FORMS}.")
-    if bucket.store == "azure" and bucket.account is None:
-        raise MountError(f"the container {bucket.name} has no storage account. Pass --set buckets.storage_account=NAME")
-    if bucket.store == "r2" and "r2" not in spec.buckets.endpoints:
-        raise MountError("R2 has an address for each account. Pass --set buckets.endpoints.r2=URL")
+    if missing := storage_of(bucket).missing_setting(bucket, spec):
+        raise MountError(missing)
     return PlannedMount(key, target, mount, bucket, *_sign_in(spec, mount, bucket))
 
 
@@ -99,17 +83,17 @@ def planned_mounts(spec: ClusterSpec) -> list[PlannedMount]:
 
 def required_keys(bucket: Bucket) -> str:
     """Their variables, for a message."""
-    variables = STORAGES[bucket.store].key_variables(bucket)
+    variables = storage_of(bucket).key_variables(bucket)
     return " and ".join(name for option, name in variables.items() if option not in OPTIONAL_KEYS)
 
 
 def is_granted(spec: ClusterSpec, bucket: Bucket, *, writes: bool) -> bool:
     grants = spec.identity.grants if spec.identity else ()
-    return any(STORAGES[bucket.store].allows(grant, bucket, writes=writes) for grant in grants)
+    return any(storage_of(bucket).allows(grant, bucket, writes=writes) for grant in grants)
 
 
 def _sign_in(spec: ClusterSpec, mount: Mount, bucket: Bucket) -> tuple[SignIn, str | None]:
-    storage = STORAGES[bucket.store]
+    storage = storage_of(bucket)
     is_own_cloud = spec.cloud == storage.CLOUD
     identity = spec.identity if is_own_cloud else None
     # What an existing identity may do is not in the config.
@@ -118,7 +102,7 @@ def _sign_in(spec: ClusterSpec, mount: Mount, bucket: Bucket) -> tuple[SignIn, s
     )
     grant = storage.narrowest_grant(bucket, writes=mount.writes) if is_own_cloud else None
     add_grant = grant and f"Add {{role: {grant.role}, scope: '{grant.scope}'}} to identity.grants, as lodger init does."
-    if mount.sign_in == "sas" and bucket.store != "azure":
+    if mount.sign_in == "sas" and storage.make_sas is None:
         raise MountError("sign_in: sas is for Azure containers. Remove it.")
     if mount.sign_in == "identity" and identity is None:
         raise MountError(f"the nodes have no identity that {bucket.root_url} knows. {add_grant or 'Remove sign_in.'}")
@@ -128,7 +112,7 @@ def _sign_in(spec: ClusterSpec, mount: Mount, bucket: Bucket) -> tuple[SignIn, s
         return "keys", None
     if is_allowed:
         return "identity", None
-    if mount.sign_in == "auto" and bucket.store == "azure":
+    if mount.sign_in == "auto" and storage.make_sas:
         return "sas", None
     if identity is not None:
         return "identity", f"no grant lets the nodes {'write to' if mount.writes else 'read'} {bucket.url}. {add_grant}"

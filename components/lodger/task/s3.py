@@ -6,7 +6,14 @@ from lodger.spec.buckets import Bucket, SignIn
 from lodger.spec.models import ClusterSpec, Grant
 
 CLOUD = None
+make_sas = None
 _KEYS = {"access_key_id": "ACCESS_KEY_ID", "secret_access_key": "SECRET_ACCESS_KEY", "session_token": "SESSION_TOKEN"}
+
+
+def missing_setting(bucket: Bucket, spec: ClusterSpec) -> str | None:
+    if bucket.store == "r2" and "r2" not in spec.buckets.endpoints:
+        return "R2 has an address for each account. Pass --set buckets.endpoints.r2=URL"
+    return None
 
 
 def key_variables(bucket: Bucket) -> dict[str, str]:

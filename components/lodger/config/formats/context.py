@@ -17,9 +17,9 @@ class Context:
     later: Mapping[str, Any]
     merged: Mapping[str, Any]
     #: All files of this file's format, in order.
-    kin: Sequence[Document]
+    same_format: Sequence[Document]
 
     def stated(self, key: str) -> Any:
         """The last value that a file of this format gives a top-level key, so that one may amend another."""
-        values = (Draft(document).root.raw(key) for document in reversed(self.kin))
+        values = (Draft(document).root.raw(key) for document in reversed(self.same_format))
         return next((value for value in values if value is not None), None)

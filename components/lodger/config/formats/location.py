@@ -1,14 +1,13 @@
 """Works out the cloud, region and zone from all the files and the settings over them."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lodger.catalog.choose import CLOUD_NAMES
+from lodger import clouds
 from lodger.config.formats.draft import Section
 from lodger.errors import near_miss
-from lodger.gcp import ids as gcp_ids
+from lodger.spec.models import CLOUD_NAMES, Cloud, cloud_named
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,9 @@ class Location:
 
     @property
     def implied_region(self) -> str | None:
-        in_zone = re.fullmatch(rf"({gcp_ids.REGION})-\w+", self.zone or "")
-        return self.region.replace(" ", "") if self.region else in_zone[1] if in_zone else None
+        if self.region or not self.zone:
+            return self.region.replace(" ", "") if self.region else None
+        return next(filter(None, (clouds.rules(cloud).region_of(self.zone) for cloud in CLOUD_NAMES)), None)
 
     def admits(self, other: "Location") -> bool:
         pairs = ((self.cloud, other.cloud), (self.implied_region, other.implied_region), (self.zone, other.zone))
@@ -59,26 +59,30 @@ def choose_location(offers: Sequence[Offer]) -> Location:
 
 
 def _choose_cloud(offers: Sequence[Offer]) -> str | None:
-    open_to: list[tuple[Offer, list[str]]] = []
+    open_to: list[tuple[Offer, list[Cloud]]] = []
     for offer in reversed(offers):
         named = [each.cloud for each in offer.locations]
-        clouds = list(dict.fromkeys(cloud for cloud in named if cloud in CLOUD_NAMES))
-        if None not in named and clouds:
-            if len(clouds) == 1:
-                return clouds[0]
-            open_to.append((offer, clouds))
-    return next((clouds[0] for offer, clouds in open_to if offer.ordered), None)
+        known = list(dict.fromkeys(filter(None, map(cloud_named, named))))
+        if None not in named and known:
+            if len(known) == 1:
+                return known[0]
+            open_to.append((offer, known))
+    return next((known[0] for offer, known in open_to if offer.ordered), None)
 
 
 def refuse_cloud(section: Section, key: str, named: Sequence[str], chosen: str | None) -> None:
     """For a file whose clouds, `named`, do not include the chosen one."""
-    names = " or ".join(dict.fromkeys(CLOUD_NAMES.get(cloud, f"'{cloud}'") for cloud in named))
+    names = " or ".join(dict.fromkeys(map(_title, named)))
     if chosen and any(cloud in CLOUD_NAMES for cloud in named):
-        message = f"is for {names}, and the cluster is on {CLOUD_NAMES[chosen]}. Change one, or leave this file out."
+        message = f"is for {names}, and the cluster is on {_title(chosen)}. Change one, or leave this file out."
     else:
         hint = near_miss(named[0], CLOUD_NAMES)
         message = f"is for {names}, and Lodger works with Azure and GCP only.{hint} Use a file for one of them."
     section.error(key, message)
+
+
+def _title(name: str) -> str:
+    return CLOUD_NAMES[cloud] if (cloud := cloud_named(name)) else f"'{name}'"
 
 
 def put_region(section: Section, key: str, own: Location, chosen: Location) -> None:

@@ -144,7 +144,7 @@ def _context(opened: Sequence[_Opened], index: int, overrides: Sequence[Layer], 
         earlier=merge_layers(layers[:index]),
         later=merge_layers(layers[index + 1 :]),
         merged=merged,
-        kin=[each.draft.document for each in opened if each.format is opened[index].format],
+        same_format=[each.draft.document for each in opened if each.format is opened[index].format],
     )
 
 

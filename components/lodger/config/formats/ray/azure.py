@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from lodger.azure import machines as azure
+from lodger.azure import machines
 from lodger.azure.ids import SUBSCRIPTION_KEY
 from lodger.config.formats.context import Context
 from lodger.config.formats.draft import Section
 from lodger.config.formats.ray.node_types import NodeType
 from lodger.spec.layers import merge, value_at
+
+REGION_KEY = "location"
 
 # What Ray takes where a file is silent. Its commands count on this image's conda and Docker.
 _DEFAULT_SIZE = "Standard_D2s_v3"
@@ -16,6 +18,10 @@ _DEFAULT_IMAGE = "microsoft-dsvm:ubuntu-2204:2204-gen2:latest"
 _IMAGE_KEYS = ("imagePublisher", "imageOffer", "imageSku", "imageVersion")
 _OLD_IMAGE = re.compile(r"(16|18|20)[._]?04|xenial|bionic|focal")
 _SET_BY_LAUNCHER = ("vmName", "vmTags", "vmCount", "provisionPublicIp", "msi", "nsg", "subnet", "zones")
+
+
+def zone_of(provider: Section) -> None:
+    """Ray names Azure's zones for each node type."""
 
 
 def read(provider: Section, types: Sequence[NodeType], context: Context) -> None:
@@ -88,7 +94,7 @@ def _read_image(arm: Section, node: NodeType, context: Context) -> None:
 def _default_image(provider: Section, node: NodeType, context: Context) -> None:
     settings = merge(merge(context.earlier, provider.draft.data), context.later)
     size = str(value_at(settings, node.path("machine")) or _DEFAULT_SIZE)
-    can_boot = azure.is_size_name(size) and azure.traits(size).generation_2 and not azure.traits(size).arm
+    can_boot = machines.is_size_name(size) and machines.traits(size).generation_2 and not machines.traits(size).arm
     if can_boot and _image_so_far(provider, node, context) is None:
         provider.draft.put(node.path("image"), _DEFAULT_IMAGE)
 

@@ -1,15 +1,13 @@
 """A Ray cluster file, in today's form or the legacy one: a pool of fixed size for each node type."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
-from lodger.catalog.choose import CLOUD_NAMES
 from lodger.config.formats.cluster_name import read_cluster_name
 from lodger.config.formats.context import Context
 from lodger.config.formats.draft import Draft, Section
 from lodger.config.formats.location import Location, put_region, refuse_cloud
-from lodger.config.formats.ray import azure as ray_azure
-from lodger.config.formats.ray import gcp as ray_gcp
-from lodger.config.formats.ray import task as ray_task
+from lodger.config.formats.ray import azure, gcp, task
 from lodger.config.formats.ray.node_types import NO_SCALING, NodeType, read_types
 from lodger.spec.layers import merge, value_at
 
@@ -24,11 +22,20 @@ _UNUSED = {
 }
 
 
+class _CloudReader(Protocol):
+    REGION_KEY: str
+
+    def zone_of(self, provider: Section) -> str | None: ...
+    def read(self, provider: Section, types: Sequence[NodeType], context: Context) -> None: ...
+
+
+_READERS: dict[str | None, _CloudReader] = {"azure": azure, "gcp": gcp}
+
+
 def location_of(provider: Section) -> Location:
     cloud = provider.word("type")
-    if cloud == "gcp":
-        return Location(cloud, provider.word("region"), ray_gcp.zone_of(provider))
-    return Location(cloud, provider.word("location") if cloud == "azure" else None)
+    reader = _READERS.get(cloud)
+    return Location(cloud, provider.word(reader.REGION_KEY), reader.zone_of(provider)) if reader else Location(cloud)
 
 
 def read(draft: Draft, context: Context) -> None:
@@ -41,14 +48,14 @@ def read(draft: Draft, context: Context) -> None:
     read_cluster_name(root, "cluster_name")
     _read_auth(root.section("auth"))
     types = read_types(root, context)
-    if cloud in CLOUD_NAMES:
-        key = "location" if cloud == "azure" else "region"
+    if reader := _READERS.get(cloud):
+        key = reader.REGION_KEY
         put_region(provider, key, Location(cloud, provider.word(key)), context.location)
         if (private := provider.flag("use_internal_ips")) is not None:
             provider.put("use_internal_ips", ("public_ips",), "none" if private else "all")
-        (ray_azure if cloud == "azure" else ray_gcp).read(provider, types, context)
+        reader.read(provider, types, context)
     provider.skip("cache_stopped_nodes", "destroy always deletes the nodes. Pause them with: lodger stop")
-    ray_task.read(root, types, context)
+    task.read(root, types, context)
     root.put("auth_mode", ("task", "envs", "RAY_AUTH_MODE"), root.word("auth_mode"))
     root.skip_each(_UNUSED)
     if types:

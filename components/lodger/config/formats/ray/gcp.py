@@ -11,6 +11,8 @@ from lodger.config.formats.location import Location, put_zone
 from lodger.config.formats.ray.node_types import NodeType
 from lodger.spec.layers import dotted, value_at
 
+REGION_KEY = "region"
+
 _DEFAULT_MACHINE = "n1-standard-2"
 _TIERS = {"pd-standard": "low", "pd-balanced": "medium", "hyperdisk-balanced": "medium", "pd-ssd": "high"}
 _OLD_IMAGE = re.compile(r"/family/(common-(cpu|gpu|cu1[01]\d)|tf-[\w-]+)$|ubuntu-(16|18|20)04|debian-(9|10)")

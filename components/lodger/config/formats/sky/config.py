@@ -1,22 +1,16 @@
 """A SkyPilot config, which is a file of its own or the `config` of a task."""
 
-import re
-import shlex
-from fnmatch import fnmatchcase
-from typing import Any
-
-from lodger.catalog.choose import CLOUD_NAMES
 from lodger.config.formats.context import Context
 from lodger.config.formats.draft import Draft, Section
-from lodger.spec.buckets import ACCOUNT
-from lodger.spec.layers import merge, value_at
+from lodger.config.formats.sky.readers import READERS
+from lodger.spec.layers import value_at
+from lodger.spec.models import CLOUD_NAMES
 
 _OTHER_CLOUDS = ("aws", "kubernetes", "oci", "nebius", "slurm", "ssh", "lambda", "runpod", "vast", "ibm")
 _SERVER_KEYS = (
     "jobs", "serve", "spot", "api_server", "admin_policy", "provision", "rbac", "logs", "daemons", "dashboard",
     "metrics", "db", "plugins", "data", "workspace", "workspace_config",
 )  # fmt: skip
-_IDENTITY_MODES = ("local_credentials", "service_account", "no_upload")
 _UNUSED = {
     **dict.fromkeys(_OTHER_CLOUDS, "it is for another cloud."),
     **dict.fromkeys(_SERVER_KEYS, "it sets up SkyPilot's own server and controllers."),
@@ -47,7 +41,7 @@ def _read_config(config: Section, context: Context) -> None:
     if cloud:
         section = config.section(cloud)
         _read_common(section, context)
-        (_read_azure if cloud == "azure" else _read_gcp)(section, context)
+        READERS[cloud].read_config(section, context)
         section.skip_each(_UNUSED_IN_CLOUD)
     docker = config.section("docker")
     if value_at(context.merged, ("task", "docker", "image")):
@@ -62,8 +56,8 @@ def _read_workspaces(config: Section, context: Context) -> None:
     active = str(context.stated("active_workspace") or "default")
     workspaces = config.section("workspaces")
     workspace = workspaces.section(active)
-    if context.location.cloud == "gcp":
-        workspace.section("gcp").copy("project_id", ("gcp", "project"))
+    if context.location.cloud:
+        READERS[context.location.cloud].read_workspace(workspace)
     workspace.skip(workspace.unread(), "Lodger takes only the GCP project from a workspace.")
     workspaces.skip(workspaces.unread(), f"active_workspace is {active}.")
 
@@ -88,96 +82,3 @@ def _read_common(section: Section, context: Context) -> None:
 
 def _put_proxy_command(section: Section, key: str) -> None:
     section.put(key, ("ssh", "proxy_command"), (section.text(key) or "").strip())
-
-
-def _read_azure(section: Section, context: Context) -> None:
-    section.copy("resource_group_vm", ("azure", "resource_group"))
-    if re.fullmatch(ACCOUNT, (section.text("storage_account") or "").strip()):
-        section.copy("storage_account", ("buckets", "storage_account"))
-    else:
-        section.skip("storage_account", "it is not the name of a storage account.")
-    settings = merge(merge(context.merged, section.draft.data), context.later)
-    if network := section.text("vpc_name"):
-        _check_subnet_named(section, network.strip(), settings)
-    identity = _identity_for(section, settings.get("name"))
-    if identity and identity.lower() not in _IDENTITY_MODES:
-        section.put("remote_identity", ("identity", "existing"), identity)
-    elif identity:
-        _no_identity(section, context)
-
-
-def _check_subnet_named(section: Section, network: str, settings: dict[str, Any]) -> None:
-    """SkyPilot takes the network's first subnet, whichever that is on the day."""
-    subnet = value_at(settings, ("azure", "subnet"))
-    if subnet is not None and "/" in str(subnet):
-        if network.lower() not in str(subnet).lower().split("/"):
-            section.skip("vpc_name", "azure.subnet names another network.")
-        return
-    group = "" if value_at(settings, ("azure", "resource_group")) else "GROUP/"
-    setting = shlex.quote(f"azure.subnet={group}{network}/{subnet or 'SUBNET'}")
-    section.error("vpc_name", f"names no subnet, and Lodger never picks one. Pass --set {setting}")
-
-
-def _identity_for(section: Section, cluster: object) -> str | None:
-    """A list maps patterns of cluster names to identities, and the first match counts."""
-    if not isinstance(section.get("remote_identity"), list | dict):
-        return (section.text("remote_identity") or "").strip()
-    rules = [(pattern, each.text(pattern)) for each in section.sections("remote_identity") for pattern in each.data]
-    name = str(cluster or "")
-    identity = next((identity for pattern, identity in rules if fnmatchcase(name, pattern)), None)
-    if not name:
-        section.note("remote_identity", "only '*' can match a cluster with no name of its own. Pass --set name=NAME")
-    elif identity is None:
-        section.skip("remote_identity", f"no pattern matches the cluster's name, {name}.")
-    return identity
-
-
-def _no_identity(section: Section, context: Context) -> None:
-    section.note("remote_identity", "nodes get no credentials, and no identity unless the `identity` setting asks.")
-    if value_at(context.earlier, ("identity",)) == {"existing": value_at(context.earlier, ("identity", "existing"))}:
-        section.draft.put(("identity",), None, section.at("remote_identity"))
-
-
-def _read_gcp(section: Section, context: Context) -> None:
-    section.copy("vpc_name", ("gcp", "network"))
-    section.put("subnet_names", ("gcp", "subnet"), _first(section, "subnet_names", "subnet"))
-    if section.flag("force_enable_external_ips"):
-        section.put("force_enable_external_ips", ("public_ips",), "all")
-    if identity := _identity_for(section, context.merged.get("name")):
-        if identity.lower() in _IDENTITY_MODES:
-            _no_identity(section, context)
-        else:
-            section.put("remote_identity", ("identity", "existing"), identity)
-    queue = section.section("managed_instance_group")
-    if queue.data:
-        section.draft.put(("gcp", "flex_start"), {}, queue.path)
-        queue.copy("run_duration", ("gcp", "flex_start", "run_duration"))
-        queue.skip("provision_timeout", "up does not wait: the request stays queued until it is granted or destroyed.")
-    is_queued = bool(queue.data) or value_at(context.merged, ("gcp", "flex_start")) is not None
-    _read_for_pools(section, context, is_queued=is_queued)
-
-
-def _read_for_pools(section: Section, context: Context, *, is_queued: bool) -> None:
-    pools = context.merged.get("pools")
-    reservation = _first(section, "specific_reservations", "reservation")
-    gvnic = section.flag("enable_gvnic")
-    compact = section.word("placement_policy") == "compact"
-    if not compact:
-        section.skip("placement_policy", "compact is the only policy.")
-    elif is_queued:
-        section.skip("placement_policy", "it cannot go with managed_instance_group.")
-    for pool in pools if isinstance(pools, dict) else ():
-        section.put("enable_gvnic", ("pools", pool, "accelerated_networking"), gvnic)
-        if compact and not is_queued:
-            section.put("placement_policy", ("pools", pool, "close_placement"), True)
-        if reservation and value_at(pools, (pool, "spot")) is True:
-            section.note("specific_reservations", f"not used for pool {pool}, because spot nodes take no reservation.")
-        else:
-            section.put("specific_reservations", ("pools", pool, "reservation"), reservation)
-
-
-def _first(section: Section, key: str, what: str) -> str | None:
-    names = section.texts(key)
-    if len(names) > 1:
-        section.note(key, f"Lodger takes one {what}, so only {names[0]} is used.")
-    return names[0] if names else None

@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
-from lodger.azure import machines as azure
+from lodger import clouds
 from lodger.catalog import choose
 from lodger.config.formats.context import Context
 from lodger.config.formats.draft import SIZE_KEYS, Draft, Section
 from lodger.config.formats.location import Location, Offer, put_region, put_zone, refuse_cloud
-from lodger.config.formats.sky import values as sky_values
-from lodger.gcp import ids as gcp_ids
-from lodger.gcp import machines as gcp
+from lodger.config.formats.sky import values
+from lodger.config.formats.sky.readers import READERS
 from lodger.spec.layers import merge, value_at
-from lodger.spec.models import Pool
+from lodger.spec.models import CLOUD_NAMES, Pool, cloud_named
 
 POOL = "main"
 _IN_POOL = ("pools", POOL)
@@ -67,23 +66,21 @@ class _Alternative:
 def _stated_location(section: Section) -> Location:
     separate = [section.word(key) for key in ("cloud", "region", "zone")]
     parts: list[str | None] = [*(section.word("infra") or "").strip("/").split("/"), None, None]
-    if len(parts) > 5 and parts[0] in choose.CLOUD_NAMES:
+    if len(parts) > 5 and parts[0] in CLOUD_NAMES:
         section.error("infra", "has too many parts. Write CLOUD, CLOUD/REGION or CLOUD/REGION/ZONE.")
     stated = [[each for each in pair if each not in (None, "", "*")] for pair in zip(parts, separate, strict=False)]
-    if any(len(set(values)) > 1 for values in stated):
+    if any(len(set(each)) > 1 for each in stated):
         section.error("infra", "contradicts the cloud, region or zone beside it. Keep one.")
-    return Location(*(values[0] if values else None for values in stated))
+    return Location(*(each[0] if each else None for each in stated))
 
 
 def _implied_cloud(machine: str | None, region: str | None) -> str | None:
     machine, region = (machine or "").strip(), region or ""
     if re.fullmatch(r"[a-z][\w-]*\.\w+", machine) or re.fullmatch(r"[a-z]{2}(-[a-z]+)+-\d", region):
         return "aws"
-    if azure.is_size_name(machine):
-        return "azure"
-    if gcp.unlisted(machine) or re.fullmatch(gcp_ids.REGION, region):
-        return "gcp"
-    return "azure" if re.fullmatch(r"[a-z]+\d?", region) else None
+    by_machine = (cloud for cloud, reader in READERS.items() if reader.is_machine(machine))
+    by_region = (cloud for cloud, reader in READERS.items() if reader.is_region(region))
+    return next(by_machine, None) or next(by_region, None)
 
 
 def _alternatives(resources: Section) -> list[_Alternative]:
@@ -103,7 +100,7 @@ def read(resources: Section, context: Context) -> None:
     possible = [
         index
         for index, each in enumerate(alternatives)
-        if each.location.cloud in ((None, cloud) if cloud else (None, *choose.CLOUD_NAMES))
+        if each.location.cloud in ((None, cloud) if cloud else (None, *CLOUD_NAMES))
     ]
     if not possible:
         named = [each.location.cloud or "" for each in alternatives]
@@ -133,14 +130,14 @@ def read(resources: Section, context: Context) -> None:
 
 def _sold(resources: Section, index: int, context: Context) -> bool:
     """Whether the cloud has a machine for an alternative, once the later settings are over it."""
-    if context.location.cloud is None:
+    if (cloud := cloud_named(context.location.cloud)) is None:
         return True
     trial = Draft(resources.draft.document)
-    _read_size(_alternatives(trial.section(resources.path, resources.data))[index], context.location.cloud)
+    _read_size(_alternatives(trial.section(resources.path, resources.data))[index], cloud)
     settings = merge(trial.data, context.later)
     size = {key: value for key in SIZE_KEYS if (value := value_at(settings, (*_IN_POOL, key))) is not None}
     try:
-        choose.machine_for("azure" if context.location.cloud == "azure" else "gcp", Pool.model_validate(size))
+        choose.machine_for(clouds.machines(cloud), Pool.model_validate(size))
     except (ValidationError, choose.NoMachineError):
         return False
     return not trial.problems
@@ -160,11 +157,11 @@ def _read_size(chosen: _Alternative, cloud: str | None) -> None:
     section, key = chosen.holder("cpus")
     section.put(key, (*_IN_POOL, "cpus"), (section.text(key) or "").replace(" ", ""))
     section, key = chosen.holder("memory")
-    section.put(key, (*_IN_POOL, "memory_gb"), sky_values.memory_gb(section))
+    section.put(key, (*_IN_POOL, "memory_gb"), values.memory_gb(section))
     section, key = chosen.holder("accelerators", "gpus")
     if section.get("accelerators") is not None and section.get("gpus") is not None:
         section.error("gpus", "is another name for accelerators. Keep one.")
-    gpus = sky_values.accelerators(section, key, cloud)
+    gpus = values.accelerators(section, key, cloud)
     section.put(key, (*_IN_POOL, "gpus"), gpus[0] if len(gpus) == 1 else gpus)
 
 
@@ -172,11 +169,11 @@ def _read_rest(chosen: _Alternative, context: Context) -> None:
     section, key = chosen.holder("use_spot")
     section.put(key, (*_IN_POOL, "spot"), section.flag(key))
     section, key = chosen.holder("disk_size")
-    section.put(key, (*_IN_POOL, "disk_gb"), sky_values.disk_gb(section))
+    section.put(key, (*_IN_POOL, "disk_gb"), values.disk_gb(section))
     section, key = chosen.holder("disk_tier")
     section.put(key, (*_IN_POOL, "disk_tier"), section.word(key))
     section, key = chosen.holder("ports")
-    section.put(key, ("ports",), sky_values.ports(section))
+    section.put(key, ("ports",), values.ports(section))
     _read_image(chosen.holder("image_id")[0], context.location.region or chosen.location.implied_region)
     for section in (chosen.outer, chosen.item):
         section.copy_tags("labels")

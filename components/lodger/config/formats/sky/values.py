@@ -3,10 +3,11 @@
 import math
 import re
 
+from lodger import clouds
 from lodger.catalog import choose
-from lodger.catalog.request import GpuRequest
+from lodger.catalog.request import GpuRequest, is_tpu
 from lodger.config.formats.draft import Section
-from lodger.gcp import machines as gcp
+from lodger.spec.models import cloud_named
 
 _AMOUNT = re.compile(r"(?P<number>\d{1,12}(?:\.\d{1,9})?)\s*(?:(?P<unit>[kmgtp])(?:b|i|ib)?)?\s*(?P<suffix>[+x]?)")
 _GB_IN = {"k": 1024**-2, "m": 1024**-1, "g": 1, "t": 1024, "p": 1024**2}
@@ -53,7 +54,7 @@ def accelerators(section: Section, key: str, cloud: str | None) -> list[str]:
         ]
     else:
         written = section.texts(key)
-    if written and all(map(gcp.is_tpu, written)):
+    if written and all(map(is_tpu, written)):
         section.error(key, f"{written[0]} {choose.NO_TPUS}")
         return []
     return list(dict.fromkeys(_whole_unless_sold(section, key, text.strip(), cloud) for text in written))
@@ -65,9 +66,9 @@ def _whole_unless_sold(section: Section, key: str, text: str, cloud: str | None)
         request = GpuRequest.parse(text)
     except ValueError:
         return text
-    if request.count.is_integer() or cloud not in ("azure", "gcp"):
+    if request.count.is_integer() or (known := cloud_named(cloud)) is None:
         return text
-    if any(request.accepts(machine.gpu) for machine in choose.machines("azure" if cloud == "azure" else "gcp")):
+    if any(request.accepts(machine.gpu) for machine in clouds.machines(known).machines()):
         return text
     whole = f"{text.rpartition(':')[0]}:{math.ceil(request.count)}"
     section.note(key, f"{text} is not sold as a share, so it becomes {whole}.")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from lodger.gcp import ids
 from lodger.gcp import machines as catalog
 from lodger.gcp.machine_setup import PUBLIC_IMAGE_PROJECTS
-from lodger.sandbox import gcp_kinds as kinds
-from lodger.sandbox.cloud import TOKEN, Cloud, RefusedError
+from lodger.plan.model import Plan
+from lodger.sandbox.cloud import TOKEN, RefusedError, StandInCloud
 from lodger.sandbox.diff import changed, dig
+from lodger.sandbox.gcp import kinds
 from lodger.sandbox.store import Call, Properties, Record
 
 DEFAULT_PROJECT = "sandbox-project"
@@ -18,7 +19,7 @@ _MEMBERS = (kinds.PROJECT_MEMBER, kinds.BUCKET_MEMBER)
 _REQUEST_STATES = {"queued": "ACCEPTED", "granted": "SUCCEEDED", "failed": "FAILED", "expired": "SUCCEEDED"}
 
 
-class Gcp(Cloud):
+class Gcp(StandInCloud):
     def _kind(self, type_: str) -> kinds.Kind:
         if type_ not in kinds.KINDS:
             raise self.unknown(f"the type {type_}")
@@ -32,6 +33,17 @@ class Gcp(Cloud):
 
     def id_for(self, type_: str, inputs: Properties) -> str:
         return self._kind(type_).id.format(**{"project": self.account, **inputs})
+
+    def named_by(self, plan: Plan) -> list[str]:
+        gcp, identity = plan.spec.gcp, plan.spec.identity
+        project = str(gcp.project or DEFAULT_PROJECT)
+        network = None if gcp.network is None else str(gcp.network)
+        named = [
+            gcp.subnet and ids.subnet_path(str(gcp.subnet), project, plan.region, network),
+            network and ids.network_path(network, project),
+            identity and identity.existing and ids.service_account_path(str(identity.existing), project),
+        ]
+        return [str(path) for path in named if path]
 
     def outputs(self, record: Record) -> Properties:
         return {"project": ids.project_of(record.id), **record.inputs, "selfLink": _LINK + record.id, **record.state}

@@ -10,10 +10,12 @@ from contextlib import suppress
 
 from lodger.errors import LodgerError
 from lodger.plan.record import ClusterRecord, NodeRecord
-from lodger.plan.survey import RUNNING, STOPPED, Vm
+from lodger.plan.survey import RUNNING, STOPPED, Survey, Vm
 from lodger.system.programs import call, call_for_json, require
 
 PROGRAM = "az"
+SIGN_IN = "az login"
+KEEPS_ADDRESSES = True
 
 #: What Azure calls stopped is only powered off.
 _POWER = {"running": RUNNING, "deallocated": STOPPED, "stopped": "off, still billing"}
@@ -23,7 +25,6 @@ _CALLS_AT_ONCE = 10
 
 
 def look(record: ClusterRecord) -> dict[str, Vm]:
-    """The VMs that exist, by name."""
     vms: dict[str, Vm] = {}
     if len(record.nodes) > 1:
         with suppress(LodgerError):
@@ -36,6 +37,10 @@ def look(record: ClusterRecord) -> dict[str, Vm]:
             if not _IS_GONE.search(str(error)):
                 raise
     return vms
+
+
+def survey(record: ClusterRecord) -> Survey:
+    return Survey.of(record, look(record), granted=(), requests={})
 
 
 def _views(nodes: Sequence[NodeRecord]) -> dict[str, Vm]:
@@ -72,3 +77,7 @@ def _on_each(action: str, nodes: Sequence[NodeRecord]) -> None:
         failures = list(filter(None, threads.map(failure_of, nodes)))
     if failures:
         raise LodgerError("\n".join([f"{len(failures)} of {len(nodes)} did not {action}:", *failures]))
+
+
+def tunnel(record: ClusterRecord, node: NodeRecord) -> None:
+    return None

@@ -4,8 +4,10 @@ import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from lodger.azure import ids
 from lodger.azure.machines import is_size_name, traits
-from lodger.sandbox.azure_kinds import (
+from lodger.plan.model import Plan
+from lodger.sandbox.azure.kinds import (
     ADDRESS,
     ASSIGNMENT,
     EXTENSION,
@@ -18,7 +20,7 @@ from lodger.sandbox.azure_kinds import (
     VM,
     Kind,
 )
-from lodger.sandbox.cloud import TOKEN, Cloud, RefusedError
+from lodger.sandbox.cloud import TOKEN, RefusedError, StandInCloud
 from lodger.sandbox.diff import changed, dig
 from lodger.sandbox.store import Call, Properties, Record
 
@@ -52,7 +54,7 @@ def _linked_ids(value: Any, key: str = "") -> Iterator[str]:
         yield value
 
 
-class Azure(Cloud):
+class Azure(StandInCloud):
     def group_id(self, name: str) -> str:
         return f"/subscriptions/{self.account}/resourceGroups/{name}"
 
@@ -70,6 +72,16 @@ class Azure(Cloud):
     def id_for(self, type_: str, inputs: Properties) -> str:
         base = inputs["scope"] if type_ == ASSIGNMENT else self.group_id(inputs["resourceGroupName"])
         return base if type_ == GROUP else f"{base}/providers/{self._kind(type_).path.format(**inputs)}"
+
+    def named_by(self, plan: Plan) -> list[str]:
+        spec, group = plan.spec, plan.spec.azure.resource_group
+        named = [(spec.azure.subnet, ids.SUBNET), (spec.azure.route_table, ids.ROUTE_TABLE)]
+        named.append((spec.identity.existing if spec.identity else None, ids.IDENTITY))
+        found = [ids.group_id(group) if isinstance(group, str) else None]
+        found += [ids.expand(written, type_, str(group)) for written, type_ in named if isinstance(written, str)]
+        images = [str(pool.settings.image) for pool in plan.pools]
+        found += [image for image in images if image.lower().startswith("/subscriptions/")]
+        return [ids.in_subscription(id_, self.account) for id_ in found if id_]
 
     def outputs(self, record: Record) -> Properties:
         outputs = {**record.inputs, "name": record.name, "type": arm_type(record.id), **record.state}
@@ -115,8 +127,8 @@ class Azure(Cloud):
 
     def _update(self, record: Record, inputs: Properties) -> Record:
         self.require(f"{arm_type(record.id)}/write", record.id)
-        if fixed := changed(record.inputs, inputs, *self._kind(record.type).immutable):
-            raise self.refusal(409, "PropertyChangeNotAllowed", f"Changing property '{fixed[0]}' is not allowed.")
+        if immutable := changed(record.inputs, inputs, *self._kind(record.type).immutable):
+            raise self.refusal(409, "PropertyChangeNotAllowed", f"Changing property '{immutable[0]}' is not allowed.")
         if record.type == VM:
             self._check_resize(dig(record.inputs, "hardwareProfile.vmSize"), dig(inputs, "hardwareProfile.vmSize"))
             self._check_capacity(record)

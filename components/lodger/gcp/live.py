@@ -1,0 +1,101 @@
+"""Stops, starts and looks at VMs with `gcloud`. Each call names its project, so gcloud's default is unused."""
+
+from collections.abc import Sequence
+
+from lodger.plan.record import ClusterRecord, NodeRecord, QueuedPoolRecord
+from lodger.plan.survey import RUNNING, STOPPED, PoolRequest, RequestState, Survey, Vm
+from lodger.system.programs import call, call_for_json
+
+PROGRAM = "gcloud"
+SIGN_IN = "gcloud auth application-default login"
+KEEPS_ADDRESSES = False
+
+_INSTANCES = (PROGRAM, "compute", "instances")
+_GROUPS = (PROGRAM, "compute", "instance-groups", "managed")
+_POWER = {"RUNNING": RUNNING, "TERMINATED": STOPPED}
+_FINAL_STATES = {"SUCCEEDED": RequestState.ENDED, "FAILED": RequestState.FAILED, "CANCELLED": RequestState.CANCELLED}
+_ENDINGS = {
+    RequestState.ENDED: "run has ended",
+    RequestState.FAILED: "request failed",
+    RequestState.CANCELLED: "request was cancelled",
+}
+#: Otherwise a list that fails is a warning and an empty answer, as if every VM were gone.
+_NO_PARTIAL_ERRORS = {"CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR": "false"}
+
+
+def look(record: ClusterRecord) -> dict[str, Vm]:
+    """Every VM in the cluster's zone, by name."""
+    command = [*_INSTANCES, "list", f"--project={record.project}", f"--zones={record.zone}", "--format=json"]
+    vms = {}
+    for instance in call_for_json(command, variables=_NO_PARTIAL_ERRORS):
+        card = (instance.get("networkInterfaces") or [{}])[0]
+        public_ip = (card.get("accessConfigs") or [{}])[0].get("natIP")
+        power = _POWER.get(instance["status"], instance["status"].lower())
+        vms[instance["name"]] = Vm(power, card.get("networkIP"), public_ip or None, str(instance["id"]))
+    return vms
+
+
+def stop(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
+    for local_ssd in (True, False):
+        if names := [node.name for node in nodes if node.local_ssd == local_ssd]:
+            discard = ["--discard-local-ssd=true"] if local_ssd else []
+            call([*_INSTANCES, "stop", *names, *_place(record), *discard, "--quiet"])
+
+
+def start(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
+    call([*_INSTANCES, "start", *(node.name for node in nodes), *_place(record), "--quiet"])
+
+
+def tunnel(record: ClusterRecord, node: NodeRecord) -> list[str] | None:
+    command = [PROGRAM, "compute", "start-iap-tunnel", node.name, "22", "--listen-on-stdin"]
+    return [*command, *_place(record), "--verbosity=warning"] if record.iap else None
+
+
+def survey(record: ClusterRecord) -> Survey:
+    # Groups are read before VMs, so that a member is never missed for being newer than the list.
+    members = {pool.pool: _group_members(record, pool.group) for pool in record.queued_pools}
+    vms = look(record)
+    granted, requests = [], {}
+    for pool in record.queued_pools:
+        names = [name for name in members[pool.pool] if name in vms and vms[name].private_ip]
+        state = None if len(names) >= pool.count else _why_no_nodes(record, pool, members[pool.pool], names)
+        if state:
+            requests[pool.pool] = PoolRequest(state, _explanation(pool, state))
+        else:
+            granted += [_granted(pool, index, name, vms[name]) for index, name in enumerate(names)]
+    return Survey.of(record, vms, granted, requests)
+
+
+def _why_no_nodes(
+    record: ClusterRecord, pool: QueuedPoolRecord, members: Sequence[str], made: Sequence[str]
+) -> RequestState | None:
+    """None for a granted pool that has lost only some of its nodes."""
+    command = [*_GROUPS, "resize-requests", "describe", pool.group, f"--resize-request={pool.group}"]
+    answer = call_for_json([*command, *_place(record), "--format=json"])
+    state = _FINAL_STATES.get(answer["state"], RequestState.QUEUED)
+    if state is not RequestState.ENDED:
+        return state
+    # The grant may have come after the members were listed, or its VMs may still be in the making.
+    if len(made) < len(members) or _group_members(record, pool.group) != members:
+        return RequestState.QUEUED
+    return None if made else state
+
+
+def _explanation(pool: QueuedPoolRecord, state: RequestState) -> str:
+    if state is RequestState.QUEUED:
+        return f"The flex-start pool {pool.pool} is queued."
+    what = _ENDINGS[state]
+    return f"The flex-start pool {pool.pool} has no nodes: its {what}. Raise gcp.flex_start.attempt and run pulumi up."
+
+
+def _granted(pool: QueuedPoolRecord, index: int, name: str, vm: Vm) -> NodeRecord:
+    return NodeRecord(name=name, pool=pool.pool, index=index, machine=pool.machine, gpus=pool.gpus, uid=vm.uid)
+
+
+def _group_members(record: ClusterRecord, group: str) -> list[str]:
+    members = call_for_json([*_GROUPS, "list-instances", group, *_place(record), "--format=json"])
+    return sorted(member.get("name") or member["instance"].rpartition("/")[2] for member in members)
+
+
+def _place(record: ClusterRecord) -> list[str]:
+    return [f"--project={record.project}", f"--zone={record.zone}"]

@@ -1,0 +1,46 @@
+"""Scopes and custom roles on GCP."""
+
+import shlex
+from collections.abc import Sequence
+
+from lodger.gcp import ids
+from lodger.gcp.permissions import needs_of as needs_of
+from lodger.gcp.roles import BUILT_IN as BUILT_IN
+from lodger.plan.model import Plan
+from lodger.plan.needs import Need
+from lodger.plan.protocols import ConfigReader
+from lodger.plan.roles import Assignment
+from lodger.spec.models import ClusterSpec
+
+
+def in_account(needs: Sequence[Need], plan: Plan, config: ConfigReader) -> tuple[list[Need], list[str]]:
+    return list(needs), [f"set gcp.project to fill in {ids.PROJECT}."] if plan.spec.gcp.project is None else []
+
+
+def default_assignment(spec: ClusterSpec | None) -> Assignment:
+    return Assignment(next(role for role in BUILT_IN if role.name == "roles/editor"))
+
+
+def parse_scope(written: str) -> str | None:
+    if written.startswith(("organizations/", "folders/")):
+        return None
+    if "@" in written and "/" not in written:
+        return ids.service_account_path(written, ids.PROJECT)
+    return ids.grant_scope(written) or ids.relative(written)
+
+
+def comparable_scope(scope: str, config: ConfigReader) -> str:
+    return scope
+
+
+def role_definition(name: str, description: str, needs: Sequence[Need]) -> dict[str, object]:
+    permissions = sorted({need.permission for need in needs})
+    return {"title": name, "description": description, "stage": "GA", "includedPermissions": permissions}
+
+
+def role_commands(name: str, file: str, scope: str) -> list[str]:
+    project, role_id = ids.project_of(scope), name.replace("-", "_")
+    create = ["gcloud", "iam", "roles", "create", role_id, f"--project={project}", f"--file={file}"]
+    binding = [project, "--member=user:USER", f"--role=projects/{project}/roles/{role_id}"]
+    assign = shlex.join(["gcloud", "projects", "add-iam-policy-binding", *binding])
+    return [shlex.join(create), assign if scope.count("/") == 1 else f"and grants the role on {scope}"]

@@ -1,0 +1,174 @@
+"""What each cloud's folder provides. The module of the same name meets each protocol."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from lodger.catalog.machine import Catalog, Machine
+from lodger.plan.blueprint import Blueprint
+from lodger.plan.model import Networking, Plan, PoolKind, PoolPlan
+from lodger.plan.needs import Need
+from lodger.plan.record import ClusterRecord, NodeRecord
+from lodger.plan.roles import Assignment, Role
+from lodger.plan.survey import Survey, Vm
+from lodger.spec.buckets import Bucket, SignIn
+from lodger.spec.findings import Findings
+from lodger.spec.layers import Layer
+from lodger.spec.models import Cloud, ClusterSpec, Grant
+
+if TYPE_CHECKING:
+    from pulumi import ComponentResource
+
+#: Looks up a key of the stack's config, like `gcp:project`.
+ConfigReader: TypeAlias = Callable[[str], str | None]
+
+
+class Rules(Protocol):
+    """Turns settings into a plan and a blueprint, offline."""
+
+    #: They serve only to catch a misspelling: any other region is still used.
+    REGIONS: Sequence[str]
+    #: The pool settings that no other cloud acts on.
+    OWN_POOL_KEYS: Collection[str]
+    #: Settings that `up` requires, by the provider's config key that may give them instead.
+    PROVIDER_KEYS: Mapping[str, tuple[str, ...]]
+
+    def location(self, spec: ClusterSpec, findings: Findings) -> tuple[str, str | None]:
+        """The region and the zone."""
+
+    def region_of(self, zone: str) -> str | None:
+        """None unless the zone's name tells."""
+
+    def networking(self, spec: ClusterSpec) -> Networking: ...
+    def needs_key(self, spec: ClusterSpec) -> bool: ...
+    def key_problem(self, key_type: str) -> str | None:
+        """Why the cloud refuses an SSH key of this type, if it does."""
+
+    def pool_kind(self, spec: ClusterSpec, machine: Machine) -> PoolKind: ...
+    def check(self, plan: Plan, findings: Findings) -> None: ...
+    def lacks_nvcc(self, pool: PoolPlan) -> bool: ...
+    def build_offline(self, plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
+        """What the config names is taken to exist, unless `is_absent` says otherwise of its name."""
+
+
+class Summary(Protocol):
+    """The cloud's part of what `show` and the preview say."""
+
+    def place(self, plan: Plan) -> str: ...
+    def quota(self, pool: PoolPlan) -> str: ...
+    def reused(self, plan: Plan) -> list[str]: ...
+    def left_out(self, plan: Plan) -> list[str]: ...
+
+
+class Rights(Protocol):
+    """Permissions, roles and scopes, offline."""
+
+    @property
+    def BUILT_IN(self) -> Sequence[Role]:
+        """From the narrowest to the widest."""
+
+    def needs_of(self, blueprint: Blueprint) -> Iterable[Need]: ...
+    def in_account(self, needs: Sequence[Need], plan: Plan, config: ConfigReader) -> tuple[list[Need], list[str]]:
+        """The needs with the subscription or project filled in as far as it is known, and notes on them."""
+
+    def default_assignment(self, spec: ClusterSpec | None) -> Assignment:
+        """What a guest usually holds."""
+
+    def parse_scope(self, written: str) -> str | None:
+        """None for a scope that covers everything."""
+
+    def comparable_scope(self, scope: str, config: ConfigReader) -> str: ...
+    def role_definition(self, name: str, description: str, needs: Sequence[Need]) -> dict[str, object]: ...
+    def role_commands(self, name: str, file: str, scope: str) -> list[str]:
+        """How an administrator creates the role from its file, and grants it."""
+
+
+class Checker(Protocol):
+    def held(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
+        """Whether each is held. One that cannot be told is left out."""
+
+
+class Provider(Protocol):
+    """What needs the cloud's Pulumi SDK, and so runs only inside a Pulumi program."""
+
+    def defaults(self, given: Mapping[str, Any], component: "ComponentResource") -> list[Layer]:
+        """Settings that `given` lacks and the provider knows."""
+
+    def build(self, plan: Plan, name: str, component: "ComponentResource") -> Blueprint: ...
+    def connect(self, config: ConfigReader) -> Checker: ...
+
+
+class Live(Protocol):
+    """Works on running VMs through the cloud's own client."""
+
+    PROGRAM: str
+    #: The command that signs in for the Pulumi provider.
+    SIGN_IN: str
+    #: Whether a stopped VM keeps its public address, and pays for it.
+    KEEPS_ADDRESSES: bool
+
+    def look(self, record: ClusterRecord) -> dict[str, Vm]:
+        """The VMs that exist, by name."""
+
+    def survey(self, record: ClusterRecord) -> Survey: ...
+    def stop(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None: ...
+    def start(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None: ...
+    def tunnel(self, record: ClusterRecord, node: NodeRecord) -> list[str] | None:
+        """The command that connects its stdin and stdout to the node's SSH port, if the cluster uses one."""
+
+
+class State(Protocol):
+    """Reads a VM's entry in an exported Pulumi state."""
+
+    VM_TYPE: str
+
+    def as_refreshed(self, node: NodeRecord, vm: Mapping[str, Any]) -> NodeRecord:
+        """`pulumi refresh` updates the VM's entry, but not the cluster's record."""
+
+    def identity_of(self, vm: Mapping[str, Any]) -> str | None:
+        """The id by which a node must ask for its identity's token, if it needs one."""
+
+
+class SasMaker(Protocol):
+    def __call__(self, bucket: Bucket, expires: datetime, *, writes: bool, https_only: bool) -> str: ...
+
+
+class Storage(Protocol):
+    """A kind of bucket."""
+
+    @property
+    def CLOUD(self) -> Cloud | None:
+        """The cloud whose identities it knows."""
+
+    @property
+    def make_sas(self) -> SasMaker | None:
+        """None for a store that has no shared access signatures."""
+
+    def missing_setting(self, bucket: Bucket, spec: ClusterSpec) -> str | None:
+        """What the bucket's address still lacks, and how to give it."""
+
+    def key_variables(self, bucket: Bucket) -> dict[str, str]:
+        """The variables that hold its keys, by their name in the `values` of `rclone_options`."""
+
+    def rclone_options(
+        self, bucket: Bucket, sign_in: SignIn, endpoint: str | None, values: Mapping[str, str]
+    ) -> dict[str, str]: ...
+    def create_command(self, bucket: Bucket, spec: ClusterSpec) -> list[str]: ...
+    def narrowest_grant(self, bucket: Bucket, *, writes: bool) -> Grant | None: ...
+    def allows(self, grant: Grant, bucket: Bucket, *, writes: bool) -> bool: ...
+
+
+class Registry(Protocol):
+    """A container registry that the nodes' identity can sign in to."""
+
+    USER: str
+
+    def pull_grant(self, image: str) -> Grant | None:
+        """None for an image that is public, or in another kind of registry."""
+
+    def password_script(self, host: str, identity: str | None) -> str:
+        """Prints, on a node, the password that goes with `USER`."""
+
+
+#: Each cloud's `__init__.py` assigns its modules to this type, which has mypy check them.
+CloudModules: TypeAlias = tuple[Catalog, Rules, Summary, Rights, Provider, Live, State, Storage, Registry]
