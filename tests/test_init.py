@@ -160,6 +160,13 @@ def test_a_key_path_that_is_missing_gives_way_to_the_users_key():
     assert config()["azure-native:subscriptionId"] == "abc"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_the_users_key_is_found_however_it_is_saved(home, encoding):
+    (home / ".ssh" / "id_ed25519.pub").write_bytes(f"{KEY} rené@laptop\r\n".encode(encoding))
+    init(*ON_AZURE)
+    assert KEY in STACK_FILE.read_text()
+
+
 def test_a_private_key_is_kept_only_with_its_public_half(home):
     write(home / "work.pub", OTHER_KEY)
     init(*ON_AZURE, "--set", "ssh.private_key=~/work")

@@ -85,13 +85,22 @@ def test_other_ignore_files_mean_what_they_mean_to_rsync(source):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("secret.env".encode("utf-16"), "Save it as UTF-8"),
+        (b"*.log\n" + "secret.env".encode("utf-16"), "Save it as UTF-8"),
+        ("secret.env".encode("utf-16") + b"x", "Save it as UTF-8"),
         (b"x\n" * (MAX_PATTERNS + 1), "past 100000 lines"),
         (b"**/a/" * 30, "has ** more than"),
     ],
-    ids=["utf-16", "long", "stars"],
+    ids=["appended-by-powershell", "cut-short", "long", "stars"],
 )
 def test_an_ignore_file_that_cannot_be_followed_is_refused(source, content, cause):
     (source / ".skyignore").write_bytes(content)
     with pytest.raises(InputError, match=re.escape(cause)):
         filter_rules(source, SKY_TASK)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_an_ignore_file_means_the_same_however_it_is_saved(source, encoding, line_end):
+    (source / "données.csv").touch()
+    (source / ".skyignore").write_bytes(f"secret.env{line_end}données.csv{line_end}".encode(encoding))
+    assert copied(source) == {".skyignore", *NAMES} - {"secret.env"}

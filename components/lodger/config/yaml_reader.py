@@ -1,6 +1,5 @@
 """Reads YAML as people save it, keeps each key's line, and refuses what would exhaust the machine."""
 
-import codecs
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ import yaml
 
 from lodger.errors import InputError
 from lodger.spec.layers import KeyPath
+from lodger.system.text import decode
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 40
@@ -21,12 +21,6 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MAX_DIGITS = 100
 _PASTED_SPACE = re.compile(r" *(?:[\w.-]+:|-)?\xa0")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 ScalarReader = Callable[[yaml.ScalarNode], Any]
 
@@ -76,7 +70,11 @@ def read_source(path: Path, source: str) -> str:
         raise InputError.at(repr(source), "is not a file's name. Check the path.") from None
     if len(raw) > MAX_BYTES:
         raise InputError.at(source, f"is larger than {MAX_BYTES // 1024} KiB, the most that Lodger reads.")
-    return _decode(raw, source)
+    try:
+        return decode(raw)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError.at(f"{source}:{line}", "is neither UTF-8 nor UTF-16 text. Save the file as UTF-8.") from None
 
 
 def read_text(text: str, source: str, scalar: ScalarReader = python_scalar) -> list[Document]:
@@ -91,17 +89,6 @@ def read_text(text: str, source: str, scalar: ScalarReader = python_scalar) -> l
         raise InputError.at(f"{source}:{line}", "holds a control character. Is this a YAML text file?") from None
     builder = _Builder(source, scalar)
     return [document for document in map(builder.document, roots) if document.data is not None]
-
-
-def _decode(raw: bytes, source: str) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if raw.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    try:
-        return raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError.at(f"{source}:{line}", "is neither UTF-8 nor UTF-16 text. Save the file as UTF-8.") from None
 
 
 def _check_shape(text: str, source: str) -> None:

@@ -14,12 +14,14 @@ from pathlib import Path
 
 from lodger.errors import InputError
 from lodger.spec.task import Task
+from lodger.system.text import decode
 
 MAX_PATTERNS = 100_000
 #: Each one doubles the number of rules that a line becomes.
 MAX_DOUBLE_STARS = 6
 _GIT, _SKY = ".gitignore", ".skyignore"
 _ANY_DEPTH = "**"
+_NOT_TEXT = "is not text in one encoding, so what it lists would be copied. Save it as UTF-8."
 _TRAILING_SPACE = re.compile(r"(\\.)| +$")
 _SPECIAL = re.compile(r"\\(.)|\*+")
 _WILDCARD = re.compile(r"[*?\[]")
@@ -129,15 +131,17 @@ def _subfolders(folder: Path) -> list[str]:
 
 def _read(file: Path, place: Sequence[str], *, is_gits: bool) -> Iterator[_Pattern]:
     try:
-        content = file.read_text(encoding="utf-8-sig", errors="surrogateescape")
+        content = decode(file.read_bytes(), errors="surrogateescape")
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return
     except OSError as error:
         raise InputError.at(str(file), f"cannot be read: {error.strerror}. What it lists would be copied.") from None
+    except UnicodeDecodeError:
+        raise InputError.at(str(file), _NOT_TEXT) from None
     if "\0" in content:
-        raise InputError.at(str(file), "is not UTF-8 text, so what it lists would be copied. Save it as UTF-8.")
+        raise InputError.at(str(file), _NOT_TEXT)
     base = list(map(_literal_name, place))
-    for number, line in enumerate(content.split("\n"), start=1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", content), start=1):
         text = _TRAILING_SPACE.sub(r"\1", line) if is_gits else line.strip()
         keeps = is_gits and text.startswith("!")
         if text.startswith("#") or not text[keeps:].strip("/"):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lodger import clouds
-from lodger.spec.keys import parse_keys
+from lodger.spec.keys import parse_keys, read_key_file
 from lodger.spec.models import Cloud
 
 #: Those that ssh tries by itself, the best first.
@@ -15,9 +15,7 @@ def find_public_key(cloud: Cloud, private_key: str | None) -> tuple[str, str] | 
     """The path and text of the first key that the cloud takes, starting with the mate of `private_key`."""
     for path in (f"{each}.pub" for each in (private_key, *_USUAL_KEYS) if each):
         try:
-            return path, parse_keys(
-                Path(path).expanduser().read_text(encoding="utf-8-sig"), clouds.rules(cloud).key_problem
-            )[0]
+            return path, parse_keys(read_key_file(Path(path).expanduser()), clouds.rules(cloud).key_problem)[0]
         except (OSError, ValueError, RuntimeError):
             continue
     return None

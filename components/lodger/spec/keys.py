@@ -8,6 +8,7 @@ from lodger.spec.findings import Findings
 from lodger.spec.layers import layer_of
 from lodger.spec.models import ClusterSpec
 from lodger.spec.paths import project_file
+from lodger.system.text import decode
 
 KEY_PATH = ("ssh", "public_key")
 _KEY_START = re.compile(r"(ssh-|ecdsa-|sk-)\S+\s+\S")
@@ -40,6 +41,12 @@ def parse_keys(text: str, check_type: TypeCheck | None) -> list[str]:
     return [_checked(line, check_type) for line in lines]
 
 
+def read_key_file(path: Path) -> str:
+    with path.open("rb") as file:
+        # Only a key's comment can hold more than ASCII, and it is not used.
+        return decode(file.read(_MAX_FILE_BYTES), errors="replace")
+
+
 def _text_of(entry: str, root: Path, *, any_path: bool) -> str:
     if not entry or _KEY_START.match(entry) or "\n" in entry or entry.startswith("-----"):
         return entry
@@ -47,13 +54,11 @@ def _text_of(entry: str, root: Path, *, any_path: bool) -> str:
         raise ValueError("is neither a path nor a whole public key, which starts like 'ssh-ed25519 AAAA'.")
     path = Path(entry).expanduser() if any_path else project_file(root, entry, "Paste the key's text instead")
     try:
-        with path.open("rb") as file:
-            raw = file.read(_MAX_FILE_BYTES)
+        return read_key_file(path)
     except OSError as error:
         raise ValueError(
             f"cannot read '{entry}': {error.strerror}. Give a key's text, or the path of a .pub file."
         ) from None
-    return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
 
 
 def _checked(line: str, check_type: TypeCheck | None) -> str:
