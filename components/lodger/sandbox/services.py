@@ -11,9 +11,11 @@ from http.server import ThreadingHTTPServer
 from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
+import trustme
+
 from lodger.sandbox import endpoints
 from lodger.sandbox.clients import run_client
-from lodger.sandbox.proxy import Authority, proxy_server
+from lodger.sandbox.proxy import proxy_server
 from lodger.sandbox.relay import ADDRESS_VARIABLE
 from lodger.sandbox.workspace import plugin_versions
 from lodger.sandbox.world import World
@@ -26,9 +28,9 @@ os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 @contextmanager
 def serving(world: World, folder: Path) -> Iterator[dict[str, str]]:
     """Yields the environment variables that lead a command to these services."""
-    secret, authority = secrets.token_hex(16), Authority()
+    secret, authority = secrets.token_hex(16), trustme.CA(organization_name="Lodger sandbox")
     certificate = folder / "authority.pem"
-    certificate.write_bytes(authority.pem())
+    certificate.write_bytes(authority.cert_pem.bytes())
     with ExitStack() as servers:
         relay_port = servers.enter_context(_running(_relay_server(world, secret)))
         proxy_port = servers.enter_context(_running(proxy_server(authority, partial(endpoints.answer, world))))
