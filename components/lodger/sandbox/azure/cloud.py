@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.machines import is_size_name, traits
 from lodger.plan.model import Plan
 from lodger.sandbox.azure.kinds import (
     ADDRESS,
@@ -20,6 +19,7 @@ from lodger.sandbox.azure.kinds import (
     VM,
     Kind,
 )
+from lodger.sandbox.azure.machines import can_resize
 from lodger.sandbox.cloud import TOKEN, RefusedError, StandInCloud
 from lodger.sandbox.diff import changed, dig
 from lodger.sandbox.store import Call, Properties, Record
@@ -233,11 +233,7 @@ class Azure(StandInCloud):
             raise RefusedError(str(refusal), partial=vm)
 
     def _check_resize(self, old: str, new: str) -> None:
-        if (
-            is_size_name(old)
-            and is_size_name(new)
-            and (traits(old).arm, traits(old).nvme) != (traits(new).arm, traits(new).nvme)
-        ):
+        if not can_resize(old, new):
             raise self.refusal(409, "OperationNotAllowed", f"A VM of size {old} cannot be resized to {new}.")
 
     def _check_vm_is_running(self, record: Record) -> None:

@@ -4,12 +4,11 @@ import ipaddress
 from collections.abc import Sequence
 
 from lodger.gcp import ids
-from lodger.gcp import machines as catalog
 from lodger.gcp.machine_setup import PUBLIC_IMAGE_PROJECTS
 from lodger.plan.model import Plan
 from lodger.sandbox.cloud import TOKEN, RefusedError, StandInCloud
 from lodger.sandbox.diff import changed, dig
-from lodger.sandbox.gcp import kinds
+from lodger.sandbox.gcp import kinds, machines
 from lodger.sandbox.store import Call, Properties, Record
 
 DEFAULT_PROJECT = "sandbox-project"
@@ -155,8 +154,7 @@ class Gcp(StandInCloud):
 
     def _check_node(self, node: Properties) -> None:
         """`node` is the inputs of an instance or a template."""
-        facts = catalog.traits(node["machineType"])
-        has_gpus = facts.built_in_gpus or node.get("guestAccelerators")
+        has_gpus = machines.has_built_in_gpus(node["machineType"]) or node.get("guestAccelerators")
         if has_gpus and dig(node, "scheduling.onHostMaintenance") != "TERMINATE":
             raise self.refusal(400, "invalid", "Instances with guest accelerators do not support live migration")
         disk_labels = dig(node, "bootDisk.initializeParams.labels") or dig(node, "disks.labels") or {}
@@ -203,7 +201,7 @@ class Gcp(StandInCloud):
     def _boot(self, instance: Record) -> Record:
         instance.state["instanceId"] = str(10**15 + self.store.next_serial())
         self._set_power(instance, instance.inputs, "RUNNING")
-        if catalog.traits(instance.inputs["machineType"]).local_ssd:
+        if machines.has_local_ssd(instance.inputs["machineType"]):
             instance.state["scratchDisks"] = [{"interface": "NVME", "size": 375}]
         is_kept = dig(instance.inputs, "bootDisk.autoDelete") is False
         self.store.put(
@@ -237,8 +235,7 @@ class Gcp(StandInCloud):
             self._require_account(instance.id, inputs)
         if dig(inputs, "bootDisk.initializeParams.size") < dig(old, "bootDisk.initializeParams.size"):
             raise self.refusal(400, "invalid", "The new disk size must be larger than the existing size")
-        before, after = catalog.traits(old["machineType"]), catalog.traits(inputs["machineType"])
-        if (before.arm, before.modern, before.built_in_gpus) != (after.arm, after.modern, after.built_in_gpus):
+        if not machines.can_resize(old["machineType"], inputs["machineType"]):
             raise self.refusal(400, "invalid", f"The machine type cannot be changed to {inputs['machineType']}")
         if "instances.stop" in needed:
             if not inputs.get("allowStoppingForUpdate"):
@@ -249,7 +246,7 @@ class Gcp(StandInCloud):
     def _stop(self, instance: Record, *, discard_local_ssd: bool) -> None:
         if instance.parent:
             raise self.refusal(400, "invalid", "A flex-start instance cannot be stopped")
-        if catalog.traits(instance.inputs["machineType"]).local_ssd and not discard_local_ssd:
+        if machines.has_local_ssd(instance.inputs["machineType"]) and not discard_local_ssd:
             raise self.refusal(400, "invalid", "The VM has a Local SSD attached, so discardLocalSsd must be given")
         self._set_power(instance, instance.inputs, "TERMINATED")
 
