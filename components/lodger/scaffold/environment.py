@@ -9,8 +9,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import lodger
-
 _LINK_FILE = "lodger-installation.pth"
 
 
@@ -50,7 +48,7 @@ def link_environment(environment: Path) -> None:
     """Makes a virtual environment that sees the packages of this one, pip included. It downloads nothing."""
     venv.create(environment, symlinks=sys.platform != "win32")
     sites = [folder for folder in sys.path if folder in (*site.getsitepackages(), site.getusersitepackages())]
-    folders = dict.fromkeys([str(Path(lodger.__file__).parents[1]), *sites])
+    folders = dict.fromkeys([str(Path(__file__).parents[2]), *sites])
     packages = sysconfig.get_path("purelib", "venv", {"base": str(environment), "platbase": str(environment)})
     # Unlike a bare path, addsitedir also follows the links that the folder itself holds.
     lines = [f"import site; site.addsitedir({folder!a})\n" for folder in folders]
