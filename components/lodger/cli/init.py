@@ -16,7 +16,7 @@ from lodger.scaffold.new_stack import prepare, write
 @click.option("--allow-from", multiple=True, metavar="RANGE", help="An address or range that may reach SSH and ports.")
 @click.option("--force", is_flag=True, help="Replace the cluster that the stack file already describes.")
 def init(stack: str, files: tuple[str, ...], sets: tuple[str, ...], allow_from: tuple[str, ...], force: bool) -> None:
-    """Write a stack file, and outside a project the project too. Prints the commands that remain."""
+    """Prints the commands that remain."""
     folder = Path.cwd()
     new = prepare(stack, Target(None, files, sets), allow_from, folder, force=force)
     written = write(new, folder)

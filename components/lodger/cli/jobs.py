@@ -11,7 +11,7 @@ from lodger.remote.jobs import Job
 @stack_options
 @click.option("--json", "as_json", is_flag=True, help="Print a list of id, state, exit_code, started and nodes.")
 def jobs(stack: str, cluster: str | None, as_json: bool) -> None:
-    """List the jobs that the nodes hold, oldest first, whoever started them."""
+    """They are listed oldest first, whoever started them."""
     with jobs_of(stack, cluster) as (_, found):
         if as_json:
             click.echo(json.dumps([job.as_json() for job in found], indent=2))

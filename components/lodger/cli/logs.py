@@ -15,7 +15,7 @@ from lodger.remote.jobs import find_job
 @click.argument("job_id", metavar="[ID]", required=False)
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends, and exit with 1 unless it succeeded.")
 def logs(stack: str, cluster: str | None, job_id: str | None, follow: bool) -> None:
-    """Print a job's output, by default the latest job's. Ctrl-C leaves the job running."""
+    """The default is the latest job. Ctrl-C leaves the job running."""
     with jobs_of(stack, cluster) as (fleet, jobs):
         job = find_job(jobs, job_id, stack)
         follower = Follower(fleet, job, Terminal(job))

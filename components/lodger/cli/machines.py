@@ -13,7 +13,7 @@ from lodger.spec.models import CLOUD_NAMES, Cloud
 @click.option("--cloud", type=click.Choice(list(CLOUD_NAMES), case_sensitive=False), help="Only this cloud.")
 @click.option("--gpus", metavar="NAME[:COUNT]", help="Only machines with this GPU, like L4, H100:8 or 80GB+.")
 def machines(cloud: Cloud | None, gpus: str | None) -> None:
-    """List the machines that can be chosen. Any other still works when a pool names it."""
+    """Any other still works when a pool names it."""
     try:
         request = GpuRequest.parse(gpus) if gpus else None
     except ValueError as error:

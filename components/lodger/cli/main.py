@@ -1,5 +1,6 @@
 """The entry point. Each command is imported when it is used, so that the others start fast."""
 
+import inspect
 import io
 import sys
 from importlib import import_module
@@ -8,7 +9,7 @@ import click
 
 from lodger.errors import LodgerError
 
-#: Each is the function of that name in the module of that name.
+#: Each is the function of that name in the module of that name. Its help is this line, and then its docstring.
 _COMMANDS = {
     "init": "Write a stack file, and outside a project the project too.",
     "show": "Show the resolved cluster and the notes on it.",
@@ -22,7 +23,7 @@ _COMMANDS = {
     "jobs": "List the jobs on the nodes.",
     "logs": "Print a job's output.",
     "cancel": "Stop a job.",
-    "stop": "End compute billing and keep the disks.",
+    "stop": "End compute billing and keep the boot disks.",
     "start": "Start stopped nodes again.",
 }
 
@@ -35,6 +36,8 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = getattr(import_module(f"lodger.cli.{cmd_name}"), cmd_name)
+        details = inspect.getdoc(command.callback) or ""
+        command.help = f"{_COMMANDS[cmd_name]}\n\n{details}"
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -23,7 +23,7 @@ from lodger.plan.roles import smallest_roles
 def permissions(
     stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], as_json: bool, as_role: bool, scope: str | None
 ) -> None:
-    """List what up, refresh, update and destroy need. Needs no credentials, network or Pulumi."""
+    """That is up, refresh, update and destroy. Needs no credentials, network or Pulumi."""
     if as_json and as_role:
         raise click.UsageError("Give --json or --role-file, not both.")
     loaded = Target(stack, files, sets).load(Path.cwd())

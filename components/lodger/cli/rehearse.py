@@ -26,7 +26,7 @@ def rehearse(
     faults: tuple[str, ...],
     policies: tuple[str, ...],
 ) -> None:
-    """Run up, a preview with no changes, refresh and destroy in a fresh sandbox, then look for leftovers.
+    """Runs up, a preview with no changes, refresh and destroy, then looks for leftovers.
 
     A missing key or project gets a throwaway one. No account is needed, and none is reached.
     """

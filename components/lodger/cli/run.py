@@ -45,10 +45,8 @@ def run(
     skip_setup: bool,
     wait: int,
 ) -> None:
-    """Copy the task's files to the nodes, and run its commands there as a job.
-
-    Ctrl-C cancels the job. If the connection is lost, the job goes on. The task is read from the config as it is now,
-    so an edit needs no `pulumi up`.
+    """Copies the task's files to the nodes first. Ctrl-C cancels the job. If the connection is lost, the job goes on.
+    The task is read from the config as it is now, so an edit needs no `pulumi up`.
     """
     target = Target(stack, files, sets)
     loaded = target.load(Path.cwd())

@@ -37,10 +37,10 @@ def sandbox(
     show_log: bool,
     command: tuple[str, ...],
 ) -> None:
-    """Run a Pulumi command against stand-in clouds: lodger sandbox -- pulumi preview -s STACK
+    """For example: lodger sandbox -- pulumi preview -s STACK
 
-    The cloud's contents and the Pulumi state stay in .lodger/sandbox between commands. lodger stop, start and
-    status run here too.
+    The stand-in clouds' contents and the Pulumi state stay in .lodger/sandbox between commands. lodger stop, start
+    and status run here too.
     """
     if not (command or evictions or requests or reset or list_contents or show_log):
         raise click.UsageError("Give a command, like: lodger sandbox -- pulumi preview -s STACK")

@@ -12,7 +12,7 @@ from lodger.config.target import Target
 @target_options
 @click.option("--json", "as_json", is_flag=True, help="Print the shape of lodger:cluster, plus notes.")
 def show(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], as_json: bool) -> None:
-    """Show the resolved cluster and the notes on it. Needs no credentials, network or Pulumi."""
+    """Needs no credentials, network or Pulumi."""
     plan = Target(stack, files, sets).load(Path.cwd()).plan
     plan.require_sound_task()
     if as_json:

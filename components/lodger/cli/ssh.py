@@ -44,9 +44,7 @@ def ssh(
     print_config: bool,
     command: list[str],
 ) -> None:
-    """Log in to a node, or run a command on it.
-
-    NODE is POOL-INDEX, a pool or a VM's name, and by default the head. A COMMAND of one word is read by the
+    """NODE is POOL-INDEX, a pool or a VM's name, and by default the head. A COMMAND of one word is read by the
     node's shell; several words arrive as they are. The exit status is ssh's.
     """
     record = with_current_key(find_deployment(Path.cwd(), stack, cluster))

@@ -13,7 +13,7 @@ from lodger.remote.state import Deployment, find_deployment
 @click.command()
 @stack_options
 def start(stack: str, cluster: str | None) -> None:
-    """Start stopped nodes again, and bring their addresses in the state and the outputs up to date."""
+    """Also brings their addresses in the state and the outputs up to date."""
     deployment = find_deployment(Path.cwd(), stack, cluster)
     record = deployment.record
     say_notes(f"The flex-start pool {pool.pool} neither stops nor starts." for pool in record.queued_pools)

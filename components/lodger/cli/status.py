@@ -25,7 +25,7 @@ _UNKNOWN = "unknown"
 @stack_options
 @click.option("--json", "as_json", is_flag=True, help="Print `ready`, `nodes`, `pools_without_nodes` and `jobs`.")
 def status(stack: str, cluster: str | None, as_json: bool) -> None:
-    """Show whether each node answers and sees its GPUs, and the running jobs. Exits with 1 unless all are ready."""
+    """Also shows the GPUs that each sees, and the running jobs. Exits with 1 unless all are ready."""
     stored = with_current_key(find_deployment(Path.cwd(), stack, cluster))
     found = _survey(stored)
     record = found.record if found else stored

@@ -17,7 +17,7 @@ from lodger.remote.state import find_deployment
 @stack_options
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before local SSDs are erased.")
 def stop(stack: str, cluster: str | None, yes: bool) -> None:
-    """End compute billing and keep the boot disks. Exits with 1 if any node goes on billing."""
+    """Exits with 1 if any node goes on billing."""
     deployment = find_deployment(Path.cwd(), stack, cluster)
     record = deployment.record
     nodes, gone = cloud.existing_and_gone(record)

@@ -209,9 +209,11 @@ class Gcp(Settings):
 class ClusterSpec(Settings):
     """A cluster, in the shape of `lodger:cluster`. What is required is checked when it is planned."""
 
-    name: Name | None = setting(None, "Leads the name of each resource. Omitted: the stack's name.", Change.REPLACE)
+    name: Name | None = setting(None, "The prefix of resource names. Omitted: the stack's name.", Change.REPLACE)
     unique_id: Name | None = setting(
-        None, "Any text that sets this stack's resource names apart from a namesake's.", Change.REPLACE
+        None,
+        "Any text. It keeps resource names from conflicting with those of another stack of the same name.",
+        Change.REPLACE,
     )
     cloud: AnyCase[Cloud] | None = setting(None, "The cloud. Required.", Change.REPLACE)
     region: AnyCase[Line] | None = setting(None, "The region. Required, unless a GCP zone implies it.", Change.REPLACE)
