@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: install demo preview test lint sweep test-tasks test-ray bench docs picture lock lock-tools
+.PHONY: install demo preview test test-fast test-nodes lint sweep test-tasks test-ray bench docs picture lock lock-tools
 
 install: .venv/installed
 	@scripts/install-pulumi.sh
@@ -26,7 +27,13 @@ preview: install
 	done
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --dist worksteal
+	$(PYTEST) -m 'not nodes and not sweep'
+
+test-fast: install
+	$(PYTEST) -m 'not nodes and not engine'
+
+test-nodes: install
+	$(PYTEST) -m 'nodes and not tasks and not ray'
 
 lint: install
 	$(BIN)/ruff check .
@@ -35,10 +42,10 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 
 sweep: install
-	$(BIN)/pytest --numprocesses auto -m sweep
+	$(PYTEST) -m sweep
 
 test-tasks: install .tools/parts/installed
-	$(BIN)/pytest --numprocesses auto --dist worksteal -m tasks
+	$(PYTEST) -m tasks
 
 .tools/parts/installed: scripts/install_task_parts.py $(wildcard components/lodger/remote/locks/*) | install
 	$(BIN)/python scripts/install_task_parts.py

@@ -15,23 +15,23 @@ from bench import seconds
 @click.option("--runs", default=7, help="Each figure is the median of this many.")
 def main(nodes: int, runs: int) -> None:
     # The tests' own nodes, which have no types.
-    fixtures = import_module("remote.bench")
+    fixtures = import_module("remote.loopback")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = fixtures.Bench(Path(scratch))
-        config = bench.home / ".ssh" / "config"
+        loopback = fixtures.Loopback(Path(scratch))
+        config = loopback.home / ".ssh" / "config"
         # The tests choose a quicker key exchange than users get.
         config.write_text(config.read_text().replace(fixtures.QUICK_KEY_EXCHANGE, ""))
         try:
-            servers = bench.cluster(nodes)
-            bench.configure(task={"run": "true"})
+            servers = loopback.cluster(nodes)
+            loopback.configure(task={"run": "true"})
 
             def plain() -> None:
-                for login in [bench.spawn("ssh", "-F", config, server.address, "true") for server in servers]:
+                for login in [loopback.spawn("ssh", "-F", config, server.address, "true") for server in servers]:
                     fixtures.finish(login)
 
-            times = [(seconds(lambda: bench.lodger("run", "dev")), seconds(plain)) for _ in range(runs)]
+            times = [(seconds(lambda: loopback.lodger("run", "dev")), seconds(plain)) for _ in range(runs)]
         finally:
-            bench.close()
+            loopback.close()
     ours, theirs = map(statistics.median, zip(*times, strict=True))
     click.echo("\n| Nodes | `lodger run` | Plain `ssh` | Ratio |\n|---|---|---|---|")
     click.echo(f"| {nodes} | {ours:.1f} s | {theirs:.1f} s | {ours / theirs:.1f} |")

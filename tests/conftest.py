@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from lodger.sandbox.runner import Sandbox
 from support.common import ROOT
 
 pytest.register_assert_rewrite("support.engine")
@@ -12,6 +13,24 @@ settings.load_profile("seeded")
 
 # Where make puts the programs that it installs.
 os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], str(ROOT / ".tools" / "bin")])
+
+
+#: A test gets the marker for each of these that is its folder or one of its fixtures.
+MARKERS = {"engine": "engine", "stack": "engine", "created": "engine", "loopback": "nodes"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for name in MARKERS.keys() & {*item.fixturenames, item.path.parent.name}:
+            item.add_marker(MARKERS[name])
+
+
+@pytest.fixture(autouse=True)
+def _engine_needs_its_marker(request, monkeypatch):
+    """Keeps `make test-fast` fast."""
+    if not request.node.get_closest_marker("engine"):
+        monkeypatch.setattr(Sandbox, "run", lambda *_, **__: pytest.fail("Mark this test: @pytest.mark.engine"))
 
 
 @pytest.fixture

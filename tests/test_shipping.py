@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.common import KEY, ROOT
+from support.common import AZURE, GCP, KEY, ROOT
 
 SOURCES = ("pyproject.toml", "README.md", "LICENSE", "components")
 
@@ -46,6 +46,7 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
+@pytest.mark.engine
 @pytest.mark.parametrize("origin", [wheel, git_url])
 def test_an_installed_lodger_inits_rehearses_and_serves_as_a_library(tmp_path, origin):
     source, project = tmp_path / "source", tmp_path / "project"
@@ -88,10 +89,13 @@ def test_offline_commands_import_no_pulumi_and_need_no_cli(arguments):
     assert not imported & {"pulumi", "pulumi_gcp", "pulumi_azure_native", "grpc", "httpx"}
 
 
-@pytest.mark.parametrize(("cloud", "other_sdk"), [("azure", "pulumi_gcp"), ("gcp", "pulumi_azure_native")])
-def test_a_stack_loads_only_its_own_clouds_sdk(cloud, other_sdk):
-    imports = f"import sys, lodger.program, lodger.{cloud}.component, lodger.{cloud}.preflight"
-    assert run(sys.executable, "-c", f"{imports}; print('{other_sdk}' in sys.modules)", cwd=ROOT) == "False\n"
+@pytest.mark.parametrize(("cluster", "sdk"), [(AZURE, "pulumi_azure_native"), (GCP, "pulumi_gcp")])
+def test_a_stack_loads_only_its_own_clouds_sdk(stack, cluster, sdk):
+    program = stack.root / "__main__.py"
+    program.write_text(f"{program.read_text()}\nimport sys\nopen('modules.txt', 'w').write(' '.join(sys.modules))\n")
+    stack.configure(cluster).pulumi("preview")
+    [modules] = stack.root.rglob("modules.txt")
+    assert set(modules.read_text().split()) & {"pulumi_azure_native", "pulumi_gcp"} == {sdk}
 
 
 def test_the_shell_completes_commands():

@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +12,8 @@ from lodger.config.target import Target
 from lodger.gcp import permissions as gcp_permissions
 from lodger.gcp import roles as gcp_roles
 from lodger.plan.roles import Role
-from support.common import ROOT, shared
+from support.blueprints import Declared, declarable_kinds
+from support.common import AZURE, ROOT, shared
 from support.engine import EXAMPLES
 
 BLUEPRINTS = {name: offline_blueprint(Target(name).load(ROOT).plan) for name in EXAMPLES}
@@ -28,11 +28,25 @@ def used_on(cloud):
     return {need.permission for each in BLUEPRINTS.values() if each.plan.cloud == cloud for need in needs_of(each)}
 
 
-@pytest.mark.parametrize("table", [azure_permissions, gcp_permissions])
-def test_every_type_that_can_be_declared_has_a_permission_entry(table):
-    source = "".join(file.read_text() for file in Path(table.__file__).parent.glob("*.py"))
-    types = set(re.findall(r"\b(?:azure_native|gcp)\.\w+\.([A-Z]\w+)\(", source))
-    assert types - {"ResourceGroup"} == set(table.KINDS)
+@pytest.mark.parametrize(("cloud", "table"), [("azure", azure_permissions), ("gcp", gcp_permissions)])
+def test_every_type_that_can_be_declared_has_a_permission_entry(cloud, table):
+    assert declarable_kinds(cloud) - {"ResourceGroup"} == set(table.KINDS)
+
+
+def test_the_azure_list_asks_no_more_than_the_role_that_microsoft_publishes_for_the_job():
+    """Virtual Machine Contributor is meant to run VMs in someone else's network, and no more."""
+    published = {role["name"]: role for role in reference("azure-builtin-roles.json")["roles"]}
+    role = Role("", tuple(published["Virtual Machine Contributor"]["actions"]))
+
+    def beyond_it(**changes):
+        guest = {"public_ips": "none", "firewall": False, "azure": {"resource_group": "my-rg", "subnet": "corp/ml"}}
+        needs = Declared(AZURE, **(guest | changes)).needs
+        return {need.permission for need in needs if not role.allows(need.permission)}
+
+    assert beyond_it() == set()
+    assert beyond_it(public_ips="all") == {
+        f"Microsoft.Network/publicIPAddresses/{verb}" for verb in ("write", "delete")
+    }
 
 
 def test_azure_roles_allow_what_the_published_definitions_do():

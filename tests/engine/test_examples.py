@@ -17,7 +17,7 @@ from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.store import Store
 from lodger.sandbox.world import World
 from support.common import ROOT
-from support.engine import EXAMPLES, Stack, kind, longest_chain
+from support.engine import EXAMPLES, Stack, longest_chain
 
 SNAPSHOTS = Path(__file__).parent / "urns"
 LONGEST_CHAINS = {"azure-contributor": 4, "azure-locked-down": 3, "gcp-cpu": 3}
@@ -70,8 +70,7 @@ def check_urns(name, state):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_printed_role_carries_the_lifecycle_and_holds_nothing_spare(tmp_path, name):
     loaded = Target(name).load(ROOT)
-    blueprint = offline_blueprint(loaded.plan)
-    needs = needs_of(blueprint)
+    needs = needs_of(offline_blueprint(loaded.plan))
     (tmp_path / "role.json").write_text(role_file(loaded.plan, needs))
     stack = Stack.example(tmp_path, name)
     stack.conditions = {
@@ -84,9 +83,8 @@ def test_the_printed_role_carries_the_lifecycle_and_holds_nothing_spare(tmp_path
     assert "could not tell" not in stack.up().stdout
     state = stack.state()
     check_urns(name, state)
-    assert sorted(kind(each["type"]) for each in state if each.get("parent", "").endswith("::cluster")) == sorted(
-        declaration.kind for declaration in blueprint.declarations
-    )
+    [listed] = (each["outputs"]["nodes"] for each in state if each["type"] == "pulumi:pulumi:Stack")
+    assert sorted(node["name"] for node in listed) == sorted(stack.nodes())
     assert longest_chain(state) <= LONGEST_CHAINS.get(name, 7)
     stack.refresh()
     stack.expect_no_changes()
@@ -100,6 +98,7 @@ def test_the_printed_role_carries_the_lifecycle_and_holds_nothing_spare(tmp_path
     assert {call.type for call in calls if call.verb == "delete"} <= {
         call.type for call in calls if call.verb == "create"
     }
+    # The sandbox is a second model of ours. tests/access/test_tables.py holds the lists against the clouds' own data.
     required = [need for need in needs if not need.only_when]
     assert not is_refused(loaded, calls, required)
     spare = [need for need in required if not is_refused(loaded, calls, [each for each in required if each != need])]

@@ -7,11 +7,21 @@ from click.testing import CliRunner
 
 from lodger.cli.main import main
 from lodger.sandbox.cloud import TOKEN
-from support.common import AZURE, GCP, shared
+from support.common import AZURE, GCP, KEY
 from support.engine import kind, writes
 
 A100 = {"main": {"machine": "Standard_NC24ads_A100_v4"}}
 GRANT = {"grants": [{"role": "Storage Blob Data Reader", "scope": "/subscriptions/s/resourceGroups/my-rg"}]}
+RAY_FILE = """
+provider: {type: azure, location: westus, resource_group: my-rg}
+auth: {ssh_user: trainer, ssh_public_key: key.pub}
+head_node_type: head
+available_node_types:
+  head:
+    node_config: {azure_arm_parameters: {vmSize: Standard_D2s_v5}}
+  worker:
+    node_config: {azure_arm_parameters: {vmSize: Standard_D8s_v5}}
+"""
 CONTRIBUTORS = pytest.mark.parametrize(
     ("role", "group"), [("Contributor@my-rg", "my-rg"), ("Contributor@subscription", None)]
 )
@@ -69,14 +79,22 @@ def test_a_contributor_is_refused_a_role_assignment(stack, role, group):
     assert stack.leftovers() == []
 
 
+def test_the_login_survives_a_node_type_and_a_setting_that_override_part_of_it(stack):
+    (stack.root / "key.pub").write_text(KEY)
+    (stack.root / "ray.yaml").write_text(RAY_FILE)
+    stack.config["lodger:from"] = "ray.yaml"
+    stack.configure({"ssh": {"allow_from": "203.0.113.0/24"}, "pools": {"worker": {"count": 2}}}).up()
+
+    vms = [record.inputs for record in stack.records("VirtualMachine")]
+    assert sorted(vm["hardwareProfile"]["vmSize"] for vm in vms) == ["Standard_D2s_v5", *["Standard_D8s_v5"] * 2]
+    for vm in vms:
+        assert vm["osProfile"]["adminUsername"] == "trainer"
+        assert [key["keyData"] for key in vm["osProfile"]["linuxConfiguration"]["ssh"]["publicKeys"]] == [KEY]
+
+
 def test_a_cpu_stack_with_flex_start_never_calls_the_group_apis(stack, tmp_path):
-    editor = json.loads(shared("reference", "roles", "gcp-predefined-roles.json").read_text())["roles"]["roles/editor"]
     role = tmp_path / "no-groups.json"
-    role.write_text(
-        json.dumps(
-            {"includedPermissions": [p for p in editor if "instanceGroup" not in p and "instanceTempl" not in p]}
-        )
-    )
+    role.write_text(json.dumps({"actions": ["*"], "notActions": ["compute.instanceGroup*", "compute.instanceTempl*"]}))
     stack.conditions = {"roles": [str(role)]}
     stack.configure(GCP, gcp={"flex_start": {"run_duration": 30}})
     assert writes(stack.up())["create Instance"] == 1

@@ -10,7 +10,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from remote.bench import SYSTEM_PATH, Server, node, process_files
+from remote.loopback import SYSTEM_PATH, Server, node, process_files
 from support.common import need
 
 USER, UID = "tester", 4242
@@ -30,21 +30,21 @@ exec "$@"
 
 
 @contextmanager
-def own_network(bench):
+def own_network(loopback):
     need(os.geteuid() == 0 and all(map(shutil.which, ("unshare", "nsenter", "ip"))), "root, with unshare and ip,")
     hold = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec cat"]
     with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
         assert holder.stdout.readline() == "up\n"
-        bench.client_prefix = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+        loopback.client_prefix = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
         yield
 
 
 class Node(Server):
-    def __init__(self, bench, *, boot="", **environment):
+    def __init__(self, loopback, *, boot="", **environment):
         """`boot` is shell code that root runs in the node's namespaces."""
-        number = len(bench.servers)
-        super().__init__(bench, f"server{number}", f"127.0.0.{11 + number}")
-        bench.servers.append(self)
+        number = len(loopback.servers)
+        super().__init__(loopback, f"server{number}", f"127.0.0.{11 + number}")
+        loopback.servers.append(self)
         path = f"/mnt/bin:{SYSTEM_PATH}"
         self.program("sudo", "exit 1")
         variables = " ".join(f"{name}={value}" for name, value in {"PATH": path, **environment}.items())
@@ -53,8 +53,8 @@ class Node(Server):
             "passwd": f"{Path('/etc/passwd').read_text()}{USER}:*:{UID}:{UID}::{HOME}:/bin/bash\n",
             "group": f"{Path('/etc/group').read_text()}{USER}:x:{UID}:\n",
             "boot": f"rm /mnt/fuse\n{boot}\n",
-            "authorized_keys": Path(f"{bench.key}.pub").read_text(),
-            "sshd_config": f"ListenAddress {self.address}:{bench.port}\nHostKey /mnt/host_key\nPidFile none\n"
+            "authorized_keys": Path(f"{loopback.key}.pub").read_text(),
+            "sshd_config": f"ListenAddress {self.address}:{loopback.port}\nHostKey /mnt/host_key\nPidFile none\n"
             f"AuthorizedKeysFile /mnt/authorized_keys\nStrictModes no\nUsePAM no\nSetEnv {variables}\n",
         }
         for name, text in files.items():
@@ -68,7 +68,7 @@ class Node(Server):
     def command(self):
         own = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", _OWN_MOUNTS, self.folder]
         return [
-            *self.bench.client_prefix,
+            *self.loopback.client_prefix,
             *own,
             *super().command()[:2],
             "-f",
@@ -95,8 +95,8 @@ class Node(Server):
         return [*found.stdout.split(), *(line for line in process_files("cmdline").values() if secret.encode() in line)]
 
 
-def cluster(bench, count=1, *, cloud="gcp", **options):
-    nodes = [Node(bench, **options) for _ in range(count)]
+def cluster(loopback, count=1, *, cloud="gcp", **options):
+    nodes = [Node(loopback, **options) for _ in range(count)]
     records = (node(each, index=index, uid=each.address) for index, each in enumerate(nodes))
-    bench.deploy(*records, user=USER, cloud=cloud)
+    loopback.deploy(*records, user=USER, cloud=cloud)
     return nodes

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from urllib.parse import urlencode
 
-from remote.bench import finish, until
+from remote.loopback import finish, until
 from support.common import ROOT, need
 
 PARTS = ROOT / ".tools" / "parts"
@@ -24,9 +24,9 @@ S3_KEYS = {"AWS_ACCESS_KEY_ID": "AKIATESTER", "AWS_SECRET_ACCESS_KEY": "s3cret/k
 
 
 class Services:
-    def __init__(self, bench):
+    def __init__(self, loopback):
         need((PARTS / "installed").exists(), ".tools/parts, from make test-tasks,")
-        self.bench, self.folder = bench, bench.folder / "services"
+        self.loopback, self.folder = loopback, loopback.folder / "services"
         self.folder.mkdir()
         self.certificate = self.folder / "certificate.pem"
         self.running = {}
@@ -38,7 +38,7 @@ class Services:
         key = self.folder / "key.pem"
         subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
         files = ["-keyout", key, "-out", self.certificate]
-        finish(self.bench.spawn("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, *files))
+        finish(self.loopback.spawn("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, *files))
         options = ["--disableTelemetry", "--skipApiVersionCheck", "--inMemoryPersistence", "--blobPort", "8101"]
         tls = ["--oauth", "basic", "--cert", self.certificate, "--key", key]
         program = [PROGRAMS / "node", PARTS / "azurite/node_modules/.bin/azurite-blob"]
@@ -46,7 +46,7 @@ class Services:
         settings = {"AZURITE_ACCOUNTS": f"acct:{ACCOUNT_KEY}", "NODE_EXTRA_CA_CERTS": str(self.certificate)}
         self._start("azure", 8101, *program, *options, *tls, **settings)
         self.rclone("mkdir", "azure:things")
-        self.bench.program("az", f'PYTHONPATH={ROOT}/tests exec {sys.executable} -m remote.services az "$@"')
+        self.loopback.program("az", f'PYTHONPATH={ROOT}/tests exec {sys.executable} -m remote.services az "$@"')
 
     def gcs(self):
         place = ["--host=127.0.0.1", "--port=8102", "--in-memory", "--default-bucket=things"]
@@ -79,7 +79,7 @@ class Services:
             f"[s3]\ntype=alias\nremote={self.folder}/s3\n"
         )
         command = [PROGRAMS / "rclone", f"--config={self.folder}/rclone.conf", *arguments]
-        return finish(self.bench.spawn(*command, SSL_CERT_FILE=str(self.certificate))).stdout
+        return finish(self.loopback.spawn(*command, SSL_CERT_FILE=str(self.certificate))).stdout
 
     def put(self, path, text):
         (self.folder / "upload").write_text(text)
@@ -87,7 +87,9 @@ class Services:
 
     def _start(self, name, port, *command, **variables):
         log = self.folder / f"{name}.log"
-        process = self.running[name] = self.bench.spawn("sh", "-c", 'exec "$@" >"$0" 2>&1', log, *command, **variables)
+        process = self.running[name] = self.loopback.spawn(
+            "sh", "-c", 'exec "$@" >"$0" 2>&1', log, *command, **variables
+        )
         sockets = Path(f"/proc/{process.pid}/net/tcp")
         until(lambda: process.poll() is not None or f":{port:04X} 00000000:0000 0A" in sockets.read_text(), name)
         assert process.poll() is None, log.read_text()

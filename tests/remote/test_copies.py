@@ -6,26 +6,26 @@ import subprocess
 import pytest
 
 from lodger.scaffold.project_files import write_project
-from remote.bench import write
+from remote.loopback import write
 
 
 def files_in(folder):
     return {str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file()}
 
 
-def test_copies_take_odd_names_and_leave_out_what_is_ignored(bench):
-    (server,) = bench.cluster()
+def test_copies_take_odd_names_and_leave_out_what_is_ignored(loopback):
+    (server,) = loopback.cluster()
     files = {"a.py": "", "a.log": "", ".git/x": "", ".gitignore": "big\n", "sub/big": "", "sub/tool": ""}
-    write(bench.project / "my: src", files)
-    (bench.project / "my: src/sub/tool").chmod(0o755)
-    write(bench.home, {"note": "text"})
+    write(loopback.project / "my: src", files)
+    (loopback.project / "my: src/sub/tool").chmod(0o755)
+    write(loopback.home, {"note": "text"})
     write(server.home, {"sky_workdir/checkpoint": ""})
     odd = "$(touch x) 'a' ;b"
     mounts = {f"~/{odd}/{odd}": "~/note", f"{server.folder}/new/": "~/note", "inner": "my: src/sub"}
-    bench.configure(
+    loopback.configure(
         task={"workdir": "my: src", "file_mounts": mounts, "exclude": ["*.log", ".git"], "ignore_files": ".gitignore"}
     )
-    bench.lodger("run", "dev")
+    loopback.lodger("run", "dev")
     workdir = server.home / "sky_workdir"
     assert files_in(workdir) == {"a.py", ".gitignore", "sub/tool", "inner/tool", "inner/big", "checkpoint"}
     assert os.access(workdir / "sub/tool", os.X_OK)
@@ -33,23 +33,23 @@ def test_copies_take_odd_names_and_leave_out_what_is_ignored(bench):
 
 
 @pytest.mark.parametrize("ignore_files", [[], [".skyignore", ".gitignore"]])
-def test_lodgers_own_files_and_the_state_are_never_copied(bench, ignore_files):
-    (server,) = bench.cluster()
-    write_project(bench.project)
-    bench.configure(task={"workdir": ".", "ignore_files": ignore_files})
-    (bench.project / "Pulumi.dev.yaml").rename(bench.project / "stacks/Pulumi.dev.yaml")
+def test_lodgers_own_files_and_the_state_are_never_copied(loopback, ignore_files):
+    (server,) = loopback.cluster()
+    write_project(loopback.project)
+    loopback.configure(task={"workdir": ".", "ignore_files": ignore_files})
+    (loopback.project / "Pulumi.dev.yaml").rename(loopback.project / "stacks/Pulumi.dev.yaml")
     own = [".venv/bin/python", ".lodger/sandbox/x", ".lodger-venv/x", ".pulumi/stacks/dev.json", "state/.pulumi/x"]
-    write(bench.project, {**dict.fromkeys([*own, "train.py", "lib/__main__.py"], ""), ".skyignore": "#"})
-    bench.lodger("run", "dev")
+    write(loopback.project, {**dict.fromkeys([*own, "train.py", "lib/__main__.py"], ""), ".skyignore": "#"})
+    loopback.lodger("run", "dev")
     assert files_in(server.home / "sky_workdir") == {"train.py", "lib/__main__.py", ".skyignore"}
 
 
-def test_a_link_that_setup_put_in_a_folders_place_stays(bench):
-    (server,) = bench.cluster()
-    write(bench.project, {"src/data/.gitkeep": ""})
+def test_a_link_that_setup_put_in_a_folders_place_stays(loopback):
+    (server,) = loopback.cluster()
+    write(loopback.project, {"src/data/.gitkeep": ""})
     setup = "[ -L data ] || { mkdir ~/big; echo kept >~/big/set; rm -r data; ln -s ~/big data; }"
-    bench.configure(task={"workdir": "src", "setup": setup, "run": "cat data/set"})
-    first, second = (bench.lodger("run", "dev") for _ in range(2))
+    loopback.configure(task={"workdir": "src", "setup": setup, "run": "cat data/set"})
+    first, second = (loopback.lodger("run", "dev") for _ in range(2))
     assert first.stdout == second.stdout == "main-0 | kept\n"
     assert "not copied, because the node has a link of that name in ~/sky_workdir: data" in second.stderr
     assert (server.home / "sky_workdir/data").is_symlink()
@@ -63,33 +63,33 @@ def make(kind, path):
 @pytest.mark.parametrize(
     ("there", "here"), [("file", "folder"), ("link", "folder"), ("link", "file"), ("folder", "file"), ("file", "link")]
 )
-def test_a_copy_deletes_nothing_on_a_node(bench, there, here):
-    (server,) = bench.cluster()
+def test_a_copy_deletes_nothing_on_a_node(loopback, there, here):
+    (server,) = loopback.cluster()
     name = "deep/é o\tut"
     make(there, server.home / "sky_workdir" / name)
-    make(here, bench.project / "src" / name)
+    make(here, loopback.project / "src" / name)
     before = (server.home / "sky_workdir" / name).lstat()
-    bench.configure(task={"workdir": "src"})
+    loopback.configure(task={"workdir": "src"})
     if there == "link":
-        assert f"a link of that name in ~/sky_workdir: {name}" in bench.lodger("run", "dev").stderr
+        assert f"a link of that name in ~/sky_workdir: {name}" in loopback.lodger("run", "dev").stderr
     else:
-        assert f"{name} is a {there} there and a {here} here" in bench.lodger("run", "dev", status=1).stderr
-    bench.lodger("run", "dev", "--set", "task.exclude=deep/*ut")
+        assert f"{name} is a {there} there and a {here} here" in loopback.lodger("run", "dev", status=1).stderr
+    loopback.lodger("run", "dev", "--set", "task.exclude=deep/*ut")
     assert (server.home / "sky_workdir" / name).lstat()[:3] == before[:3]
 
 
-def test_a_gitignore_of_45000_lines_works(bench):
-    (server,) = bench.cluster()
+def test_a_gitignore_of_45000_lines_works(loopback):
+    (server,) = loopback.cluster()
     lines = "".join(f"runs/experiment-{number}/checkpoint.bin\n" for number in range(45_000))
-    write(bench.project / "src", {".gitignore": lines, "runs/experiment-44999/checkpoint.bin": "", "runs/a/b": ""})
-    bench.configure(task={"workdir": "src", "ignore_files": ".gitignore"})
-    bench.lodger("run", "dev")
+    write(loopback.project / "src", {".gitignore": lines, "runs/experiment-44999/checkpoint.bin": "", "runs/a/b": ""})
+    loopback.configure(task={"workdir": "src", "ignore_files": ".gitignore"})
+    loopback.lodger("run", "dev")
     assert files_in(server.home / "sky_workdir") == {".gitignore", "runs/a/b"}
 
 
-def test_a_git_workdir_is_cloned_and_updated_and_keeps_what_the_job_made(bench):
-    (server,) = bench.cluster()
-    origin = bench.folder / "project.git"
+def test_a_git_workdir_is_cloned_and_updated_and_keeps_what_the_job_made(loopback):
+    (server,) = loopback.cluster()
+    origin = loopback.folder / "project.git"
 
     def commit(text, *more):
         write(origin, {"version": text})
@@ -99,10 +99,10 @@ def test_a_git_workdir_is_cloned_and_updated_and_keeps_what_the_job_made(bench):
             )
 
     commit("one\n", ["tag", "1.10"])
-    write(bench.project, {"task.yaml": f"workdir: {{url: 'file://{origin}'}}\nrun: cat version | tee -a seen"})
+    write(loopback.project, {"task.yaml": f"workdir: {{url: 'file://{origin}'}}\nrun: cat version | tee -a seen"})
 
     def run(*flags, status=0):
-        return bench.lodger("run", "dev", "--task", "task.yaml", *flags, status=status).stdout
+        return loopback.lodger("run", "dev", "--task", "task.yaml", *flags, status=status).stdout
 
     run()
     commit("two\n")

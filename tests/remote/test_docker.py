@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from lodger.azure import registry as azure_registry
-from remote.bench import SYSTEM_PATH, node, wait_for_file
+from remote.loopback import SYSTEM_PATH, node, wait_for_file
 from support.common import need
 
 DOCKER = r"""
@@ -31,25 +31,25 @@ def calls(server, *start):
 
 
 @pytest.fixture
-def server(bench):
-    (server,) = bench.cluster()
+def server(loopback):
+    (server,) = loopback.cluster()
     server.program("docker", DOCKER)
     return server
 
 
 @pytest.fixture
-def gpu_server(bench):
+def gpu_server(loopback):
     own = [shutil.which(program, path=SYSTEM_PATH) for program in ("docker", "nvidia-container-runtime-hook")]
     if any(own) or Path("/dev/kfd").exists():
         pytest.skip("this machine's own Docker or GPU would show through")
-    server = bench.server()
-    bench.deploy(node(server, gpus=1))
+    server = loopback.server()
+    loopback.deploy(node(server, gpus=1))
     server.program("nvidia-smi", "echo GPU 0: T4")
     return server
 
 
-def test_commands_run_in_the_container_with_the_files_and_the_secret(bench, server):
-    (bench.project / "src").mkdir()
+def test_commands_run_in_the_container_with_the_files_and_the_secret(loopback, server):
+    (loopback.project / "src").mkdir()
     task = {
         "docker": {"image": "ray:1", "container_name": "box", "run_options": ["--net=bridge -e 'A=$(id) b'"]},
         "workdir": "src",
@@ -58,8 +58,8 @@ def test_commands_run_in_the_container_with_the_files_and_the_secret(bench, serv
         "ray": {"initialization": "echo init ${PLACE-host}", "setup": "echo setup $PLACE"},
         "run": "echo run $PLACE ${#TOKEN}",
     }
-    bench.configure(task=task)
-    result = bench.lodger("run", "dev", TOKEN="hunter2")
+    loopback.configure(task=task)
+    result = loopback.lodger("run", "dev", TOKEN="hunter2")
     assert result.stdout == "main-0 | init host\nmain-0 | setup container\nmain-0 | run container 7\n"
     assert "hunter2" not in server.read("docker.log")
     assert calls(server, "pull") == [["pull", "ray:1"]]
@@ -72,26 +72,26 @@ def test_commands_run_in_the_container_with_the_files_and_the_secret(bench, serv
     ]
 
 
-def test_a_container_is_kept_until_its_image_changes_and_another_ones_is_never_removed(bench, server):
-    bench.configure(task={"docker": {"image": "ray:1", "pull": False}})
-    bench.lodger("run", "dev")
-    bench.lodger("run", "dev")
+def test_a_container_is_kept_until_its_image_changes_and_another_ones_is_never_removed(loopback, server):
+    loopback.configure(task={"docker": {"image": "ray:1", "pull": False}})
+    loopback.lodger("run", "dev")
+    loopback.lodger("run", "dev")
     assert [len(calls(server, verb)) for verb in ("pull", "run", "start", "rm")] == [1, 1, 1, 0]
     (server.home / "image_id").write_text("two")
-    bench.lodger("run", "dev")
+    loopback.lodger("run", "dev")
     assert [len(calls(server, verb)) for verb in ("run", "rm")] == [2, 1]
     (server.home / "label").write_text("")
-    assert "is not Lodger's" in bench.lodger("run", "dev", status=1).stdout
+    assert "is not Lodger's" in loopback.lodger("run", "dev", status=1).stdout
     assert len(calls(server, "rm")) == 1
 
 
-def test_a_bare_gpu_node_gets_docker_and_the_toolkit(bench, gpu_server):
+def test_a_bare_gpu_node_gets_docker_and_the_toolkit(loopback, gpu_server):
     gpu_server.program("real-docker", DOCKER)
     gpu_server.program(
         "sudo", 'echo "$*" >>~/sudo.log; case $2 in docker) exec real-docker "${@:5}" ;; tee) cat >~/list ;; esac'
     )
-    bench.configure(task={"docker": {"image": "ray:1"}, "run": "echo $PLACE"})
-    assert bench.lodger("run", "dev").stdout.endswith("main-0 | container\n")
+    loopback.configure(task={"docker": {"image": "ray:1"}, "run": "echo $PLACE"})
+    assert loopback.lodger("run", "dev").stdout.endswith("main-0 | container\n")
     log = gpu_server.read("sudo.log")
     order = ["600 docker.io", "usermod -aG docker", "600 nvidia-container-toolkit", "restart docker", " pull ray:1"]
     assert sorted(order, key=log.index) == order
@@ -100,41 +100,41 @@ def test_a_bare_gpu_node_gets_docker_and_the_toolkit(bench, gpu_server):
     assert {"--gpus=all", "--network=host"} <= set(started)
 
 
-def test_a_node_that_has_both_is_not_changed(bench, gpu_server):
+def test_a_node_that_has_both_is_not_changed(loopback, gpu_server):
     gpu_server.program("docker", DOCKER)
     gpu_server.program("nvidia-container-runtime-hook", "")
-    bench.configure(task={"docker": {"image": "ray:1"}})
-    bench.lodger("run", "dev")
+    loopback.configure(task={"docker": {"image": "ray:1"}})
+    loopback.lodger("run", "dev")
     assert "--gpus=all" in calls(gpu_server, "run")[0]
     # Where a login's limit on open files is low, the job's own is raised, which changes nothing that lasts.
     (gpu_server.home / "sudo.log").touch()
     assert not [line for line in gpu_server.read("sudo.log").splitlines() if not line.startswith("-n prlimit --pid=")]
 
 
-def test_a_container_is_not_replaced_under_a_running_job(bench, server):
-    bench.configure(task={"docker": {"image": "ray:1"}, "run": "touch ~/up; sleep 600"})
-    job = bench.lodger("run", "dev", "-d").stdout.strip()
+def test_a_container_is_not_replaced_under_a_running_job(loopback, server):
+    loopback.configure(task={"docker": {"image": "ray:1"}, "run": "touch ~/up; sleep 600"})
+    job = loopback.lodger("run", "dev", "-d").stdout.strip()
     wait_for_file(server, "up")
-    refused = bench.lodger("run", "dev", "--set", "task.docker.run_options=--privileged", status=1)
+    refused = loopback.lodger("run", "dev", "--set", "task.docker.run_options=--privileged", status=1)
     assert f"job {job} may be running in it" in refused.stdout
     assert not calls(server, "rm")
 
 
-def test_a_new_container_is_told_of_each_gpu_device_and_an_old_one_is_kept(bench, gpu_server):
+def test_a_new_container_is_told_of_each_gpu_device_and_an_old_one_is_kept(loopback, gpu_server):
     gpu_server.program("docker", DOCKER)
     gpu_server.program("nvidia-container-runtime-hook", "")
-    bench.configure(task={"docker": {"image": "ray:1"}})
-    bench.lodger("run", "dev")
+    loopback.configure(task={"docker": {"image": "ray:1"}})
+    loopback.lodger("run", "dev")
     need(os.geteuid() == 0, "root")
     gpu_server.stop()
     devices = "mount -t tmpfs none /dev; for name in null nvidia0 nvidiactl; do mknod -m 666 /dev/$name c 1 3; done"
     links = "mknod /dev/urandom c 1 9; ln -s /proc/self/fd /dev/fd"
-    bench.server_prefix = ["unshare", "--mount", "sh", "-c", f'{devices}; {links}; exec "$@"', "sh"]
+    loopback.server_prefix = ["unshare", "--mount", "sh", "-c", f'{devices}; {links}; exec "$@"', "sh"]
     gpu_server.start()
-    bench.lodger("run", "dev")
+    loopback.lodger("run", "dev")
     assert not calls(gpu_server, "rm")
     (gpu_server.home / "label").unlink()
-    bench.lodger("run", "dev")
+    loopback.lodger("run", "dev")
     assert {"--device=/dev/nvidia0", "--device=/dev/nvidiactl"} < set(calls(gpu_server, "run")[-1])
 
 
@@ -160,14 +160,14 @@ ON_AZURE = {"cloud": "azure", "region": "westus", "zone": None, "gcp": None}
         ({"image": "me/b", "username": "me", "password_secret": "PASS"}, {}, ["me", "docker.io"], "hunter2"),
     ],
 )
-def test_a_private_image_is_pulled_with_a_login_that_is_not_kept(bench, server, docker, settings, login, password):
+def test_a_private_image_is_pulled_with_a_login_that_is_not_kept(loopback, server, docker, settings, login, password):
     server.program("docker", SIGN_IN + DOCKER)
     server.program("curl", CURL)
     (server.home / "image_id").write_text("one")
     hosts = "export GCE_METADATA_HOST=127.0.0.1:1 AZURE_POD_IDENTITY_AUTHORITY_HOST=http://127.0.0.1:1\n"
     (server.home / ".bashrc").write_text(hosts)
-    bench.configure(task={"docker": docker, "run": "echo ${PASS-unseen}"}, identity={}, **settings)
-    assert bench.lodger("run", "dev", PASS="hunter2").stdout == "main-0 | unseen\n"
+    loopback.configure(task={"docker": docker, "run": "echo ${PASS-unseen}"}, identity={}, **settings)
+    assert loopback.lodger("run", "dev", PASS="hunter2").stdout == "main-0 | unseen\n"
     assert calls(server, "signed-in-login") == [
         ["signed-in-login", "--username", login[0], "--password-stdin", login[1]]
     ]
@@ -178,9 +178,9 @@ def test_a_private_image_is_pulled_with_a_login_that_is_not_kept(bench, server, 
     assert not [file for file in server.home.rglob("*") if file.is_file() and password.encode() in file.read_bytes()]
 
 
-def test_an_image_that_the_identity_cannot_open_is_tried_without_it(bench, server):
+def test_an_image_that_the_identity_cannot_open_is_tried_without_it(loopback, server):
     server.program("docker", SIGN_IN + DOCKER)
     server.program("curl", "exit 22")
-    bench.configure(task={"docker": {"image": "gcr.io/demo/b"}}, identity={})
-    assert "Trying without it" in bench.lodger("run", "dev").stdout
+    loopback.configure(task={"docker": {"image": "gcr.io/demo/b"}}, identity={})
+    assert "Trying without it" in loopback.lodger("run", "dev").stdout
     assert calls(server, "pull") == [["pull", "gcr.io/demo/b"]]

@@ -10,66 +10,66 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from lodger.node.log import PART_BYTES, PARTS_KEPT
-from remote.bench import finish, node, until, wait_for_file
+from remote.loopback import finish, node, until, wait_for_file
 
 WAIT = "touch ~/up; until [ -e ~/go ]; do sleep 0.05; done"
 
 
-def listed(bench):
-    return json.loads(bench.lodger("jobs", "dev", "--json").stdout)
+def listed(loopback):
+    return json.loads(loopback.lodger("jobs", "dev", "--json").stdout)
 
 
-def outcomes(bench):
-    return [(job["state"], job["exit_code"]) for job in listed(bench)]
+def outcomes(loopback):
+    return [(job["state"], job["exit_code"]) for job in listed(loopback)]
 
 
-def detach(bench, run):
-    return bench.lodger("run", "dev", "-d", "--set", f"task.run={run}").stdout.strip()
+def detach(loopback, run):
+    return loopback.lodger("run", "dev", "-d", "--set", f"task.run={run}").stdout.strip()
 
 
-def test_a_detached_job_is_seen_by_a_teammate_and_by_status_and_the_next_run(bench):
-    servers = bench.cluster(2)
-    bench.configure(task={"setup": f"echo one; {WAIT}"})
-    job = detach(bench, "echo two")
+def test_a_detached_job_is_seen_by_a_teammate_and_by_status_and_the_next_run(loopback):
+    servers = loopback.cluster(2)
+    loopback.configure(task={"setup": f"echo one; {WAIT}"})
+    job = detach(loopback, "echo two")
     for server in servers:
         wait_for_file(server, "up")
-    teammate = bench.folder / "teammate"
+    teammate = loopback.folder / "teammate"
     (teammate / ".ssh").mkdir(parents=True)
-    (teammate / ".ssh" / "config").symlink_to(bench.home / ".ssh" / "config")
-    (seen,) = json.loads(bench.lodger("jobs", "dev", "--json", HOME=str(teammate)).stdout)
+    (teammate / ".ssh" / "config").symlink_to(loopback.home / ".ssh" / "config")
+    (seen,) = json.loads(loopback.lodger("jobs", "dev", "--json", HOME=str(teammate)).stdout)
     assert (seen["id"], seen["state"], seen["exit_code"]) == (job, "running", None)
     assert abs(datetime.fromisoformat(seen["started"]) - datetime.now(UTC)) < timedelta(minutes=5)
-    assert json.loads(bench.lodger("status", "dev", "--json").stdout)["jobs"] == [seen]
-    assert f"Job {job} has been running" in bench.lodger("status", "dev").stdout
-    assert bench.lodger("logs", "dev").stdout == "main-0 | one\nmain-1 | one\n"
-    second = bench.lodger("run", "dev", "--skip-setup", "--set", "task.run=echo later; exit 4", status=1)
+    assert json.loads(loopback.lodger("status", "dev", "--json").stdout)["jobs"] == [seen]
+    assert f"Job {job} has been running" in loopback.lodger("status", "dev").stdout
+    assert loopback.lodger("logs", "dev").stdout == "main-0 | one\nmain-1 | one\n"
+    second = loopback.lodger("run", "dev", "--skip-setup", "--set", "task.run=echo later; exit 4", status=1)
     assert f"Job {job} is still running" in second.stderr
-    assert f"lodger cancel dev {job}" in bench.lodger("cancel", "dev").stderr
-    follower = bench.spawn_lodger("logs", "dev", job, "-f")
+    assert f"lodger cancel dev {job}" in loopback.lodger("cancel", "dev").stderr
+    follower = loopback.spawn_lodger("logs", "dev", job, "-f")
     for server in servers:
         (server.home / "go").touch()
     assert sorted(finish(follower).stdout.splitlines()) == [
         f"main-{rank} | {word}" for rank in (0, 1) for word in ("one", "two")
     ]
-    assert outcomes(bench) == [("succeeded", 0), ("failed", 4)]
-    assert bench.lodger("jobs", "dev").stdout.splitlines()[1].split()[:3] == [job, "succeeded", "0"]
-    assert "later" in bench.lodger("logs", "dev", "-f", status=1).stdout
-    assert "is not a job" in bench.lodger("logs", "dev", "nosuch", status=2).stderr
+    assert outcomes(loopback) == [("succeeded", 0), ("failed", 4)]
+    assert loopback.lodger("jobs", "dev").stdout.splitlines()[1].split()[:3] == [job, "succeeded", "0"]
+    assert "later" in loopback.lodger("logs", "dev", "-f", status=1).stdout
+    assert "is not a job" in loopback.lodger("logs", "dev", "nosuch", status=2).stderr
     until(lambda: not any(server.processes() for server in servers), "nothing of Lodger's is left running")
 
 
-def test_a_cluster_without_jobs_says_so(bench):
-    bench.cluster()
-    assert listed(bench) == []
+def test_a_cluster_without_jobs_says_so(loopback):
+    loopback.cluster()
+    assert listed(loopback) == []
     for command in ("logs", "cancel"):
-        assert "lodger run dev" in bench.lodger(command, "dev", status=1).stderr
+        assert "lodger run dev" in loopback.lodger(command, "dev", status=1).stderr
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGHUP, signal.SIGTERM, "the connection drops"])
-def test_a_job_goes_on_without_its_client(bench, how):
-    servers = bench.cluster(2)
-    bench.configure(task={"setup": WAIT, "run": "echo finished"})
-    client = bench.spawn_lodger("run", "dev")
+def test_a_job_goes_on_without_its_client(loopback, how):
+    servers = loopback.cluster(2)
+    loopback.configure(task={"setup": WAIT, "run": "echo finished"})
+    client = loopback.spawn_lodger("run", "dev")
     for server in servers:
         wait_for_file(server, "up")
     if how == "the connection drops":
@@ -81,100 +81,103 @@ def test_a_job_goes_on_without_its_client(bench, how):
         finish(client, 128 + how if how == signal.SIGTERM else -how)
     for server in servers:
         (server.home / "go").touch()
-    assert sorted(bench.lodger("logs", "dev", "-f").stdout.splitlines()) == ["main-0 | finished", "main-1 | finished"]
+    assert sorted(loopback.lodger("logs", "dev", "-f").stdout.splitlines()) == [
+        "main-0 | finished",
+        "main-1 | finished",
+    ]
 
 
-def test_cancel_stops_every_rank_and_shows_only_its_last_words(bench):
-    servers = bench.cluster(2)
-    detach(bench, "echo early; trap 'echo saving; exit 1' TERM; touch ~/up; sleep 600 & wait")
+def test_cancel_stops_every_rank_and_shows_only_its_last_words(loopback):
+    servers = loopback.cluster(2)
+    detach(loopback, "echo early; trap 'echo saving; exit 1' TERM; touch ~/up; sleep 600 & wait")
     for server in servers:
         wait_for_file(server, "up")
-    cancelled = bench.lodger("cancel", "dev")
+    cancelled = loopback.lodger("cancel", "dev")
     assert "early" not in cancelled.stdout
     assert "was cancelled" in cancelled.stderr
-    assert bench.lodger("logs", "dev").stdout.count("saving") == 2
-    assert outcomes(bench) == [("cancelled", None)]
+    assert loopback.lodger("logs", "dev").stdout.count("saving") == 2
+    assert outcomes(loopback) == [("cancelled", None)]
     assert not [server for server in servers if "sleep 600" in server.processes().values()]
 
 
 @pytest.mark.parametrize("rank", [0, 2])
-def test_with_nobody_attached_a_failed_rank_stops_the_others(bench, rank):
-    servers = bench.cluster(3)
-    detach(bench, f"{WAIT}; exit 3")
+def test_with_nobody_attached_a_failed_rank_stops_the_others(loopback, rank):
+    servers = loopback.cluster(3)
+    detach(loopback, f"{WAIT}; exit 3")
     for server in servers:
         wait_for_file(server, "up")
     (servers[rank].home / "go").touch()
     until(lambda: not any(server.processes() for server in servers), "all ranks stop")
-    assert outcomes(bench) == [("failed", 3)]
-    assert bench.lodger("logs", "dev").stderr.endswith(f"The task failed:\n  - main-{rank}: run: exit status 3\n")
+    assert outcomes(loopback) == [("failed", 3)]
+    assert loopback.lodger("logs", "dev").stderr.endswith(f"The task failed:\n  - main-{rank}: run: exit status 3\n")
 
 
-def test_a_node_that_goes_away_makes_the_job_lost(bench):
-    first, second = bench.cluster(2)
-    detach(bench, WAIT)
+def test_a_node_that_goes_away_makes_the_job_lost(loopback):
+    first, second = loopback.cluster(2)
+    detach(loopback, WAIT)
     wait_for_file(first, "up")
     second.stop()
     until(lambda: not first.processes(), "the other rank stops")
-    shown = bench.lodger("jobs", "dev", "--json")
+    shown = loopback.lodger("jobs", "dev", "--json")
     assert [job["state"] for job in json.loads(shown.stdout)] == ["lost"]
     assert "main-1 does not answer" in shown.stderr
     first.stop()
-    assert "lodger status dev" in bench.lodger("jobs", "dev", status=1).stderr
+    assert "lodger status dev" in loopback.lodger("jobs", "dev", status=1).stderr
 
 
-def test_nodes_that_cannot_reach_each_other_still_run_and_an_attached_client_stops_them(bench):
-    first, second = bench.server(), bench.server()
+def test_nodes_that_cannot_reach_each_other_still_run_and_an_attached_client_stops_them(loopback):
+    first, second = loopback.server(), loopback.server()
     # The first node does not have this address, so it cannot listen on it, and nothing is sent there.
     apart = node(first, public_ip=first.address, private_ip="192.0.2.1")
-    bench.deploy(apart, node(second, index=1, public_ip=second.address))
-    result = bench.lodger("run", "dev", "--set", "task.run=echo $SKYPILOT_NODE_RANK")
+    loopback.deploy(apart, node(second, index=1, public_ip=second.address))
+    result = loopback.lodger("run", "dev", "--set", "task.run=echo $SKYPILOT_NODE_RANK")
     assert sorted(result.stdout.splitlines()) == ["main-0 | 0", "main-1 | 1"]
     assert "warning: main-1 cannot reach main-0" in result.stderr
     assert "stops no other node" in result.stderr
-    bench.lodger("run", "dev", "--set", "task.run=[ $SKYPILOT_NODE_RANK = 0 ] || exit 3; sleep 600", status=1)
-    assert outcomes(bench) == [("succeeded", 0), ("failed", 3)]
+    loopback.lodger("run", "dev", "--set", "task.run=[ $SKYPILOT_NODE_RANK = 0 ] || exit 3; sleep 600", status=1)
+    assert outcomes(loopback) == [("succeeded", 0), ("failed", 3)]
     second.stop()
-    assert outcomes(bench)[0] == ("lost", None)
+    assert outcomes(loopback)[0] == ("lost", None)
 
 
-def test_a_flood_of_output_cannot_fill_the_disk(bench):
-    (server,) = bench.cluster()
-    detach(bench, "echo first; yes $(printf %0999d) | head -c 100M; echo; echo last")
+def test_a_flood_of_output_cannot_fill_the_disk(loopback):
+    (server,) = loopback.cluster()
+    detach(loopback, "echo first; yes $(printf %0999d) | head -c 100M; echo; echo last")
     until(lambda: not server.processes(), "the job ends")
     size = sum(file.stat().st_size for file in server.home.glob(".lodger/jobs/*/log.*"))
     assert size < (PARTS_KEPT + 1) * PART_BYTES < 100 << 20
-    shown = bench.lodger("logs", "dev")
+    shown = loopback.lodger("logs", "dev")
     assert shown.stdout.startswith("main-0 | first\n")
     assert shown.stdout.endswith("main-0 | last\n")
     assert "MiB of the log were dropped" in shown.stderr
 
 
 @pytest.mark.parametrize("presses", [1, 2])
-def test_ctrl_c_cancels_also_when_it_ends_the_reader_of_the_output_or_comes_twice(bench, presses):
-    (server,) = bench.cluster()
-    bench.configure(task={"run": "touch ~/up; while :; do echo busy; sleep 0.01; done"})
-    pipeline = bench.spawn("bash", "-c", f"{sys.executable} -m lodger run dev 2>&1 | tee ~/out")
-    until(lambda: (bench.home / "out").exists() and "busy" in (bench.home / "out").read_text(), "it prints")
+def test_ctrl_c_cancels_also_when_it_ends_the_reader_of_the_output_or_comes_twice(loopback, presses):
+    (server,) = loopback.cluster()
+    loopback.configure(task={"run": "touch ~/up; while :; do echo busy; sleep 0.01; done"})
+    pipeline = loopback.spawn("bash", "-c", f"{sys.executable} -m lodger run dev 2>&1 | tee ~/out")
+    until(lambda: (loopback.home / "out").exists() and "busy" in (loopback.home / "out").read_text(), "it prints")
     for _ in range(presses):
         os.killpg(pipeline.pid, signal.SIGINT)
         time.sleep(0.02)
     until(lambda: not server.processes(), "the job ends")
-    assert outcomes(bench) == [("cancelled", None)]
+    assert outcomes(loopback) == [("cancelled", None)]
 
 
-def test_a_reader_that_has_seen_enough_leaves_the_job_running_and_is_told(bench):
-    bench.cluster()
-    bench.configure(task={"run": "while :; do echo busy; sleep 0.01; done"})
-    said = finish(bench.spawn("bash", "-c", f"{sys.executable} -m lodger run dev | head -n 1")).stderr
+def test_a_reader_that_has_seen_enough_leaves_the_job_running_and_is_told(loopback):
+    loopback.cluster()
+    loopback.configure(task={"run": "while :; do echo busy; sleep 0.01; done"})
+    said = finish(loopback.spawn("bash", "-c", f"{sys.executable} -m lodger run dev | head -n 1")).stderr
     assert "is running.\nFollow it with" in said
-    assert outcomes(bench) == [("running", None)]
+    assert outcomes(loopback) == [("running", None)]
 
 
 @pytest.mark.parametrize(("grace", "saves"), [("1s", False), ("1m", True)])
-def test_a_script_gets_its_grace_period_and_a_kill_is_reported(bench, grace, saves):
-    (server,) = bench.cluster()
-    bench.configure(task={"grace_period": grace})
-    detach(bench, "trap 'sleep 11; touch ~/saved; exit' TERM; touch ~/up; sleep 600 & wait")
+def test_a_script_gets_its_grace_period_and_a_kill_is_reported(loopback, grace, saves):
+    (server,) = loopback.cluster()
+    loopback.configure(task={"grace_period": grace})
+    detach(loopback, "trap 'sleep 11; touch ~/saved; exit' TERM; touch ~/up; sleep 600 & wait")
     wait_for_file(server, "up")
-    assert ("was killed, 1 s after SIGTERM" in bench.lodger("cancel", "dev").stderr) != saves
+    assert ("was killed, 1 s after SIGTERM" in loopback.lodger("cancel", "dev").stderr) != saves
     assert (server.home / "saved").exists() == saves

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from remote.bench import node
 from remote.isolated import own_network
+from remote.loopback import node
 from support.common import ROOT, need
 
 pytestmark = pytest.mark.ray
@@ -40,28 +40,28 @@ print("nodes", sum(each["Alive"] for each in ray.nodes()), "ran in", ray.get(whe
 
 
 @pytest.fixture
-def isolated(bench):
+def isolated(loopback):
     need((RAY_BIN / "ray").exists(), "Ray in .tools/ray")
-    with own_network(bench):
+    with own_network(loopback):
         # `ray stop` ends every Ray process that it can see, so each node gets processes and scratch space of its own.
         own = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", 'mount -t tmpfs none /mnt && exec "$@"']
-        bench.server_prefix = [*bench.client_prefix, *own, "sh"]
-        yield bench
+        loopback.server_prefix = [*loopback.client_prefix, *own, "sh"]
+        yield loopback
 
 
 def test_a_head_and_a_worker_form_a_cluster_that_outlives_the_run(isolated):
-    bench = isolated
-    head, worker = bench.server(), bench.server()
+    loopback = isolated
+    head, worker = loopback.server(), loopback.server()
     for server in (head, worker):
         (server.home / "address").write_text(server.address)
         # Without this file Ray asks the clouds' metadata services where it is, even with usage stats off.
         (server.home / "ray_bootstrap_config.yaml").write_text("{}")
-    bench.deploy(node(head, "head"), node(worker, "worker"))
-    (bench.project / "job.py").write_text(JOB)
-    (bench.project / "ray.yaml").write_text(json.dumps(CLUSTER_FILE))
-    (bench.project / "Pulumi.dev.yaml").write_text("config:\n  lodger:from: [ray.yaml]\n")
+    loopback.deploy(node(head, "head"), node(worker, "worker"))
+    (loopback.project / "job.py").write_text(JOB)
+    (loopback.project / "ray.yaml").write_text(json.dumps(CLUSTER_FILE))
+    (loopback.project / "Pulumi.dev.yaml").write_text("config:\n  lodger:from: [ray.yaml]\n")
 
-    bench.lodger("run", "dev")
+    loopback.lodger("run", "dev")
     assert not [command for command in head.processes().values() if "--autoscaling-config" in command]
-    result = bench.lodger("run", "dev", "--skip-setup", "--set", "pools.head.task.run=python ~/job.py")
+    result = loopback.lodger("run", "dev", "--skip-setup", "--set", "pools.head.task.run=python ~/job.py")
     assert f"nodes 2 ran in {worker.home}" in result.stdout

@@ -1,8 +1,16 @@
 """Looks into what a config would declare, without the engine."""
 
+import re
+
 from lodger.access.required import needs_of, offline_blueprint
 from lodger.plan.deferred import offline
-from support.common import plan_of
+from support.common import ROOT, plan_of
+
+
+def declarable_kinds(cloud):
+    """Every resource class that the cloud's source calls."""
+    source = "".join(file.read_text() for file in (ROOT / "components" / "lodger" / cloud).glob("*.py"))
+    return set(re.findall(r"\b(?:azure_native|gcp)\.\w+\.([A-Z]\w+)\(", source))
 
 
 class Declared:

@@ -52,3 +52,12 @@ def problems_of(base, **changes):
     with pytest.raises(InputError) as raised:
         plan_of(base, **changes)
     return [str(problem) for problem in raised.value.problems]
+
+
+def pool_of(base, **pool):
+    return plan_of(base, pools={"main": pool}).pools[0]
+
+
+def warnings_of(base, pool, **changes):
+    warnings = plan_of(base, pools={"main": pool}, **changes).warnings
+    return " ".join(each for each in warnings if each.startswith("pools.main"))

@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+import yaml
 
 from lodger.plan import boot
 from support.common import ROOT, need
@@ -32,3 +33,19 @@ def test_boot_data_passes(tmp_path, name):
 def test_the_check_sees_a_wrong_key(tmp_path):
     wrong = boot.INSTALL_NVIDIA_DRIVER.replace("license-accepted", "licence-accepted")
     assert "'license-accepted' is a required property" in complaints(tmp_path, wrong)
+
+
+@pytest.mark.parametrize(
+    ("has_module", "installed"),
+    [(True, ""), (False, "install --yes linux-headers-6.8.0-1-gcp nvidia-dkms-580-server\n")],
+)
+def test_boot_data_builds_the_module_only_for_a_kernel_that_lacks_it(tmp_path, has_module, installed):
+    programs = {"modprobe": "test -e module", "uname": "echo 6.8.0-1-gcp", "apt-get": 'echo "$@"; : >module'}
+    for name, text in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    if has_module:
+        (tmp_path / "module").touch()
+    command = ["/bin/sh", "-c", "\n".join(yaml.safe_load(boot.INSTALL_NVIDIA_DRIVER)["runcmd"])]
+    ran = subprocess.run(command, cwd=tmp_path, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout) == (0, installed)

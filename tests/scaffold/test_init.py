@@ -56,6 +56,7 @@ def plan():
     return Target("dev").load(Path.cwd(), leave_open=()).plan
 
 
+@pytest.mark.engine
 def test_the_printed_lines_lead_to_a_cluster(home):
     need(shutil.which("ssh-keygen"), "ssh-keygen")
     shutil.rmtree(home / ".ssh")

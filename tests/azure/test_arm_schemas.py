@@ -4,30 +4,32 @@ from collections import Counter
 
 import pytest
 
-from lodger.azure import sdk
 from support import arm, wire
+from support.blueprints import declarable_kinds
 from support.common import shared
 from support.engine import kind
 
 
 @pytest.fixture(scope="module")
-def calls(tmp_path_factory):
+def created(tmp_path_factory):
     shared("reference", "arm-schemas")
     return wire.creations(tmp_path_factory.mktemp("azure"), "azure")
 
 
-def test_every_resource_of_every_example_passes(calls):
-    assert Counter(kind(call.type) for call in calls) == wire.declared_kinds("azure")
-    assert {call.id: found for call in calls if (found := arm.complaints(call))} == {}
+def test_every_resource_of_every_example_passes(created):
+    assert Counter(kind(call.type) for call in created) == wire.declared_kinds("azure")
+    assert {call.id: found for call in created if (found := arm.complaints(call))} == {}
 
 
-def test_every_kind_that_lodger_can_declare_was_sent(calls):
-    assert {kind(call.type) for call in calls} == {name for name in vars(sdk) if name[0].isupper() and "_" not in name}
+def test_every_kind_that_lodger_can_declare_was_sent(created):
+    assert {kind(call.type) for call in created} == declarable_kinds("azure")
 
 
-def test_every_vm_has_a_login(calls):
+def test_every_vm_has_a_login(created):
     """The schemas would pass a VM without one."""
-    profiles = [arm.arm_body(call)["properties"]["osProfile"] for call in calls if kind(call.type) == "VirtualMachine"]
+    profiles = [
+        arm.arm_body(call)["properties"]["osProfile"] for call in created if kind(call.type) == "VirtualMachine"
+    ]
     assert profiles
     for profile in profiles:
         keys = profile["linuxConfiguration"]["ssh"]["publicKeys"]
@@ -62,6 +64,6 @@ def test_every_vm_has_a_login(calls):
         ("ResourceGroup", "resourceGroupName", "my group", "does not match"),
     ],
 )
-def test_a_planted_mistake_is_found(calls, resource, path, value, complaint):
-    (found,) = arm.complaints(wire.with_mistake(calls, resource, path, value))
+def test_a_planted_mistake_is_found(created, resource, path, value, complaint):
+    (found,) = arm.complaints(wire.with_mistake(created, resource, path, value))
     assert complaint in found

@@ -69,9 +69,9 @@ def children_of(parent):
 class Server:
     """An sshd whose logins get a home of their own, with stand-ins for all that could change this machine."""
 
-    def __init__(self, bench, name, address):
-        self.bench, self.address = bench, address
-        self.folder = bench.folder / name
+    def __init__(self, loopback, name, address):
+        self.loopback, self.address = loopback, address
+        self.folder = loopback.folder / name
         self.home = self.folder / "home"
         self.home.mkdir(parents=True)
         self.process = None
@@ -86,8 +86,8 @@ class Server:
         self.program("nvidia-smi", "exit 9")
         make_key(self.folder / "host_key")
         (self.folder / "sshd_config").write_text(
-            f"ListenAddress {address}:{bench.port}\nHostKey {self.folder}/host_key\nPidFile none\nLogLevel DEBUG1\n"
-            f"AuthorizedKeysFile {bench.key}.pub\nStrictModes no\nUsePAM no\nPermitUserRC no\n"
+            f"ListenAddress {address}:{loopback.port}\nHostKey {self.folder}/host_key\nPidFile none\nLogLevel DEBUG1\n"
+            f"AuthorizedKeysFile {loopback.key}.pub\nStrictModes no\nUsePAM no\nPermitUserRC no\n"
             f"AuthenticationMethods publickey\nSetEnv HOME={self.home} PATH={path}\n"
         )
 
@@ -100,7 +100,7 @@ class Server:
     def start(self):
         log = self.folder / "sshd.log"
         log.write_text("")
-        self.process = subprocess.Popen([*self.bench.server_prefix, *self.command()], stdin=subprocess.DEVNULL)
+        self.process = subprocess.Popen([*self.loopback.server_prefix, *self.command()], stdin=subprocess.DEVNULL)
         until(lambda: "Server listening" in log.read_text() or self.process.poll() is not None, "sshd listens")
         assert self.process.poll() is None, log.read_text()
 
@@ -137,7 +137,7 @@ class Server:
         return f"target {other.address} port" in (self.folder / "sshd.log").read_text()
 
 
-class Bench:
+class Loopback:
     def __init__(self, folder):
         if os.geteuid() == 0:
             # Made by the service manager, where there is one.

@@ -9,7 +9,7 @@ from lodger.cli.main import main
 from support.common import KEY, shared
 from support.engine import Stack, kind
 
-pytestmark = pytest.mark.usefixtures("files")
+pytestmark = [pytest.mark.engine, pytest.mark.usefixtures("files")]
 
 
 def lodger(*arguments):

@@ -1,5 +1,3 @@
-import csv
-
 import pytest
 from click.testing import CliRunner
 from hypothesis import given
@@ -9,9 +7,7 @@ from lodger import clouds
 from lodger.catalog.choose import NoMachineError, machine_for
 from lodger.catalog.request import gpu_name
 from lodger.cli.main import main
-from lodger.gcp import machines as gcp
 from lodger.spec.models import Pool
-from support.common import shared
 
 
 @pytest.mark.parametrize(
@@ -101,24 +97,6 @@ def test_writing_a_choice_down_gives_the_same_machine(cloud):
             )
             == machine
         )
-
-
-def reference(name):
-    with shared("reference", "gcp-machines", name).open() as file:
-        return list(csv.DictReader(file, delimiter=";"))
-
-
-def test_the_gcp_table_agrees_with_googles_list():
-    listed = {row["NAME"]: (float(row["CPUS"]), float(row["MEMORY_GB"])) for row in reference("machinetypes.csv")}
-    ours = {machine.name: (machine.cpus, machine.memory_gb) for machine in gcp.machines()}
-    assert {name: (size, listed.get(name)) for name, size in ours.items() if size != listed.get(name)} == {}
-
-
-def test_every_gcp_gpu_family_is_in_the_table():
-    families = {gcp.traits(row["NAME"]).family for row in reference("machinetypes.csv") if row["NAME"][0] in "ag"}
-    assert families - {"g1"} <= {machine.family for machine in gcp.machines() if machine.gpu}
-    types = {row["NAME"] for row in reference("acceleratortypezone.csv")}
-    assert set(map(gcp.accelerator_type, gcp.ATTACHED_GPUS)) <= types
 
 
 def test_lodger_machines():

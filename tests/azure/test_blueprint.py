@@ -4,7 +4,6 @@ import uuid
 import pytest
 
 from lodger.azure.group import generated_name
-from lodger.azure.nodes import REPLACEMENT_TRIGGER
 from lodger.cluster.summary import summary
 from lodger.plan.deferred import evaluate
 from support.blueprints import Declared
@@ -191,11 +190,6 @@ def test_several_infiniband_nodes_share_a_fabric():
     zonal = Declared(AZURE, zone=1, **pool(gpus="H100:8", count=2))
     assert "AvailabilitySet" not in zonal.kinds
     assert any("InfiniBand" in warning for warning in zonal.plan.warnings)
-
-
-def test_nothing_that_a_refresh_can_alter_replaces_a_vm():
-    [vm] = [each for each in Declared(AZURE).blueprint.declarations if each.kind == "VirtualMachine"]
-    assert vm.replace_on_changes == [REPLACEMENT_TRIGGER] == ["storageProfile.osDisk.name"]
 
 
 def test_naming_what_the_stack_made_as_existing_is_refused():

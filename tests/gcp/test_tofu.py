@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from lodger.gcp import sdk
 from support import wire
+from support.blueprints import declarable_kinds
 from support.engine import kind
 from support.tofu import Tofu
 
@@ -42,20 +42,20 @@ def tofu(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def calls(tofu, tmp_path_factory):
+def created(tofu, tmp_path_factory):
     return wire.creations(tmp_path_factory.mktemp("gcp"), "gcp")
 
 
-def test_every_resource_of_every_example_passes(tofu, calls):
-    assert Counter(kind(call.type) for call in calls) == wire.declared_kinds("gcp")
-    assert {call.id: found for call, found in zip(calls, tofu.complaints(calls), strict=True) if found} == {}
+def test_every_resource_of_every_example_passes(tofu, created):
+    assert Counter(kind(call.type) for call in created) == wire.declared_kinds("gcp")
+    assert {call.id: found for call, found in zip(created, tofu.complaints(created), strict=True) if found} == {}
 
 
-def test_every_kind_that_lodger_can_declare_was_sent(calls):
-    assert {kind(call.type) for call in calls} == {name for name in vars(sdk) if name[0].isupper() and "_" not in name}
+def test_every_kind_that_lodger_can_declare_was_sent(created):
+    assert {kind(call.type) for call in created} == declarable_kinds("gcp")
 
 
-def test_each_planted_mistake_is_found(tofu, calls):
-    planted = [wire.with_mistake(calls, resource, path, value) for resource, path, value, _ in MISTAKES]
+def test_each_planted_mistake_is_found(tofu, created):
+    planted = [wire.with_mistake(created, resource, path, value) for resource, path, value, _ in MISTAKES]
     results = zip(MISTAKES, tofu.complaints(planted), strict=True)
     assert [(mistake, found) for mistake, found in results if mistake[-1] not in " ".join(found)] == []

@@ -1,0 +1,45 @@
+"""The pieces from which every blueprint is made."""
+
+import pytest
+
+from lodger.gcp.sdk import gcp
+from lodger.plan.blueprint import Blueprint
+from lodger.plan.deferred import apply, evaluate
+from lodger.plan.names import immutable_inputs
+from support.common import GCP, plan_of
+
+
+@pytest.fixture
+def blueprint():
+    return Blueprint(plan_of(GCP))
+
+
+@pytest.mark.parametrize("into_text", [str, "{}/sub".format, lambda value: f"{value}/sub", lambda value: "%s" % value])  # noqa: UP031
+def test_a_deferred_value_cannot_be_put_into_a_string(blueprint, into_text):
+    network = blueprint.add(gcp.compute.Network("net"))
+    for value in (network.id, network.id.apply(str.lower)):
+        with pytest.raises(TypeError, match="Use apply"):
+            into_text(value)
+
+
+def test_apply_waits_only_for_what_is_not_known(blueprint):
+    network = blueprint.add(gcp.compute.Network("net"))
+    assert apply("{}/{}".format, "a", "b") == "a/b"
+    later = apply("{}/{}".format, network.id.apply(str.upper), "b")
+    assert evaluate(later, lambda ref: f"{ref.resource.key}.{ref.attribute}") == "NET.ID/b"
+
+
+def name_with(blueprint, **added):
+    return blueprint.hashed_name("disk", inputs=immutable_inputs("westus", None, **added))
+
+
+@pytest.mark.parametrize("omitted", [None, False, "", (), {}])
+def test_a_new_immutable_input_keeps_the_released_name_until_it_is_set(blueprint, omitted):
+    released = blueprint.hashed_name("disk", inputs=("westus", None))
+    assert name_with(blueprint, kms_key=omitted) == released
+    assert name_with(blueprint, kms_key="key").name != released.name
+
+
+def test_new_immutable_inputs_count_by_name_and_not_by_position(blueprint):
+    assert name_with(blueprint, a=True, b="x") == name_with(blueprint, b="x", a=True, c=None)
+    assert name_with(blueprint, a=True).name != name_with(blueprint, b=True).name
