@@ -45,6 +45,6 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def near_miss(word: str, choices: Iterable[str]) -> str:
-    """A sentence that suggests the closest choice, led by a space; empty when none is close."""
+    """A sentence that suggests the closest choice, with a leading space; empty when none is close."""
     meant = closest(word, choices)
     return "" if meant is None else f" Did you mean '{meant}'?"

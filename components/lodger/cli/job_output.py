@@ -17,7 +17,7 @@ _NOT_FOUND = 127
 
 
 class Terminal:
-    """Output goes to stdout, each line led by its node."""
+    """Output goes to stdout, each line prefixed with its node."""
 
     def __init__(self, job: Job, *, to_stderr: bool = False) -> None:
         width = max(len(node.key) for node in job.results)

@@ -44,9 +44,9 @@ class NodeError(Exception):
 
 
 class UnreachableError(NodeError):
-    def __init__(self, reason: str, *, is_lasting: bool = False) -> None:
+    def __init__(self, reason: str, *, is_permanent: bool = False) -> None:
         super().__init__(reason)
-        self.is_lasting = is_lasting
+        self.is_permanent = is_permanent
 
 
 @cache
@@ -76,11 +76,13 @@ class Connection:
             return
         status, complaint = self._ending()
         if status == _NO_PYTHON:
-            raise UnreachableError("it has no python3. Install that, or use an image that has it.", is_lasting=True)
+            raise UnreachableError("it has no python3. Install that, or use an image that has it.", is_permanent=True)
         if status != _SSH_FAILED and status >= 0:
             hint = "Look in ~/.bashrc there for a line with exec or exit, and guard it with: [ -t 0 ] &&"
-            raise UnreachableError(f"the login works, but runs no command. {hint} {complaint}".strip(), is_lasting=True)
-        raise UnreachableError(complaint or "no connection", is_lasting=any(each in complaint for each in _LASTING))
+            raise UnreachableError(
+                f"the login works, but runs no command. {hint} {complaint}".strip(), is_permanent=True
+            )
+        raise UnreachableError(complaint or "no connection", is_permanent=any(each in complaint for each in _LASTING))
 
     def ask(self, request: str, **arguments: Any) -> Any:
         """Calls a method of `lodger.node.agent.Agent`."""

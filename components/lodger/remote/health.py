@@ -16,7 +16,7 @@ class Health:
     #: Why the node did not answer.
     error: str | None = None
     #: Whether waiting cannot make it answer.
-    is_hopeless: bool = False
+    is_permanent: bool = False
     #: cloud-init's word, like running, done or error. Empty where there is no cloud-init.
     boot: str = ""
     gpus: int = 0
@@ -54,7 +54,7 @@ def probe(fleet: Fleet, node: NodeRecord) -> Health:
     try:
         facts = fleet.ask(node, "probe", address=node.private_ip or "")
     except UnreachableError as error:
-        return Health(node, str(error), error.is_lasting)
+        return Health(node, str(error), error.is_permanent)
     except NodeError as error:
         return Health(node, str(error))
     gpus = int(facts.get("gpus") or 0)

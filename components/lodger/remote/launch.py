@@ -53,12 +53,12 @@ def _in_the_way(fleet: Fleet, node: NodeRecord, transfer: Transfer, warn: Say) -
     """What the copy must leave out on this node: the links and mounts that a task has put in a local path's place."""
     folder, kinds = transfer.content
     found = fleet.ask(node, "in_the_way", target=folder, kinds=kinds)
-    clashes = [
+    conflicts = [
         f"{name} is a {own} there and a {kinds[name]} here" for name, own in found.items() if own in (FILE, FOLDER)
     ]
-    if clashes:
+    if conflicts:
         raise NodeError(
-            f"the copy to {folder} would delete something: {'; '.join(clashes[:_CONFLICTS_SHOWN])}. "
+            f"the copy to {folder} would delete something: {'; '.join(conflicts[:_CONFLICTS_SHOWN])}. "
             "Move it away on the node, or list it under task.exclude."
         )
     for kind in set(found.values()):

@@ -135,7 +135,7 @@ class _Reader:
             try:
                 mount = plan_mount(self._spec, key, settings, known)
                 keys_for(mount, self._local.environment)
-                if mount.is_hopeless:
+                if mount.will_fail:
                     raise MountError(mount.doubt)
                 mounts.append(mount)
             except MountError as error:

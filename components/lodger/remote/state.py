@@ -12,7 +12,7 @@ from lodger.config.project import Project, check_stack_name
 from lodger.errors import InputError, LodgerError, near_miss
 from lodger.plan.record import COMPONENT_TYPES, OUTPUT, ClusterRecord
 from lodger.spec.models import CLOUD_NAMES
-from lodger.system.programs import call_aloud, call_for_json
+from lodger.system.programs import call_for_json, call_interactively
 
 #: Pulumi's key for a value that is more than its JSON, which in a record can only be a secret.
 _SIGNATURE = "4dabf18193072939515e22adb298388d"
@@ -42,7 +42,7 @@ class Deployment:
         self._pulumi("up", "--yes", "--skip-preview", "--target", self.root_urn)
 
     def _pulumi(self, *arguments: str) -> None:
-        call_aloud(["pulumi", *arguments, "--suppress-outputs", f"--stack={self.stack}"], self.project.root)
+        call_interactively(["pulumi", *arguments, "--suppress-outputs", f"--stack={self.stack}"], self.project.root)
 
 
 def find_deployment(folder: Path, stack: str, cluster: str | None = None) -> Deployment:

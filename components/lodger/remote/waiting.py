@@ -66,7 +66,7 @@ def wait_for_nodes(
             is_refused = "Permission denied" in (health.error or "")
             refused_since = (refused_since or time.monotonic()) if is_refused else None
             is_locked_out = refused_since and time.monotonic() - refused_since > _SECONDS_FOR_KEYS
-            if problem(health) is None or health.is_hopeless or is_locked_out:
+            if problem(health) is None or health.is_permanent or is_locked_out:
                 break
             if problem(health) != told:
                 say(f"Waiting for {health.node.key}, which {(told := problem(health))}")
@@ -78,7 +78,7 @@ def wait_for_nodes(
     record = fleet.client.record
     healths = fleet.each(nodes, lambda node: probe(fleet, node))
     _check_unreachable_nodes(record, [health.node for health in healths if not health.answers], stack)
-    if not any(health.is_hopeless for health in healths):
+    if not any(health.is_permanent for health in healths):
         healths = fleet.each(healths, wait)
     if unready := [health for health in healths if problem(health)]:
         lines = [f"  - {health.node.key} {problem(health)}" for health in unready]
@@ -109,7 +109,7 @@ def _check_unreachable_nodes(record: ClusterRecord, unreachable: list[NodeRecord
 def _advice(health: Health, stack: str) -> str:
     if "bad permissions" in (health.error or ""):
         return "ssh takes no private key that others can read. Run chmod 600 on it."
-    if health.is_hopeless:
+    if health.is_permanent:
         return f"Waiting would not help. To look into it: lodger ssh {stack} {health.node.key}"
     if not health.answers:
         return (

@@ -12,7 +12,7 @@ _NEW_KEY = _USUAL_KEYS[0]
 
 
 def find_public_key(cloud: Cloud, private_key: str | None) -> tuple[str, str] | None:
-    """The path and text of the first key that the cloud takes, starting with the mate of `private_key`."""
+    """The path and text of the first key that the cloud takes, starting with the public half of `private_key`."""
     for path in (f"{each}.pub" for each in (private_key, *_USUAL_KEYS) if each):
         try:
             return path, parse_keys(read_key_file(Path(path).expanduser()), clouds.rules(cloud).key_problem)[0]

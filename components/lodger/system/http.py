@@ -35,7 +35,7 @@ class Api:
     def __init__(self, token: str | None, endpoints: Iterable[str], client: httpx.Client | None = None) -> None:
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._origins = {_origin(endpoint) for endpoint in endpoints}
-        self._silent: set[str] = set()
+        self._unreachable: set[str] = set()
         self._client = client
 
     def call(self, url: str, body: object = None) -> Any:
@@ -43,14 +43,14 @@ class Api:
         scheme, host, _ = origin = _origin(url)
         if origin not in self._origins or scheme != "https":
             raise CannotTellError(f"{scheme}://{host} is not the cloud's own HTTPS endpoint, so it was not asked")
-        if host in self._silent:
+        if host in self._unreachable:
             raise CannotTellError(f"{host} did not answer")
         try:
             self._client = self._client or httpx.Client(timeout=TIMEOUT_SECONDS)
             response = self._client.request("GET" if body is None else "POST", url, json=body, headers=self._headers)
         except (httpx.HTTPError, OSError, ValueError, ImportError) as error:
-            # The last three come from proxy and certificate settings. One time-out a host is enough.
-            self._silent.add(host)
+            # The last three come from proxy and certificate settings. One timeout a host is enough.
+            self._unreachable.add(host)
             raise CannotTellError(f"{host} did not answer ({type(error).__name__})") from None
         if response.status_code != httpx.codes.OK:
             raise CannotTellError(f"{host} answered with status {response.status_code}")

@@ -55,7 +55,7 @@ def call_for_json(
         raise LodgerError(f"{_shown(command)} did not print JSON.") from None
 
 
-def call_aloud(command: Sequence[str], folder: Path) -> None:
+def call_interactively(command: Sequence[str], folder: Path) -> None:
     """For a command that may ask something, such as a passphrase. All that it prints goes to stderr."""
     require(command[0])
     if subprocess.run(command, cwd=folder, stdout=2).returncode:

@@ -38,7 +38,7 @@ class PlannedMount:
         return storage_of(self.bucket)
 
     @property
-    def is_hopeless(self) -> bool:
+    def will_fail(self) -> bool:
         """A bucket may turn out to be public, but hardly for writing."""
         return self.doubt is not None and self.sign_in == "none" and self.settings.writes
 
