@@ -44,6 +44,8 @@ class Machine:
     #: Whether Lodger may choose it. The others are used only when named.
     choosable: bool = False
     retired: bool = False
+    #: Whether `gpu` is added to a machine that has none, so that the name does not tell it.
+    gpu_is_attached: bool = False
 
 
 class Catalog(Protocol):

@@ -158,7 +158,7 @@ def _attach(machine: Machine, gpu: Gpu) -> Machine | None:
     most_cpus = next((most for count, most in ATTACHED_GPUS.get(gpu.name, {}).items() if count == gpu.count), 0)
     if machine.family != "n1" or not most_cpus or (machine.cpus or 0) > most_cpus:
         return None
-    return replace(machine, gpu=gpu, accelerator=True, choosable=True)
+    return replace(machine, gpu=gpu, accelerator=True, choosable=True, gpu_is_attached=True)
 
 
 def with_attached_gpus(machine: Machine, count: float) -> Iterator[Machine]:

@@ -44,7 +44,7 @@ class NodeSettings:
     def attached_gpus(self) -> list[tuple[str, int]]:
         """The type and count for an N1 machine. Other families have their GPUs built in."""
         gpu = self.pool.machine.gpu
-        return [(accelerator_type(gpu.name), int(gpu.count))] if gpu and self.pool.machine.family == "n1" else []
+        return [(accelerator_type(gpu.name), int(gpu.count))] if gpu and self.pool.machine.gpu_is_attached else []
 
     @cached_property
     def metadata(self) -> dict[str, str]:

@@ -15,7 +15,7 @@ def quota(pool: PoolPlan) -> str:
     if machine.gpu is None:
         return cpus
     gpus = f"{machine.gpu.count * pool.count:g} {kind}{machine.gpu.name} GPUs"
-    return f"{gpus} and {cpus}" if machine.family == "n1" else gpus
+    return f"{gpus} and {cpus}" if machine.gpu_is_attached else gpus
 
 
 def reused(plan: Plan) -> list[str]:

@@ -30,10 +30,10 @@ def choices(plan: Plan, public_keys: Sequence[str], unique_id: str | None) -> di
 
 
 def _machine_of(pool: PoolPlan) -> dict[str, str]:
-    # An N1 machine's name does not tell which GPU was taken. Elsewhere `gpus` stays the file's, so that
+    # A machine's name does not tell which GPU was attached. Elsewhere `gpus` stays the file's, so that
     # an edit there is reported as a conflict with the machine.
     gpu, asked = pool.machine.gpu, [str(GpuRequest.parse(each)) for each in pool.settings.gpus]
-    is_open = gpu is not None and pool.machine.family == "n1" and asked != [str(gpu)]
+    is_open = pool.machine.gpu_is_attached and asked != [str(gpu)]
     return {"machine": pool.machine.name, **({"gpus": str(gpu)} if is_open else {})}
 
 

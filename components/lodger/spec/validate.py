@@ -10,7 +10,7 @@ from lodger.errors import closest, near_miss
 from lodger.spec.base import Settings
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath, dotted, value_at
-from lodger.spec.models import ClusterSpec
+from lodger.spec.models import CLOUD_NAMES, ClusterSpec
 
 _MESSAGES = {
     "missing": "is required.",
@@ -62,7 +62,7 @@ def _unknown_key(path: KeyPath) -> tuple[str, KeyPath | None]:
     known = list(_model_at(path[:-1]).model_fields)
     if meant := closest(key, known):
         return f"is not a setting. Did you mean '{meant}'?", (*path[:-1], meant)
-    for group in (("pools", "NAME"), ("ssh",), ("azure",), ("gcp",), ("task",), ()):
+    for group in (("pools", "NAME"), ("ssh",), *((cloud,) for cloud in CLOUD_NAMES), ("task",), ()):
         if key in _model_at(group).model_fields:
             return f"is not a setting here. Did you mean '{dotted((*group, key))}'?", (*group, key)
     return f"is not a setting. The settings here are {', '.join(known)}.", None

@@ -6,7 +6,7 @@ from enum import Enum
 
 from lodger.config.yaml_reader import Document
 from lodger.errors import InputError
-from lodger.spec.models import Azure, ClusterSpec, Gcp, Ssh
+from lodger.spec.models import CLOUD_NAMES, Azure, ClusterSpec, Gcp, Ssh
 
 
 class Format(Enum):
@@ -68,7 +68,7 @@ def recognise(document: Document) -> Format:
     data = {key.lower(): value for key, value in document.data.items()}
     if isinstance(config := data.get("config"), dict) and any(key.startswith("lodger:") for key in config):
         raise InputError.at(document.source, "is a stack file. Name its stack, without --from.")
-    sections = [data[group] for group in ("azure", "gcp", "ssh") if isinstance(data.get(group), dict)]
+    sections = [data[group] for group in (*CLOUD_NAMES, "ssh") if isinstance(data.get(group), dict)]
     keys = {*data, *(f"*.{key.lower()}" for section in sections for key in section)}
     if list(data) == ["docker"] and isinstance(data["docker"], dict) and list(data["docker"]) == ["run_options"]:
         return Format.SKY_CONFIG
