@@ -52,6 +52,8 @@ class Cluster(pulumi.ComponentResource):
         self._declare(name, blueprint)
 
     def _plan(self, name: str, args: Mapping[str, Any] | ClusterSpec) -> Plan:
+        if not isinstance(args, Mapping | ClusterSpec):
+            raise pulumi.RunError(f"args of {name}: must be a dict or a ClusterSpec, not {type(args).__name__}.")
         cloud = self._cloud
         given = args.model_dump(exclude_unset=True) if isinstance(args, ClusterSpec) else args
         defaults = clouds.provider(cloud).defaults(given, self)
@@ -88,7 +90,7 @@ class Cluster(pulumi.ComponentResource):
         options = pulumi.ResourceOptions(parent=self, transformations=[_drop_old_type_aliases])
         if declaration.is_read:
             return resource_class.get(name, self._input(declaration.call.existing_id), opts=options)
-        options.depends_on = [self._declared[each] for each in declaration.depends_on]
+        options.depends_on = [self._declared[each.call] for each in declaration.depends_on]
         options.replace_on_changes = list(declaration.replace_on_changes) or None
         options.ignore_changes = list(declaration.ignore_changes) or None
         # Always stated: left to themselves, both providers delete a named resource before they replace it.

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from lodger.access.caller import Caller
 from lodger.access.required import needs_of, offline_blueprint
 from lodger.access.role_file import role_file
 from lodger.config.target import Target
@@ -41,7 +40,8 @@ def in_place_edits(plan):
 def is_refused(loaded, calls, needs):
     """Makes the calls of a lifecycle again, in a fresh cloud, as someone who holds `needs` alone."""
     world = World(Store(), Conditions(), loaded.config, loaded.plan, ROOT)
-    cloud = replace(world.azure() if loaded.plan.cloud == "azure" else world.gcp(), caller=Caller(assignments(needs)))
+    cloud = world.azure() if loaded.plan.cloud == "azure" else world.gcp()
+    cloud.caller = replace(cloud.caller, assignments=assignments(needs))
     again = {
         "create": lambda call: cloud.create(call.type, call.inputs),
         "read": lambda call: cloud.read(call.type, call.id),
@@ -68,6 +68,7 @@ def check_urns(name, state):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.engine
 def test_the_printed_role_carries_the_lifecycle_and_holds_nothing_spare(tmp_path, name):
     loaded = Target(name).load(ROOT)
     needs = needs_of(offline_blueprint(loaded.plan))

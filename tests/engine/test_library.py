@@ -5,7 +5,9 @@ from pathlib import Path
 import pulumi
 
 from lodger.component import _drop_old_type_aliases
-from support.common import KEY
+from lodger.spec.layers import merge
+from support.common import AZURE, KEY
+from support.engine import writes
 
 
 def test_the_components_take_outputs_and_honour_the_callers_providers(stack):
@@ -24,6 +26,34 @@ def test_the_components_take_outputs_and_honour_the_callers_providers(stack):
     stack.expect_no_changes()
     stack.destroy()
     assert stack.cloud.records == {}
+
+
+REVIEWED = """
+from lodger import AzureCluster
+
+def review(blueprint):
+    by_kind = {each.kind: each for each in blueprint.declarations}
+    group, vm = by_kind["ResourceGroup"], by_kind["VirtualMachine"]
+    assert group.is_read and group.read_id.endswith("/my-rg") and not group.retain and group.adopt_id is None
+    assert vm.after == vm.depends_on == [group]
+    assert vm.delete_first and vm.replace_on and not vm.ignore
+    raise pulumi.RunError(f"refused {vm.inputs['hardware_profile']['vm_size']}")
+
+AzureCluster("train", ARGS, review=review)
+"""
+
+
+def test_review_sees_the_options_under_both_names_and_can_stop_the_run(stack):
+    args = merge(AZURE, {"azure": {"resource_group": "my-rg"}})
+    (stack.root / "__main__.py").write_text(f"import pulumi\nARGS = {args!r}\n{REVIEWED}")
+    stopped = stack.configure({}).up(ok=False)
+    assert "refused Standard_D2s_v5" in stopped.stdout
+    assert not writes(stopped)
+
+
+def test_arguments_that_are_no_map_get_a_clear_error(stack):
+    (stack.root / "__main__.py").write_text("import lodger\nlodger.GcpCluster('train', None)\n")
+    assert "args of train: must be a dict" in stack.configure({}).pulumi("preview", ok=False).stdout
 
 
 def test_only_the_sdks_own_aliases_are_dropped():

@@ -1,5 +1,7 @@
 """The pieces from which every blueprint is made."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from lodger.gcp.sdk import gcp
@@ -27,6 +29,24 @@ def test_apply_waits_only_for_what_is_not_known(blueprint):
     assert apply("{}/{}".format, "a", "b") == "a/b"
     later = apply("{}/{}".format, network.id.apply(str.upper), "b")
     assert evaluate(later, lambda ref: f"{ref.resource.key}.{ref.attribute}") == "NET.ID/b"
+
+
+def test_the_usual_spellings_of_a_pulumi_program_work(blueprint):
+    card = gcp.compute.InstanceNetworkInterfaceArgs(subnetwork="ml", nic_type=None)
+    vm = blueprint.add(gcp.compute.Instance("vm", network_interfaces=[card]))
+    assert blueprint.declarations[0].inputs == {"network_interfaces": [{"subnetwork": "ml"}]}
+    address = vm.network_interfaces[0].network_ip
+    assert evaluate(address, lambda ref: [SimpleNamespace(network_ip="10.0.0.4")]) == "10.0.0.4"
+    with pytest.raises(TypeError, match="Use apply"):
+        list(vm.network_interfaces)
+
+
+@pytest.mark.parametrize(
+    "call", [lambda: gcp.compute.get_image(name="base"), lambda: gcp.compute.Network("net", opts=object())]
+)
+def test_what_a_blueprint_cannot_record_says_where_it_goes(call):
+    with pytest.raises(TypeError, match=r"pass options to Blueprint\.add"):
+        call()
 
 
 def name_with(blueprint, **added):

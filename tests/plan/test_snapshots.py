@@ -36,7 +36,7 @@ def lines_of(plan):
     lines = []
     for each in offline_blueprint(plan).declarations:
         options = {name: getattr(each, name) or None for name in OPTIONS} | {"id": each.call.existing_id}
-        options["depends_on"] = sorted(other.key for other in each.depends_on) or None
+        options["depends_on"] = sorted(other.call.key for other in each.depends_on) or None
         lines += [f"{each.call.key} is a {each.call.resource_class}"]
         lines += [*leaves(each.call.key, known(each.inputs)), *leaves(f"{each.call.key}.opts", known(options))]
     return lines
@@ -68,6 +68,9 @@ def test_inputs_and_options_are_as_released(cloud):
         lacking = (line.split()[0] for line in plain if line.split()[0] not in keys)
         text += [f"- {key}" for key in lacking if "." not in key or key.partition(".")[0] in keys]
     snapshot = Path(__file__).with_name("snapshots") / f"{cloud}.txt"
+    now = "\n".join(text)
     if os.environ.get("LODGER_WRITE_SNAPSHOTS"):
-        snapshot.write_text("\n".join(text) + "\n")
+        changed = set(snapshot.read_text().strip().split("\n\n")) - set(now.split("\n\n"))
+        assert not changed, "Only new cases are written. These would change running stacks."
+        snapshot.write_text(now + "\n")
     assert text == snapshot.read_text().splitlines(), "For a new case alone: LODGER_WRITE_SNAPSHOTS=1"

@@ -101,7 +101,7 @@ def test_a_command_that_leads_out_is_refused(command):
 def cloud(kind, name):
     return kind(
         Store(),
-        Caller((clouds.rights(name).default_assignment(None),)),
+        Caller((clouds.rights(name).default_assignment(None),), str),
         Conditions(),
         "account",
         assume_references=True,

@@ -19,7 +19,7 @@ from lodger.spec.models import Cloud
 class Caller:
     assignments: tuple[Assignment, ...]
     #: Gives every spelling of a scope the same text.
-    comparable: Callable[[str], str] = str
+    comparable: Callable[[str], str]
 
     def roles_at(self, scope: str) -> list[Role]:
         return [

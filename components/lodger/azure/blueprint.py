@@ -25,7 +25,7 @@ def build(plan: Plan, found_group: FoundGroup | None) -> Blueprint:
     for purchase_plan in sorted({pool.settings.image_plan or "" for pool in plan.pools} - {""}):
         publisher, offer, name = purchase_plan.split(":")
         accept = ["--publisher", publisher, "--offer", offer, "--plan", name]
-        blueprint.ask_admin(f"az vm image terms accept {shlex.join(accept)}")
+        blueprint.add_admin_command(f"az vm image terms accept {shlex.join(accept)}")
     return blueprint
 
 

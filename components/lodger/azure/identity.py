@@ -51,7 +51,7 @@ def add_identity(blueprint: Blueprint, site: Site) -> NodeIdentity | None:
         if not settings.assign_roles:
             word = by_url.lookup if by_url else apply(shlex.quote, scope)
             commands = (apply(command, assignee, grant.role, word) for command in (_grant_line, _revoke_line))
-            blueprint.ask_admin(*commands)
+            blueprint.add_admin_command(*commands)
             continue
         # An Output has no value yet to name the assignment by, so its place in the list must do.
         scope_key = scope.lower().rstrip("/") if isinstance(scope, str) else None if grant.scope is None else index

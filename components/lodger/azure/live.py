@@ -24,7 +24,7 @@ _IS_GONE = re.compile(r"Resource(Group)?NotFound")
 _CALLS_AT_ONCE = 10
 
 
-def look(record: ClusterRecord) -> dict[str, Vm]:
+def list_vms(record: ClusterRecord) -> dict[str, Vm]:
     vms: dict[str, Vm] = {}
     if len(record.nodes) > 1:
         with suppress(LodgerError):
@@ -40,7 +40,7 @@ def look(record: ClusterRecord) -> dict[str, Vm]:
 
 
 def survey(record: ClusterRecord) -> Survey:
-    return Survey.of(record, look(record), granted=(), requests={})
+    return Survey.of(record, list_vms(record), granted=(), requests={})
 
 
 def _views(nodes: Sequence[NodeRecord]) -> dict[str, Vm]:

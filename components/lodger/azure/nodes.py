@@ -30,6 +30,8 @@ REPLACEMENT_TRIGGER = "storageProfile.osDisk.name"
 
 @dataclass
 class PoolBuilder:
+    """Declares the pool's placement when it is made, and then one node at a time."""
+
     blueprint: Blueprint
     site: Site
     network: Network

@@ -16,7 +16,7 @@ from lodger.plan.roles import Assignment
 from lodger.spec.models import ClusterSpec
 
 
-def in_account(needs: Sequence[Need], plan: Plan, config: ConfigReader) -> tuple[list[Need], list[str]]:
+def with_account_filled_in(needs: Sequence[Need], plan: Plan, config: ConfigReader) -> tuple[list[Need], list[str]]:
     if subscription := _subscription(plan, config):
         needs = [replace(need, scope=ids.in_subscription(need.scope, subscription)) for need in needs]
     notes = []

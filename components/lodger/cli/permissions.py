@@ -28,7 +28,9 @@ def permissions(
         raise click.UsageError("Give --json or --role-file, not both.")
     loaded = Target(stack, files, sets).load(Path.cwd())
     plan = loaded.plan
-    needs, notes = clouds.rights(plan.cloud).in_account(needs_of(offline_blueprint(plan)), plan, loaded.config.text)
+    needs, notes = clouds.rights(plan.cloud).with_account_filled_in(
+        needs_of(offline_blueprint(plan)), plan, loaded.config.text
+    )
     if scope:
         scopes = by_scope(needs)
         needs = [need for need in needs if f"/{need.scope}".lower().endswith(f"/{scope}".lower())]

@@ -3,7 +3,17 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lodger.catalog.machine import Catalog
     from lodger.gcp import live, machines, provider, registry, rights, rules, state, storage, summary
-    from lodger.plan.protocols import CloudModules
+    from lodger.plan import protocols
 
-    _MODULES: CloudModules = (machines, rules, summary, rights, provider, live, state, storage, registry)
+    # These have mypy check each module against its protocol.
+    _machines: Catalog = machines
+    _rules: protocols.Rules = rules
+    _summary: protocols.Summary = summary
+    _rights: protocols.Rights = rights
+    _provider: protocols.Provider = provider
+    _live: protocols.Live = live
+    _state: protocols.State = state
+    _storage: protocols.Storage = storage
+    _registry: protocols.Registry = registry

@@ -44,7 +44,9 @@ def add_identity(blueprint: Blueprint, project: Input[str]) -> NodeIdentity | No
         kind, target = str(written).split("/") if written else ("projects", project)
         key = f"grant-{digest(role, written)}"
         if not settings.assign_roles:
-            blueprint.ask_admin(*(apply(_binding_line, verb, kind, target, member, role) for verb in ("add", "remove")))
+            blueprint.add_admin_command(
+                *(apply(_binding_line, verb, kind, target, member, role) for verb in ("add", "remove"))
+            )
         elif kind == "buckets":
             members.append(blueprint.add(gcp.storage.BucketIAMMember(key, bucket=target, role=role, member=member)))
         else:

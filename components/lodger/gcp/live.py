@@ -23,7 +23,7 @@ _ENDINGS = {
 _NO_PARTIAL_ERRORS = {"CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR": "false"}
 
 
-def look(record: ClusterRecord) -> dict[str, Vm]:
+def list_vms(record: ClusterRecord) -> dict[str, Vm]:
     """Every VM in the cluster's zone, by name."""
     command = [*_INSTANCES, "list", f"--project={record.project}", f"--zones={record.zone}", "--format=json"]
     vms = {}
@@ -54,7 +54,7 @@ def tunnel(record: ClusterRecord, node: NodeRecord) -> list[str] | None:
 def survey(record: ClusterRecord) -> Survey:
     # Groups are read before VMs, so that a member is never missed for being newer than the list.
     members = {pool.pool: _group_members(record, pool.group) for pool in record.queued_pools}
-    vms = look(record)
+    vms = list_vms(record)
     granted, requests = [], {}
     for pool in record.queued_pools:
         names = [name for name in members[pool.pool] if name in vms and vms[name].private_ip]

@@ -48,7 +48,7 @@ def add_network(blueprint: Blueprint, project: Input[str]) -> Network:
     elif plan.spec.firewall is None:
         for rule in _rules(plan):
             name = plan.names.make(rule.purpose)
-            blueprint.ask_admin(apply(_create_line, name, rule, tag, subnet), apply(_delete_line, name, subnet))
+            blueprint.add_admin_command(apply(_create_line, name, rule, tag, subnet), apply(_delete_line, name, subnet))
     return Network(subnet, subnet, tag, rules)
 
 

@@ -13,7 +13,7 @@ from lodger.plan.roles import Assignment
 from lodger.spec.models import ClusterSpec
 
 
-def in_account(needs: Sequence[Need], plan: Plan, config: ConfigReader) -> tuple[list[Need], list[str]]:
+def with_account_filled_in(needs: Sequence[Need], plan: Plan, config: ConfigReader) -> tuple[list[Need], list[str]]:
     return list(needs), [f"set gcp.project to fill in {ids.PROJECT}."] if plan.spec.gcp.project is None else []
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 from lodger.plan.deferred import Input, apply, is_known
@@ -18,7 +19,7 @@ class Declaration:
     """A resource with its options, which are those of `pulumi.ResourceOptions`."""
 
     call: ResourceCall
-    depends_on: Sequence[ResourceCall]
+    depends_on: Sequence["Declaration"]
     replace_on_changes: Sequence[str]
     ignore_changes: Sequence[str]
     delete_before_replace: bool
@@ -38,6 +39,15 @@ class Declaration:
     def is_read(self) -> bool:
         return self.call.existing_id is not None
 
+    # The options' names in the first release, which a caller's `review` function may read.
+    after = property(attrgetter("depends_on"))
+    replace_on = property(attrgetter("replace_on_changes"))
+    ignore = property(attrgetter("ignore_changes"))
+    delete_first = property(attrgetter("delete_before_replace"))
+    retain = property(attrgetter("retain_on_delete"))
+    read_id = property(attrgetter("call.existing_id"))
+    adopt_id = property(attrgetter("import_"))
+
 
 @dataclass(frozen=True)
 class HashedName:
@@ -56,8 +66,10 @@ class Blueprint:
     plan: Plan
     declarations: list[Declaration] = field(default_factory=list)
     record: Input[ClusterRecord] | None = None
+    #: For an administrator: those that grant a role or add a rule, and those that revoke each.
     setup_commands: list[Input[str]] = field(default_factory=list)
     undo_commands: list[Input[str]] = field(default_factory=list)
+    _declaration_of: dict[Resource, Declaration] = field(default_factory=dict)
 
     def add(
         self,
@@ -74,7 +86,7 @@ class Blueprint:
         """Declares a resource that was made through a cloud's `sdk` module, and returns it."""
         declaration = Declaration(
             cast(ResourceCall, resource),
-            cast(Sequence[ResourceCall], depends_on),
+            [self._declaration_of[each] for each in depends_on],
             replace_on_changes,
             ignore_changes,
             delete_before_replace,
@@ -83,16 +95,18 @@ class Blueprint:
             import_,
         )
         self.declarations.append(declaration)
+        self._declaration_of[resource] = declaration
         return resource
 
     def hashed_name(self, *parts: str | int, inputs: tuple[Any, ...], limit: int = NAME_LIMIT) -> HashedName:
+        # A logical name cannot wait for an output, so only the cloud name's hash covers those.
         names, known_now = self.plan.names, [each if is_known(each) else None for each in inputs]
         return HashedName(
             key="-".join(map(str, (*parts, digest(names.cluster, names.suffix, known_now)))),
             name=apply(lambda values: names.make(*parts, immutable=values, limit=limit), inputs),
         )
 
-    def ask_admin(self, command: Input[str], undo: Input[str] | None = None) -> None:
+    def add_admin_command(self, command: Input[str], undo: Input[str] | None = None) -> None:
         self.setup_commands.append(command)
         if undo is not None:
             self.undo_commands.append(undo)

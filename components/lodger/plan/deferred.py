@@ -5,6 +5,7 @@ To the type checker they are `pulumi.Output`s, so blueprints are checked against
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from operator import attrgetter, itemgetter
 from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 from lodger.spec.values import Output
@@ -21,6 +22,17 @@ class Deferred:
 
     def apply(self, function: Callable[[Any], Any]) -> "Applied":
         return Applied(function, (self,))
+
+    def __getitem__(self, key: int | str) -> "Applied":
+        return self.apply(itemgetter(key))
+
+    def __getattr__(self, name: str) -> "Applied":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self.apply(attrgetter(name))
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("This value is known only during deployment, so it cannot be iterated. Use apply.")
 
     def __str__(self) -> NoReturn:
         raise TypeError("This value is known only during deployment, so it cannot go into a string. Use apply.")
@@ -52,6 +64,7 @@ def apply(function: Callable[..., T], *arguments: Any) -> Input[T]:
 
 
 def with_placeholder(output: Output[str], placeholder: str) -> Output[str]:
+    """The same output, for which `offline` gives `placeholder` and not an empty string."""
     return cast("Output[str]", replace(cast(Ref, output), placeholder=placeholder))
 
 

@@ -1,10 +1,10 @@
-"""What each cloud's folder provides. The module of the same name meets each protocol."""
+"""What each cloud's folder provides: its `rules.py` meets `Rules`, and so on. `clouds.py` lists the modules."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from lodger.catalog.machine import Catalog, Machine
+from lodger.catalog.machine import Machine
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.model import Networking, Plan, PoolKind, PoolPlan
 from lodger.plan.needs import Need
@@ -26,7 +26,7 @@ ConfigReader: TypeAlias = Callable[[str], str | None]
 class Rules(Protocol):
     """Turns settings into a plan and a blueprint, offline."""
 
-    #: They serve only to catch a misspelling: any other region is still used.
+    #: The known regions, to catch a misspelling. Any other region is still used.
     REGIONS: Sequence[str]
     #: The pool settings that no other cloud acts on.
     OWN_POOL_KEYS: Collection[str]
@@ -46,7 +46,9 @@ class Rules(Protocol):
 
     def pool_kind(self, spec: ClusterSpec, machine: Machine) -> PoolKind: ...
     def check(self, plan: Plan, findings: Findings) -> None: ...
-    def lacks_nvcc(self, pool: PoolPlan) -> bool: ...
+    def lacks_nvcc(self, pool: PoolPlan) -> bool:
+        """Whether the pool's image is known to have no CUDA compiler."""
+
     def build_offline(self, plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
         """What the config names is taken to exist, unless `is_absent` says otherwise of its name."""
 
@@ -54,7 +56,9 @@ class Rules(Protocol):
 class Summary(Protocol):
     """The cloud's part of what `show` and the preview say."""
 
-    def place(self, plan: Plan) -> str: ...
+    def place(self, plan: Plan) -> str:
+        """The region and zone."""
+
     def quota(self, pool: PoolPlan) -> str: ...
     def reused(self, plan: Plan) -> list[str]: ...
     def left_out(self, plan: Plan) -> list[str]: ...
@@ -68,7 +72,9 @@ class Rights(Protocol):
         """From the narrowest to the widest."""
 
     def needs_of(self, blueprint: Blueprint) -> Iterable[Need]: ...
-    def in_account(self, needs: Sequence[Need], plan: Plan, config: ConfigReader) -> tuple[list[Need], list[str]]:
+    def with_account_filled_in(
+        self, needs: Sequence[Need], plan: Plan, config: ConfigReader
+    ) -> tuple[list[Need], list[str]]:
         """The needs with the subscription or project filled in as far as it is known, and notes on them."""
 
     def default_assignment(self, spec: ClusterSpec | None) -> Assignment:
@@ -77,13 +83,17 @@ class Rights(Protocol):
     def parse_scope(self, written: str) -> str | None:
         """None for a scope that covers everything."""
 
-    def comparable_scope(self, scope: str, config: ConfigReader) -> str: ...
+    def comparable_scope(self, scope: str, config: ConfigReader) -> str:
+        """The same text for every spelling of one scope."""
+
     def role_definition(self, name: str, description: str, needs: Sequence[Need]) -> dict[str, object]: ...
     def role_commands(self, name: str, file: str, scope: str) -> list[str]:
         """How an administrator creates the role from its file, and grants it."""
 
 
 class Checker(Protocol):
+    """Asks the cloud which permissions the caller holds, for the preflight."""
+
     def held(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
         """Whether each is held. One that cannot be told is left out."""
 
@@ -107,10 +117,12 @@ class Live(Protocol):
     #: Whether a stopped VM keeps its public address, and pays for it.
     KEEPS_ADDRESSES: bool
 
-    def look(self, record: ClusterRecord) -> dict[str, Vm]:
+    def list_vms(self, record: ClusterRecord) -> dict[str, Vm]:
         """The VMs that exist, by name."""
 
-    def survey(self, record: ClusterRecord) -> Survey: ...
+    def survey(self, record: ClusterRecord) -> Survey:
+        """The record brought up to date with the VMs, and with the requests of queued pools."""
+
     def stop(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None: ...
     def start(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None: ...
     def tunnel(self, record: ClusterRecord, node: NodeRecord) -> list[str] | None:
@@ -168,7 +180,3 @@ class Registry(Protocol):
 
     def password_script(self, host: str, identity: str | None) -> str:
         """Prints, on a node, the password that goes with `USER`."""
-
-
-#: Each cloud's `__init__.py` assigns its modules to this type, which has mypy check them.
-CloudModules: TypeAlias = tuple[Catalog, Rules, Summary, Rights, Provider, Live, State, Storage, Registry]

@@ -19,7 +19,7 @@ class ResourceCall:
 
     #: Like "pulumi_gcp.compute.Instance".
     resource_class: str
-    #: The logical name, less the component's.
+    #: The logical name, without the component's name as a prefix.
     key: str
     inputs: dict[str, Any]
     #: Set by `get`: the resource of this id is read, and never written.
@@ -33,7 +33,7 @@ class ResourceCall:
 
 @dataclass(frozen=True)
 class Recorder:
-    """Stands for an SDK package, one of its modules or a resource class."""
+    """Stands for an SDK package, or for a module or class in it."""
 
     path: str
 
@@ -42,8 +42,16 @@ class Recorder:
             raise AttributeError(name)
         return Recorder(f"{self.path}.{name}")
 
-    def __call__(self, key: str, **inputs: Any) -> ResourceCall:
-        return ResourceCall(self.path, key, {name: value for name, value in inputs.items() if value is not None})
+    def __call__(self, key: str | None = None, /, **inputs: Any) -> ResourceCall | dict[str, Any]:
+        given = {name: value for name, value in inputs.items() if value is not None}
+        if self.path.endswith(("Args", "ArgsDict")):
+            return given
+        if key is None or "opts" in given:
+            raise TypeError(
+                f"{self.path}: a blueprint records only resources. Give the logical name first, pass options to "
+                "Blueprint.add, and call the provider's functions in the cloud's provider.py."
+            )
+        return ResourceCall(self.path, key, given)
 
     def get(self, key: str, id: Any) -> ResourceCall:
         return ResourceCall(self.path, key, {}, existing_id=id)

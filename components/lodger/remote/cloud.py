@@ -13,7 +13,7 @@ def survey(record: ClusterRecord) -> Survey:
 def existing_and_gone(record: ClusterRecord) -> tuple[list[NodeRecord], list[NodeRecord]]:
     """The stack's own nodes: those to stop or start, and those that are gone, like an evicted spot node."""
     try:
-        vms = clouds.live(record.cloud).look(record)
+        vms = clouds.live(record.cloud).list_vms(record)
     except LodgerError:
         # The right to stop and start is enough. Any other trouble shows in the next call.
         return list(record.nodes), []
