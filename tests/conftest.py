@@ -15,14 +15,14 @@ settings.load_profile("seeded")
 os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], str(ROOT / ".tools" / "bin")])
 
 
-#: A test gets the marker for each of these that is its folder or one of its fixtures.
-MARKERS = {"engine": "engine", "stack": "engine", "created": "engine", "loopback": "nodes"}
+#: A test that uses one of these fixtures gets its marker.
+MARKERS = {"stack": "engine", "created": "engine", "loopback": "nodes"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        for name in MARKERS.keys() & {*item.fixturenames, item.path.parent.name}:
+        for name in MARKERS.keys() & item.fixturenames:
             item.add_marker(MARKERS[name])
 
 

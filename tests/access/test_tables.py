@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 
 import pytest
 
@@ -12,6 +13,7 @@ from lodger.config.target import Target
 from lodger.gcp import permissions as gcp_permissions
 from lodger.gcp import roles as gcp_roles
 from lodger.plan.roles import Role
+from support import wire
 from support.blueprints import Declared, declarable_kinds
 from support.common import AZURE, ROOT, shared
 from support.engine import EXAMPLES
@@ -24,8 +26,11 @@ def reference(name):
     return json.loads(shared("reference", "roles", name).read_text())
 
 
+@cache
 def used_on(cloud):
-    return {need.permission for each in BLUEPRINTS.values() if each.plan.cloud == cloud for need in needs_of(each)}
+    used = {need.permission for plan in wire.plans(cloud) for need in needs_of(offline_blueprint(plan))}
+    # The reference's copies of GCP's roles leave out Cloud Storage.
+    return {permission for permission in used if not permission.startswith("storage.")}
 
 
 @pytest.mark.parametrize(("cloud", "table"), [("azure", azure_permissions), ("gcp", gcp_permissions)])

@@ -31,6 +31,7 @@ def change_made(stack, case, before, after, calls):
 
 
 @pytest.mark.parametrize("cloud", BASES)
+@pytest.mark.engine
 def test_each_edit_previews_and_does_what_the_reference_says(tmp_path, cloud):
     cases = {key: (setting(key, value), start) for key, (value, start) in EDITS[cloud].items()} | EXCEPTIONS[cloud]
     expected = {case: REFERENCE[case][cloud] if case in REFERENCE else Change.REPLACE for case in cases}
@@ -97,6 +98,7 @@ def test_the_other_keys_change_no_resource(cloud):
         assert inputs(**setting(key, values.get(key, "text"))) == inputs(), key
 
 
+@pytest.mark.engine
 def test_resizing_touches_only_the_last_nodes(tmp_path):
     def clusters(**pools):
         return {cloud: merge(base, {"head": "main", "pools": pools}) for cloud, base in BASES.items()}

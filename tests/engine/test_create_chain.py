@@ -14,6 +14,7 @@ from support.engine import Stack, longest_chain
         pytest.param(GCP, {}, 3, id="gcp"),
     ],
 )
+@pytest.mark.engine
 def test_more_nodes_do_not_lengthen_the_chain(tmp_path, base, place, length):
     stack = Stack(tmp_path)
     for count in (1, 20):

@@ -57,11 +57,13 @@ def fail_one_write(tmp_path, name, index):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(("name", "index"), EVERY_WRITE)
+@pytest.mark.engine
 def test_a_failure_at_each_write(tmp_path, name, index):
     fail_one_write(tmp_path, name, index)
 
 
 @pytest.mark.parametrize(("name", "index"), random.Random(0).sample(EVERY_WRITE, 4))
+@pytest.mark.engine
 def test_a_failure_at_a_sample_of_writes(tmp_path, name, index):
     fail_one_write(tmp_path, name, index)
 
@@ -108,7 +110,7 @@ def test_a_stopped_node_with_an_extension_takes_new_tags_and_is_destroyed(stack)
     assert stack.leftovers() == []
 
 
-def test_a_policy_denial_is_mended_by_the_config_alone(stack):
+def test_a_policy_denial_is_fixed_by_the_config_alone(stack):
     stack.conditions = {"policies": ["require-tag:team", "no-public-ip"]}
     assert "RequestDisallowedByPolicy" in stack.configure(AZURE, tags={"team": "ml"}).up(ok=False).stdout
     stack.edit(public_ips="none", azure={"route_table": "net/out"}).up()

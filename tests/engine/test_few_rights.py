@@ -139,6 +139,7 @@ def test_preflight_asks_a_sovereign_cloud_and_sees_a_grant_on_one_subnet(stack):
     assert {call.id.split("/")[2] for call in stopped.calls if call.verb == "http"} == {"management.usgovcloudapi.net"}
 
 
+@pytest.mark.engine
 def test_rehearse_reports_a_policy_denial_as_a_failure(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     target = ["--set", "cloud=gcp", "--set", "region=us-east1", "--set", "pools.a.cpus=2"]

@@ -2,6 +2,8 @@
 
 from itertools import product
 
+import pytest
+
 from lodger.azure.group import generated_name
 from lodger.cluster.resolve import resolve
 from lodger.plan.names import StackId
@@ -30,6 +32,7 @@ def group_name(index, written):
     return written and f"{written}-{index}"
 
 
+@pytest.mark.engine
 def test_no_move_deletes_a_group_that_either_config_names(tmp_path):
     moves = [[group_name(index, each) for each in move] for index, move in enumerate(MOVES)]
     stack = Many(tmp_path, roles=["Contributor"])

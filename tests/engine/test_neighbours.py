@@ -14,6 +14,7 @@ BASES = pytest.mark.parametrize(
 
 
 @BASES
+@pytest.mark.engine
 def test_neighbours_and_namesakes_leave_a_cluster_alone(tmp_path, base):
     train = Stack(tmp_path / "mine", "train").configure(base, identity={})
     train.up()

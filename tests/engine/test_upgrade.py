@@ -33,6 +33,7 @@ def released_stack(root, name):
 
 
 @pytest.mark.parametrize("name", NODES)
+@pytest.mark.engine
 def test_a_released_stack_is_unchanged_found_and_destroyed(tmp_path, name):
     stack = released_stack(tmp_path, name)
     outputs, vms = stack.outputs(), stack.nodes()

@@ -33,5 +33,6 @@ def current():
 def test_choices_and_declared_inputs_are_as_released():
     now = dict(current())
     if os.environ.get("LODGER_WRITE_SNAPSHOTS"):
+        assert json.loads(SNAPSHOT.read_text()).items() <= now.items(), "Only new cases are written."
         SNAPSHOT.write_text(json.dumps(now, indent=1) + "\n")
     assert now == json.loads(SNAPSHOT.read_text()), "For a new machine alone: LODGER_WRITE_SNAPSHOTS=1"
