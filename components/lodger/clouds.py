@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import cast
 
 from lodger.catalog.machine import Catalog
-from lodger.plan.protocols import Live, Provider, Registry, Rights, Rules, State, Storage, Summary
+from lodger.plan.protocols import Blueprints, Live, Provider, Registry, Rights, Rules, State, Storage, Summary
 from lodger.spec.models import Cloud
 
 
@@ -14,6 +14,10 @@ def machines(cloud: Cloud) -> Catalog:
 
 def rules(cloud: Cloud) -> Rules:
     return cast(Rules, import_module(f"lodger.{cloud}.rules"))
+
+
+def blueprint(cloud: Cloud) -> Blueprints:
+    return cast(Blueprints, import_module(f"lodger.{cloud}.blueprint"))
 
 
 def summary(cloud: Cloud) -> Summary:

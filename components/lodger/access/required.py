@@ -13,4 +13,4 @@ def needs_of(blueprint: Blueprint) -> list[Need]:
 
 
 def offline_blueprint(plan: Plan, is_absent: Callable[[str], bool] = lambda name: False) -> Blueprint:
-    return clouds.rules(plan.cloud).build_offline(plan, is_absent)
+    return clouds.blueprint(plan.cloud).build_offline(plan, is_absent)

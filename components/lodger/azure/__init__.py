@@ -3,13 +3,14 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lodger.azure import live, machines, provider, registry, rights, rules, state, storage, summary
+    from lodger.azure import blueprint, live, machines, provider, registry, rights, rules, state, storage, summary
     from lodger.catalog.machine import Catalog
     from lodger.plan import protocols
 
     # These have mypy check each module against its protocol.
     _machines: Catalog = machines
     _rules: protocols.Rules = rules
+    _blueprint: protocols.Blueprints = blueprint
     _summary: protocols.Summary = summary
     _rights: protocols.Rights = rights
     _provider: protocols.Provider = provider

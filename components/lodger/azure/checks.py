@@ -3,7 +3,7 @@
 import re
 
 from lodger.azure import ids
-from lodger.azure.group import OWNER_TAG
+from lodger.azure.ids import OWNER_TAG
 from lodger.azure.machine_setup import Setup, is_amd_gpu, is_pre_turing, needs_grid_driver, setup_for
 from lodger.azure.machines import traits
 from lodger.azure.roles import ROLE_IDS, role_id

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from lodger.azure import ids
+from lodger.azure.ids import OWNER_TAG
 from lodger.azure.sdk import azure_native
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.deferred import Input, apply, with_placeholder
@@ -16,8 +17,6 @@ from lodger.plan.names import Names
 from lodger.plan.recorder import Resource
 
 KEY = "group"
-#: Marks a group that a stack generated.
-OWNER_TAG = "lodger-stack"
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ SUBSCRIPTION = "/subscriptions/<subscription>"
 
 #: The provider's setting that names it.
 SUBSCRIPTION_KEY = "azure-native:subscriptionId"
+#: Marks a group that a stack generated.
+OWNER_TAG = "lodger-stack"
 SUBNET = "Microsoft.Network/virtualNetworks/subnets"
 ROUTE_TABLE = "Microsoft.Network/routeTables"
 IDENTITY = "Microsoft.ManagedIdentity/userAssignedIdentities"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.group import OWNER_TAG
+from lodger.azure.ids import OWNER_TAG
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import offline
 from lodger.plan.needs import DESTROY, REFRESH, RUN, START, STATUS, STOP, UP, UPDATE, Need

@@ -8,7 +8,8 @@ import pulumi
 from pulumi_azure_native import resources
 
 from lodger.azure import blueprint
-from lodger.azure.group import OWNER_TAG, FoundGroup
+from lodger.azure.group import FoundGroup
+from lodger.azure.ids import OWNER_TAG
 from lodger.azure.preflight import connect as connect
 from lodger.azure.stored_group import stored_group_names
 from lodger.plan.blueprint import Blueprint

@@ -1,9 +1,8 @@
 """How settings become a plan on Azure."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from lodger.azure.blueprint import build_offline as build_offline
 from lodger.azure.checks import check as check
 from lodger.azure.machine_setup import lacks_nvcc as lacks_nvcc
 from lodger.catalog.machine import Machine
@@ -22,7 +21,6 @@ uaecentral uaenorth uksouth ukwest usgovarizona usgovtexas usgovvirginia westcen
 westus2 westus3
 """
 REGIONS: Sequence[str] = _REGIONS.split()
-OWN_POOL_KEYS: Collection[str] = ("max_price", "image_plan")
 PROVIDER_KEYS: Mapping[str, tuple[str, ...]] = {}
 
 

@@ -5,8 +5,9 @@ from ipaddress import IPv4Network, collapse_addresses
 from lodger import clouds
 from lodger.errors import near_miss
 from lodger.plan.model import Plan, PoolPlan
+from lodger.spec.base import acts_only_elsewhere
 from lodger.spec.findings import Findings, config_set_line
-from lodger.spec.models import CLOUD_NAMES
+from lodger.spec.models import CLOUD_NAMES, Pool
 
 _NOT_ON_THE_INTERNET = tuple(
     map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8"))
@@ -31,10 +32,10 @@ def _note_other_clouds(plan: Plan, findings: Findings) -> None:
     for other in (cloud for cloud in CLOUD_NAMES if cloud != plan.cloud):
         for key in sorted(getattr(plan.spec, other).model_fields_set):
             findings.note((other, key), no_effect)
-        for pool in plan.pools:
-            for key in clouds.rules(other).OWN_POOL_KEYS:
-                if key in pool.settings.model_fields_set:
-                    findings.note(pool.path(key), no_effect)
+    for pool in plan.pools:
+        for key, field in Pool.model_fields.items():
+            if key in pool.settings.model_fields_set and acts_only_elsewhere(field, plan.cloud):
+                findings.note(pool.path(key), no_effect)
 
 
 def _note_machine(plan: Plan, pool: PoolPlan, findings: Findings) -> None:

@@ -1,11 +1,10 @@
 """How settings become a plan on GCP."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from lodger.catalog.machine import Machine
 from lodger.gcp import ids
-from lodger.gcp.blueprint import build_offline as build_offline
 from lodger.gcp.checks import check as check
 from lodger.gcp.machine_setup import lacks_nvcc as lacks_nvcc
 from lodger.plan.model import Networking, PoolKind
@@ -21,7 +20,6 @@ northamerica-south1 southamerica-east1 southamerica-west1 us-central1 us-east1 u
 us-west2 us-west3 us-west4
 """
 REGIONS: Sequence[str] = _REGIONS.split()
-OWN_POOL_KEYS: Collection[str] = ("reservation",)
 PROVIDER_KEYS: Mapping[str, tuple[str, ...]] = {"gcp:project": ("gcp", "project")}
 
 _FIRST_ZONES = {"us-east1": "b", "europe-west1": "b"}  # Every other region starts at a.

@@ -1,35 +1,36 @@
 """What each cloud's folder provides: its `rules.py` meets `Rules`, and so on. `clouds.py` lists the modules."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from lodger.catalog.machine import Machine
-from lodger.plan.blueprint import Blueprint
-from lodger.plan.model import Networking, Plan, PoolKind, PoolPlan
-from lodger.plan.needs import Need
-from lodger.plan.record import ClusterRecord, NodeRecord
-from lodger.plan.roles import Assignment, Role
-from lodger.plan.survey import Survey, Vm
-from lodger.spec.buckets import Bucket, SignIn
-from lodger.spec.findings import Findings
-from lodger.spec.layers import Layer
-from lodger.spec.models import Cloud, ClusterSpec, Grant
-
+# Every command loads this module, and few need all of these.
 if TYPE_CHECKING:
     from pulumi import ComponentResource
+
+    from lodger.catalog.machine import Machine
+    from lodger.plan.blueprint import Blueprint
+    from lodger.plan.model import Networking, Plan, PoolKind, PoolPlan
+    from lodger.plan.needs import Need
+    from lodger.plan.record import ClusterRecord, NodeRecord
+    from lodger.plan.roles import Assignment, Role
+    from lodger.plan.survey import Survey, Vm
+    from lodger.spec.buckets import Bucket, SignIn
+    from lodger.spec.findings import Findings
+    from lodger.spec.layers import Layer
+    from lodger.spec.models import Cloud, ClusterSpec, Grant
 
 #: Looks up a key of the stack's config, like `gcp:project`.
 ConfigReader: TypeAlias = Callable[[str], str | None]
 
 
 class Rules(Protocol):
-    """Turns settings into a plan and a blueprint, offline."""
+    """Turns settings into a plan, offline."""
 
     #: The known regions, to catch a misspelling. Any other region is still used.
     REGIONS: Sequence[str]
-    #: The pool settings that no other cloud acts on.
-    OWN_POOL_KEYS: Collection[str]
     #: Settings that `up` requires, by the provider's config key that may give them instead.
     PROVIDER_KEYS: Mapping[str, tuple[str, ...]]
 
@@ -48,6 +49,10 @@ class Rules(Protocol):
     def check(self, plan: Plan, findings: Findings) -> None: ...
     def lacks_nvcc(self, pool: PoolPlan) -> bool:
         """Whether the pool's image is known to have no CUDA compiler."""
+
+
+class Blueprints(Protocol):
+    """Met by `blueprint.py`."""
 
     def build_offline(self, plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
         """What the config names is taken to exist, unless `is_absent` says otherwise of its name."""
@@ -101,10 +106,10 @@ class Checker(Protocol):
 class Provider(Protocol):
     """What needs the cloud's Pulumi SDK, and so runs only inside a Pulumi program."""
 
-    def defaults(self, given: Mapping[str, Any], component: "ComponentResource") -> list[Layer]:
+    def defaults(self, given: Mapping[str, Any], component: ComponentResource) -> list[Layer]:
         """Settings that `given` lacks and the provider knows."""
 
-    def build(self, plan: Plan, name: str, component: "ComponentResource") -> Blueprint: ...
+    def build(self, plan: Plan, name: str, component: ComponentResource) -> Blueprint: ...
     def connect(self, config: ConfigReader) -> Checker: ...
 
 

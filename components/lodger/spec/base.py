@@ -1,9 +1,10 @@
 """What all groups of settings share: no unknown keys, and a stated effect of changing each."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic.fields import FieldInfo
 
 
 class Change(StrEnum):
@@ -25,3 +26,9 @@ def setting(default: Any, doc: str, change: Change = Change.NOTHING, *, on_gcp: 
     if callable(default):
         return Field(default_factory=default, description=doc, json_schema_extra=effects)
     return Field(default, description=doc, json_schema_extra=effects)
+
+
+def acts_only_elsewhere(field: FieldInfo, cloud: str) -> bool:
+    """Whether a setting changes nothing on this cloud, and something on another."""
+    effects = cast(dict[str, Any], field.json_schema_extra)["x-change"]
+    return effects[cloud] == Change.NOTHING and set(effects.values()) != {Change.NOTHING}
