@@ -85,12 +85,14 @@ def test_other_ignore_files_mean_what_they_mean_to_rsync(source):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
+        ("secret.env".encode("utf-16"), "Save it as UTF-8"),
+        ("*.log\r\n".encode("utf-16") + b"secrets.env\n", "Save it as UTF-8"),
         (b"*.log\n" + "secret.env".encode("utf-16"), "Save it as UTF-8"),
         ("secret.env".encode("utf-16") + b"x", "Save it as UTF-8"),
         (b"x\n" * (MAX_PATTERNS + 1), "past 100000 lines"),
         (b"**/a/" * 30, "has ** more than"),
     ],
-    ids=["appended-by-powershell", "cut-short", "long", "stars"],
+    ids=["utf-16", "appended-by-bash", "appended-by-powershell", "cut-short", "long", "stars"],
 )
 def test_an_ignore_file_that_cannot_be_followed_is_refused(source, content, cause):
     (source / ".skyignore").write_bytes(content)
@@ -98,7 +100,7 @@ def test_an_ignore_file_that_cannot_be_followed_is_refused(source, content, caus
         filter_rules(source, SKY_TASK)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_an_ignore_file_means_the_same_however_it_is_saved(source, encoding, line_end):
     (source / "données.csv").touch()

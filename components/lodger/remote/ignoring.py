@@ -4,6 +4,7 @@ rsync can read an ignore file itself, but trips over a byte-order mark, takes a 
 called data, and knows no `!`.
 """
 
+import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +22,6 @@ MAX_PATTERNS = 100_000
 MAX_DOUBLE_STARS = 6
 _GIT, _SKY = ".gitignore", ".skyignore"
 _ANY_DEPTH = "**"
-_NOT_TEXT = "is not text in one encoding, so what it lists would be copied. Save it as UTF-8."
 _TRAILING_SPACE = re.compile(r"(\\.)| +$")
 _SPECIAL = re.compile(r"\\(.)|\*+")
 _WILDCARD = re.compile(r"[*?\[]")
@@ -131,15 +131,15 @@ def _subfolders(folder: Path) -> list[str]:
 
 def _read(file: Path, place: Sequence[str], *, is_gits: bool) -> Iterator[_Pattern]:
     try:
-        content = decode(file.read_bytes(), errors="surrogateescape")
+        raw = file.read_bytes()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return
     except OSError as error:
         raise InputError.at(str(file), f"cannot be read: {error.strerror}. What it lists would be copied.") from None
-    except UnicodeDecodeError:
-        raise InputError.at(str(file), _NOT_TEXT) from None
-    if "\0" in content:
-        raise InputError.at(str(file), _NOT_TEXT)
+    # UTF-16 is refused: a line that another program has appended in UTF-8 would be misread, and nothing would tell.
+    if b"\0" in raw or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError.at(str(file), "is not UTF-8 text, so what it lists would be copied. Save it as UTF-8.")
+    content = decode(raw, errors="surrogateescape")
     base = list(map(_literal_name, place))
     for number, line in enumerate(re.split(r"\r\n?|\n", content), start=1):
         text = _TRAILING_SPACE.sub(r"\1", line) if is_gits else line.strip()
