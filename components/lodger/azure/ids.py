@@ -9,6 +9,7 @@ SUBSCRIPTION = "/subscriptions/<subscription>"
 SUBSCRIPTION_KEY = "azure-native:subscriptionId"
 #: Marks a group that a stack generated.
 OWNER_TAG = "lodger-stack"
+
 SUBNET = "Microsoft.Network/virtualNetworks/subnets"
 ROUTE_TABLE = "Microsoft.Network/routeTables"
 IDENTITY = "Microsoft.ManagedIdentity/userAssignedIdentities"

@@ -19,6 +19,11 @@ def is_name(text: str) -> bool:
     return bool(re.fullmatch(_NAME, text))
 
 
+def region_of(zone: str) -> str | None:
+    parts = re.fullmatch(rf"({REGION})-\w+", zone)
+    return parts[1] if parts else None
+
+
 def relative(link: str) -> str:
     """A self link as a path that starts with projects/."""
     return _API_PREFIX.sub("", link).strip("/")

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from lodger.catalog.machine import Machine
 from lodger.gcp import ids
 from lodger.gcp.checks import check as check
+from lodger.gcp.ids import region_of as region_of
 from lodger.gcp.machine_setup import lacks_nvcc as lacks_nvcc
 from lodger.plan.model import Networking, PoolKind
 from lodger.spec.findings import Findings
@@ -41,11 +42,6 @@ def location(spec: ClusterSpec, findings: Findings) -> tuple[str, str | None]:
     if region and region != parts[1]:
         findings.error(("zone",), f"lies outside {findings.where(('region',))}, which is {region}. Change one.")
     return parts[1], zone
-
-
-def region_of(zone: str) -> str | None:
-    parts = re.fullmatch(rf"({ids.REGION})-\w+", zone)
-    return parts[1] if parts else None
 
 
 def networking(spec: ClusterSpec) -> Networking:

@@ -35,7 +35,7 @@ def rclone_options(bucket: Bucket, sign_in: SignIn, endpoint: str | None, values
 
 def create_command(bucket: Bucket, spec: ClusterSpec) -> list[str]:
     is_here = spec.cloud == CLOUD
-    region = spec.region or (spec.zone or "").rpartition("-")[0]
+    region = spec.region or ids.region_of(spec.zone or "")
     place = {"project": spec.gcp.project, "location": region} if is_here else {}
     options = [f"--{name}={value}" for name, value in place.items() if value]
     return ["gcloud", "storage", "buckets", "create", bucket.root_url, *options, "--uniform-bucket-level-access"]

@@ -4,14 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from lodger import clouds
 from lodger.access.caller import Caller
 from lodger.access.report import missing_report
 from lodger.access.required import needs_of, offline_blueprint
@@ -28,7 +26,7 @@ from lodger.sandbox.runner import Outcome, Sandbox
 from lodger.sandbox.store import Store
 from lodger.sandbox.world import caller_for
 from lodger.scaffold.project_files import write_project
-from lodger.spec.layers import dotted, merge, merge_layers, nest
+from lodger.spec.layers import merge, merge_layers
 
 _STEPS = {
     "up": ("up", "--yes", "--skip-preview"),
@@ -91,9 +89,8 @@ class Rehearsal:
         """The stack's config with every layer merged in, since the program reads nothing outside its project."""
         plan = self.loaded.plan
         filled: dict[str, Any] = {"ssh": {"public_key": list(plan.public_keys) or _throwaway_key()}}
-        for path in clouds.rules(plan.cloud).PROVIDER_KEYS.values():
-            if attrgetter(dotted(path))(plan.spec) is None:
-                filled |= nest(path, DEFAULT_PROJECT)
+        if plan.cloud == "gcp" and plan.spec.gcp.project is None:
+            filled["gcp"] = {"project": DEFAULT_PROJECT}
         kept = {key: value for key, value in self.loaded.config.values.items() if key != FROM}
         return {**kept, FROM: [], CLUSTER: merge(merge_layers(self.loaded.layers), filled)}
 

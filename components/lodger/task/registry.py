@@ -24,8 +24,10 @@ def host_of(image: str) -> str:
 
 def cloud_image(spec: ClusterSpec, docker: Docker) -> CloudImage | None:
     """None where the task brings a password, or the image seems to need none."""
+    if not docker.image or docker.password_secret:
+        return None
     for cloud in CLOUD_NAMES:
         registry = clouds.registry(cloud)
-        if docker.image and not docker.password_secret and (grant := registry.pull_grant(docker.image)):
+        if grant := registry.pull_grant(docker.image):
             return CloudImage(registry, grant, cloud == spec.cloud)
     return None

@@ -25,9 +25,10 @@ class Location:
 
     @property
     def implied_region(self) -> str | None:
-        if self.region or not self.zone:
-            return self.region.replace(" ", "") if self.region else None
-        return next(filter(None, (clouds.rules(cloud).region_of(self.zone) for cloud in CLOUD_NAMES)), None)
+        if self.region:
+            return self.region.replace(" ", "")
+        regions = (clouds.rules(cloud).region_of(self.zone) for cloud in CLOUD_NAMES) if self.zone else ()
+        return next(filter(None, regions), None)
 
     def admits(self, other: "Location") -> bool:
         pairs = ((self.cloud, other.cloud), (self.implied_region, other.implied_region), (self.zone, other.zone))
