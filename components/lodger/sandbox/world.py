@@ -102,7 +102,7 @@ class World:
             ):
                 self.store.remove(vm)
             else:
-                vm.state |= {"powerState": "deallocated", "currentStatus": "TERMINATED"}
+                vm.state |= {"powerState": "deallocated"} if vm.type == VM else {"currentStatus": "TERMINATED"}
 
     def delete(self, name: str) -> None:
         """As a person would in the console: what uses the resource goes first."""
