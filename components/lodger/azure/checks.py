@@ -196,7 +196,7 @@ def _check_size(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
     if settings.spot and facts.series == "B":
         findings.error(pool.path("spot"), "Azure sells no B-series size as spot. Choose another machine.")
     if settings.max_price is not None and not settings.spot:
-        findings.note(pool.path("max_price"), "has no effect without spot: true.")
+        findings.note_without_spot(pool.path("max_price"))
 
 
 def _check_image(pool: PoolPlan, setup: Setup, findings: Findings) -> None:

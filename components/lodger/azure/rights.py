@@ -52,6 +52,10 @@ def default_assignment(spec: ClusterSpec | None) -> Assignment:
     return Assignment(contributor, ids.group_id(group) if isinstance(group, str) else None)
 
 
+def is_proved_by_up(admin_command: str) -> bool:
+    return admin_command.startswith(("az provider register ", "az feature register ", "az vm image terms accept "))
+
+
 def parse_scope(written: str) -> str | None:
     if written.lower().startswith("/providers/microsoft.management/") or written == "/":
         return None

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 from pydantic import TypeAdapter, ValidationError
 
+from lodger import clouds
 from lodger.cli.deployed import warn_of_interrupted
 from lodger.cli.launch_outline import check_groups, say_what_follows
 from lodger.cli.launch_stack import open_stack, provide_key, revise_stack, undoing_edits, write_new_stack
@@ -26,7 +27,7 @@ from lodger.cli.options import (
 from lodger.cli.progress import Progress
 from lodger.cli.recovery import STAYS_ATTACHED, Recovery, check_recoverable
 from lodger.cli.run import run
-from lodger.cli.start import start
+from lodger.cli.start import start_nodes
 from lodger.cluster.checks import NO_WAY_IN
 from lodger.cluster.cost import estimate
 from lodger.cluster.summary import summary
@@ -119,7 +120,7 @@ def launch(
     with _saying_what_bills(project, stack):
         place = _bring_up(Search(engine, anchor, say), ring, retry or 0)
         if stopped:
-            until_there_is_room(partial(context.invoke, start, stack=stack), plan.cloud, retry or 0, say)
+            until_there_is_room(partial(start_nodes, stack), plan.cloud, retry or 0, say)
         if place.plan.unstoppable_pools and not recover:
             _report_pools(Export.read(project.root, stack), runs=runs)
         has_nodes = place.plan.node_count > 0
@@ -136,7 +137,7 @@ def launch(
 def _check_task(project: Project, stack: str, progress: Progress, *, runs: bool, recover: bool) -> None:
     """What would keep the task from running is found before anything is paid for."""
     loaded = Target(stack).load(project.root)
-    loaded.plan.require_sound_task()
+    loaded.plan.require_sound_task(may_be_running=True)
     if recover:
         check_recoverable(loaded.plan)
         progress.note(STAYS_ATTACHED)
@@ -192,7 +193,7 @@ def _bring_up(search: Search, ring: Sequence[Place], retry_seconds: int) -> Plac
         raise LodgerError(f"{error}\n{elsewhere}{advice}") from None
     if place.label != ring[0].label:
         say(f"{os.path.relpath(project.stack_path(stack))} now names {place.label}. Commit the change.")
-    if outputs.get("admin_commands"):
+    if not all(map(clouds.rights(place.plan.cloud).is_proved_by_up, outputs.get("admin_commands", ()))):
         warn(f"An administrator may have to act first. See: pulumi stack output admin_commands --stack {stack}")
     return place
 

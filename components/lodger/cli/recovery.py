@@ -15,7 +15,7 @@ from lodger.cli.job_output import JobError, Terminal, require_success
 from lodger.cli.logs import logs
 from lodger.cli.options import say
 from lodger.cli.run import run
-from lodger.cli.start import start
+from lodger.cli.start import start_nodes
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
 from lodger.launcher.evictions import evicted_nodes
@@ -125,7 +125,7 @@ class Recovery:
                 )
             self.engine.up(replace=broken)
         if power & {STOPPED, FAILED}:
-            self.context.invoke(start, stack=stack)
+            start_nodes(stack)
 
     def _broken_slices(self, found: Survey) -> list[str]:
         """The URNs of their groups. GCP keeps a preempted slice, and never brings it back."""

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -14,6 +15,11 @@ from lodger.remote.state import Deployment, find_deployment
 @stack_options
 def start(stack: str, cluster: str | None) -> None:
     """Also brings their addresses in the state and the outputs up to date."""
+    start_nodes(stack, cluster, report=click.echo)
+
+
+def start_nodes(stack: str, cluster: str | None = None, *, report: Callable[[str], None] = say) -> None:
+    """Within `launch`, stdout is the job's."""
     deployment = find_deployment(Path.cwd(), stack, cluster)
     record = deployment.record
     say_notes(f"The {pool.title} neither stops nor starts." for pool in record.queued_pools if not pool.tpu)
@@ -32,7 +38,7 @@ def start(stack: str, cluster: str | None) -> None:
     live.start(record, nodes)
     if not live.KEEPS_ADDRESSES:
         _read_new_addresses(deployment)
-    click.echo(f"Started {counted(len(nodes))}.")
+    report(f"Started {counted(len(nodes))}.")
 
 
 def _read_new_addresses(deployment: Deployment) -> None:

@@ -34,7 +34,7 @@ def check(plan: Plan, findings: Findings) -> None:
         if not pool.can_stop:
             _refuse_stops(plan, pool, findings)
         if "on_eviction" in pool.settings.model_fields_set and not pool.settings.spot:
-            findings.note(pool.path("on_eviction"), "has no effect without spot: true.")
+            findings.note_without_spot(pool.path("on_eviction"))
 
 
 def _check_paths(plan: Plan, pool: PoolPlan, findings: Findings) -> None:

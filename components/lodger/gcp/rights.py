@@ -41,6 +41,11 @@ def default_assignment(spec: ClusterSpec | None) -> Assignment:
     return Assignment(next(role for role in BUILT_IN if role.name == "roles/editor"))
 
 
+def is_proved_by_up(admin_command: str) -> bool:
+    """A queued pool makes its nodes after `up`, so only then does a missing grant show."""
+    return False
+
+
 def parse_scope(written: str) -> str | None:
     if written.startswith(("organizations/", "folders/")):
         return None

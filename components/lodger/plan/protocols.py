@@ -125,6 +125,9 @@ class Rights(Protocol):
     def default_assignment(self, spec: ClusterSpec | None) -> Assignment:
         """What a guest usually holds."""
 
+    def is_proved_by_up(self, admin_command: str) -> bool:
+        """Whether an `up` that has passed shows that nobody has to run it."""
+
     def parse_scope(self, written: str) -> str | None:
         """None for a scope that covers everything."""
 

@@ -1,10 +1,11 @@
 """Collects problems, warnings and notes, so that the user gets them all at once."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lodger.errors import InputError, Problem
-from lodger.spec.layers import KeyPath, Layer, dotted, layer_of
+from lodger.spec import first_choice
+from lodger.spec.layers import KeyPath, Layer, dotted, layer_of, value_at
 
 
 def config_set_line(key: str, value: str) -> str:
@@ -72,6 +73,12 @@ class Findings:
 
     def note(self, path: KeyPath, message: str) -> None:
         self.notes.append(f"{dotted(path)}: {message}")
+
+    def note_without_spot(self, path: KeyPath) -> None:
+        """For a pool's spot setting. On an on-demand fallback it is still there for the first choice."""
+        ways_back = (value_at(layer.data, (first_choice.KEY, *path[:-1])) for layer in self.layers)
+        if not any(isinstance(pool, Mapping) and "spot" in pool for pool in ways_back):
+            self.note(path, "has no effect without spot: true.")
 
     def as_error(self) -> InputError:
         return InputError(self.problems)
