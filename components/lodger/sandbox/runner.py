@@ -97,7 +97,8 @@ class Sandbox:
                     world.follow(*self._load(stack))
 
         with self.opened(stack, conditions) as world, serving(world, self.folder, follow_stack_file) as services:
-            environment = self.workspace.environment(checkpoints=conditions.may_kill) | services
+            checkpoints = conditions.checkpoints or conditions.may_kill
+            environment = self.workspace.environment(checkpoints=checkpoints) | services
             if stack and not command.makes_its_stack and "--create" not in arguments:
                 self._ensure_stack(stack, environment)
             status, stdout, stderr = self._execute(command.for_mirror(), environment, conditions, capture=capture)
