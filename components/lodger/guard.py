@@ -19,8 +19,11 @@ _WITHOUT_STATE = "it cannot refuse an edit that loses a data disk. Look in the p
 
 
 def guard(blueprint: Blueprint, name: str, component: pulumi.ComponentResource) -> None:
-    """Also has the blueprint adopt each kept disk that the state lacks."""
+    """Also has the blueprint adopt each kept disk that the state lacks, and refuses a new stack's `once_accepted`."""
     entries = list(_own_entries(name, _WITHOUT_STATE if blueprint.disks else None))
+    # A state that cannot be read may be that of a running stack.
+    if blueprint.plan.once_accepted and not entries and last_state(None) is not None:
+        raise pulumi.RunError(str(InputError(blueprint.plan.once_accepted)))
     stored = {
         key: clouds.state(cloud).existing_disk(
             entry["id"], entry["inputs"] | entry["outputs"], bool(entry.get("retainOnDelete"))

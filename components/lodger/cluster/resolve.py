@@ -9,7 +9,7 @@ from typing import Literal
 
 from lodger import clouds
 from lodger.catalog.choose import NoMachineError, machine_for
-from lodger.cluster import checks, fallbacks, upkeep_checks
+from lodger.cluster import checks, fallbacks, ports, upkeep_checks
 from lodger.errors import Problem, near_miss
 from lodger.plan.model import Plan, PoolPlan
 from lodger.plan.names import StackId
@@ -18,6 +18,7 @@ from lodger.spec.findings import Findings
 from lodger.spec.keys import EXTRA_KEYS_PATH, KEY_PATH, public_keys
 from lodger.spec.layers import Layer, dotted, merge, merge_layers
 from lodger.spec.models import CLOUD_NAMES, LAUNCH_KEYS, MAX_NODES, Cloud, ClusterSpec, Pool
+from lodger.spec.once_accepted import OnceAccepted
 from lodger.spec.validate import validate
 from lodger.task import checks as task_checks
 from lodger.task.mounts import planned_mounts
@@ -78,18 +79,21 @@ def resolve_place(
         extra_keys=extra_keys,
     )
     checks.check(plan, findings)
+    ports.check(spec, findings)
     upkeep_checks.check(plan, findings)
     rules.check(plan, findings)
     task_checks.check(plan, rules.lacks_nvcc, findings)
-    if findings.problems:
+    if not all(isinstance(each, OnceAccepted) for each in findings.problems):
         raise findings.as_error()
+    once_accepted = tuple(dict.fromkeys(findings.problems))
     task_warnings = tuple(dict.fromkeys(findings.task_warnings))
     return replace(
         plan,
         notes=tuple(dict.fromkeys(findings.notes)),
-        warnings=(*findings.warnings, *task_warnings),
+        warnings=(*map(str, once_accepted), *findings.warnings, *task_warnings),
         task_warnings=task_warnings,
         task_problems=tuple(findings.task_problems),
+        once_accepted=once_accepted,
     )
 
 

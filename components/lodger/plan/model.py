@@ -123,10 +123,12 @@ class Plan:
     extra_keys: tuple[str, ...] = ()
     #: Those of the warnings that are mistakes in `fallbacks` or `first_choice`.
     fallback_problems: tuple[Problem, ...] = ()
+    #: Those of the warnings that are mistakes which only a running stack may keep.
+    once_accepted: tuple[Problem, ...] = ()
 
-    def require_sound_task(self) -> None:
-        """Raises for what `pulumi up` only warns of: mistakes in the task, and in the fallbacks."""
-        if problems := (*self.task_problems, *self.fallback_problems):
+    def require_sound_task(self, *, may_be_running: bool = False) -> None:
+        """Raises for what `pulumi up` may only warn of. With `may_be_running`, `up` decides on `once_accepted`."""
+        if problems := (*(() if may_be_running else self.once_accepted), *self.task_problems, *self.fallback_problems):
             raise InputError(problems)
 
     @cached_property
@@ -191,8 +193,12 @@ class Plan:
                 spans.append([first, last])
         return [str(first) if first == last else f"{first}-{last}" for first, last in spans]
 
-    @property
+    @cached_property
     def allowed_ranges(self) -> list[str]:
         """`ssh.allow_from` less the ranges that lie inside another, for the same reason."""
-        ranges = sorted({IPv4Network(text) for text in self.spec.ssh.allow_from})
-        return [str(each) for each in ranges if not any(each != other and each.subnet_of(other) for other in ranges)]
+        widest: list[IPv4Network] = []
+        # In this order a range follows the one that holds it.
+        for each in sorted(map(IPv4Network, self.spec.ssh.allow_from)):
+            if not (widest and each.subnet_of(widest[-1])):
+                widest.append(each)
+        return list(map(str, widest))

@@ -19,6 +19,7 @@ from lodger.sandbox import relay
 from lodger.sandbox.clients import PROGRAMS
 from lodger.sandbox.mirror import Layout, copies_of, folders_at, links_to, mirror_into
 from lodger.scaffold.project_files import runs_own_program
+from lodger.spec.paths import ORIGINAL_PROJECT
 
 _KEPT_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH", "CI")
 #: Each of these would lead Pulumi to a real backend, plugin or secret store.
@@ -141,6 +142,7 @@ class Workspace:
             "PATH": os.pathsep.join(map(str, search)),
             "HOME": home,
             "USER": "sandbox",
+            ORIGINAL_PROJECT: str(self.project.root),
             "PULUMI_HOME": home,
             "PULUMI_BACKEND_URL": (self.folder / "state").absolute().as_uri(),
             "PULUMI_CONFIG_PASSPHRASE": "sandbox",

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from lodger import clouds
-from lodger.spec.keys import parse_keys, read_key_file
+from lodger.spec.key_formats import parse_keys
+from lodger.spec.keys import read_key_file
 from lodger.spec.models import Cloud
 from lodger.system.programs import call, call_interactively
 
@@ -13,12 +14,13 @@ _NEW_KEY = _USUAL_KEYS[0]
 
 
 def find_public_key(cloud: Cloud, private_key: str | None) -> tuple[str, str] | None:
-    """The path and text of the first key that the cloud takes, starting with the public half of `private_key`."""
+    """The path and keys, one a line, of the first file that the cloud takes, starting with `private_key`'s .pub."""
     for path in (f"{each}.pub" for each in (private_key, *_USUAL_KEYS) if each):
         try:
-            return path, parse_keys(read_key_file(Path(path).expanduser()), clouds.rules(cloud).key_problem)[0]
+            keys = parse_keys(read_key_file(Path(path).expanduser()), clouds.rules(cloud).key_problem)
         except (OSError, ValueError, RuntimeError):
             continue
+        return path, "\n".join(keys)
     return None
 
 

@@ -1,22 +1,25 @@
-"""Reads and checks SSH public keys. No message repeats the text, which may be a private key."""
+"""Reads the SSH public keys that a setting gives, as text or as files."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from lodger.spec.findings import Findings
+from lodger.spec.key_formats import KEY_START, SEVERAL_ON_A_LINE, TypeCheck, is_private, parse_keys
 from lodger.spec.layers import KeyPath, layer_of
-from lodger.spec.paths import project_file
+from lodger.spec.models import MAX_KEYS
+from lodger.spec.once_accepted import refuse_unless_running
+from lodger.spec.paths import link_problem, project_file
 from lodger.system.text import decode
 
 KEY_PATH = ("ssh", "public_key")
 EXTRA_KEYS_PATH = ("ssh", "extra_keys")
-_KEY_START = re.compile(r"(ssh-|ecdsa-|sk-)\S+\s+\S")
-_MIN_RSA_BITS = 2048
+_TEXT_START = re.compile(r"(ssh-|ecdsa-|sk-)\S+\s+\S|----")
 _MAX_FILE_BYTES = 64 * 1024
-
-#: Says why a cloud refuses a type of key, if it does.
-TypeCheck = Callable[[str], str | None]
+_TOO_LARGE = f"is a file of more than {_MAX_FILE_BYTES // 1024} KiB, the most that Lodger reads. Split it into several."
+_TO_KEEP_NODES = "More keys here replace any nodes that are up. To keep those, list the others under ssh.extra_keys."
 
 
 def public_keys(
@@ -26,62 +29,53 @@ def public_keys(
     layer = layer_of(findings.layers, path)
     keys: set[str] = set()
     for index, entry in enumerate(entries):
+        place = (*path, index) if len(entries) > 1 else path
+        tolerate = partial(_tolerate, findings, place)
         try:
-            text = _text_of(entry.strip(), root, any_path=bool(layer and layer.from_command_line))
-            keys.update(parse_keys(text, check_type))
+            text = _text_of(entry.strip(), root, tolerate, any_path=bool(layer and layer.from_command_line))
+            keys.update(parse_keys(text, check_type, tolerate))
         except ValueError as error:
-            findings.unreadable((*path, index) if len(entries) > 1 else path, str(error))
+            findings.unreadable(place, str(error))
+        if len(keys) > MAX_KEYS:
+            findings.unreadable(path, f"holds more than {MAX_KEYS:,} keys. Remove some.")
+            return ()
     return tuple(sorted(keys))
 
 
-def parse_keys(text: str, check_type: TypeCheck | None) -> list[str]:
-    if "PRIVATE KEY" in text or "PuTTY-User-Key-File" in text:
-        raise ValueError("is a private key. Give the public half, the .pub file, and keep this one secret.")
-    lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
-    if not lines:
-        raise ValueError("holds no key. Give the text of a .pub file.")
-    return [_checked(line, check_type) for line in lines]
-
-
-def read_key_file(path: Path) -> str:
+def read_key_file(path: Path, tolerate: Callable[[str], None] | None = None) -> str:
+    """With `tolerate`, a file that is too large is reported there and cut short, as earlier releases cut it."""
     with path.open("rb") as file:
-        # Only a key's comment can hold more than ASCII, and it is not used.
-        return decode(file.read(_MAX_FILE_BYTES), errors="replace")
+        raw = file.read(_MAX_FILE_BYTES + 1)
+    if len(raw) > _MAX_FILE_BYTES:
+        if not tolerate:
+            raise ValueError(_TOO_LARGE)
+        tolerate(_TOO_LARGE)
+    # Only a key's comment can hold more than ASCII, and it is not used.
+    return decode(raw[:_MAX_FILE_BYTES], errors="replace")
 
 
-def _text_of(entry: str, root: Path, *, any_path: bool) -> str:
-    if not entry or _KEY_START.match(entry) or "\n" in entry or entry.startswith("-----"):
+def _tolerate(findings: Findings, place: KeyPath, message: str) -> None:
+    adds_keys = place[:2] == KEY_PATH and message in (SEVERAL_ON_A_LINE, _TOO_LARGE)
+    refuse_unless_running(findings, place, f"{message} {_TO_KEEP_NODES}" if adds_keys else message)
+
+
+def _text_of(entry: str, root: Path, tolerate: Callable[[str], None], *, any_path: bool) -> str:
+    if not entry or _TEXT_START.match(entry) or "\n" in entry or KEY_START.search(entry) or is_private(entry):
+        # A path that YAML has folded onto a key's line would pass for its comment.
+        if any(word.endswith(".pub") and os.path.isfile(root / word) for word in entry.split()[2:]):  # noqa: PTH113
+            tolerate(SEVERAL_ON_A_LINE)
         return entry
     if len(entry) > 60 and re.fullmatch(r"[A-Za-z0-9+/=]+", entry) and entry.count("/") < len(entry) / 12:
         raise ValueError("is neither a path nor a whole public key, which starts like 'ssh-ed25519 AAAA'.")
-    path = Path(entry).expanduser() if any_path else project_file(root, entry, "Paste the key's text instead")
+    if any_path:
+        path = Path(os.path.expanduser(entry))  # noqa: PTH111 - pathlib's raises for an unknown user.
+    else:
+        path = project_file(root, entry, "Paste the key's text instead")
+        if problem := link_problem(root, entry):
+            tolerate(problem)
     try:
-        return read_key_file(path)
+        return read_key_file(path, tolerate)
     except OSError as error:
         raise ValueError(
             f"cannot read '{entry}': {error.strerror}. Give a key's text, or the path of a .pub file."
         ) from None
-
-
-def _checked(line: str, check_type: TypeCheck | None) -> str:
-    # Imported here: a command that meets no key starts faster without it.
-    from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives.serialization import load_ssh_public_key
-
-    key = " ".join(line.split()[:2])
-    kind = key.split()[0]
-    remake = "Make one with: ssh-keygen -t ed25519"
-    if kind == "ssh-dss":
-        raise ValueError(f"is a DSA key, which OpenSSH no longer accepts. {remake}")
-    try:
-        loaded = load_ssh_public_key(key.encode())
-    except (ValueError, UnsupportedAlgorithm):
-        raise ValueError(
-            "is not a whole OpenSSH public key. Give the one line of a .pub file, like 'ssh-ed25519 AAAA...'."
-        ) from None
-    if check_type and (problem := check_type(kind)):
-        raise ValueError(f"{problem} {remake}")
-    bits = getattr(loaded, "key_size", _MIN_RSA_BITS)
-    if kind == "ssh-rsa" and bits < _MIN_RSA_BITS:
-        raise ValueError(f"is an RSA key of {bits} bits, and {_MIN_RSA_BITS} are the least. {remake}")
-    return key

@@ -31,6 +31,8 @@ CLOUD_NAMES: dict[Cloud, str] = {"azure": "Azure", "gcp": "GCP"}
 
 MAX_NODES = 1000
 MAX_FALLBACKS = 50
+#: More than fit into the 256 KiB that GCP allows a metadata value.
+MAX_KEYS = 3000
 #: The pool settings that decide its machine.
 SIZE_KEYS = ("machine", "gpus", "tpu", "cpus", "memory_gb")
 #: The top-level keys that only `lodger launch` acts on.

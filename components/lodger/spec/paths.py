@@ -3,6 +3,9 @@
 import os
 from pathlib import Path, PureWindowsPath
 
+#: Where a project is a stand-in made of links to another's files, this variable names the other.
+ORIGINAL_PROJECT = "LODGER_ORIGINAL_PROJECT"
+
 
 def project_file(root: Path, written: str, otherwise: str) -> Path:
     leaves_project = Path(os.path.normpath(written)).parts[:1] == ("..",)
@@ -12,3 +15,17 @@ def project_file(root: Path, written: str, otherwise: str) -> Path:
             f"{otherwise}, or copy the file into the project and give its relative path."
         )
     return root / written
+
+
+def link_problem(root: Path, written: str) -> str | None:
+    """Says so if the file, or a folder on the way to it, is a link that leaves the project."""
+    # Unlike pathlib's, these raise neither for a loop of links nor for a name that no file can have.
+    if not os.path.exists(root / written):  # noqa: PTH110
+        return None
+    real = Path(os.path.realpath(root / written))
+    if any(real.is_relative_to(os.path.realpath(each)) for each in (root, os.environ.get(ORIGINAL_PROJECT) or root)):
+        return None
+    return (
+        f"'{written}' leads out of the project through a link, so it would differ between teammates. "
+        "Replace the link with a copy."
+    )
