@@ -6,7 +6,10 @@ import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from lodger.azure import boot as azure_boot
+from lodger.gcp import boot as gcp_boot
 from lodger.plan.deferred import offline
+from lodger.plan.node_script import with_installer
 from support.blueprints import Declared
 
 #: Where a guest finds this network namespace's loopback.
@@ -25,6 +28,11 @@ class Cloud(ThreadingHTTPServer):
         self.reads = 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
+    def change(self, config, boot_data):
+        """As `up` declares a node that runs, and that booted with `boot_data`."""
+        self.declare(config)
+        self.settings = with_installer(self.settings, self.installer_for(boot_data))
+
     def read(self, body, status=200):
         self.reads += 1
         return self.fault or (status, body)
@@ -41,6 +49,9 @@ class Gcp(Cloud):
     @property
     def inputs(self):
         return {"metadata": {"lodger-settings": self.settings}}
+
+    def installer_for(self, boot_data):
+        return gcp_boot.installer_for({gcp_boot.STARTUP_SCRIPT: boot_data})
 
     def drive(self, name):
         return {"driver": "scsi-hd", "vendor": "Google", "serial": f"lodger-{name}"}
@@ -69,6 +80,9 @@ class Azure(Cloud):
     @property
     def inputs(self):
         return {"userData": base64.b64encode(self.settings.encode()).decode()}
+
+    def installer_for(self, boot_data):
+        return azure_boot.installer_for({"osProfile": {"customData": azure_boot.encoded(boot_data)}})
 
     def drive(self, name):
         return {"driver": "scsi-hd", "vendor": "Msft", "serial": name}

@@ -56,13 +56,14 @@ class Guest:
         self.folder, self.cloud, self.client = folder, cloud, Loopback(folder)
         self.public_key = self.client.key.with_suffix(".pub").read_text().strip()
         self.process, self.drives, self.generation = None, {}, 0
+        self.booted_with = ""
 
     def up(self, **changes):
         """Does to the metadata, the state and the stack file what `pulumi up` would."""
         name = self.cloud.name
         config = merge({"azure": AZURE, "gcp": GCP}[name], {"ssh": {"public_key": self.public_key, "user": USER}})
         self.config = merge(config, changes)
-        self.cloud.declare(self.config)
+        self.cloud.change(self.config, self.booted_with)
         stack = {"config": {"lodger:cluster": self.config}}
         (self.client.project / "Pulumi.dev.yaml").write_text(json.dumps(stack))
         self._write_state()
@@ -102,7 +103,8 @@ class Guest:
         instance = {"instance-id": f"vm-{self.generation}", "local-hostname": "node", "public-keys": [self.public_key]}
         self._put("/etc/default/lodger-upkeep", f"LODGER_METADATA={self.cloud.address}\n")
         self._put("/var/lib/cloud/seed/nocloud/meta-data", json.dumps(instance))
-        self._put("/var/lib/cloud/seed/nocloud/user-data", self.cloud.boot_data if has_boot_data else "")
+        self.booted_with = self.cloud.boot_data if has_boot_data else ""
+        self._put("/var/lib/cloud/seed/nocloud/user-data", self.booted_with)
         self.start()
 
     def _put(self, path, text):

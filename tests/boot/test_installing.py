@@ -1,9 +1,13 @@
 """Azure's custom data and its way to stop, and nodes that have no script or want none."""
 
+import json
+
 import pytest
 
 from boot.cloud import Azure, Gcp
 from boot.guest import PAST_A_MINUTE
+from lodger.node.loader import LOADER
+from lodger.plan import node_script
 from remote.loopback import until
 
 pytestmark = pytest.mark.boot
@@ -70,3 +74,24 @@ def test_a_node_without_the_boot_data_is_reported_and_gets_the_script_from_run(n
     assert "/data is a mountpoint" in done.stdout
     report, _ = guest.status()
     assert (report["nodes"][0]["node_script"], report["auto_stop"][0]["armed"]) == (True, True)
+
+
+@pytest.mark.parametrize("cloud", [Azure, Gcp])
+def test_a_node_without_settings_installs_the_script_with_its_first_also_after_a_reboot(new_guest, cloud):
+    guest = new_guest(cloud())
+    guest.up()
+    guest.create()
+    guest.reboot()
+    guest.settle()
+    assert json.loads(guest.sh("lodger-upkeep"))["version"] == LOADER
+    assert "node script" not in guest.status()[1]
+
+    name = "lun0" if cloud is Azure else "data"
+    guest.new_disk(name, 10)
+    guest.attach(name)
+    guest.up(pools=WITH_A_DISK)
+    until(lambda: guest.admits(None, "mountpoint /data"), "the disk is mounted", 180, pause=2)
+    guest.reboot()
+    assert guest.problems() == {}
+    assert json.loads(guest.sh("lodger-upkeep"))["version"] == node_script.version()
+    assert "node script" not in guest.status()[1]

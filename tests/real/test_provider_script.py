@@ -37,4 +37,5 @@ def test_the_script_changes_nothing_that_runs_outlasts_an_edit_and_comes_with_a_
         real[name] = metadata.get("startup-script")
         record = next(each for each in twins.stack.records("Instance") if plan.names.suffix in each.id)
         sandboxed[name] = record.inputs.get("metadataStartupScript")
-    assert real == sandboxed == dict.fromkeys(cases) | dict.fromkeys(("new-edited", "replaced"), startup_script())
+    loader = startup_script(has_work=False)
+    assert real == sandboxed == dict.fromkeys(cases) | dict.fromkeys(("new-edited", "replaced"), loader)

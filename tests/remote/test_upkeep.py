@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from lodger.node.loader import LOADER
 from lodger.node.upkeep.service import fingerprint
 from remote.loopback import node
 
@@ -30,6 +31,7 @@ def test_status_says_whether_the_stop_is_armed_and_why_not(loopback, server):
         ({"fingerprint": CURRENT, "problems": {"auto_stop": "it may not."}}, 0, "it may not."),
         ({"problems": {"metadata": "timed out"}}, 1, "the node cannot read its metadata: timed out"),
         ({"problems": None}, 1, "the node script is not running."),
+        ({"version": LOADER}, 1, "the node lacks the node script."),
         (None, 1, "the node lacks the node script."),
     ):
         server.script_reports(**report) if report else without_script(server)
@@ -45,6 +47,13 @@ def test_a_node_without_the_script_is_ready_and_run_installs_it_if_it_can(loopba
     server.program("sudo", 'cat >>~/as-root; echo "a password is required"; exit 1')
     assert "no node script: a password is required." in loopback.lodger("run", "dev", "--set=task.run=true").stderr
     assert "/usr/local/bin/lodger-upkeep" in server.read("as-root")
+
+
+def test_the_loader_is_enough_for_a_node_without_settings(loopback):
+    [server] = loopback.cluster()
+    server.script_reports(version=LOADER)
+    assert "node script" not in loopback.lodger("status", "dev").stderr
+    assert "node script" not in loopback.lodger("run", "dev", "--set=task.run=true").stderr
 
 
 def test_run_turns_the_script_off_when_the_config_says_so(loopback):

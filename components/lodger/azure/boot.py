@@ -2,11 +2,14 @@
 
 import base64
 import json
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 from lodger.node.upkeep.metadata import Source
 from lodger.plan.boot import INSTALL_NVIDIA_DRIVER
-from lodger.plan.node_script import installer
+from lodger.plan.node_script import boot_script, installer, late_installer
+from lodger.spec.layers import value_at
 
 SETTINGS_SOURCE = Source(
     "http://169.254.169.254",
@@ -17,11 +20,29 @@ SETTINGS_SOURCE = Source(
 
 
 @cache
-def custom_data(*, installs_driver: bool, node_script: bool) -> str | None:
+def custom_data(*, installs_driver: bool, node_script: bool, has_work: bool = True) -> str | None:
     text = INSTALL_NVIDIA_DRIVER if installs_driver else "#cloud-config\n" if node_script else ""
     if node_script:
-        text += f"bootcmd:\n  - {json.dumps(['sh', '-c', installer(SETTINGS_SOURCE, at_boot=True)])}\n"
+        text += f"bootcmd:\n  - {json.dumps(['sh', '-c', boot_script(SETTINGS_SOURCE, has_work=has_work)])}\n"
     return encoded(text)
+
+
+def boot_data_in(inputs: Mapping[str, Any]) -> str:
+    return decoded(value_at(inputs, ("osProfile", "customData")))
+
+
+def settings_in(inputs: Mapping[str, Any]) -> str:
+    return decoded(inputs.get("userData"))
+
+
+def installer_for(inputs: Mapping[str, Any]) -> str | None:
+    """For the running VM that has these stored inputs."""
+    return late_installer(_installer, boot_data_in(inputs), settings_in(inputs))
+
+
+@cache
+def _installer() -> str:
+    return installer(SETTINGS_SOURCE, at_boot=False)
 
 
 def encoded(text: str) -> str | None:

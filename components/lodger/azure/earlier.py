@@ -31,3 +31,5 @@ class Earlier:
     find_attached: Callable[[str], Sequence[HeldDisk]] = lambda key: ()
     #: The keys of the VMs that have user data.
     with_user_data: Collection[str] = ()
+    #: By a VM's key, the node script's installer if its settings must bring that.
+    installers: Mapping[str, str | None] = field(default_factory=dict)

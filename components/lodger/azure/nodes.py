@@ -18,6 +18,7 @@ from lodger.plan.blueprint import Blueprint, HashedName
 from lodger.plan.deferred import Input, apply
 from lodger.plan.model import Node, PoolPlan
 from lodger.plan.names import immutable_inputs
+from lodger.plan.node_script import with_installer
 from lodger.plan.node_settings import node_settings
 from lodger.plan.record import NodeRecord
 from lodger.plan.record_parts import node_record
@@ -132,6 +133,7 @@ class PoolBuilder:
         keeps_disk = isinstance(disk.name, str) and self.earlier.disks.get(node.key) == disk.name
         is_new_vm = isinstance(disk.name, str) and not keeps_disk
         attached = attach_disks(self.blueprint, site, node, Earlier() if is_new_vm else self.earlier)
+        user_data = self._user_data(node, attached)
         return self.blueprint.add(
             azure_native.compute.VirtualMachine(
                 node.key,
@@ -140,7 +142,7 @@ class PoolBuilder:
                 zones=[plan.zone] if plan.zone else None,
                 hardware_profile={"vm_size": self.pool.machine.name},
                 network_profile={"network_interfaces": [{"id": nic.id, "primary": True}]},
-                os_profile=self._os_profile(node),
+                os_profile=self._os_profile(node, has_settings=user_data is not None),
                 storage_profile={
                     "image_reference": apply(_image_reference, self.setup.image),
                     "os_disk": {
@@ -152,7 +154,7 @@ class PoolBuilder:
                     },
                     "data_disks": attached.entries,
                 },
-                user_data=self._user_data(node, attached),
+                user_data=user_data,
                 plan=_purchase_plan(settings.image_plan) if settings.image_plan else None,
                 priority="Spot" if settings.spot else None,
                 eviction_policy="Deallocate" if self.pool.stops_on_eviction else "Delete" if settings.spot else None,
@@ -219,9 +221,9 @@ class PoolBuilder:
             self.blueprint.nodes_with_settings.add(node.key)
         elif node.key in self.earlier.with_user_data:
             settings = "{}"  # Left out, the old user data might stay, and with it a revoked key.
-        return apply(encoded, settings)
+        return apply(encoded, apply(with_installer, settings, self.earlier.installers.get(node.key)))
 
-    def _os_profile(self, node: Node) -> "OSProfileArgsDict":
+    def _os_profile(self, node: Node, *, has_settings: bool) -> "OSProfileArgsDict":
         user = self.plan.spec.ssh.user
         path = f"/home/{user}/.ssh/authorized_keys"
         profile: OSProfileArgsDict = {
@@ -233,7 +235,9 @@ class PoolBuilder:
             },
         }
         if data := custom_data(
-            installs_driver=self.setup.driver == "cloud-init", node_script=self.plan.spec.node_script
+            installs_driver=self.setup.driver == "cloud-init",
+            node_script=self.plan.spec.node_script,
+            has_work=has_settings or self.pool.machine.accelerator,
         ):
             profile["custom_data"] = data
         return profile

@@ -9,6 +9,7 @@ import pulumi
 from pulumi_azure_native import resources
 
 from lodger.azure import blueprint, ids, moves
+from lodger.azure.boot import installer_for
 from lodger.azure.earlier import Earlier, HeldDisk
 from lodger.azure.failed import FAILED, retry_failed
 from lodger.azure.group import FoundGroup
@@ -98,6 +99,7 @@ def _earlier(stored: Sequence[Stored], component: pulumi.Resource) -> Earlier:
         attached={vm.key: held_by(vm) for vm in vms},
         find_attached=find,
         with_user_data={each.key for each in stored if "userData" in each.inputs},
+        installers={vm.key: installer_for(vm.inputs) for vm in vms},
     )
 
 

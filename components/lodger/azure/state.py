@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.boot import decoded
+from lodger.azure.boot import boot_data_in
+from lodger.azure.boot import settings_in as settings_in
 from lodger.node.upkeep.service import NAME
 from lodger.plan.disks import DiskFacts, ExistingDisk
 from lodger.plan.record import NodeRecord
@@ -26,12 +27,8 @@ def as_refreshed(node: NodeRecord, vm: Mapping[str, Any]) -> NodeRecord:
     return node
 
 
-def settings_in(inputs: Mapping[str, Any]) -> str:
-    return decoded(inputs.get("userData"))
-
-
 def boots_with_script(inputs: Mapping[str, Any]) -> bool:
-    return NAME in decoded(value_at(inputs, ("osProfile", "customData")))
+    return NAME in boot_data_in(inputs)
 
 
 def scheduled_vms(entries: Sequence[Mapping[str, Any]]) -> set[str]:

@@ -1,9 +1,12 @@
 """How an instance gets the node script, and where that finds its settings."""
 
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 from lodger.node.upkeep.metadata import Source
-from lodger.plan.node_script import installer
+from lodger.plan.node_script import boot_script, installer, late_installer
+from lodger.spec.layers import value_at
 
 SETTINGS_KEY = "lodger-settings"
 SETTINGS_SOURCE = Source(
@@ -18,5 +21,19 @@ STARTUP_SCRIPT = "metadataStartupScript"
 
 
 @cache
-def startup_script() -> str:
-    return installer(SETTINGS_SOURCE, at_boot=True)
+def startup_script(*, has_work: bool = True) -> str:
+    return boot_script(SETTINGS_SOURCE, has_work=has_work)
+
+
+def settings_in(inputs: Mapping[str, Any]) -> str:
+    return str(value_at(inputs, ("metadata", SETTINGS_KEY)) or "")
+
+
+def installer_for(inputs: Mapping[str, Any]) -> str | None:
+    """For the running instance that has these stored inputs."""
+    return late_installer(_installer, str(inputs.get(STARTUP_SCRIPT)), settings_in(inputs))
+
+
+@cache
+def _installer() -> str:
+    return installer(SETTINGS_SOURCE, at_boot=False)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lodger.gcp.boot import installer_for
 from lodger.plan.deferred import Input, offline
 from lodger.plan.entries import known_output
 from lodger.plan.record import COMPONENT_TYPES, OUTPUT
@@ -50,6 +51,8 @@ class Earlier:
     #: The disks that each instance held, by its name.
     attached: Mapping[str, Sequence[HeldDisk]] = field(default_factory=dict)
     find_attached: FindAttached | None = None
+    #: By an instance's name, the node script's installer if its settings must bring that.
+    installers: Mapping[str, str | None] = field(default_factory=dict)
     #: Gives an input's value, or None for one that a preview cannot know.
     wait_for: Callable[[Input[str]], str | None] = offline
 
@@ -99,6 +102,7 @@ def from_state(
         groups=groups,
         attached={_name(each["id"]): _held(each, find_attached) for each in instances},
         find_attached=find_attached,
+        installers={_name(each["id"]): installer_for(each["inputs"]) for each in instances},
         spent=frozenset(made - {_name(id_) for id_ in requests if not is_gone(id_)}),
     )
 

@@ -99,7 +99,8 @@ class NodeSettings:
 
     @property
     def startup_script(self) -> str | None:
-        return startup_script() if self.plan.spec.node_script else None
+        has_work = bool(self.for_the_script) or self.pool.machine.accelerator
+        return startup_script(has_work=has_work) if self.plan.spec.node_script else None
 
     @cached_property
     def for_the_script(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ from lodger.plan.blueprint import Blueprint
 from lodger.plan.deferred import Input, apply
 from lodger.plan.model import Node
 from lodger.plan.names import digest, immutable_inputs
+from lodger.plan.node_script import with_installer
 from lodger.plan.record import NodeRecord
 from lodger.plan.record_parts import node_record
 from lodger.plan.recorder import Resource
@@ -34,7 +35,7 @@ def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Input[Node
     placement = _add_placement(blueprint, shared) if settings.close_placement and pool.count else None
     # The provider replaces an instance when its boot device's name changes.
     device_name = apply(lambda inputs: f"boot-{digest(inputs)}", _immutable_inputs(shared))
-    metadata = shared.metadata | shared.for_the_script | dict.fromkeys(disk_size.marks(settings.disk_gb), "true")
+    marks = dict.fromkeys(disk_size.marks(settings.disk_gb), "true")
     shrinks = [f"metadata.{mark}" for mark in disk_size.marks_of_larger_disks(settings.disk_gb)]
     image = apply(str, setup.image)
     family = None if settings.image is None else apply(family_in, image)
@@ -45,7 +46,9 @@ def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Input[Node
         no_labels: dict[str, str] | None = {} if node.name in shared.earlier.tagged else None
         attached = attach_disks(blueprint, shared, node)
         ignored = {STARTUP_SCRIPT: True, _ATTACHED: not attached.has_changed, _IMAGE: keeps_family}
-        if shared.for_the_script:
+        installer = shared.earlier.installers.get(node.name)
+        for_the_script = {key: with_installer(text, installer) for key, text in shared.for_the_script.items()}
+        if for_the_script:
             blueprint.nodes_with_settings.add(node.key)
         call = gcp.compute.Instance(
             node.key,
@@ -69,7 +72,7 @@ def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Input[Node
             network_interfaces=[_interface(shared, node)],
             tags=[shared.network.tag],
             labels=shared.labels,
-            metadata=metadata,
+            metadata=shared.metadata | for_the_script | marks,
             metadata_startup_script=shared.startup_script,
             scheduling=shared.scheduling,
             service_account={"email": identity.email, "scopes": SCOPES} if identity else None,

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lodger.gcp import ids
-from lodger.gcp.boot import SETTINGS_KEY, STARTUP_SCRIPT
+from lodger.gcp.boot import STARTUP_SCRIPT
+from lodger.gcp.boot import settings_in as settings_in
 from lodger.gcp.machines import traits
 from lodger.gcp.tpus import chips_of
 from lodger.plan.disks import DiskFacts, ExistingDisk
@@ -27,10 +28,6 @@ def as_refreshed(node: NodeRecord, vm: Mapping[str, Any]) -> NodeRecord:
     address = cards[0]["accessConfigs"][0].get("natIp")
     # A stopped public node has no way in: its private address is not one.
     return node.model_copy(update={"public_ip": address} if address else {"public_ip": None, "private_ip": None})
-
-
-def settings_in(inputs: Mapping[str, Any]) -> str:
-    return str(value_at(inputs, ("metadata", SETTINGS_KEY)) or "")
 
 
 def boots_with_script(inputs: Mapping[str, Any]) -> bool:

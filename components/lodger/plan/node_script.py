@@ -1,11 +1,19 @@
-"""The shell scripts that install and remove `lodger.node.upkeep`."""
+"""The shell scripts that install and remove `lodger.node.upkeep`.
+
+Pulumi stores each node's boot data and writes the whole state at every step. So a node on which the script has nothing
+to do boots with the small `lodger.node.loader` instead, and gets the script with its first setting.
+"""
 
 import base64
+import gzip
 import io
+import json
 import zipfile
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 
+from lodger.node.loader import INSTALLER
 from lodger.node.upkeep.drivers import RULE_FILE
 from lodger.node.upkeep.metadata import Source
 from lodger.node.upkeep.service import NAME
@@ -33,6 +41,7 @@ RuntimeDirectoryPreserve=restart
 [Install]
 WantedBy=multi-user.target
 """
+_LOADER_MARK = "# Installs the loader."
 #: The program stays, since boot data would otherwise install it again.
 TURN_OFF = f"systemctl disable --now --quiet {NAME} && rm -f /{RULE_FILE}"
 
@@ -56,11 +65,32 @@ def program(source: Source) -> bytes:
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for name, text in {"__main__.py": start, **_modules()}.items():
-            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
+            archive.writestr(zipfile.ZipInfo(name), text)
     return data.getvalue()
 
 
 def installer(source: Source, *, at_boot: bool) -> str:
+    return _installer_of(program(source), at_boot=at_boot)
+
+
+def boot_script(source: Source, *, has_work: bool) -> str:
+    if has_work:
+        return installer(source, at_boot=True)
+    loader = f"{(files('lodger.node') / 'loader.py').read_text('utf-8')}main{tuple(source)!r}\n"
+    return f"{_installer_of(loader.encode(), at_boot=True)}{_LOADER_MARK}\n"
+
+
+def late_installer(current: Callable[[], str], boot_data: str, settings: str) -> str | None:
+    """What a running node's settings must bring. One that they hold stays, so that an upgrade changes no node."""
+    stored: str | None = json.loads(settings or "{}").get(INSTALLER)
+    return stored or (current() if _LOADER_MARK in boot_data else None)
+
+
+def with_installer(settings: str, script: str | None) -> str:
+    return json.dumps({**json.loads(settings), INSTALLER: script}, sort_keys=True) if settings and script else settings
+
+
+def _installer_of(program: bytes, *, at_boot: bool) -> str:
     """Boot data runs at every boot, and must not put its own version back over a later one."""
     return f"""\
 #!/bin/sh
@@ -71,7 +101,7 @@ umask 022
 python=/usr/bin/python3
 [ -x $python ] || python=/usr/libexec/platform-python
 echo "#!$python -I" >{_PROGRAM}.$$
-echo {base64.b64encode(program(source)).decode()} | base64 -d >>{_PROGRAM}.$$
+echo {base64.b64encode(gzip.compress(program, mtime=0)).decode()} | base64 -d | gzip -d >>{_PROGRAM}.$$
 chmod 755 {_PROGRAM}.$$
 cat >{_UNIT_FILE} <<'END'
 {_UNIT}END

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lodger.node.loader import LOADER
 from lodger.plan.record import NodeRecord
 from lodger.remote.connection import NodeError, UnreachableError
 from lodger.remote.fleet import Fleet
@@ -28,7 +29,7 @@ class Health:
     card: str = ""
     #: Its records of the jobs that are running.
     jobs: Sequence[Mapping[str, Any]] = ()
-    #: The node script's report. None where it is not installed.
+    #: The node script's report. None where it is not installed. On a node without settings, the loader's counts.
     script: Mapping[str, Any] | None = None
 
     @property
@@ -65,7 +66,8 @@ def probe(fleet: Fleet, node: NodeRecord) -> Health:
         return Health(node, str(error), error.is_permanent)
     except NodeError as error:
         return Health(node, str(error))
-    worker = facts.get("tpu_worker", "")
+    worker, script = facts.get("tpu_worker", ""), json.loads(facts.get("script") or "null")
+    is_overdue = script and script["version"] == LOADER and node.settings
     return Health(
         node,
         boot=facts.get("boot", ""),
@@ -74,5 +76,5 @@ def probe(fleet: Fleet, node: NodeRecord) -> Health:
         tpu_worker=int(worker) if worker.isdecimal() else None,
         card=facts.get("card", ""),
         jobs=facts["jobs"],
-        script=json.loads(facts.get("script") or "null"),
+        script=None if is_overdue else script,
     )

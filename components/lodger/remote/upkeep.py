@@ -8,6 +8,7 @@ from typing import Any
 
 from lodger import clouds
 from lodger.errors import LodgerError
+from lodger.node.loader import LOADER
 from lodger.node.upkeep.service import AUTO_STOP, KEYS, METADATA, fingerprint
 from lodger.plan import node_script
 from lodger.plan.record import NodeRecord
@@ -83,7 +84,7 @@ def ready_scripts(
 def _set_up(fleet: Fleet, health: Health, say: Say, *, is_wanted: bool) -> str | None:
     report = health.script
     is_running = report is not None and report["problems"] is not None
-    if is_wanted and not (is_running and report and report["version"] == node_script.version()):
+    if is_wanted and not (is_running and report and report["version"] in (node_script.version(), LOADER)):
         say(f"{health.node.key} | lodger: installing the node script")
         script = node_script.installer(clouds.live(fleet.client.record.cloud).SETTINGS_SOURCE, at_boot=False)
     elif is_running and not is_wanted:
