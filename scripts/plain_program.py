@@ -5,12 +5,14 @@ import pulumi
 config = pulumi.Config("plain")
 COUNT, KEY = config.require_int("count"), config.require("key")
 ALLOWED = ["203.0.113.0/24"]
+# The sandbox's mock clouds serve only what is under this type, and both programs must meet the same ones.
+OPTS = pulumi.ResourceOptions(parent=pulumi.ComponentResource(config.require("parent_type"), "plain"))
 
 
 def azure() -> None:
     from pulumi_azure_native import compute, network, resources
 
-    group = resources.ResourceGroup("group", resource_group_name="bench", location="westus")
+    group = resources.ResourceGroup("group", resource_group_name="bench", location="westus", opts=OPTS)
     rules = network.NetworkSecurityGroup(
         "nsg",
         resource_group_name=group.name,
@@ -28,6 +30,7 @@ def azure() -> None:
                 "destination_port_ranges": ["22"],
             }
         ],
+        opts=OPTS,
     )
     vnet = network.VirtualNetwork(
         "vnet",
@@ -35,6 +38,7 @@ def azure() -> None:
         location="westus",
         address_space={"address_prefixes": ["10.0.0.0/16"]},
         subnets=[{"name": "nodes", "address_prefix": "10.0.0.0/20", "network_security_group": {"id": rules.id}}],
+        opts=OPTS,
     )
     subnet = pulumi.Output.concat(vnet.id, "/subnets/nodes")
     addresses = []
@@ -46,6 +50,7 @@ def azure() -> None:
             location="westus",
             sku={"name": "Standard"},
             public_ip_allocation_method="Static",
+            opts=OPTS,
         )
         nic = network.NetworkInterface(
             name,
@@ -53,6 +58,7 @@ def azure() -> None:
             location="westus",
             enable_accelerated_networking=True,
             ip_configurations=[{"name": "primary", "subnet": {"id": subnet}, "public_ip_address": {"id": address.id}}],
+            opts=OPTS,
         )
         compute.VirtualMachine(
             name,
@@ -82,6 +88,7 @@ def azure() -> None:
                     "managed_disk": {"storage_account_type": "Premium_LRS"},
                 },
             },
+            opts=OPTS,
         )
         addresses.append(address.ip_address)
     pulumi.export("addresses", addresses)
@@ -90,10 +97,14 @@ def azure() -> None:
 def gcp() -> None:
     from pulumi_gcp import compute
 
-    network = compute.Network("net", auto_create_subnetworks=False)
-    subnet = compute.Subnetwork("subnet", region="us-central1", network=network.id, ip_cidr_range="10.0.0.0/20")
-    compute.Firewall("internal", network=network.id, allows=[{"protocol": "all"}], source_tags=["node"])
-    compute.Firewall("ssh", network=network.id, allows=[{"protocol": "tcp", "ports": ["22"]}], source_ranges=ALLOWED)
+    network = compute.Network("net", auto_create_subnetworks=False, opts=OPTS)
+    subnet = compute.Subnetwork(
+        "subnet", region="us-central1", network=network.id, ip_cidr_range="10.0.0.0/20", opts=OPTS
+    )
+    compute.Firewall("internal", network=network.id, allows=[{"protocol": "all"}], source_tags=["node"], opts=OPTS)
+    compute.Firewall(
+        "ssh", network=network.id, allows=[{"protocol": "tcp", "ports": ["22"]}], source_ranges=ALLOWED, opts=OPTS
+    )
     instances = [
         compute.Instance(
             f"node-{index}",
@@ -112,6 +123,7 @@ def gcp() -> None:
             metadata={"ssh-keys": f"ubuntu:{KEY}"},
             scheduling={"provisioning_model": "STANDARD", "automatic_restart": True, "on_host_maintenance": "MIGRATE"},
             allow_stopping_for_update=True,
+            opts=OPTS,
         )
         for index in range(COUNT)
     ]
