@@ -31,10 +31,18 @@ def _declare() -> Cluster:
         raise InputError.at(CLUSTER, SECRET_REFUSAL)
     config = program_config()
     stack = StackId(pulumi.get_project(), pulumi.get_stack())
+    _warn_of_files(stack.stack)
     layers, problems = config.layers(Path.cwd())
     plan = resolve(layers, stack, Path.cwd(), earlier=problems)
-    # Pulumi has accepted the project's file, even if Lodger's stricter reader does not.
-    with suppress(InputError):
-        for warning in Project.require(Path.cwd()).warnings:
-            pulumi.log.warn(warning)
     return COMPONENTS[plan.cloud](stack.component, plan, preflight=True)
+
+
+def _warn_of_files(stack: str) -> None:
+    """What Pulumi has dropped or rewritten can be seen only in the files themselves."""
+    # Pulumi has accepted them, even if Lodger's stricter reader does not.
+    with suppress(InputError):
+        project = Project.require(Path.cwd())
+        for warning in project.warnings:
+            pulumi.log.warn(warning)
+        for problem in project.config_if_any(stack).warnings:
+            pulumi.log.warn(str(problem))

@@ -1,7 +1,39 @@
+"""What the command line says of a cluster."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from lodger.config.target import Target
+from lodger.errors import InputError
 from lodger.spec.layers import value_at
+from support.common import KEY
+from support.settings_keys import TYPES
+
+ON_AZURE = [f"--set={each}" for each in ("cloud=azure", "region=westus", "pools.main.cpus=2", f"ssh.public_key={KEY}")]
+TRICKY = [
+    *("2026-12-31", "2026-1-2 3:4:5", "2026-12-31T10:00:00Z", "007", "08", "1.10", "1e3", "0x1F", "1_000", "+1"),
+    *("19:00", "yes", "off", "true", "False", "~", "Null", "NULL", "None", ".inf", ".nan", "<<", "=", "9" * 20),
+    *("a: b", "a:", "fix #12", "#1", "- a", "-", "? a", "[a]", "{a: b}", "{{ a }}", "*a", "&a b", "!a", "|", ">", "%a"),
+    *("@a", "`a`", "---", "a\n---\nb", "it's", '"a" "b"', "'a", '"', "\\n", "$HOME", "${A:-b}", " a ", "a\n b \n"),
+    *("\t", "训练", "é", "😀", "\x85", "\xa0", "\u2028", "\ufeff", "\x7f", "a\r\nb", "a\n\n", "a=b"),
+]  # fmt: skip
+#: All but the two that unset, and text that is quoted whole.
+TEXTS = (
+    st.sampled_from(TRICKY)
+    | st.lists(st.sampled_from([*TRICKY, " ", "\n"]), max_size=3).map("".join)
+    | st.text(st.characters(codec="utf-8", exclude_characters="\0"))
+).filter(lambda text: text not in ("", "null") and not re.fullmatch(r"(['\"]).*\1", text, re.DOTALL))
+
+
+def read(key, text):
+    [layer] = Target(sets=[f"{key}={text}"]).set_layers()
+    return value_at(layer.data, tuple(key.split(".")))
 
 
 @pytest.mark.parametrize(
@@ -13,10 +45,114 @@ from lodger.spec.layers import value_at
         ("task.run", "null", None),
         ("pools.gpu.task.envs.EPOCHS", "09", "09"),
         ("tags.ticket", "fix #12", "fix #12"),
+        ("tags.a", "", None),
+        ("tags.a", "''", ""),
+        ("tags.a", '"null"', "null"),
+        ("tags.a", "\"'kept'\"", "'kept'"),
+        ("tags.a", r'"C:\Users"', r'"C:\Users"'),
+        ("tags", "{a: 2026-12-31, 01: 1.10, b: yes, c: ~}", {"a": "2026-12-31", "01": "1.10", "b": "yes", "c": None}),
         ("ports", "[80, 443]", [80, 443]),
+        ("ports", "022", 22),
         ("pools.gpu.count", "2", 2),
+        ("pools.gpu.count", "010", 10),
+        ("pools.gpu.spot", "true", True),
+        ("pools.gpu.max_price", "1.10", 1.1),
+        ("pools.gpu", "~", None),
+        ("pools.gpu.gpus", "[L4:1, T4]", ["L4:1", "T4"]),
+        ("pools.gpu.gpus", "[]", []),
+        ("task.pools", "- 01\n- b", ["01", "b"]),
+        ("task.exclude", "*.log", "*.log"),
+        ("task.exclude", "[ab]*.log", "[ab]*.log"),
+        ("task.ray.setup", "[ -f a ] || touch a", "[ -f a ] || touch a"),
+        ("identity.grants", "[{role: 007}]", [{"role": "007"}]),
+        ("fallbacks", "[{zone: 02, pools: {a: {count: 2}}}]", [{"zone": "02", "pools": {"a": {"count": 2}}}]),
     ],
 )
-def test_set_takes_yaml_and_leaves_free_text_as_typed(key, text, value):
-    [layer] = Target(sets=[f"{key}={text}"]).set_layers()
-    assert value_at(layer.data, tuple(key.split("."))) == value
+def test_set_takes_yaml_and_leaves_text_as_typed(key, text, value):
+    assert read(key, text) == value
+
+
+def test_spaces_may_stand_around_the_equals_sign():
+    assert Target(sets=["tags.a = 007"]).set_layers()[0].data == {"tags": {"a": "007"}}
+
+
+TEXT_KEYS = [
+    key for key, kinds in TYPES.items() if any(each in ("string", ["string"], ["string", "integer"]) for each in kinds)
+]
+
+
+@settings(max_examples=60)
+@given(TEXTS.filter(lambda text: not re.match(r"\s*[\[-]", text)))
+def test_every_text_key_takes_text_as_typed(text):
+    assert {"tags.main", "azure.resource_group", "name", "pools.main.task.docker.image", "task.exclude"} < set(
+        TEXT_KEYS
+    )
+    assert [key for key in TEXT_KEYS if read(key, text) != text] == []
+
+
+@given(st.text(st.characters(codec="utf-8", categories=["L", "N", "P", "S", "Zs"])) | st.sampled_from(["null", "'a'"]))
+def test_any_text_can_be_given_in_double_quotes(text):
+    assert read("tags.a", json.dumps(text, ensure_ascii=False)) == text
+
+
+@pytest.mark.engine
+def test_text_comes_back_unchanged_through_init_pulumi_and_show(lodger, pulumi):
+    texts = list(TRICKY)
+    settings(max_examples=400)(given(TEXTS)(lambda text: texts.append(text)))()
+    envs = {f"V{index}": text for index, text in enumerate(dict.fromkeys(texts))}
+    tags = {"expires": "2026-12-31", "01": "1.10", "2026-12-31": "yes"}
+    sets = [
+        *(f"--set=task.envs.{name}={text}" for name, text in envs.items()),
+        *(f"--set=tags.{name}={text}" for name, text in tags.items()),
+    ]
+    lodger("init", "dev", *ON_AZURE, "--set=azure.resource_group=007", *sets)
+    # Each of these writes the file again.
+    pulumi.run("stack", "init")
+    pulumi.run("config", "set", "--path", "lodger:cluster.pools.main.count", "2")
+    shown = json.loads(lodger("show", "dev", "--json").stdout)
+    for cluster in (pulumi.cluster(), shown):
+        assert [text for name, text in envs.items() if cluster["task"]["envs"].get(name) != text] == []
+        assert (cluster["task"]["envs"], cluster["tags"], cluster["azure"]["resource_group"]) == (envs, tags, "007")
+    assert not [note for note in shown["notes"] if "quotes" in note]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["--from", "~nosuchuser/x"], "~nosuchuser/x: cannot be read"),
+        (["--from", "x" * 5000], "cannot be read"),
+        (["--set", "a." * 3000 + "b=1"], "has more than 40 levels"),
+        (["--set", "ports=" + "[" * 3000], "--set ports:1: nests deeper"),
+        (["--set", "pools.main.gpus=[L4, T4"], "--set pools.main.gpus:"),
+        (["--set", "tags.a=caf\udce9"], "--set tags.a: is not text"),
+    ],
+    ids=["no user", "long name", "deep key", "deep value", "open list", "bytes"],
+)
+@pytest.mark.parametrize("command", [["show"], ["init", "dev"]], ids=["show", "init"])
+def test_a_bad_argument_is_named(lodger, command, arguments, said):
+    assert said in lodger(*command, *ON_AZURE, *arguments, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("task", "sets", "cloud"),
+    [
+        ("run: ls", ["region=us-central1"], "gcp"),
+        ("run: ls", ["region=westeurope"], "azure"),
+        ("run: ls", ["zone=europe-west4-a"], "gcp"),
+        ("run: ls", ["zone=2"], "azure"),
+        ("run: ls", ["gcp.project=my-project"], "gcp"),
+        ("run: ls", [], "azure"),
+        ("resources: {instance_type: n2-standard-8}", [], "gcp"),
+        ("resources: {accelerators: 'L4:1'}", [], "gcp"),
+    ],
+)
+def test_the_hints_for_a_missing_cloud_work_when_followed(lodger, task, sets, cloud):
+    Path("task.yaml").write_text(task)
+    command = ["show", "--json", "--from", "task.yaml", *(f"--set={each}" for each in sets)]
+    hints = re.findall(r"--set \S+", lodger(*command, status=2).stderr)
+    assert json.loads(lodger(*command, *shlex.split(" ".join(hints))).stdout)["cloud"] == cloud
+
+
+def test_a_key_with_no_value_is_refused():
+    with pytest.raises(InputError, match="must be KEY=VALUE"):
+        Target(sets=["tags.a"]).set_layers()

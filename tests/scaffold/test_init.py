@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from lodger.cli.main import main
 from lodger.cluster.summary import as_settings
-from lodger.config.stack_file import pulumi_scalar
+from lodger.config.pulumi_scalars import pulumi_scalar
 from lodger.config.target import Target
 from lodger.config.yaml_reader import read_text
 from lodger.errors import InputError

@@ -244,9 +244,9 @@ def test_the_whole_cluster_may_come_from_a_file(dev):
 
 
 def test_the_place_may_come_from_the_project(dev):
-    settings = {**dev.project.settings, "config": {"lodger:cluster": {"value": L4}}}
+    settings = {**dev.project.settings, "config": {"lodger:cluster": {"value": {**L4, "fallbacks": EXAMPLE}}}}
     (dev.root / "Pulumi.yaml").write_text(yaml.safe_dump(settings))
-    dev.write({"fallbacks": EXAMPLE})
+    dev.project.stack_path("dev").write_text("config:\n  other:key: value\n")
     assert go_round(dev) == EXAMPLE_RING
 
 

@@ -21,7 +21,7 @@ def input_options(command: Command) -> Command:
     )  # fmt: skip
     sets = click.option(
         "--set", "sets", multiple=True, metavar="KEY=VALUE",
-        help="A dotted key under lodger:cluster, with a YAML value.",
+        help="A dotted key under lodger:cluster, with its value. Text stays as typed; all else is YAML.",
     )  # fmt: skip
     return files(sets(command))
 

@@ -51,6 +51,7 @@ def sandbox(
     box = Sandbox(Project.require(Path.cwd()))
     if command:
         CommandLine(command).check()
+        say_notes([], _misread(box.workspace.project, CommandLine(command).stack or box.workspace.selected_stack()))
     if reset:
         box.reset()
     if evictions or deletions or requests:
@@ -71,3 +72,8 @@ def sandbox(
         calls = read_log(box.folder)
         print_table(("CALL", "TYPE", "ID", "REFUSED"), [(c.verb, c.type, c.id, c.refused or "") for c in calls])
     sys.exit(outcome.exit_status if outcome else 0)
+
+
+def _misread(project: Project, stack: str | None) -> list[str]:
+    """The program cannot warn of these here, since the sandbox's copy of a stack file holds only what was read."""
+    return [str(warning) for warning in project.config_if_any(stack).warnings] if stack else []

@@ -17,6 +17,7 @@ from lodger.plan.protocols import Rules
 from lodger.spec.findings import Findings
 from lodger.spec.keys import EXTRA_KEYS_PATH, KEY_PATH, public_keys
 from lodger.spec.layers import Layer, dotted, merge, merge_layers
+from lodger.spec.limits import within_limits
 from lodger.spec.models import CLOUD_NAMES, LAUNCH_KEYS, MAX_NODES, Cloud, ClusterSpec, Pool
 from lodger.spec.once_accepted import OnceAccepted
 from lodger.spec.validate import validate
@@ -51,7 +52,8 @@ def resolve_place(
 ) -> Plan:
     """Like `resolve`, but leaves out `fallbacks` and `first_choice`."""
     findings = Findings(layers, earlier)
-    spec = validate(merge(merge_layers(layers), dict.fromkeys(LAUNCH_KEYS)), findings)
+    given = merge(merge_layers(layers), dict.fromkeys(LAUNCH_KEYS))
+    spec = validate(within_limits(given, findings), findings)
     rules = clouds.rules(spec.cloud) if spec.cloud else None
     keys = public_keys(spec.ssh.public_key, KEY_PATH, root, rules.key_problem if rules else None, findings)
     # No cloud sees these, so any type will do.
@@ -86,11 +88,12 @@ def resolve_place(
     if not all(isinstance(each, OnceAccepted) for each in findings.problems):
         raise findings.as_error()
     once_accepted = tuple(dict.fromkeys(findings.problems))
+    misread = [warning for layer in layers for warning in layer.warnings]
     task_warnings = tuple(dict.fromkeys(findings.task_warnings))
     return replace(
         plan,
         notes=tuple(dict.fromkeys(findings.notes)),
-        warnings=(*map(str, once_accepted), *findings.warnings, *task_warnings),
+        warnings=(*map(str, (*once_accepted, *misread)), *findings.warnings, *task_warnings),
         task_warnings=task_warnings,
         task_problems=tuple(findings.task_problems),
         once_accepted=once_accepted,
@@ -98,10 +101,20 @@ def resolve_place(
 
 
 def _without_cloud(spec: ClusterSpec, findings: Findings) -> tuple[str, None]:
-    findings.missing(("cloud",), f"is required: {' or '.join(CLOUD_NAMES)}", "azure")
-    if spec.region is None and spec.zone is None and not findings.is_unreadable(("zone",)):
-        findings.missing(("region",), "is required", "westus")
+    """The hints are for the cloud that suits the other settings best, so that following them works."""
+    cloud = min(CLOUD_NAMES, key=lambda each: (_mistakes_on(each, spec), each not in spec.model_fields_set))
+    findings.missing(("cloud",), f"is required: {' or '.join(CLOUD_NAMES)}", cloud)
+    if spec.region is None:
+        clouds.rules(cloud).location(spec, findings)
     return "", None
+
+
+def _mistakes_on(cloud: Cloud, spec: ClusterSpec) -> int:
+    trial = Findings([])
+    clouds.rules(cloud).location(spec, trial)
+    for name, pool in spec.pools.items():
+        _pool(name, pool, spec, cloud, trial)
+    return len(trial.problems)
 
 
 def _check_required(spec: ClusterSpec, rules: Rules | None, findings: Findings, leave_open: Collection[Open]) -> None:

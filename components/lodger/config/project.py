@@ -1,15 +1,18 @@
 """Finds a Pulumi project and reads its stack files, without the Pulumi CLI."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lodger.config.stack_config import StackConfig
-from lodger.config.stack_file import read_stack_file
+from lodger.config import misplaced
+from lodger.config.rewritten import rewritten
+from lodger.config.stack_config import CLUSTER, FROM, StackConfig
+from lodger.config.stack_file import read_project_file, read_stack_file
 from lodger.config.yaml_reader import Document
-from lodger.errors import InputError, near_miss
-from lodger.spec.layers import overlay, value_at
+from lodger.errors import InputError, Problem, near_miss
+from lodger.spec.layers import KeyPath, value_at
 
 PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
 
@@ -28,13 +31,16 @@ class Project:
     #: The content of Pulumi.yaml.
     settings: dict[str, Any]
     suffix: str = ".yaml"
+    #: Pulumi.yaml as it was read, to give warnings a line.
+    document: Document | None = field(default=None, kw_only=True, compare=False)
 
     @classmethod
     def find(cls, start: Path) -> "Project | None":
         for folder in (start, *start.parents):
             for name in PROJECT_FILES:
                 if (file := folder / name).is_file():
-                    return cls(folder, read_stack_file(file, name).data, file.suffix)
+                    document = read_project_file(file, name)
+                    return cls(folder, document.data, file.suffix, document=document)
         return None
 
     @classmethod
@@ -91,11 +97,33 @@ class Project:
     def config_in(self, document: Document) -> StackConfig:
         shared = {self.full_key(key): _declared(value) for key, value in self.settings["config"].items()}
         own = {self.full_key(key): value for key, value in document.data["config"].items()}
-        values = overlay(shared, own)
-        return StackConfig({key: value for key, value in values.items() if value is not None}, document)
+        # Pulumi does not merge the two: the stack's value takes the place of the project's, whole.
+        values = {key: value for key, value in (shared | own).items() if value is not None}
+        describes_cluster = FROM in values or bool(value_at(values, (CLUSTER, "cloud")))
+        return StackConfig(values, document, tuple(self._misread(document, describes_cluster)))
+
+    def _misread(self, stack: Document, describes_cluster: bool) -> Iterator[Problem]:
+        yield from misplaced.in_stack_file(stack)
+        # A program that gives the cluster its arguments may have keys of its own with the same names.
+        yield from misplaced.beside_cluster(stack, self.name) if describes_cluster else ()
+        yield from misplaced.in_project_file(self.document) if self.document else ()
+        own, shared = self._cluster_path(stack), self._cluster_path(self.document)
+        if own:
+            yield from rewritten(stack, own, "Pulumi")
+        if shared and self.document:
+            shared = (*shared, "default" if value_at(self.document.data, (*shared, "default")) else "value")
+            if own:
+                yield from misplaced.hidden(self.document, shared, value_at(stack.data, own))
+            else:
+                yield from rewritten(self.document, shared, "Pulumi")
+
+    def _cluster_path(self, document: Document | None) -> KeyPath | None:
+        keys = document.data["config"] if document else ()
+        return next((("config", key) for key in keys if self.full_key(key) == CLUSTER), None)
 
     def full_key(self, key: str) -> str:
-        return key if ":" in key else f"{self.name}:{key}"
+        # Pulumi still reads the spelling of its first releases.
+        return key.replace(":config:", ":", 1) if ":" in key else f"{self.name}:{key}"
 
 
 def _declared(value: Any) -> Any:

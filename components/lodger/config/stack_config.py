@@ -1,7 +1,7 @@
 """The `lodger:` keys of a stack's config, read the same way by the program and by the command line."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,17 @@ from typing import Any
 from lodger import clouds
 from lodger.config.formats.read import InputFile, read_layers
 from lodger.config.stack_file import is_secure
-from lodger.config.yaml_reader import Document
+from lodger.config.yaml_reader import MAX_DEPTH, Document, too_deep
 from lodger.errors import InputError, Problem, near_miss
 from lodger.spec import first_choice
 from lodger.spec.layers import Layer, merge_layers, nest, value_at
 from lodger.spec.models import cloud_named
-from lodger.spec.paths import project_file
+from lodger.spec.once_accepted import OnceAccepted
+from lodger.spec.paths import link_problem, project_file
 
 CLUSTER, FROM, PREFLIGHT, ROLES = "lodger:cluster", "lodger:from", "lodger:preflight", "lodger:sandbox_roles"
-_KEYS = (CLUSTER, FROM, PREFLIGHT, ROLES)
+KEYS = (CLUSTER, FROM, PREFLIGHT, ROLES)
+_MAX_FILES = 100
 SECRET_REFUSAL = "holds a secret, which would end up in plain text in the state. Set it without --secret."
 
 
@@ -27,6 +29,8 @@ class StackConfig:
     values: Mapping[str, Any] = field(default_factory=dict)
     #: The stack file, to give errors a line.
     document: Document | None = None
+    #: On what the stack file and Pulumi.yaml say that is not read as it was meant.
+    warnings: Sequence[Problem] = ()
 
     def text(self, key: str) -> str | None:
         value = self.values.get(key)
@@ -35,9 +39,14 @@ class StackConfig:
     def structured(self, key: str) -> Any:
         value = self.values.get(key)
         try:
-            return json.loads(value) if isinstance(value, str) else value
+            parsed = json.loads(value) if isinstance(value, str) else value
         except ValueError:
             return value or None
+        except RecursionError:
+            raise too_deep(self._where(key)) from None
+        if isinstance(value, str) and _is_deeper(parsed, MAX_DEPTH):
+            raise too_deep(self._where(key))
+        return parsed
 
     def texts(self, key: str) -> list[str]:
         """A list of text, which may be written as its only item."""
@@ -61,6 +70,8 @@ class StackConfig:
             from_files = read_layers([*self._files(root), *files], overrides)
         except InputError as error:
             raise InputError([*problems, *error.problems]) from None
+        links = filter(None, (link_problem(root, written) for written in self.texts(FROM)))
+        problems += [OnceAccepted(self._where(FROM), message) for message in links]
         layers = [*from_files, *overrides]
         return [*layers, *self._provider_layers(merge_layers(layers))], problems
 
@@ -96,22 +107,25 @@ class StackConfig:
         problems = [
             Problem(self._where(key), f"is not a key of Lodger's.{_hint(key)}")
             for key in self.values
-            if key.startswith("lodger:") and key not in _KEYS
+            if key.startswith("lodger:") and key not in KEYS
         ]
         if str(self.structured(PREFLIGHT)).lower() not in ("none", "true", "false"):
             problems.append(Problem(self._where(PREFLIGHT), "must be true or false."))
         return problems
 
     def _cluster_layer(self, unmoved: Callable[[], Sequence[Layer]]) -> list[Layer]:
-        if not (cluster := self.cluster):
+        if not (cluster := self.cluster) and not self.warnings:
             return []
         if _holds_secret(cluster):
             raise InputError.at(self._where(CLUSTER), SECRET_REFUSAL)
         places = self.document.places_under(("config", CLUSTER)) if self.document else {}
-        return [Layer(CLUSTER, cluster, places, unmoved=unmoved if cluster.get(first_choice.KEY) else None)]
+        has_moved = cluster.get(first_choice.KEY)
+        return [Layer(CLUSTER, cluster, places, warnings=self.warnings, unmoved=unmoved if has_moved else None)]
 
     def _files(self, root: Path) -> list[InputFile]:
         files, problems = [], []
+        if len(self.texts(FROM)) > _MAX_FILES:
+            raise InputError.at(self._where(FROM), f"lists more than {_MAX_FILES} files. Join some of them.")
         for written in self.texts(FROM):
             try:
                 files.append(InputFile(project_file(root, written, "Read it once with lodger init --from"), written))
@@ -123,10 +137,17 @@ class StackConfig:
 
 
 def _hint(key: str) -> str:
-    names = [each.removeprefix("lodger:") for each in _KEYS]
+    names = [each.removeprefix("lodger:") for each in KEYS]
     return near_miss(key.removeprefix("lodger:"), names) or f" A cluster's settings go under {CLUSTER}."
 
 
+def _inside(value: object) -> Iterable[object]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    return levels < 0 or any(_is_deeper(each, levels - 1) for each in _inside(value))
+
+
 def _holds_secret(value: object) -> bool:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return is_secure(value) or any(map(_holds_secret, inner))
+    return is_secure(value) or any(map(_holds_secret, _inside(value)))

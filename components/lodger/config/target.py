@@ -1,24 +1,21 @@
 """A TARGET of the command line: a stack, input files and single settings, in any mix."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lodger.cluster.resolve import FOR_UP, Open, resolve
+from lodger.config.assignments import set_layer
 from lodger.config.formats.read import InputFile
 from lodger.config.project import Project, check_stack_name
-from lodger.config.stack_config import CLUSTER, StackConfig
-from lodger.config.stack_file import pulumi_scalar
-from lodger.config.yaml_reader import read_text
+from lodger.config.stack_config import StackConfig
 from lodger.errors import InputError, Problem
 from lodger.plan.model import Plan
 from lodger.plan.names import StackId
-from lodger.spec.layers import Layer, nest, overlay
+from lodger.spec.layers import Layer, overlay
 
 DEFAULT_STACK = StackId("lodger", "dev")
-_FREE_TEXT = re.compile(r"(pools\.[^.]+\.)?task\.(run|setup|workdir_ref|envs\.[^.]+)")
 
 
 @dataclass(frozen=True)
@@ -50,14 +47,14 @@ class Target:
     arguments: Arguments | None = None
 
     def input_files(self) -> list[InputFile]:
-        return [InputFile(Path(file).expanduser(), file, from_command_line=True) for file in self.files]
+        return [InputFile.given(file) for file in self.files]
 
     def set_layers(self) -> list[Layer]:
         layers: list[Layer] = []
         problems: list[Problem] = []
         for assignment in self.sets:
             try:
-                layers.append(_set_layer(assignment))
+                layers.append(set_layer(assignment))
             except InputError as error:
                 problems += error.problems
         if problems:
@@ -77,26 +74,11 @@ class Target:
             config = config.with_cluster(overlay(self.arguments.settings, config.cluster))
             stack = replace(stack, component=self.arguments.component)
         layers, problems = config.layers(root, self.input_files(), [*self.set_layers(), *more])
-        return Loaded(resolve(layers, stack, root, leave_open=leave_open, earlier=problems), layers, config, project)
-
-
-def _set_layer(assignment: str) -> Layer:
-    key, equals, text = assignment.partition("=")
-    path = key.strip().removeprefix(f"{CLUSTER}.").split(".")
-    where = f"--set {key[:60]}"
-    if not equals or not all(path):
-        raise InputError.at(where, "must be KEY=VALUE, like --set pools.main.count=2")
-    if "[" in key:
-        raise InputError.at(where, "a list is set whole, like --set 'ports=[80, 443]'")
-    return Layer("--set", nest(path, _set_value(".".join(path), text, where)), from_command_line=True)
-
-
-def _set_value(key: str, text: str, where: str) -> object:
-    """YAML, except where that would cut text short or take a command for a map."""
-    is_quoted_whole = re.fullmatch(r"""(['"])(?:(?!\1).)*\1""", text, re.DOTALL)
-    is_free_text = _FREE_TEXT.fullmatch(key) and text not in ("", "null") and not is_quoted_whole
-    # Dashes may start a private key, which no syntax error must repeat.
-    if is_free_text or text.startswith("---") or re.match(r"(?![\[{'\"])(.*\s)?#", text):
-        return text
-    documents = read_text(text, where, pulumi_scalar)
-    return documents[0].data if documents else None
+        try:
+            plan = resolve(layers, stack, root, leave_open=leave_open, earlier=problems)
+        except InputError as error:
+            # A setting in the wrong place may be why another is missing.
+            named = {problem.where for problem in error.problems}
+            more_problems = (each for layer in layers for each in layer.warnings if each.where not in named)
+            raise InputError([*error.problems, *more_problems]) from None
+        return Loaded(plan, layers, config, project)

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,26 @@ MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 40
 #: Counted after aliases are expanded.
 MAX_VALUES = 50_000
+#: A longer number is text.
+MAX_DIGITS = 100
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_MAX_DIGITS = 100
+_YAML_TAG = "tag:yaml.org,2002:"
+_TEXT_TAG, _PLAIN_TAG, _MERGE_TAG = (f"{_YAML_TAG}{name}" for name in ("str", "plain", "merge"))
 _PASTED_SPACE = re.compile(r" *(?:[\w.-]+:|-)?\xa0")
-_MERGE_TAG = "tag:yaml.org,2002:merge"
 
 ScalarReader = Callable[[yaml.ScalarNode], Any]
+KeyReader = Callable[[yaml.ScalarNode], str]
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    def resolve(self, kind: type[yaml.Node], value: str, implicit: Any) -> str:
+        """Tells plain text from quoted or tagged text, since another reader may take the first for a number."""
+        tag: str = super().resolve(kind, value, implicit)
+        return _PLAIN_TAG if tag == _TEXT_TAG and implicit[0] else tag
+
+
+def is_marked_as_text(node: yaml.ScalarNode) -> bool:
+    return node.tag == _TEXT_TAG or not node.tag.startswith(_YAML_TAG)
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,12 @@ class Document:
     lines: dict[KeyPath, int] = field(default_factory=dict)
     #: Each scalar as it was typed, for where 1.10 is a version and not a number.
     written: dict[KeyPath, str] = field(default_factory=dict)
+    #: As they were typed, the keys that were read as something else.
+    written_keys: dict[KeyPath, str] = field(default_factory=dict)
+    #: The top-level keys that hold something which an alias repeats.
+    aliased: set[str | int] = field(default_factory=set)
+    #: The line from which the file holds more that is not read.
+    unread_from: int | None = None
 
     def place(self, path: KeyPath) -> str:
         """Like "task.yaml:7": the line of `path`, or of the nearest key above it."""
@@ -47,7 +67,7 @@ class Document:
 
 def python_scalar(node: yaml.ScalarNode) -> Any:
     """The value as PyYAML reads it, which is how SkyPilot and Ray do. Dates and unknown tags stay text."""
-    if node.tag.rpartition(":")[2] not in ("null", "bool", "int", "float") or len(node.value) > _MAX_DIGITS:
+    if node.tag.rpartition(":")[2] not in ("null", "bool", "int", "float") or len(node.value) > MAX_DIGITS:
         return node.value
     try:
         return yaml.constructor.SafeConstructor().construct_object(node)
@@ -57,10 +77,10 @@ def python_scalar(node: yaml.ScalarNode) -> Any:
 
 def read_file(path: Path, source: str, scalar: ScalarReader = python_scalar) -> list[Document]:
     """The file's documents, less the empty ones. `source` is its name in messages."""
-    return read_text(read_source(path, source), source, scalar)
+    return read_text(decode_source(read_bytes(path, source), source), source, scalar)
 
 
-def read_source(path: Path, source: str) -> str:
+def read_bytes(path: Path, source: str) -> bytes:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -70,6 +90,10 @@ def read_source(path: Path, source: str) -> str:
         raise InputError.at(repr(source), "is not a file's name. Check the path.") from None
     if len(raw) > MAX_BYTES:
         raise InputError.at(source, f"is larger than {MAX_BYTES // 1024} KiB, the most that Lodger reads.")
+    return raw
+
+
+def decode_source(raw: bytes, source: str) -> str:
     try:
         return decode(raw)
     except UnicodeDecodeError as error:
@@ -77,7 +101,9 @@ def read_source(path: Path, source: str) -> str:
         raise InputError.at(f"{source}:{line}", "is neither UTF-8 nor UTF-16 text. Save the file as UTF-8.") from None
 
 
-def read_text(text: str, source: str, scalar: ScalarReader = python_scalar) -> list[Document]:
+def read_text(
+    text: str, source: str, scalar: ScalarReader = python_scalar, key: KeyReader = attrgetter("value")
+) -> list[Document]:
     try:
         _check_shape(text, source)
         roots = list(yaml.compose_all(text, Loader=_Loader))
@@ -87,7 +113,7 @@ def read_text(text: str, source: str, scalar: ScalarReader = python_scalar) -> l
         bad = re.search(r"[^\t\n\r -~\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff\x85]", text)
         line = text.count("\n", 0, bad.start() if bad else 0) + 1
         raise InputError.at(f"{source}:{line}", "holds a control character. Is this a YAML text file?") from None
-    builder = _Builder(source, scalar)
+    builder = _Builder(source, scalar, key)
     return [document for document in map(builder.document, roots) if document.data is not None]
 
 
@@ -97,12 +123,12 @@ def _check_shape(text: str, source: str) -> None:
     for count, event in enumerate(yaml.parse(text, Loader=_Loader)):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise _too_deep(f"{source}:{event.start_mark.line + 1}" if event.start_mark else source)
+            raise too_deep(f"{source}:{event.start_mark.line + 1}" if event.start_mark else source)
         if count > 3 * MAX_VALUES:
             raise _too_many(source)
 
 
-def _too_deep(where: str) -> InputError:
+def too_deep(where: str) -> InputError:
     return InputError.at(where, f"nests deeper than {MAX_DEPTH} levels, or an alias contains itself. Flatten it.")
 
 
@@ -114,7 +140,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
     mark = error.problem_mark or error.context_mark
     index = mark.line if mark else 0
     if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and may meet its own limit first.
-        return _too_deep(f"{source}:{index + 1}")
+        return too_deep(f"{source}:{index + 1}")
     lines = text.splitlines()
     if index < len(lines) and re.match(r" *\t", lines[index]):
         return InputError.at(f"{source}:{index + 1}", "is indented with a tab, which YAML forbids. Use spaces.")
@@ -134,17 +160,18 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
 
 
 class _Builder:
-    def __init__(self, source: str, scalar: ScalarReader) -> None:
+    def __init__(self, source: str, scalar: ScalarReader, key: KeyReader) -> None:
         self._source = source
         self._scalar = scalar
+        self._key = key
         self._values = 0
         self._characters = 0
-        self._lines: dict[KeyPath, int] = {}
-        self._written: dict[KeyPath, str] = {}
+        self._document = Document(source, None)
+        self._first_paths: dict[yaml.Node, KeyPath] = {}
 
     def document(self, root: yaml.Node) -> Document:
-        self._lines, self._written = {}, {}
-        return Document(self._source, self._value(root, ()), self._lines, self._written)
+        self._document = Document(self._source, None)
+        return replace(self._document, data=self._value(root, ()))
 
     def _where(self, node: yaml.Node) -> str:
         return f"{self._source}:{node.start_mark.line + 1}"
@@ -157,23 +184,28 @@ class _Builder:
         if self._characters > MAX_BYTES:
             raise InputError.at(self._source, f"grows past {MAX_BYTES // 1024} KiB as its aliases expand. Trim it.")
         if depth > MAX_DEPTH:
-            raise _too_deep(self._where(node))
+            raise too_deep(self._where(node))
 
     def _value(self, node: yaml.Node, path: KeyPath) -> Any:
         self._count(node, len(path))
+        if (first := self._first_paths.setdefault(node, path))[:1] != path[:1]:
+            self._document.aliased.update(first[:1])
         if isinstance(node, yaml.ScalarNode):
-            self._written[path] = node.value
+            self._document.written[path] = node.value
             return self._scalar(node)
         if isinstance(node, yaml.SequenceNode):
             return [self._child(item, item, (*path, index)) for index, item in enumerate(node.value)]
-        entries = {key.value: (key, value) for key, value in self._entries(node, len(path))}
+        entries = {self._key(key): (key, value) for key, value in self._entries(node, len(path))}
+        self._document.written_keys.update(
+            {(*path, name): key.value for name, (key, _) in entries.items() if name != key.value}
+        )
         return {name: self._child(key, value, (*path, name)) for name, (key, value) in entries.items()}
 
     def _child(self, at: yaml.Node, value: yaml.Node, path: KeyPath) -> Any:
-        self._lines[path] = at.start_mark.line + 1
+        self._document.lines[path] = at.start_mark.line + 1
         return self._value(value, path)
 
-    def _entries(self, node: yaml.Node, depth: int) -> Iterator[tuple[yaml.Node, yaml.Node]]:
+    def _entries(self, node: yaml.Node, depth: int) -> Iterator[tuple[yaml.ScalarNode, yaml.Node]]:
         """A map's keys and values, those from merge keys first so that its own win."""
         self._count(node, depth)
         if not isinstance(node, yaml.MappingNode):

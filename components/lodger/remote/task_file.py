@@ -44,7 +44,7 @@ def with_task_file(
     """`pools` are those that the user named."""
     plan = loaded.plan
     here = Layer("the stack", {"cloud": plan.cloud, "region": plan.region})
-    source = InputFile(Path(file).expanduser(), file, from_command_line=True)
+    source = InputFile.given(file)
     (layer,) = read_layers([source], [here, *sets], default_sizes=False)
     findings = Findings([layer])
     asked = validate(merge_layers([layer]), findings)

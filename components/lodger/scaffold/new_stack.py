@@ -14,9 +14,9 @@ from lodger import clouds
 from lodger.cluster.resolve import resolve
 from lodger.config.project import Project, check_stack_name
 from lodger.config.stack_config import CLUSTER, FROM, StackConfig
-from lodger.config.stack_file import pulumi_scalar
+from lodger.config.stack_file import read_stack_source, read_stack_text
 from lodger.config.target import Target
-from lodger.config.yaml_reader import Document, read_source, read_text
+from lodger.config.yaml_reader import Document
 from lodger.errors import InputError, LodgerError
 from lodger.plan.model import Plan
 from lodger.plan.names import StackId
@@ -39,7 +39,7 @@ class _Unsaved(Project):
     text: str = ""
 
     def read_stack(self, stack: str) -> Document:
-        return read_text(self.text, self.stack_path(stack).name, pulumi_scalar)[0]
+        return read_stack_text(self.text, self.stack_path(stack).name)
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,12 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
     is_taken = CLUSTER in before or FROM in before
     if is_taken and not force:
         raise InputError.at(str(path), "already describes a cluster. Choose another stack name, or pass --force.")
-    text_before = read_source(path, path.name) if path.exists() else ""
+    text_before = read_stack_source(path, path.name) if path.exists() else ""
 
     def config_with(settings: dict[str, object]) -> tuple[str, StackConfig]:
         text = stack_text(settings, text_before)
-        return text, _Unsaved(project.root, project.settings, project.suffix, text).config(stack)
+        unsaved = _Unsaved(project.root, project.settings, project.suffix, text, document=project.document)
+        return text, unsaved.config(stack)
 
     stack_id = StackId(project.name, check_stack_name(stack))
     files, sets = target.input_files(), target.set_layers()
@@ -128,7 +129,7 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
     plan = resolve(layers, stack_id, project.root, leave_open=["key"], earlier=problems)
     # A file that the stack does not keep has its say only here.
     dropped = [layer for layer, file in zip(layers_seen, files, strict=False) if not in_project(file, project.root)]
-    from_files = [warning for layer in dropped for warning in layer.task_warnings]
+    from_files = [warning for layer in dropped for warning in (*map(str, layer.warnings), *layer.task_warnings)]
     warnings = [*plan.warnings, *project.warnings, *from_files, *credential_warnings(settings[CLUSTER], path.name)]
     return NewStack(stack, project, found is None, text, plan, notes, warnings, own_key[0] if own_key else None)
 

@@ -93,6 +93,8 @@ def _with_files(
     ]:
         return draft
     before = before or _plan(draft)
+    if before.once_accepted:  # Writing the keys down would drop any that were not read.
+        raise InputError(before.once_accepted)
     pinned = choices(before, before.public_keys, before.spec.unique_id)
     layers = read_layers(files, [Layer(CLUSTER, pinned), *sets])
     # A file outside the project is copied into lodger:cluster, so it has to win over its earlier copy.

@@ -13,8 +13,8 @@ from typing import Any
 
 from lodger.config.project import Project, check_stack_name
 from lodger.config.stack_config import CLUSTER, StackConfig
-from lodger.config.stack_file import read_stack_text
-from lodger.config.yaml_reader import Document, read_source
+from lodger.config.stack_file import read_stack_source, read_stack_text
+from lodger.config.yaml_reader import Document
 from lodger.errors import LodgerError
 from lodger.plan.names import StackId
 from lodger.scaffold.stack_edit import data_in, edited, without_repeats
@@ -35,7 +35,7 @@ class StackDraft:
     @classmethod
     def read(cls, project: Project, stack: str) -> "StackDraft":
         source = project.read_stack(stack).source
-        return cls(project, stack, source, read_source(project.stack_path(stack), source))
+        return cls(project, stack, source, read_stack_source(project.stack_path(stack), source))
 
     @property
     def stack_id(self) -> StackId:
@@ -68,8 +68,7 @@ class StackDraft:
         if cluster == self.config.cluster:
             return self
         shared = self.project.config_in(Document(self.source, {"config": {}})).cluster
-        own = (data_in(self.text, self.source).get("config") or {}).get(self._key(CLUSTER))
-        return self.with_config({CLUSTER: _own_part(cluster, shared, own) or None}, copies)
+        return self.with_config({CLUSTER: None if cluster == shared else cluster}, copies)
 
     def with_config(self, values: Mapping[str, Any], copies: Sequence[tuple[str, ...]] = ()) -> "StackDraft":
         """None removes a key. `copies` are two paths under lodger:cluster, as `edited` takes them."""
@@ -133,16 +132,3 @@ def _without_emptied(
                 continue
         kept[key] = value
     return kept
-
-
-def _own_part(cluster: Mapping[str, Any], shared: Mapping[str, Any], own: Any) -> dict[str, Any]:
-    """What the stack file must say over the settings in Pulumi.yaml. It goes on repeating what it did."""
-    own = own if isinstance(own, Mapping) else {}
-    part = {}
-    for key, value in cluster.items():
-        if isinstance(value, Mapping) and isinstance(shared.get(key), Mapping):
-            if (inner := _own_part(value, shared[key], own.get(key))) or own.get(key) == {}:
-                part[key] = inner
-        elif key not in shared or shared[key] != value or (key in own and own[key] == value):
-            part[key] = value
-    return part

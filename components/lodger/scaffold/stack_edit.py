@@ -13,8 +13,7 @@ from typing import Any
 
 from ruamel.yaml.error import YAMLError
 
-from lodger.config.stack_file import pulumi_scalar
-from lodger.config.yaml_reader import read_text
+from lodger.config.stack_file import first_document
 from lodger.errors import InputError
 from lodger.scaffold.stack_text import one_line
 from lodger.scaffold.yaml_spans import Entry, Span, entry_at, spans
@@ -27,8 +26,7 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 def data_in(text: str, source: str) -> dict[str, Any]:
-    documents = read_text(text, source, pulumi_scalar)
-    return dict(documents[0].data) if documents else {}
+    return dict(first_document(text, source).data)
 
 
 def edited(

@@ -6,6 +6,8 @@ from typing import Any
 
 import yaml
 
+from lodger.config.stack_file import split_first
+
 _PLAIN_START = re.compile(r"[A-Za-z/]")
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _NO_WRAPPING = 1_000_000
@@ -35,14 +37,15 @@ def stack_text(config: Mapping[str, Any], before: str = "") -> str:
     root = yaml.compose(_dump({"config": dict(config)}), Loader=yaml.SafeLoader)
     assert root is not None
     own = root.value[0][1]
-    old = yaml.compose(before, Loader=yaml.SafeLoader)
+    first, rest = split_first(before)
+    old = yaml.compose(first, Loader=yaml.SafeLoader)
     for key, value in old.value if isinstance(old, yaml.MappingNode) else ():
         if key.value != "config":
             root.value.insert(-1, (key, value))
         elif isinstance(value, yaml.MappingNode):
             own.value += [entry for entry in value.value if entry[0].value not in config]
     own.value = [(key, value) for key, value in own.value if config.get(key.value, "kept") is not None]
-    return str(yaml.serialize(root, Dumper=_Dumper, allow_unicode=True, width=_NO_WRAPPING))
+    return str(yaml.serialize(root, Dumper=_Dumper, allow_unicode=True, width=_NO_WRAPPING)) + rest
 
 
 def one_line(value: Any) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 from ruamel.yaml import YAML, events
 
+from lodger.config.pulumi_scalars import plain_key
+
 
 @dataclass(frozen=True)
 class Span:
@@ -17,7 +19,7 @@ class Span:
     anchor: str | None = None
     is_alias: bool = False
     is_flow: bool = False
-    #: Those of a map, as they are written: a merge is the key <<.
+    #: Those of a map, in the order written. A merge is the key <<.
     entries: dict[str, "Entry"] = field(default_factory=dict)
     is_map: bool = False
 
@@ -60,9 +62,16 @@ def _span(event: Any, stream: Iterator[Any], text: str) -> Span:
         if is_map:
             value = _span(next(stream), stream, text)
             entry = Entry(first.start, inner.start_mark.column, _value_start(first, value, text), value, is_flow)
-            entries[getattr(inner, "value", "")] = entry
+            entries[_name(inner)] = entry
         end = entry.end if is_map else max(first.end, end)
     return Span(start, inner.end_mark.index if is_flow else end, event.anchor, False, is_flow, entries, is_map)
+
+
+def _name(key: Any) -> str:
+    """As Pulumi reads it."""
+    if not isinstance(key, events.ScalarEvent):
+        return ""
+    return str(key.value) if key.style or key.tag else plain_key(key.value)
 
 
 def _value_start(key: Span, value: Span, text: str) -> int:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
+from lodger.errors import Problem
+
 KeyPath = tuple[str | int, ...]
 
 
@@ -19,6 +21,8 @@ class Layer:
     notes: Sequence[str] = ()
     #: Only the command line may name files outside the project.
     from_command_line: bool = False
+    #: What the source says that is not read as it was meant.
+    warnings: Sequence[Problem] = field(default=(), kw_only=True)
     #: What the source says that keeps its task from doing its work.
     task_warnings: Sequence[str] = field(default=(), kw_only=True)
     #: Settings that the source's keys did not make in the first release. None of them may fail an `up`.
@@ -46,7 +50,7 @@ def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """Like `merge`, but keeps nulls, which still have a lower layer's value to unset. Pulumi merges config so."""
+    """Like `merge`, but keeps nulls, which still have a lower layer's value to unset."""
     merged = dict(below)
     for key, value in above.items():
         both_are_maps = isinstance(value, Mapping) and isinstance(below.get(key), Mapping)

@@ -31,8 +31,7 @@ def _text(value: object) -> str:
         return value
     if isinstance(value, bool | int | float):
         raise ValueError(
-            f"must be text, not {str(value).lower()}. Put it in quotes (with --set, inside the shell's own): "
-            "YAML reads 0123 as 83 and 1.10 as 1.1."
+            f"must be text, not {str(value).lower()}. Put it in quotes: YAML reads 0123 as 83 and 1.10 as 1.1."
         )
     if isinstance(value, Output):
         raise ValueError("must be plain text. Only ids may be Outputs.")

@@ -43,6 +43,7 @@ class Draft:
         self.data: dict[str, Any] = {}
         self.places: dict[KeyPath, str] = {}
         self.notes: list[str] = []
+        self.warnings: list[Problem] = []
         self.task_warnings: list[str] = []
         self.once_ignored: list[KeyPath] = []
         self.problems: list[Problem] = []
@@ -91,15 +92,15 @@ class Draft:
         for section in list(self._sections.values()):
             section.note_unknown_keys()
         notes = list(dict.fromkeys(self.notes))
-        source, warnings = self.document.source, self.task_warnings
         return FileLayer(
-            source,
+            self.document.source,
             self.data,
             self.places,
             notes,
             from_command_line,
             self.provider_config,
-            task_warnings=warnings,
+            warnings=self.warnings,
+            task_warnings=self.task_warnings,
             once_ignored=self.once_ignored,
         )
 

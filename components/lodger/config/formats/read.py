@@ -1,5 +1,6 @@
 """Recognises each input file by its content and turns it into a layer."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -17,6 +18,7 @@ from lodger.config.formats.recognise import Format, only_document, recognise
 from lodger.config.formats.sky import config as sky_config
 from lodger.config.formats.sky import resources as sky_resources
 from lodger.config.formats.sky import task as sky_task
+from lodger.config.rewritten import rewritten
 from lodger.config.yaml_reader import Document, read_file
 from lodger.errors import InputError, Problem
 from lodger.spec import first_choice
@@ -35,6 +37,11 @@ class InputFile:
     #: Its name in messages: the path as the user wrote it.
     source: str
     from_command_line: bool = False
+
+    @classmethod
+    def given(cls, written: str) -> "InputFile":
+        """On the command line. As in a shell, a `~name` that is no user's stays as it is."""
+        return cls(Path(os.path.expanduser(written)), written, from_command_line=True)  # noqa: PTH111
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,7 @@ def _open(file: InputFile) -> _Opened:
         # `lodger show --json` adds these to what is otherwise a file of settings.
         draft.data = {key: value for key, value in draft.document.data.items() if key not in ("notes", "cost")}
         draft.places = draft.document.places_under()
+        draft.warnings += rewritten(draft.document, (), "YAML")
     return _Opened(file, kind, draft)
 
 

@@ -1,0 +1,63 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from lodger.cli.main import main
+from lodger.sandbox.workspace import find_pulumi
+
+
+@pytest.fixture
+def lodger(tmp_path, monkeypatch):
+    """Runs a command in this process, in an empty folder."""
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        assert status in (None, result.exit_code), result.output
+        return result
+
+    return run
+
+
+class Pulumi:
+    """The real CLI on the files in the current folder. The sandbox would give it a copy as Lodger reads it."""
+
+    def __init__(self, home):
+        home.mkdir()
+        self._environment = {
+            "PATH": os.pathsep.join([str(find_pulumi().parent), os.defpath]),
+            "HOME": str(home),
+            "USER": "test",
+            "PULUMI_HOME": str(home),
+            "PULUMI_BACKEND_URL": home.as_uri(),
+            "PULUMI_CONFIG_PASSPHRASE": "test",
+            "PULUMI_SKIP_UPDATE_CHECK": "true",
+            "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+        }
+
+    def run(self, *arguments, check=True):
+        command = ["pulumi", *arguments, "--stack", "dev", "--non-interactive"]
+        done = subprocess.run(command, env=self._environment, capture_output=True, encoding="utf-8")
+        assert not (check and done.returncode), done.stdout + done.stderr
+        return done
+
+    def add_stack(self):
+        """Leaves the stack file as it is."""
+        Path("stacks/Pulumi.dev.yaml").touch()
+        before = Path("stacks/Pulumi.dev.yaml").read_bytes()
+        self.run("stack", "init")
+        Path("stacks/Pulumi.dev.yaml").write_bytes(before)
+
+    def cluster(self):
+        return json.loads(json.loads(self.run("config", "--json").stdout)["lodger:cluster"]["value"])
+
+
+@pytest.fixture
+def pulumi(tmp_path):
+    return Pulumi(tmp_path / "pulumi")

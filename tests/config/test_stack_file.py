@@ -1,0 +1,195 @@
+"""Stack files and Pulumi.yaml, as Pulumi reads them and as people mistype them."""
+
+import codecs
+import json
+from pathlib import Path
+
+import pytest
+
+from lodger.config.project import Project
+from lodger.scaffold.project_files import write_project
+from lodger.scaffold.stack_draft import StackDraft
+from support.common import KEY
+
+STACK_FILE, PROJECT_FILE = Path("stacks/Pulumi.dev.yaml"), Path("Pulumi.yaml")
+CLEAN = f"""\
+config:
+  lodger:cluster:
+    cloud: azure
+    region: westus
+    ssh: {{public_key: {KEY}, allow_from: 203.0.113.7}}
+    pools: {{main: {{cpus: 2}}}}
+"""
+NUMBERS = (
+    "01|1.10|1.0|007|08|0o17|0O17|0x1F|-0x1|0b11|-0b11|1_000|_1|1_|+1|-0|1e3|1e21|1.5e-7|.5|5.|1e400|._5|0_8|-_1|0.0001|"
+    "0.00001|100000.0|1000000.0|123456789.5|9007199254740993|123456789012345678901234567890|True|tRue|yes|on|~|19:00|=|"
+    "!!str 01|!!int '01'|!own 01|&anchor 1e3|'01'"
+)
+TIMES = (
+    "2026-12-31|2026-1-2|2026-13-45|2026-02-30|0000-02-29|2026-12-31T10:00:00Z|2026-12-31t10:00:00Z|"
+    "2026-12-31 10:00:00|2026-12-31T10:00:00|2026-12-31T1:2:3.500+02:00|2026-12-31T10:00:00+00:00|"
+    "2026-12-31T10:00:00-05:30|"
+    "2026-12-31 10:00|2026-12-31 10:00:00Z|2026-12-31 10:00:00.123456789123|2026-12-31T10:00:00,5Z|"
+    "2026-12-31  10:00:00.0|2026-12-31T24:00:00Z"
+)
+
+
+@pytest.fixture(autouse=True)
+def _project(lodger):
+    write_project(Path.cwd())
+    STACK_FILE.write_text(CLEAN)
+
+
+def cluster():
+    return Project.require(Path.cwd()).config("dev").cluster
+
+
+def warnings(lodger, *arguments):
+    lines = lodger("show", *(arguments or ["dev"])).stderr.splitlines()
+    return [line.removeprefix("warning: ") for line in lines if line.startswith("warning: ")]
+
+
+@pytest.mark.engine
+def test_scalars_and_keys_are_read_as_pulumi_reads_them(pulumi):
+    pulumi.add_stack()
+    scalars = f"{NUMBERS}|{TIMES}".split("|")
+    STACK_FILE.write_text(
+        "config:\n  lodger:cluster:\n"
+        + "".join(f"    v{n}: {v}\n    k{n}:\n      {v.replace('&', '&k')}: a\n" for n, v in enumerate(scalars))
+        + "---\n[not even YAML"
+    )
+    shared = "".join(f"      p{n}: {each}\n" for n, each in enumerate(["007", "1.10", *TIMES.split("|")]))
+    PROJECT_FILE.write_text(f"{PROJECT_FILE.read_text()}  lodger:cluster:\n    value:\n{shared}")
+    assert cluster() == pulumi.cluster()
+    STACK_FILE.write_text("config: {}\n")
+    assert len(cluster()) == shared.count("\n")
+    assert cluster() == pulumi.cluster()
+
+
+@pytest.mark.engine
+def test_show_takes_the_encodings_that_pulumi_takes(lodger, pulumi):
+    pulumi.add_stack()
+    saved = {name: f"{CLEAN}# é\n".encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")}
+    saved |= {"utf-16-be": CLEAN.encode("utf-16-be"), "marked": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be")}
+    taken = {"utf-8-sig", "utf-16", "marked"}
+    for name, raw in saved.items():
+        STACK_FILE.write_bytes(raw)
+        shown = lodger("show", "dev", status=0 if name in taken else 2)
+        assert (pulumi.run("config", check=False).returncode == 0) == (name in taken), name
+        assert name in taken or "Save the file as UTF-8" in shown.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "place", "typed", "read"),
+    [
+        ("tags: {expires: 2026-12-31}", "tags.expires", "2026-12-31", "2026-12-31 00:00:00 +0000 UTC"),
+        ("task: {envs: {A: 2026-12-31 9:00:00}}", "task.envs.A", "2026-12-31 9:00:00", "2026-12-31 09:00:00 +0000 UTC"),
+        ("azure: {resource_group: 007}", "azure.resource_group", "007", "7"),
+        ("unique_id: 12e3", "unique_id", "12e3", "12000"),
+        ("tags: {1.10: a}", "tags.1.1", "1.10", "1.1"),
+        ("ports: [80, 022]", "ports[1]", "022", "18"),
+        ("fallbacks: [{zone: 02}]", "fallbacks[0].zone", "02", "2"),
+    ],
+)  # fmt: skip
+def test_what_pulumi_rewrites_gets_a_warning_and_keeps_its_reading(lodger, line, place, typed, read):
+    STACK_FILE.write_text(f"{CLEAN}    {line}\n")
+    [warning] = warnings(lodger)
+    assert warning.startswith(f"{place} (stacks/Pulumi.dev.yaml:7): Pulumi reads ")
+    assert f'{typed} as {read}. Put it in quotes: "{typed}".' in warning
+    assert read in json.dumps(cluster())
+
+
+def test_what_keeps_its_meaning_gets_no_warning(lodger):
+    more = "    zone: 1\n    ports: [8_265, 0080]\n    protect: True\n    tags: {1: '007', a: yes}\n  other:key: 007\n"
+    STACK_FILE.write_text(
+        f"# mine\n---\nx-tags: &tags {{b: c}}\n{CLEAN}{more}...\n---\n# no more\n".replace("{1:", "{<<: *tags, 1:")
+    )
+    assert warnings(lodger) == []
+
+
+def test_a_lodger_file_and_the_project_file_are_warned_of_too(lodger):
+    Path("more.yaml").write_text("azure:\n  resource_group: 007\n")
+    STACK_FILE.write_text("config: {}\n")
+    shared = "{cloud: azure, region: westus, pools: {a: {}}, ssh: {allow_from: 203.0.113.7}, unique_id: 010}"
+    PROJECT_FILE.write_text(f"name: lodger\nstackConfigDir: stacks\nconfig:\n  cluster: {{value: {shared}}}\n")
+    found = [each.partition(". ")[0] for each in warnings(lodger, "dev", "--from", "more.yaml")]
+    assert found == [
+        "azure.resource_group (more.yaml:2): YAML reads 007 as 7",
+        "unique_id (Pulumi.yaml:4): Pulumi reads 010 as 8",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("more", "place", "fix"),
+    [
+        ("protect: true", "protect (stacks/Pulumi.dev.yaml:7)", "Indent it under lodger:cluster."),
+        ("gpu: {count: 2}", "gpu (stacks/Pulumi.dev.yaml:7)", "Indent it under lodger:cluster."),
+        ("lodger:preflight: false", "lodger:preflight (stacks/Pulumi.dev.yaml:7)", "Indent it under config."),
+        ("Config: {a:b: c}", "Config (stacks/Pulumi.dev.yaml:7)", "Did you mean 'config'?"),
+        ("  protect: true", "protect (stacks/Pulumi.dev.yaml:7)", "Set protect under lodger:cluster."),
+        ("  mine:protect: true", "mine:protect (stacks/Pulumi.dev.yaml:7)", "Set protect under lodger:cluster."),
+        ("  gcp:iap: true", "gcp:iap (stacks/Pulumi.dev.yaml:7)", "Set gcp.iap under lodger:cluster."),
+        ("  Lodger:from: a.yaml", "Lodger:from (stacks/Pulumi.dev.yaml:7)", "Did you mean 'lodger:from'?"),
+        ("---\nprotect: true", "stacks/Pulumi.dev.yaml:7", "Move it above this line."),
+        ("--- {protect: true}", "stacks/Pulumi.dev.yaml:7", "Move it above this line."),
+    ],
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_misplaced_setting_gets_a_warning(lodger, more, place, fix, line_end):
+    PROJECT_FILE.write_text(PROJECT_FILE.read_text().replace("name: lodger", "name: mine"))
+    STACK_FILE.write_text(f"{CLEAN}{more}\n", newline=line_end)
+    [warning] = warnings(lodger)
+    assert warning.startswith(f"{place}: ")
+    assert warning.endswith(fix)
+
+
+def test_a_misplaced_setting_in_the_project_file_gets_a_warning(lodger):
+    PROJECT_FILE.write_text("name: a\nstackConfigDir: stacks\nprotect: true\nconfig:\n  lodger:cluster: {zone: 1}\n")
+    assert [each.partition(":")[0] for each in warnings(lodger)] == ["protect (Pulumi.yaml", "zone (Pulumi.yaml"]
+
+
+def test_a_setting_of_the_project_that_the_stack_hides_gets_a_warning(lodger):
+    PROJECT_FILE.write_text(f"{PROJECT_FILE.read_text()}  lodger:cluster: {{value: {{protect: true, cloud: gcp}}}}\n")
+    [warning] = warnings(lodger)
+    assert warning.startswith("protect (Pulumi.yaml:")
+    assert warning.endswith("replaces this one whole. Repeat it there.")
+    assert "protect" not in cluster()
+
+
+def test_a_misplaced_setting_is_named_beside_the_error_that_it_causes(lodger):
+    STACK_FILE.write_text(CLEAN.replace("    pools", "pools"))
+    said = lodger("show", "dev", status=2).stderr
+    assert "at least one pool is required" in said
+    assert "pools (stacks/Pulumi.dev.yaml:6): has no effect" in said
+
+
+@pytest.mark.engine
+def test_a_preview_warns(lodger, pulumi):
+    lodger("init", "other", "--set=cloud=azure", "--set=region=westus", "--set=pools.a={}")
+    STACK_FILE.write_text(f"{CLEAN}    unique_id: 007\nprotect: true\n")
+    in_sandbox = lodger("sandbox", "--", "pulumi", "preview", "--stack", "dev").stderr
+    # With no provider at hand, the real preview has to end before its first resource.
+    STACK_FILE.write_text(STACK_FILE.read_text().replace("westus", "west-us"))
+    pulumi.add_stack()
+    for said in (in_sandbox, pulumi.run("preview", check=False).stdout):
+        assert "warning: protect (stacks/Pulumi.dev.yaml:8): has no effect" in said
+        assert "warning: unique_id (stacks/Pulumi.dev.yaml:7): Pulumi reads 007 as 7" in said
+
+
+def test_init_keeps_a_second_document(lodger):
+    STACK_FILE.write_text("config: {a:b: c}\n---\nmine: 1\n")
+    lodger("init", "dev", "--set=cloud=azure", "--set=region=westus", "--set=pools.a={}")
+    assert STACK_FILE.read_text().endswith("\n---\nmine: 1\n")
+    assert cluster()["region"] == "westus"
+
+
+def test_an_edit_finds_a_key_that_pulumi_rewrites():
+    STACK_FILE.write_text(f"{CLEAN}    tags: {{01: a}}\n")
+    draft = StackDraft.read(Project.require(Path.cwd()), "dev")
+    assert draft.with_cluster(cluster() | {"tags": {"1": "b"}}).text == f"{CLEAN}    tags: {{01: b}}\n"
+
+
+@pytest.mark.parametrize("depth", [600, 30_000])
+def test_settings_as_json_text_have_the_same_limit_of_depth(lodger, depth):
+    STACK_FILE.write_text(json.dumps({"config": {"lodger:cluster": '{"a":' * depth + "1" + "}" * depth}}))
+    assert "nests deeper than 40 levels" in lodger("show", "dev", status=2).stderr
