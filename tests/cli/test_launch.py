@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx
 import pytest
 from click.testing import CliRunner
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from lodger.cli import launch_stack
 from lodger.cli.launch import _saying_what_bills
@@ -80,6 +81,13 @@ def test_a_key_is_made_only_if_the_user_agrees(home):
     key = (home / ".ssh" / "id_ed25519.pub").read_text()
     assert "The Pulumi CLI is needed" in launch("--yes")
     assert (home / ".ssh" / "id_ed25519.pub").read_text() == key
+
+
+def test_yes_makes_a_key_without_a_passphrase_and_the_help_says_so(home):
+    need(shutil.which("ssh-keygen"), "ssh-keygen")
+    launch(*PLACE, "--yes")
+    assert load_ssh_private_key((home / ".ssh" / "id_ed25519").read_bytes(), password=None)
+    assert "without a passphrase" in " ".join(CliRunner().invoke(main, ["launch", "--help"]).stdout.split())
 
 
 def test_me_is_the_address_that_the_service_tells(monkeypatch, home):

@@ -14,7 +14,7 @@ from lodger.cli.main import main
 from support.common import ROOT
 from support.engine import EXAMPLES
 
-BEFORE, AFTER, BACK = "To do before the cluster is created", "To do once the cluster exists", "How to take each back"
+BEFORE, AFTER, BACK = "To do before the cluster is created", "To do once the cluster exists", "How to revoke access"
 
 
 @pytest.fixture(autouse=True)

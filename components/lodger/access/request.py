@@ -1,4 +1,4 @@
-"""One page of Markdown for an administrator: what to grant and why, and how to take each back."""
+"""One page of Markdown for an administrator: what to grant and why, and how to revoke it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -43,10 +43,10 @@ def request(blueprint: Blueprint, needs: Sequence[Need], fill_in: Callable[[str]
         *(["## Rights to log in", _table(login)] if login else []),
         *_section("To do before the cluster is created", [(step.purpose, step.command) for step in (*mine, *first)]),
         *_section("To do once the cluster exists", [(step.purpose, step.command) for step in later]),
-        *_section("How to take each back", [(step.purpose, step.undo) for step in reversed(steps) if step.undo]),
-        *(["Take back the nodes' roles before the cluster is deleted, while their identity exists."] * bool(later)),
+        *_section("How to revoke access", [(step.purpose, step.undo) for step in reversed(steps) if step.undo]),
+        *(["Revoke the nodes' roles before the cluster is deleted, while their identity exists."] * bool(later)),
         *(
-            ["These have no command that takes them back, since others may rely on them:", "\n".join(lasting)]
+            ["These have no command that revokes them, since others may rely on them:", "\n".join(lasting)]
             * bool(lasting)
         ),
     ]

@@ -13,7 +13,7 @@ from lodger.remote.jobs import find_job
 @stack_options
 @click.argument("job_id", metavar="[ID]", required=False)
 def cancel(stack: str, cluster: str | None, job_id: str | None) -> None:
-    """The default is the latest job. Waits until it has ended and its uploads have arrived."""
+    """The default is the latest job. Waits until the job has ended and its uploads have finished."""
     with jobs_of(stack, cluster) as (fleet, jobs):
         job = find_job(jobs, job_id, stack)
         others = [each.id for each in jobs if each.state == RUNNING and each is not job]

@@ -19,10 +19,10 @@ from lodger.remote.leftovers import group_problem, revoke_commands
 @click.command()
 @click.argument("stack", shell_complete=complete_stack)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before destroying.")
-@click.option("--delete-group", is_flag=True, help="Delete the stack's own resource group, whatever else is in it.")
+@click.option("--delete-group", is_flag=True, help="Delete the stack's own resource group, with everything in it.")
 def down(stack: str, yes: bool, delete_group: bool) -> None:
-    """Says what will be lost and asks, runs `pulumi destroy`, and then asks the cloud what is left.
-    Exits with 1 if anything is left that should have gone. The stack and its file stay, for the next launch.
+    """Lists what will be deleted, asks for confirmation, runs `pulumi destroy`, and checks the cloud for leftovers.
+    Exits with 1 if there are any. The stack and its file are kept, so you can launch it again.
     """
     check_stack_name(stack)
     engine = Engine.select(Project.require(Path.cwd()), stack, Progress())

@@ -17,7 +17,7 @@ from lodger.scaffold.workflow import Workflow, github_workflow, workflow_warning
 @click.argument("stack", required=False)
 @input_options
 @allow_from_option
-@click.option("--force", is_flag=True, help="Replace the stack file's cluster, or the workflow, if there is one.")
+@click.option("--force", is_flag=True, help="Overwrite an existing cluster in the stack file, or a workflow.")
 @click.option("--ci", type=click.Choice(["github"]), help="Write a workflow that previews each stack in the sandbox.")
 def init(
     stack: str | None,
@@ -27,7 +27,7 @@ def init(
     force: bool,
     ci: str | None,
 ) -> None:
-    """Prints the commands that remain. With --ci and no stack, it writes only the workflow."""
+    """Prints the commands to run next. With --ci and no stack, it writes only the workflow."""
     folder = Path.cwd()
     if stack is None:
         if not ci or files or sets or allow_from:

@@ -9,9 +9,11 @@ from lodger.remote.jobs import Job
 
 @click.command()
 @stack_options
-@click.option("--json", "as_json", is_flag=True, help="Print a list of id, state, exit_code, started and nodes.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, with the keys id, state, exit_code, started and nodes."
+)
 def jobs(stack: str, cluster: str | None, as_json: bool) -> None:
-    """They are listed oldest first, whoever started them."""
+    """The list starts with the oldest job, and includes jobs that other people started."""
     with jobs_of(stack, cluster) as (_, found):
         if as_json:
             click.echo(json.dumps([job.as_json() for job in found], indent=2))

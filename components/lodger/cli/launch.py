@@ -61,13 +61,19 @@ def _seconds(_context: click.Context, _parameter: click.Parameter, written: str 
 @click.argument("stack", shell_complete=complete_stack)
 @input_options
 @allow_from_option
-@click.option("--yes", "-y", is_flag=True, help="Do not ask before spending, or before an edit that loses nodes.")
+@click.option(
+    "--yes", "-y", is_flag=True,
+    help="Do not ask before spending money, or before an edit that deletes nodes. If the cluster needs an SSH key "
+    "and you have none, create one in ~/.ssh without a passphrase.",
+)  # fmt: skip
 @click.option("--detach", "-d", is_flag=True, help="Return once the job has started.")
-@click.option("--no-run", is_flag=True, help="Bring the cluster up, and leave its task for lodger run.")
-@click.option("--retry", metavar="DURATION", callback=_seconds, help="Go round the places for so long, like 30m or 8h.")
+@click.option("--no-run", is_flag=True, help="Create or start the cluster, but do not run its task.")
+@click.option(
+    "--retry", metavar="DURATION", callback=_seconds, help="Keep trying to get capacity for this long, like 30m or 8h."
+)
 @click.option(
     "--recover", is_flag=True,
-    help="Stay attached, bring evicted spot nodes back and run the task again. This computer must stay up.",
+    help="Stay attached, restore evicted spot nodes and run the task again. This computer must stay on.",
 )  # fmt: skip
 @wait_option
 @click.pass_context
@@ -84,10 +90,11 @@ def launch(
     recover: bool,
     wait: int,
 ) -> None:
-    """Does what is still missing: the stack file, a Pulumi CLI, a backend, the stack, `pulumi up` and `lodger run`.
-    It shows the cost and asks before it spends. On a stack that exists, --from and --set edit the stack file.
+    """Sets up the stack file, the Pulumi CLI, a backend and the stack if they are missing. It then shows the cost,
+    asks for confirmation, and runs `pulumi up` and `lodger run`. On an existing stack, --from and --set edit the
+    stack file.
 
-    Where there is no capacity or quota, it tries `fallbacks`, or without them the region's other zones. It never
+    If there is no capacity or quota, it tries `fallbacks`, or the region's other zones if that is not set. It never
     moves a stack that has had a working node or a data disk.
     """
     if recover and (detach or no_run):

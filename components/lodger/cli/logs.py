@@ -13,7 +13,7 @@ from lodger.remote.jobs import find_job
 @click.command()
 @stack_options
 @click.argument("job_id", metavar="[ID]", required=False)
-@click.option("--follow", "-f", is_flag=True, help="Go on until the job ends, and exit with 1 unless it succeeded.")
+@click.option("--follow", "-f", is_flag=True, help="Follow until the job ends. Exit with 1 unless it succeeded.")
 def logs(stack: str, cluster: str | None, job_id: str | None, follow: bool) -> None:
     """The default is the latest job. Ctrl-C leaves the job running."""
     with jobs_of(stack, cluster) as (fleet, jobs):

@@ -14,15 +14,15 @@ from lodger.spec.models import CLOUD_NAMES, Cloud
 
 
 @click.command()
-@click.option("--cloud", type=click.Choice(list(CLOUD_NAMES), case_sensitive=False), help="Only this cloud.")
-@click.option("--gpus", metavar="NAME[:COUNT]", help="Only machines with this GPU, like L4, H100:8 or 80GB+.")
+@click.option("--cloud", type=click.Choice(list(CLOUD_NAMES), case_sensitive=False), help="List only this cloud.")
+@click.option("--gpus", metavar="NAME[:COUNT]", help="List only machines with this GPU, like L4, H100:8 or 80GB+.")
 @click.option("--tpus", is_flag=True, help="List GCP's TPUs instead, with their zones.")
-@click.option("--region", metavar="REGION", help="Give the prices of this region, and only its cloud's machines.")
+@click.option("--region", metavar="REGION", help="Show this region's prices, and only its cloud's machines.")
 def machines(cloud: Cloud | None, gpus: str | None, tpus: bool, region: str | None) -> None:
-    """Any other still works when a pool names it.
+    """A pool can also name a machine type that is not listed.
 
     A price is the on-demand list price of the machine alone, without disks, addresses, traffic, buckets or image
-    licences. It does not mean that the region sells the machine. With --gpus, the last column names those that do.
+    licences. It does not mean that the region sells the machine. With --gpus, the last column lists regions that do.
     """
     if region is not None:
         cloud, region = _find_region(region, cloud)

@@ -12,21 +12,21 @@ from lodger.system.programs import look_in_pulumi_folder
 
 #: Each is the function of that name in the module of that name. Its help is this line, and then its docstring.
 _COMMANDS = {
-    "launch": "Bring a cluster up, wherever there is capacity, and run its task.",
+    "launch": "Create a cluster where there is capacity, and run its task.",
     "down": "Destroy a stack's resources, and list what is left.",
-    "init": "Write a stack file, and outside a project the project too.",
-    "show": "Show the resolved cluster and the notes on it.",
-    "permissions": "List what the whole lifecycle needs, offline.",
-    "rehearse": "Run the whole lifecycle in a fresh sandbox.",
-    "sandbox": "Run a Pulumi command against the sandbox.",
-    "machines": "List the machines that can be chosen.",
-    "status": "Show the nodes, and whether each answers.",
+    "init": "Write a stack file, and a Pulumi project if there is none.",
+    "show": "Show a cluster's settings, cost and warnings, offline.",
+    "permissions": "List the permissions that a cluster needs, offline.",
+    "rehearse": "Create and destroy a cluster in a new sandbox.",
+    "sandbox": "Run a Pulumi or Lodger command against mock clouds.",
+    "machines": "List the machine types that Lodger can choose.",
+    "status": "Show the nodes, and whether each is ready.",
     "ssh": "Log in to a node, or run a command on it.",
     "run": "Run the task on the nodes, as a job.",
     "jobs": "List the jobs on the nodes.",
     "logs": "Print a job's output.",
     "cancel": "Stop a job.",
-    "stop": "End compute billing and keep the boot disks.",
+    "stop": "Stop the nodes, and keep their boot and data disks.",
     "start": "Start stopped nodes again.",
 }
 
@@ -67,7 +67,7 @@ class _Commands(click.Group):
 @click.group("lodger", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="lodger")
 def main() -> None:
-    """CPU and GPU clusters for Azure and GCP accounts where you have few rights.
+    """CPU and GPU clusters for Azure and GCP accounts where you have few permissions.
 
     `launch` and `down` run Pulumi for you. Plain `pulumi up` and `pulumi destroy` work on the same stacks.
     """

@@ -17,17 +17,17 @@ def input_options(command: Command) -> Command:
     """Adds the parameters `files` and `sets`."""
     files = click.option(
         "--from", "files", multiple=True, metavar="FILE", type=click.Path(),
-        help="A SkyPilot, Ray or Lodger file. Later files merge over earlier ones.",
+        help="A SkyPilot, Ray or Lodger file. Later files override earlier ones.",
     )  # fmt: skip
     sets = click.option(
         "--set", "sets", multiple=True, metavar="KEY=VALUE",
-        help="A dotted key under lodger:cluster, with its value. Text stays as typed; all else is YAML.",
+        help="Set a dotted key under lodger:cluster. A text setting takes VALUE as typed, and others read it as YAML.",
     )  # fmt: skip
     return files(sets(command))
 
 
 def cluster_option(command: Command) -> Command:
-    return click.option("--cluster", metavar="NAME", help="Which cluster, in a stack that holds several.")(command)
+    return click.option("--cluster", metavar="NAME", help="The cluster to use, if the stack has several.")(command)
 
 
 def allow_from_option(command: Command) -> Command:
@@ -62,7 +62,7 @@ def sandbox_options(command: Command) -> Command:
             "ROLE[@SCOPE]",
             "A built-in role's name or a role file. Default: Contributor (on the group if one is named) or Editor.",
         ),
-        (("--absent", "absent"), "NAME", "A group, subnet or identity that the config names and that does not exist."),
+        (("--absent", "absent"), "NAME", "Treat this resource group, subnet or identity as missing."),
         (("--fail", "faults"), "KIND[@PLACE][:PATTERN]", f"Inject a failure: {', '.join(FAULTS)}."),
         (("--policy", "policies"), "POLICY[:VALUE]", f"Enforce a policy: {', '.join(POLICIES)}."),
         (("--quota", "quotas"), "NAME=LIMIT", "Limit a quota in every region, like NVIDIA_L4_GPUS=1 or cores=8."),

@@ -20,10 +20,10 @@ from lodger.plan.roles import smallest_roles
 @click.command()
 @target_options
 @cluster_option
-@click.option("--json", "as_json", is_flag=True, help="Print a list of permission, scope, steps and because.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with the keys permission, scope, steps and because.")
 @click.option("--role-file", "as_role", is_flag=True, help="Print a custom role for az or gcloud.")
-@click.option("--request", "as_request", is_flag=True, help="Print Markdown to paste into a ticket.")
-@click.option("--scope", help="Only what is needed at this scope, given whole or by its last name.")
+@click.option("--request", "as_request", is_flag=True, help="Print an access request for an administrator.")
+@click.option("--scope", help="List only what is needed at this scope. Give its full ID or the last part of it.")
 def permissions(
     stack: str | None,
     files: tuple[str, ...],
@@ -34,7 +34,7 @@ def permissions(
     as_request: bool,
     scope: str | None,
 ) -> None:
-    """That is up, refresh, update and destroy. Needs no credentials or network.
+    """Covers up, refresh, update and destroy. Needs no credentials or network.
     It needs Pulumi only for a program of your own, which it runs in the sandbox.
     """
     if as_json + as_role + as_request > 1:

@@ -30,7 +30,7 @@ def rehearse(
 ) -> None:
     """Runs up, a preview with no changes, refresh and destroy, then looks for leftovers.
 
-    A missing key or project gets a throwaway one. No account is needed, and none is reached.
+    It uses a placeholder if the SSH key or the project is missing. It needs no cloud account, and contacts none.
     """
     target, conditions = Target(stack, files, sets), Conditions(roles, absent, faults, policies, quotas)
     if (is_own_program := is_left_to_program(target)) and sets:

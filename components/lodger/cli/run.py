@@ -30,9 +30,9 @@ from lodger.system.programs import on_signal
 @stack_options
 @input_options
 @click.option("--detach", "-d", is_flag=True, help="Return once the files are copied and the job has started.")
-@click.option("--task", "task_file", metavar="FILE", type=click.Path(), help="Run this task in place of the stack's.")
+@click.option("--task", "task_file", metavar="FILE", type=click.Path(), help="Run this task instead of the stack's.")
 @click.option("--pool", "pools", multiple=True, metavar="NAME", help="Run only on this pool's nodes.")
-@click.option("--skip-setup", is_flag=True, help="Leave out `setup` and Ray's commands.")
+@click.option("--skip-setup", is_flag=True, help="Skip `setup` and Ray's commands.")
 @wait_option
 def run(
     stack: str,
@@ -45,8 +45,8 @@ def run(
     skip_setup: bool,
     wait: int,
 ) -> None:
-    """Copies the task's files to the nodes first. Ctrl-C cancels the job. If the connection is lost, the job goes on.
-    The task is read from the config as it is now, so an edit needs no `pulumi up`.
+    """Copies the task's files to the nodes first. Ctrl-C cancels the job, but a lost connection does not.
+    The task is read from the current config, so you can edit it without running `pulumi up`.
     """
     target = as_deployed(Target(stack, files, sets), cluster)
     loaded = target.load(Path.cwd())

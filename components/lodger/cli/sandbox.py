@@ -20,10 +20,10 @@ from lodger.sandbox.store import Store, read_log
     "requests",
     multiple=True,
     metavar="POOL=STATE",
-    help=f"First move the request of a flex-start pool or a TPU slice: {', '.join(REQUEST_STATES)}.",
+    help=f"First set the request state of a flex-start pool or a TPU slice: {', '.join(REQUEST_STATES)}.",
 )
-@click.option("--reset", is_flag=True, help="First forget the sandbox's cloud, stacks and log.")
-@click.option("--list", "list_contents", is_flag=True, help="Afterwards print what the cloud holds.")
+@click.option("--reset", is_flag=True, help="First delete the sandbox's resources, stacks and log.")
+@click.option("--list", "list_contents", is_flag=True, help="Afterwards print the mock clouds' resources.")
 @click.option("--log", "show_log", is_flag=True, help="Afterwards print every call since the last reset.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def sandbox(
@@ -42,8 +42,9 @@ def sandbox(
 ) -> None:
     """For example: lodger sandbox -- pulumi preview -s STACK
 
-    The stand-in clouds' contents and the Pulumi state stay in .lodger/sandbox between commands. lodger stop, start
-    and status run here too.
+    The mock clouds' resources and the Pulumi state are kept in .lodger/sandbox between commands.
+
+    It also runs these Lodger commands: launch, down, stop, start, status, show, permissions.
     """
     if not (command or evictions or deletions or requests or reset or list_contents or show_log):
         raise click.UsageError("Give a command, like: lodger sandbox -- pulumi preview -s STACK")

@@ -18,7 +18,7 @@ from lodger.spec.layers import Layer
 @click.command()
 @target_options
 @cluster_option
-@click.option("--json", "as_json", is_flag=True, help="Print the shape of lodger:cluster, plus cost and notes.")
+@click.option("--json", "as_json", is_flag=True, help="Print the settings, the cost and the notes as JSON.")
 def show(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], cluster: str | None, as_json: bool) -> None:
     """Needs no credentials or network. It needs Pulumi only for a program of your own, which it runs in the sandbox."""
     target = Target(stack, files, sets)

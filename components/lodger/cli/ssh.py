@@ -33,8 +33,8 @@ class _WithRemoteCommand(click.Command):
 @stack_options
 @click.argument("node", required=False)
 @click.option("-L", "forwards", multiple=True, metavar="PORT:HOST:PORT", help="Forward a local port, as ssh does.")
-@click.option("-t", "terminal", is_flag=True, help="Give COMMAND a terminal.")
-@click.option("--config", "print_config", is_flag=True, help="Print the SSH config, with the nodes of queued pools.")
+@click.option("-t", "terminal", is_flag=True, help="Allocate a terminal for COMMAND.")
+@click.option("--config", "print_config", is_flag=True, help="Print the SSH config, including queued pools' nodes.")
 def ssh(
     stack: str,
     cluster: str | None,
@@ -44,8 +44,8 @@ def ssh(
     print_config: bool,
     command: list[str],
 ) -> None:
-    """NODE is POOL-INDEX, a pool or a VM's name, and by default the head. A COMMAND of one word is read by the
-    node's shell; several words arrive as they are. The exit status is ssh's.
+    """NODE is POOL-INDEX, a pool or a VM's name. The default is the head node. If COMMAND is one argument, the node's
+    shell interprets it. Several arguments are passed on unchanged. Exits with the status of ssh.
     """
     record = with_current_key(find_deployment(Path.cwd(), stack, cluster))
     if print_config:

@@ -14,7 +14,7 @@ from lodger.remote.state import Deployment, find_deployment
 @click.command()
 @stack_options
 def start(stack: str, cluster: str | None) -> None:
-    """Also brings their addresses in the state and the outputs up to date."""
+    """Also updates their IP addresses in the Pulumi state and the stack outputs."""
     start_nodes(stack, cluster, report=click.echo)
 
 

@@ -35,9 +35,9 @@ _STRAY = "is from a pulumi up that did not finish, or still runs."
 
 @click.command()
 @stack_options
-@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")
 def status(stack: str, cluster: str | None, as_json: bool) -> None:
-    """Also shows the GPUs or TPU chips that each sees, and the running jobs. Exits with 1 unless all are ready."""
+    """Also shows each node's GPUs or TPU chips, and the running jobs. Exits with 1 unless all nodes are ready."""
     inventory = find_inventory(Path.cwd(), stack, cluster)
     report = _Report(stack, cluster, warnings=[*inventory.warnings])
     if inventory.deployment:

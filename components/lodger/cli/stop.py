@@ -20,9 +20,14 @@ from lodger.spec.models import Cloud
 
 @click.command()
 @stack_options
-@click.option("--yes", "-y", is_flag=True, help="Do not ask before erasing local SSDs, or about VMs not in the state.")
+@click.option(
+    "--yes",
+    "-y",
+    is_flag=True,
+    help="Do not ask before erasing local SSDs, or before stopping VMs that are not in the Pulumi state.",
+)
 def stop(stack: str, cluster: str | None, yes: bool) -> None:
-    """Exits with 1 if any node goes on billing."""
+    """Compute billing ends, but the disks still bill. Exits with 1 if any node could not be stopped."""
     inventory = find_inventory(Path.cwd(), stack, cluster)
     finished = [inventory.deployment.record] if inventory.deployment else []
     say_notes([], inventory.warnings)
