@@ -23,7 +23,8 @@ def quota(pool: PoolPlan) -> str:
     cpus = f"{wording.total_cpus(pool)} {kind}{machine.family.upper()} CPUs"
     if machine.gpu is None:
         return f"{cpus}, and {_disks(pool)}"
-    gpus = f"{machine.gpu.count * pool.count:g} {kind}{machine.gpu.name} GPUs"
+    count = machine.gpu.count * pool.count
+    gpus = f"{count:g} {kind}{machine.gpu.name} GPU{'s' * (count != 1)}"
     needs = f"{gpus} and {cpus}, as many GPUs" if machine.gpu_is_attached else f"{gpus}, as many"
     return f"{needs} of GPUS_ALL_REGIONS, and {_disks(pool)}"
 
