@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic_core import PydanticUndefined
 
-from lodger.spec.base import Settings
+from lodger.spec.base import Settings, SizeLimit, limit_of
 from lodger.spec.models import ClusterSpec
 from lodger.spec.validate import model_in
 
@@ -34,7 +34,7 @@ class Entry:
 def entries(model: type[Settings] = ClusterSpec, prefix: str = "") -> Iterator[Entry]:
     for name, field in model.model_fields.items():
         key, inner = prefix + name, model_in(field.annotation)
-        meaning = " ".join(filter(None, [field.description, _choices(field.annotation)]))
+        meaning = " ".join(filter(None, [field.description, _choices(field.annotation), _limit(limit_of(field))]))
         extra: Any = field.json_schema_extra
         if inner and key not in _WHOLE:
             yield Entry(key, "", meaning, {})
@@ -48,8 +48,15 @@ def entries(model: type[Settings] = ClusterSpec, prefix: str = "") -> Iterator[E
 
 def _choices(annotation: Any) -> str:
     if get_origin(annotation) is Literal:
-        return f"One of {', '.join(f'`{choice}`' for choice in get_args(annotation))}."
+        *others, last = (f"`{choice}`" for choice in get_args(annotation))
+        return f"The choices are {', '.join(others)} and {last}."
     return next(filter(None, map(_choices, get_args(annotation))), "")
+
+
+def _limit(limit: SizeLimit | None) -> str:
+    if limit and limit.on_gcp:
+        return f"The limit is {limit.most:,} {limit.of} on Azure and {limit.on_gcp:,} on GCP."
+    return f"The limit is {limit.most:,} {limit.of}." if limit else ""
 
 
 def _row(entry: Entry) -> str:
@@ -61,7 +68,7 @@ def _row(entry: Entry) -> str:
 
 def reference() -> str:
     introduction = REFERENCE.read_text().partition(MARKER)[0]
-    rows = ["| Key | Default | Meaning | A change |", "|---|---|---|---|", *map(_row, entries())]
+    rows = ["| Key | Default | Description | Effect of a change |", "|---|---|---|---|", *map(_row, entries())]
     return introduction + MARKER + "\n" + "\n".join(rows) + "\n"
 
 
@@ -86,7 +93,11 @@ def _allow_null(definition: dict[str, Any]) -> dict[str, Any]:
     properties = {}
     for name, field in definition["properties"].items():
         about = {key: field.pop(key) for key in ("description", "default") if key in field}
-        shape = {key: value for key, value in field.items() if key not in ("title", "x-change")}
+        if limit := field.get("x-limit"):
+            about["maxProperties" if field.get("type") == "object" else "maxItems"] = max(
+                limit["most"], limit["on_gcp"] or 0
+            )
+        shape = {key: value for key, value in field.items() if key not in ("title", "x-change", "x-limit")}
         shapes = [each for each in shape.get("anyOf", [shape]) if each != {"type": "null"}]
         properties[name] = {**about, "anyOf": [*shapes, {"type": "null"}]}
     return {**definition, "properties": properties}

@@ -30,7 +30,12 @@ def queued(**settings):
         (GCP, data(path="//home/ubuntu/"), "pools.main.disks.data.path", "needs /home/ubuntu for itself"),
         (GCP, data(path="/home/ubuntu/.ssh"), "pools.main.disks.data.path", "for itself"),
         (GCP, pool(disks={"a": DATA, "b": {**DATA, "path": "/data/b"}}), "pools.main.disks.b.path", "overlaps"),
-        (GCP, pool(disks={f"d{n}": {**DATA, "path": f"/{n}"} for n in range(17)}), "pools.main.disks", "up to 16"),
+        (
+            GCP,
+            pool(disks={f"d{n}": {**DATA, "path": f"/{n}"} for n in range(17)}),
+            "pools.main.disks",
+            "the most is 16",
+        ),
         (AZURE, data(keep=True), "pools.main.disks.data.keep", "needs azure.resource_group"),
         (AZURE, pool(scratch="/scratch"), "pools.main.scratch", "no local NVMe disk"),
         (GCP, pool(scratch="/scratch"), "pools.main.scratch", "no local SSD"),

@@ -23,7 +23,6 @@ _RESERVED_USERS = re.compile(
     r"|support|support_388945a0|sys|test[1-3]?|user[1-5]?|.*\.",
     re.IGNORECASE,
 )
-_MAX_TAGS = 49  # Azure takes 50, and a generated group has one of Lodger's.
 _DISK_GB = range(30, 4096)
 _MAX_DATA_DISK_GB = 32767
 #: The marketplace's images that are known to take more than the least. The preflight asks for the size of any other.
@@ -71,11 +70,8 @@ def _check_group(plan: Plan, findings: Findings) -> None:
 
 
 def _check_tags(plan: Plan, findings: Findings) -> None:
-    tags = plan.spec.tags
-    if len(tags) > _MAX_TAGS:
-        findings.error(("tags",), f"there are {len(tags)}, and Azure leaves room for {_MAX_TAGS}. Remove some.")
     seen = {OWNER_TAG: "the tag that Lodger puts on its own groups"}
-    for key, value in tags.items():
+    for key, value in plan.spec.tags.items():
         if len(key) > 512 or set(key) & set("<>%&\\?/"):
             findings.error(("tags", key), r"a tag's name takes up to 512 characters, and none of <>%&\?/.")
         if len(value) > 256:

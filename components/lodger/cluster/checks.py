@@ -13,7 +13,8 @@ from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.base import acts_only_elsewhere
 from lodger.spec.findings import Findings, config_set_line
 from lodger.spec.layers import dotted
-from lodger.spec.models import CLOUD_NAMES, Pool
+from lodger.spec.limits import is_refused
+from lodger.spec.models import CLOUD_NAMES, RANGES, Pool
 
 #: How the warning starts that nobody can log in.
 NO_WAY_IN = "There is no way in to the nodes"
@@ -89,6 +90,9 @@ def _check_way_in(plan: Plan, findings: Findings) -> None:
     chosen = [key for key, value in ways.items() if key and value]
     if len(chosen) > 1:
         findings.error(tuple(chosen[0].split(".")), f"cannot go with {chosen[1]}. Keep one way in.")
+    if plan.declares_firewall:
+        # The cloud would refuse the rule, so no running stack has it.
+        is_refused(RANGES, len(plan.allowed_ranges), plan.cloud, ("ssh", "allow_from"), findings, firm=True)
     if spec.firewall is False:
         for path, value in ((("ssh", "allow_from"), ssh.allow_from), (("ports",), spec.ports)):
             if value:

@@ -13,7 +13,8 @@ from lodger.spec import first_choice
 from lodger.spec.base import acts_only_elsewhere
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath, Layer, dotted, layer_of, leaves, merge, merge_layers, value_at
-from lodger.spec.models import LAUNCH_KEYS, MAX_FALLBACKS, SIZE_KEYS, Pool
+from lodger.spec.limits import too_many
+from lodger.spec.models import FALLBACKS, LAUNCH_KEYS, SIZE_KEYS, Pool
 from lodger.spec.validate import readable
 
 Resolver = Callable[[Sequence[Layer]], Plan]
@@ -41,6 +42,8 @@ def checked(plan: Plan, layers: Sequence[Layer], resolve: Resolver) -> Plan:
         layer = _part_of(_holder(first_layers), (KEY, index), fallback)
         try:
             other, overrides = tried(first, first_layers, layer, resolve)
+            if added := [each for each in other.once_accepted if each not in first.once_accepted]:
+                raise InputError(added)
         except InputError as error:
             for problem in error.problems:
                 findings.refuse_fallback(_in_override(problem, (KEY, index), layer))
@@ -126,8 +129,8 @@ def _listed(layers: Sequence[Layer]) -> list[dict[str, Any]] | None:
     written = _holder(layers).data[KEY]
     listed = list(written) if isinstance(written, list | tuple) else [written]
     where = Findings(layers).where
-    if len(listed) > MAX_FALLBACKS:
-        raise InputError.at(where((KEY,)), f"holds {len(listed)} items, and the most is {MAX_FALLBACKS}. Remove some.")
+    if len(listed) > FALLBACKS.most:
+        raise InputError.at(where((KEY,)), too_many(FALLBACKS, len(listed)))
     message = "must be a map of settings, like {zone: us-central1-b} or {region: eastus}."
     if bad := [index for index, each in enumerate(listed) if not isinstance(each, Mapping)]:
         raise InputError(Problem(where((KEY, index)), message) for index in bad)

@@ -9,9 +9,6 @@ from lodger.spec.findings import Findings
 from lodger.spec.keys import EXTRA_KEYS_PATH
 from lodger.spec.layers import dotted
 
-MAX_DISKS = 16
-MAX_EXTRA_KEYS = 50
-
 
 def check(plan: Plan, findings: Findings) -> None:
     stop = plan.spec.auto_stop
@@ -20,10 +17,6 @@ def check(plan: Plan, findings: Findings) -> None:
     if stop.idle and plan.spec.public_ips == "head" and len(plan.pools) > 1:
         findings.note(
             ("auto_stop", "idle"), "an idle head stops under a job on other pools, and is the way in to them."
-        )
-    if len(plan.extra_keys) > MAX_EXTRA_KEYS:
-        findings.error(
-            EXTRA_KEYS_PATH, f"holds {len(plan.extra_keys)} keys, and the most is {MAX_EXTRA_KEYS}. Remove some."
         )
     if plan.extra_keys:
         needs_script(plan, EXTRA_KEYS_PATH, findings)
@@ -39,9 +32,6 @@ def check(plan: Plan, findings: Findings) -> None:
 
 def _check_paths(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
     settings = pool.settings
-    if len(settings.disks) > MAX_DISKS:
-        findings.error(pool.path("disks"), f"a node takes up to {MAX_DISKS}. Use fewer and larger ones.")
-        return
     for key in ("disks", "scratch"):
         if getattr(settings, key):
             needs_script(plan, pool.path(key), findings)

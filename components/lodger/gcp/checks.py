@@ -14,7 +14,6 @@ from lodger.plan.node_settings import needs_script
 from lodger.spec.findings import Findings
 from lodger.spec.values import seconds_in
 
-_MAX_LABELS = 63  # GCP takes 64, and the provider adds one.
 _RUN_SECONDS = range(600, 604800 + 1)
 _MIN_DISK_GB = 10
 _SPOT_OR_FLEX_ONLY = re.compile(r"a3-highgpu-[124]g")
@@ -65,11 +64,8 @@ def _is_label(text: str) -> bool:
 
 
 def _check_labels(plan: Plan, findings: Findings) -> None:
-    tags = plan.spec.tags
-    if len(tags) > _MAX_LABELS:
-        findings.error(("tags",), f"there are {len(tags)}, and GCP leaves room for {_MAX_LABELS}. Remove some.")
     rule = "up to 63 lower-case letters, digits, hyphens and underscores"
-    for key, value in tags.items():
+    for key, value in plan.spec.tags.items():
         if not _is_label(key) or not key[0].isalpha():
             findings.error(("tags", key), f"on GCP a label's name takes {rule}, a letter first.")
         if not _is_label(value):

@@ -42,14 +42,14 @@ Limit = Annotated[Duration, AfterValidator(_a_minute_or_more)]
 
 class AutoStop(Settings):
     idle: Limit | None = setting(
-        None, "Stop a node that has had no job, login, GPU process or pending upload for so long.", Change.IN_PLACE
+        None, "Stop a node that has had no job, login, GPU process or pending upload for this long.", Change.IN_PLACE
     )
     after: Limit | None = setting(None, "Stop a node this long after each start, even if it is busy.", Change.IN_PLACE)
     at: Annotated[str, BeforeValidator(_time_of_day)] | None = setting(
-        None, 'Stop the nodes each day at this time, like `"19:00"`, even if they are busy.', Change.IN_PLACE
+        None, 'Stop the nodes every day at this time, such as `"19:00"`, even if they are busy.', Change.IN_PLACE
     )
     time_zone: Annotated[Line, AfterValidator(_time_zone)] = setting(
-        "UTC", "The zone of `at`, like `Europe/Paris`.", Change.IN_PLACE
+        "UTC", "The time zone of `at`, such as `Europe/Paris`.", Change.IN_PLACE
     )
 
     @property

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from lodger.spec.base import Settings, setting
+from lodger.spec.base import Settings, SizeLimit, setting
 from lodger.spec.values import AnyCase, Duration, Line, Several, Url, matching
 
 Store = Literal["azure", "gs", "r2", "s3"]
@@ -21,15 +21,22 @@ URL_FORMS = "gs://BUCKET, https://ACCOUNT.blob.core.windows.net/CONTAINER, az://
 
 class Buckets(Settings):
     keys: Several[AnyCase[Store]] = setting(
-        (), "The stores for which `lodger run` takes keys from your environment, and sends them to the nodes."
+        (),
+        "The storage services whose access keys `lodger run` takes from your environment and sends to the nodes.",
+        limit=SizeLimit(20, "items"),
     )
     endpoints: dict[AnyCase[Store], Url] = setting(
-        dict, "By store, another address for it, such as that of an S3-compatible service. `r2` needs one."
+        dict,
+        "A map from a storage service to a custom endpoint URL, such as that of an S3-compatible service. `r2` "
+        "requires one.",
+        limit=SizeLimit(20, "items"),
     )
     storage_account: Annotated[Line, matching(ACCOUNT, "3 to 24 lower-case letters and digits")] | None = setting(
-        None, "The Azure storage account of `az://CONTAINER` sources."
+        None, "The Azure storage account that `az://CONTAINER` sources refer to."
     )
-    sas_duration: Duration = setting("7d", "How long a SAS that `lodger run` makes for an Azure container lasts.")
+    sas_duration: Duration = setting(
+        "7d", "The lifetime of a shared access signature (SAS) that `lodger run` creates for an Azure container."
+    )
 
 
 @dataclass(frozen=True)

@@ -44,11 +44,16 @@ class Disk(Settings):
     gb: Annotated[
         Count,
         Field(gt=0),
-        setting(..., "The size. It grows in place, with its filesystem, and never shrinks. Required.", Change.IN_PLACE),
+        setting(
+            ...,
+            "The size in GB. It is required. The disk and its filesystem can grow in place, but cannot shrink.",
+            Change.IN_PLACE,
+        ),
     ]
-    path: Annotated[MountPath, setting(..., "Where it is mounted. Required.", Change.IN_PLACE)]
-    tier: AnyCase[DiskTier] = setting("medium", "Its speed, as for `disk_tier`.", Change.REFUSED)
+    path: Annotated[MountPath, setting(..., "The path at which the disk is mounted. It is required.", Change.IN_PLACE)]
+    tier: AnyCase[DiskTier] = setting("medium", "The performance tier of the disk, as for `disk_tier`.", Change.REFUSED)
     keep: bool = setting(
         False,
-        "The disk outlives `destroy`, and the stack's next `up` takes it up again. Apply it with an `up` of its own.",
+        "Whether the disk survives `pulumi destroy`. The stack's next `pulumi up` then imports it again. Apply this "
+        "setting in a separate `pulumi up`, before other changes.",
     )

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from lodger.spec.findings import Findings
 from lodger.spec.key_formats import KEY_START, SEVERAL_ON_A_LINE, TypeCheck, is_private, parse_keys
-from lodger.spec.layers import KeyPath, layer_of
-from lodger.spec.models import MAX_KEYS
-from lodger.spec.once_accepted import refuse_unless_running
+from lodger.spec.layers import KeyPath
+from lodger.spec.limits import is_refused
+from lodger.spec.models import EXTRA_KEYS, PUBLIC_KEYS
+from lodger.spec.once_accepted import is_typed, refuse_unless_running
 from lodger.spec.paths import link_problem, project_file
 from lodger.system.text import decode
 
@@ -26,19 +27,19 @@ def public_keys(
     entries: Sequence[str], path: KeyPath, root: Path, check_type: TypeCheck | None, findings: Findings
 ) -> tuple[str, ...]:
     """Each key as "type base64", sorted: a new comment or order must not replace a node."""
-    layer = layer_of(findings.layers, path)
     keys: set[str] = set()
     for index, entry in enumerate(entries):
         place = (*path, index) if len(entries) > 1 else path
         tolerate = partial(_tolerate, findings, place)
         try:
-            text = _text_of(entry.strip(), root, tolerate, any_path=bool(layer and layer.from_command_line))
+            text = _text_of(entry.strip(), root, tolerate, any_path=is_typed(findings, path))
             keys.update(parse_keys(text, check_type, tolerate))
         except ValueError as error:
             findings.unreadable(place, str(error))
-        if len(keys) > MAX_KEYS:
-            findings.unreadable(path, f"holds more than {MAX_KEYS:,} keys. Remove some.")
-            return ()
+    # One entry may be a file of many keys.
+    is_extra = path == EXTRA_KEYS_PATH
+    if is_refused(EXTRA_KEYS if is_extra else PUBLIC_KEYS, len(keys), None, path, findings, firm=is_extra):
+        return ()
     return tuple(sorted(keys))
 
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from lodger.spec.auto_stop import AutoStop
-from lodger.spec.base import Change, Settings, setting
+from lodger.spec.base import Change, Settings, SizeLimit, setting
 from lodger.spec.buckets import Buckets
 from lodger.spec.disks import Disk, DiskName, DiskTier, MountPath
-from lodger.spec.task import Mirrors, Task
+from lodger.spec.task import POOLS, Mirrors, Task
 from lodger.spec.values import (
     AddressRange,
     AnyCase,
@@ -31,8 +31,14 @@ CLOUD_NAMES: dict[Cloud, str] = {"azure": "Azure", "gcp": "GCP"}
 
 MAX_NODES = 1000
 MAX_FALLBACKS = 50
-#: More than fit into the 256 KiB that GCP allows a metadata value.
-MAX_KEYS = 3000
+FALLBACKS = SizeLimit(MAX_FALLBACKS, "items")
+PUBLIC_KEYS = SizeLimit(1000, "keys")
+#: Firm only for the distinct keys, once they are read.
+EXTRA_KEYS = SizeLimit(50, "keys")
+#: What Azure takes in a network security group, and GCP in a firewall rule.
+RANGES = SizeLimit(6000, "ranges", on_gcp=5000)
+#: Azure takes 50 and GCP 64. A generated resource group has one tag of Lodger's, and GCP's provider adds a label.
+_TAGS = SizeLimit(49, "tags", on_gcp=63, firm=True)
 #: The pool settings that decide its machine.
 SIZE_KEYS = ("machine", "gpus", "tpu", "cpus", "memory_gb")
 #: The top-level keys that only `lodger launch` acts on.
@@ -60,257 +66,343 @@ def cloud_named(name: str | None) -> Cloud | None:
 
 
 class Ssh(Settings):
-    user: UserName = setting("ubuntu", "The login on every node. With OS Login, your own.", Change.REPLACE)
+    user: UserName = setting(
+        "ubuntu",
+        "The user name that you log in with on every node. With OS Login, set it to your own OS Login user name.",
+        Change.REPLACE,
+    )
     public_key: Several[Text] = setting(
-        (), "Keys as text, or paths relative to the project. Required, except with OS Login.", Change.REPLACE
+        (),
+        "The SSH public keys that can log in, each as text or as a path relative to the project. It is required "
+        "unless you use OS Login.",
+        Change.REPLACE,
+        limit=PUBLIC_KEYS,
     )
-    extra_keys: Several[Text] = setting((), "More keys for `user`, written like `public_key`.", Change.IN_PLACE)
-    private_key: Line | None = setting(None, "The path of the private key. Only the SSH client reads it.")
+    extra_keys: Several[Text] = setting(
+        (), "Additional public keys for `user`, in the same form as `public_key`.", Change.IN_PLACE, limit=EXTRA_KEYS
+    )
+    private_key: Line | None = setting(None, "The path of the private key. Only the SSH client reads the file.")
     allow_from: Several[AddressRange] = setting(
-        (), "The only address ranges to which SSH and `ports` are opened.", Change.IN_PLACE
+        (),
+        "The source IP ranges that can reach SSH and `ports`. Lodger opens them to no other address.",
+        Change.IN_PLACE,
+        limit=RANGES,
     )
-    jump_host: JumpHost | None = setting(None, "Reach the nodes through this SSH host.")
-    proxy_command: Line | None = setting(None, "Reach the nodes through this OpenSSH `ProxyCommand`.")
+    jump_host: JumpHost | None = setting(None, "An SSH jump host through which to reach the nodes.")
+    proxy_command: Line | None = setting(None, "An OpenSSH `ProxyCommand` through which to reach the nodes.")
 
 
 class Pool(Settings):
     count: Count = setting(
         1,
-        "How many nodes, or how many TPUs. Lowering it deletes the last ones. "
-        "For InfiniBand sizes, see `close_placement`.",
+        "The number of nodes, or of TPUs. Lowering it deletes the highest-numbered ones. For InfiniBand VM sizes, see "
+        "`close_placement`.",
         Change.IN_PLACE,
     )
     machine: Line | None = setting(
         None,
-        "The VM size or machine type. Omitted: the smallest that fits `gpus`, `cpus` and `memory_gb`. "
-        "A change that the cloud cannot make in place loses the disk.",
+        "The Azure VM size or GCP machine type. By default, Lodger picks the smallest that satisfies `gpus`, `cpus` "
+        "and `memory_gb`. If the cloud cannot resize the VM to the new type, the node is replaced and loses its boot "
+        "disk.",
         Change.REBOOT,
     )
     gpus: Several[Line] = setting(
         (),
-        "`NAME[:COUNT]`, or by memory `80GB+[:COUNT]`. Of a list, the first that the cloud sells. "
-        "Acts through `machine`.",
+        "The GPUs of each node, by name as `NAME[:COUNT]` or by memory as `80GB+[:COUNT]`. If you give a list, Lodger "
+        "uses the first that the cloud offers. A change takes effect by changing `machine`.",
         Change.REPLACE,
+        limit=SizeLimit(100, "alternatives"),
     )
     tpu: Line | None = setting(
         None,
-        "GCP: a TPU of generation v5p, v6e or TPU7x, like `v6e-8`. One with several hosts is a slice, which is "
-        "replaced whole. A TPU is never stopped, so a change that reboots other nodes replaces it.",
+        "On GCP, a TPU of generation v5p, v6e or TPU7x, such as `v6e-8`. A TPU with several hosts is a slice, and is "
+        "replaced as a whole. Lodger never stops a TPU, so a change that reboots other nodes replaces it.",
         Change.REFUSED,
         on_gcp=Change.REPLACE,
     )
     attempt: Count = setting(
         1,
-        "GCP: raise it to make a TPU or a flex-start pool anew, as after a preemption.",
+        "On GCP, raise this number to recreate a TPU or a flex-start pool, for example after a preemption.",
         Change.NOTHING,
         on_gcp=Change.REPLACE,
     )
-    cpus: Cpus | None = setting(None, "vCPUs: `8` or `8+`. Acts through `machine`.", Change.REBOOT)
-    memory_gb: Memory | None = setting(
-        None, "Memory: `32`, `32+`, or `4x` per vCPU. Acts through `machine`.", Change.REBOOT
+    cpus: Cpus | None = setting(
+        None,
+        "The number of vCPUs: `8` for exactly eight, or `8+` for at least eight. A change takes effect by changing "
+        "`machine`.",
+        Change.REBOOT,
     )
-    spot: bool = setting(False, "Use spot capacity.", Change.REPLACE)
+    memory_gb: Memory | None = setting(
+        None,
+        "The memory in GB: `32` for exactly that, `32+` for at least that, or `4x` for 4 GB per vCPU. A change takes "
+        "effect by changing `machine`.",
+        Change.REBOOT,
+    )
+    spot: bool = setting(False, "Whether to use Spot VMs.", Change.REPLACE)
     on_eviction: AnyCase[Literal["delete", "stop"]] = setting(
         "delete",
-        "What becomes of an evicted spot node. A stopped one keeps its disks, and `lodger start` brings it back.",
+        "What happens to a Spot VM when it is evicted. A stopped node keeps its disks, and `lodger start` restarts it.",
         Change.REPLACE,
     )
     max_price: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = setting(
-        None,
-        "Azure: the most that a spot node may cost, in US dollars an hour.",
-        Change.REPLACE,
-        on_gcp=Change.NOTHING,
+        None, "On Azure, the maximum price of a Spot VM, in US dollars per hour.", Change.REPLACE, on_gcp=Change.NOTHING
     )
     disk_gb: Count = setting(
         256,
-        "The size of the boot disk. GCP grows it in place; a smaller size loses the disk.",
+        "The size of the boot disk in GB. GCP grows the disk in place, but a smaller size replaces the node and loses "
+        "the disk.",
         Change.REPLACE,
         on_gcp=Change.IN_PLACE,
     )
     disk_tier: AnyCase[DiskTier] = setting(
-        "medium", "The speed of the boot disk, as far as the machine's family allows.", Change.REPLACE
+        "medium",
+        "The performance tier of the boot disk. The machine family limits which disk types are available.",
+        Change.REPLACE,
     )
-    disks: dict[DiskName, Disk] = setting(dict, "Data disks, by name. Each node gets one of each, which outlives it.")
+    disks: dict[DiskName, Disk] = setting(
+        dict,
+        "The data disks, by name. Each node gets its own disk for each entry, and the disk survives when the node is "
+        "replaced.",
+        limit=SizeLimit(16, "data disks", firm=True),
+    )
     scratch: MountPath | None = setting(
         None,
-        "Where the machine's local NVMe disks are mounted, as one filesystem. A stop erases it.",
+        "The path at which the machine's local NVMe disks are mounted as one filesystem. Stopping the node erases it.",
         Change.IN_PLACE,
     )
     image: Id | None = setting(
         None,
-        "Azure: `publisher:offer:sku:version` or an image id. GCP: `projects/P/global/images/[family/]NAME`. "
-        "Omitted: Ubuntu, with a driver that suits the GPU.",
+        "The OS image. On Azure, give `publisher:offer:sku:version` or an image ID. On GCP, give "
+        "`projects/P/global/images/[family/]NAME`. The default is Ubuntu, with a driver that suits the GPU.",
         Change.REPLACE,
     )
     image_plan: Annotated[Line, matching(r"[^:\s]+(:[^:\s]+){2}", "publisher:product:name")] | None = setting(
         None,
-        "Azure: the image's purchase plan, as `publisher:product:name`.",
+        "On Azure, the image's Marketplace purchase plan, as `publisher:product:name`.",
         Change.REPLACE,
         on_gcp=Change.NOTHING,
     )
     gpu_driver: AnyCase[Literal["auto", "install", "none", "signed"]] = setting(
         "auto",
-        "For your own `image`: `install` adds NVIDIA's driver at first boot, `none` adds nothing, and `signed` "
-        "states that the image's driver loads under Secure Boot. `auto` trusts the image to have one.",
+        "How your own `image` gets its GPU driver. `install` installs the NVIDIA driver at first boot, and `none` "
+        "installs nothing. `signed` declares that the image's driver loads under Secure Boot. `auto` assumes that the "
+        "image has a driver.",
         Change.REPLACE,
     )
     accelerated_networking: bool | None = setting(
         None,
-        "Azure's accelerated networking or GCP's gVNIC. Omitted: on where it is needed or safe.",
+        "Whether to use accelerated networking on Azure, or gVNIC on GCP. By default, it is on wherever it is "
+        "required or safe.",
         Change.REPLACE,
     )
     close_placement: bool | None = setting(
         None,
-        "Place the nodes close together. Omitted: on for two or more InfiniBand nodes, so that going between one "
-        "node and two replaces the first.",
+        "Whether to place the nodes physically close together. By default, it is on for a pool of two or more "
+        "InfiniBand nodes, so scaling such a pool between one node and two replaces the first node.",
         Change.REPLACE,
     )
     reservation: Line | None = setting(
         None,
-        "GCP: the reservation to use, as `NAME` or `projects/P/reservations/NAME`. "
-        "A3 Ultra and A4 nodes are deleted when it ends.",
+        "On GCP, the reservation to consume, as `NAME` or `projects/P/reservations/NAME`. A3 Ultra and A4 nodes are "
+        "deleted when the reservation ends.",
         Change.NOTHING,
         on_gcp=Change.REPLACE,
     )
-    task: Task = setting(Task, "Merged over the cluster's `task`, for this pool's nodes.")
+    task: Task = setting(Task, "Task settings for this pool's nodes. They are merged over the cluster's `task`.")
 
 
 class Grant(Settings):
-    role: Line = Field(description="A role's name or id.")
+    role: Line = Field(description="The name or ID of the role.")
     scope: Id | None = setting(
         None,
-        "Azure: a resource id, or the URL of a container or a registry. GCP: `projects/P` or `gs://BUCKET`. "
-        "Omitted: the cluster's group or project.",
+        "Where the role applies. On Azure, give a resource ID, or the URL of a blob container or a container "
+        "registry. On GCP, give `projects/P` or `gs://BUCKET`. The default is the cluster's resource group or "
+        "project.",
     )
 
 
 class Identity(Settings):
     existing: Id | None = setting(
         None,
-        "A managed identity (its id, `NAME` or `GROUP/NAME`) or a service account's email. "
-        "Omitted: the stack makes one.",
+        "An existing Azure managed identity (its resource ID, `NAME` or `GROUP/NAME`), or the email address of a GCP "
+        "service account. By default, the stack creates one.",
         Change.IN_PLACE,
         on_gcp=Change.REBOOT,
     )
-    grants: Items[Grant] = setting((), "What the nodes may do: each a `role` and a `scope`.", Change.IN_PLACE)
+    grants: Items[Grant] = setting(
+        (),
+        "The roles to grant to the nodes. Each entry has a `role` and a `scope`.",
+        Change.IN_PLACE,
+        limit=SizeLimit(500, "grants"),
+    )
     assign_roles: bool = setting(
-        False, "Declare the grants in the stack. Otherwise they go into `admin_commands`.", Change.IN_PLACE
+        False,
+        "Whether the stack creates the role assignments or IAM bindings itself. Otherwise, the commands that create "
+        "them go into `admin_commands`.",
+        Change.IN_PLACE,
     )
 
 
 class Azure(Settings):
     resource_group: Id | None = setting(
         None,
-        "The group to work in, which is never deleted. Omitted: one that goes with the stack.",
+        "The resource group to deploy into. Lodger never deletes a group that you name. By default, the stack creates "
+        "its own group, which is deleted with the stack.",
         Change.REPLACE,
     )
     subnet: Id | None = setting(
         None,
-        "An existing subnet: its id, `VNET/SUBNET` or `GROUP/VNET/SUBNET`. Omitted: the stack makes a network.",
+        "An existing subnet, as its resource ID, `VNET/SUBNET` or `GROUP/VNET/SUBNET`. By default, the stack creates "
+        "a virtual network.",
         Change.REPLACE,
     )
-    route_table: Id | None = setting(None, "The id of a route table for the stack's own subnet.", Change.IN_PLACE)
-    trusted_launch: bool = setting(False, "Turn on Trusted Launch, with Secure Boot and a vTPM.", Change.REPLACE)
-    encryption_at_host: bool = setting(False, "Encrypt all disks and their caches on the host.", Change.REPLACE)
+    route_table: Id | None = setting(
+        None, "The resource ID of a route table to associate with the subnet that the stack creates.", Change.IN_PLACE
+    )
+    trusted_launch: bool = setting(False, "Whether to use Trusted Launch, with Secure Boot and a vTPM.", Change.REPLACE)
+    encryption_at_host: bool = setting(
+        False, "Whether to use encryption at host, which covers all disks and their caches.", Change.REPLACE
+    )
     disk_encryption_set: Id | None = setting(
-        None, "Encrypt boot and data disks with this set's key: its id, `NAME` or `GROUP/NAME`.", Change.REPLACE
+        None,
+        "The disk encryption set whose key encrypts the boot and data disks, as its resource ID, `NAME` or "
+        "`GROUP/NAME`.",
+        Change.REPLACE,
     )
 
 
 class FlexStart(Settings):
     run_duration: Duration = setting(
-        "7d", "How long granted nodes run: from `10m` to `7d`, or seconds.", Change.REPLACE
+        "7d",
+        "How long the nodes run once GCP has provisioned them, from `10m` to `7d`. A number without a unit means "
+        "seconds.",
+        Change.REPLACE,
     )
-    attempt: Count = setting(1, "Raise it to queue again after a run has ended.", Change.REPLACE)
+    attempt: Count = setting(1, "Raise this number to queue a new request after a run has ended.", Change.REPLACE)
 
 
 class Gcp(Settings):
-    project: Id | None = setting(None, "The project's id. Omitted: `gcp:project`.", Change.REPLACE)
+    project: Id | None = setting(None, "The project ID. The default is the value of `gcp:project`.", Change.REPLACE)
     subnet: Id | None = setting(
         None,
-        "An existing subnet: `projects/P/regions/R/subnetworks/NAME`, or a name in the project of `network`. "
-        "Omitted: the stack makes a network.",
+        "An existing subnet, as `projects/P/regions/R/subnetworks/NAME`, or as a name in the project of `network`. By "
+        "default, the stack creates a VPC network.",
         Change.REPLACE,
     )
     network: Id | None = setting(
         None,
-        "The network of `subnet`, as `NAME` or `PROJECT/NAME`. Needed for `firewall: true`.",
+        "The VPC network that contains `subnet`, as `NAME` or `PROJECT/NAME`. On an existing subnet, `firewall: true` "
+        "requires it.",
         Change.IN_PLACE,
     )
-    iap: bool = setting(False, "Reach the nodes through Identity-Aware Proxy.", Change.IN_PLACE)
-    os_login: bool = setting(False, "Log in with OS Login. No key is sent.", Change.REPLACE)
-    shielded_vm: bool = setting(False, "Turn on Secure Boot, the vTPM and integrity monitoring.", Change.REPLACE)
+    iap: bool = setting(False, "Whether to reach the nodes through Identity-Aware Proxy.", Change.IN_PLACE)
+    os_login: bool = setting(
+        False, "Whether to log in with OS Login. Lodger then sends no SSH key to the nodes.", Change.REPLACE
+    )
+    shielded_vm: bool = setting(
+        False, "Whether to use Shielded VM, with Secure Boot, a vTPM and integrity monitoring.", Change.REPLACE
+    )
     kms_key: Id | None = setting(
-        None, "Encrypt boot and data disks with `projects/P/locations/L/keyRings/R/cryptoKeys/K`.", Change.REPLACE
+        None,
+        "The Cloud KMS key that encrypts the boot and data disks, as `projects/P/locations/L/keyRings/R/cryptoKeys/K`.",
+        Change.REPLACE,
     )
     flex_start: FlexStart | None = setting(
-        None, "Queue GPU and TPU pools with Dynamic Workload Scheduler. CPU pools are not affected."
+        None, "Set this to queue GPU and TPU pools with Dynamic Workload Scheduler. It does not affect CPU pools."
     )
 
 
 class ClusterSpec(Settings):
     """A cluster, in the shape of `lodger:cluster`. What is required is checked when it is planned."""
 
-    name: Name | None = setting(None, "The prefix of resource names. Omitted: the stack's name.", Change.REPLACE)
+    name: Name | None = setting(
+        None, "The prefix of the resource names. The default is the stack's name.", Change.REPLACE
+    )
     unique_id: Name | None = setting(
         None,
-        "Any text. It keeps resource names from conflicting with those of another stack of the same name.",
+        "Any text. It keeps the resource names from conflicting with those of another stack that has the same name.",
         Change.REPLACE,
     )
-    cloud: AnyCase[Cloud] | None = setting(None, "The cloud. Required.", Change.REPLACE)
-    region: AnyCase[Line] | None = setting(None, "The region. Required, unless a GCP zone implies it.", Change.REPLACE)
-    zone: AnyCase[Name] | None = setting(
-        None, "Azure: a number. GCP: a full name; omitted, the region's first zone.", Change.REPLACE
+    cloud: AnyCase[Cloud] | None = setting(None, "The cloud to deploy to. It is required.", Change.REPLACE)
+    region: AnyCase[Line] | None = setting(
+        None, "The region to deploy to. It is required, unless a GCP zone implies it.", Change.REPLACE
     )
-    tags: dict[Name, Text] = setting(dict, "Tags or labels for every resource that takes them.", Change.IN_PLACE)
+    zone: AnyCase[Name] | None = setting(
+        None,
+        "On Azure, the number of an availability zone. On GCP, the full name of a zone, which defaults to the "
+        "region's first zone.",
+        Change.REPLACE,
+    )
+    tags: dict[Name, Text] = setting(
+        dict, "The Azure tags or GCP labels to put on every resource that supports them.", Change.IN_PLACE, limit=_TAGS
+    )
     public_ips: AnyCase[Literal["all", "head", "none"]] = setting(
-        "all", "Which nodes get a public address.", Change.IN_PLACE
+        "all", "Which nodes get a public IP address.", Change.IN_PLACE
     )
     egress: AnyCase[Literal["nat", "route", "none"]] | None = setting(
         None,
-        "The way out for nodes without a public address. Omitted: `nat` in the stack's own network, and "
-        "`route`, your own, on an existing subnet or with a route table.",
+        "How nodes without a public IP address reach the internet. `route` means that you provide the route. The "
+        "default is `nat` in a network that the stack creates, and `route` on an existing subnet or with a route "
+        "table.",
         Change.IN_PLACE,
     )
     firewall: bool | None = setting(
         None,
-        "Declare a security group or firewall rules. Omitted: yes, except on an existing GCP subnet, "
-        "where the rules go into `admin_commands`.",
+        "Whether the stack creates a network security group or firewall rules. By default it does, except on an "
+        "existing GCP subnet, where the commands that create the rules go into `admin_commands`.",
         Change.IN_PLACE,
     )
-    ports: Several[Port] = setting((), "TCP ports or ranges to open to `ssh.allow_from`.", Change.IN_PLACE)
-    ssh: Ssh = setting(Ssh, "How you log in.")
-    protect: bool = setting(
-        False, "Pulumi refuses to delete or replace a node or a data disk. Apply it with an `up` of its own."
+    ports: Several[Port] = setting(
+        (),
+        "The TCP ports or port ranges to open to `ssh.allow_from`.",
+        Change.IN_PLACE,
+        limit=SizeLimit(1000, "ports or port ranges"),
     )
-    auto_stop: AutoStop = setting(AutoStop, "Ends compute billing by itself.")
+    ssh: Ssh = setting(Ssh, "The settings for logging in to the nodes.")
+    protect: bool = setting(
+        False,
+        "Whether Pulumi refuses to delete or replace a node or a data disk. Apply it in a separate `pulumi up`, "
+        "before other changes.",
+    )
+    auto_stop: AutoStop = setting(
+        AutoStop, "The rules that stop nodes automatically, which ends their compute billing."
+    )
     node_script: bool = setting(
-        True, "Give new nodes the script that disks, scratch, extra keys and most automatic stops need."
+        True,
+        "Whether new nodes get the node script. Data disks, `scratch`, extra keys and most automatic stops require it.",
     )
     head: Name | None = setting(
         None,
-        "The pool whose node 0 is the head. Omitted: the only pool, or the one called `head`.",
+        "The pool whose node 0 is the head node. The default is the only pool, or else the pool named `head`.",
         Change.IN_PLACE,
     )
     allowed_machines: Several[Line] = setting(
         (),
-        "Patterns, like `Standard_D*`, of the machines that your policy allows. Acts through `machine`.",
+        "Patterns, such as `Standard_D*`, for the machine types that your organization's policy allows. A change "
+        "takes effect by changing `machine`.",
         Change.REBOOT,
+        limit=SizeLimit(2000, "patterns"),
     )
-    pools: dict[PoolName, Pool] = setting(dict, "Groups of like nodes, by name. At least one is required.")
-    identity: Identity | None = setting(None, "The nodes' cloud identity. Omitted: they have none.")
-    azure: Azure = setting(Azure, "Settings for Azure.")
-    gcp: Gcp = setting(Gcp, "Settings for GCP.")
+    pools: dict[PoolName, Pool] = setting(
+        dict, "The groups of identical nodes, by name. At least one pool is required.", limit=POOLS
+    )
+    identity: Identity | None = setting(
+        None, "The managed identity or service account of the nodes. By default, they have none."
+    )
+    azure: Azure = setting(Azure, "The settings that apply only on Azure.")
+    gcp: Gcp = setting(Gcp, "The settings that apply only on GCP.")
     fallbacks: Several[dict[str, Any]] | None = setting(
         None,
-        f"Where `lodger launch` goes when there is no capacity: up to {MAX_FALLBACKS} overrides, each merged over the "
-        "cluster. Omitted: the region's other zones. `[]` stays here. `pulumi up` ignores it.",
+        "The alternatives that `lodger launch` tries when there is no capacity. Each is an override that is merged "
+        "over the cluster. The default is the region's other zones, and `[]` turns fallbacks off. `pulumi up` ignores "
+        "this setting.",
+        limit=FALLBACKS,
     )
     first_choice: dict[str, Any] | None = setting(
         None,
-        "Written by `lodger launch` while the file holds a fallback: the override that gives back what you wrote. "
-        "`pulumi up` ignores it.",
+        "The override that restores your original settings. `lodger launch` writes it while the stack file holds a "
+        "fallback. `pulumi up` ignores it.",
     )
-    task: Task = setting(Task, "What `lodger run` does.")
-    buckets: Buckets = setting(Buckets, "How the nodes reach the buckets in `task.mounts`.")
-    mirrors: Mirrors = setting(Mirrors, "From where the nodes download `task.tools` and rclone.")
+    task: Task = setting(Task, "The work that `lodger run` does on the nodes.")
+    buckets: Buckets = setting(Buckets, "How the nodes access the buckets in `task.mounts`.")
+    mirrors: Mirrors = setting(Mirrors, "Where the nodes download `task.tools` and rclone from.")

@@ -14,6 +14,11 @@ class OnceAccepted(Problem):
 
 
 def refuse_unless_running(findings: Findings, path: KeyPath, message: str) -> None:
-    layer = layer_of(findings.layers, path)
-    kind = Problem if layer and layer.from_command_line else OnceAccepted
+    kind = Problem if is_typed(findings, path) else OnceAccepted
     findings.problems.append(kind(findings.where(path), message))
+
+
+def is_typed(findings: Findings, path: KeyPath) -> bool:
+    """Whether the value comes from the command line, and so is in no stack's config."""
+    layer = layer_of(findings.layers, path)
+    return bool(layer and layer.from_command_line)

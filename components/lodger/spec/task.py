@@ -4,44 +4,72 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from lodger.spec.base import Settings, setting
+from lodger.spec.base import Settings, SizeLimit, setting
 from lodger.spec.values import AnyCase, Duration, Line, Name, Several, Text, Url, matching, without_credentials
 
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 VariableName = Annotated[Line, matching(VARIABLE_NAME, "letters, digits and underscores, not starting with a digit")]
 
+POOLS = SizeLimit(200, "pools")
+_COMMANDS = SizeLimit(1000, "commands")
+_VARIABLES = SizeLimit(1000, "variables")
+
 
 class Docker(Settings):
-    image: Line | None = setting(None, "Run the commands in a container of this image, with the node's GPUs.")
-    container_name: Line = setting("lodger", "The container's name.")
-    run_options: Several[Line] = setting((), "More options for `docker run`, split as a shell would.")
-    pull: bool = setting(True, "Pull the image before each run. Otherwise it is pulled only when absent.")
-    username: Name | None = setting(None, "The user at the image's registry, for `password_secret`.")
+    image: Line | None = setting(
+        None, "A container image. The commands run in a container of this image, with access to the node's GPUs."
+    )
+    container_name: Line = setting("lodger", "The name of the container.")
+    run_options: Several[Line] = setting(
+        (),
+        "Additional options for `docker run`. Each is split into words as a shell would split it.",
+        limit=SizeLimit(1000, "options"),
+    )
+    pull: bool = setting(
+        True, "Whether to pull the image before each run. Otherwise, it is pulled only if the node does not have it."
+    )
+    username: Name | None = setting(None, "The user name for the image's registry. It is used with `password_secret`.")
     password_secret: VariableName | None = setting(
-        None, "The variable in your environment that holds the registry's password. Omitted: the nodes' identity."
+        None,
+        "The variable in your environment that holds the registry password. By default, the nodes sign in with their "
+        "own identity.",
     )
 
 
 class Ray(Settings):
-    initialization: Several[Text] = setting((), "Commands run first on every node, outside any container.")
-    setup: Several[Text] = setting((), "Commands run next on every node.")
-    head_setup: Several[Text] = setting((), "Commands run on the head after `setup`.")
-    worker_setup: Several[Text] = setting((), "Commands run on the other nodes after `setup`.")
-    head_start: Several[Text] = setting((), "Commands that start Ray on the head.")
-    worker_start: Several[Text] = setting((), "Commands that join the other nodes to `$RAY_HEAD_IP`.")
-    resources: dict[str, float] = setting(dict, "Resources that a node offers to Ray, over those it detects.")
+    initialization: Several[Text] = setting(
+        (), "The commands that run first on every node, outside any container.", limit=_COMMANDS
+    )
+    setup: Several[Text] = setting((), "The commands that run on every node after `initialization`.", limit=_COMMANDS)
+    head_setup: Several[Text] = setting((), "The commands that run on the head node after `setup`.", limit=_COMMANDS)
+    worker_setup: Several[Text] = setting(
+        (), "The commands that run on the other nodes after `setup`.", limit=_COMMANDS
+    )
+    head_start: Several[Text] = setting((), "The commands that start Ray on the head node.", limit=_COMMANDS)
+    worker_start: Several[Text] = setting(
+        (), "The commands that connect the other nodes to `$RAY_HEAD_IP`.", limit=_COMMANDS
+    )
+    resources: dict[str, float] = setting(
+        dict,
+        "The resources that a node offers to Ray. They override the ones that Ray detects.",
+        limit=SizeLimit(1000, "resources"),
+    )
 
 
 class Mount(Settings):
     source: Annotated[Line, AfterValidator(without_credentials)] | None = setting(
-        None, "The bucket's URL, with or without a path in it. `$NAME` stands for one of the task's variables."
+        None, "The URL of the bucket, optionally with a path inside it. `$NAME` expands to one of the task's variables."
     )
     mode: AnyCase[Literal["mount", "copy"]] = setting(
-        "mount", "`copy` downloads the files before `setup`, and later writes stay on the node."
+        "mount",
+        "Whether to mount or copy the bucket. `copy` downloads the files before `setup`, and later writes stay on the "
+        "node.",
     )
-    read_only: bool = setting(False, "The task cannot write to the mount, and the nodes need no right to.")
+    read_only: bool = setting(
+        False, "Whether the mount is read-only. If it is, the nodes need no write permission on the bucket."
+    )
     sign_in: AnyCase[Literal["auto", "identity", "keys", "sas", "none"]] = setting(
-        "auto", "How the nodes sign in. `none` is for a public bucket."
+        "auto", "How the nodes authenticate to the bucket. Use `none` for a public bucket."
     )
 
     @property
@@ -52,36 +80,63 @@ class Mount(Settings):
 class Mirrors(Settings):
     micromamba: Url = setting(
         "https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0",
-        "The folder that holds `micromamba-linux-64` and `micromamba-linux-aarch64` of this release.",
+        "The URL of a folder that holds `micromamba-linux-64` and `micromamba-linux-aarch64` of the same release as "
+        "the default.",
     )
-    conda_forge: Url | None = setting(None, "A mirror of the conda-forge channel, also for the task's own `conda`.")
+    conda_forge: Url | None = setting(
+        None, "The URL of a mirror of the conda-forge channel. The task's own `conda` commands also use it."
+    )
 
 
 class Task(Settings):
-    pools: Several[Name] = setting((), "The pools on which the task runs. Omitted: all.")
-    workdir: Line | None = setting(
-        None, "A local folder to copy, or a Git URL to clone, to `~/sky_workdir`, where `setup` and `run` start."
+    pools: Several[Name] = setting(
+        (), "The pools that the task runs on. By default, it runs on all of them.", limit=POOLS
     )
-    workdir_ref: Line | None = setting(None, "The branch, tag or commit of a Git `workdir`. Omitted: `HEAD`.")
-    file_mounts: dict[Line, Line] = setting(dict, "Paths on the nodes, each with the local path to copy there.")
-    mounts: dict[Line, Mount] = setting(dict, "Paths on the nodes, each with the bucket to put there.")
-    exclude: Several[Line] = setting((), "rsync patterns to leave out of the copies.")
-    ignore_files: Several[Line] = setting((), "Names of files, like `.gitignore`, that list more to leave out.")
-    envs: dict[VariableName, Text] = setting(dict, "Environment variables for the commands.")
-    required_envs: Several[VariableName] = setting((), "Variables taken from your environment at each run.")
+    workdir: Line | None = setting(
+        None,
+        "A local folder to copy, or a Git URL to clone, to `~/sky_workdir`. The `setup` and `run` scripts start there.",
+    )
+    workdir_ref: Line | None = setting(
+        None, "The branch, tag or commit to check out when `workdir` is a Git URL. The default is `HEAD`."
+    )
+    file_mounts: dict[Line, Line] = setting(
+        dict, "A map from each path on the nodes to the local path to copy there.", limit=SizeLimit(1000, "paths")
+    )
+    mounts: dict[Line, Mount] = setting(
+        dict, "A map from each path on the nodes to the bucket to mount or copy there.", limit=SizeLimit(100, "mounts")
+    )
+    exclude: Several[Line] = setting(
+        (), "The rsync patterns of files to leave out when copying.", limit=SizeLimit(1000, "patterns")
+    )
+    ignore_files: Several[Line] = setting(
+        (),
+        "The names of files, such as `.gitignore`, that list more patterns to leave out.",
+        limit=SizeLimit(100, "names"),
+    )
+    envs: dict[VariableName, Text] = setting(
+        dict, "The environment variables to set for the commands.", limit=_VARIABLES
+    )
+    required_envs: Several[VariableName] = setting(
+        (), "The variables to take from your own environment at each run.", limit=_VARIABLES
+    )
     secrets: Several[VariableName] = setting(
-        (), "Like `required_envs`, and never stored, logged or put on a command line."
+        (),
+        "The secret variables to take from your own environment at each run. They are never stored, logged or put on "
+        "a command line.",
+        limit=_VARIABLES,
     )
     tools: Several[AnyCase[Literal["auto", "none", "python", "pip", "uv", "conda"]]] = setting(
-        ("auto",), "What to install on a node that lacks it. `auto` stands for the tools that the commands name."
+        ("auto",),
+        "The tools to install on a node that lacks them. `auto` installs the tools that the commands mention.",
+        limit=SizeLimit(20, "items"),
     )
-    setup: Text | None = setting(None, "A Bash script run on every node first.")
-    run: Text | None = setting(None, "A Bash script run on every node once all have finished `setup`.")
+    setup: Text | None = setting(None, "A Bash script that runs on every node before `run`.")
+    run: Text | None = setting(None, "A Bash script that runs on every node after all nodes have finished `setup`.")
     grace_period: Duration = setting(
-        "10s", "How long a script that is being stopped gets between SIGTERM and SIGKILL, to save its work."
+        "10s", "How long a script has to save its work when it is stopped, from SIGTERM to SIGKILL."
     )
-    docker: Docker = setting(Docker, "A container to run in.")
-    ray: Ray = setting(Ray, "Commands that bring up a Ray cluster, before `setup` and `run`.")
+    docker: Docker = setting(Docker, "The container that the commands run in.")
+    ray: Ray = setting(Ray, "The commands that start a Ray cluster. They run before `setup` and `run`.")
 
     @property
     def commands(self) -> list[str]:

@@ -1,0 +1,62 @@
+"""Holds each list and map of the settings to the `SizeLimit` that its field states."""
+
+from collections.abc import Mapping
+from typing import Any, get_origin
+
+from lodger.spec.base import Settings, SizeLimit, limit_of
+from lodger.spec.findings import Findings
+from lodger.spec.layers import KeyPath
+from lodger.spec.models import CLOUD_NAMES, Cloud, ClusterSpec, cloud_named
+from lodger.spec.once_accepted import OnceAccepted, is_typed
+from lodger.spec.validate import model_in
+
+
+class _TooMany(OnceAccepted):
+    pass
+
+
+def within_limits(data: Mapping[str, Any], findings: Findings) -> dict[str, Any]:
+    """`data` less what is refused for its size, so that no time goes into reading that."""
+    cloud = cloud_named(str(data.get("cloud")).strip().lower())
+
+    def group(model: type[Settings], given: Any, path: KeyPath) -> Any:
+        if isinstance(given, model):  # A program may put a model into a plain dict of arguments.
+            given = {key: getattr(given, key) for key in given.model_fields_set}
+        if not isinstance(given, Mapping):
+            return given
+        kept = dict(given)
+        for key in filter(model.model_fields.__contains__, given):
+            field, value, here = model.model_fields[key], given[key], (*path, key)
+            limit, inner = limit_of(field), model_in(field.annotation)
+            is_map = get_origin(field.annotation) is dict
+            is_collection = isinstance(value, Mapping if is_map else list | tuple)
+            if limit and is_collection and is_refused(limit, len(value), cloud, here, findings):
+                del kept[key]
+            elif inner and is_map and is_collection:
+                kept[key] = {name: group(inner, each, (*here, name)) for name, each in value.items()}
+            elif inner and not limit:
+                kept[key] = group(inner, value, here)
+        return kept
+
+    return dict(group(ClusterSpec, data, ()))
+
+
+def is_refused(
+    limit: SizeLimit, count: int, cloud: Cloud | None, path: KeyPath, findings: Findings, *, firm: bool = False
+) -> bool:
+    """Reports a count over the limit. The answer is no if a running stack may keep it, since the plan must go on."""
+    if count <= limit.on(cloud):
+        return False
+    # A setting may be counted twice: as it is written, and as it takes effect. The second count stands.
+    where, message = findings.where(path), too_many(limit, count, cloud)
+    findings.problems = [each for each in findings.problems if not (isinstance(each, _TooMany) and each.where == where)]
+    if firm or limit.firm or is_typed(findings, path):
+        findings.unreadable(path, message)
+        return True
+    findings.problems.append(_TooMany(where, message))
+    return False
+
+
+def too_many(limit: SizeLimit, count: int, cloud: Cloud | None = None) -> str:
+    there = f" on {CLOUD_NAMES[cloud]}" if cloud and limit.on_gcp else ""
+    return f"holds {count:,} {limit.of}, and the most is {limit.on(cloud):,}{there}. Remove some."
