@@ -48,11 +48,12 @@ class Pulumi:
         return done
 
     def add_stack(self):
-        """Leaves the stack file as it is."""
-        Path("stacks/Pulumi.dev.yaml").touch()
-        before = Path("stacks/Pulumi.dev.yaml").read_bytes()
+        """Only appends the salt to the stack file. Without one, Pulumi would write the whole file again."""
+        file = Path("stacks/Pulumi.dev.yaml")
+        before = file.read_bytes()
+        file.unlink()
         self.run("stack", "init")
-        Path("stacks/Pulumi.dev.yaml").write_bytes(before)
+        file.write_bytes(before + file.read_bytes())
 
     def cluster(self):
         return json.loads(json.loads(self.run("config", "--json").stdout)["lodger:cluster"]["value"])

@@ -95,17 +95,33 @@ def test_any_text_can_be_given_in_double_quotes(text):
     assert read("tags.a", json.dumps(text, ensure_ascii=False)) == text
 
 
-@pytest.mark.engine
-def test_text_comes_back_unchanged_through_init_pulumi_and_show(lodger, pulumi):
+def seeded_texts():
     texts = list(TRICKY)
     settings(max_examples=400)(given(TEXTS)(lambda text: texts.append(text)))()
-    envs = {f"V{index}": text for index, text in enumerate(dict.fromkeys(texts))}
+    # Pulumi cannot keep the others, of which init warns.
+    return [text for text in dict.fromkeys(texts) if not ("\n" in text and text[0] in "\t\n\u2028\u2029")]
+
+
+@pytest.mark.engine
+def test_text_reaches_a_program_in_the_sandbox_unchanged(lodger, capfd):
+    envs = {f"V{index}": text for index, text in enumerate(seeded_texts()) if text.replace("\n", "").isprintable()}
+    lodger("init", "dev", *ON_AZURE, *(f"--set=task.envs.{name}={text}" for name, text in envs.items()))
+    Path("__main__.py").write_text("import pulumi\npulumi.export('seen', pulumi.Config('lodger').get('cluster'))\n")
+    lodger("sandbox", "--", "pulumi", "up", "--yes", "--skip-preview", "--stack", "dev")
+    lodger("sandbox", "--", "pulumi", "stack", "output", "seen", "--stack", "dev")
+    seen = json.loads(capfd.readouterr().out.splitlines()[-1])
+    assert seen["task"]["envs"] == envs
+
+
+@pytest.mark.engine
+def test_text_comes_back_unchanged_through_init_pulumi_and_show(lodger, pulumi):
+    envs = {f"V{index}": text for index, text in enumerate(seeded_texts())}
     tags = {"expires": "2026-12-31", "01": "1.10", "2026-12-31": "yes"}
     sets = [
         *(f"--set=task.envs.{name}={text}" for name, text in envs.items()),
         *(f"--set=tags.{name}={text}" for name, text in tags.items()),
     ]
-    lodger("init", "dev", *ON_AZURE, "--set=azure.resource_group=007", *sets)
+    assert "Pulumi drops" not in lodger("init", "dev", *ON_AZURE, "--set=azure.resource_group=007", *sets).stderr
     # Each of these writes the file again.
     pulumi.run("stack", "init")
     pulumi.run("config", "set", "--path", "lodger:cluster.pools.main.count", "2")
@@ -114,6 +130,18 @@ def test_text_comes_back_unchanged_through_init_pulumi_and_show(lodger, pulumi):
         assert [text for name, text in envs.items() if cluster["task"]["envs"].get(name) != text] == []
         assert (cluster["task"]["envs"], cluster["tags"], cluster["azure"]["resource_group"]) == (envs, tags, "007")
     assert not [note for note in shown["notes"] if "quotes" in note]
+
+
+@pytest.mark.engine
+def test_init_warns_of_just_the_text_that_pulumi_cannot_keep(lodger, pulumi):
+    lodger("init", "dev", *ON_AZURE)
+    pulumi.add_stack()
+    for text in (f"{start}a\nb" for start in "\t\n\u2028 "):
+        Path("stacks/Pulumi.dev.yaml").unlink()
+        said = lodger("init", "dev", *ON_AZURE, f"--set=task.envs.A={text}").stderr
+        is_written = pulumi.run("config", "set", "a:b", "c", check=False).returncode == 0
+        is_kept = is_written and pulumi.cluster()["task"]["envs"]["A"] == text
+        assert ("which Pulumi drops or refuses" in said) != is_kept, text
 
 
 @pytest.mark.parametrize(

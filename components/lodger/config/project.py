@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lodger.config import misplaced
-from lodger.config.rewritten import rewritten
+from lodger.config.rewritten import badly_started, rewritten
 from lodger.config.stack_config import CLUSTER, FROM, StackConfig
 from lodger.config.stack_file import read_project_file, read_stack_file
 from lodger.config.yaml_reader import Document
@@ -110,6 +110,7 @@ class Project:
         own, shared = self._cluster_path(stack), self._cluster_path(self.document)
         if own:
             yield from rewritten(stack, own, "Pulumi")
+            yield from badly_started(stack, own)
         if shared and self.document:
             shared = (*shared, "default" if value_at(self.document.data, (*shared, "default")) else "value")
             if own:

@@ -1,4 +1,4 @@
-"""Finds the settings that reach Lodger as something else than was typed, because they lack quotes."""
+"""Finds the settings that reach Lodger as something else than was typed, most of them for lack of quotes."""
 
 import re
 from collections.abc import Iterator
@@ -32,6 +32,19 @@ def rewritten(document: Document, under: KeyPath, reader: str) -> Iterator[Probl
         value = reduce(getitem, path, document.data)
         if _has_changed(value, typed, path[len(under) :]):
             yield problem(path, "", typed, value)
+
+
+def badly_started(document: Document, under: KeyPath) -> Iterator[Problem]:
+    """Pulumi passes a stack file through a YAML writer that gets these wrong, with quotes or without."""
+    for path, text in document.written.items():
+        if path[: len(under)] != under or path == under or "\n" not in text:
+            continue
+        lost = "" if path[-1] in ("run", "setup") else "\n\u2028\u2029"  # No script misses its first blank line.
+        if text[0] in "\t" + lost:
+            yield Problem(
+                f"{dotted(path[len(under) :])} ({document.place(path)})",
+                "has several lines and starts with white space, which Pulumi drops or refuses. Start it with a word.",
+            )
 
 
 def _has_changed(value: object, typed: str, setting: KeyPath) -> bool:
