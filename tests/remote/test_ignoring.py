@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -106,3 +107,16 @@ def test_an_ignore_file_means_the_same_however_it_is_saved(source, encoding, lin
     (source / "données.csv").touch()
     (source / ".skyignore").write_bytes(f"secret.env{line_end}données.csv{line_end}".encode(encoding))
     assert copied(source) == {".skyignore", *NAMES} - {"secret.env"}
+
+
+def test_a_name_keeps_its_bytes_in_an_ascii_locale(tmp_path):
+    (tmp_path / ".skyignore").write_bytes("données.csv\n".encode("utf-8-sig"))
+    program = (
+        "import os, pathlib; from lodger.remote.ignoring import Task, filter_rules\n"
+        "os.write(1, os.fsencode(filter_rules(pathlib.Path.cwd(), Task(ignore_files=['.skyignore']))[-1]))"
+    )
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=ascii_only)
+        == "- données.csv".encode()
+    )

@@ -15,7 +15,6 @@ from pathlib import Path
 
 from lodger.errors import InputError
 from lodger.spec.task import Task
-from lodger.system.text import decode
 
 MAX_PATTERNS = 100_000
 #: Each one doubles the number of rules that a line becomes.
@@ -139,7 +138,8 @@ def _read(file: Path, place: Sequence[str], *, is_gits: bool) -> Iterator[_Patte
     # UTF-16 is refused: a line that another program has appended in UTF-8 would be misread, and nothing would tell.
     if b"\0" in raw or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InputError.at(str(file), "is not UTF-8 text, so what it lists would be copied. Save it as UTF-8.")
-    content = decode(raw, errors="surrogateescape")
+    # As file names are, so that a line matches the same bytes in any locale.
+    content = os.fsdecode(raw.removeprefix(codecs.BOM_UTF8))
     base = list(map(_literal_name, place))
     for number, line in enumerate(re.split(r"\r\n?|\n", content), start=1):
         text = _TRAILING_SPACE.sub(r"\1", line) if is_gits else line.strip()
