@@ -56,3 +56,22 @@ def test_without_a_login_the_state_goes_into_the_project_and_a_clone_is_told_too
         Export.read(root, "dev")
     assert "Teammates" in provide_backend(Project.require(root))
     assert (root / "Pulumi.yaml").read_text() == text
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "name: a\r\nruntime: python # é\r\n".encode("utf-16"),
+        "name: a\nruntime: python".encode("utf-8-sig"),
+        b"name: a\nruntime: python\n...\n",
+        b"name: a\nruntime: python\n---\nmine: 1\n",
+        b"  name: a\n  runtime: python\n",
+        b'{"name": "a", "runtime": "python"}\n',
+    ],
+    ids=["utf-16", "no line end", "end marker", "second document", "indented", "json"],
+)
+def test_the_backend_is_added_however_the_file_was_saved(root, saved):
+    (root / "Pulumi.yaml").write_bytes(saved)
+    provide_backend(Project.require(root))
+    backend = {"url": f"file://./{STATE_FOLDER}"}
+    assert Project.require(root).settings == {"name": "a", "runtime": "python", "config": {}, "backend": backend}

@@ -8,8 +8,11 @@ from pathlib import Path
 from pulumi import automation as auto
 
 from lodger.config.project import Project
+from lodger.config.stack_file import read_stack_source
 from lodger.errors import InputError, LodgerError
 from lodger.scaffold.project_files import STATE_FOLDER, STATE_URL, lacks_state
+from lodger.scaffold.stack_draft import save_text
+from lodger.scaffold.stack_edit import data_in, edited
 from lodger.spec.layers import value_at
 from lodger.system.programs import pulumi_folder
 
@@ -36,8 +39,9 @@ def provide_backend(project: Project) -> str | None:
     folder.mkdir(exist_ok=True)
     (folder / ".gitignore").write_text("*\n", encoding="utf-8")
     if not url:
-        with file.open("a", encoding="utf-8") as settings:
-            settings.write(f"\n# The state is on one computer only.\nbackend:\n  url: {STATE_URL}\n")
+        text = read_stack_source(file, file.name)
+        wanted = data_in(text, file.name) | {"backend": {"url": STATE_URL}}
+        save_text(file, edited(text, wanted, file.name, comments={("backend",): "The state is on one computer only."}))
     return (
         f"The state is kept in {STATE_FOLDER}, which git ignores, and {file.name} names it as the backend. Do not "
         "delete that folder while a cluster is up, and run pulumi from the project's own folder. Teammates and CI do "

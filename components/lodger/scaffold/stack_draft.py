@@ -95,8 +95,12 @@ class StackDraft:
 
 
 def save_stack_text(project: Project, stack: str, text: str) -> None:
-    """Replaces the stack file in one step, and keeps its encoding, its mode and a link to it."""
-    path = project.stack_path(stack).resolve()
+    save_text(project.stack_path(stack), text)
+
+
+def save_text(file: Path, text: str) -> None:
+    """Replaces the file in one step, and keeps its encoding, its mode and a link to it."""
+    path = file.resolve()
     try:
         before = path.read_bytes()
         if (raw := _encoded(text, before)) == before:
