@@ -176,6 +176,11 @@ def test_a_preview_warns(lodger, pulumi):
         assert "warning: unique_id (stacks/Pulumi.dev.yaml:7): Pulumi reads 007 as 7" in said
 
 
+def test_an_empty_project_file_is_named(lodger):
+    PROJECT_FILE.write_text("# nothing\n")
+    assert "Pulumi.yaml: is empty" in lodger("show", "dev", status=2).stderr
+
+
 def test_init_keeps_a_second_document(lodger):
     STACK_FILE.write_text("config: {a:b: c}\n---\nmine: 1\n")
     lodger("init", "dev", "--set=cloud=azure", "--set=region=westus", "--set=pools.a={}")

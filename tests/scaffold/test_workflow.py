@@ -103,6 +103,7 @@ def test_an_edited_workflow_is_kept_and_nothing_else_is_written(repository):
         ("lodger", "on a package index"),
         ("./wheels/lodger-0.1.0-py3-none-any.whl", "lodger-0.1.0-py3-none-any.whl, which is missing"),
         ("lodger @ git+https://example.com/lodger.git", None),
+        ("# mine\rlodger>=0.1\r", "on a package index"),
     ],
 )
 def test_it_warns_where_the_workflow_could_not_install_lodger(requirement, warning):

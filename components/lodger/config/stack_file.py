@@ -23,7 +23,10 @@ def read_stack_file(path: Path, source: str) -> Document:
 
 
 def read_project_file(path: Path, source: str) -> Document:
-    return read_stack_text(read_stack_source(path, source), source, project_scalar)
+    document = read_stack_text(read_stack_source(path, source), source, project_scalar)
+    if not document.lines:
+        raise InputError.at(source, "is empty, and Pulumi needs a name and a runtime there. Restore it, or remove it.")
+    return document
 
 
 def read_stack_source(path: Path, source: str) -> str:

@@ -140,7 +140,8 @@ def _packages(project: Project) -> _Packages:
     listed, pyproject = project.root / REQUIREMENTS, project.root / "pyproject.toml"
     if listed.is_file() or not pyproject.is_file():
         text = decode(listed.read_bytes(), errors="replace") if listed.is_file() else ""
-        return _Packages(f"--requirement {REQUIREMENTS}", re.sub(r"(^|\s)#.*", "", text).splitlines())
+        lines = [re.sub(r"(^|\s)#.*", "", line) for line in text.splitlines()]
+        return _Packages(f"--requirement {REQUIREMENTS}", lines)
     try:
         # As strict as the workflow's own reading of it.
         settings = tomllib.loads(pyproject.read_bytes().decode())
