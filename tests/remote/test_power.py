@@ -83,7 +83,7 @@ def test_gcp_has_the_new_addresses_after_start_and_applies_no_pending_edit(stack
     assert live == [node.public_ip for node in stored(stack).nodes]
     assert not set(live) & set(addresses(first["nodes"]))
 
-    stack.configure(settings).lodger("start")
+    assert stack.configure(settings).lodger("start").stderr == "Starting 2 nodes.\nReading the new addresses.\n"
     outputs = stack.outputs()
     assert addresses(outputs["nodes"]) == live
     assert all(f"HostName {address}\n" in outputs["ssh_config"] for address in live)
@@ -108,3 +108,12 @@ def test_flex_start_nodes_are_found_once_granted_and_cannot_stop(stack):
     ]
     assert "Flex-start nodes cannot stop: gpu" in stack.lodger("stop", ok=False).stderr
     assert sorted(power(stack, "Instance", "currentStatus")) == ["RUNNING", "RUNNING", "TERMINATED"]
+
+
+def test_a_refresh_that_fails_after_start_shows_pulumis_reason(stack):
+    stack.configure(GCP).up()
+    failed = stack.lodger(
+        "start", ok=False, roles=["roles/compute.instanceAdmin.v1@projects/my-project/zones/us-central1-a"]
+    )
+    assert "The nodes are running" in failed.stderr
+    assert "compute.networks.get" in failed.stderr

@@ -10,7 +10,7 @@ from lodger.errors import LodgerError
 from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.remote import passphrase
 from lodger.remote.export import Component, Export
-from lodger.system.programs import call_for_json, call_interactively
+from lodger.system.programs import call_for_json, call_interactively, call_quietly
 
 #: For the steps that follow a refresh, in a project that would otherwise refresh again.
 _NO_REFRESH = "--refresh=false"
@@ -60,7 +60,10 @@ class Deployment:
         self._pulumi("up", "--yes", "--skip-preview", _NO_REFRESH, "--target", self.root_urn)
 
     def _pulumi(self, *arguments: str) -> None:
-        call_interactively(["pulumi", *arguments, "--suppress-outputs", f"--stack={self.stack}"], self.project.root)
+        # Its output is of use only when it fails, or asks for a passphrase.
+        asks = not passphrase.is_given() and passphrase.salt_of(self.project, self.stack)
+        run = call_interactively if asks else call_quietly
+        run(["pulumi", *arguments, "--suppress-outputs", f"--stack={self.stack}"], self.project.root)
 
 
 def find_deployment(folder: Path, stack: str, cluster: str | None = None) -> Deployment:
