@@ -17,7 +17,7 @@ _PULUMIS = ("PULUMI_HOME", "PULUMI_SKIP_UPDATE_CHECK", "PULUMI_DISABLE_AUTOMATIC
 
 
 @contextmanager
-def account(loopback, addresses, conditions=None):
+def account(loopback, addresses, conditions=None, user=USER):
     """Empties the project's folder. Yields the clouds and the variables for `loopback.lodger`.
 
     Each public address that the cloud hands out is the next of `addresses`.
@@ -30,7 +30,7 @@ def account(loopback, addresses, conditions=None):
         for client in ("az", "gcloud"):
             (loopback.bin / client).symlink_to(sandbox.folder / "bin" / client)
         # The clouds refuse root as a node's login, and tests may run as root.
-        loopback.program("ssh", f'exec /usr/bin/ssh -l {shlex.quote(USER)} "$@"')
+        loopback.program("ssh", f'exec /usr/bin/ssh -l {shlex.quote(user)} "$@"')
         private_address = world.store.new_address
         world.store.new_address = lambda *, public: next(addresses) if public else private_address(public=False)
         own = sandbox.workspace.environment()

@@ -19,6 +19,11 @@ def loopback(tmp_path):
 
 
 @pytest.fixture
-def services(loopback):
-    with own_network(loopback):
-        yield Services(loopback)
+def network(loopback):
+    with own_network(loopback) as network:
+        yield network
+
+
+@pytest.fixture
+def services(loopback, network):
+    return Services(loopback)

@@ -3,6 +3,7 @@
 The user on them is not root and has no sudo, and there is no systemd.
 """
 
+import ctypes
 import os
 import shlex
 import shutil
@@ -35,8 +36,24 @@ def own_network(loopback):
     hold = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec cat"]
     with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
         assert holder.stdout.readline() == "up\n"
-        loopback.client_prefix = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
-        yield
+        network = Path(f"/proc/{holder.pid}/ns/net")
+        loopback.client_prefix = ["nsenter", f"--net={network}"]
+        yield network
+
+
+@contextmanager
+def inside(network):
+    """Moves this thread, and so the threads that it starts, into the network. The sandbox can then listen there."""
+
+    def enter(file):
+        assert ctypes.CDLL(None, use_errno=True).setns(file.fileno(), 0) == 0, os.strerror(ctypes.get_errno())
+
+    with Path("/proc/thread-self/ns/net").open() as before, network.open() as wanted:
+        enter(wanted)
+        try:
+            yield
+        finally:
+            enter(before)
 
 
 class Node(Server):

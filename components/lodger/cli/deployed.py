@@ -9,12 +9,12 @@ import click
 
 from lodger.cli.options import Command, cluster_option, complete_stack, say_notes
 from lodger.config.target import Target
-from lodger.errors import InputError
+from lodger.errors import InputError, LodgerError
 from lodger.plan.record import ClusterRecord
 from lodger.remote import cloud
 from lodger.remote.fleet import Fleet, open_fleet
 from lodger.remote.inventory import Inventory
-from lodger.remote.jobs import Job, list_jobs
+from lodger.remote.jobs import Job, SilentNodesError, list_jobs
 from lodger.remote.pool_task import expand_home
 from lodger.remote.state import Deployment, find_deployment
 from lodger.spec.models import ClusterSpec
@@ -51,9 +51,26 @@ def jobs_of(stack: str, cluster: str | None) -> Iterator[tuple[Fleet, list[Job]]
     """The jobs on the cluster's nodes, and the logins that found them."""
     record = with_current_key(find_deployment(Path.cwd(), stack, cluster))
     with open_fleet(cloud.survey(record).record if record.queued_pools else record) as fleet:
-        jobs, warnings = list_jobs(fleet, stack)
+        try:
+            jobs, warnings = list_jobs(fleet, stack)
+        except SilentNodesError:
+            if _has_stopped(record):
+                raise SilentNodesError(
+                    "The nodes are stopped, and jobs and their logs are kept on them. To start them, which bills "
+                    f"again, run: {start_line(stack, cluster)}"
+                ) from None
+            raise
         say_notes([], warnings)
         yield fleet, jobs
+
+
+def _has_stopped(record: ClusterRecord) -> bool:
+    """Whether all nodes are stopped and can start. False if the cloud cannot be asked."""
+    try:
+        found = cloud.survey(record)
+    except LodgerError:
+        return False
+    return 0 < len(found.record.nodes) == sum(not node.tpu for node in found.stopped)
 
 
 def warn_of_interrupted(inventory: Inventory, stack: str) -> None:

@@ -7,6 +7,9 @@ from lodger.sandbox.request import Reply, Request
 from lodger.sandbox.store import Call
 from lodger.sandbox.world import World
 
+#: For `--allow-from me`: an address that is set aside for examples.
+OWN_ADDRESS = "203.0.113.7"
+
 
 def answer(world: World, request: Request) -> Reply:
     with world.lock:
@@ -19,8 +22,7 @@ def answer(world: World, request: Request) -> Reply:
 
 def _route(world: World, request: Request) -> Reply:
     if request.host == "api.ipify.org":
-        # For `--allow-from me`: an address that is set aside for examples.
-        return 200, {"ip": "203.0.113.7"}
+        return 200, {"ip": OWN_ADDRESS}
     if request.host not in azure.HOSTS and not request.host.endswith(".googleapis.com"):
         return 502, {"error": "The sandbox reaches no other host."}
     if request.authorization != f"Bearer {TOKEN}":
