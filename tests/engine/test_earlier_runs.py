@@ -28,9 +28,22 @@ def test_only_a_higher_attempt_queues_again_after_a_purge(stack):
     for _ in range(2):
         outcome = stack.up()
         assert not writes(outcome)
-        assert "raise gcp.flex_start.attempt" in outcome.stdout
+        assert "raise pools.main.attempt" in outcome.stdout
     stack.edit(protect=False).up()
     assert writes(stack.edit(gcp={"flex_start": {"attempt": 2}}).up())["create ResizeRequest"] == 1
+
+
+def test_a_pools_attempt_queues_that_pool_again_and_leaves_the_others(stack):
+    stack.configure(QUEUED, head="main", pools={"other": {"gpus": "L4"}}).up()
+    with stack.world() as world:
+        [request] = (each for each in world.store.of_type(kinds.REQUEST) if "-other-" in each.id)
+        world.store.remove(request)
+    assert "raise pools.other.attempt" in stack.up().stdout
+    assert writes(stack.edit(pools={"other": {"attempt": 2}}).up()) == {
+        "create InstanceGroupManager": 1,
+        "create ResizeRequest": 1,
+        "delete InstanceGroupManager": 1,
+    }
 
 
 @pytest.mark.engine

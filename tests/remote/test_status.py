@@ -54,7 +54,10 @@ def test_granted_nodes_are_found_and_the_first_by_name_is_the_head(loopback):
     assert [server.read("rank") for server in (first, second, cpu)] == ["0\n", "1\n", "2\n"]
 
 
-@pytest.mark.parametrize(("request_state", "words"), [("ACCEPTED", "is queued"), ("SUCCEEDED", "run has ended")])
+@pytest.mark.parametrize(
+    ("request_state", "words"),
+    [("ACCEPTED", "is queued"), ("SUCCEEDED", f"run has ended. To queue again, raise pools.{POOL.pool}.attempt")],
+)
 def test_a_pool_without_nodes_says_why(loopback, request_state, words):
     loopback.deploy(queued_pools=(POOL,))
     cloud_holds(loopback, {}, request=request_state)

@@ -64,7 +64,8 @@ def _is_in_the_making(
 def _explanation(pool: QueuedPoolRecord, state: RequestState) -> str:
     if state is RequestState.QUEUED:
         return f"The {pool.title} is queued."
-    return f"The {pool.title} has no nodes: its {_ENDINGS[state]}. Raise gcp.flex_start.attempt and run pulumi up."
+    advice = f"To queue again, raise pools.{pool.pool}.attempt and run pulumi up."
+    return f"The {pool.title} has no nodes: its {_ENDINGS[state]}. {advice}"
 
 
 def _why_not_whole(

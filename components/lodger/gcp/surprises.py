@@ -29,5 +29,5 @@ def surprises(blueprint: Blueprint, earlier: Earlier) -> Iterator[str]:
             hint = " If Pulumi refuses to drop the protected request, run pulumi refresh." if plan.spec.protect else ""
             yield (
                 f"pools.{pool.name}: its flex-start request is gone, and is not made again. "
-                f"To queue again, raise gcp.flex_start.attempt.{hint}"
+                f"To queue again, raise pools.{pool.name}.attempt.{hint}"
             )
