@@ -98,9 +98,9 @@ def save_stack_text(project: Project, stack: str, text: str) -> None:
     save_text(project.stack_path(stack), text)
 
 
-def save_text(file: Path, text: str) -> None:
+def save_text(path: Path, text: str) -> None:
     """Replaces the file in one step, and keeps its encoding, its mode and a link to it."""
-    path = file.resolve()
+    path = path.resolve()
     try:
         before = path.read_bytes()
         if (raw := _encoded(text, before)) == before:
