@@ -104,12 +104,12 @@ def seeded_texts():
 
 @pytest.mark.engine
 def test_text_reaches_a_program_in_the_sandbox_unchanged(lodger, capfd):
-    envs = {f"V{index}": text for index, text in enumerate(seeded_texts()) if text.replace("\n", "").isprintable()}
+    envs = {f"V{index}": text for index, text in enumerate(seeded_texts())}
     lodger("init", "dev", *ON_AZURE, *(f"--set=task.envs.{name}={text}" for name, text in envs.items()))
     Path("__main__.py").write_text("import pulumi\npulumi.export('seen', pulumi.Config('lodger').get('cluster'))\n")
     lodger("sandbox", "--", "pulumi", "up", "--yes", "--skip-preview", "--stack", "dev")
     lodger("sandbox", "--", "pulumi", "stack", "output", "seen", "--stack", "dev")
-    seen = json.loads(capfd.readouterr().out.splitlines()[-1])
+    seen = json.loads(capfd.readouterr().out.rstrip("\n").rpartition("\n")[2])
     assert seen["task"]["envs"] == envs
 
 

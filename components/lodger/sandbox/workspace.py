@@ -19,6 +19,7 @@ from lodger.sandbox import relay
 from lodger.sandbox.clients import PROGRAMS
 from lodger.sandbox.mirror import Layout, copies_of, folders_at, links_to, mirror_into
 from lodger.scaffold.project_files import runs_own_program
+from lodger.scaffold.stack_text import as_yaml
 from lodger.spec.paths import ORIGINAL_PROJECT
 
 _KEPT_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH", "CI")
@@ -89,7 +90,7 @@ class Workspace:
         # This very Python, whose SDKs match the stand-in plugins.
         is_venv = sys.prefix != sys.base_prefix
         settings["runtime"] = {"name": "python", "options": {"virtualenv": sys.prefix} if is_venv else {}}
-        (self.mirror / "Pulumi.yaml").write_text(_as_yaml({**settings, "stackConfigDir": _STACKS}))
+        (self.mirror / "Pulumi.yaml").write_text(as_yaml({**settings, "stackConfigDir": _STACKS}))
 
     def _write_programs(self) -> None:
         plugins = self.folder / "home" / "plugins"
@@ -123,7 +124,7 @@ class Workspace:
         project = self.mirrored_project()
         copy = project.stack_path(stack)
         salt = project.read_stack(stack).data.get("encryptionsalt") if copy.exists() else None
-        copy.write_text(_as_yaml({**({"encryptionsalt": salt} if salt else {}), "config": _without_secrets(config)}))
+        copy.write_text(as_yaml({**({"encryptionsalt": salt} if salt else {}), "config": _without_secrets(config)}))
 
     def has_stack(self, stack: str) -> bool:
         return any((self.folder / "state" / ".pulumi" / "stacks").rglob(f"{stack}.json"))
@@ -155,11 +156,6 @@ class Workspace:
             "PULUMI_PYTHON_CMD": sys.executable,
             "PIP_DISABLE_PIP_VERSION_CHECK": "true",
         }
-
-
-def _as_yaml(data: dict[str, Any]) -> str:
-    # JSON is YAML in which all text is quoted, so Pulumi takes none of it for a number.
-    return json.dumps(data, indent=2, ensure_ascii=False)
 
 
 def _without_secrets(value: Any) -> Any:

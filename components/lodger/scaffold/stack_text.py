@@ -34,7 +34,7 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 def stack_text(config: Mapping[str, Any], before: str = "") -> str:
     """A stack file with `config`. All else in `before`, such as its salt and the providers' settings, stays."""
-    root = yaml.compose(_dump({"config": dict(config)}), Loader=yaml.SafeLoader)
+    root = yaml.compose(as_yaml({"config": dict(config)}), Loader=yaml.SafeLoader)
     assert root is not None
     own = root.value[0][1]
     first, rest = split_first(before)
@@ -53,5 +53,5 @@ def one_line(value: Any) -> str:
     return str(yaml.dump([value], Dumper=_Dumper, default_flow_style=True, **_OPTIONS)).strip()[1:-1]
 
 
-def _dump(data: Mapping[str, Any]) -> str:
+def as_yaml(data: Mapping[str, Any]) -> str:
     return str(yaml.dump(data, Dumper=_Dumper, **_OPTIONS))
