@@ -21,7 +21,7 @@ class Findings:
         self.task_warnings = [warning for layer in layers for warning in layer.task_warnings]
         self.task_problems: list[Problem] = []
         self.fallback_problems: list[Problem] = []
-        self._unreadable: list[KeyPath] = []
+        self._unreadable: set[KeyPath] = set()
 
     def where(self, path: KeyPath) -> str:
         layer = layer_of(self.layers, path)
@@ -49,10 +49,10 @@ class Findings:
         self.mute(path)
 
     def mute(self, path: KeyPath) -> None:
-        self._unreadable.append(path)
+        self._unreadable.add(path)
 
     def is_unreadable(self, path: KeyPath) -> bool:
-        return any(path[: len(bad)] == bad for bad in self._unreadable)
+        return any(path[:length] in self._unreadable for length in range(len(path) + 1))
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)

@@ -1,6 +1,6 @@
 """Turns merged data into a `ClusterSpec`, reporting each bad value and carrying on without it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
@@ -32,7 +32,7 @@ def validate(data: Mapping[str, Any], findings: Findings) -> ClusterSpec:
         try:
             return ClusterSpec.model_validate(data)
         except ValidationError as invalid:
-            meant_paths = []
+            bad_paths, meant_paths = [], []
             for error in invalid.errors():
                 path = tuple(key for key in error["loc"] if key != "[key]")
                 if error["type"] == "extra_forbidden":
@@ -41,7 +41,8 @@ def validate(data: Mapping[str, Any], findings: Findings) -> ClusterSpec:
                     meant_paths += [meant] if meant and value_at(data, meant) is None else []
                 else:
                     findings.unreadable(path, _message(error))
-                data = _without(data, path)
+                bad_paths.append(path)
+            data = _without(data, bad_paths)
             for meant in meant_paths:
                 findings.mute(meant)
 
@@ -92,10 +93,14 @@ def _model_at(path: KeyPath) -> type[Settings]:
     return model
 
 
-def _without(data: Mapping[Any, Any], path: KeyPath) -> dict[Any, Any]:
-    """`data` less the value at `path`, or less the whole list that holds it."""
+def _without(data: Mapping[Any, Any], paths: Sequence[KeyPath]) -> dict[Any, Any]:
+    """`data` less the value at each path, or less the whole list that holds it."""
+    inside: dict[str | int, list[KeyPath]] = {}
+    for path in paths:
+        inside.setdefault(path[0], []).append(path[1:])
     pruned = dict(data)
-    below = pruned.pop(path[0], None)
-    if isinstance(below, Mapping) and len(path) > 1 and path[1] in below:
-        pruned[path[0]] = _without(below, path[1:])
+    for key, rests in inside.items():
+        below = pruned.pop(key, None)
+        if isinstance(below, Mapping) and all(rest and rest[0] in below for rest in rests):
+            pruned[key] = _without(below, rests)
     return pruned
