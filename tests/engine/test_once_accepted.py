@@ -1,5 +1,6 @@
 """Mistakes that an earlier release let through stop a new stack, and leave a running one as it is."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -49,3 +50,20 @@ def test_a_new_stack_is_refused_until_it_is_mended(stack):
         KEY,
         OTHER_KEY,
     }
+
+
+@pytest.mark.engine
+def test_too_many_files_stop_a_new_stack_and_not_a_running_one(stack):
+    def list_files(count):
+        config = {"lodger:cluster": AZURE, "lodger:from": ["cloud.yaml"] * count}
+        stack.project.stack_path("dev").write_text(json.dumps({"config": config}))
+
+    (stack.root / "cloud.yaml").write_text("cloud: azure\n")
+    list_files(101)
+    assert "more than 100 files" in stack.up(ok=False).stdout
+    list_files(100)
+    assert "more than 100 files" not in stack.up().stdout
+    list_files(101)
+    outcome = stack.up()
+    assert "more than 100 files" in outcome.stdout
+    assert not writes(outcome)

@@ -72,6 +72,8 @@ class StackConfig:
             raise InputError([*problems, *error.problems]) from None
         links = filter(None, (link_problem(root, written) for written in self.texts(FROM)))
         problems += [OnceAccepted(self._where(FROM), message) for message in links]
+        if len(self.texts(FROM)) > _MAX_FILES:
+            problems.append(OnceAccepted(self._where(FROM), f"lists more than {_MAX_FILES} files. Join some of them."))
         layers = [*from_files, *overrides]
         return [*layers, *self._provider_layers(merge_layers(layers))], problems
 
@@ -124,8 +126,6 @@ class StackConfig:
 
     def _files(self, root: Path) -> list[InputFile]:
         files, problems = [], []
-        if len(self.texts(FROM)) > _MAX_FILES:
-            raise InputError.at(self._where(FROM), f"lists more than {_MAX_FILES} files. Join some of them.")
         for written in self.texts(FROM):
             try:
                 files.append(InputFile(project_file(root, written, "Read it once with lodger init --from"), written))
