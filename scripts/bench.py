@@ -1,5 +1,6 @@
 """Times a stack's lifecycle in the sandbox beside a plain program, and the offline commands. Run by `make bench`."""
 
+import compileall
 import json
 import statistics
 import subprocess
@@ -116,7 +117,7 @@ def time_commands(folder: Path) -> None:
             json.dumps({"config": {"lodger:cluster": cluster(cloud, 500)}})
         )
     click.echo("| Command, for 500 nodes | Time |\n|---|---|")
-    for arguments in ("--help", "show azure", "permissions azure", "permissions gcp"):
+    for arguments in ("--help", "show azure", "show gcp", "permissions azure", "permissions gcp"):
         command = [str(Path(sys.executable).with_name("lodger")), *arguments.split()]
         run = partial(subprocess.run, command, cwd=folder, check=True, capture_output=True)
         click.echo(f"| `lodger {arguments}` | {statistics.median(seconds(run) for _ in range(7)):.2f} s |")
@@ -129,6 +130,8 @@ def time_commands(folder: Path) -> None:
 @click.option("--extra", default="{}", type=json.loads, help="More top-level settings for Lodger's cluster, as JSON.")
 @click.option("--runs", default=3, help="Each time is the median of this many.")
 def main(cases: Sequence[tuple[Cloud, int]], extra: dict[str, Any], runs: int) -> None:
+    # As pip does when it installs a wheel.
+    compileall.compile_dir(HERE.parent / "components", quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         time_commands(Path(scratch, "commands"))
         header = ["Cloud", "Nodes", *STEPS, "State per node", "Lodger's memory"]
