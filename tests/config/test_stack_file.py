@@ -198,3 +198,26 @@ def test_an_edit_finds_a_key_that_pulumi_rewrites():
 def test_settings_as_json_text_have_the_same_limit_of_depth(lodger, depth):
     STACK_FILE.write_text(json.dumps({"config": {"lodger:cluster": '{"a":' * depth + "1" + "}" * depth}}))
     assert "nests deeper than 40 levels" in lodger("show", "dev", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "key", "advice", "status"),
+    [
+        ("azure: {resource_group:my-rg}", "azure.resource_group:my-rg", "Put a space after the colon.", 2),
+        ("auto_stop: {idle:30m}", "auto_stop.idle:30m", "Put a space after the colon.", 2),
+        ("task: {run: python train.py --gpus 0,1}", "task.1", "a comma", 2),
+        ("tags: {team:ml}", "tags.team:ml", "Put a space after the colon.", 0),
+        ("tags: {team: a, b}", "tags.b", "a comma", 0),
+    ],
+)
+def test_a_slip_that_leaves_a_key_without_a_value_is_reported(lodger, line, key, advice, status):
+    STACK_FILE.write_text(f"{CLEAN}    {line}\n")
+    [said] = [each for each in lodger("show", "dev", status=status).stderr.splitlines() if key in each]
+    assert f"{key} (stacks/Pulumi.dev.yaml:7)" in said
+    assert advice in said
+
+
+def test_a_null_that_unsets_or_names_a_setting_is_not_reported(lodger):
+    STACK_FILE.write_text(f"{CLEAN}    tags: {{team: ml}}\n    zone: null\n")
+    assert "no value" not in lodger("show", "dev", "--set", "tags.team=").stderr
+    assert "azure.resourse_group (--set)" in lodger("show", "dev", "--set", "azure.resourse_group=", status=2).stderr

@@ -184,3 +184,22 @@ def test_the_hints_for_a_missing_cloud_work_when_followed(lodger, task, sets, cl
 def test_a_key_with_no_value_is_refused():
     with pytest.raises(InputError, match="must be KEY=VALUE"):
         Target(sets=["tags.a"]).set_layers()
+
+
+def test_the_hints_for_a_missing_cloud_are_all_that_init_needs(lodger):
+    command = ["init", "dev", "--set=region=us-central1", "--set=pools.main.cpus=2", f"--set=ssh.public_key={KEY}"]
+    hints = re.findall(r"--set \S+", lodger(*command, status=2).stderr)
+    lodger(*command, *shlex.split(" ".join(hints)))
+    assert json.loads(lodger("show", "dev", "--json").stdout)["gcp"]["project"] == "my-project"
+
+
+@pytest.mark.parametrize(
+    ("key", "data"),
+    [
+        ("tags.example.com", {"tags": {"example.com": "007"}}),
+        ("task.file_mounts.~/.bashrc", {"task": {"file_mounts": {"~/.bashrc": "007"}}}),
+        ("pools.a.task.envs.A.B", {"pools": {"a": {"task": {"envs": {"A.B": "007"}}}}}),
+    ],
+)
+def test_a_name_in_a_map_of_text_may_hold_dots(key, data):
+    assert Target(sets=[f"{key}=007"]).set_layers()[0].data == data

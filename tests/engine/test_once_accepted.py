@@ -67,3 +67,13 @@ def test_too_many_files_stop_a_new_stack_and_not_a_running_one(stack):
     outcome = stack.up()
     assert "more than 100 files" in outcome.stdout
     assert not writes(outcome)
+
+
+@pytest.mark.engine
+def test_a_key_without_a_value_reaches_the_program(stack):
+    stack.configure(AZURE).up()
+    config = {"lodger:cluster": {**AZURE, "auto_stop": {"idle:30m": None}}}
+    stack.project.stack_path("dev").write_text(json.dumps({"config": config}))
+    outcome = stack.up()
+    assert "Put a space after the colon" in outcome.stdout
+    assert not writes(outcome)

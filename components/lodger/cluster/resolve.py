@@ -9,7 +9,7 @@ from typing import Literal
 
 from lodger import clouds
 from lodger.catalog.choose import NoMachineError, machine_for
-from lodger.cluster import checks, fallbacks, ports, upkeep_checks
+from lodger.cluster import checks, empty_keys, fallbacks, ports, upkeep_checks
 from lodger.errors import Problem, near_miss
 from lodger.plan.model import Plan, PoolPlan
 from lodger.plan.names import StackId
@@ -52,14 +52,15 @@ def resolve_place(
 ) -> Plan:
     """Like `resolve`, but leaves out `fallbacks` and `first_choice`."""
     findings = Findings(layers, earlier)
+    empty_keys.check(layers, findings)
     given = merge(merge_layers(layers), dict.fromkeys(LAUNCH_KEYS))
     spec = validate(within_limits(given, findings), findings)
     rules = clouds.rules(spec.cloud) if spec.cloud else None
     keys = public_keys(spec.ssh.public_key, KEY_PATH, root, rules.key_problem if rules else None, findings)
     # No cloud sees these, so any type will do.
     extra_keys = public_keys(spec.ssh.extra_keys, EXTRA_KEYS_PATH, root, None, findings)
-    region, zone = rules.location(spec, findings) if rules else _without_cloud(spec, findings)
-    _check_required(spec, rules, findings, leave_open)
+    region, zone = rules.location(spec, findings) if rules else ("", None)
+    _check_required(spec, rules or _likely_rules(spec, findings), findings, leave_open)
     head = _head(spec, findings)
     if spec.cloud is None or rules is None:
         raise findings.as_error()
@@ -100,13 +101,13 @@ def resolve_place(
     )
 
 
-def _without_cloud(spec: ClusterSpec, findings: Findings) -> tuple[str, None]:
-    """The hints are for the cloud that suits the other settings best, so that following them works."""
+def _likely_rules(spec: ClusterSpec, findings: Findings) -> Rules:
+    """Asks for the cloud that suits the other settings best, so that following the hints works."""
     cloud = min(CLOUD_NAMES, key=lambda each: (_mistakes_on(each, spec), each not in spec.model_fields_set))
     findings.missing(("cloud",), f"is required: {' or '.join(CLOUD_NAMES)}", cloud)
     if spec.region is None:
         clouds.rules(cloud).location(spec, findings)
-    return "", None
+    return clouds.rules(cloud)
 
 
 def _mistakes_on(cloud: Cloud, spec: ClusterSpec) -> int:
@@ -117,13 +118,13 @@ def _mistakes_on(cloud: Cloud, spec: ClusterSpec) -> int:
     return len(trial.problems)
 
 
-def _check_required(spec: ClusterSpec, rules: Rules | None, findings: Findings, leave_open: Collection[Open]) -> None:
+def _check_required(spec: ClusterSpec, rules: Rules, findings: Findings, leave_open: Collection[Open]) -> None:
     if not spec.pools:
         findings.missing(("pools",), "at least one pool is required", "8+", key="pools.main.cpus")
     _check_size({name: pool.count for name, pool in spec.pools.items()}, "count", findings)
-    if not spec.ssh.public_key and (rules is None or rules.needs_key(spec)) and "key" not in leave_open:
+    if not spec.ssh.public_key and rules.needs_key(spec) and "key" not in leave_open:
         findings.missing(KEY_PATH, "is required", "'ssh-ed25519 AAAA...'")
-    for key, path in rules.PROVIDER_KEYS.items() if rules and "project" not in leave_open else ():
+    for key, path in rules.PROVIDER_KEYS.items() if "project" not in leave_open else ():
         if attrgetter(dotted(path))(spec) is None:
             findings.missing(path, f"is required, unless {key} is set", f"my-{path[-1]}")
 

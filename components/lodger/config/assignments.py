@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from lodger.config.pulumi_scalars import pulumi_scalar
-from lodger.config.setting_types import is_list, takes_text
 from lodger.config.stack_config import CLUSTER
 from lodger.config.yaml_reader import MAX_DEPTH, Document, read_text
 from lodger.errors import InputError
 from lodger.spec.layers import KeyPath, Layer, nest
+from lodger.spec.setting_types import is_list, is_map, takes_text
 
 _QUOTED = re.compile(r"""'(?:[^']|'')*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
 _LIST = re.compile(r"\s*(\[|-\s)")
@@ -23,14 +23,23 @@ def set_layer(assignment: str) -> Layer:
     if not equals or not all(path):
         raise InputError.at(where, "must be KEY=VALUE, like --set pools.main.count=2")
     if "[" in key:
-        raise InputError.at(where, "a list is set whole, like --set 'ports=[80, 443]'")
+        raise InputError.at(where, "takes dots and no brackets. Set a list whole, like --set 'ports=[80, 443]'")
     if len(path) > MAX_DEPTH:
         raise InputError.at(where, f"has more than {MAX_DEPTH} levels, and no setting does. Check the key.")
     # Python stands these in for bytes that it could not decode.
     if re.search(r"[\ud800-\udfff]", assignment):
         raise InputError.at(where, "is not text in this terminal's encoding. Use a UTF-8 locale.")
+    path = _with_dotted_name(path)
     value = _value(path, text.lstrip() if key.endswith(" ") else text, where)
     return Layer("--set", nest(path, value), from_command_line=True)
+
+
+def _with_dotted_name(path: tuple[str, ...]) -> tuple[str, ...]:
+    """In a map of text, nothing lies below a name, so further dots are part of it."""
+    for size in range(len(path)):
+        if is_map(path[:size]) and takes_text(path[: size + 1]):
+            return (*path[:size], ".".join(path[size:]))
+    return path
 
 
 def _value(path: KeyPath, text: str, where: str) -> object:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from lodger.config.setting_types import is_setting
 from lodger.config.stack_config import CLUSTER, KEYS
 from lodger.config.yaml_reader import Document
 from lodger.errors import Problem, closest
 from lodger.spec.layers import KeyPath, value_at
+from lodger.spec.setting_types import is_setting
 
 _STACK_FILE_KEYS = ("config", "encryptedkey", "encryptionsalt", "environment", "secretsprovider")
 #: What Pulumi.yaml may say of a config key.

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import reduce
 from operator import getitem
 
-from lodger.config.setting_types import takes_text
 from lodger.config.yaml_reader import Document
 from lodger.errors import Problem
 from lodger.spec.layers import KeyPath, dotted
+from lodger.spec.setting_types import takes_text
 
 _PADDED_NUMBER = re.compile(r"0[0-9]+")
 
@@ -20,7 +20,7 @@ def rewritten(document: Document, under: KeyPath, reader: str) -> Iterator[Probl
         return Problem(
             f"{dotted(path[len(under) :])} ({document.place(path)})",
             f'{reader} reads {what}{typed} as {read}. Put it in quotes: "{typed}". '
-            f'To leave a stack that is up as it is, write "{read}".',
+            f'To keep a running stack unchanged, write "{read}".',
         )
 
     for path, typed in document.written_keys.items():

@@ -78,5 +78,5 @@ def _text_of(entry: str, root: Path, tolerate: Callable[[str], None], *, any_pat
         return read_key_file(path, tolerate)
     except OSError as error:
         raise ValueError(
-            f"cannot read '{entry}': {error.strerror}. Give a key's text, or the path of a .pub file."
+            f"cannot read '{entry}': {error.strerror}. Give a key's text or a .pub file's path, or several as [a, b]."
         ) from None

@@ -30,9 +30,8 @@ def _text(value: object) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, bool | int | float):
-        raise ValueError(
-            f"must be text, not {str(value).lower()}. Put it in quotes: YAML reads 0123 as 83 and 1.10 as 1.1."
-        )
+        kind = "boolean" if isinstance(value, bool) else "number"
+        raise ValueError(f"must be text, and is read as the {kind} {str(value).lower()}. Put it in quotes.")
     if isinstance(value, Output):
         raise ValueError("must be plain text. Only ids may be Outputs.")
     if isinstance(value, os.PathLike):
@@ -94,7 +93,7 @@ def _port(value: object) -> int | str:
         first, last = int(found[1]), int(found[2] or found[1])
         if 1 <= first <= last <= 65535:
             return first if first == last else f"{first}-{last}"
-    raise ValueError(f"'{value}' is not a port. Write 8265 or \"9000-9010\", from 1 to 65535.")
+    raise ValueError(f"'{value}' is not a port. Use 1 to 65535, like 8265 or [80, \"9000-9010\"].")
 
 
 def _address_range(value: object) -> str:
@@ -102,7 +101,9 @@ def _address_range(value: object) -> str:
     try:
         interface = ipaddress.ip_interface(text)
     except ValueError:
-        raise ValueError(f"'{text}' is not an address range. Write it like 203.0.113.0/24.") from None
+        raise ValueError(
+            f"'{text}' is not an address range. Write one like 203.0.113.0/24, and several as [a, b]."
+        ) from None
     if interface.version != 4:
         raise ValueError("nodes have IPv4 addresses only. Give an IPv4 range.")
     if interface.ip != interface.network.network_address:

@@ -17,6 +17,11 @@ def is_list(path: KeyPath) -> bool:
     return get_origin(_type_at(path)) is tuple
 
 
+def is_map(path: KeyPath) -> bool:
+    """One whose keys the user chooses."""
+    return get_origin(_type_at(path)) is dict
+
+
 def takes_text(path: KeyPath) -> bool:
     """Also for a list of text, which may be written as its only item."""
     kind = _item(_type_at(path))
