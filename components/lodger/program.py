@@ -1,6 +1,5 @@
 """The Pulumi program, which declares the cluster that the stack's config describes."""
 
-import gc
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,13 +11,11 @@ from lodger.config.project import Project
 from lodger.config.stack_config import CLUSTER, SECRET_REFUSAL
 from lodger.errors import InputError
 from lodger.plan.names import StackId
-
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+from lodger.system.garbage import collect_rarely
 
 
 def main() -> None:
-    # The SDKs make millions of objects that all live to the end. Searching them for cycles is wasted time.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    collect_rarely()
     with as_run_error():
         cluster = _declare()
     pulumi.export("nodes", cluster.nodes)

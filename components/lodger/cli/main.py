@@ -8,6 +8,7 @@ from importlib import import_module
 import click
 
 from lodger.errors import LodgerError
+from lodger.system.garbage import collect_rarely
 from lodger.system.programs import look_in_pulumi_folder
 
 #: Each is the function of that name in the module of that name. Its help is this line, and then its docstring.
@@ -51,6 +52,7 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A job may print what the terminal's encoding lacks.
             sys.stdout.reconfigure(errors="backslashreplace")
+        collect_rarely()
         look_in_pulumi_folder()
         try:
             super().invoke(ctx)
