@@ -10,25 +10,25 @@ from lodger.spec.values import Output
 
 
 def is_setting(path: KeyPath) -> bool:
-    return _type_at(path) is not None
+    return type_at(path) is not None
 
 
 def is_list(path: KeyPath) -> bool:
-    return get_origin(_type_at(path)) is tuple
+    return get_origin(type_at(path)) is tuple
 
 
 def is_map(path: KeyPath) -> bool:
     """One whose keys the user chooses."""
-    return get_origin(_type_at(path)) is dict
+    return get_origin(type_at(path)) is dict
 
 
 def takes_text(path: KeyPath) -> bool:
     """Also for a list of text, which may be written as its only item."""
-    kind = _item(_type_at(path))
+    kind = _item(type_at(path))
     return kind is str or get_origin(kind) is Literal
 
 
-def _type_at(path: KeyPath) -> Any:
+def type_at(path: KeyPath) -> Any:
     kind: Any = ClusterSpec
     for key in path:
         kind = _item(kind)

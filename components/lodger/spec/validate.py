@@ -1,7 +1,7 @@
 """Turns merged data into a `ClusterSpec`, reporting each bad value and carrying on without it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, get_args, get_origin
+from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -11,6 +11,7 @@ from lodger.spec.base import Settings
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath, dotted, value_at
 from lodger.spec.models import CLOUD_NAMES, LAUNCH_KEYS, ClusterSpec
+from lodger.spec.setting_types import type_at
 
 _MESSAGES = {
     "missing": "is required.",
@@ -82,14 +83,8 @@ def model_in(annotation: Any) -> type[Settings] | None:
 
 
 def _model_at(path: KeyPath) -> type[Settings]:
-    model: type[Settings] = ClusterSpec
-    is_map_key = False
-    for key in path:
-        if isinstance(key, str) and not is_map_key:
-            annotation = model.model_fields[key].annotation
-            model, is_map_key = model_in(annotation) or model, get_origin(annotation) is dict
-        else:
-            is_map_key = False
+    model = model_in(type_at(path))
+    assert model
     return model
 
 
