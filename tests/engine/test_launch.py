@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from lodger.sandbox.store import Record
 from lodger.spec.layers import merge
 from support.common import AZURE, GCP
 from support.engine import writes
@@ -161,19 +160,6 @@ def test_a_kept_disk_holds_the_stack_in_its_zone_and_survives_the_failure(stack)
         assert "because a data disk that it kept is here" in outcome.stderr
         assert "set fallbacks" not in outcome.stderr
         assert stack.leftovers() == kept != []
-
-
-def test_an_edit_that_deletes_the_generated_group_spares_a_strangers_resource(stack):
-    stack.configure(AZURE).up()
-    [group], before = stack.records("ResourceGroup"), written(stack)
-    theirs = f"{group.id}/providers/Microsoft.Storage/storageAccounts/results"
-    with stack.world() as world:
-        world.store.put(Record(theirs, "existing", parent=group.key, foreign=True))
-    outcome = stack.lodger("launch", "--yes", "--set", "azure.resource_group=my-rg", roles=["Contributor"], ok=False)
-    assert theirs in outcome.stderr
-    assert not writes(outcome)
-    assert written(stack) == before
-    assert writes(stack.lodger("launch", "--yes", "--set", "pools.main.count=2"))["create VirtualMachine"] == 1
 
 
 def test_starts_stopped_nodes(stack):

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from lodger import clouds
 from lodger.cli.deployed import warn_of_interrupted
-from lodger.cli.launch_outline import check_groups, say_what_follows
+from lodger.cli.launch_outline import say_what_follows
 from lodger.cli.launch_stack import open_stack, provide_key, revise_stack, undoing_edits, write_new_stack
 from lodger.cli.leftovers import report_leftovers
 from lodger.cli.options import (
@@ -120,7 +120,6 @@ def launch(
         if export.pending_creates:
             warn_of_interrupted(find_inventory(project.root, stack, None), stack)
         steps = engine.preview() if anchor else None
-        check_groups(export, steps)
         if say_what_follows(export, ring, steps, stopped) and not (yes or agrees("Go on?")):
             raise LodgerError("Nothing was changed in the cloud. To go on without the question, pass --yes.")
 

@@ -5,33 +5,14 @@ from collections.abc import Sequence
 
 from pulumi.automation import OpType
 
-from lodger import clouds
 from lodger.cli.options import say, warn
 from lodger.cluster.cost import estimate
-from lodger.errors import LodgerError
 from lodger.launcher.losses import losses
 from lodger.remote.engine_events import Step
 from lodger.remote.export import Export
-from lodger.remote.leftovers import group_problem
 from lodger.scaffold.places import Place
-from lodger.spec.models import CLOUD_NAMES
 
 _COUNTED = (OpType.CREATE, OpType.IMPORT, OpType.UPDATE, OpType.REPLACE, OpType.DELETE)
-_DELETING = (OpType.REPLACE, OpType.DELETE, OpType.DELETE_REPLACED)
-
-
-def check_groups(export: Export, steps: Sequence[Step] | None) -> None:
-    """As `lodger down` does, where the edit deletes the stack's own group. Without a preview, any edit might."""
-    groups = {id_ for cloud in CLOUD_NAMES for id_ in clouds.state(cloud).groups(export.resources)}
-    urns = {entry["urn"] for entry in export.resources if entry.get("id") in groups}
-    if steps is not None and not any(step.urn in urns and step.op in _DELETING for step in steps):
-        return
-    problem, is_certain = group_problem(export) or (None, False)
-    if problem and (is_certain or steps is not None):
-        raise LodgerError(
-            f"{problem}\nThis launch may delete that group, so nothing was changed. Move what is not the stack's "
-            f"elsewhere, or delete it with the group: lodger down {export.stack} --delete-group"
-        )
 
 
 def say_what_follows(

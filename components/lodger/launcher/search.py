@@ -19,7 +19,6 @@ from lodger.plan.obstacles import Shortage
 from lodger.remote.engine import Engine
 from lodger.remote.engine_events import RunFailedError
 from lodger.remote.export import Export
-from lodger.remote.leftovers import group_problem
 from lodger.scaffold.places import Place, move_to, places
 from lodger.spec.models import LAUNCH_KEYS, Cloud
 
@@ -106,7 +105,6 @@ class Search:
         if not (export.resources if everything else of_nodes):
             return
         if everything:
-            self._spare_strangers(export)
             self._removed = export
         if self._blank_disks:
             with self.engine.editing_state() as state:
@@ -114,12 +112,6 @@ class Search:
                     entry.pop("retainOnDelete", None)
             self._blank_disks = set()
         self.engine.destroy(None if everything else of_nodes)
-
-    def _spare_strangers(self, export: Export) -> None:
-        # No node has worked in this group, so a doubt does not stop the search.
-        problem, is_certain = group_problem(export) or ("", False)
-        if is_certain:
-            raise LodgerError(problem)
 
 
 def until_there_is_room(action: Callable[[], object], cloud: Cloud, seconds: float, say: Callable[[str], None]) -> None:
