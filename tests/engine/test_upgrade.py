@@ -1,63 +1,52 @@
-"""Stacks that the release at commit a164e55 made, met by today's code.
-
-Each folder in `released/` holds what that release's `lodger init` wrote, and the Pulumi state and the sandbox's cloud
-after its `pulumi up`. Only the state's `sourcePosition` fields were dropped. Never write these files again.
-"""
-
-import json
-import shutil
-from pathlib import Path
+"""Stacks that earlier releases made, met by today's code."""
 
 import pytest
 
 from lodger import clouds
 from support.edits import DATA
-from support.engine import Stack, writes
+from support.engine import writes
+from support.released import released_stack
 
-RELEASED = Path(__file__).with_name("released")
 NODES = {
     "azure-own-group": ["head-0", "gpu-0"],
     "azure-existing-group": ["gpu-0", "gpu-1"],
     "gcp": ["head-0", "flex-0", "flex-1", "near-0"],
+    "azure-by-hand": ["head-0", "a100-0", "spot-0", "store-0"],
+    "azure-moved": ["head-0", "head-1", "gpu-0"],
+    "gcp-by-hand": ["head-0", "flex-0", "flex-1", "spot-0", "store-0"],
+    "gcp-moved": ["head-0", "gpu-0", "spot-0"],
 }
-
-
-def released_stack(root, name):
-    (root / "stacks").mkdir()
-    shutil.copy(RELEASED / name / "Pulumi.yaml", root)
-    shutil.copy(RELEASED / name / "Pulumi.dev.yaml", root / "stacks")
-    (root / "__main__.py").write_text("from lodger.program import main\n\nmain()\n")
-    stack = Stack(root, roles=["Owner"])
-    stack.sandbox.folder.mkdir(parents=True)
-    shutil.copy(RELEASED / name / "cloud.json", stack.sandbox.folder)
-    stack.pulumi("stack", "import", "--file", str(RELEASED / name / "state.json"))
-    return stack
+#: All that the first `up` may write. No node and no disk is ever among it, since even an update can reboot a node.
+UPGRADES = {}
+#: The data disks that the stack file asks to keep.
+KEPT = {"azure-moved": ["gpu-0-data-data"], "gcp-moved": ["gpu-0-data-data"]}
 
 
 @pytest.mark.parametrize("name", NODES)
 @pytest.mark.engine
-def test_a_released_stack_is_unchanged_found_and_destroyed(tmp_path, name):
+def test_a_released_stack_is_found_keeps_its_nodes_and_disks_and_goes_down(tmp_path, name):
     stack = released_stack(tmp_path, name)
-    outputs, vms = stack.outputs(), stack.nodes()
+    outputs, disks = stack.outputs(), stack.records("Disk")
 
-    # The sandbox's nodes never answer SSH, so status exits with 1.
-    found = json.loads(stack.run("lodger", "status", "dev", "--json", ok=False).stdout)["nodes"]
+    found = stack.status()["nodes"]
     assert [(node["node"], node["state"]) for node in found] == [(key, "running") for key in NODES[name]]
-    assert {node["name"] for node in found} == vms.keys()
+    assert {node["name"] for node in found} == stack.nodes().keys()
 
+    assert writes(stack.up()) == UPGRADES.get(name, {})
     stack.expect_no_changes()
-    assert not writes(stack.up())
-    assert stack.outputs() == outputs
+    upgraded = stack.outputs()
+    assert (upgraded["nodes"], upgraded["ssh_config"]) == (outputs["nodes"], outputs["ssh_config"])
 
-    stack.destroy()
-    assert stack.leftovers() == []
+    stack.lodger("down", "--yes")
+    assert stack.leftovers() == [disk.id for key in KEPT.get(name, ()) for disk in disks if key in disk.name]
+    assert len(stack.leftovers()) == len(KEPT.get(name, ()))
 
 
 @pytest.mark.parametrize(("name", "pool"), [("azure-existing-group", "gpu"), ("gcp", "head")])
 @pytest.mark.engine
 def test_a_released_node_takes_a_disk_in_place_and_the_script_with_its_replacement(tmp_path, name, pool):
     stack = released_stack(tmp_path, name)
-    stack.config, vms = stack.project.read_stack("dev").data["config"], stack.nodes()
+    vms = stack.nodes()
 
     def with_script():
         state = clouds.state(name.partition("-")[0])
