@@ -152,8 +152,37 @@ def test_a_flood_of_output_cannot_fill_the_disk(loopback):
     assert "MiB of the log were dropped" in shown.stderr
 
 
+def test_ctrl_c_on_a_terminal_detaches_and_gives_the_cancel_command(loopback):
+    (server,) = loopback.cluster()
+    loopback.configure(task={"run": f"{WAIT}; echo finished"})
+    keyboard, terminal = os.openpty()
+    # The first terminal that a session's leader opens becomes the session's.
+    client = loopback.spawn("bash", "-c", f"exec 7<>{os.ttyname(terminal)}; exec {sys.executable} -m lodger run dev")
+    wait_for_file(server, "up")
+    os.write(keyboard, b"\x03")
+    said = finish(client, 130).stderr
+    os.close(terminal)
+    os.close(keyboard)
+    (job,) = listed(loopback)
+    assert job["state"] == "running"
+    assert said.endswith(f"Stop it with: lodger cancel dev {job['id']}\n")
+    (server.home / "go").touch()
+    assert loopback.lodger("logs", "dev", "-f").stdout == "main-0 | finished\n"
+
+
+def test_a_task_id_is_unique_to_a_job_and_recorded_and_a_later_attempt_can_take_it(loopback):
+    loopback.cluster(2)
+    loopback.configure(task={"run": "echo $SKYPILOT_TASK_ID"})
+    parallel = [loopback.spawn_lodger("run", "dev") for _ in range(2)]
+    (first,), (second,) = ({line.split()[-1] for line in finish(each).stdout.splitlines()} for each in parallel)
+    assert first != second
+    assert loopback.lodger("run", "dev", "--task-id", first).stdout.count(first) == 2
+    assert sorted(job["task_id"] for job in listed(loopback)) == sorted([first, first, second])
+    assert "lodger jobs dev" in loopback.lodger("run", "dev", "--task-id", "", status=2).stderr
+
+
 @pytest.mark.parametrize("presses", [1, 2])
-def test_ctrl_c_cancels_also_when_it_ends_the_reader_of_the_output_or_comes_twice(loopback, presses):
+def test_sigint_without_a_terminal_cancels_also_when_it_ends_the_reader_of_the_output_or_comes_twice(loopback, presses):
     (server,) = loopback.cluster()
     loopback.configure(task={"run": "touch ~/up; while :; do echo busy; sleep 0.01; done"})
     pipeline = loopback.spawn("bash", "-c", f"{sys.executable} -m lodger run dev 2>&1 | tee ~/out")

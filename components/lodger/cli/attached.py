@@ -1,9 +1,9 @@
-"""Starts a job and stays with it. Ctrl-C cancels it, and anything else only detaches."""
+"""Stays with a job and shows its output. Only a SIGINT without a terminal cancels it. Anything else detaches."""
 
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import click
@@ -24,6 +24,8 @@ class _Signals:
         self.received: list[int] = []
         #: Whether every node was told to cancel.
         self.has_cancelled = False
+        #: Ctrl-C is how a person stops watching, whereas a CI system sends SIGINT to end the work.
+        self.sigint_cancels = not _has_terminal()
         self._fleet, self._is_cancelling = fleet, False
         self._job: Job | None = None
 
@@ -40,24 +42,42 @@ class _Signals:
     def _act(self) -> None:
         """SIGTERM only detaches, since a laptop sends it when it shuts down."""
         job = self._job
-        if job and signal.SIGINT in self.received and not self._is_cancelling:
+        if job and self.sigint_cancels and signal.SIGINT in self.received and not self._is_cancelling:
             self._is_cancelling = True
-            # The same Ctrl-C may have ended a program that reads this output.
+            # The same signal may have ended a program that reads this output.
             with suppress(OSError):
-                os.write(2, b"Cancelling the job. Press Ctrl-C again to leave without waiting for its end.\n")
+                os.write(2, b"Cancelling the job. A second signal leaves without waiting for its end.\n")
             # A further signal is handled inside this call, and does not cut it short.
             self.has_cancelled = cancel_job(self._fleet.client, job)
-        if job and self.received != [signal.SIGINT]:
+        if job and not (self._is_cancelling and self.received == [signal.SIGINT]):
             self._fleet.stop()
 
 
-def start_and_follow(fleet: Fleet, work: Sequence[NodeWork], stack: str, *, detach: bool) -> None:
+def _has_terminal() -> bool:
+    with suppress(OSError):
+        # Ctrl-C also reaches a command whose streams are all redirected.
+        os.close(os.open(os.ctermid(), os.O_RDONLY | os.O_NONBLOCK))
+        return True
+    return any(map(os.isatty, range(3)))
+
+
+def start_and_follow(fleet: Fleet, work: Sequence[NodeWork], task_id: str, stack: str, *, detach: bool) -> None:
+    _follow(fleet, lambda: start_job(fleet, work, task_id, warn), "has started", stack, detach=detach)
+
+
+def attach(fleet: Fleet, job: Job, stack: str, *, detach: bool = False) -> None:
+    """Goes on as if this command had started the job. Its output is shown from the start."""
+    _follow(fleet, lambda: job, "is already running", stack, detach=detach)
+
+
+def _follow(fleet: Fleet, get_job: Callable[[], Job], news: str, stack: str, *, detach: bool) -> None:
     signals = _Signals(fleet)
     with on_signal(signal.SIGINT, signals.handle), on_signal(signal.SIGTERM, signals.handle):
-        job = start_job(fleet, work, warn)
+        job = get_job()
         signals.watch(job)
         if not detach:
-            say(f"Job {job.id} has started. Ctrl-C cancels it, and a lost connection leaves it running.")
+            keys = "SIGINT cancels it" if signals.sigint_cancels else "Ctrl-C leaves it running"
+            say(f"Job {job.id} {news}. {keys}. Stop it with: lodger cancel {stack} {job.id}")
         # A mount that fails must not go unseen.
         if not detach or MOUNTS in job.stages:
             follower = Follower(fleet, job, Terminal(job, to_stderr=detach))
@@ -69,6 +89,6 @@ def start_and_follow(fleet: Fleet, work: Sequence[NodeWork], stack: str, *, deta
         sys.exit(128 + signals.received[0])
     if detach and job.is_known and job.state in (RUNNING, SUCCEEDED):
         click.echo(job.id)
-        say(f"Job {job.id} has started.\n{how_to_follow(job, stack)}")
+        say(f"Job {job.id} {news}.\n{how_to_follow(job, stack)}")
     else:
         require_success(job, stack)

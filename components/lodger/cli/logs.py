@@ -4,7 +4,7 @@ import sys
 import click
 
 from lodger.cli.deployed import jobs_of, stack_options
-from lodger.cli.job_output import Terminal, ending, require_success
+from lodger.cli.job_output import Terminal, ending, how_to_follow, require_success
 from lodger.cli.options import say
 from lodger.remote.following import Follower
 from lodger.remote.jobs import find_job
@@ -22,7 +22,7 @@ def logs(stack: str, cluster: str | None, job_id: str | None, follow: bool) -> N
         try:
             job = follower.to_the_end() if follow else follower.so_far()
         except KeyboardInterrupt:
-            say(f"Detached from job {job.id}.")
+            say(f"Detached from job {job.id}.\n{how_to_follow(job, stack)}")
             sys.exit(128 + signal.SIGINT)
     if follow or not job.is_known:
         require_success(job, stack)

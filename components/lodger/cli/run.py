@@ -1,7 +1,7 @@
 import os
+import re
 import signal
 import sys
-from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -11,12 +11,11 @@ from lodger.cli.deployed import stack_options, with_current_key
 from lodger.cli.options import input_options, say, say_notes, wait_option, warn
 from lodger.cli.own_program import as_deployed
 from lodger.config.target import Target
-from lodger.errors import LodgerError
-from lodger.plan.names import slug
+from lodger.errors import InputError, LodgerError
 from lodger.remote.buckets import BucketAccess
 from lodger.remote.connection import NodeError
 from lodger.remote.fleet import Fleet, open_fleet
-from lodger.remote.jobs import jobs_from
+from lodger.remote.jobs import jobs_from, new_task_id
 from lodger.remote.launch import copy_files
 from lodger.remote.run_request import RunRequest, plan_run
 from lodger.remote.state import Deployment, find_deployment
@@ -33,6 +32,7 @@ from lodger.system.programs import on_signal
 @click.option("--task", "task_file", metavar="FILE", type=click.Path(), help="Run this task instead of the stack's.")
 @click.option("--pool", "pools", multiple=True, metavar="NAME", help="Run only on this pool's nodes.")
 @click.option("--skip-setup", is_flag=True, help="Skip `setup` and Ray's commands.")
+@click.option("--task-id", metavar="ID", help="Reuse an earlier job's SKYPILOT_TASK_ID, to resume its work.")
 @wait_option
 def run(
     stack: str,
@@ -43,11 +43,14 @@ def run(
     task_file: str | None,
     pools: tuple[str, ...],
     skip_setup: bool,
+    task_id: str | None,
     wait: int,
 ) -> None:
-    """Copies the task's files to the nodes first. Ctrl-C cancels the job, but a lost connection does not.
+    """Copies the task's files to the nodes first. Ctrl-C and a lost connection leave the job running.
     The task is read from the current config, so you can edit it without running `pulumi up`.
     """
+    if task_id is not None and not re.fullmatch(r"\w[\w.-]*", task_id, re.ASCII):
+        raise InputError.at("--task-id", f"is not a task id. Copy one from: lodger jobs {stack}")
     target = as_deployed(Target(stack, files, sets), cluster)
     loaded = target.load(Path.cwd())
     deployment = find_deployment(Path.cwd(), stack, cluster)
@@ -56,21 +59,21 @@ def run(
     say_notes(request.notes, request.warnings)
     if skip_setup and not any(each.task.run for each in request.tasks.values()):
         warn("With --skip-setup and no task.run, no command of the task runs.")
-    timeout = Timeout(wait)
+    timeout, task_id = Timeout(wait), task_id or new_task_id(record.name)
     try:
         with on_signal(signal.SIGTERM, signal.default_int_handler):
             record = wait_for_grants(record, request.tasks, timeout, say)
             with open_fleet(record) as fleet:
-                work = _prepare(fleet, deployment, request, timeout, skip_setup=skip_setup)
+                work = _prepare(fleet, deployment, request, timeout, task_id, skip_setup=skip_setup)
                 copy_files(fleet, work, say, warn)
-                start_and_follow(fleet, work, stack, detach=detach)
+                start_and_follow(fleet, work, task_id, stack, detach=detach)
     except KeyboardInterrupt:
         say("Interrupted before the job started.")
         sys.exit(128 + signal.SIGINT)
 
 
 def _prepare(
-    fleet: Fleet, deployment: Deployment, request: RunRequest, timeout: Timeout, *, skip_setup: bool
+    fleet: Fleet, deployment: Deployment, request: RunRequest, timeout: Timeout, task_id: str, *, skip_setup: bool
 ) -> list[NodeWork]:
     record, stack = fleet.client.record, deployment.stack
     nodes = request.nodes_in(record)
@@ -89,7 +92,6 @@ def _prepare(
             token = fleet.ask(head, "ray_token")
         except NodeError as error:
             raise LodgerError(f"{head.key} gave no token for Ray: {error}") from None
-    task_id = f"{slug(record.name)}-{datetime.now(UTC):%Y-%m-%d-%H-%M-%S}"
     return plan_work(
         healths, tasks, JobSettings(task_id, skip_setup, head, token, request.share.gpus, deployment.identity)
     )

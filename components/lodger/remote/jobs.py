@@ -1,5 +1,6 @@
 """A cluster's jobs, put together from what each node has recorded."""
 
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 
 from lodger.errors import InputError, LodgerError, near_miss
 from lodger.node.jobs import CANCELLED, FAILED, LOST, RUNNING, SUCCEEDED, Result
+from lodger.plan.names import slug
 from lodger.plan.record import NodeRecord
 from lodger.remote.client import Client
 from lodger.remote.connection import NodeError
@@ -33,6 +35,8 @@ class Job:
     stages: Mapping[str, int]
     #: In the order of rank, for the nodes that were heard.
     results: Mapping[NodeRecord, Result]
+    #: Its SKYPILOT_TASK_ID, which every attempt at the same work shares. Records of earlier releases lack it.
+    task_id: str | None = None
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -62,16 +66,22 @@ class Job:
     def as_json(self) -> dict[str, Any]:
         started = f"{datetime.fromtimestamp(self.started, UTC):%Y-%m-%dT%H:%M:%SZ}"
         nodes = [node.key for node in self.results]
-        return {"id": self.id, "state": self.state, "exit_code": self.exit_code, "started": started, "nodes": nodes}
+        outcome = {"state": self.state, "exit_code": self.exit_code}
+        return {"id": self.id, **outcome, "started": started, "nodes": nodes, "task_id": self.task_id}
 
 
-_FACTS = ("id", "started", "node_count", "linked", "stages")
+_FACTS = ("id", "started", "node_count", "linked", "stages", "task_id")
+
+
+def new_task_id(cluster: str) -> str:
+    """Tasks use it as a folder's name and as a W&B run id, which has at most 64 characters."""
+    return f"{slug(cluster)[:32]}-{datetime.now(UTC):%Y-%m-%d-%H-%M-%S}-{secrets.token_hex(4)}"
 
 
 def jobs_from(reports: Iterable[tuple[NodeRecord, Sequence[Mapping[str, Any]]]]) -> list[Job]:
     """Oldest first."""
     records = sorted(((node, each) for node, own in reports for each in own), key=lambda pair: pair[1]["rank"])
-    facts = {record["id"]: {key: record[key] for key in _FACTS} for _, record in records}
+    facts = {record["id"]: {key: record[key] for key in _FACTS if key in record} for _, record in records}
     results: dict[str, dict[NodeRecord, Result]] = {job_id: {} for job_id in facts}
     for node, record in records:
         results[record["id"]][node] = Result(*(record[key] for key in Result._fields))
