@@ -11,8 +11,9 @@ from typing import Any, Collection, Dict, Iterable, List, NamedTuple, Optional
 from lodger.node.background import is_alive
 from lodger.node.delivery import Delivery
 
-#: Why a node ends. Nodes store these words, so none may change.
-STOP, DELETION, AUTO_STOP, EVICTION, SHUTDOWN = CAUSES = ("stop", "deletion", "auto_stop", "eviction", "shutdown")
+#: Why a job is wound up. Nodes store these words, so none may change.
+CAUSES = ("auto_stop", "stop", "deletion", "eviction", "shutdown", "sign_in_expiry")
+AUTO_STOP, STOP, DELETION, EVICTION, SHUTDOWN, SIGN_IN_EXPIRY = CAUSES
 #: With a cause, the name of an empty file in a job's folder. A supervisor of an earlier release records no cause.
 _ENDED_BY = "ended-by."
 _NAMES_TOLD = 3
@@ -56,12 +57,17 @@ def cancel(job: Path, cause: str) -> None:
         if not cause_of(job):
             # An empty file fits on a full disk, and O_EXCL keeps a link from leading root anywhere.
             os.close(os.open(job / f"{_ENDED_BY}{cause}", os.O_CREAT | os.O_EXCL, 0o644))
-    is_alive(job, cause.encode())
+    is_alive(job, f" {cause} ".encode())
 
 
 def cause_of(job: Path) -> str:
     """No text for a job that was never wound up."""
     return next((cause for cause in CAUSES if (job / f"{_ENDED_BY}{cause}").exists()), "")
+
+
+def cause_in(message: bytes) -> str:
+    """Of what was written to a job's pipe. No text for a plain cancellation."""
+    return next((cause for cause in CAUSES if cause.encode() in message.split()), "")
 
 
 def folders_in(homes: Iterable[Path], kind: str) -> List[Path]:

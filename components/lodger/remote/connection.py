@@ -16,8 +16,8 @@ from lodger.node.agent import GREETING
 
 #: Each after those that it imports.
 _MODULES = (
-    "masking", "log", "background", "jobs", "links", "peers", "commands", "rclone", "keeper", "mounts", "cache",
-    "uploads", "job_mounts", "supervisor", "host", "agent",
+    "masking", "log", "background", "cache", "delivery", "wind_up", "jobs", "links", "peers", "commands", "rclone",
+    "keeper", "mounts", "uploads", "job_mounts", "supervisor", "host", "agent",
 )  # fmt: skip
 _LOADER = """\
 import json, sys
