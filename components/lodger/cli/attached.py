@@ -3,19 +3,18 @@
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 import click
 
 from lodger.cli.job_output import Terminal, ending, how_to_follow, require_success
-from lodger.cli.options import say, warn
+from lodger.cli.options import say
 from lodger.node.jobs import RUNNING, SUCCEEDED
 from lodger.remote.fleet import Fleet
 from lodger.remote.following import Follower
 from lodger.remote.jobs import Job, cancel_job
-from lodger.remote.launch import start_job
-from lodger.remote.steps import MOUNTS, NodeWork
+from lodger.remote.steps import MOUNTS
 from lodger.system.programs import on_signal
 
 
@@ -61,8 +60,8 @@ def _has_terminal() -> bool:
     return any(map(os.isatty, range(3)))
 
 
-def start_and_follow(fleet: Fleet, work: Sequence[NodeWork], task_id: str, stack: str, *, detach: bool) -> None:
-    _follow(fleet, lambda: start_job(fleet, work, task_id, warn), "has started", stack, detach=detach)
+def start_and_follow(fleet: Fleet, start: Callable[[], Job], stack: str, *, detach: bool) -> None:
+    _follow(fleet, start, "has started", stack, detach=detach)
 
 
 def attach(fleet: Fleet, job: Job, stack: str, *, detach: bool = False) -> None:

@@ -2,6 +2,8 @@ import os
 import re
 import signal
 import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import click
@@ -12,17 +14,29 @@ from lodger.cli.options import input_options, say, say_notes, wait_option, warn
 from lodger.cli.own_program import as_deployed
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
+from lodger.node.jobs import RUNNING
+from lodger.plan.record import NodeRecord
 from lodger.remote.buckets import BucketAccess
 from lodger.remote.connection import NodeError
 from lodger.remote.fleet import Fleet, open_fleet
-from lodger.remote.jobs import jobs_from, new_task_id
-from lodger.remote.launch import copy_files
+from lodger.remote.health import probe
+from lodger.remote.jobs import Job, jobs_from, list_jobs, new_task_id
+from lodger.remote.launch import copy_files, start_job
 from lodger.remote.run_request import RunRequest, plan_run
 from lodger.remote.state import Deployment, find_deployment
 from lodger.remote.steps import JobSettings, NodeWork, plan_work
 from lodger.remote.upkeep import ready_scripts
 from lodger.remote.waiting import Timeout, wait_for_grants, wait_for_nodes
 from lodger.system.programs import on_signal
+from lodger.task.digest import task_digest
+
+
+class BusyError(LodgerError):
+    """A job that was to run alone has not started."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        super().__init__(f"The nodes are busy with job {', '.join(job.id for job in jobs)}.")
+        self.jobs = jobs
 
 
 @click.command()
@@ -51,6 +65,35 @@ def run(
     """
     if task_id is not None and not re.fullmatch(r"\w[\w.-]*", task_id, re.ASCII):
         raise InputError.at("--task-id", f"is not a task id. Copy one from: lodger jobs {stack}")
+    run_task(
+        stack,
+        cluster=cluster,
+        files=files,
+        sets=sets,
+        detach=detach,
+        task_file=task_file,
+        pools=pools,
+        skip_setup=skip_setup,
+        task_id=task_id,
+        wait=wait,
+    )
+
+
+def run_task(
+    stack: str,
+    *,
+    wait: int,
+    cluster: str | None = None,
+    files: tuple[str, ...] = (),
+    sets: tuple[str, ...] = (),
+    detach: bool = False,
+    task_file: str | None = None,
+    pools: tuple[str, ...] = (),
+    skip_setup: bool = False,
+    task_id: str | None = None,
+    alone: bool = False,
+) -> None:
+    """With `alone`, a job on any of its nodes raises a `BusyError`."""
     target = as_deployed(Target(stack, files, sets), cluster)
     loaded = target.load(Path.cwd())
     deployment = find_deployment(Path.cwd(), stack, cluster)
@@ -64,21 +107,42 @@ def run(
         with on_signal(signal.SIGTERM, signal.default_int_handler):
             record = wait_for_grants(record, request.tasks, timeout, say)
             with open_fleet(record) as fleet:
-                work = _prepare(fleet, deployment, request, timeout, task_id, skip_setup=skip_setup)
+                work = _prepare(fleet, deployment, request, timeout, task_id, skip_setup=skip_setup, alone=alone)
                 copy_files(fleet, work, say, warn)
-                start_and_follow(fleet, work, task_id, stack, detach=detach)
+                if alone:
+                    # Another command may have started one during the copy.
+                    _require_idle(fleet, [each.node for each in work], stack)
+                start = partial(start_job, fleet, work, task_id, task_digest(request.plan), warn)
+                start_and_follow(fleet, start, stack, detach=detach)
     except KeyboardInterrupt:
         say("Interrupted before the job started.")
         sys.exit(128 + signal.SIGINT)
 
 
+def _require_idle(fleet: Fleet, nodes: Sequence[NodeRecord], stack: str) -> None:
+    """The error holds each job whole, with its other nodes."""
+    if any(health.jobs for health in fleet.each(nodes, partial(probe, fleet))):
+        jobs = [job for job in list_jobs(fleet, stack)[0] if job.state == RUNNING and job.results.keys() & nodes]
+        if jobs:
+            raise BusyError(jobs)
+
+
 def _prepare(
-    fleet: Fleet, deployment: Deployment, request: RunRequest, timeout: Timeout, task_id: str, *, skip_setup: bool
+    fleet: Fleet,
+    deployment: Deployment,
+    request: RunRequest,
+    timeout: Timeout,
+    task_id: str,
+    *,
+    skip_setup: bool,
+    alone: bool,
 ) -> list[NodeWork]:
     record, stack = fleet.client.record, deployment.stack
     nodes = request.nodes_in(record)
     driverless = [pool.name for pool in request.plan.pools if pool.settings.gpu_driver == "none"]
     healths = wait_for_nodes(fleet, nodes, stack, driverless, timeout, say)
+    if alone:
+        _require_idle(fleet, nodes, stack)
     ready_scripts(fleet, healths, timeout, say, warn, is_wanted=request.plan.spec.node_script)
     for job in jobs_from((health.node, health.jobs) for health in healths):
         warn(f"Job {job.id} is still running, on the same GPUs and files. To stop it: lodger cancel {stack} {job.id}")

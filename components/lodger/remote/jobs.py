@@ -35,8 +35,10 @@ class Job:
     stages: Mapping[str, int]
     #: In the order of rank, for the nodes that were heard.
     results: Mapping[NodeRecord, Result]
-    #: Its SKYPILOT_TASK_ID, which every attempt at the same work shares. Records of earlier releases lack it.
-    task_id: str | None = None
+    #: Its SKYPILOT_TASK_ID, which every attempt at the same work shares. Empty in records of earlier releases.
+    task_id: str = ""
+    #: Of the task's settings. Also empty in those records.
+    task_digest: str = ""
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -67,10 +69,10 @@ class Job:
         started = f"{datetime.fromtimestamp(self.started, UTC):%Y-%m-%dT%H:%M:%SZ}"
         nodes = [node.key for node in self.results]
         outcome = {"state": self.state, "exit_code": self.exit_code}
-        return {"id": self.id, **outcome, "started": started, "nodes": nodes, "task_id": self.task_id}
+        return {"id": self.id, **outcome, "started": started, "nodes": nodes, "task_id": self.task_id or None}
 
 
-_FACTS = ("id", "started", "node_count", "linked", "stages", "task_id")
+_FACTS = ("id", "started", "node_count", "linked", "stages", "task_id", "task_digest")
 
 
 def new_task_id(cluster: str) -> str:

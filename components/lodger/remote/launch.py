@@ -68,7 +68,7 @@ def _in_the_way(fleet: Fleet, node: NodeRecord, transfer: Transfer, warn: Say) -
     return list(found)
 
 
-def start_job(fleet: Fleet, work: Sequence[NodeWork], task_id: str, warn: Say) -> Job:
+def start_job(fleet: Fleet, work: Sequence[NodeWork], task_id: str, task_digest: str, warn: Say) -> Job:
     first, *others = (each.node for each in work)
     token, address = secrets.token_hex(16) if others else "", first.private_ip
     (opened,) = _on_all(fleet, work[:1], lambda _: fleet.ask(first, "listen", address=address, token=token))
@@ -82,7 +82,7 @@ def start_job(fleet: Fleet, work: Sequence[NodeWork], task_id: str, warn: Say) -
         warn(_UNLINKED.format(nodes=", ".join(alone), first=first.key, address=address))
     stages = busy_stages(work)
     results = {each.node: Result(RUNNING) for each in work}
-    job = Job(secrets.token_hex(3), opened["time"], len(work), not alone, stages, results, task_id)
+    job = Job(secrets.token_hex(3), opened["time"], len(work), not alone, stages, results, task_id, task_digest)
 
     def start(each: NodeWork) -> Any:
         return fleet.ask(each.node, "start", facts={**job.facts, "rank": each.rank}, work=each.as_json(stages))
