@@ -31,6 +31,7 @@ from lodger.cli.start import start_nodes
 from lodger.cluster.checks import NO_WAY_IN
 from lodger.cluster.cost import estimate
 from lodger.cluster.summary import summary
+from lodger.config.overrides import check_overrides
 from lodger.config.project import Project
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
@@ -144,6 +145,7 @@ def _check_task(project: Project, stack: str, progress: Progress, *, runs: bool,
     """What would keep the task from running is found before anything is paid for."""
     loaded = Target(stack).load(project.root)
     loaded.plan.require_sound_task(may_be_running=True)
+    check_overrides(loaded.config, project.root, task=runs)
     if recover:
         check_recoverable(loaded.plan)
         progress.note(STAYS_ATTACHED)

@@ -9,6 +9,7 @@ from lodger.cli.options import cluster_option, say_notes, target_options
 from lodger.cli.own_program import heading, load_clusters, only_one
 from lodger.cluster.cost import estimate
 from lodger.cluster.summary import as_settings, summary
+from lodger.config.overrides import check_overrides
 from lodger.config.target import Target
 from lodger.plan.model import Plan
 from lodger.scaffold.better_defaults import better_defaults
@@ -26,6 +27,8 @@ def show(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], clust
     for each in [only_one(clusters, "--json")] if as_json else clusters:
         plan = each.plan if stack else _as_new_stack(target, each.plan)
         plan.require_sound_task()
+        if each.project:
+            check_overrides(each.config, each.project.root, target.input_files(), target.set_layers())
         if as_json:
             more = {"cost": estimate(plan).as_data(), "notes": [*plan.notes, *plan.warnings]}
             click.echo(json.dumps(as_settings(plan) | more, indent=2))

@@ -18,7 +18,8 @@ from lodger.spec.once_accepted import OnceAccepted
 from lodger.spec.paths import link_problem, project_file
 
 CLUSTER, FROM, PREFLIGHT, ROLES = "lodger:cluster", "lodger:from", "lodger:preflight", "lodger:sandbox_roles"
-KEYS = (CLUSTER, FROM, PREFLIGHT, ROLES)
+OVERRIDES = "lodger:overrides"
+KEYS = (CLUSTER, FROM, PREFLIGHT, ROLES, OVERRIDES)
 _MAX_FILES = 100
 SECRET_REFUSAL = "holds a secret, which would end up in plain text in the state. Set it without --secret."
 
@@ -67,7 +68,7 @@ class StackConfig:
         problems = self._key_problems()
         overrides = [*self._cluster_layer(lambda: self.at_first_choice().layers(root, files, sets)[0]), *sets]
         try:
-            from_files = read_layers([*self._files(root), *files], overrides)
+            from_files = read_layers([*self.files(root), *files], overrides)
         except InputError as error:
             raise InputError([*problems, *error.problems]) from None
         links = filter(None, (link_problem(root, written) for written in self.texts(FROM)))
@@ -124,7 +125,7 @@ class StackConfig:
         has_moved = cluster.get(first_choice.KEY)
         return [Layer(CLUSTER, cluster, places, warnings=self.warnings, unmoved=unmoved if has_moved else None)]
 
-    def _files(self, root: Path) -> list[InputFile]:
+    def files(self, root: Path) -> list[InputFile]:
         files, problems = [], []
         for written in self.texts(FROM):
             try:

@@ -11,17 +11,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from lodger.config.formats.read import InputFile
+from lodger.config.overrides import record_of
 from lodger.config.project import Project, check_stack_name
-from lodger.config.stack_config import CLUSTER, StackConfig
+from lodger.config.stack_config import CLUSTER, OVERRIDES, StackConfig
 from lodger.config.stack_file import read_stack_source, read_stack_text
 from lodger.config.yaml_reader import Document
 from lodger.errors import LodgerError
 from lodger.plan.names import StackId
 from lodger.scaffold.stack_edit import data_in, edited, without_repeats
 from lodger.spec import first_choice
-from lodger.spec.layers import merge_layers, value_at
+from lodger.spec.layers import Layer, leaves, merge_layers, value_at
 
 _COMMENT = "lodger launch moved this stack. This is what you wrote; null marks a key that it added."
+_OVERRIDES_COMMENT = "Lodger keeps these digests, to notice an edit of an input file that this file would hide."
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,14 @@ class StackDraft:
         """From the first choice."""
         return self.with_cluster(first_choice.moved(self.config.cluster, move), copies=((), (first_choice.KEY,)))
 
+    def recorded(
+        self, before: StackConfig, sets: Sequence[Layer] = (), files: Sequence[InputFile] = ()
+    ) -> "StackDraft":
+        """With `lodger:overrides` for all that Lodger has written since `before`, at the options `sets` and `files`."""
+        chosen = {path for layer in sets for path in leaves(layer.data)}
+        record = record_of(self.config, self.project.root, before=before, chosen=chosen, given=files)
+        return self if record == self.config.structured(OVERRIDES) else self.with_config({OVERRIDES: record})
+
     def with_cluster(self, cluster: Mapping[str, Any], copies: Sequence[tuple[str, ...]] = ()) -> "StackDraft":
         if cluster == self.config.cluster:
             return self
@@ -84,7 +95,7 @@ class StackDraft:
             {**data, "config": config},
             self.source,
             copies=((*at, *copies[0]), (*at, *copies[1])) if copies else None,
-            comments={(*at, first_choice.KEY): _COMMENT},
+            comments={(*at, first_choice.KEY): _COMMENT, ("config", self._key(OVERRIDES)): _OVERRIDES_COMMENT},
         )
         return replace(self, text=text)
 
