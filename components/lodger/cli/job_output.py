@@ -8,12 +8,21 @@ import click
 from lodger.cli.deployed import counted
 from lodger.cli.options import say, warn
 from lodger.errors import LodgerError
+from lodger.node import wind_up
 from lodger.node.jobs import CANCELLED, FAILED, RUNNING, SUCCEEDED
 from lodger.plan.record import NodeRecord
 from lodger.remote.jobs import Job
 
 _COLORS = ("cyan", "green", "magenta", "yellow", "blue")
 _NOT_FOUND = 127
+_CAUSES = {
+    wind_up.STOP: "lodger stop stopped its node",
+    wind_up.DELETION: "its node was deleted or replaced",
+    wind_up.AUTO_STOP: "auto_stop stopped its node",
+    wind_up.EVICTION: "the cloud evicted its node",
+    wind_up.SHUTDOWN: "its node shut down",
+    wind_up.SIGN_IN_EXPIRY: "its SAS was about to expire, and no lodger command had renewed it",
+}
 
 
 class JobError(LodgerError):
@@ -63,10 +72,11 @@ def ending(job: Job, stack: str) -> str:
         return f"Job {job.id} is running.\n{how_to_follow(job, stack)}"
     if job.state == SUCCEEDED:
         return f"Done on {counted(job.node_count)}."
+    cause = _CAUSES.get(job.ended_by)
     if job.state == CANCELLED:
-        return f"Job {job.id} was cancelled."
+        return f"Job {job.id} was cancelled{f', because {cause}' if cause else ''}."
     lines = ["The task failed:" if job.state == FAILED else f"Job {job.id} was lost:"]
-    lines += [f"  - {reason}" for reason in job.reasons]
+    lines += [f"  - {reason}" for reason in (cause, *job.reasons) if reason]
     if job.exit_code == _NOT_FOUND:
         lines.append("A command was not found. If it is python, pip, uv or conda, list it under task.tools.")
     return "\n".join(lines)

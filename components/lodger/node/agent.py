@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 from lodger.node import host, jobs, links, log, mounts
-from lodger.node.background import claim, detach, is_alive
+from lodger.node.background import claim, detach, home, is_alive
 from lodger.node.peers import Peers
 from lodger.node.supervisor import Supervisor
+from lodger.node.wind_up import WindUp
 
 GREETING = "lodger: ready"
 _SECONDS_BETWEEN_LOOKS = 0.04
@@ -24,6 +25,7 @@ class Agent:
     def __init__(self) -> None:
         self._listener: Optional[links.Listener] = None
         self._links: links.Links = {}
+        self._wind_up = WindUp()
 
     def probe(self, address: str, tpu_hosts: int = 0) -> Dict[str, Any]:
         return {**host.probe(address, tpu_hosts), "jobs": jobs.running()}
@@ -83,6 +85,9 @@ class Agent:
 
     def cancel(self, job_id: str) -> None:
         is_alive(jobs.folder_of(job_id), b"cancel")
+
+    def wind_up(self, cause: str, job_ids: List[str]) -> Dict[str, Any]:
+        return self._wind_up.step([home()], cause, job_ids)._asdict()
 
     def log_size(self, job_id: str) -> int:
         return log.size(jobs.folder_of(job_id))

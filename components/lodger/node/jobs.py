@@ -8,6 +8,7 @@ from typing import Any, Dict, List, NamedTuple, Optional
 
 from lodger.node import log
 from lodger.node.background import home, is_alive
+from lodger.node.wind_up import cause_of
 
 RUNNING, SUCCEEDED, FAILED, CANCELLED, LOST = "running", "succeeded", "failed", "cancelled", "lost"
 #: Of the jobs that have ended, the newest stay within both limits.
@@ -22,6 +23,8 @@ class Result(NamedTuple):
     state: str
     exit_code: Optional[int] = None
     reason: str = ""
+    #: One of `wind_up.CAUSES`, if the job was wound up on any of its nodes.
+    ended_by: str = ""
 
 
 def folder_of(job_id: str) -> Path:
@@ -51,9 +54,10 @@ def result_of(folder: Path) -> Result:
     if is_alive(folder):
         return Result(RUNNING)
     try:
-        return Result(**json.loads((folder / _RESULT).read_text()))
+        result = Result(**json.loads((folder / _RESULT).read_text()))
     except (OSError, ValueError):
-        return Result(LOST, reason="the node restarted, or the job's supervisor was killed")
+        result = Result(LOST, reason="the node restarted, or the job's supervisor was killed")
+    return result if result.state == SUCCEEDED else result._replace(ended_by=result.ended_by or cause_of(folder))
 
 
 def describe_all() -> List[Dict[str, Any]]:

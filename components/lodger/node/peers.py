@@ -8,6 +8,7 @@ from typing import Optional
 
 from lodger.node.jobs import CANCELLED, LOST, Result
 from lodger.node.links import Links
+from lodger.node.wind_up import cause_in
 
 _REACHED = "reached"
 
@@ -51,8 +52,7 @@ class Peers:
             self._poll.unregister(stream)
         for descriptor in ready:
             if descriptor == self._cancel_pipe:
-                os.read(descriptor, 4096)
-                self.stop(Result(CANCELLED), interrupt=True)
+                self.stop(Result(CANCELLED, ended_by=cause_in(os.read(descriptor, 4096))), interrupt=True)
             elif descriptor != stream:
                 self._hear(self._names[descriptor])
         return stream in ready

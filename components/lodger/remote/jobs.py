@@ -65,10 +65,15 @@ class Job:
     def reasons(self) -> list[str]:
         return list(dict.fromkeys(result.reason for result in self.results.values() if result.reason))
 
+    @property
+    def ended_by(self) -> str:
+        """One of `wind_up.CAUSES`, or no text if the job was not wound up."""
+        return next((result.ended_by for result in self.results.values() if result.ended_by), "")
+
     def as_json(self) -> dict[str, Any]:
         started = f"{datetime.fromtimestamp(self.started, UTC):%Y-%m-%dT%H:%M:%SZ}"
         nodes = [node.key for node in self.results]
-        outcome = {"state": self.state, "exit_code": self.exit_code}
+        outcome = {"state": self.state, "exit_code": self.exit_code, "ended_by": self.ended_by or None}
         return {"id": self.id, **outcome, "started": started, "nodes": nodes, "task_id": self.task_id or None}
 
 
