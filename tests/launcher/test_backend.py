@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 
 import pytest
 
@@ -7,12 +9,16 @@ from lodger.errors import LodgerError
 from lodger.launcher.backend import provide_backend
 from lodger.remote.export import Export
 from lodger.scaffold.project_files import STATE_FOLDER, write_project
+from support.common import need
+
+NO_TOKEN = "error: PULUMI_ACCESS_TOKEN must be set for login during non-interactive CLI sessions"
 
 
 @pytest.fixture
 def root(tmp_path, monkeypatch):
     for name in ("PULUMI_BACKEND_URL", "PULUMI_ACCESS_TOKEN", "PULUMI_CREDENTIALS_PATH"):
         monkeypatch.delenv(name, raising=False)
+    need(shutil.which("pulumi"), "the Pulumi CLI")
     monkeypatch.setenv("PULUMI_HOME", str(tmp_path))
     write_project(tmp_path / "project")
     return tmp_path / "project"
@@ -34,6 +40,25 @@ def test_a_login_in_the_environment_is_kept(root, monkeypatch, variable):
 def test_a_stored_login_is_kept(root, credentials):
     (root.parent / "credentials.json").write_text(credentials)
     assert is_left_alone(root)
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_kept"),
+    [
+        ("echo 'Current Backend: gs://state'", True),
+        ("echo 'error: the keychain is locked' >&2; exit 1", True),
+        (f"echo 'I0101 backend.go:1] Found stored credentials for x' >&2; echo '{NO_TOKEN}' >&2; exit 3", True),
+        (f"echo '{NO_TOKEN}' >&2; exit 3", False),
+    ],
+    ids=["login", "locked", "expired", "none"],
+)
+def test_only_pulumi_knows_what_its_encrypted_file_holds(root, monkeypatch, answer, is_kept):
+    """The program stands in for a release that encrypts its logins."""
+    (root.parent / "credentials.json").write_text(json.dumps({"$pulumiSecureStore": 1, "data": "AAAA"}))
+    (program := root.parent / "pulumi").write_text(f"#!/bin/sh\n{answer}\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(root.parent), prepend=os.pathsep)
+    assert is_left_alone(root) is is_kept
 
 
 def test_the_projects_own_backend_is_kept(root):

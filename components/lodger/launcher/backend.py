@@ -1,9 +1,7 @@
 """Gives a user who has no Pulumi CLI or no login a way to start."""
 
-import json
 import os
 import subprocess
-from pathlib import Path
 
 from pulumi import automation as auto
 
@@ -14,9 +12,11 @@ from lodger.scaffold.project_files import STATE_FOLDER, STATE_URL, lacks_state
 from lodger.scaffold.stack_draft import save_text
 from lodger.scaffold.stack_edit import data_in, edited
 from lodger.spec.layers import value_at
-from lodger.system.programs import pulumi_folder
+from lodger.system.programs import call, pulumi_folder
 
 INSTALL_PAGE = "https://www.pulumi.com/docs/install/"
+_NO_TOKEN = "PULUMI_ACCESS_TOKEN must be set for login"
+_FOUND_A_LOGIN = "Found stored credentials"
 
 
 def install_cli() -> None:
@@ -30,8 +30,7 @@ def install_cli() -> None:
 def provide_backend(project: Project) -> str | None:
     """Keeps the state in the project if nothing names a backend. Returns what the user must then know."""
     url, folder = value_at(project.settings, ("backend", "url")), project.root / STATE_FOLDER
-    lacks_one = lacks_state(project) if url else not _is_logged_in()
-    if not lacks_one or os.environ.get("PULUMI_BACKEND_URL"):
+    if os.environ.get("PULUMI_BACKEND_URL") or (not lacks_state(project) if url else _is_logged_in(project)):
         return None
     file = project.root / f"Pulumi{project.suffix}"
     if not url and "backend" in project.settings:
@@ -50,14 +49,17 @@ def provide_backend(project: Project) -> str | None:
     )
 
 
-def _is_logged_in() -> bool:
-    """Asks no server, so that a network that is down is never taken for no login."""
-    home = os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ.get("PULUMI_HOME") or pulumi_folder()
-    try:
-        current = json.loads(Path(home, "credentials.json").read_bytes()).get("current")
-    except FileNotFoundError:
-        current = None
-    except (OSError, ValueError, AttributeError):
-        # Pulumi says what is wrong with it.
+def _is_logged_in(project: Project) -> bool:
+    """A doubt counts as a login, since another backend would hide the user's stacks. Pulumi then says what is amiss.
+
+    `pulumi whoami` would not do: it answers alike for no login and for one that has expired.
+    """
+    if os.environ.get("PULUMI_ACCESS_TOKEN"):
         return True
-    return bool(current or os.environ.get("PULUMI_ACCESS_TOKEN"))
+    command = ["pulumi", "org", "--non-interactive", "--logtostderr", "--verbose=7"]
+    try:
+        answer = call(command, project.root, {"PULUMI_SKIP_UPDATE_CHECK": "true"})
+    except LodgerError as error:
+        # Later releases try to log in first. Only their log tells an expired login from none.
+        return _NO_TOKEN not in str(error) or _FOUND_A_LOGIN in str(error)
+    return "Current Backend:" not in map(str.strip, answer.splitlines())

@@ -5,7 +5,9 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
@@ -127,13 +129,25 @@ class Workspace:
         copy.write_text(as_yaml({**({"encryptionsalt": salt} if salt else {}), "config": _without_secrets(config)}))
 
     def has_stack(self, stack: str) -> bool:
-        return any((self.folder / "state" / ".pulumi" / "stacks").rglob(f"{stack}.json"))
+        try:
+            return any(each["name"] == stack for each in self._stacks())
+        except LodgerError:
+            # The state is damaged, which the user's own command will report.
+            return True
 
     def selected_stack(self) -> str | None:
-        for settings in (self.folder / "home" / "workspaces").glob("*-workspace.json"):
-            selected = json.loads(settings.read_text())
-            return str(selected.get("stack") or next(iter(selected.get("stacks", {}).values()), "")) or None
+        with suppress(LodgerError):
+            return next((str(each["name"]) for each in self._stacks() if each["current"]), None)
         return None
+
+    def _stacks(self) -> list[dict[str, Any]]:
+        if not any(self.folder.glob("state/*")):
+            return []
+        command = [str(find_pulumi()), "stack", "ls", "--json", "--non-interactive"]
+        done = subprocess.run(command, cwd=self.mirror, env=self.environment(), capture_output=True, text=True)
+        if done.returncode:
+            raise LodgerError(done.stderr)
+        return list(json.loads(done.stdout))
 
     def environment(self, *, checkpoints: bool = False) -> dict[str, str]:
         home = str(self.folder / "home")
