@@ -19,6 +19,7 @@ from lodger.cluster.summary import summary
 from lodger.config.stack_config import StackConfig
 from lodger.errors import LodgerError
 from lodger.guard import guard
+from lodger.last_state import last_state
 from lodger.plan import obstacles
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import Applied, Ref, Source, evaluate, sources
@@ -68,12 +69,14 @@ class Cluster(pulumi.ComponentResource):
         `preflight` first asks the cloud whether the caller may make the cluster, and what else would fail.
         """
         super().__init__(COMPONENT_TYPES[self._cloud], name, None, opts)
+        self._state = last_state()
+        self._stored = self._state.cluster(name, self._cloud)
         plan = args if isinstance(args, Plan) else self._plan(name, args)
-        blueprint = clouds.provider(self._cloud).build(plan, name, self)
+        blueprint = clouds.provider(self._cloud).build(plan, self._stored, self)
         settings = None if isinstance(args, Plan) else pulumi.Output.from_input(arguments.for_the_state(plan))
         if review:
             review(blueprint)
-        self._check(name, blueprint, settings, preflight=preflight)
+        self._check(blueprint, settings, preflight=preflight)
         self._declare(name, blueprint)
         record = self._record.apply(lambda cluster: cluster.model_dump(mode="json"))
         self.register_outputs({OUTPUT: record} | ({SETTINGS_OUTPUT: settings.apply(json.dumps)} if settings else {}))
@@ -103,7 +106,7 @@ class Cluster(pulumi.ComponentResource):
             )
         return replace(plan, notes=(*plan.notes, *arguments.notes_on_unused(given, f"args of {name}")))
 
-    def _check(self, name: str, blueprint: Blueprint, settings: _Settings, *, preflight: bool) -> None:
+    def _check(self, blueprint: Blueprint, settings: _Settings, *, preflight: bool) -> None:
         try:
             if preflight and program_config().preflight and not is_mocked():
                 self._preflight(blueprint, settings)
@@ -111,11 +114,11 @@ class Cluster(pulumi.ComponentResource):
             # Whoever reads this may try another place, and must know of a kept disk in this one.
             if str(refusal).startswith(obstacles.HEADING):
                 try:
-                    guard(blueprint, name, self)
+                    guard(blueprint, self._state, self)
                 except pulumi.RunError as loss:
                     raise pulumi.RunError(f"{loss}\n{refusal}") from None
             raise
-        guard(blueprint, name, self)
+        guard(blueprint, self._state, self)
 
     def _preflight(self, blueprint: Blueprint, settings: _Settings) -> None:
         checked: Blueprint | None = blueprint
@@ -128,7 +131,7 @@ class Cluster(pulumi.ComponentResource):
                 pulumi.log.info("The preflight runs in pulumi up, once the ids in the arguments are known.", self)
                 return
             connect = clouds.provider(self._cloud).connect
-            run_preflight(partial(connect, partial(provider_setting, self), checked, self), checked)
+            run_preflight(partial(connect, partial(provider_setting, self), checked, self), checked, self._stored)
 
     def _declare(self, name: str, blueprint: Blueprint) -> None:
         plan = blueprint.plan

@@ -12,6 +12,7 @@ from lodger.azure.preflight import AzureChecker, resource_manager
 from lodger.errors import LodgerError
 from lodger.gcp.preflight import GcpChecker, endpoints
 from lodger.plan.obstacles import Obstacle, Shortage, reported_in
+from lodger.plan.stored import StoredCluster
 from lodger.system.http import Api, CannotTellError
 from support.blueprints import Declared
 from support.common import AZURE, GCP
@@ -51,10 +52,8 @@ def warnings(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def notes(monkeypatch):
-    """Also gives the preflight the state of a new stack."""
     said = []
     monkeypatch.setattr(preflight.pulumi.log, "info", said.append)
-    monkeypatch.setattr(preflight, "last_state", lambda or_else: [])
     return said
 
 
@@ -103,7 +102,7 @@ def time_out(request):
     ],
 )
 def test_could_not_tell_is_a_warning_that_holds_no_token(respond, warnings):
-    preflight.run_preflight(lambda: azure(respond, []), Declared(AZURE).blueprint)
+    preflight.run_preflight(lambda: azure(respond, []), Declared(AZURE).blueprint, StoredCluster())
     [warning] = warnings
     assert "could not tell" in warning
     assert "the-token" not in warning
@@ -111,7 +110,9 @@ def test_could_not_tell_is_a_warning_that_holds_no_token(respond, warnings):
 
 def test_a_host_that_timed_out_is_not_waited_for_again(warnings):
     seen = []
-    preflight.run_preflight(lambda: azure(time_out, seen), Declared(AZURE, azure={"subnet": "a/b/c"}).blueprint)
+    preflight.run_preflight(
+        lambda: azure(time_out, seen), Declared(AZURE, azure={"subnet": "a/b/c"}).blueprint, StoredCluster()
+    )
     assert (len(seen), len(warnings)) == (1, 2)
 
 
@@ -121,11 +122,11 @@ def without(*missing):
 
 def test_a_gap_that_only_destroy_would_hit_stops_the_run():
     with pytest.raises(LodgerError, match="virtualMachines/delete: destroy would fail"):
-        preflight.run_preflight(lambda: without("*/virtualMachines/delete"), Declared(AZURE).blueprint)
+        preflight.run_preflight(lambda: without("*/virtualMachines/delete"), Declared(AZURE).blueprint, StoredCluster())
 
 
 def test_a_gap_on_a_rare_path_only_warns(warnings):
-    preflight.run_preflight(lambda: without("*/deallocate/action"), Declared(AZURE).blueprint)
+    preflight.run_preflight(lambda: without("*/deallocate/action"), Declared(AZURE).blueprint, StoredCluster())
     assert "you run lodger stop" in warnings[0]
 
 
@@ -190,7 +191,7 @@ LOCKED = Obstacle("gcp.shielded_vm", "a policy: it refuses\nthe node.")
 
 
 def run(checker):
-    preflight.run_preflight(lambda: checker, Declared(GCP).blueprint)
+    preflight.run_preflight(lambda: checker, Declared(GCP).blueprint, StoredCluster())
 
 
 def test_every_finding_is_reported_at_once_and_can_be_read_back(warnings):
@@ -211,10 +212,4 @@ def test_a_check_that_cannot_go_on_keeps_what_it_found_and_stops_nothing(failure
     [note] = notes
     assert "could not tell one, two (" in note
     assert "the-token" not in note
-    assert warnings == [str(FULL)]
-
-
-def test_nothing_blocks_when_the_state_cannot_be_read(warnings, monkeypatch):
-    monkeypatch.setattr(preflight, "last_state", lambda or_else: None)
-    run(Scripted(a=lambda: [FULL]))
     assert warnings == [str(FULL)]

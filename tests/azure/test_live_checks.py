@@ -19,7 +19,7 @@ from lodger.sandbox.store import Record, Store
 from lodger.sandbox.world import World
 from lodger.spec.layers import merge
 from support.azure_checks import SUBSCRIPTION, Checked, blueprint_of
-from support.common import AZURE, ROOT, plan_of, pool, shared
+from support.common import AZURE, ROOT, plan_of, pool, shared, stored
 
 GUEST, WIDE = "Contributor@my-rg", "Contributor@subscription"
 GROUP = f"{SUBSCRIPTION}/resourceGroups/my-rg"
@@ -39,7 +39,7 @@ class Account:
         for key, each in zip(bodies, made, strict=True):
             added = {"provisioningState": state if each.type.endswith(":VirtualMachine") else "Succeeded"}
             self.store.put(Record(each.id, each.type, each.inputs, added))
-            self.state[key] = {"id": each.id, "inputs": each.inputs, "outputs": each.inputs | added}
+            self.state[key] = stored(each.type, key, each.id, inputs=each.inputs, outputs=each.inputs | added)
         return self
 
     def check(self, changes=None, **conditions):

@@ -4,8 +4,9 @@ import pytest
 
 from lodger.azure.group import generated_name
 from lodger.azure.moves import group_problems
-from lodger.azure.stored import Stored
-from support.common import AZURE, plan_of, pool
+from lodger.azure.state import GROUP_TYPE, VM_TYPE
+from lodger.plan.stored import StoredCluster
+from support.common import AZURE, plan_of, pool, stored
 
 OWN = generated_name(plan_of(AZURE))
 IN_OWN = f"/subscriptions/s/resourceGroups/{OWN.upper()}/providers"
@@ -13,18 +14,16 @@ IMAGE = pool(image=f"{IN_OWN}/Microsoft.Compute/images/captured")
 
 
 def group(name=OWN, **flags):
-    urn = "urn:pulumi:dev::lodger::azure-native:resources:ResourceGroup::cluster-group"
-    return Stored(urn, f"/subscriptions/s/resourceGroups/{name}", "group", {}, {}, **flags)
+    return stored(GROUP_TYPE, "group", f"/subscriptions/s/resourceGroups/{name}", **flags)
 
 
 def vm(**flags):
-    urn = "urn:pulumi:dev::lodger::azure-native:compute:VirtualMachine::cluster-main-0"
-    return Stored(urn, f"{IN_OWN}/Microsoft.Compute/virtualMachines/vm", "main-0", {}, {}, **flags)
+    return stored(VM_TYPE, "main-0", f"{IN_OWN}/Microsoft.Compute/virtualMachines/vm", **flags)
 
 
-def problems(stored, named=None, **changes):
+def problems(resources, named=None, **changes):
     changes["azure"] = {**changes.get("azure", {}), "resource_group": named}
-    return list(group_problems(plan_of(AZURE, **changes), stored))
+    return list(group_problems(plan_of(AZURE, **changes), StoredCluster(resources)))
 
 
 @pytest.mark.parametrize(
@@ -38,11 +37,11 @@ def problems(stored, named=None, **changes):
     ],
 )
 def test_the_generated_group_is_not_left_while_the_config_names_something_in_it(where, changes):
-    half_moved = [group("my-rg", is_kept=True), group(is_superseded=True)]
-    for stored in ([group()], half_moved):
-        assert [each.where for each in problems(stored, "my-rg", **changes)] == [where]
+    half_moved = [group("my-rg", is_retained=True), group(is_superseded=True)]
+    for resources in ([group()], half_moved):
+        assert [each.where for each in problems(resources, "my-rg", **changes)] == [where]
     assert problems([group()], OWN, **changes) == []
-    assert problems([group(is_kept=True)], "my-rg", **changes) == []
+    assert problems([group(is_retained=True)], "my-rg", **changes) == []
 
 
 def test_an_image_in_the_generated_group_gets_a_warning_and_keeps_the_region():
@@ -54,9 +53,9 @@ def test_an_image_in_the_generated_group_gets_a_warning_and_keeps_the_region():
 @pytest.mark.parametrize("move", [{"region": "eastus"}, {"named": "my-rg"}, {"unique_id": "new"}])
 @pytest.mark.parametrize(("was", "now"), [(True, True), (True, False), (False, True), (False, False)])
 def test_a_move_is_stopped_if_the_state_or_the_config_protects_a_node(move, was, now):
-    stored = [group(), vm(is_protected=was)]
-    assert [each.where for each in problems(stored, protect=now, **move)] == ["protect"] * (was or now)
-    assert problems(stored, protect=now) == []
+    resources = [group(), vm(is_protected=was)]
+    assert [each.where for each in problems(resources, protect=now, **move)] == ["protect"] * (was or now)
+    assert problems(resources, protect=now) == []
 
 
 @pytest.mark.parametrize("protected", [True, False])

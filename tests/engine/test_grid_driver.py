@@ -12,7 +12,7 @@ from support.engine import Stack, writes
 @pytest.mark.engine
 def test_a_running_node_keeps_the_default_driver_and_its_replacement_does_not(tmp_path):
     stack = Stack(tmp_path, roles=["Owner"]).configure(merge(AZURE, pool(gpus="RTXPRO6000")))
-    assert "default GRID driver" not in stack.up().stdout
+    stack.up()
 
     # As a release that named no version left it.
     exported = json.loads(stack.pulumi("stack", "export").stdout)
@@ -21,9 +21,7 @@ def test_a_running_node_keeps_the_default_driver_and_its_replacement_does_not(tm
     (tmp_path / "state.json").write_text(json.dumps(exported))
     stack.pulumi("stack", "import", "--file", str(tmp_path / "state.json"))
 
-    outcome = stack.up()
-    assert not writes(outcome)
-    assert "main-0 got Azure's default GRID driver" in outcome.stdout
+    assert not writes(stack.up())
 
     assert writes(stack.edit(**pool(disk_gb=300)).up())["create VirtualMachineExtension"] == 1
     [extension] = stack.records("VirtualMachineExtension")

@@ -34,16 +34,16 @@ from lodger import AzureCluster
 def review(blueprint):
     by_kind = {each.kind: each for each in blueprint.declarations}
     group, vm = by_kind["ResourceGroup"], by_kind["VirtualMachine"]
-    assert group.is_read and group.read_id.endswith("/my-rg") and not group.retain and group.adopt_id is None
-    assert vm.after == vm.depends_on == [group]
-    assert vm.delete_first and vm.replace_on and vm.ignore == ["osProfile"]
-    raise pulumi.RunError(f"refused {vm.inputs['hardware_profile']['vm_size']}")
+    assert group.is_read and group.call.existing_id.endswith("/my-rg")
+    assert not group.retain_on_delete and group.import_ is None
+    assert vm.depends_on == [group]
+    assert vm.delete_before_replace and vm.replace_on_changes and vm.ignore_changes == ["osProfile"]
 
 AzureCluster("train", ARGS, review=review)
 """
 
 
-def test_review_sees_the_options_under_both_names_and_can_stop_the_run(stack):
+def test_review_sees_the_options_and_can_stop_the_run(stack):
     args = merge(AZURE, {"azure": {"resource_group": "my-rg"}})
     (stack.root / "__main__.py").write_text(f"import pulumi\nARGS = {args!r}\n{REVIEWED}")
     stopped = stack.configure({}).up(ok=False)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from lodger import clouds
+from lodger.azure.boot import boot_data_in
+from lodger.gcp.boot import STARTUP_SCRIPT
 from support.edits import DATA
 from support.engine import writes
 from support.released import released_stack
@@ -49,11 +50,10 @@ def test_a_released_node_takes_a_disk_in_place_and_the_script_with_its_replaceme
     vms = stack.nodes()
 
     def with_script():
-        state = clouds.state(name.partition("-")[0])
-        return {vm.name for vm in stack.records("VirtualMachine", "Instance") if state.boots_with_script(vm.inputs)}
+        vms = stack.records("VirtualMachine", "Instance")
+        return {vm.name for vm in vms if "lodger-upkeep" in boot_data_in(vm.inputs) + vm.inputs.get(STARTUP_SCRIPT, "")}
 
-    said = stack.edit(pools={pool: {"disks": {"data": DATA}}}).up().stdout
-    assert "made without the node script" in said
+    stack.edit(pools={pool: {"disks": {"data": DATA}}}).up()
     assert (stack.nodes(), with_script()) == (vms, set())
 
     stack.edit(pools={pool: {"disk_gb": 100}}).up()

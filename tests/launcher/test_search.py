@@ -51,7 +51,7 @@ class Cloud:
 def cloud(tmp_path, monkeypatch):
     cloud = Cloud(tmp_path)
     monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: cloud.now, sleep=cloud.sleep))
-    monkeypatch.setattr(Export, "read", lambda *_: Export(cloud.project, "dev", [], []))
+    monkeypatch.setattr(Export, "read", lambda *_: Export(project=cloud.project, stack="dev"))
     return cloud
 
 

@@ -13,7 +13,7 @@ from real.admin_api import gcloud_signed_in
 from real.arm_api import ROOT, VMS, az_signed_in
 from real.clients import OTHER_SUBSCRIPTION, SUBSCRIPTION, shell
 from real.stand_ins import FAILS, StandIns
-from support.common import AZURE, GCP, plan_of
+from support.common import AZURE, GCP, plan_of, stored
 
 DISKS = "Microsoft.Compute/disks"
 #: In an order in which Azure lets them go.
@@ -39,7 +39,7 @@ class BothAzures:
         self.arm, self.sandbox, self.agreed = arm, sandbox, sandbox.agreed
         self.plan = plan_of(AZURE, unique_id="abc123")
         self.group = f"{ROOT}/resourceGroups/{generated_name(self.plan)}"
-        self.entries = [{"type": GROUP_TYPE, "id": self.group}]
+        self.entries = [stored(GROUP_TYPE, "group", self.group)]
         self.sought = Sought([self.plan.names], entries=self.entries, plan=self.plan)
         self.name = self.plan.names.make("main", 0)
 
@@ -104,7 +104,7 @@ def test_az_is_asked_for_each_thing_since_its_list_lags(both):
     both.add()
     deleted, kept = both.add(VMS, both.name), both.add(DISKS, both.plan.names.make("main", 0, "data", "x"))
     both.arm.stale_list = [both.arm.resources.pop(deleted.lower())]
-    both.entries.append({"type": DISK_TYPE, "id": kept, "retainOnDelete": True})
+    both.entries.append(stored(DISK_TYPE, "main-0-data-data", kept, is_retained=True))
     found = azure.leftovers(both.sought).found
     assert [(each.id, each.is_kept) for each in found] == [(kept, True), (both.group, False)]
 

@@ -10,6 +10,7 @@ from lodger.cluster.resolve import resolve
 from lodger.gcp import blueprint
 from lodger.gcp.earlier import HeldDisk, from_state
 from lodger.plan.names import StackId, slug
+from lodger.plan.stored import StoredState
 from lodger.sandbox.store import Record
 from lodger.spec.layers import Layer, merge
 from real.compute_api import ComputeApi
@@ -75,7 +76,8 @@ class Twins:
         return self._both("up", refresh, ok, conditions)
 
     def _earlier(self, stored, plan):
-        earlier = from_state(stored, plan.stack.stack, is_gone=lambda path: path not in self.api.things)
+        state = StoredState.parse({"deployment": {"resources": stored}})
+        earlier = from_state(state.cluster(plan.stack.stack, "gcp"), is_gone=lambda path: path not in self.api.things)
         return replace(earlier, find_attached=self.attached_to)
 
     def attached_to(self, project, zone, name):

@@ -17,8 +17,7 @@ SECRET = {"4dabf18193072939515e22adb298388d": "1b47061264138c4ac30d75fd1eb44270"
 
 
 def released(name):
-    resources = json.loads((RELEASED / name / "state.json").read_text())["deployment"]["resources"]
-    export = Export(None, "dev", resources, [])
+    export = Export.of(None, "dev", json.loads((RELEASED / name / "state.json").read_text()))
     return export, export.components(None)[0].record.nodes
 
 
@@ -50,10 +49,7 @@ def test_a_vm_that_the_state_lacks_makes_the_cost_unknown():
 def test_what_the_state_hides_or_lacks_is_unknown(name, value):
     export, nodes = released(name)
     hidden = dict.fromkeys(("storageProfile", "bootDisk"), value)
-    entries = [
-        each | {part: each[part] | hidden for part in ("inputs", "outputs") if part in each}
-        for each in export.resources
-    ]
+    entries = [replace(each, inputs=each.inputs | hidden, outputs=each.outputs | hidden) for each in export.resources]
     total = stopped_total(replace(export, resources=entries), None, nodes)
     assert (total.hourly, total.unknown) == (None, ["boot disks"])
 

@@ -6,23 +6,22 @@ from lodger.azure import state as azure
 from lodger.cli.leftovers import report_leftovers
 from lodger.errors import LodgerError
 from lodger.gcp import state as gcp
-from lodger.plan.record import COMPONENT_TYPES
 from lodger.remote.export import Export
 from lodger.remote.leftovers import strangers
-from support.common import AZURE, GCP
+from support.common import AZURE, GCP, stored
 from support.engine import Stack
 
 GROUP = "/subscriptions/ours/resourceGroups/my-rg"
 NAME = "dev-main-0-data-data-abcdef"
 DISKS = {
     "azure": {
-        "type": azure.DISK_TYPE,
-        "id": f"{GROUP}/providers/Microsoft.Compute/disks/{NAME}",
+        "type_": azure.DISK_TYPE,
+        "id_": f"{GROUP}/providers/Microsoft.Compute/disks/{NAME}",
         "outputs": {"diskSizeGB": 100, "sku": {"name": "Premium_LRS"}, "location": "westus"},
     },
     "gcp": {
-        "type": gcp.DISK_TYPE,
-        "id": f"projects/my-project/zones/us-central1-a/disks/{NAME}",
+        "type_": gcp.DISK_TYPE,
+        "id_": f"projects/my-project/zones/us-central1-a/disks/{NAME}",
         "outputs": {"size": 100, "type": "pd-ssd"},
     },
 }
@@ -32,16 +31,15 @@ DISKS = {
 def export_of(tmp_path, monkeypatch):
     def make(cloud, entry):
         project = Stack(tmp_path / "project").configure({"azure": AZURE, "gcp": GCP}[cloud]).project
-        parent = f"urn:pulumi:dev::lodger::{COMPONENT_TYPES[cloud]}::cluster"
         monkeypatch.setenv("PATH", str(tmp_path))
-        return Export(project, "dev", [{"urn": f"{parent}-main-0", "parent": parent, "inputs": {}, **entry}], [])
+        return Export([stored(key="main-0", **entry)], project=project, stack="dev")
 
     return make
 
 
 @pytest.mark.parametrize("cloud", DISKS)
 def test_a_kept_disk_is_told_from_the_state(export_of, capsys, cloud):
-    assert report_leftovers(export_of(cloud, {**DISKS[cloud], "retainOnDelete": True})).left == []
+    assert report_leftovers(export_of(cloud, {**DISKS[cloud], "is_retained": True})).left == []
     printed = capsys.readouterr()
     assert f"disk {NAME}: 100 GB, about $" in printed.out
     assert "could not tell" in printed.err
@@ -49,7 +47,7 @@ def test_a_kept_disk_is_told_from_the_state(export_of, capsys, cloud):
 
 
 def test_only_a_group_that_would_be_deleted_needs_az(export_of):
-    group = {"type": azure.GROUP_TYPE, "id": GROUP}
-    assert strangers(export_of("azure", {**group, "retainOnDelete": True})) == []
+    group = {"type_": azure.GROUP_TYPE, "id_": GROUP}
+    assert strangers(export_of("azure", {**group, "is_retained": True})) == []
     with pytest.raises(LodgerError, match="az is not on PATH"):
         strangers(export_of("azure", group))

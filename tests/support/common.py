@@ -8,6 +8,8 @@ import pytest
 from lodger.cluster.resolve import resolve
 from lodger.errors import InputError
 from lodger.plan.names import StackId
+from lodger.plan.record import COMPONENT_TYPES
+from lodger.plan.stored import StoredResource
 from lodger.spec.layers import Layer, merge
 
 ROOT = Path(__file__).parents[2]
@@ -42,6 +44,12 @@ def shared(*parts):
 
 def pool(**settings):
     return {"pools": {"main": settings}}
+
+
+def stored(type_, key, id_="", cluster="cluster", **fields):
+    """A cluster's resource, as the state holds it."""
+    component = f"urn:pulumi:dev::lodger::{COMPONENT_TYPES['gcp' if type_.startswith('gcp:') else 'azure']}"
+    return StoredResource(f"{component}${type_}::{cluster}-{key}", id_, f"{component}::{cluster}", **fields)
 
 
 def plan_of(base, **changes):

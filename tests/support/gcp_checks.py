@@ -19,7 +19,7 @@ from lodger.sandbox.store import Record, Store
 from lodger.sandbox.world import World
 from lodger.system.http import Api, CannotTellError
 from support.blueprints import Declared
-from support.common import GCP, ROOT
+from support.common import GCP, ROOT, stored
 
 _TYPES = {token.rpartition(":")[2]: token for token in kinds.KINDS}
 
@@ -49,7 +49,7 @@ class Account:
             if type_ == kinds.INSTANCE:
                 outputs = with_disk(inputs, image=images.resolve(inputs["bootDisk"]["initializeParams"]["image"]))
             self.store.put(Record(id_, type_, inputs, {"currentStatus": status}))
-            self.stored[each.call.key] = {"id": id_, "type": type_, "inputs": inputs, "outputs": outputs}
+            self.stored[each.call.key] = stored(type_, each.call.key, id_, inputs=inputs, outputs=outputs)
         return self
 
     def check(self, config=None, **conditions):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pulumi
 
@@ -11,23 +10,22 @@ from lodger.access.required import needs_of
 from lodger.errors import LodgerError
 from lodger.plan import obstacles
 from lodger.plan.blueprint import Blueprint
-from lodger.plan.entries import own_entries
 from lodger.plan.needs import Need, by_scope
 from lodger.plan.obstacles import Obstacle
 from lodger.plan.protocols import Checker
+from lodger.plan.stored import StoredCluster
 from lodger.system.http import CannotTellError
-from lodger.system.last_state import last_state
 
 _CHECKS_AT_ONCE = 8
 
 
-def run_preflight(connect: Callable[[], Checker], blueprint: Blueprint) -> None:
+def run_preflight(connect: Callable[[], Checker], blueprint: Blueprint, stored: StoredCluster) -> None:
     try:
         checker = connect()
     except CannotTellError as reason:
         pulumi.log.warn(_could_not_tell("your permissions", reason))
         return
-    missing, found = _missing_permissions(checker, blueprint), _obstacles(checker, blueprint)
+    missing, found = _missing_permissions(checker, blueprint), _obstacles(checker, blueprint, stored)
     for each in found:
         if not each.blocks:
             pulumi.log.warn(str(each))
@@ -58,10 +56,8 @@ def _missing_permissions(checker: Checker, blueprint: Blueprint) -> list[Need]:
     return missing
 
 
-def _obstacles(checker: Checker, blueprint: Blueprint) -> list[Obstacle]:
-    plan, entries = blueprint.plan, last_state(None)
-    own = own_entries(entries or (), plan.cloud, plan.stack.component)
-    checks = checker.checks(blueprint, {key: entry for key, entry in own if not entry.get("delete")})
+def _obstacles(checker: Checker, blueprint: Blueprint, stored: StoredCluster) -> list[Obstacle]:
+    checks = checker.checks(blueprint, stored.current)
     with ThreadPoolExecutor(_CHECKS_AT_ONCE) as threads:
         answers = dict(zip(checks, threads.map(_answer, checks.values()), strict=True))
     untold: dict[str, list[str]] = {}
@@ -72,9 +68,7 @@ def _obstacles(checker: Checker, blueprint: Blueprint) -> list[Obstacle]:
         listed = "; ".join(f"{', '.join(whats)} ({reason})" for reason, whats in untold.items())
         # Not a warning, since a guest is refused some of these on every run.
         pulumi.log.info(f"The live checks could not tell {listed}. None of this is required.")
-    found = dict.fromkeys(each for answer, _ in answers.values() for each in answer)
-    # Without the state, nothing tells whether this run creates anything.
-    return [replace(each, blocks=False) if entries is None else each for each in found]
+    return list(dict.fromkeys(each for answer, _ in answers.values() for each in answer))
 
 
 def _answer(check: Callable[[], Iterable[Obstacle]]) -> tuple[list[Obstacle], str | None]:

@@ -6,11 +6,10 @@ has a disk worth keeping.
 """
 
 import shlex
-from collections.abc import Sequence
 from typing import Any
 
-from lodger.azure.stored import Stored
 from lodger.plan.blueprint import Blueprint
+from lodger.plan.stored import StoredCluster, StoredResource
 from lodger.spec.layers import value_at
 
 FAILED = "Failed"
@@ -18,11 +17,11 @@ RETRY_TAG = "lodger-retry"
 _EXTENSION = "VirtualMachineExtension"
 
 
-def retry_failed(blueprint: Blueprint, stored: Sequence[Stored]) -> list[str]:
+def retry_failed(blueprint: Blueprint, stored: StoredCluster) -> list[str]:
     """Puts each count into the blueprint, and returns a warning for each that went up."""
-    by_key, warnings = {each.key: each for each in stored if not each.is_superseded}, []
+    warnings = []
     for declaration in blueprint.declarations:
-        last = by_key.get(declaration.call.key)
+        last = stored.current.get(declaration.call.key)
         if last is None or last.kind == "ResourceGroup":
             continue
         has_failed = last.outputs.get("provisioningState") == FAILED
@@ -34,7 +33,7 @@ def retry_failed(blueprint: Blueprint, stored: Sequence[Stored]) -> list[str]:
     return warnings
 
 
-def _attempts(last: Stored) -> int:
+def _attempts(last: StoredResource) -> int:
     count = str(value_at(last.inputs, ("forceUpdateTag",) if last.kind == _EXTENSION else ("tags", RETRY_TAG)))
     return int(count) if count.isdecimal() else 0
 
@@ -44,8 +43,8 @@ def _counted(kind: str, inputs: dict[str, Any], count: str) -> dict[str, Any]:
     return {"force_update_tag": count} if kind == _EXTENSION else {"tags": {**inputs.get("tags", {}), RETRY_TAG: count}}
 
 
-def _warning(last: Stored) -> str:
-    warning = f"Azure left {last.id.rpartition('/')[2]} in the state Failed, so this run tries it again."
+def _warning(last: StoredResource) -> str:
+    warning = f"Azure left {last.cloud_name} in the state Failed, so this run tries it again."
     if last.kind != "VirtualMachine":
         return warning
     return (

@@ -14,11 +14,11 @@ from typing import Any
 
 from lodger.azure import ids
 from lodger.azure.group import generated_name
-from lodger.azure.prices import stopped_charge
+from lodger.azure.prices import disk_hourly_of
 from lodger.azure.state import DISK_TYPE, GROUP_TYPE, VM_TYPE, groups
 from lodger.errors import LodgerError
-from lodger.plan.entries import Entry
 from lodger.plan.leftovers import Leftover, Listing, Sought, in_order, is_data_disk
+from lodger.plan.stored import StoredResource
 from lodger.spec.layers import value_at
 from lodger.system.programs import call_for_json
 
@@ -59,7 +59,7 @@ _KINDS = {
 def leftovers(sought: Sought) -> Listing:
     listing = Listing()
     # A list may lack a disk that is new, or that the caller may not read, and a kept one must not bill unseen.
-    kept = (each["id"] for each in sought.kept(DISK_TYPE))
+    kept = (each.id for each in sought.kept(DISK_TYPE))
     listed: dict[str, Mapping[str, Any]] = {
         id_.lower(): {"id": id_, "name": id_.rpartition("/")[2], "type": _DISKS} for id_ in kept
     }
@@ -87,18 +87,17 @@ def _left_group(subscription: str | None, group: str) -> Leftover:
     return Leftover(id_, _GROUP, shlex.join(["az", "group", "delete", "--name", group, *_in(ids.subscription_of(id_))]))
 
 
-def kept_disk(entry: Entry) -> Leftover:
-    return _disk(entry["id"], entry["inputs"] | entry["outputs"], is_kept=True)
+def kept_disk(entry: StoredResource) -> Leftover:
+    return _disk(entry.id, {**entry.inputs, **entry.outputs}, is_kept=True)
 
 
 def _disk(id_: str, facts: Mapping[str, Any], *, is_kept: bool) -> Leftover:
     gb = facts.get("diskSizeGB") or facts.get("diskSizeGb")  # The second is that of an older az.
-    charge = stopped_charge({"type": DISK_TYPE, "outputs": {**facts, "diskSizeGB": gb}})
     command = shlex.join(_DISK.command("delete", id_))
-    return Leftover(id_, _DISK.name, command, gb and int(gb), is_kept, charge.hourly if charge else None)
+    return Leftover(id_, _DISK.name, command, gb and int(gb), is_kept, disk_hourly_of({**facts, "diskSizeGB": gb}))
 
 
-def strangers(sought: Sought, entries: Sequence[Entry]) -> list[str]:
+def strangers(sought: Sought, entries: Sequence[StoredResource]) -> list[str]:
     doomed = [id_ for id_, is_deleted in groups(entries).items() if is_deleted]
     contents = {group: _list(ids.subscription_of(group), ids.group_of(group)) for group in doomed}
     resources = [each for listed in contents.values() for each in listed or ()]
@@ -115,12 +114,12 @@ def strangers(sought: Sought, entries: Sequence[Entry]) -> list[str]:
 
 def _places(sought: Sought) -> list[tuple[str | None, str]]:
     """Each group that the state or the config has, with its subscription. None stands for az's own."""
-    stored = [each["id"] for each in sought.entries if each["type"] == GROUP_TYPE and each.get("id")]
+    stored = [each.id for each in sought.entries if each.type == GROUP_TYPE and each.id]
     places: list[tuple[str | None, str]] = [(ids.subscription_of(each), ids.group_of(each)) for each in stored]
     # The provider takes this variable before az's choice, and az ignores it.
     last_used = places[0][0] if places else os.environ.get("ARM_SUBSCRIPTION_ID")
     subscription = sought.config.get(ids.SUBSCRIPTION_KEY) or last_used
-    named = [value_at(each, ("inputs", "resourceGroupName")) for each in sought.entries if not each.get("id")]
+    named = [each.inputs.get("resourceGroupName") for each in sought.entries if not each.id]
     if sought.plan:
         named.append(sought.plan.spec.azure.resource_group or generated_name(sought.plan))
     return list(dict.fromkeys([*places, *((subscription, each.lower()) for each in named if isinstance(each, str))]))
@@ -180,14 +179,14 @@ def _confirmed(sought: Sought, resource: Mapping[str, Any]) -> Leftover | None:
     return _disk(resource["id"], shown, is_kept=is_kept)
 
 
-def _deleted_by_destroy(entries: Sequence[Entry]) -> Iterator[str]:
+def _deleted_by_destroy(entries: Sequence[StoredResource]) -> Iterator[str]:
     """In lower case, and with the boot disks, which the state lacks."""
     for entry in entries:
-        if entry.get("id") and not (entry.get("external") or entry.get("retainOnDelete")):
-            yield entry["id"].lower()
-            disk = value_at(entry, ("outputs", "storageProfile", "osDisk", "name"))
-            if entry["type"] == VM_TYPE and isinstance(disk, str):
-                yield f"{entry['id'].rsplit('/', 2)[0]}/disks/{disk}".lower()
+        if entry.id and not entry.stays:
+            yield entry.id.lower()
+            disk = value_at(entry.outputs, ("storageProfile", "osDisk", "name"))
+            if entry.type == VM_TYPE and isinstance(disk, str):
+                yield f"{entry.id.rsplit('/', 2)[0]}/disks/{disk}".lower()
 
 
 def _top(id_: str) -> str:

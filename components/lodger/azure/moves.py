@@ -3,23 +3,22 @@
 The engine would find these only half-way, or not at all. They are told from the last state, before any write.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from lodger.azure import ids
 from lodger.azure.group import KEY, NEXT_KEY, generated_name
 from lodger.azure.references import groups_referred_to
-from lodger.azure.stored import Stored
 from lodger.errors import Problem
 from lodger.plan.model import Plan
+from lodger.plan.stored import StoredCluster, StoredResource
 from lodger.spec.layers import dotted
 
 
-def stored_group(stored: Sequence[Stored]) -> Stored | None:
-    by_key = {each.key: each for each in stored if not each.is_superseded}
-    return by_key.get(KEY) or by_key.get(NEXT_KEY)
+def stored_group(stored: StoredCluster) -> StoredResource | None:
+    return stored.current.get(KEY) or stored.current.get(NEXT_KEY)
 
 
-def subscription_problems(group: Stored, in_use: str | None) -> Iterator[Problem]:
+def subscription_problems(group: StoredResource, in_use: str | None) -> Iterator[Problem]:
     """The provider reads and deletes by the stored id, but creates and updates in the subscription in use."""
     own = ids.subscription_of(group.id)
     if in_use and in_use.lower() != own.lower():
@@ -31,27 +30,29 @@ def subscription_problems(group: Stored, in_use: str | None) -> Iterator[Problem
         )
 
 
-def group_warnings(plan: Plan, stored: Sequence[Stored]) -> Iterator[str]:
+def group_warnings(plan: Plan, stored: StoredCluster) -> Iterator[str]:
     last = stored_group(stored)
-    if last and last.is_kept and plan.spec.azure.resource_group is None and last.group == generated_name(plan):
+    if last and last.stays and plan.spec.azure.resource_group is None and ids.group_of(last.id) == generated_name(plan):
         yield (
-            f"azure.resource_group: is no longer set, so destroy will delete '{last.group}' with all that is in it, "
-            "kept disks included. To prevent that, name the group again and run pulumi up."
+            f"azure.resource_group: is no longer set, so destroy will delete '{generated_name(plan)}' with all that is "
+            "in it, kept disks included. To prevent that, name the group again and run pulumi up."
         )
 
 
-def group_problems(plan: Plan, stored: Sequence[Stored]) -> Iterator[Problem]:
+def group_problems(plan: Plan, stored: StoredCluster) -> Iterator[Problem]:
     named = plan.spec.azure.resource_group
     if not isinstance(named, str | None):
         return
     target = (named or generated_name(plan)).lower()
     # The stack's own groups, which go with all that is in them once the cluster has left.
-    owned = {each.group: each for each in stored if each.key == KEY and not each.is_kept}
-    vms_elsewhere = [each for each in stored if each.kind == "VirtualMachine" and each.group != target]
+    owned = {ids.group_of(each.id): each for each in stored.resources if each.key == KEY and not each.stays}
+    vms_elsewhere = [
+        each for each in stored.resources if each.kind == "VirtualMachine" and ids.group_of(each.id) != target
+    ]
     where = "azure.resource_group" if named or not owned else "region"
 
     if target in owned and owned[target].is_superseded:
-        unprotect = "pulumi state unprotect --all, and then " * any(each.is_protected for each in stored)
+        unprotect = "pulumi state unprotect --all, and then " * any(each.is_protected for each in stored.resources)
         yield Problem(
             where,
             f"a move out of the group '{target}' failed half-way, and the engine will delete that group whatever the "
@@ -61,8 +62,9 @@ def group_problems(plan: Plan, stored: Sequence[Stored]) -> Iterator[Problem]:
     elif protected := [vm for vm in vms_elsewhere if vm.is_protected or plan.spec.protect]:
         yield Problem(
             "protect",
-            f"the move from the group '{protected[0].group}' to '{target}' would replace protected nodes. Take the "
-            "change back. To move and lose their disks, first run pulumi up with protect: false and no other change.",
+            f"the move from the group '{ids.group_of(protected[0].id)}' to '{target}' would replace protected nodes. "
+            "Take the change back. To move and lose their disks, first run pulumi up with protect: false and no "
+            "other change.",
         )
     for path, group in groups_referred_to(plan):
         if group != target and group in owned:

@@ -217,9 +217,7 @@ class PoolBuilder:
     def _user_data(self, node: Node, attached: Attachments) -> Any:
         stop = rules_for_node(self.plan, self.site, node, self.identity)
         settings = apply(node_settings, self.plan, self.pool, attached.devices, LOCAL_DEVICES, stop)
-        if settings:
-            self.blueprint.nodes_with_settings.add(node.key)
-        elif node.key in self.earlier.with_user_data:
+        if not settings and node.key in self.earlier.with_user_data:
             settings = "{}"  # Left out, the old user data might stay, and with it a revoked key.
         return apply(encoded, apply(with_installer, settings, self.earlier.installers.get(node.key)))
 

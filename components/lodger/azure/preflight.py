@@ -15,10 +15,10 @@ from lodger.azure.live_checks.selection import checks_for
 from lodger.azure.live_checks.writes import Writes
 from lodger.azure.subscription import subscription_in_use
 from lodger.plan.blueprint import Blueprint
-from lodger.plan.entries import Entry
 from lodger.plan.obstacles import Obstacle
 from lodger.plan.protocols import ConfigReader
 from lodger.plan.roles import Role
+from lodger.plan.stored import StoredResource
 from lodger.system.http import Api, CannotTellError, from_provider
 
 _HOSTS = {
@@ -53,7 +53,9 @@ class AzureChecker(Arm):
                 held[permission] = bool(allowing)
         return held
 
-    def checks(self, blueprint: Blueprint, stored: Mapping[str, Entry]) -> dict[str, Callable[[], Iterable[Obstacle]]]:
+    def checks(
+        self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
+    ) -> dict[str, Callable[[], Iterable[Obstacle]]]:
         return checks_for(self, Writes.of(blueprint, stored), self.held)
 
 

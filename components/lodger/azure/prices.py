@@ -1,7 +1,6 @@
 """What Azure charges, in US dollars. docs/prices.md gives the source of each figure."""
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,10 @@ from lodger.azure.machines import traits
 from lodger.azure.state import DISK_TYPE, VM_TYPE
 from lodger.catalog.machine import Machine
 from lodger.catalog.prices import HOURS_A_MONTH, Offer, PriceTable, read_table
-from lodger.plan.charges import ADDRESSES, BOOT_DISKS, DATA_DISKS, NAT, Charge, fact_of
+from lodger.plan.charges import ADDRESSES, BOOT_DISKS, DATA_DISKS, NAT, Charge
 from lodger.plan.model import PoolPlan
+from lodger.plan.stored import StoredResource
+from lodger.spec.layers import value_at
 from lodger.spec.models import Pool
 
 ADDRESS_HOURLY = 0.005
@@ -65,17 +66,21 @@ def nat_hourly(running_vms: int) -> float:
     return _GATEWAY_HOURLY + ADDRESS_HOURLY
 
 
-def stopped_charge(entry: Mapping[str, Any]) -> Charge | None:
-    fact = partial(fact_of, entry)
+def disk_hourly_of(facts: Mapping[str, Any]) -> float | None:
+    return _disk_hourly(value_at(facts, ("sku", "name")), facts.get("diskSizeGB"), str(facts.get("location")))
+
+
+def stopped_charge(entry: StoredResource) -> Charge | None:
+    fact = entry.fact
     region = str(fact("location"))
-    if entry["type"] == VM_TYPE:
+    if entry.type == VM_TYPE:
         # Both are missing after a refresh of a stopped VM.
         disk = ("storageProfile", "osDisk")
         type_, gb = fact(*disk, "managedDisk", "storageAccountType"), fact(*disk, "diskSizeGB")
         return Charge(BOOT_DISKS, _disk_hourly(type_, gb, region))
-    if entry["type"] == DISK_TYPE:
-        return Charge(DATA_DISKS, _disk_hourly(fact("sku", "name"), fact("diskSizeGB"), region))
-    if entry["type"] in _HOURLY_BY_TYPE:
-        what, hourly = _HOURLY_BY_TYPE[entry["type"]]
+    if entry.type == DISK_TYPE:
+        return Charge(DATA_DISKS, disk_hourly_of({**entry.inputs, **entry.outputs}))
+    if entry.type in _HOURLY_BY_TYPE:
+        what, hourly = _HOURLY_BY_TYPE[entry.type]
         return Charge(what, table().flat(hourly, region))
     return None

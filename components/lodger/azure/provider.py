@@ -16,15 +16,14 @@ from lodger.azure.group import FoundGroup
 from lodger.azure.lookups import find_attached
 from lodger.azure.lookups import find_disk as find_disk
 from lodger.azure.lookups import find_principal as find_principal
-from lodger.azure.old_drivers import driver_warnings
 from lodger.azure.preflight import connect as connect
-from lodger.azure.stored import Stored, stored_resources
+from lodger.azure.state import VM_TYPE
 from lodger.azure.subscription import subscription_in_use
 from lodger.errors import InputError, Problem
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.deferred import Input
 from lodger.plan.model import Plan
-from lodger.plan.secrets import has_secret
+from lodger.plan.stored import StoredCluster, StoredResource, has_secret
 from lodger.spec.layers import Layer, value_at
 
 
@@ -32,9 +31,7 @@ def defaults(given: Mapping[str, Any], component: pulumi.Resource) -> list[Layer
     return []
 
 
-def build(plan: Plan, name: str, component: pulumi.Resource) -> Blueprint:
-    state = stored_resources(name)
-    stored = state or []
+def build(plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
     try:
         group = _find_group(plan.spec.azure.resource_group, component)
     except pulumi.RunError:
@@ -44,12 +41,12 @@ def build(plan: Plan, name: str, component: pulumi.Resource) -> Blueprint:
     _check_subscription(stored, group, component)
     _stop_at(moves.group_problems(plan, stored))
     last = moves.stored_group(stored)
-    if group and group.was_generated_by(plan) and state is not None:
+    if group and group.was_generated_by(plan):
         group = _against_state(group, last)
-    elif group and group.name and last and not last.is_kept and last.group != group.name.lower():
+    elif group and group.name and last and not last.stays and ids.group_of(last.id) != group.name.lower():
         group = replace(group, follows_own=True)
     built = blueprint.build(plan, group, _earlier(stored, component))
-    for warning in (*moves.group_warnings(plan, stored), *driver_warnings(plan, stored), *retry_failed(built, stored)):
+    for warning in (*moves.group_warnings(plan, stored), *retry_failed(built, stored)):
         pulumi.log.warn(warning, component)
     return built
 
@@ -74,31 +71,31 @@ def _stop_at(found: Iterable[Problem]) -> None:
         raise pulumi.RunError(str(InputError(problems)))
 
 
-def _check_subscription(stored: Sequence[Stored], found: FoundGroup | None, component: pulumi.Resource) -> None:
+def _check_subscription(stored: StoredCluster, found: FoundGroup | None, component: pulumi.Resource) -> None:
     if last := moves.stored_group(stored):
         in_use = subscription_in_use(found.id if found else None, component)
         _stop_at(moves.subscription_problems(last, in_use))
 
 
-def _earlier(stored: Sequence[Stored], component: pulumi.Resource) -> Earlier:
+def _earlier(stored: StoredCluster, component: pulumi.Resource) -> Earlier:
     def by_key(*path: str) -> dict[str, str]:
-        found = {each.key: value_at(each.outputs, path) for each in stored if not each.is_superseded}
+        found = {each.key: value_at(each.outputs, path) for each in stored.current.values()}
         return {key: value for key, value in found.items() if isinstance(value, str)}
 
-    def held_by(vm: Stored) -> list[HeldDisk]:
+    def held_by(vm: StoredResource) -> list[HeldDisk]:
         storage = vm.outputs.get("storageProfile", {})
         if has_secret(storage):
             return find(vm.key)
         return [HeldDisk(each["managedDisk"]["id"], int(each["lun"])) for each in storage.get("dataDisks") or ()]
 
-    vms = [each for each in stored if each.kind == "VirtualMachine" and not each.is_superseded]
+    vms = stored.of_type(VM_TYPE)
     find = partial(find_attached, {vm.key: vm.id for vm in vms}, component)
     return Earlier(
         disks=by_key("storageProfile", "osDisk", "name"),
         principals=by_key("principalId") if pulumi.runtime.is_dry_run() else {},
         attached={vm.key: held_by(vm) for vm in vms},
         find_attached=find,
-        with_user_data={each.key for each in stored if "userData" in each.inputs},
+        with_user_data={vm.key for vm in vms if "userData" in vm.inputs},
         installers={vm.key: installer_for(vm.inputs) for vm in vms},
     )
 
@@ -124,12 +121,12 @@ def _find_group(name: Input[str] | None, component: pulumi.Resource) -> FoundGro
     return FoundGroup(group.id, group.name or name, group.location, dict(group.tags or {}))
 
 
-def _against_state(group: FoundGroup, last: Stored | None) -> FoundGroup:
+def _against_state(group: FoundGroup, last: StoredResource | None) -> FoundGroup:
     """A generated group that is named outlives destroy with its tag, and the next up must not try to create it."""
-    if last and last.group != group.name.lower():
+    if last and ids.group_of(last.id) != group.name.lower():
         raise pulumi.RunError(
-            f"azure.resource_group: this stack generated '{group.name}' and has since moved to '{last.group}'. "
-            f"To use it again, remove its tag {ids.OWNER_TAG}."
+            f"azure.resource_group: this stack generated '{group.name}' and has since moved to "
+            f"'{ids.group_of(last.id)}'. To use it again, remove its tag {ids.OWNER_TAG}."
         )
     return replace(group, needs_adopting=last is None)
 

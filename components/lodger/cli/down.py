@@ -55,7 +55,7 @@ def down(stack: str, yes: bool, delete_group: bool) -> None:
 
 
 def _check_unprotected(before: Export) -> None:
-    if any(entry.get("protect") for entry in before.resources):
+    if any(entry.is_protected for entry in before.resources):
         raise LodgerError(
             f"The stack {before.stack} is protected, so nothing was destroyed. "
             f"Set protect to false, and run this first: pulumi up --stack {before.stack}"
@@ -78,14 +78,14 @@ def _check_group(before: Export, *, delete_group: bool) -> None:
 
 def _say_what_goes(before: Export) -> bool:
     """Whether anything does."""
-    steps = [Step(OpType.DELETE, each["urn"], each["type"]) for each in before.made]
+    steps = [Step(OpType.DELETE, each.urn, each.type) for each in before.made]
     if not steps:
         say(f"The stack {before.stack} holds nothing to destroy.")
         return False
     say(f"This removes all of the stack {before.stack}: {len(steps)} resource{'s' * (len(steps) > 1)}.")
     for loss in losses(steps, before):
         say(f"  - {loss}")
-    if others := [label(each["urn"]) for each in before.beside_the_clusters if not each.get("retainOnDelete")]:
+    if others := [label(each.urn) for each in before.made if not each.cloud and not each.is_retained]:
         say(f"  - What is no part of a cluster is deleted too: {', '.join(others)}.")
     return True
 
@@ -110,7 +110,7 @@ def _check_nothing_pending(before: Export) -> None:
     if before.pending_creates:
         lines = [
             "Pulumi was killed as it created these, and Lodger could not tell whether they exist:",
-            *(f"  - {label(entry['urn'])}" for entry in before.pending_creates),
+            *(f"  - {label(entry.urn)}" for entry in before.pending_creates),
             f"Delete those that do, and run: pulumi refresh --clear-pending-creates --stack {before.stack}",
         ]
         raise LodgerError("\n".join(lines))

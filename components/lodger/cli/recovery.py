@@ -133,7 +133,7 @@ class Recovery:
         failed = {pool for pool, request in found.requests.items() if request.state is not RequestState.QUEUED}
         groups = {pool.group for pool in found.record.queued_pools if pool.pool in spot & failed}
         entries = Export.read(Path.cwd(), self.engine.stack).resources if groups else ()
-        return [entry["urn"] for entry in entries if entry.get("id", "").rpartition("/")[2] in groups]
+        return [entry.urn for entry in entries if entry.cloud_name in groups]
 
 
 def _of_the_cloud(plan: Plan) -> dict[str, Any]:

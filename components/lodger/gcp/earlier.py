@@ -7,12 +7,8 @@ from typing import Any
 
 from lodger.gcp.boot import installer_for
 from lodger.plan.deferred import Input, offline
-from lodger.plan.entries import known_output
-from lodger.plan.record import COMPONENT_TYPES, OUTPUT
-from lodger.plan.secrets import has_secret
+from lodger.plan.stored import StoredCluster, StoredResource, has_secret
 from lodger.spec.layers import value_at
-
-_Entry = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -76,56 +72,51 @@ def family_in(image: object) -> str | None:
 
 
 def from_state(
-    entries: Sequence[_Entry],
-    component: str,
+    stored: StoredCluster,
     is_gone: Callable[[str], bool],
     find_attached: FindAttached | None = None,
 ) -> Earlier:
-    """`entries` may be from before this run's refresh, so `is_gone` asks the cloud about a request's id."""
-    ending = f"{COMPONENT_TYPES['gcp']}::{component}"
-    records = (known_output(each, OUTPUT) or {} for each in entries if each["urn"].endswith(ending))
-    record: _Entry = next(records, {})
-    own = [each for each in entries if each.get("id") and each.get("parent", "").endswith(ending)]
-    instances = [each for each in own if each["type"].endswith(":Instance") and not each.get("delete")]
-    requests = [each["id"] for each in own if each["type"].endswith(":ResizeRequest")]
+    """`stored` may be from before this run's refresh, so `is_gone` asks the cloud about a request's id."""
+    record, instances = stored.record, [each for each in stored.current.values() if each.kind == "Instance"]
+    requests = [each.id for each in stored.resources if each.kind == "ResizeRequest"]
 
     # The record names a group only once its request was made, and a request has its group's name.
     groups = {pool["pool"]: pool["group"] for pool in record.get("queued_pools", ())}
     made = {*groups.values()} | {_name(id_) for id_ in requests}
     recorded = {node["uid"]: node.get("image_family") for node in record.get("nodes", ())}
-    families = {_name(each["id"]): _family(each, recorded) for each in instances}
-    devices = {_name(each["id"]): value_at(each, ("inputs", "bootDisk", "deviceName")) for each in instances}
+    families = {each.cloud_name: _family(each, recorded) for each in instances}
+    devices = {each.cloud_name: value_at(each.inputs, ("bootDisk", "deviceName")) for each in instances}
     return Earlier(
         families={name: family for name, family in families.items() if family},
-        tagged=frozenset(_name(each["id"]) for each in instances if each["inputs"].get("labels")),
+        tagged=frozenset(each.cloud_name for each in instances if each.inputs.get("labels")),
         boot_devices={name: device for name, device in devices.items() if isinstance(device, str)},
         groups=groups,
-        attached={_name(each["id"]): _held(each, find_attached) for each in instances},
+        attached={each.cloud_name: _held(each, find_attached) for each in instances},
         find_attached=find_attached,
-        installers={_name(each["id"]): installer_for(each["inputs"]) for each in instances},
+        installers={each.cloud_name: installer_for(each.inputs) for each in instances},
         spent=frozenset(made - {_name(id_) for id_ in requests if not is_gone(id_)}),
     )
 
 
-def _held(instance: _Entry, find_attached: FindAttached | None) -> Sequence[HeldDisk]:
-    if find_attached and has_secret(instance["outputs"].get("attachedDisks")):
-        return find_attached(*instance["id"].split("/")[1::2])
+def _held(instance: StoredResource, find_attached: FindAttached | None) -> Sequence[HeldDisk]:
+    if find_attached and has_secret(instance.outputs.get("attachedDisks")):
+        return find_attached(*instance.id.split("/")[1::2])
     return [
         HeldDisk(each["source"], each["deviceName"], each["mode"], each.get("kmsKeySelfLink") or "")
-        for each in instance["outputs"].get("attachedDisks") or ()
+        for each in instance.outputs.get("attachedDisks") or ()
     ]
 
 
-def _family(instance: _Entry, recorded: Mapping[str, str | None]) -> str | None:
+def _family(instance: StoredResource, recorded: Mapping[str, str | None]) -> str | None:
     """None too where the provider is sure to match the names, so that a new disk there gets the newest image."""
-    written, image = (_image(instance[side]) for side in ("inputs", "outputs"))
+    written, image = _image(instance.inputs), _image(instance.outputs)
     # The input serves for a node that no finished run recorded, until a refresh writes the image over it.
-    family = recorded.get(instance["outputs"].get("instanceId")) or family_in(written)
+    family = recorded.get(instance.outputs.get("instanceId", "")) or family_in(written)
     is_plain = family and _name(family) in _name(image) and not re.search("-amd64|-arm64", _name(image))
     return None if is_plain else family
 
 
-def _image(properties: _Entry) -> str:
+def _image(properties: Mapping[str, Any]) -> str:
     return str(properties.get("bootDisk", {}).get("initializeParams", {}).get("image"))
 
 

@@ -8,11 +8,10 @@ from typing import Any
 
 from lodger.errors import LodgerError
 from lodger.gcp import ids
-from lodger.gcp.prices import stopped_charge
-from lodger.gcp.state import DISK_TYPE, made_name
-from lodger.plan.charges import fact_of
-from lodger.plan.entries import Entry
+from lodger.gcp.prices import hourly_of_disk_type
+from lodger.gcp.state import made_name
 from lodger.plan.leftovers import Leftover, Listing, Sought, in_order, is_data_disk
+from lodger.plan.stored import StoredResource
 from lodger.system.programs import call_for_json
 
 #: Otherwise a list that fails is a warning and an empty answer, as if all were gone.
@@ -71,16 +70,16 @@ def leftovers(sought: Sought) -> Listing:
     return listing
 
 
-def kept_disk(entry: Entry) -> Leftover:
-    return _disk(entry["id"], fact_of(entry, "type"), int(fact_of(entry, "size")), is_kept=True)
+def kept_disk(entry: StoredResource) -> Leftover:
+    return _disk(entry.id, entry.fact("type"), int(entry.fact("size")), is_kept=True)
 
 
 def _disk(path: str, type_: object, gb: int, *, is_kept: bool) -> Leftover:
-    charge = stopped_charge({"type": DISK_TYPE, "outputs": {"type": type_, "size": gb, "zone": path.split("/")[3]}})
-    return Leftover(path, _DISK.name, _DISK.delete_command(path), gb, is_kept, charge.hourly if charge else None)
+    hourly = hourly_of_disk_type(type_, gb, str(ids.region_of(path.split("/")[3])))
+    return Leftover(path, _DISK.name, _DISK.delete_command(path), gb, is_kept, hourly)
 
 
-def strangers(sought: Sought, entries: Sequence[Entry]) -> list[str]:
+def strangers(sought: Sought, entries: Sequence[StoredResource]) -> list[str]:
     """GCP deletes nothing along with what the stack made. It refuses to delete a network that others use."""
     return []
 
@@ -88,13 +87,13 @@ def strangers(sought: Sought, entries: Sequence[Entry]) -> list[str]:
 def _questions(sought: Sought) -> Iterator[tuple[_Kind, str]]:
     """Each kind to list, with a project."""
     plan, named = sought.plan, [each for each in sought.entries if made_name(each)]
-    stored = {each["type"].rpartition(":")[2] for each in named}
+    stored = {each.kind for each in named}
     # A stack calls no API of a feature that is off.
     has_groups = bool(plan and plan.queued_pools) or bool(stored & {"RegionInstanceTemplate", "InstanceGroupManager"})
     has_account = bool(plan and plan.spec.identity and plan.spec.identity.existing is None) or "Account" in stored
     is_used = {_GROUP: has_groups, _TEMPLATE: has_groups, _ACCOUNT: has_account}
     # Of the project that hosts a shared network, the stack has only firewall rules.
-    own = [_project_of(each) for each in named if not each["type"].endswith(":Firewall")]
+    own = [_project_of(each) for each in named if not each.type.endswith(":Firewall")]
     hosts = [_project_of(each) for each in named]
     if plan and isinstance(project := plan.spec.gcp.project, str):
         own.append(project)
@@ -104,10 +103,10 @@ def _questions(sought: Sought) -> Iterator[tuple[_Kind, str]]:
     yield from ((_FIREWALL, each) for each in hosts if isinstance(each, str))
 
 
-def _project_of(entry: Entry) -> object:
+def _project_of(entry: StoredResource) -> object:
     """An id is never a secret, but an input may be."""
-    id_ = entry.get("id", "")
-    return ids.project_of(id_) if id_.startswith("projects/") else entry["inputs"].get("project")
+    id_ = entry.id
+    return ids.project_of(id_) if id_.startswith("projects/") else entry.inputs.get("project")
 
 
 def _list(kind: _Kind, project: str) -> list[Mapping[str, Any]]:

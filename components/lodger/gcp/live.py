@@ -1,8 +1,7 @@
 """Stops, starts and looks at VMs with `gcloud`. Each call names its project, so gcloud's default is unused."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from lodger.errors import LodgerError
 from lodger.gcp.boot import SETTINGS_SOURCE as SETTINGS_SOURCE
@@ -15,8 +14,8 @@ from lodger.gcp.state import in_zone
 from lodger.plan.model import Plan
 from lodger.plan.names import slug
 from lodger.plan.record import ClusterRecord, NodeRecord
+from lodger.plan.stored import StoredResource
 from lodger.plan.survey import RUNNING, STOPPED, Located, Survey, Vm
-from lodger.spec.layers import value_at
 from lodger.system.programs import call, call_for_json
 
 PROGRAM = "gcloud"
@@ -36,14 +35,14 @@ def list_vms(record: ClusterRecord) -> dict[str, Vm]:
         card = (instance.get("networkInterfaces") or [{}])[0]
         public_ip = (card.get("accessConfigs") or [{}])[0].get("natIP")
         power = _POWER.get(instance["status"], instance["status"].lower())
-        vms[instance["name"]] = Vm(power, card.get("networkIP"), public_ip or None, str(instance["id"]))
+        vms[instance["name"]] = Vm(power, card.get("networkIP"), public_ip or None, str(instance.id))
     return vms
 
 
-def search(plan: Plan, entries: Sequence[Mapping[str, Any]]) -> Iterator[Located]:
+def search(plan: Plan, entries: Sequence[StoredResource]) -> Iterator[Located]:
     """In every zone, since the config may have named another."""
     # The provider's own entry has the project, if the config gives it one.
-    projects = (plan.spec.gcp.project, *(value_at(each, ("inputs", "project")) for each in entries))
+    projects = (plan.spec.gcp.project, *(each.inputs.get("project") for each in entries))
     prefix = f"{slug(plan.name)}-"
     for project in dict.fromkeys(each for each in projects if isinstance(each, str)):
         command = [*_INSTANCES, "list", f"--project={project}", "--format=json"]

@@ -48,8 +48,6 @@ def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Input[Node
         ignored = {STARTUP_SCRIPT: True, _ATTACHED: not attached.has_changed, _IMAGE: keeps_family}
         installer = shared.earlier.installers.get(node.name)
         for_the_script = {key: with_installer(text, installer) for key, text in shared.for_the_script.items()}
-        if for_the_script:
-            blueprint.nodes_with_settings.add(node.key)
         call = gcp.compute.Instance(
             node.key,
             name=node.name,

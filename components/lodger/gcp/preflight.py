@@ -14,9 +14,9 @@ from lodger.gcp.live_checks.changes import Changes
 from lodger.gcp.live_checks.listing import checks_of
 from lodger.gcp.live_checks.reader import Reader
 from lodger.plan.blueprint import Blueprint
-from lodger.plan.entries import Entry
 from lodger.plan.obstacles import Obstacle
 from lodger.plan.protocols import ConfigReader
+from lodger.plan.stored import StoredResource
 from lodger.system.http import Api, CannotTellError, from_provider
 
 _PERMISSIONS_A_CALL = 100
@@ -53,7 +53,9 @@ class GcpChecker:
             return self._held_on_resource(scope, permissions)
         return {permission: permission in found for permission in permissions}
 
-    def checks(self, blueprint: Blueprint, stored: Mapping[str, Entry]) -> dict[str, Callable[[], Iterable[Obstacle]]]:
+    def checks(
+        self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
+    ) -> dict[str, Callable[[], Iterable[Obstacle]]]:
         changes = Changes(blueprint, stored)
         return checks_of(Reader(self.api, self.endpoints, changes.project), changes)
 

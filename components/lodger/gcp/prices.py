@@ -1,10 +1,7 @@
 """What GCP charges, in US dollars. docs/prices.md gives the source of each figure."""
 
 import re
-from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from lodger.catalog.machine import Machine
 from lodger.catalog.prices import HOURS_A_MONTH, Offer, PriceTable, read_table
@@ -12,8 +9,9 @@ from lodger.gcp.ids import region_of
 from lodger.gcp.machines import accelerator_type, traits
 from lodger.gcp.state import DISK_TYPE, VM_TYPE
 from lodger.gcp.tpus import generation_of
-from lodger.plan.charges import BOOT_DISKS, DATA_DISKS, NAT, Charge, fact_of
+from lodger.plan.charges import BOOT_DISKS, DATA_DISKS, NAT, Charge
 from lodger.plan.model import PoolPlan
+from lodger.plan.stored import StoredResource
 from lodger.spec.models import Pool
 
 ADDRESS_HOURLY = 0.005
@@ -52,10 +50,10 @@ def suits(machine: Machine, pool: Pool, is_queued: bool) -> bool:
 
 
 def disk_hourly(pool: PoolPlan, tier: str, gb: int, region: str) -> float | None:
-    return _disk_hourly(traits(pool.machine.name).boot_disk(tier), gb, region)
+    return hourly_of_disk_type(traits(pool.machine.name).boot_disk(tier), gb, region)
 
 
-def _disk_hourly(type_: object, gb: object, region: str) -> float | None:
+def hourly_of_disk_type(type_: object, gb: object, region: str) -> float | None:
     name = str(type_).rpartition("/")[2]
     per_gb = table().offer(name, region).price
     if per_gb is None or not isinstance(gb, int | float):
@@ -71,12 +69,12 @@ def nat_hourly(running_vms: int) -> float:
     return min(0.0014 * running_vms, 0.044) + ADDRESS_HOURLY
 
 
-def stopped_charge(entry: Mapping[str, Any]) -> Charge | None:
-    fact = partial(fact_of, entry)
+def stopped_charge(entry: StoredResource) -> Charge | None:
+    fact = entry.fact
     region = region_of(str(fact("zone")).rpartition("/")[2]) or str(fact("region"))
-    if entry["type"] == VM_TYPE:
+    if entry.type == VM_TYPE:
         disk = ("bootDisk", "initializeParams")
-        return Charge(BOOT_DISKS, _disk_hourly(fact(*disk, "type"), fact(*disk, "size"), region))
-    if entry["type"] == DISK_TYPE:
-        return Charge(DATA_DISKS, _disk_hourly(fact("type"), fact("size"), region))
-    return Charge(NAT, table().flat(nat_hourly(0), region)) if entry["type"] == _NAT_TYPE else None
+        return Charge(BOOT_DISKS, hourly_of_disk_type(fact(*disk, "type"), fact(*disk, "size"), region))
+    if entry.type == DISK_TYPE:
+        return Charge(DATA_DISKS, hourly_of_disk_type(fact("type"), fact("size"), region))
+    return Charge(NAT, table().flat(nat_hourly(0), region)) if entry.type == _NAT_TYPE else None

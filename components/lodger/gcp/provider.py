@@ -14,6 +14,7 @@ from lodger.gcp.surprises import surprises
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.disks import DiskFacts, ExistingDisk
 from lodger.plan.model import Plan
+from lodger.plan.stored import StoredCluster
 from lodger.spec.layers import Layer, value_at
 
 
@@ -29,8 +30,8 @@ def _project(component: pulumi.Resource) -> pulumi.Input[str]:
     return organizations.get_client_config_output(opts=pulumi.InvokeOptions(parent=component)).project
 
 
-def build(plan: Plan, name: str, component: pulumi.Resource) -> Blueprint:
-    earlier = read_earlier(name, component)
+def build(plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
+    earlier = read_earlier(stored, component)
     built = blueprint.build(plan, earlier)
     for warning in surprises(built, earlier):
         pulumi.log.warn(warning, component)

@@ -5,15 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lodger.gcp import ids
-from lodger.gcp.boot import STARTUP_SCRIPT
 from lodger.gcp.boot import settings_in as settings_in
 from lodger.gcp.machines import traits
 from lodger.gcp.tpus import chips_of
 from lodger.plan.disks import DiskFacts, ExistingDisk
 from lodger.plan.record import NodeRecord, QueuedPoolRecord, TpuRecord
-from lodger.plan.secrets import has_secret
+from lodger.plan.stored import StoredResource, has_secret
 from lodger.plan.survey import Located
-from lodger.spec.layers import value_at
 
 VM_TYPE = "gcp:compute/instance:Instance"
 DISK_TYPE = "gcp:compute/disk:Disk"
@@ -21,8 +19,8 @@ COMPUTE_TYPES: Sequence[str] = (VM_TYPE, "gcp:compute/instanceGroupManager:Insta
 REVOKES = re.compile(r"gcloud [a-z -]+ (remove-iam-policy-binding|delete) ")
 
 
-def as_refreshed(node: NodeRecord, vm: Mapping[str, Any]) -> NodeRecord:
-    cards = vm["outputs"].get("networkInterfaces")
+def as_refreshed(node: NodeRecord, vm: StoredResource) -> NodeRecord:
+    cards = vm.outputs.get("networkInterfaces")
     if not isinstance(cards, list) or not cards[0].get("accessConfigs"):
         return node
     address = cards[0]["accessConfigs"][0].get("natIp")
@@ -30,11 +28,7 @@ def as_refreshed(node: NodeRecord, vm: Mapping[str, Any]) -> NodeRecord:
     return node.model_copy(update={"public_ip": address} if address else {"public_ip": None, "private_ip": None})
 
 
-def boots_with_script(inputs: Mapping[str, Any]) -> bool:
-    return bool(inputs.get(STARTUP_SCRIPT))
-
-
-def scheduled_vms(entries: Sequence[Mapping[str, Any]]) -> set[str]:
+def scheduled_vms(entries: Sequence[StoredResource]) -> set[str]:
     """The node script keeps the time here."""
     return set()
 
@@ -48,14 +42,14 @@ def existing_disk(id_: str, outputs: Mapping[str, Any], is_kept: bool) -> Existi
     return ExistingDisk(id_, facts, next(map(ids.relative, outputs.get("users") or ()), None), is_kept)
 
 
-def identity_of(vm: Mapping[str, Any]) -> None:
+def identity_of(vm: StoredResource) -> None:
     """An instance has at most one service account, which is its default."""
 
 
-def located(key: str, entry: Mapping[str, Any], entries: Sequence[Mapping[str, Any]]) -> Located:
-    inputs, (pool, _, index) = entry["inputs"], key.rpartition("-")
+def located(entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
+    inputs, (pool, _, index) = entry.inputs, entry.key.rpartition("-")
     name, project, zone = inputs["name"], inputs["project"], inputs["zone"]
-    if entry["type"] == VM_TYPE:
+    if entry.type == VM_TYPE:
         return in_zone(NodeRecord(name=name, pool=pool, index=int(index), machine=inputs["machineType"]), project, zone)
     template = inputs["versions"][0]["instanceTemplate"].rpartition("/")[2]
     # The request has its group's name. Either may have left the state already.
@@ -67,8 +61,8 @@ def located(key: str, entry: Mapping[str, Any], entries: Sequence[Mapping[str, A
     return Located(QueuedPoolRecord(pool=pool, count=count, machine=machine, tpu=tpu, group=name), "gcp", project, zone)
 
 
-def _input_of(entries: Sequence[Mapping[str, Any]], name: str, key: str) -> Any:
-    named = (each["inputs"] for each in entries if value_at(each, ("inputs", "name")) == name)
+def _input_of(entries: Sequence[StoredResource], name: str, key: str) -> Any:
+    named = (each.inputs for each in entries if each.inputs.get("name") == name)
     return next((inputs[key] for inputs in named if key in inputs), None)
 
 
@@ -81,23 +75,23 @@ def in_zone(node: NodeRecord, project: str, zone: str) -> Located:
     return Located(node.model_copy(update=facts), "gcp", project, zone)
 
 
-def has_failed(entry: Mapping[str, Any]) -> bool:
-    return entry["type"] in COMPUTE_TYPES and bool(entry.get("initErrors"))
+def has_failed(entry: StoredResource) -> bool:
+    return entry.type in COMPUTE_TYPES and entry.has_init_errors
 
 
-def groups(entries: Sequence[Mapping[str, Any]]) -> dict[str, bool]:
+def groups(entries: Sequence[StoredResource]) -> dict[str, bool]:
     """No stack makes a project."""
     return {}
 
 
-def made_name(entry: Mapping[str, Any]) -> str:
-    inputs = entry["inputs"]
-    name = entry.get("id") or inputs.get("name") or inputs.get("accountId")
+def made_name(entry: StoredResource) -> str:
+    inputs = entry.inputs
+    name = entry.id or inputs.get("name") or inputs.get("accountId")
     return name.rpartition("/")[2].partition("@")[0] if isinstance(name, str) and "member" not in inputs else ""
 
 
-def name_in(entry: Mapping[str, Any]) -> str:
-    inputs = entry["inputs"]
+def name_in(entry: StoredResource) -> str:
+    inputs = entry.inputs
     name = (
         f"{inputs['role']} for {inputs['member']}" if "member" in inputs else inputs.get("name") or inputs["accountId"]
     )

@@ -11,16 +11,12 @@ from lodger.gcp import ids
 from lodger.gcp.earlier import Earlier, HeldDisk, from_state
 from lodger.gcp.preflight import endpoints
 from lodger.plan.deferred import awaited
+from lodger.plan.stored import StoredCluster
 from lodger.system.http import Api, CannotTellError, NotFoundError, from_provider
-from lodger.system.last_state import last_state
 from lodger.system.outputs import value_of
 
-_WITHOUT_STATE = (
-    "look in the preview for a node that its image family replaces, and for a flex-start request that is made again"
-)
 
-
-def read_earlier(name: str, component: pulumi.Resource) -> Earlier:
+def read_earlier(stored: StoredCluster, component: pulumi.Resource) -> Earlier:
     url = endpoints(pulumi.runtime.get_config)["compute"]
 
     @cache
@@ -29,7 +25,7 @@ def read_earlier(name: str, component: pulumi.Resource) -> Earlier:
         return Api(from_provider(lambda: organizations.get_client_config(opts=options).access_token), [url])
 
     find = partial(find_attached, component=component)
-    earlier = from_state(last_state(_WITHOUT_STATE) or (), name, partial(_is_gone, connect, url), find)
+    earlier = from_state(stored, partial(_is_gone, connect, url), find)
     return replace(earlier, wait_for=partial(awaited, value_of=value_of))
 
 

@@ -101,7 +101,7 @@ class Search:
 
     def _remove(self, *, everything: bool) -> None:
         export = Export.read(self.engine.project.root, self.engine.stack)
-        of_nodes = [entry["urn"] for entry in export.resources if entry["type"] in COMPUTE_TYPES | DISK_TYPES]
+        of_nodes = [entry.urn for entry in export.resources if entry.type in COMPUTE_TYPES | DISK_TYPES]
         if not (export.resources if everything else of_nodes):
             return
         if everything:

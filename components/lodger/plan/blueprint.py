@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 from lodger.plan.deferred import Input, Ref, Source, apply, is_known, sources, substituted
@@ -39,15 +38,6 @@ class Declaration:
     @property
     def is_read(self) -> bool:
         return self.call.existing_id is not None
-
-    # The options' names in the first release, which a caller's `review` function may read.
-    after = property(attrgetter("depends_on"))
-    replace_on = property(attrgetter("replace_on_changes"))
-    ignore = property(attrgetter("ignore_changes"))
-    delete_first = property(attrgetter("delete_before_replace"))
-    retain = property(attrgetter("retain_on_delete"))
-    read_id = property(attrgetter("call.existing_id"))
-    adopt_id = property(attrgetter("import_"))
 
 
 @dataclass(frozen=True)
@@ -92,8 +82,6 @@ class Blueprint:
     #: The identity as a grant names it. None also where only the cloud can tell.
     principal: Input[str] | None = None
     disks: list[DeclaredDisk] = field(default_factory=list)
-    #: The keys of the nodes whose script has something to do.
-    nodes_with_settings: set[str] = field(default_factory=set)
     _declaration_of: dict[Resource, Declaration] = field(default_factory=dict)
 
     def add(

@@ -1,13 +1,12 @@
 """What a cluster is billed for, and what each cloud's `prices.py` must answer. Prices are in US dollars an hour."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from lodger.catalog.machine import Machine
 from lodger.catalog.prices import Offer, PriceTable
 from lodger.plan.model import PoolPlan
-from lodger.spec.layers import value_at
+from lodger.plan.stored import StoredResource
 from lodger.spec.models import Pool
 
 BOOT_DISKS, DATA_DISKS, ADDRESSES, NAT = "boot disks", "data disks", "public addresses", "NAT"
@@ -35,10 +34,5 @@ class Prices(Protocol):
     def nat_hourly(self, running_vms: int) -> float:
         """With the NAT's own address."""
 
-    def stopped_charge(self, entry: Mapping[str, Any]) -> Charge | None:
+    def stopped_charge(self, entry: StoredResource) -> Charge | None:
         """What an entry of the Pulumi state costs while the nodes are stopped; None if it is free then."""
-
-
-def fact_of(entry: Mapping[str, Any], *path: str) -> Any:
-    """From an entry's outputs, or else its inputs. It may be missing, or be the map that stands for a secret."""
-    return value_at(entry.get("outputs"), path) or value_at(entry.get("inputs"), path)

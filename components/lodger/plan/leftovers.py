@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lodger.plan.disks import disks_of
-from lodger.plan.entries import Entry
 from lodger.plan.model import Plan
 from lodger.plan.names import Names, slug
+from lodger.plan.stored import StoredResource
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Sought:
     #: Those made without a unique id, which a teammate's stack of the same name has too.
     shared_suffixes: Collection[str] = ()
     #: The clusters' entries in the state before destroy. A pending create has no id.
-    entries: Sequence[Entry] = ()
+    entries: Sequence[StoredResource] = ()
     #: None for a program of the user's own, and for a config that has mistakes or is for the other cloud.
     plan: Plan | None = None
     #: The stack's config, as far as it is text.
@@ -60,17 +60,15 @@ class Sought:
         made_by = (each for each in self.names if each.made(name))
         return any(each.suffix not in self.shared_suffixes or _starts_with_cluster(name, each) for each in made_by)
 
-    def kept(self, type_: str) -> list[Entry]:
-        return [
-            each for each in self.entries if each["type"] == type_ and each.get("id") and each.get("retainOnDelete")
-        ]
+    def kept(self, type_: str) -> list[StoredResource]:
+        return [each for each in self.entries if each.type == type_ and each.id and each.is_retained]
 
     def keeps_disk(self, id_: str) -> bool:
         """A data disk that neither the state nor the config has can only have left the stack by being kept."""
         name = id_.rpartition("/")[2].lower()
         for entry in self.entries:
-            if entry.get("id", "").lower() == id_.lower():
-                return bool(entry.get("retainOnDelete"))
+            if entry.id.lower() == id_.lower():
+                return bool(entry.is_retained)
         plan = self.plan
         declared = (disk for node in plan.nodes for disk in disks_of(plan, node)) if plan else ()
         return next((disk.settings.keep for disk in declared if disk.cloud_name == name), is_data_disk(name))

@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     from lodger.plan.advice import Advice
     from lodger.plan.blueprint import Blueprint
     from lodger.plan.disks import DiskFacts, ExistingDisk
-    from lodger.plan.entries import Entry
     from lodger.plan.leftovers import Leftover, Listing, Sought
     from lodger.plan.model import Networking, Plan, PoolKind, PoolPlan
     from lodger.plan.needs import Need, RoleNeed
     from lodger.plan.obstacles import Obstacle, Shortage
     from lodger.plan.record import ClusterRecord, NodeRecord
     from lodger.plan.roles import Assignment, Role
+    from lodger.plan.stored import StoredCluster, StoredResource
     from lodger.plan.survey import Located, Survey, Vm
     from lodger.spec.buckets import Bucket, SignIn
     from lodger.spec.findings import Findings
@@ -146,7 +146,7 @@ class Checker(Protocol):
         """Whether each is held. One that cannot be told is left out."""
 
     def checks(
-        self, blueprint: Blueprint, stored: Mapping[str, Entry]
+        self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
     ) -> Mapping[str, Callable[[], Iterable[Obstacle]]]:
         """Each by what it tells, like "the quota". They run in threads, and may raise `CannotTellError`.
 
@@ -160,7 +160,7 @@ class Provider(Protocol):
     def defaults(self, given: Mapping[str, Any], component: ComponentResource) -> list[Layer]:
         """Settings that `given` lacks and the provider knows."""
 
-    def build(self, plan: Plan, name: str, component: ComponentResource) -> Blueprint: ...
+    def build(self, plan: Plan, stored: StoredCluster, component: ComponentResource) -> Blueprint: ...
     def find_disk(self, wanted: DiskFacts, component: ComponentResource) -> ExistingDisk | None:
         """The disk of that name, if the cloud has one there."""
 
@@ -189,16 +189,16 @@ class Live(Protocol):
     def survey(self, record: ClusterRecord) -> Survey:
         """The record brought up to date with the VMs, and with the requests of queued pools."""
 
-    def search(self, plan: Plan, entries: Sequence[Mapping[str, Any]]) -> Iterable[Located]:
+    def search(self, plan: Plan, entries: Sequence[StoredResource]) -> Iterable[Located]:
         """The VMs that may have this stack's names, under any config. `entries` are those of the state."""
 
     def leftovers(self, sought: Sought) -> Listing:
         """What has the stack's names, of every type that Lodger names. A list that fails is no error."""
 
-    def kept_disk(self, entry: Entry) -> Leftover:
+    def kept_disk(self, entry: StoredResource) -> Leftover:
         """For one that only the state tells of."""
 
-    def strangers(self, sought: Sought, entries: Sequence[Entry]) -> list[str]:
+    def strangers(self, sought: Sought, entries: Sequence[StoredResource]) -> list[str]:
         """The ids of what would be lost with the groups that destroy deletes. `entries` are the whole state's."""
 
     def stop(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None: ...
@@ -217,33 +217,32 @@ class State(Protocol):
     #: Matches those of the `admin_commands` that undo another.
     REVOKES: Pattern[str]
 
-    def as_refreshed(self, node: NodeRecord, vm: Mapping[str, Any]) -> NodeRecord:
+    def as_refreshed(self, node: NodeRecord, vm: StoredResource) -> NodeRecord:
         """`pulumi refresh` updates the VM's entry, but not the cluster's record."""
 
     def settings_in(self, inputs: Mapping[str, Any]) -> str:
         """The node script's, among a VM's inputs."""
 
-    def boots_with_script(self, inputs: Mapping[str, Any]) -> bool: ...
-    def scheduled_vms(self, entries: Sequence[Mapping[str, Any]]) -> Collection[str]:
+    def scheduled_vms(self, entries: Sequence[StoredResource]) -> Collection[str]:
         """The ids, in lower case, of the VMs that the cloud stops each day."""
 
     def existing_disk(self, id_: str, outputs: Mapping[str, Any], is_kept: bool) -> ExistingDisk: ...
-    def identity_of(self, vm: Mapping[str, Any]) -> str | None:
+    def identity_of(self, vm: StoredResource) -> str | None:
         """The id by which a node must ask for its identity's token, if it needs one."""
 
-    def located(self, key: str, entry: Mapping[str, Any], entries: Sequence[Mapping[str, Any]]) -> Located:
+    def located(self, entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
         """What an entry of `COMPUTE_TYPES` stands for. A pending create has only inputs."""
 
-    def has_failed(self, entry: Mapping[str, Any]) -> bool:
+    def has_failed(self, entry: StoredResource) -> bool:
         """Whether the entry is a node whose creation failed, and that has never worked."""
 
-    def groups(self, entries: Sequence[Mapping[str, Any]]) -> Mapping[str, bool]:
+    def groups(self, entries: Sequence[StoredResource]) -> Mapping[str, bool]:
         """By the id of each resource group, whether destroy deletes it, and so all that is in it."""
 
-    def made_name(self, entry: Mapping[str, Any]) -> str:
+    def made_name(self, entry: StoredResource) -> str:
         """The name that `Names` made for the resource of a cluster's entry. Empty if it has no such name."""
 
-    def name_in(self, entry: Mapping[str, Any]) -> str:
+    def name_in(self, entry: StoredResource) -> str:
         """What a person finds the entry's resource by."""
 
 

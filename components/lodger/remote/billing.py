@@ -17,12 +17,12 @@ def _charges(export: Export, cluster: str | None, vm_ids: set[str]) -> Iterator[
     cloud_of = {component.urn: component.cloud for component in export.components(cluster)}
     not_in_state = set(vm_ids)
     for entry in export.resources:
-        cloud, id_ = cloud_of.get(entry.get("parent", "")), str(entry.get("id")).lower()
+        cloud, id_ = cloud_of.get(entry.parent), entry.id.lower()
         # One whose replacement failed is deleted, but still in the state.
-        if cloud is None or entry.get("pendingReplacement"):
+        if cloud is None or entry.awaits_replacement:
             continue
         # So is an evicted spot VM, whose boot disk went with it.
-        if entry["type"] == clouds.state(cloud).VM_TYPE and id_ not in not_in_state:
+        if entry.type == clouds.state(cloud).VM_TYPE and id_ not in not_in_state:
             continue
         not_in_state.discard(id_)
         if charge := clouds.prices(cloud).stopped_charge(entry):

@@ -8,6 +8,7 @@ from typing import Protocol
 from pulumi.automation import EngineEvent, OpType, StepEventMetadata
 
 from lodger.errors import LodgerError
+from lodger.plan.stored import logical_name, type_in
 
 _CHANGES_NOTHING = (OpType.SAME, OpType.READ, OpType.READ_REPLACEMENT, OpType.REFRESH)
 _SAYS_NOTHING = re.compile(r"(update|preview) failed|an unhandled error occurred: .* non-zero exit code: \d+")
@@ -26,8 +27,7 @@ class Step:
 
 def label(urn: str) -> str:
     """The resource's kind and logical name."""
-    types, _, name = urn.rpartition("::")
-    return f"{types.rpartition(':')[2]} {name}"
+    return f"{type_in(urn).rpartition(':')[2]} {logical_name(urn)}"
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Run:
 
 
 def _is_cloud_resource(urn: str) -> bool:
-    own_type = urn.rpartition("::")[0].rpartition("::")[2].rpartition("$")[2]
+    own_type = type_in(urn)
     return bool(urn) and not own_type.startswith(("pulumi:", "lodger:"))
 
 

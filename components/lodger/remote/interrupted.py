@@ -36,16 +36,16 @@ def _outcomes(export: Export) -> Iterator[tuple[str, str | None]]:
     remains = find_remains(export)
     if remains.unknown or remains.may_be_a_teammates:
         return
-    known = {value.lower() for entry in export.resources for value in (entry["urn"], entry.get("id", ""))}
+    known = {value.lower() for entry in export.resources for value in (entry.urn, entry.id)}
     unknown_ids = [each.id for each in (*remains.left, *remains.kept) if each.id.lower() not in known]
     for cloud in CLOUD_NAMES:
-        for entry in (each for each in cluster_entries(export, cloud) if not each.get("id")):
+        for entry in (each for each in cluster_entries(export, cloud) if not each.id):
             name = clouds.state(cloud).made_name(entry)
             ids = [id_ for id_ in unknown_ids if id_.lower().rpartition("/")[2].partition("@")[0] == name]
             # With the URN in the state it was to be a replacement, which only the engine can record.
-            fits = entry["urn"].lower() not in known and entry["parent"].lower() in known
+            fits = entry.urn.lower() not in known and entry.parent.lower() in known
             if name and (not ids or (len(ids) == 1 and fits)):
-                yield entry["urn"], next(iter(ids), None)
+                yield entry.urn, next(iter(ids), None)
 
 
 def _resolve(state: dict[str, Any], ids: dict[str, str | None]) -> None:

@@ -10,8 +10,9 @@ from lodger import clouds
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
 from lodger.plan.record import ClusterRecord, NodeRecord, QueuedPoolRecord
+from lodger.plan.stored import StoredResource
 from lodger.plan.survey import Located
-from lodger.remote.export import Component, Entry, Export
+from lodger.remote.export import Component, Export
 from lodger.remote.state import Deployment
 from lodger.system.programs import is_installed
 
@@ -37,7 +38,7 @@ def find_inventory(folder: Path, stack: str, cluster: str | None) -> Inventory:
     deployment = Deployment.among(components, export)
     record = deployment.record if deployment else None
     known = {*map(_identity, record.nodes), *map(_identity, record.queued_pools)} if record else set()
-    export = export.revealing([each["inputs"] for _, each in _unrecorded(components, export, known)])
+    export = export.revealing([each.inputs for _, each in _unrecorded(components, export, known)])
     strays = _new(_in_state(components, export, known), known)
     try:
         guesses, warnings = _new(_by_name(export), known), []
@@ -47,24 +48,25 @@ def find_inventory(folder: Path, stack: str, cluster: str | None) -> Inventory:
     return Inventory(deployment, _by_place(strays), _by_place(guesses), interrupted, not components, warnings)
 
 
-def _unrecorded(components: Iterable[Component], export: Export, known: set[str]) -> list[tuple[Component, Entry]]:
+def _unrecorded(
+    components: Iterable[Component], export: Export, known: set[str]
+) -> list[tuple[Component, StoredResource]]:
     """The entries that can bill and that the record may lack, and all pending creates."""
     return [
         (component, entry)
         for component in components
         for entry in (*export.resources, *export.pending_creates)
-        if entry.get("parent") == component.urn
-        and (entry["type"] in clouds.state(component.cloud).COMPUTE_TYPES or not entry.get("id"))
-        and entry.get("id", "").lower() not in known
+        if entry.parent == component.urn
+        and (entry.type in clouds.state(component.cloud).COMPUTE_TYPES or not entry.id)
+        and entry.id.lower() not in known
     ]
 
 
 def _in_state(components: Iterable[Component], export: Export, known: set[str]) -> Iterator[Located]:
     for component, entry in _unrecorded(components, export, known):
         state = clouds.state(component.cloud)
-        if entry["type"] in state.COMPUTE_TYPES:
-            key = entry["urn"].rpartition("::")[2].removeprefix(f"{component.logical_name}-")
-            yield state.located(key, entry, [*export.resources, *export.pending_creates])
+        if entry.type in state.COMPUTE_TYPES:
+            yield state.located(entry, [*export.resources, *export.pending_creates])
 
 
 def _by_name(export: Export) -> list[Located]:
@@ -80,10 +82,10 @@ def _by_name(export: Export) -> list[Located]:
 def _interrupted(components: Iterable[Component], export: Export) -> Iterator[str]:
     for component in components:
         name_in = clouds.state(component.cloud).name_in
-        for entry in (each for each in export.pending_creates if each.get("parent") == component.urn):
+        for entry in (each for each in export.pending_creates if each.parent == component.urn):
             # Pulumi goes on listing it after a later up has created it.
-            if name_in(entry) not in (name_in(each) for each in export.resources if each["urn"] == entry["urn"]):
-                yield f"{entry['type'].rpartition(':')[2]} {name_in(entry)}"
+            if name_in(entry) not in (name_in(each) for each in export.resources if each.urn == entry.urn):
+                yield f"{entry.kind} {name_in(entry)}"
 
 
 def _identity(item: NodeRecord | QueuedPoolRecord) -> str:

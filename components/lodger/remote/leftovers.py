@@ -12,8 +12,9 @@ from lodger.errors import InputError, LodgerError
 from lodger.plan.leftovers import Leftover, Sought
 from lodger.plan.model import Plan
 from lodger.plan.names import Names, StackId
-from lodger.plan.record import COMPONENT_TYPES, OUTPUT
-from lodger.remote.export import Entry, Export
+from lodger.plan.record import OUTPUT
+from lodger.plan.stored import STACK_TYPE, StoredResource
+from lodger.remote.export import Export
 from lodger.spec.layers import value_at
 from lodger.spec.models import CLOUD_NAMES, Cloud
 
@@ -72,21 +73,21 @@ def find_remains(before: Export) -> Remains:
         remains.kept += [each for each in found.values() if each.is_kept]
         remains.left += [each for each in found.values() if not each.is_kept]
         remains.unknown |= listing.unknown
-        stored = {each.get("id", "").lower() for each in sought.entries}
+        stored = {each.id.lower() for each in sought.entries}
         remains.strays += [each for key, each in found.items() if key not in stored and not each.is_kept]
         remains.may_be_a_teammates |= not sought.is_unique and bool(found.keys() - stored)
     return remains
 
 
-def cluster_entries(export: Export, cloud: Cloud) -> list[Entry]:
+def cluster_entries(export: Export, cloud: Cloud) -> list[StoredResource]:
     """Those of every cluster on that cloud, with the pending creates."""
     entries = (*export.resources, *export.pending_creates)
-    return [each for each in entries if each.get("parent", "").rpartition("::")[0].endswith(COMPONENT_TYPES[cloud])]
+    return [each for each in entries if each.cloud == cloud]
 
 
 def revoke_commands(export: Export) -> list[str]:
     """Among the stack's outputs, where a program of the user's own may have put them under any name."""
-    outputs = [each.get("outputs") for each in export.resources if each["type"] == "pulumi:pulumi:Stack"]
+    outputs = [each.outputs for each in export.resources if each.type == STACK_TYPE]
     lines = dict.fromkeys(_texts(outputs))
     return [line for line in lines if any(clouds.state(cloud).REVOKES.match(line) for cloud in CLOUD_NAMES)]
 
@@ -105,7 +106,7 @@ def _sought(export: Export, cloud: Cloud) -> Sought:
     plan = plan if plan and plan.cloud == cloud else None
     entries, lines = cluster_entries(export, cloud), revoke_commands(export)
     stack = check_stack_name(export.stack)
-    components = {each["parent"].rpartition("::")[2] for each in entries} | ({plan.stack.component} if plan else set())
+    components = {each.cluster for each in entries} | ({plan.stack.component} if plan else set())
     shared = {Names.of(stack, StackId(export.project.name, stack, each), None).suffix for each in components}
     names = set(_stored_names(export, cloud, entries))
     if plan:
@@ -125,12 +126,11 @@ def _config(export: Export) -> tuple[Mapping[str, str], Plan | None]:
     return texts, plan
 
 
-def _stored_names(export: Export, cloud: Cloud, entries: list[Entry]) -> Iterator[Names]:
-    recorded = {each["urn"]: value_at(each, ("outputs", OUTPUT, "name")) for each in export.resources}
+def _stored_names(export: Export, cloud: Cloud, entries: list[StoredResource]) -> Iterator[Names]:
+    recorded = {each.urn: value_at(each.outputs, (OUTPUT, "name")) for each in export.resources}
     for entry in entries:
         name = clouds.state(cloud).made_name(entry)
         if suffix := _SUFFIX.search(name):
-            key = entry["urn"].rpartition("::")[2].removeprefix(f"{entry['parent'].rpartition('::')[2]}-")
             # Until an `up` has finished there is no record. A name is then read: the cluster's, and then the key.
-            cluster = recorded.get(entry["parent"]) or name.rpartition(f"-{key.partition('-')[0]}-")[0]
+            cluster = recorded.get(entry.parent) or name.rpartition(f"-{entry.key.partition('-')[0]}-")[0]
             yield Names(str(cluster or check_stack_name(export.stack)).lower(), suffix[1])

@@ -8,6 +8,7 @@ from lodger import clouds
 from lodger.config.project import Project
 from lodger.errors import LodgerError
 from lodger.plan.record import ClusterRecord, NodeRecord
+from lodger.plan.stored import STACK_TYPE
 from lodger.remote import passphrase
 from lodger.remote.export import Component, Export
 from lodger.system.programs import call_for_json, call_interactively, call_quietly
@@ -31,15 +32,15 @@ class Deployment:
         record = next((each.record for each in components if each.record), None)
         if record is None:
             return None
-        root_urn = next(each["urn"] for each in export.resources if each["type"] == "pulumi:pulumi:Stack")
+        root_urn = next(each.urn for each in export.resources if each.type == STACK_TYPE)
         state = clouds.state(record.cloud)
-        entries = [each for each in export.resources if each["type"] == state.VM_TYPE and not each.get("delete")]
-        vms = {each["id"]: each for each in entries if each.get("id")}
+        entries = [each for each in export.resources if each.type == state.VM_TYPE and not each.is_superseded]
+        vms = {each.id: each for each in entries if each.id}
         scheduled = state.scheduled_vms(export.resources)
 
         def current(node: NodeRecord) -> NodeRecord:
             vm = vms[node.id]
-            facts = {"settings": state.settings_in(vm.get("inputs", {})), "is_scheduled": node.id.lower() in scheduled}
+            facts = {"settings": state.settings_in(vm.inputs), "is_scheduled": node.id.lower() in scheduled}
             return state.as_refreshed(node, vm).model_copy(update=facts)
 
         nodes = tuple(current(node) if node.id in vms else node for node in record.nodes)

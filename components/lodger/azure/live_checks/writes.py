@@ -7,9 +7,8 @@ from typing import Any
 from lodger.azure import ids
 from lodger.azure.failed import FAILED
 from lodger.plan.blueprint import Blueprint, Declaration
-from lodger.plan.entries import Entry
 from lodger.plan.model import Plan, PoolPlan
-from lodger.spec.layers import value_at
+from lodger.plan.stored import StoredResource
 
 
 @dataclass(frozen=True)
@@ -23,12 +22,10 @@ class OldVm:
     has_failed: bool
 
     @classmethod
-    def of(cls, entry: Entry) -> "OldVm":
-        def read(*path: str) -> Any:
-            return value_at(entry.get("outputs"), path) or value_at(entry.get("inputs"), path)
-
+    def of(cls, entry: StoredResource) -> "OldVm":
+        read = entry.fact
         return cls(
-            entry["id"],
+            entry.id,
             str(read("location")).lower(),
             str(read("hardwareProfile", "vmSize")),
             read("priority") == "Spot",
@@ -74,11 +71,11 @@ class Writes:
     stored_ids: list[str]
 
     @classmethod
-    def of(cls, blueprint: Blueprint, stored: Mapping[str, Entry]) -> "Writes":
+    def of(cls, blueprint: Blueprint, stored: Mapping[str, StoredResource]) -> "Writes":
         group, *members = blueprint.declarations
         group_id = group.call.existing_id or ids.group_id(group.inputs["resource_group_name"])
         last = stored.get(group.call.key)
-        exists = group.is_read or group.import_ or (last and ids.group_of(last["id"]) == ids.group_of(group_id))
+        exists = group.is_read or group.import_ or (last and ids.group_of(last.id) == ids.group_of(group_id))
         pools = {node.key: node.pool for node in blueprint.plan.nodes}
         # A kept disk that the state lacks may be adopted.
         kept = {each.disk.key for each in blueprint.disks if each.disk.settings.keep}
@@ -92,7 +89,7 @@ class Writes:
             elif entry is None and each.call.key not in kept:
                 others.append(each)
         with_new_disks = distinct(each.disk.node.pool for each in blueprint.disks if each.disk.key not in stored)
-        stored_ids = [entry["id"] for entry in stored.values()]
+        stored_ids = [entry.id for entry in stored.values()]
         return cls(blueprint.plan, group_id, None if exists else group, vms, others, with_new_disks, stored_ids)
 
     @property

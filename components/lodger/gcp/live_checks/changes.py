@@ -17,8 +17,8 @@ from lodger.gcp.templates import group_key
 from lodger.gcp.tpus import chips_of, tpu_host
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import offline
-from lodger.plan.entries import Entry
 from lodger.plan.model import Plan, PoolPlan
+from lodger.plan.stored import StoredResource
 from lodger.spec.layers import value_at
 
 _DISK = ("bootDisk", "initializeParams")
@@ -58,7 +58,7 @@ class NodeChange:
 @dataclass(frozen=True)
 class Changes:
     blueprint: Blueprint
-    stored: Mapping[str, Entry]
+    stored: Mapping[str, StoredResource]
 
     @property
     def plan(self) -> Plan:
@@ -79,7 +79,7 @@ class Changes:
 
     @cached_property
     def stored_vms(self) -> dict[str, Vm]:
-        return {key: _stored_vm(entry) for key, entry in self.stored.items() if entry["type"] == state.VM_TYPE}
+        return {key: _stored_vm(entry) for key, entry in self.stored.items() if entry.type == state.VM_TYPE}
 
     @cached_property
     def nodes(self) -> list[NodeChange]:
@@ -97,7 +97,7 @@ class Changes:
             yield NodeChange(node.pool, new, old, is_created)
         for pool in self.plan.queued_pools:
             key = group_key(pool) if pool.machine.tpu else request_key(pool)
-            before = value_at(self.stored.get(key, {}), ("inputs", "name"))
+            before = self.stored[key].inputs.get("name") if key in self.stored else None
             is_queued_anew = key in declared and before != offline(declared[key].inputs["name"])
             vm = self._vm(pool, None, self.plan.is_public(pool, 0))
             yield from [NodeChange(pool, vm, None, is_queued_anew)] * pool.count
@@ -114,9 +114,9 @@ class Changes:
         )
 
 
-def _stored_vm(entry: Entry) -> Vm:
-    _, project, _, zone, _, name = ids.relative(entry["id"]).split("/")
-    inputs = entry["inputs"]
+def _stored_vm(entry: StoredResource) -> Vm:
+    _, project, _, zone, _, name = ids.relative(entry.id).split("/")
+    inputs = entry.inputs
     return Vm(
         *(project, zone, name, _machine(inputs)),
         is_preemptible=bool(value_at(inputs, ("scheduling", "preemptible"))),
@@ -140,12 +140,12 @@ def _machine(inputs: Mapping[str, Any]) -> Machine:
     return plain
 
 
-def _is_replaced(old: Vm, new: Vm, entry: Entry, declaration: Declaration) -> bool:
+def _is_replaced(old: Vm, new: Vm, entry: StoredResource, declaration: Declaration) -> bool:
     fixed = ("project", "zone", "name", "is_preemptible", "disk_type")
     disk = declaration.inputs["boot_disk"]
     # It holds a hash of most of what cannot change in place.
-    device = value_at(entry, ("inputs", "bootDisk", "deviceName"))
-    image = value_at(entry, ("outputs", *_DISK, "image"))
+    device = value_at(entry.inputs, ("bootDisk", "deviceName"))
+    image = value_at(entry.outputs, (*_DISK, "image"))
     may_change_image = isinstance(image, str) and ".".join((*_DISK, "image")) not in declaration.ignore_changes
     return (
         any(getattr(old, field) != getattr(new, field) for field in fixed)

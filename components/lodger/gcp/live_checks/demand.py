@@ -84,7 +84,7 @@ def _add_node(demand: Demand, node: NodeChange, is_running: IsRunning) -> None:
 def _add_data_disks(demand: Demand, changes: Changes) -> None:
     for declared in changes.blueprint.disks:
         new, entry = offline(declared.facts), changes.stored.get(declared.disk.key)
-        old = entry and state.existing_disk(entry["id"], entry["inputs"] | entry["outputs"], False).facts
+        old = entry and state.existing_disk(entry.id, {**entry.inputs, **entry.outputs}, False).facts
         # A kept disk that the state lacks may be there already, to be taken up again.
         if (old and old.gb < new.gb) or not (old or declared.disk.settings.keep):
             demand.take(declared.disk.where, [_disk(new.place, new.type, new.gb - (old.gb if old else 0))])
