@@ -7,6 +7,7 @@ import pulumi
 
 from lodger.cluster.resolve import resolve
 from lodger.component import COMPONENTS, Cluster, as_run_error, program_config
+from lodger.config.overrides import check_overrides
 from lodger.config.project import Project
 from lodger.config.stack_config import CLUSTER, SECRET_REFUSAL
 from lodger.errors import InputError
@@ -31,6 +32,7 @@ def _declare() -> Cluster:
     _warn_of_files(stack.stack)
     layers, problems = config.layers(Path.cwd())
     plan = resolve(layers, stack, Path.cwd(), earlier=problems)
+    check_overrides(config, Path.cwd(), task=False)
     return COMPONENTS[plan.cloud](stack.component, plan, preflight=True)
 
 

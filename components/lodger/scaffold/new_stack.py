@@ -27,6 +27,7 @@ from lodger.scaffold.credentials import credential_warnings
 from lodger.scaffold.machine_choice import earlier_machines, has_left_region
 from lodger.scaffold.project_files import PROGRAM, SPARE_VENV, VENV, ignore_local_files, project_files, write_project
 from lodger.scaffold.settings import choices, in_project, stack_settings
+from lodger.scaffold.stack_draft import StackDraft
 from lodger.scaffold.stack_text import stack_text
 from lodger.spec.layers import Layer, value_at
 from lodger.task.sign_in import propose_sign_in
@@ -124,6 +125,7 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
     account, account_notes = clouds.rules(seen.cloud).account_config(seen, config_with(settings)[1].text)
     notes += account_notes
     text, config = config_with(account | settings)
+    text = StackDraft(project, stack, path.name, text).recorded(StackConfig(), files=files).text
 
     layers, problems = config.layers(project.root)
     plan = resolve(layers, stack_id, project.root, leave_open=["key"], earlier=problems)

@@ -67,7 +67,7 @@ def places(project: Project, stack: str) -> list[Place]:
 def move_to(project: Project, stack: str, place: Place) -> None:
     draft = StackDraft.read(project, stack)
     if place.is_first_choice or place.move != draft.move:
-        save_stack_text(project, stack, draft.at_first_choice().moved(place.move).text)
+        save_stack_text(project, stack, draft.at_first_choice().moved(place.move).recorded(draft.config).text)
 
 
 def _move(config: StackConfig, base: Mapping[str, Any], override: Mapping[str, Any], root: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ They apply to the stack's first choice, so the command that made a stack changes
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,9 @@ def revised(project: Project, stack: str, target: Target, ranges: Sequence[str],
     if not (target.files or target.sets or ranges):
         return Revision(draft.text)
     try:
-        return _revised(draft, target, ranges, folder)
+        revision = _revised(draft, target, ranges, folder)
+        edited = replace(draft, text=revision.text).recorded(draft.config, target.set_layers(), target.input_files())
+        return replace(revision, text=edited.text)
     except InputError as error:
         if draft.move:
             error.args = (f"{error}\n{_EDITS_FIRST_CHOICE}",)
