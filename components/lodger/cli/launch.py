@@ -144,7 +144,7 @@ def launch(
 def _check_task(project: Project, stack: str, progress: Progress, *, runs: bool, recover: bool) -> None:
     """What would keep the task from running is found before anything is paid for."""
     loaded = Target(stack).load(project.root)
-    loaded.plan.require_sound_task(may_be_running=True)
+    loaded.plan.require_sound_task()
     check_overrides(loaded.config, project.root, task=runs)
     if recover:
         check_recoverable(loaded.plan)
