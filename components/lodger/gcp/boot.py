@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from importlib.resources import files
 from typing import Any
 
 from lodger.node.upkeep.metadata import Source
@@ -22,7 +23,14 @@ STARTUP_SCRIPT = "metadataStartupScript"
 
 @cache
 def startup_script(*, has_work: bool = True) -> str:
-    return boot_script(SETTINGS_SOURCE, has_work=has_work)
+    """GCP's agent skips the project's `startup-script` and `startup-script-url` on an instance that has its own.
+
+    So `project_script.sh` runs them as the agent would. It comes last, since they may never end. It has no comments,
+    because every node's state holds it.
+    """
+    theirs = (files("lodger.gcp") / "project_script.sh").read_text("utf-8")
+    ours = boot_script(SETTINGS_SOURCE, has_work=has_work)
+    return f"#!/bin/sh\n(\n{ours})\nmetadata={SETTINGS_SOURCE.address}\n{theirs}"
 
 
 def settings_in(inputs: Mapping[str, Any]) -> str:
