@@ -69,7 +69,7 @@ def test_az_prints_the_id_of_a_role(arm):
 def test_a_sas_takes_just_the_listed_permissions(arm):
     arm.add(f"{GROUP}/providers/{ACCOUNTS}/acct")
     sas = parse_qs(azure_storage.make_sas(CONTAINER, EXPIRY, writes=False, https_only=True))
-    assert [sas[key] for key in ("sr", "sp", "spr", "se")] == [["c"], ["rl"], ["https"], ["2031-02-03T04:05Z"]]
+    assert [sas[key] for key in ("sr", "sp", "spr", "se")] == [["c"], ["rl"], ["https"], ["2031-02-03T04:05:00Z"]]
     assert sas["sig"]
     declared = Declared(AZURE, task={"mounts": {"/data": {"source": CONTAINER.root_url}}})
     assert set(arm.actions) == {need.permission for need in declared.needs if "run" in need.steps}

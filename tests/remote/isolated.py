@@ -11,7 +11,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from remote.loopback import SYSTEM_PATH, Server, node, process_files
+from remote.loopback import SYSTEM_PATH, Server, children_of, node, process_files, until
 from support.common import need
 
 USER, UID = "tester", 4242
@@ -97,6 +97,13 @@ class Node(Server):
     def processes(self):
         """With the first of them, the kernel ends all."""
         return {}
+
+    def cut_power(self):
+        """All processes freeze before any ends, so that none acts on another's end."""
+        (first,) = children_of(self.process.pid)
+        subprocess.run(["nsenter", f"--target={first}", "--pid", "sh", "-c", "kill -STOP -1"], check=True)
+        self.stop()
+        until(lambda: not process_files("cmdline").get(first), "the node is off")
 
     @property
     def root(self):

@@ -11,7 +11,7 @@ from lodger.system.programs import call_for_json
 def make_sas(bucket: Bucket, expires: datetime, *, writes: bool, https_only: bool) -> str:
     """az fetches the account's key and signs with it, so the key never reaches Lodger or a node."""
     command = ["az", "storage", "container", "generate-sas", "--auth-mode=key", "--output=json"]
-    command += [f"--account-name={bucket.account}", f"--name={bucket.name}", f"--expiry={expires:%Y-%m-%dT%H:%MZ}"]
+    command += [f"--account-name={bucket.account}", f"--name={bucket.name}", f"--expiry={expires:%Y-%m-%dT%H:%M:%SZ}"]
     command += [f"--permissions={'rcwdl' if writes else 'rl'}", *(["--https-only"] if https_only else [])]
     try:
         return str(call_for_json(command))

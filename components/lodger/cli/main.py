@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import logging
 import sys
 from importlib import import_module
 
@@ -52,6 +53,7 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A job may print what the terminal's encoding lacks.
             sys.stdout.reconfigure(errors="backslashreplace")
+        logging.basicConfig(format="warning: %(message)s")
         collect_rarely()
         look_in_pulumi_folder()
         try:

@@ -2,6 +2,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -12,6 +13,8 @@ from lodger.errors import LodgerError
 from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.remote import cloud
 from lodger.remote.client import find_node, no_such_node, open_client
+from lodger.remote.connection import NodeError
+from lodger.remote.fleet import open_fleet
 from lodger.remote.state import find_deployment
 
 
@@ -54,6 +57,7 @@ def ssh(
     record, chosen = _locate(record, node)
     if route(record, chosen) is None:
         raise LodgerError(f"{chosen.key} has no address. Run: lodger start {stack}")
+    _tend_mounts(record, chosen)
     options = [*(f"-L{forward}" for forward in forwards), *(["-t"] if terminal else [])]
     remote = [shlex.join(command)] if len(command) > 1 else command
     with (
@@ -65,6 +69,20 @@ def ssh(
         status = run.wait()
         signal.signal(signal.SIGINT, before)
     sys.exit(status if status >= 0 else 128 - status)
+
+
+def _tend_mounts(record: ClusterRecord, chosen: NodeRecord) -> None:
+    """The other nodes are asked only if they probably need a new SAS too."""
+
+    def tend(node: NodeRecord) -> None:
+        # ssh tells the user more, and can ask for a passphrase.
+        with suppress(NodeError):
+            fleet.tend_mounts(node)
+
+    with open_fleet(record) as fleet:
+        fleet.each([chosen], tend)
+        if fleet.mount_care.has_renewed:
+            fleet.each(record.nodes, tend)
 
 
 def _locate(record: ClusterRecord, name: str | None) -> tuple[ClusterRecord, NodeRecord]:

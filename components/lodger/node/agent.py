@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
-from lodger.node import host, jobs, links, log, mounts
+from lodger.node import host, jobs, links, log, mount_care, mounts
 from lodger.node.background import claim, detach, home, is_alive
 from lodger.node.peers import Peers
 from lodger.node.supervisor import Supervisor
@@ -40,7 +40,14 @@ class Agent:
         holder = mounts.mount_holding(target)
         if holder:
             raise OSError(f"a bucket is mounted at {holder}. Copy elsewhere, or run there: fusermount -u {holder}")
+        mounts.free_mount_point(target)
         return host.in_the_way(target, kinds, {os.path.realpath(mount.target) for mount in mounts.live_mounts()})
+
+    def tend_mounts(self) -> Dict[str, Any]:
+        return mount_care.tend()
+
+    def renew_sas(self, mount_id: str, token: str, sas: Dict[str, Any]) -> None:
+        mount_care.renew(mount_id, token, sas)
 
     def ray_token(self) -> str:
         """Ray, from 2.61 on, wants the same token on every node. The head makes it once."""

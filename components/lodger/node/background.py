@@ -1,9 +1,10 @@
 """Processes that outlive the login, and how a later login finds out whether they still run."""
 
 import os
+import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable, Collection
+from typing import Any, Callable, Collection
 
 _PIPE = "alive"
 
@@ -44,3 +45,7 @@ def detach(work: Callable[[], None], keep: Collection[int]) -> None:
         work()
     finally:
         os._exit(0)
+
+
+def in_background(work: Callable[..., Any], *arguments: Any) -> None:
+    threading.Thread(target=work, args=arguments, daemon=True).start()

@@ -33,7 +33,7 @@ class StepError(Exception):
 class Commands:
     def __init__(self, peers: Peers, log: Log, masker: Masker, shell_files: Dict[str, str], grace: int) -> None:
         self.peers, self.log, self.masker = peers, log, masker
-        self._shell_files, self._grace = shell_files, grace
+        self._shell_files, self.grace = shell_files, grace
 
     def run_script(self, script: str, inside: Sequence[str] = ()) -> None:
         """Succeeds only if the script was seen to begin, and to end with 0. `inside` enters a container."""
@@ -41,7 +41,7 @@ class Commands:
         # A login shell would replace the PATH that an image sets.
         shell = "bash" if inside else "bash --login"
         framed = f'echo "{mark} began"; (eval {shlex.quote(script)}) 2>&1; echo "{mark} ended $?"'
-        settings = f"mark={mark} grace={self._grace} shell=({shell}) script={shlex.quote(framed)}"
+        settings = f"mark={mark} grace={self.grace} shell=({shell}) script={shlex.quote(framed)}"
         text = f"{settings}\n{self._shell_files['supervise.sh']}\0"
         process = start(_with_new_groups([*inside, *_RECEIVER]))
         stdin = cast(IO[bytes], process.stdin)
@@ -62,7 +62,7 @@ class Commands:
                 break
         finish(process)
         if b"killed" in events:
-            self.log.say(f"the script was killed, {self._grace} s after SIGTERM. See task.grace_period.", WARNING)
+            self.log.say(f"the script was killed, {self.grace} s after SIGTERM. See task.grace_period.", WARNING)
         _check_ending(events)
 
     def prepare(self, call: str) -> None:
@@ -75,7 +75,7 @@ class Commands:
         deadline = None
         while deadline is None or time.monotonic() < deadline:
             if self.peers.interrupted and deadline is None:
-                deadline = time.monotonic() + self._grace + _SECONDS_TO_DIE
+                deadline = time.monotonic() + self.grace + _SECONDS_TO_DIE
                 with suppress(OSError):
                     stop()
             if self.peers.wait(1, stream):

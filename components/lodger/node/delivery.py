@@ -7,11 +7,12 @@ import socket
 import time
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
 from lodger.node.background import is_alive
 from lodger.node.cache import name_of, pending_in
 
+STILL_OPEN = "a process has it open"
 _TRIES = 4
 #: rclone queues a file soon after it is closed. One that stays out of the queue for this long is still open.
 _SECONDS_OUTSIDE_THE_QUEUE = 5
@@ -19,6 +20,9 @@ _SECONDS_TO_ANSWER = 2
 _SECONDS_OF_SILENCE = 60
 #: A push stays short however long the queue is.
 _HURRIED_AT_ONCE = 32
+
+#: An entry of rclone's queue.
+Upload = Dict[str, Any]
 
 
 class Backlog(NamedTuple):
@@ -43,7 +47,7 @@ class Delivery:
             return Backlog([])
         if not is_alive(self._folder):
             return Backlog(files, "rclone has ended")
-        answer, waited = self._ask("vfs/queue"), time.monotonic() - self._moved_at
+        answer, waited = ask(self._folder, "vfs/queue"), time.monotonic() - self._moved_at
         if answer is None:
             return Backlog(files, "rclone does not answer" if waited > _SECONDS_OF_SILENCE else None)
         if answer["queue"] or not all(moves.values()):
@@ -51,37 +55,69 @@ class Delivery:
             return Backlog(files, self._hurry(answer["queue"] or []))
         if waited < _SECONDS_OUTSIDE_THE_QUEUE:
             return Backlog(files)
-        return Backlog(files, next(iter(moves.values()), "a process has it open"))
+        return Backlog(files, next(iter(moves.values()), STILL_OPEN))
 
-    def _hurry(self, queue: List[Dict[str, Any]]) -> Optional[str]:
-        for item in [each for each in queue if each["expiry"] > 1 and not each["uploading"]][:_HURRIED_AT_ONCE]:
-            # Left alone, rclone would pause for up to five minutes after a failure.
-            self._ask("vfs/queue-set-expiry", id=item["id"], expiry=1 if item["tries"] else 0)
+    def _hurry(self, queue: List[Upload]) -> Optional[str]:
+        _hurry(self._folder, queue)
         tries = [each["tries"] - self._tries_before.setdefault(each["id"], each["tries"]) for each in queue]
         return "the bucket refuses it, or cannot be reached" if tries and min(tries) >= _TRIES else None
 
     def _moves(self) -> Dict[str, str]:
-        """The renames that the keeper has yet to finish, each with its failure if it has given up."""
+        """The renames that an earlier release's keeper has yet to finish, each with its failure if it gave up."""
         found = {}
         for marker in self._folder.glob("moves/*"):
             with suppress(FileNotFoundError):
                 found[f"a renamed file ({marker.name})"] = os.fsdecode(marker.read_bytes())
         return found
 
-    def _ask(self, request: str, **arguments: Any) -> Any:
-        with suppress(OSError, ValueError, http.client.HTTPException):
-            folder = os.open(self._folder, os.O_PATH)
-            try:
-                with closing(http.client.HTTPConnection("rclone")) as connection:
-                    connection.sock = socket.socket(socket.AF_UNIX)
-                    connection.sock.settimeout(_SECONDS_TO_ANSWER)
-                    # The path of a socket may have only 108 bytes.
-                    connection.sock.connect(f"/proc/self/fd/{folder}/control")
-                    connection.request(
-                        "POST", f"/{request}", json.dumps(arguments), {"Content-Type": "application/json"}
-                    )
-                    answer = connection.getresponse()
-                    return json.loads(answer.read()) if answer.status == 200 else None
-            finally:
-                os.close(folder)
-        return None
+
+def ask(folder: Path, request: str, seconds: float = _SECONDS_TO_ANSWER, **arguments: Any) -> Any:
+    """The answer of the mount's rclone, or None if it gave none."""
+    with suppress(OSError):
+        return demand(folder, request, seconds, **arguments)
+    return None
+
+
+def demand(folder: Path, request: str, seconds: Optional[float] = None, **arguments: Any) -> Any:
+    """Raises a `FileNotFoundError` if the bucket lacks what the request names, and any other failure as `OSError`."""
+    try:
+        descriptor = os.open(folder, os.O_PATH)
+        try:
+            with closing(http.client.HTTPConnection("rclone")) as connection:
+                connection.sock = socket.socket(socket.AF_UNIX)
+                connection.sock.settimeout(seconds)
+                # The path of a socket may have only 108 bytes.
+                connection.sock.connect(f"/proc/self/fd/{descriptor}/control")
+                connection.request("POST", f"/{request}", json.dumps(arguments), {"Content-Type": "application/json"})
+                response = connection.getresponse()
+                answer = json.loads(response.read())
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise OSError(f"rclone does not answer: {error}") from None
+    if response.status != 200:
+        raise (FileNotFoundError if response.status == 404 else OSError)(answer.get("error"))
+    return answer
+
+
+def await_uploads(folder: Path, is_wanted: Callable[[Upload], bool], is_pointless: Callable[[], bool]) -> None:
+    """Starts the wanted ones of the queued uploads now. Raises an `OSError` if one keeps failing."""
+    waiting = [each for each in queue_of(folder) if is_wanted(each)]
+    tries_before, pause = {each["id"]: each["tries"] for each in waiting}, 0.005
+    while waiting:
+        for each in waiting:
+            if each["tries"] - each["uploading"] - tries_before[each["id"]] >= _TRIES or is_pointless():
+                raise OSError(f"{each['name']} has not reached the bucket")
+        _hurry(folder, waiting)
+        time.sleep(pause)
+        waiting, pause = [each for each in queue_of(folder) if each["id"] in tries_before], min(1.3 * pause, 0.5)
+
+
+def queue_of(folder: Path) -> List[Upload]:
+    return list(demand(folder, "vfs/queue")["queue"] or [])
+
+
+def _hurry(folder: Path, queue: List[Upload]) -> None:
+    for item in [each for each in queue if each["expiry"] > 1 and not each["uploading"]][:_HURRIED_AT_ONCE]:
+        # Left alone, rclone would pause for up to five minutes after a failure.
+        ask(folder, "vfs/queue-set-expiry", id=item["id"], expiry=1 if item["tries"] else 0)

@@ -1,21 +1,24 @@
 """The mounts that one job can write to: its own, and those that earlier jobs left on the node."""
 
-import fcntl
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, List, Set
 
-from lodger.node import cache, jobs, mounts
-from lodger.node.background import home
+from lodger.node import cache, jobs, mounts, wind_up
+from lodger.node.background import in_background
 from lodger.node.commands import Commands, StepError
 from lodger.node.log import WARNING
 from lodger.node.mounts import Mount
 from lodger.node.uploads import listed, wait_for_uploads
 
+#: How long before its SAS ends a job must be over, so that its last uploads arrive.
+_SECONDS_TO_UPLOAD = 15 * 60
+
 
 class JobMounts:
-    def __init__(self, commands: Commands) -> None:
-        self._commands, self._started = commands, time.time()
+    def __init__(self, job: Path, commands: Commands) -> None:
+        self._job, self._commands, self._started = job, commands, time.time()
         self._by_folder = {mount.folder: mount for mount in mounts.live_mounts()}
         self._own: Set[Path] = set()
 
@@ -32,11 +35,13 @@ class JobMounts:
                 )
 
     def add(self, settings: Dict[str, Any]) -> None:
-        with (home() / "mounting").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with mounts.one_at_a_time():
             mount = self._mount(settings)
         self._by_folder[mount.folder] = mount
         self._own.add(mount.folder)
+        mount.finish_renames()
+        if mount.facts.get("sas"):
+            in_background(self._end_before_the_sas, mount.folder)
 
     def deliver(self, mount: Mount, is_the_end: bool) -> None:
         """An older file in a mount that the task does not list is not this job's."""
@@ -52,14 +57,10 @@ class JobMounts:
     def _mount(self, settings: Dict[str, Any]) -> Mount:
         old = next((mount for mount in mounts.live_mounts() if mount.target == mounts.target_of(settings)), None)
         if old is None:
-            kept = cache.set_aside(mounts.folder_of(settings))
-            if kept:
-                self._warn(
-                    f"the last mount of {settings['url']} ended before all its files were uploaded. They may be "
-                    f"incomplete or out of date, so they stay on the node, in {kept}"
-                )
+            mounts.set_aside(settings, self._warn)
             return mounts.mount(settings, self._commands)
         if mounts.is_current(old, settings):
+            self._renew(old, settings)
             return old
         is_same_bucket = all(old.facts[key] == settings[key] for key in ("url", "writes"))
         is_usable = is_same_bucket and old.can_list()
@@ -72,12 +73,29 @@ class JobMounts:
         if not is_usable:
             cause = "whose sign-in no longer works" if is_same_bucket else f"of {old.facts['url']}"
             raise StepError(f"another job or a shell uses the mount there, {cause}. End it, or choose another path.")
-        until = f", which ends at {old.facts['expires']}" if old.facts["expires"] else ""
         self._warn(
-            f"{old.target} may be in use, so it keeps the sign-in of an earlier run{until}. "
-            "For the new one, run again when no other job or shell uses the node."
+            f"{old.target} may be in use, so it stays as an earlier run mounted it, with that run's sign-in. "
+            "To mount it anew, run again when no other job or shell uses the node."
         )
         return old
+
+    def _renew(self, mount: Mount, settings: Dict[str, Any]) -> None:
+        token, old, new = mounts.sas_url_of(settings)[1], mount.facts["sas"], settings["sas"]
+        # Another job may count on the SAS that lasts longer.
+        is_shorter = old and new and new["ends"] < old["ends"] and len(jobs.running()) > 1
+        if token and not (is_shorter and mount.can_list()):
+            mount.renew(token, new)
+
+    def _end_before_the_sas(self, folder: Path) -> None:
+        while True:
+            time.sleep(1)
+            with suppress(OSError):
+                sas = Mount(folder).facts["sas"]
+                if sas and sas["ends"] - time.time() < min(
+                    self._commands.grace + _SECONDS_TO_UPLOAD, sas["seconds"] / 2
+                ):
+                    wind_up.cancel(self._job, wind_up.SIGN_IN_EXPIRY)
+                    return
 
     def _warn(self, message: str) -> None:
         self._commands.log.say(message, WARNING)

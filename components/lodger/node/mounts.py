@@ -1,5 +1,6 @@
-"""Mounts a bucket. The mount outlives its job, and ends with a reboot or when another takes its place."""
+"""Mounts a bucket. The mount outlives its job, and ends when it is unmounted or another takes its place."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -8,13 +9,15 @@ import shlex
 import shutil
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Dict, List, Optional
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
-from lodger.node import keeper, log, rclone
+from lodger.node import cache, keeper, log, mount_points, rclone, renames, sas_relay
 from lodger.node.background import claim, detach, home, is_alive
 from lodger.node.commands import Commands, StepError
+from lodger.node.delivery import ask
+from lodger.node.masking import Masker
 
 _FACTS = "mount.json"
 _SECONDS_TO_MOUNT = 120
@@ -35,8 +38,20 @@ class Mount:
         self.target: str = self.facts["target"]
         self._log_read = log.size(folder)
 
-    def control(self, *arguments: str) -> Any:
-        return keeper.control(self.folder, *arguments)
+    def control(self, request: str) -> Any:
+        return ask(self.folder, request, _SECONDS_TO_MOUNT)
+
+    def renew(self, token: str, sas: Optional[Dict[str, Any]]) -> None:
+        """Raises an `OSError`, and keeps the old SAS, if the container refuses the new one."""
+        sas_relay.check(f"{self.facts['container']}?{token}")
+        is_alive(self.folder, f"{token}\n".encode())
+        self.facts["sas"] = sas
+        _write_facts(self.folder, self.facts)
+
+    def finish_renames(self) -> None:
+        """Those that a power cut interrupted, on whichever node."""
+        if self.facts["writes"] and "path" in self.facts:
+            renames.finish_interrupted(self.folder, self.facts["path"])
 
     def last_words(self) -> bytes:
         """The end of what rclone has logged since the last call."""
@@ -64,7 +79,27 @@ class Mount:
 
 
 def live_mounts() -> List[Mount]:
-    return [Mount(file.parent) for file in home().glob(f"mounts/*/{_FACTS}") if is_alive(file.parent)]
+    return [mount for mount in _all_mounts() if is_alive(mount.folder)]
+
+
+def ended_mounts() -> List[Mount]:
+    return [mount for mount in _all_mounts() if not is_alive(mount.folder)]
+
+
+@contextmanager
+def one_at_a_time() -> Iterator[None]:
+    with (home() / "mounting").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def opened(folder: str) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def target_of(settings: Dict[str, Any]) -> str:
@@ -79,6 +114,7 @@ def copy(settings: Dict[str, Any], commands: Commands) -> None:
     holder = mount_holding(target)
     if holder:
         raise StepError(f"a bucket is mounted at {holder}. Choose another path, or run there: fusermount -u {holder}")
+    free_mount_point(target)
     commands.prepare(f"{'file' if is_file else 'folder'}_for_copy {shlex.quote(target)}")
     bucket.copy_to(target)
 
@@ -90,49 +126,99 @@ def folder_of(settings: Dict[str, Any]) -> Path:
 
 def mount_holding(path: str) -> Optional[str]:
     """Where a bucket is mounted at `path` or above it."""
-    real = os.path.realpath(Path(path).expanduser()) + "/"
-    return next((each.target for each in live_mounts() if real.startswith(os.path.realpath(each.target) + "/")), None)
+    return next((each.target for each in live_mounts() if _holds(each, path)), None)
+
+
+def free_mount_point(path: str) -> None:
+    """Forgets the mounts that have ended at `path` or above it, so that the folder can be used again."""
+    for mount in ended_mounts():
+        if _holds(mount, path) and not mount_holding(mount.target):
+            if _is_mounted(mount.target):
+                # Its rclone has died.
+                _fusermount("-uz", mount.target)
+            mount_points.unlock(mount.folder, mount.target)
+            for name in (keeper.TO_RESTORE, _FACTS):
+                with suppress(FileNotFoundError):
+                    (mount.folder / name).unlink()
 
 
 def is_current(mount: Mount, settings: Dict[str, Any]) -> bool:
     return bool(mount.facts["fingerprint"] == _fingerprint(settings))
 
 
+def set_aside(settings: Dict[str, Any], warn: Callable[[str], None]) -> None:
+    kept = cache.set_aside(folder_of(settings))
+    if kept:
+        warn(
+            f"the last mount of {settings['url']} ended before all its files were uploaded. They may be "
+            f"incomplete or out of date, so they stay on the node, in {kept}"
+        )
+
+
 def mount(settings: Dict[str, Any], commands: Commands) -> Mount:
-    bucket, target = rclone.Bucket(settings, commands), target_of(settings)
-    if _is_mounted(target) and not os.path.exists(target):  # noqa: PTH110
-        # Its rclone has died.
-        _fusermount("-uz", target)
+    target = target_of(settings)
+    free_mount_point(target)
     commands.prepare(
         f"need_fuse {'shared' if settings['for_container'] else ''}; folder_to_mount {shlex.quote(target)}"
     )
-    folder = folder_of(settings)
+    return start(settings, commands.masker)
+
+
+def start(settings: Dict[str, Any], masker: Masker) -> Mount:
+    folder, target, path = folder_of(settings), target_of(settings), rclone.path_of(settings)
+    free_mount_point(target)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (folder / keeper.MOVES).mkdir(exist_ok=True)
-    for stale in [*log.parts(folder), *folder.glob(keeper.SOCKET), *folder.glob(f"{keeper.MOVES}/*")]:
+    for stale in [*log.parts(folder), *folder.glob(keeper.SOCKET), *folder.glob("moves/*")]:
         stale.unlink()
-    facts = {key: settings[key] for key in ("url", "writes", "expires")}
-    facts.update(target=target, fingerprint=_fingerprint(settings))
-    (folder / _FACTS).write_text(json.dumps(facts))
-    options = [*_OPTIONS, *keeper.OPTIONS, f"--cache-dir={folder}/cache"]
+    facts = {key: settings[key] for key in ("url", "writes", "sas")}
+    facts.update(target=target, path=path, fingerprint=_fingerprint(settings), container=sas_url_of(settings)[0])
+    # Earlier releases read this field.
+    _write_facts(folder, {**facts, "expires": None})
+    options = [*_OPTIONS, f"--cache-dir={folder}/cache"]
     options += [] if settings["writes"] else ["--read-only"]
     options += ["--allow-other"] if _may_share() else []
-    remote = f"mounted:{bucket.path}"
-    command = bucket.command("mount", *options, remote, target)
-    made, pipe, config = Mount(folder), claim(folder), bucket.config.fileno()
-    detach(lambda: keeper.keep(folder, command, config, remote, commands.masker), keep=[pipe, config])
-    os.close(pipe)
-    deadline = time.monotonic() + _SECONDS_TO_MOUNT
-    while not _is_mounted(target):
-        if not is_alive(folder) or time.monotonic() > deadline:
-            commands.log.write(made.last_words())
-            raise StepError(f"rclone could not mount {bucket.url}; the log has the cause")
-        time.sleep(0.05)
+    with opened(target) as mount_point:
+        made, pipe = Mount(folder), claim(folder)
+        detach(lambda: keeper.keep(folder, settings, [*options, f"mounted:{path}", target], pipe, masker), keep=[pipe])
+        os.close(pipe)
+        deadline = time.monotonic() + _SECONDS_TO_MOUNT
+        while not _is_mounted(target):
+            if not is_alive(folder) or time.monotonic() > deadline:
+                raise StepError(f"rclone could not mount {settings['url']}: {os.fsdecode(made.last_words()).strip()}")
+            time.sleep(0.05)
+        mount_points.lock(folder, mount_point)
+    if not settings["has_secret"]:
+        (folder / keeper.TO_RESTORE).write_text(json.dumps(settings))
     return made
 
 
+def sas_url_of(settings: Dict[str, Any]) -> Tuple[str, str]:
+    """The container's address and the SAS. Both are empty for a mount that signs in otherwise."""
+    container, _, token = settings["rclone"].get("sas_url", "").partition("?")
+    return container, token
+
+
+def _all_mounts() -> List[Mount]:
+    found = []
+    for file in home().glob(f"mounts/*/{_FACTS}"):
+        # A power cut may have left the file empty.
+        with suppress(FileNotFoundError, ValueError):
+            found.append(Mount(file.parent))
+    return found
+
+
+def _holds(mount: Mount, path: str) -> bool:
+    return f"{os.path.realpath(Path(path).expanduser())}/".startswith(f"{os.path.realpath(mount.target)}/")
+
+
+def _write_facts(folder: Path, facts: Dict[str, Any]) -> None:
+    (folder / "new").write_text(json.dumps(facts))
+    (folder / "new").rename(folder / _FACTS)
+
+
 def _fingerprint(settings: Dict[str, Any]) -> str:
-    return _digest(settings["url"], settings["writes"], settings["rclone"])
+    """A mount takes a new SAS as it runs."""
+    return _digest(settings["url"], settings["writes"], {**settings["rclone"], "sas_url": sas_url_of(settings)[0]})
 
 
 def _digest(*values: Any) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
-from typing import Any, Dict, List, Optional
+from typing import IO, Any, Dict, List, Optional
 
 from lodger.node.background import home
 from lodger.node.commands import Commands, StepError, finish, start
@@ -16,24 +16,29 @@ _QUICKLY = ("--retries=1", "--low-level-retries=3", "--contimeout=20s", "--timeo
 _LOG_PREFIX = re.compile(r"^[\d/]+ [\d:]+ [A-Z]+ *: ")
 
 
-def program() -> str:
-    return str(home() / "tools" / "rclone" / "bin" / "rclone")
+def path_of(settings: Dict[str, Any]) -> str:
+    return "/".join(filter(None, (settings["name"], settings["path"])))
+
+
+def config_file(options: Dict[str, str]) -> IO[bytes]:
+    """A file with no name, which ends with the last process that has it open."""
+    file, text = tempfile.TemporaryFile(dir="/dev/shm"), "".join(f"{key} = {options[key]}\n" for key in options)  # noqa: SIM115
+    # Marker objects let a mount keep an empty folder.
+    file.write(os.fsencode(f"[bucket]\n{text}[mounted]\n{text}directory_markers = true\n"))
+    file.flush()
+    return file
+
+
+def command(config: IO[bytes], *arguments: str) -> List[str]:
+    program = home() / "tools" / "rclone" / "bin" / "rclone"
+    return [str(program), f"--config=/proc/self/fd/{config.fileno()}", *arguments]
 
 
 class Bucket:
     def __init__(self, settings: Dict[str, Any], commands: Commands) -> None:
         self._settings, self._commands = settings, commands
         self.url: str = settings["url"]
-        self.path = "/".join(filter(None, (settings["name"], settings["path"])))
-        options = "".join(f"{key} = {value}\n" for key, value in settings["rclone"].items())
-        # A file with no name, which ends with the last process that has it open.
-        self.config = tempfile.TemporaryFile(dir="/dev/shm")  # noqa: SIM115
-        # Marker objects let a mount keep an empty folder.
-        self.config.write(os.fsencode(f"[bucket]\n{options}[mounted]\n{options}directory_markers = true\n"))
-        self.config.flush()
-
-    def command(self, *arguments: str) -> List[str]:
-        return [program(), f"--config=/proc/self/fd/{self.config.fileno()}", *arguments]
+        self.path, self._config = path_of(settings), config_file(settings["rclone"])
 
     def check(self) -> None:
         """A mount succeeds whatever its rights, and a write to it seems to. So they are tried beforehand."""
@@ -69,7 +74,7 @@ class Bucket:
             raise StepError(f"rclone could not copy {self.url}: exit status {status}", status)
 
     def _start(self, *arguments: str) -> "subprocess.Popen[bytes]":
-        return start(self.command(*arguments), [self.config.fileno()])
+        return start(command(self._config, *arguments), [self._config.fileno()])
 
     def _first_file(self, path: str) -> Optional[str]:
         """Empty for a folder without files, and None where there is no folder. The rest is never listed."""

@@ -21,7 +21,7 @@ class Supervisor:
         self._masker = Masker(work["secrets"])
         self._log = Log(folder, self._masker)
         self._commands = Commands(peers, self._log, self._masker, work["shell_files"], work["grace_period"])
-        self._mounts = JobMounts(self._commands)
+        self._mounts = JobMounts(folder, self._commands)
         self._failures: List[Result] = []
 
     def run(self) -> None:

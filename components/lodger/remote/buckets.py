@@ -1,17 +1,20 @@
 """Gives each of a job's buckets what its nodes need to sign in: keys from the environment, or a new SAS."""
 
+import hashlib
 import shlex
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import parse_qs
 
-from lodger.plan.protocols import SasMaker
+from lodger.errors import LodgerError
 from lodger.remote.copies import node_path
+from lodger.spec.buckets import Bucket
 from lodger.spec.models import ClusterSpec
 from lodger.spec.values import seconds_in
-from lodger.task.mounts import OPTIONAL_KEYS, MountError, PlannedMount, set_flag
+from lodger.task.mounts import OPTIONAL_KEYS, MountError, PlannedMount, set_flag, storage_of
 
 _ADVICE = {
     "identity": "Check that pulumi up has attached the identity, and that its lines in admin_commands were run. "
@@ -37,6 +40,27 @@ def keys_for(mount: PlannedMount, environment: Mapping[str, str]) -> dict[str, s
     return keys
 
 
+@dataclass(frozen=True)
+class Sas:
+    token: str = field(repr=False)
+    #: What a node stores, and a later command needs to renew it.
+    facts: Mapping[str, Any]
+
+    @staticmethod
+    def time_of(facts: Mapping[str, Any]) -> str:
+        return f"{datetime.fromtimestamp(facts['ends'], UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def make_sas(bucket: Bucket, ends: int, seconds: int, *, writes: bool, https_only: bool) -> Sas:
+    """`seconds` is its lifetime."""
+    sign = storage_of(bucket).make_sas
+    if sign is None:
+        raise LodgerError(f"{bucket.root_url} takes no SAS.")
+    token = sign(bucket, datetime.fromtimestamp(ends, UTC), writes=writes, https_only=https_only)
+    digest = hashlib.sha256(token.encode()).hexdigest()
+    return Sas(token, {"ends": ends, "seconds": seconds, "https_only": https_only, "digest": digest})
+
+
 @dataclass
 class BucketAccess:
     spec: ClusterSpec
@@ -45,15 +69,14 @@ class BucketAccess:
     #: What to mask in the logs.
     secrets: list[str] = field(default_factory=list, repr=False)
     notes: list[str] = field(default_factory=list)
-    _made: dict[tuple[str, bool], tuple[str, str]] = field(default_factory=dict, repr=False)
+    _made: dict[tuple[str, bool], Sas] = field(default_factory=dict, repr=False)
 
     def settings(self, mount: PlannedMount, *, for_container: bool) -> dict[str, Any]:
         """As `lodger.node.mounts` takes them."""
         bucket, storage = mount.bucket, mount.storage
         endpoint = self.spec.buckets.endpoints.get(bucket.store)
-        keys, expires = keys_for(mount, self.environment), None
-        if mount.sign_in == "sas" and storage.make_sas:
-            keys["sas"], expires = self._sas(mount, storage.make_sas, endpoint)
+        sas = self._sas(mount, endpoint) if mount.sign_in == "sas" else None
+        keys = {"sas": sas.token} if sas else keys_for(mount, self.environment)
         self.secrets += [*keys.values(), *parse_qs(keys.get("sas", "")).get("sig", ())]
         advice = _ADVICE[mount.sign_in]
         if mount.sign_in == "identity" and storage.make_sas:
@@ -67,21 +90,22 @@ class BucketAccess:
             "mode": mount.settings.mode,
             "writes": mount.settings.writes,
             "rclone": storage.rclone_options(bucket, mount.sign_in, endpoint, values),
-            "expires": expires,
+            "sas": sas and sas.facts,
+            "has_secret": bool(keys),
             "create": shlex.join(storage.create_command(bucket, self.spec)),
             "advice": mount.doubt or advice,
             "for_container": for_container,
         }
 
-    def _sas(self, mount: PlannedMount, make_sas: SasMaker, endpoint: str | None) -> tuple[str, str]:
-        key = (mount.bucket.root_url, mount.settings.writes)
-        if key not in self._made:
-            expires = datetime.now(UTC) + timedelta(seconds=seconds_in(self.spec.buckets.sas_duration))
-            is_https = not (endpoint or "").startswith("http:")
-            sas = make_sas(mount.bucket, expires, writes=mount.settings.writes, https_only=is_https)
-            self._made[key] = sas, f"{expires:%Y-%m-%d %H:%M} UTC"
-            self.notes.append(
-                f"the SAS for {mount.bucket.root_url} ends at {self._made[key][1]}, and the job's access with it. "
-                "For a longer job, raise buckets.sas_duration."
-            )
-        return self._made[key]
+    def _sas(self, mount: PlannedMount, endpoint: str | None) -> Sas:
+        bucket, writes = mount.bucket, mount.settings.writes
+        if (bucket.root_url, writes) not in self._made:
+            seconds, is_https = seconds_in(self.spec.buckets.sas_duration), not (endpoint or "").startswith("http:")
+            sas = make_sas(bucket, int(time.time()) + seconds, seconds, writes=writes, https_only=is_https)
+            self._made[bucket.root_url, writes] = sas
+            if mount.settings.mode == "mount":
+                self.notes.append(
+                    f"the SAS for {bucket.root_url} ends at {Sas.time_of(sas.facts)}. Any lodger command that "
+                    "reaches the nodes renews it. Without one, the job is cancelled shortly before."
+                )
+        return self._made[bucket.root_url, writes]

@@ -17,7 +17,8 @@ from lodger.node.agent import GREETING
 #: Each after those that it imports.
 _MODULES = (
     "masking", "log", "background", "cache", "delivery", "wind_up", "jobs", "links", "peers", "commands", "rclone",
-    "keeper", "mounts", "uploads", "job_mounts", "supervisor", "host", "agent",
+    "renames", "writers", "fuse_relay", "write_through", "sas_relay", "keeper", "mount_points", "mounts",
+    "mount_care", "uploads", "job_mounts", "supervisor", "host", "agent",
 )  # fmt: skip
 _LOADER = """\
 import json, sys

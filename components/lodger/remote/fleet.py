@@ -1,5 +1,6 @@
 """Works on many nodes at once, over one login to each, and stops all of that work on request."""
 
+import logging
 import resource
 import subprocess
 import threading
@@ -13,6 +14,7 @@ from lodger.cluster.ssh_config import route
 from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.remote.client import Client, open_client
 from lodger.remote.connection import Connection, UnreachableError, hang_up, summary
+from lodger.remote.mount_care import MountCare
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,6 +29,7 @@ class Fleet:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.stopping = threading.Event()
+        self.mount_care = MountCare(logging.getLogger(__name__).warning)
         self._connections: dict[str, Connection] = {}
         self._hang_ups: set[Callable[[], None]] = set()
         # A signal handler may call `stop` in a thread that holds it.
@@ -50,6 +53,13 @@ class Fleet:
 
     def ask(self, node: NodeRecord, request: str, seconds: float | None = _SECONDS_TO_ANSWER, /, **facts: Any) -> Any:
         """Asks the node's agent, after logging in if need be. Only one thread at a time may ask a node."""
+        self.tend_mounts(node)
+        return self._ask(node, request, seconds, **facts)
+
+    def tend_mounts(self, node: NodeRecord) -> None:
+        self.mount_care.visit(node.key, partial(self._ask, node))
+
+    def _ask(self, node: NodeRecord, request: str, seconds: float | None = _SECONDS_TO_ANSWER, /, **facts: Any) -> Any:
         try:
             connection = self._connections.get(node.name) or self._log_in(node)
             with self._limited(connection.hang_up, seconds):

@@ -1,0 +1,130 @@
+"""Passes FUSE messages between the kernel and rclone, so that Lodger can hold a request back or make one of its own.
+
+rclone has no option that makes close() wait for the upload. The layouts are those of <linux/fuse.h>.
+"""
+
+import array
+import errno
+import itertools
+import os
+import queue
+import shutil
+import socket
+import struct
+from contextlib import suppress
+from pathlib import Path
+from typing import Callable, Dict, NamedTuple, Optional, Tuple
+
+from lodger.node.background import in_background
+
+LOOKUP, GETATTR, SETATTR, MKDIR, UNLINK, RENAME = 1, 3, 4, 9, 10, 12
+OPEN, READ, WRITE, RELEASE, FSYNC, FLUSH, CREATE = 14, 15, 16, 18, 20, 25, 35
+ROOT = 1
+#: Set in the numbers that Lodger hands out, which so never meet the kernel's or rclone's.
+OWN = 1 << 63
+_REQUEST, _REPLY = struct.Struct("=IIQQIII4x"), struct.Struct("=IiQ")
+#: rclone reads and writes 128 KiB at a time.
+_LONGEST_MESSAGE = (128 + 8) << 10
+#: rclone calls this in the place of fusermount3. It gets the relay's socket, and the relay gets the kernel's device.
+_FUSERMOUNT = """#!{python} -IS
+import array, os, socket, sys
+if "_FUSE_COMMFD" in os.environ:
+    rclone = socket.fromfd(int(os.environ["_FUSE_COMMFD"]), socket.AF_UNIX, socket.SOCK_STREAM)
+    rclone.sendmsg([b"0"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [{relay}]))])
+    os.environ["_FUSE_COMMFD"] = "{relay}"
+os.execv({program!r}, sys.argv)
+"""
+
+#: Takes an error number, or 0, and the body of the reply. Returns the body for the kernel.
+OnReply = Callable[[int, bytes], bytes]
+
+
+class Request(NamedTuple):
+    opcode: int
+    unique: int
+    node: int
+    uid: int
+    gid: int
+    #: The caller's thread.
+    pid: int
+    body: bytes
+
+
+class FuseRelay:
+    def __init__(self) -> None:
+        self._rclone, self.rclones_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._kernel = -1
+        self._on_reply: Dict[int, OnReply] = {}
+        self._uniques = itertools.count(OWN, 2)
+        self._notices: queue.Queue[bytes] = queue.Queue()
+
+    def path_for_rclone(self, folder: Path) -> str:
+        """The PATH with which rclone, if it inherits `rclones_end`, mounts through the relay."""
+        program = folder / "bin" / "fusermount3"
+        program.parent.mkdir(exist_ok=True)
+        python, real = os.path.realpath("/proc/self/exe"), shutil.which(program.name)
+        program.write_text(_FUSERMOUNT.format(python=python, relay=self.rclones_end.fileno(), program=real))
+        program.chmod(0o700)
+        return f"{program.parent}:{os.environ['PATH']}"
+
+    def serve(self, handle: Callable[[Request], None]) -> None:
+        """Returns when the mount ends. `handle` sees that each request is forwarded or answered, and must not wait."""
+        try:
+            for _, _, descriptor in self._rclone.recvmsg(1, socket.CMSG_LEN(4))[1]:
+                (self._kernel,) = array.array("i", descriptor)
+            in_background(self._pass_replies)
+            in_background(self._pass_notices)
+            while True:
+                try:
+                    message = os.read(self._kernel, _LONGEST_MESSAGE)
+                except OSError as error:
+                    # The caller has taken its request back.
+                    if error.errno == errno.ENOENT:
+                        continue
+                    return
+                handle(Request._make((*_REQUEST.unpack_from(message)[1:], message[_REQUEST.size :])))
+        finally:
+            self._rclone.shutdown(socket.SHUT_RDWR)
+
+    def forward(self, request: Request, on_reply: Optional[OnReply] = None) -> None:
+        if on_reply:
+            self._on_reply[request.unique] = on_reply
+        with suppress(OSError):
+            self._rclone.sendmsg([_REQUEST.pack(_REQUEST.size + len(request.body), *request[:-1]), request.body])
+
+    def answer(self, request: Request, error: int = 0) -> None:
+        self._to_kernel(_REPLY.pack(_REPLY.size, -error, request.unique))
+
+    def call(self, request: Request) -> bytes:
+        """Makes a request of which the kernel knows nothing."""
+        replies: queue.Queue[Tuple[int, bytes]] = queue.Queue()
+
+        def keep(error: int, body: bytes) -> bytes:
+            replies.put((error, body))
+            return body
+
+        self.forward(request._replace(unique=next(self._uniques)), keep)
+        error, body = replies.get()
+        if error:
+            raise OSError(error, os.strerror(error))
+        return body
+
+    def _pass_replies(self) -> None:
+        for message in iter(lambda: self._rclone.recv(_LONGEST_MESSAGE), b""):
+            _, error, unique = _REPLY.unpack_from(message)
+            on_reply = self._on_reply.pop(unique, None)
+            reply = message[: _REPLY.size] + on_reply(-error, message[_REPLY.size :]) if on_reply else message
+            if not unique:
+                self._notices.put(reply)
+            elif unique < OWN:
+                self._to_kernel(reply)
+
+    def _pass_notices(self) -> None:
+        """The kernel takes a notice only once the folder is free, which may need a reply that comes after it."""
+        while True:
+            self._to_kernel(self._notices.get())
+
+    def _to_kernel(self, message: bytes) -> None:
+        # The caller may be gone.
+        with suppress(OSError):
+            os.write(self._kernel, message)

@@ -1,0 +1,219 @@
+"""Makes the bucket change in the order in which programs change the mount: close() returns once the file is there.
+
+Left alone, rclone deletes at once and uploads later, so the old checkpoint would be gone before the new one arrives.
+It uploads when a file's last handle is released, which the kernel does only after close() has returned. So at close()
+the handle is exchanged for a new one.
+"""
+
+import errno
+import itertools
+import os
+import stat
+import struct
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Callable, Dict, Optional, Tuple
+
+from lodger.node import fuse_relay as fuse
+from lodger.node import renames, writers
+from lodger.node.background import in_background
+from lodger.node.delivery import Upload, await_uploads, demand, queue_of
+from lodger.node.fuse_relay import FuseRelay, Request
+
+_NUMBER, _FLAGS = struct.Struct("=Q"), struct.Struct("=I")
+#: Where a request names its handle. rclone supports no other request that has one.
+_HANDLE_AT = {
+    fuse.GETATTR: 8,
+    fuse.SETATTR: 8,
+    fuse.READ: 0,
+    fuse.WRITE: 0,
+    fuse.RELEASE: 0,
+    fuse.FSYNC: 0,
+    fuse.FLUSH: 0,
+}
+#: Where a request that makes a node known has its name.
+_NAME_AT = {fuse.LOOKUP: 0, fuse.MKDIR: 8, fuse.CREATE: 16}
+_MODE_IN_ENTRY, _SIZE_IN_SETATTR, _SETS_SIZE, _OPEN_REPLY_BYTES = 100, 16, 8, 16
+
+#: A folder's node, and a name in it.
+Entry = Tuple[int, bytes]
+
+
+class Names:
+    """The path of each node. rclone uses a node's number again once the kernel has forgotten it."""
+
+    def __init__(self) -> None:
+        self._entries: Dict[int, Entry] = {}
+        self._nodes: Dict[Entry, Tuple[int, bool]] = {}
+
+    def add(self, entry: Entry, node: int, is_folder: bool) -> None:
+        before = self._entries.get(node)
+        if before and before != entry and self._nodes.get(before, (0,))[0] == node:
+            del self._nodes[before]
+        self._entries[node], self._nodes[entry] = entry, (node, is_folder)
+
+    def remove(self, entry: Entry) -> None:
+        self._entries.pop(self._nodes.pop(entry, (0,))[0], None)
+
+    def move(self, old: Entry, new: Entry) -> None:
+        self.remove(new)
+        if old in self._nodes:
+            self.add(new, *self._nodes[old])
+
+    def is_folder(self, entry: Entry) -> bool:
+        return self._nodes.get(entry, (0, False))[1]
+
+    def of_node(self, node: int) -> Optional[str]:
+        """None for a file that was deleted while it was open."""
+        entry = self._entries.get(node)
+        return entry and self.of_entry(entry)
+
+    def of_entry(self, entry: Entry) -> str:
+        name = entry[1].decode("utf-8", "surrogateescape")
+        return name if entry[0] == fuse.ROOT else f"{self.of_node(entry[0])}/{name}"
+
+
+class Handle:
+    """A file that is open for writing."""
+
+    def __init__(self, request: Request, node: int, number: int) -> None:
+        self.node, self.opener = node, writers.process_of(request.pid)
+        #: rclone's.
+        self.number = number
+        self.is_new = self.has_changes = request.opcode == fuse.CREATE
+        #: Whether it has emptied a file that the bucket still holds whole.
+        self.overwrites = False
+        self.has_failed = False
+
+
+class WriteThrough:
+    def __init__(self, relay: FuseRelay, folder: Path, bucket_path: str, say: Callable[[str], None]) -> None:
+        self._relay, self._folder, self._bucket_path, self._say = relay, folder, bucket_path, say
+        self._names = Names()
+        #: By the number that the kernel knows.
+        self._handles: Dict[int, Handle] = {}
+        self._numbers = itertools.count(fuse.OWN)
+        #: rclone would leave an upload that ends during a folder's rename under the old name.
+        self._starting_uploads = threading.Lock()
+
+    def handle(self, request: Request) -> None:
+        opcode = request.opcode
+        if opcode == fuse.SETATTR:
+            self._note_truncation(request)
+        number = _NUMBER.unpack_from(request.body, _HANDLE_AT[opcode])[0] if opcode in _HANDLE_AT else 0
+        handle = self._handles.pop(number, None) if opcode == fuse.RELEASE else self._handles.get(number)
+        if handle and opcode == fuse.FLUSH and (handle.has_changes or handle.has_failed):
+            in_background(self._attempt, request, self._close, handle)
+        elif handle:
+            self._forward_with(handle, request)
+        elif opcode in (fuse.UNLINK, fuse.RENAME):
+            in_background(self._attempt, request, self._unlink if opcode == fuse.UNLINK else self._rename)
+        elif opcode in _NAME_AT or opcode == fuse.OPEN:
+            self._relay.forward(request, lambda error, body: body if error else self._learn(request, body))
+        else:
+            self._relay.forward(request)
+
+    def _note_truncation(self, request: Request) -> None:
+        sets_size = _FLAGS.unpack_from(request.body)[0] & _SETS_SIZE
+        if sets_size and not _NUMBER.unpack_from(request.body, _SIZE_IN_SETATTR)[0]:
+            for handle in list(self._handles.values()):
+                handle.overwrites |= handle.node == request.node and not handle.is_new
+
+    def _learn(self, request: Request, reply: bytes) -> bytes:
+        node = request.node
+        if request.opcode in _NAME_AT:
+            node, (mode,) = _NUMBER.unpack_from(reply)[0], _FLAGS.unpack_from(reply, _MODE_IN_ENTRY)
+            self._names.add((request.node, request.body[_NAME_AT[request.opcode] : -1]), node, stat.S_ISDIR(mode))
+        flags = _FLAGS.unpack_from(request.body)[0] if request.opcode in (fuse.OPEN, fuse.CREATE) else 0
+        # A log that is opened and closed for each line must not wait for an upload each time.
+        if not flags & (os.O_WRONLY | os.O_RDWR) or flags & os.O_APPEND:
+            return reply
+        number, at = next(self._numbers), len(reply) - _OPEN_REPLY_BYTES
+        self._handles[number] = Handle(request, node, _NUMBER.unpack_from(reply, at)[0])
+        return _with_number(reply, at, number)
+
+    def _forward_with(self, handle: Handle, request: Request) -> None:
+        def note_write(error: int, body: bytes) -> bytes:
+            handle.has_changes = True
+            handle.has_failed |= bool(error)
+            return body
+
+        body = _with_number(request.body, _HANDLE_AT[request.opcode], handle.number)
+        self._relay.forward(request._replace(body=body), note_write if request.opcode == fuse.WRITE else None)
+
+    def _attempt(self, request: Request, action: Callable[..., None], *arguments: Any) -> None:
+        try:
+            action(request, *arguments)
+        except Exception as error:  # The caller cannot even be killed until it has an answer.
+            self._say(str(error))
+            self._relay.answer(request, getattr(error, "errno", None) or errno.EIO)
+
+    def _close(self, request: Request, handle: Handle) -> None:
+        name = self._names.of_node(handle.node)
+        meaning = writers.meaning_of_close(name, handle.opener, request.pid) if name else writers.STILL_OPEN
+        if name and meaning != writers.STILL_OPEN:
+            if handle.overwrites and (meaning == writers.KILLED or handle.has_failed):
+                self._divert(name)
+            self._exchange(request, handle)
+            if meaning == writers.CLOSED:
+                self._await(request, lambda item: item["name"] == name)
+        self._forward_with(handle, request)
+
+    def _divert(self, name: str) -> None:
+        """Half a file must not replace a whole one. rclone uploads nothing for a file that has left its cache."""
+        aside = self._folder / f"{os.urandom(8).hex()}.partial"
+        (self._folder / "cache" / "vfs" / "mounted" / self._bucket_path / name).rename(aside)
+        self._say(f"{name} was cut short, so it keeps its earlier content. What was written goes to {name}.partial")
+        source = {"srcFs": str(self._folder), "srcRemote": aside.name}
+        target = {"dstFs": f"mounted:{self._bucket_path}", "dstRemote": f"{name}.partial"}
+        with suppress(OSError):
+            demand(self._folder, "operations/movefile", None, **source, **target)
+
+    def _exchange(self, request: Request, handle: Handle) -> None:
+        with self._starting_uploads:
+            opened = self._relay.call(request._replace(opcode=fuse.OPEN, body=struct.pack("=I4x", os.O_RDWR)))
+            released, (handle.number,) = handle.number, _NUMBER.unpack_from(opened)
+            handle.is_new = handle.has_changes = handle.overwrites = handle.has_failed = False
+            self._relay.call(request._replace(opcode=fuse.RELEASE, body=struct.pack("=QI12x", released, os.O_RDWR)))
+
+    def _unlink(self, request: Request) -> None:
+        def forget(error: int, body: bytes) -> bytes:
+            if not error:
+                self._names.remove(entry)
+            return body
+
+        entry = request.node, request.body[:-1]
+        self._await_retries(request, self._names.of_entry(entry))
+        self._relay.forward(request, forget)
+
+    def _rename(self, request: Request) -> None:
+        old_name, new_name, _ = request.body[_NUMBER.size :].split(b"\0")
+        old, new = (request.node, old_name), (_NUMBER.unpack_from(request.body)[0], new_name)
+        source, target = self._names.of_entry(old), self._names.of_entry(new)
+        self._await_retries(request, source)
+        if self._names.is_folder(old):
+            with self._starting_uploads:
+                self._await(request, lambda item: item["name"].startswith(f"{source}/"))
+                with renames.files_moved(self._folder, self._bucket_path, source, target):
+                    # A log may have been closed meanwhile.
+                    self._await(request, lambda item: item["name"].startswith(f"{source}/"))
+                    self._relay.call(request)
+        else:
+            self._relay.call(request)
+        self._names.move(old, new)
+        self._relay.answer(request)
+
+    def _await_retries(self, request: Request, name: str) -> None:
+        """A program that overlooks a failed close() must not go on to delete its last good checkpoint."""
+        failed = [item for item in queue_of(self._folder) if item["tries"] > item["uploading"]]
+        # A file that the bucket refuses can itself be deleted or renamed.
+        if failed and name not in (item["name"] for item in failed):
+            self._await(request, lambda item: item["id"] in (each["id"] for each in failed))
+
+    def _await(self, request: Request, is_wanted: Callable[[Upload], bool]) -> None:
+        await_uploads(self._folder, is_wanted, lambda: writers.is_being_killed(request.pid))
+
+
+def _with_number(body: bytes, at: int, number: int) -> bytes:
+    return body[:at] + _NUMBER.pack(number) + body[at + _NUMBER.size :]
