@@ -189,7 +189,7 @@ class Loopback:
         return record
 
     def write_state(self, *outputs):
-        resources = [{"type": "pulumi:pulumi:Stack", "urn": "urn:root"}]
+        resources = [{"type": "pulumi:pulumi:Stack", "urn": "urn:pulumi:dev::lodger::pulumi:pulumi:Stack::lodger-dev"}]
         type_ = COMPONENT_TYPES["gcp"]
         for number, output in enumerate(outputs):
             urn = f"urn:pulumi:dev::lodger::{type_}::cluster{number}"
