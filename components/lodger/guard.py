@@ -23,7 +23,7 @@ def guard(blueprint: Blueprint, state: StoredState, component: pulumi.ComponentR
         for each in state.cluster(blueprint.plan.stack.component, cloud).of_type(clouds.state(cloud).DISK_TYPE)
     }
     added = [each.disk for each in blueprint.disks if each.disk.key not in stored]
-    provider, problems, warnings = clouds.provider(blueprint.plan.cloud), [], []
+    provider, problems, warnings = clouds.provider(blueprint.plan.cloud), group_problems(blueprint, state), []
     for declared in blueprint.disks:
         old, new = stored.pop(declared.disk.key, None), awaited(declared.facts, value_of)
         if new and old is None and declared.disk.settings.keep:
@@ -43,6 +43,24 @@ def guard(blueprint: Blueprint, state: StoredState, component: pulumi.ComponentR
         raise pulumi.RunError(str(InputError(problems)))
     for warning in (*dict.fromkeys(warnings), *removal_warnings(stored)):
         pulumi.log.warn(warning, component)
+
+
+def group_problems(blueprint: Blueprint, state: StoredState) -> list[Problem]:
+    """Earlier releases did not retain a generated group. An `up` marks it, but only one that stays in that group."""
+    stack = blueprint.plan.stack
+    return [
+        Problem(
+            "azure.resource_group",
+            f"Pulumi would delete the generated group '{each.cloud_name}', with all that anyone has put in it. To mark "
+            f"it to stay, {'first run pulumi up with the earlier settings, or ' * (not each.is_superseded)}"
+            f"run: lodger launch {stack.stack}",
+        )
+        for cloud in CLOUD_NAMES
+        for each in state.cluster(stack.component, cloud).resources
+        if each.type in clouds.state(cloud).GROUP_TYPES
+        and not each.stays
+        and (each.is_superseded or each.cloud_name.lower() != blueprint.group)
+    ]
 
 
 def _in_use(declared: DeclaredDisk, disk: ExistingDisk) -> Problem:

@@ -199,7 +199,9 @@ def test_naming_what_the_stack_made_as_existing_is_refused():
     identity = declared.one("UserAssignedIdentity")["resource_name_"]
     problems = problems_of(AZURE, azure={"subnet": f"rg/{network}/nodes"}, identity={"existing": f"rg/{identity}"})
     assert ["would delete it" in problem for problem in problems] == [True, True]
-    assert "destroy deletes" in problems_of(AZURE, azure={"subnet": f"{generated_name(declared.plan)}/mine/x"})[0]
+    assert (
+        plan_of(AZURE, azure={"subnet": f"{generated_name(declared.plan)}/mine/x"}).warnings == declared.plan.warnings
+    )
 
 
 def test_a_setting_without_effect_gets_a_note():

@@ -36,7 +36,6 @@ def queued(**settings):
             "pools.main.disks",
             "the most is 16",
         ),
-        (AZURE, data(keep=True), "pools.main.disks.data.keep", "needs azure.resource_group"),
         (AZURE, pool(scratch="/scratch"), "pools.main.scratch", "no local NVMe disk"),
         (GCP, pool(scratch="/scratch"), "pools.main.scratch", "no local SSD"),
         (GCP, {**WITH_DATA, "node_script": False}, "pools.main.disks", "node_script is false"),

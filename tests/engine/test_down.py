@@ -36,7 +36,7 @@ def test_down_asks_then_leaves_nothing_and_is_safe_twice(stack, cloud):
 
     done = stack.lodger("down", "--yes")
     assert NOTHING in done.stderr
-    assert stack.leftovers() == []
+    assert stack.cloud.records == {}
 
     # With nothing to lose there is no question.
     again = stack.lodger("down")
@@ -90,7 +90,7 @@ def test_what_the_state_lacks_is_listed_and_other_peoples_things_are_not(stack, 
     assert stack.leftovers() == [disk.id]
 
 
-def test_a_generated_group_with_a_strangers_resource_goes_only_when_told(stack):
+def test_a_generated_group_with_a_strangers_resource_goes_only_once_it_is_empty(stack):
     stack.configure(BASES["azure"]).up()
     [group], [vm] = stack.records("ResourceGroup"), stack.records("VirtualMachine")
     # It has the VM's name, as a person's snapshot may well have.
@@ -99,18 +99,16 @@ def test_a_generated_group_with_a_strangers_resource_goes_only_when_told(stack):
         world.store.put(Record(f"{vm.id}/extensions/from-a-policy", "existing", parent=vm.key, foreign=True))
         world.store.put(Record(theirs, "existing", parent=group.key, foreign=True))
 
-    refused = stack.lodger("down", "--yes", ok=False)
-    assert re.findall(r"^  - (.+)", refused.stderr, re.MULTILINE) == [theirs]
-    assert "lodger down dev --delete-group" in refused.stderr
+    assert f"{group.name} stays, and costs nothing. It holds {vm.name}." in stack.lodger("down", "--yes").stderr
     # This role sees no snapshots, so Azure's list looks clean.
-    unsure = stack.lodger("down", "--yes", ok=False, roles=["Virtual Machine Contributor"])
-    assert "could not tell whether" in unsure.stderr
-    assert [each.exit_status for each in (refused, unsure)] == [1, 1]
-    assert not any(call.is_write for call in refused.calls + unsure.calls)
+    unsure = stack.lodger("down", roles=role_without(stack, "Microsoft.Compute/snapshots/*"))
+    assert "it may not be empty" in unsure.stderr
+    assert stack.cloud.records.keys() == {group.key, theirs.lower()}
 
-    told = stack.lodger("down", "--yes", "--delete-group")
-    assert theirs in told.stderr
-    assert NOTHING in told.stderr
+    with stack.world() as world:
+        world.store.remove(world.store.get(theirs))
+    # The state has forgotten the group by now, and the config names another region.
+    assert f"Deleted the resource group {group.name}" in stack.edit(region="eastus").lodger("down").stderr
     assert stack.cloud.records == {}
 
 
@@ -143,9 +141,9 @@ def test_a_reserved_nic_is_waited_out_and_a_named_group_is_never_in_question(sta
 def test_nothing_is_left_after_a_killed_up(stack, cloud, made):
     stack.configure(BASES[cloud]).up(ok=False, faults=[f"kill:create {made}"])
     done = stack.lodger("down", "--yes")
-    assert "It is now in the state" in done.stderr
+    assert ("It is now in the state" in done.stderr) == ("/" in made)
     assert NOTHING in done.stderr
-    assert stack.leftovers() == []
+    assert stack.cloud.records == {}
     assert not json.loads(stack.pulumi("stack", "export").stdout)["deployment"].get("pending_operations")
 
 

@@ -11,6 +11,8 @@ from lodger.spec.layers import Layer, merge
 from support.common import AZURE, ROOT
 from support.engine import kind, writes
 from support.many import Many
+from support.mishaps import add_storage_account
+from support.released import released_stack
 
 # Every pair, each followed by the second again in capitals, and then by the first again.
 KINDS = (None, "Missing", "Other-Missing", "existing", "generated")
@@ -33,7 +35,7 @@ def group_name(index, written):
 
 
 @pytest.mark.engine
-def test_no_move_deletes_a_group_that_either_config_names(tmp_path):
+def test_no_move_deletes_a_group(tmp_path):
     moves = [[group_name(index, each) for each in move] for index, move in enumerate(MOVES)]
     stack = Many(tmp_path, roles=["Contributor"])
     absent = [name for move in moves for name in move if name and "existing" not in name.lower()]
@@ -48,10 +50,8 @@ def test_no_move_deletes_a_group_that_either_config_names(tmp_path):
         if step == 2:
             assert not any(call.is_write for call in outcome.calls), "a change of letter case changes nothing"
     stack.destroy()
-    # Only a group that the last config left unnamed goes with its stack.
-    gone = {generated(f"c{index}") for index, move in enumerate(moves) if move[-1] is None}
-    named = {name.lower() for move in moves for name in move if name}
-    assert {record.name.lower() for record in stack.records("ResourceGroup")} == named - gone
+    used = {(name or generated(f"c{index}")).lower() for index, move in enumerate(moves) for name in move}
+    assert {record.name.lower() for record in stack.records("ResourceGroup")} == used
     assert all("/providers/" not in leftover for leftover in stack.leftovers())
     assert not any(call.is_write and kind(call.type) == "ResourceGroup" and "existing" in call.id for call in stack.log)
 
@@ -67,29 +67,49 @@ def test_a_generated_group_that_was_named_survives_a_new_region_destroy_and_anot
     assert stack.records("ResourceGroup") == [group]
 
 
-def test_naming_the_generated_group_after_a_failed_move_out_of_it_stops_before_any_write(stack):
-    stack.conditions = {"roles": ["Contributor"], "absent": ["new"]}
-    stack.configure(AZURE).up()
-    stack.edit(azure={"resource_group": "new"}).up(faults=["capacity"], ok=False)
-    stopped = stack.edit(azure={"resource_group": generated()}).up(ok=False)
-    assert "finish the move" in stopped.stdout
-    assert not any(call.is_write for call in stopped.calls)
-    assert generated() in {record.name for record in stack.records("ResourceGroup")}
-
-
-def test_a_failed_move_into_a_group_that_exists_can_be_taken_back_or_finished(stack):
+def test_what_shares_a_generated_group_survives_destroy_and_moves_and_the_group_is_taken_up_again(stack):
     stack.conditions = {"roles": ["Contributor"]}
     stack.configure(AZURE).up()
-    nodes, move = stack.nodes(), {"azure": {"resource_group": "my-rg"}}
+    [group] = stack.records("ResourceGroup")
+    theirs = add_storage_account(stack, group)
+    stack.destroy()
+    assert stack.cloud.records.keys() == {group.key, theirs.lower()}
+    stack.edit(tags={"team": "ml"}).up()
+    assert writes(stack.up()) == {"update ResourceGroup": 1}
+    stack.edit(region="eastus").up()
+    stack.edit(region=AZURE["region"]).up()
+    assert [vm.parent for vm in stack.records("VirtualMachine")] == [group.key]
+    stack.expect_no_changes()
+    assert stack.cloud.get(theirs)
+
+
+@pytest.mark.engine
+def test_a_released_stacks_generated_group_is_retained_in_place_before_the_cluster_may_leave_it(tmp_path):
+    stack = released_stack(tmp_path, "azure-own-group")
+    [group] = stack.records("ResourceGroup")
+    theirs, file = add_storage_account(stack, group), stack.project.stack_path(stack.name)
+    released = file.read_text()
+    stack.edit(unique_id="moved")
+    stops_before_any_write(stack, "Pulumi would delete the generated group")
+    file.write_text(released)
+    stack.up()
+    stack.destroy()
+    assert stack.cloud.get(theirs)
+
+
+@pytest.mark.parametrize("target", ["new", "my-rg"])
+def test_a_failed_move_out_of_a_generated_group_can_be_taken_back_or_finished(stack, target):
+    stack.conditions = {"roles": ["Contributor"], "absent": ["new"]}
+    stack.configure(AZURE).up()
+    nodes, move = stack.nodes(), {"azure": {"resource_group": target}}
     stack.edit(**move).up(faults=["write:create *-vnet-*"], ok=False)
     stack.configure(AZURE).up()
     assert stack.nodes() == nodes
     stack.edit(**move).up(faults=["write:create *-vnet-*"], ok=False)
     stack.up()
-    assert not stack.cloud.get(f"{stack.records('VirtualMachine')[0].id.partition('my-rg')[0]}{generated()}")
     stack.expect_no_changes()
-    stack.destroy()
-    assert stack.leftovers() == []
+    stack.lodger("down", "--yes")
+    assert [each.name for each in stack.records("ResourceGroup")] == [target]
 
 
 def stops_before_any_write(stack, advice):
@@ -98,26 +118,12 @@ def stops_before_any_write(stack, advice):
     assert not any(call.is_write for call in stopped.calls)
 
 
-def test_a_stack_that_lost_its_state_can_name_the_group_that_it_generated(stack):
-    stack.conditions = {"roles": ["Contributor"]}
-    empty = merge(AZURE, {"pools": {"main": {"count": 0}}})
-    stack.configure(empty).up()
-    with stack.world() as world:
-        for record in stack.records("VirtualNetwork", "NetworkSecurityGroup"):
-            world.store.remove(record)
-    stack.pulumi("stack", "rm", "--force", "--yes")
-    stack.configure(empty, azure={"resource_group": generated()}).pulumi("up", "--yes")
-    assert [each["retainOnDelete"] for each in stack.state() if kind(each["type"]) == "ResourceGroup"] == [True]
-
-
-def test_a_move_that_would_lose_what_is_named_or_protected_is_refused_and_can_be_taken_back(stack):
+def test_a_move_that_would_lose_what_is_protected_is_refused_and_can_be_taken_back(stack):
     stack.conditions = {"roles": ["Contributor"]}
     stack.configure(AZURE, protect=True).up()
     for protect in (True, False):
         stack.configure(AZURE, protect=protect, region="eastus")
         stops_before_any_write(stack, "Take the change back")
     assert not writes(stack.configure(AZURE).up())
-    stack.configure(AZURE, azure={"resource_group": "my-rg", "subnet": f"{generated()}/corp/ml"})
-    stops_before_any_write(stack, f"Set azure.resource_group to {generated()}")
     stack.destroy()
     assert stack.leftovers() == []

@@ -3,7 +3,8 @@
 import pytest
 
 from lodger.azure import live as azure
-from lodger.azure.group import generated_name
+from lodger.azure.group import generated_name, owner_mark
+from lodger.azure.ids import OWNER_TAG
 from lodger.azure.state import DISK_TYPE, GROUP_TYPE
 from lodger.gcp import live as gcp
 from lodger.plan.leftovers import Sought
@@ -12,7 +13,7 @@ from lodger.sandbox.store import Record
 from real.admin_api import gcloud_signed_in
 from real.arm_api import ROOT, VMS, az_signed_in
 from real.clients import OTHER_SUBSCRIPTION, SUBSCRIPTION, shell
-from real.stand_ins import FAILS, StandIns
+from real.stand_ins import StandIns
 from support.common import AZURE, GCP, plan_of, stored
 
 DISKS = "Microsoft.Compute/disks"
@@ -46,11 +47,15 @@ class BothAzures:
     def add(self, type_=None, name=None):
         id_ = f"{self.group}/providers/{type_}/{name}" if type_ else self.group
         own = {"sku": {"name": "Premium_LRS"}, "location": "westus"} if type_ == DISKS else {}
+        own |= {} if type_ else {"tags": {OWNER_TAG: owner_mark(self.plan)}}
         size = {"diskSizeGB": 128} if type_ == DISKS else {}
         self.arm.add(id_, **size).update(own)
         with self.sandbox.world() as world:
-            world.store.put(Record(id_, "existing", own | size))
+            world.store.put(Record(id_, "existing" if type_ else GROUP_TYPE, own | size))
         return id_
+
+    def tidy(self):
+        return list(azure.remove_empty_groups(self.sought, []))
 
 
 @pytest.fixture
@@ -65,15 +70,19 @@ def test_az_lists_each_kind_and_the_printed_lines_delete_just_those(both):
     group, own = both.add(), [both.add(type_, both.name) for type_ in AZURE_TYPES]
     theirs = [both.add(VMS, "theirs"), both.add("Microsoft.Compute/snapshots", both.name)]
     listing = both.agreed(lambda: azure.leftovers(both.sought))
-    assert ([each.id for each in listing.found], listing.unknown) == ([*own, group], {})
+    assert ([each.id for each in listing.found], listing.unknown) == (own, {})
     assert [(each.gb, each.hourly > 0) for each in listing.found if each.kind == "disk"] == [(128, True)]
-    assert both.agreed(lambda: azure.strangers(both.sought, both.entries)) == sorted(theirs)
 
-    for each in listing.found[:-1]:
+    for each in listing.found:
         shell(each.command)
     assert {each["id"] for each in both.arm.resources.values()} == {group, *theirs}
-    shell(listing.found[-1].command)
-    assert group.lower() not in both.arm.resources
+    [line] = both.tidy()
+    assert line.endswith(f"It holds {both.name}, theirs.")
+
+    # The list goes on showing what was deleted.
+    both.arm.stale_list = [both.arm.resources.pop(id_.lower()) for id_ in theirs][:1]
+    assert "Deleted the resource group" in both.tidy()[0]
+    assert both.arm.resources == {}
 
 
 def test_az_tells_a_group_that_is_gone_from_one_that_it_may_not_read_in_full(both):
@@ -82,11 +91,11 @@ def test_az_tells_a_group_that_is_gone_from_one_that_it_may_not_read_in_full(bot
 
     assert both.agreed(unknown) == []
     both.add()
-    assert both.agreed(lambda: azure.strangers(both.sought, both.entries)) == []
 
     both.arm.held = {"actions": ["Microsoft.Compute/*", "Microsoft.Resources/*"], "notActions": []}
     both.sandbox.grant(*both.arm.held["actions"])
-    assert both.agreed(lambda: azure.strangers(both.sought, both.entries)) == FAILS
+    [line] = both.agreed(both.tidy)
+    assert "it may not be empty" in line
 
     both.arm.refused = {"Microsoft.Resources/subscriptions/resourcegroups/read"}
     both.sandbox.refuse(*both.arm.refused)
@@ -96,8 +105,9 @@ def test_az_tells_a_group_that_is_gone_from_one_that_it_may_not_read_in_full(bot
 def test_az_finds_a_group_that_the_state_lacks_in_the_providers_subscription(both, monkeypatch):
     monkeypatch.setenv("ARM_SUBSCRIPTION_ID", SUBSCRIPTION)
     group = both.add()
-    listing = both.agreed(lambda: azure.leftovers(Sought([both.plan.names], plan=both.plan)))
-    assert [each.id for each in listing.found] == [group]
+    both.sought = Sought([both.plan.names], plan=both.plan)
+    assert both.agreed(both.tidy) == [f"Deleted the resource group {generated_name(both.plan)}, which was empty."]
+    assert group.lower() not in both.arm.resources
 
 
 def test_az_is_asked_for_each_thing_since_its_list_lags(both):
@@ -106,7 +116,8 @@ def test_az_is_asked_for_each_thing_since_its_list_lags(both):
     both.arm.stale_list = [both.arm.resources.pop(deleted.lower())]
     both.entries.append(stored(DISK_TYPE, "main-0-data-data", kept, is_retained=True))
     found = azure.leftovers(both.sought).found
-    assert [(each.id, each.is_kept) for each in found] == [(kept, True), (both.group, False)]
+    assert [(each.id, each.is_kept) for each in found] == [(kept, True)]
+    assert both.tidy()[0].endswith(f"It holds {kept.rpartition('/')[2]}.")
 
 
 @pytest.fixture

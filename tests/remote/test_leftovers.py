@@ -4,10 +4,9 @@ import pytest
 
 from lodger.azure import state as azure
 from lodger.cli.leftovers import report_leftovers
-from lodger.errors import LodgerError
 from lodger.gcp import state as gcp
 from lodger.remote.export import Export
-from lodger.remote.leftovers import strangers
+from lodger.remote.leftovers import tidy_groups
 from support.common import AZURE, GCP, stored
 from support.engine import Stack
 
@@ -46,8 +45,6 @@ def test_a_kept_disk_is_told_from_the_state(export_of, capsys, cloud):
     assert "is not on PATH" in printed.err
 
 
-def test_only_a_group_that_would_be_deleted_needs_az(export_of):
-    group = {"type_": azure.GROUP_TYPE, "id_": GROUP}
-    assert strangers(export_of("azure", {**group, "is_retained": True})) == []
-    with pytest.raises(LodgerError, match="az is not on PATH"):
-        strangers(export_of("azure", group))
+def test_a_group_stays_when_az_cannot_look_into_it(export_of):
+    lines = list(tidy_groups(export_of("azure", {"type_": azure.GROUP_TYPE, "id_": GROUP})))
+    assert lines[-1].startswith("The resource group my-rg stays, and costs nothing. az is not on PATH")

@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from functools import cache
 
+from lodger.azure.ids import OWNER_TAG
 from lodger.config.project import Project
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.runner import Sandbox
@@ -134,4 +135,6 @@ class Stack:
         return {vm.name: vm.state.get("vmId") or vm.state["instanceId"] for vm in vms}
 
     def leftovers(self):
-        return [record.id for record in self.cloud.records.values() if not record.foreign]
+        """All that the stack has made, except for a generated group, which only `lodger down` deletes."""
+        own = (record for record in self.cloud.records.values() if not record.foreign)
+        return [record.id for record in own if OWNER_TAG not in (record.inputs.get("tags") or ())]

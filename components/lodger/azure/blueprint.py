@@ -21,6 +21,7 @@ def build(plan: Plan, found_group: FoundGroup | None, earlier: Earlier | None = 
     earlier = earlier or Earlier()
     blueprint = Blueprint(plan)
     site = add_group(blueprint, found_group)
+    blueprint.group = site.group_name
     network = add_network(blueprint, site)
     blueprint.subnet_id = network.subnet_id
     identity = add_identity(blueprint, site, earlier.principals)

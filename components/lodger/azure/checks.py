@@ -7,7 +7,6 @@ from lodger.azure.auto_stop import BY_THE_NODE
 from lodger.azure.ids import OWNER_TAG
 from lodger.azure.machine_setup import Setup, disk_type, is_amd_gpu, is_pre_turing, needs_grid_driver, setup_for
 from lodger.azure.machines import traits
-from lodger.azure.references import groups_referred_to
 from lodger.azure.registration import registrations
 from lodger.azure.roles import ROLE_IDS, role_id
 from lodger.azure.scopes import UrlScope
@@ -60,13 +59,6 @@ def _check_group(plan: Plan, findings: Findings) -> None:
             ("azure", "resource_group"),
             f"'{group}' is not a group's name. Use up to 90 letters, digits and -_.(), with no dot at the end.",
         )
-    # For a subnet, a route table or an identity this is an error, which then stops the run.
-    for path, holder in groups_referred_to(plan) if group is None else ():
-        if plan.names.made(holder):
-            findings.warn(
-                f"{dotted(path)}: lies in the stack's own group, which destroy deletes. "
-                f"To keep it, set azure.resource_group to {holder}."
-            )
 
 
 def _check_tags(plan: Plan, findings: Findings) -> None:
@@ -92,11 +84,6 @@ def _check_reference(plan: Plan, path: KeyPath, written: object, arm_type: str, 
         findings.error(path, f"'{written}' is not an id of this kind. Write {example}, or GROUP/{'/'.join(names)}.")
     elif plan.names.made(full.split("/")[8]):
         findings.error(path, "names a resource that this stack made, and naming it would delete it. Remove the key.")
-    elif plan.names.made(group := full.split("/")[4]) and not has_group:
-        findings.error(
-            path,
-            f"lies in the stack's own group, which destroy deletes. Set azure.resource_group to {group}.",
-        )
 
 
 def _check_network(plan: Plan, findings: Findings) -> None:
@@ -156,9 +143,7 @@ def _check_disks(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
         path = (*pool.path("disks"), name)
         if disk.gb > _MAX_DATA_DISK_GB:
             findings.error((*path, "gb"), f"must be {_MAX_DATA_DISK_GB} or less on Azure.")
-        if disk.keep and plan.spec.azure.resource_group is None:
-            findings.error((*path, "keep"), "needs azure.resource_group. The stack's own group goes with its disks.")
-        elif disk.keep and not isinstance(plan.spec.azure.resource_group, str):
+        if disk.keep and not isinstance(plan.spec.azure.resource_group, str | None):
             findings.warn(f"{dotted(path)}.keep: a disk goes with its group. Give your group retain_on_delete.")
         if disk.tier in ("high", "ultra", "best"):
             findings.note((*path, "tier"), f"gives {disk_type(pool, disk.tier)}, whose speed grows with gb.")

@@ -1,8 +1,6 @@
-"""The resource group. Deleting one deletes all that is in it, so every case here is built to never do that.
+"""The resource group. Azure deletes all that is in a group with it, so Pulumi only ever reads or retains one.
 
-The logical name is the same in all cases: the engine then lets go of a group that turns from managed to
-read, where under another name it would delete it. The exception is a move from the stack's own group into another
-that exists. Under one name, a move that failed half-way would drop the own group from the state.
+The logical name is the same in all cases: the engine then lets go of a group that turns from managed to read.
 """
 
 from dataclasses import dataclass
@@ -18,24 +16,17 @@ from lodger.plan.names import Names
 from lodger.plan.recorder import Resource
 
 KEY = "group"
-NEXT_KEY = "next-group"
 
 
 @dataclass(frozen=True)
 class FoundGroup:
-    """What the lookup of a named group returned."""
+    """What the lookup of a group returned."""
 
     id: Input[str]
-    name: str = ""
     location: str = ""
     tags: dict[str, str] | None = None
-    #: It is this stack's generated group, and the state holds no group, as after a destroy.
-    needs_adopting: bool = False
-    #: The state holds another group, which the stack generated and will delete.
-    follows_own: bool = False
-
-    def was_generated_by(self, plan: Plan) -> bool:
-        return (self.tags or {}).get(OWNER_TAG) == owner_mark(plan) and plan.names.made(self.name)
+    #: The stack generated it, and the state holds no group, as after a destroy.
+    needs_import: bool = False
 
 
 class _CommonInputs(TypedDict):
@@ -92,33 +83,27 @@ def owner_mark(plan: Plan) -> str:
 
 
 def generated_name(plan: Plan) -> str:
-    # With the region: a new one replaces the group, which under the same name would mean deleting it first.
+    # With the region, since a group cannot move, and the one in the last region may stay.
     return Names("lodger", plan.names.suffix).make(plan.stack.stack.lower(), plan.region)
 
 
 def add_group(blueprint: Blueprint, found: FoundGroup | None) -> Site:
-    """`found` is None when no group is named, or the named one is missing."""
+    """`found` is None for a group that is missing, and for a generated one that the state holds."""
     plan = blueprint.plan
-    name = plan.spec.azure.resource_group
-    tags = dict(plan.spec.tags) or None
-    if name is None:
-        name = generated_name(plan)
-        marked = {**plan.spec.tags, OWNER_TAG: owner_mark(plan)}
-        group = blueprint.add(
-            azure_native.resources.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=marked)
-        )
-    elif found is None:
-        call = azure_native.resources.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=tags)
+    named, tags = plan.spec.azure.resource_group, dict(plan.spec.tags) or None
+    name = generated_name(plan) if named is None else named
+    if found is None:
+        marked = {**plan.spec.tags, OWNER_TAG: owner_mark(plan)} if named is None else tags
+        call = azure_native.resources.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=marked)
         group = blueprint.add(call, retain_on_delete=True)
-    elif found.was_generated_by(plan):
+    elif found.needs_import:
+        # As it is, since the engine refuses an import that differs. The next run sets the config's tags.
         call = azure_native.resources.ResourceGroup(
-            KEY, resource_group_name=found.name.lower(), location=found.location, tags=found.tags
+            KEY, resource_group_name=name, location=found.location, tags=found.tags
         )
-        group = blueprint.add(call, retain_on_delete=True, import_=str(found.id) if found.needs_adopting else None)
+        group = blueprint.add(call, retain_on_delete=True, import_=str(found.id))
     else:
-        group = blueprint.add(
-            azure_native.resources.ResourceGroup.get(NEXT_KEY if found.follows_own else KEY, found.id)
-        )
+        group = blueprint.add(azure_native.resources.ResourceGroup.get(KEY, found.id))
     # The id of a group that is read stays unknown in a preview, so the lookup's is used.
     group_id = found.id if found else with_placeholder(group.id, ids.group_id(str(name)))
     return Site(group, group_id, apply(str.lower, name), plan.region, tags)

@@ -1,4 +1,4 @@
-"""Asks Azure what is left of a stack, and what else lies in a group that destroy would delete.
+"""Asks Azure what is left of a stack, and deletes its generated groups once they are empty.
 
 Azure answers a list with what the caller may read, and refuses only a caller who may not read the group.
 """
@@ -15,12 +15,11 @@ from typing import Any
 from lodger.azure import ids
 from lodger.azure.group import generated_name
 from lodger.azure.prices import disk_hourly_of
-from lodger.azure.state import DISK_TYPE, GROUP_TYPE, VM_TYPE, groups
+from lodger.azure.state import DISK_TYPE, GROUP_TYPE
 from lodger.errors import LodgerError
 from lodger.plan.leftovers import Leftover, Listing, Sought, in_order, is_data_disk
 from lodger.plan.stored import StoredResource
-from lodger.spec.layers import value_at
-from lodger.system.programs import call_for_json
+from lodger.system.programs import call, call_for_json
 
 IS_GONE = re.compile(r"Resource(Group)?NotFound")
 #: As many as az itself works on at once.
@@ -38,12 +37,12 @@ class _Kind:
         return ["az", *self.words.split(), verb, "--ids", id_, *self.flags]
 
 
-_VM, _DISK, _GROUP = _Kind("VM", "vm"), _Kind("disk", "disk"), "resource group"
+_DISK = _Kind("disk", "disk")
 _DISKS = "microsoft.compute/disks"
 #: All that Lodger names, in an order in which it can be deleted.
 _KINDS = {
     "microsoft.devtestlab/schedules": _Kind("shutdown schedule", "resource", ("--api-version", "2018-09-15")),
-    "microsoft.compute/virtualmachines": _VM,
+    "microsoft.compute/virtualmachines": _Kind("VM", "vm"),
     _DISKS: _DISK,
     "microsoft.compute/availabilitysets": _Kind("availability set", "vm availability-set"),
     "microsoft.compute/proximityplacementgroups": _Kind("proximity placement group", "ppg"),
@@ -63,28 +62,17 @@ def leftovers(sought: Sought) -> Listing:
     listed: dict[str, Mapping[str, Any]] = {
         id_.lower(): {"id": id_, "name": id_.rpartition("/")[2], "type": _DISKS} for id_ in kept
     }
-    places = _places(sought)
-    # Only with a unique id do the names mean this stack in a group that it is not known to have used.
-    everywhere = [(subscription, None) for subscription in dict(places)] if sought.is_unique else []
-    for subscription, group in (*places, *everywhere):
+    for subscription, group in _scopes(sought):
         try:
             resources = _list(subscription, group)
-            if group and resources is not None and _should_be_gone(sought, group):
-                listing.found.append(_left_group(subscription, group))
         except LodgerError as error:
             listing.unknown[f"the resource group {group}" if group else "other resource groups"] = str(error)
             continue
         listed |= {each["id"].lower(): each for each in resources or () if _has_own_name(sought, each)}
     with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
         listing.found += filter(None, threads.map(partial(_confirmed, sought), listed.values()))
-    listing.found = in_order(listing.found, [*(each.name for each in _KINDS.values()), _GROUP])
+    listing.found = in_order(listing.found, [each.name for each in _KINDS.values()])
     return listing
-
-
-def _left_group(subscription: str | None, group: str) -> Leftover:
-    """The id may go into the state, so it must be Azure's own, to the letter."""
-    id_ = call_for_json(["az", "group", "show", "--name", group, *_in(subscription), "--output", "json"])["id"]
-    return Leftover(id_, _GROUP, shlex.join(["az", "group", "delete", "--name", group, *_in(ids.subscription_of(id_))]))
 
 
 def kept_disk(entry: StoredResource) -> Leftover:
@@ -97,19 +85,61 @@ def _disk(id_: str, facts: Mapping[str, Any], *, is_kept: bool) -> Leftover:
     return Leftover(id_, _DISK.name, command, gb and int(gb), is_kept, disk_hourly_of({**facts, "diskSizeGB": gb}))
 
 
-def strangers(sought: Sought, entries: Sequence[StoredResource]) -> list[str]:
-    doomed = [id_ for id_, is_deleted in groups(entries).items() if is_deleted]
-    contents = {group: _list(ids.subscription_of(group), ids.group_of(group)) for group in doomed}
-    resources = [each for listed in contents.values() for each in listed or ()]
-    own = {*_deleted_by_destroy(entries)}
-    own |= {each["id"].lower() for each in resources if _has_own_name(sought, each) and not _is_kept(sought, each)}
+def remove_empty_groups(sought: Sought, doomed: Sequence[StoredResource]) -> Iterator[str]:
+    groups = {each.id.lower(): each.id for each in doomed if each.type == GROUP_TYPE}
+    try:
+        groups |= {id_.lower(): id_ for id_ in _generated_groups(sought)}
+    except LodgerError as error:
+        yield f"Lodger could not look for a resource group that the stack generated. One costs nothing. {error}"
+    if sought.plan and isinstance(named := sought.plan.spec.azure.resource_group, str):
+        groups = {key: id_ for key, id_ in groups.items() if ids.group_of(id_) != named.lower()}
+    for id_ in groups.values():
+        name, subscription = ids.group_of(id_), ids.subscription_of(id_)
+        try:
+            if (listed := _list(subscription, name)) is not None:
+                _require_empty(sought, id_, listed)
+                call(["az", "group", "delete", "--name", name, *_in(subscription), "--yes"])
+                yield f"Deleted the resource group {name}, which was empty."
+        except LodgerError as error:
+            yield f"The resource group {name} stays, and costs nothing. {error}"
+
+
+def _generated_groups(sought: Sought) -> Iterator[str]:
+    """Also those that a move or a destroy has left, which the state no longer holds."""
+    places = _places(sought)
+    if not sought.is_unique and not any(sought.has_suffix(group) for _, group in places):
+        return
+    for subscription in dict(places):
+        for group in call_for_json(["az", "group", "list", *_in(subscription), "--output", "json"]):
+            name, mark = group["name"].lower(), (group.get("tags") or {}).get(ids.OWNER_TAG, "")
+            is_marked = any(mark.endswith(f"/{each.suffix}") and each.made(name) for each in sought.names)
+            if is_marked and (sought.is_unique or (subscription, name) in places):
+                yield group["id"]
+
+
+def _require_empty(sought: Sought, group: str, listed: Sequence[Mapping[str, Any]]) -> None:
+    """Azure has no call that deletes a group only if it is empty."""
     # A child, such as the extension that a policy gives a VM, cannot outlive its parent.
-    others = [each for each in resources if own.isdisjoint((each["id"].lower(), _top(each["id"].lower())))]
-    found = [each["id"] for each in others if each["type"].lower() not in _KINDS or _shown(each) is not None]
-    for group, listed in contents.items():
-        if not found and listed is not None and not _may_read_all(group):
-            raise LodgerError(f"Azure lists only what you may read, and in {ids.group_of(group)} that is not all.")
-    return sorted(found)
+    tops = {_top(each["id"]) for each in listed}
+    # The list may lack a disk that is new.
+    tops |= {each.id for each in sought.kept(DISK_TYPE) if ids.group_of(each.id) == ids.group_of(group)}
+    with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
+        held = sorted({id_.rpartition("/")[2] for id_ in threads.map(_if_there, tops) if id_})
+    if held:
+        raise LodgerError(f"It holds {', '.join(held)}.")
+    if not _may_read_all(group):
+        raise LodgerError("Azure lists only what you may read, so it may not be empty.")
+
+
+def _if_there(id_: str) -> str | None:
+    type_ = "/".join(id_.lower().split("/")[6:8])
+    return id_ if type_ not in _KINDS or _shown({"id": id_, "type": type_}) is not None else None
+
+
+def _scopes(sought: Sought) -> list[tuple[str | None, str | None]]:
+    """Only with a unique id do the names mean this stack in a group that it is not known to have used."""
+    places = _places(sought)
+    return [*places, *((subscription, None) for subscription in dict(places) if sought.is_unique)]
 
 
 def _places(sought: Sought) -> list[tuple[str | None, str]]:
@@ -123,14 +153,6 @@ def _places(sought: Sought) -> list[tuple[str | None, str]]:
     if sought.plan:
         named.append(sought.plan.spec.azure.resource_group or generated_name(sought.plan))
     return list(dict.fromkeys([*places, *((subscription, each.lower()) for each in named if isinstance(each, str))]))
-
-
-def _should_be_gone(sought: Sought, group: str) -> bool:
-    for id_, is_deleted in groups(sought.entries).items():
-        if ids.group_of(id_) == group:
-            return is_deleted
-    is_named = sought.plan and str(sought.plan.spec.azure.resource_group).lower() == group
-    return sought.has_suffix(group) and not is_named
 
 
 def _list(subscription: str | None, group: str | None) -> list[Mapping[str, Any]] | None:
@@ -179,16 +201,6 @@ def _confirmed(sought: Sought, resource: Mapping[str, Any]) -> Leftover | None:
     return _disk(resource["id"], shown, is_kept=is_kept)
 
 
-def _deleted_by_destroy(entries: Sequence[StoredResource]) -> Iterator[str]:
-    """In lower case, and with the boot disks, which the state lacks."""
-    for entry in entries:
-        if entry.id and not entry.stays:
-            yield entry.id.lower()
-            disk = value_at(entry.outputs, ("storageProfile", "osDisk", "name"))
-            if entry.type == VM_TYPE and isinstance(disk, str):
-                yield f"{entry.id.rsplit('/', 2)[0]}/disks/{disk}".lower()
-
-
 def _top(id_: str) -> str:
     """The id of the resource in the group that this one is, or is a child of."""
     return "/".join(id_.split("/")[:9])
@@ -197,4 +209,8 @@ def _top(id_: str) -> str:
 def _may_read_all(group: str) -> bool:
     url = f"{group}/providers/Microsoft.Authorization/permissions?api-version=2022-04-01"
     held = call_for_json(["az", "rest", "--url", url, "--output", "json"])["value"]
-    return any(action.lower() in ("*", "*/read") for each in held for action in each["actions"])
+    return any(
+        {"*", "*/read"} & {action.lower() for action in role["actions"]}
+        and not any(action.lower().endswith(("*", "/read")) for action in role.get("notActions") or ())
+        for role in held
+    )

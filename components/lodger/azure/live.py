@@ -12,7 +12,7 @@ from lodger.azure.boot import SETTINGS_SOURCE as SETTINGS_SOURCE
 from lodger.azure.leftovers import CALLS_AT_ONCE, IS_GONE
 from lodger.azure.leftovers import kept_disk as kept_disk
 from lodger.azure.leftovers import leftovers as leftovers
-from lodger.azure.leftovers import strangers as strangers
+from lodger.azure.leftovers import remove_empty_groups as remove_empty_groups
 from lodger.azure.state import beside
 from lodger.errors import LodgerError
 from lodger.plan.model import Plan

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.ids import OWNER_TAG
 from lodger.plan.blueprint import Blueprint, Declaration
 from lodger.plan.deferred import offline
 from lodger.plan.needs import DESTROY, REFRESH, RUN, START, STATUS, STOP, UP, UPDATE, Need
@@ -17,6 +16,7 @@ _NAME_A_SUBNET = "name an existing subnet (azure.subnet)"
 _NO_PLACEMENT = "set close_placement: false"
 _POLLS = "a slow operation is polled, which a grant on the group also allows"
 _PREFLIGHT = "you want the preflight, which otherwise warns that it could not tell"
+_TIDIES = "you want lodger down to delete the group once it is empty"
 _POLLED = {
     "Microsoft.Compute": ("locations/operations/read", "locations/diskOperations/read"),
     "Microsoft.Network": ("locations/operations/read", "locations/operationResults/read"),
@@ -63,16 +63,14 @@ def needs_of(blueprint: Blueprint) -> Iterator[Need]:
 def _stack_actions(blueprint: Blueprint) -> Iterator[Need]:
     group, *others = blueprint.declarations
     named = blueprint.plan.spec.azure.resource_group
-    # Rights in a group that is yet to be made can only come from the subscription.
-    exists = group.is_read or (group.retain_on_delete and OWNER_TAG in group.inputs.get("tags", {}))
-    home = ids.group_id(str(named)) if exists else ids.SUBSCRIPTION
+    # Rights in a group that the stack makes can only come from the subscription.
+    home = ids.group_id(str(named)) if group.is_read and named is not None else ids.SUBSCRIPTION
     yield Need(f"{_GROUPS}/read", home, (UP, REFRESH), "the resource group")
-    if not exists:
+    if not group.is_read:
         yield Need(f"{_GROUPS}/write", home, (UP, UPDATE), "the resource group", unless=_NAME_A_GROUP)
-    if not exists and not group.retain_on_delete:
-        yield Need(f"{_GROUPS}/delete", home, (DESTROY,), "the resource group", unless=_NAME_A_GROUP)
-        polling = "Microsoft.Resources/subscriptions/operationresults/read"
-        yield Need(polling, home, (DESTROY,), "the resource group", only_when="the provider polls its deletion")
+    if named is None:
+        for action in (f"{_GROUPS}/delete", "Microsoft.Resources/subscriptions/operationresults/read"):
+            yield Need(action, home, (DESTROY,), "the resource group", only_when=_TIDIES)
     for declaration in others:
         yield from _own_actions(declaration, home)
         yield from _linked_actions(declaration, home)

@@ -1,7 +1,6 @@
 """What Lodger asks of Azure's Pulumi provider and of the last state before it declares a cluster."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from lodger.azure import blueprint, ids, moves
 from lodger.azure.boot import installer_for
 from lodger.azure.earlier import Earlier, HeldDisk
 from lodger.azure.failed import FAILED, retry_failed
-from lodger.azure.group import FoundGroup
+from lodger.azure.group import FoundGroup, generated_name, owner_mark
 from lodger.azure.lookups import find_attached
 from lodger.azure.lookups import find_disk as find_disk
 from lodger.azure.lookups import find_principal as find_principal
@@ -21,7 +20,6 @@ from lodger.azure.state import VM_TYPE
 from lodger.azure.subscription import subscription_in_use
 from lodger.errors import InputError, Problem
 from lodger.plan.blueprint import Blueprint
-from lodger.plan.deferred import Input
 from lodger.plan.model import Plan
 from lodger.plan.stored import StoredCluster, StoredResource, has_secret
 from lodger.spec.layers import Layer, value_at
@@ -33,20 +31,15 @@ def defaults(given: Mapping[str, Any], component: pulumi.Resource) -> list[Layer
 
 def build(plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
     try:
-        group = _find_group(plan.spec.azure.resource_group, component)
+        group = _find_group(plan, moves.stored_group(stored), component)
     except pulumi.RunError:
         # In another subscription, the caller seldom holds a role on a group of that name.
         _check_subscription(stored, None, component)
         raise
     _check_subscription(stored, group, component)
-    _stop_at(moves.group_problems(plan, stored))
-    last = moves.stored_group(stored)
-    if group and group.was_generated_by(plan):
-        group = _against_state(group, last)
-    elif group and group.name and last and not last.stays and ids.group_of(last.id) != group.name.lower():
-        group = replace(group, follows_own=True)
+    _stop_at(moves.protection_problems(plan, stored))
     built = blueprint.build(plan, group, _earlier(stored, component))
-    for warning in (*moves.group_warnings(plan, stored), *retry_failed(built, stored)):
+    for warning in retry_failed(built, stored):
         pulumi.log.warn(warning, component)
     return built
 
@@ -100,39 +93,42 @@ def _earlier(stored: StoredCluster, component: pulumi.Resource) -> Earlier:
     )
 
 
-def _find_group(name: Input[str] | None, component: pulumi.Resource) -> FoundGroup | None:
-    if name is None:
-        return None
-    options = pulumi.InvokeOptions(parent=component)
-    if not isinstance(name, str):
+def _find_group(plan: Plan, last: StoredResource | None, component: pulumi.Resource) -> FoundGroup | None:
+    named, options = plan.spec.azure.resource_group, pulumi.InvokeOptions(parent=component)
+    if not isinstance(named, str | None):
         # An Output names a group of the caller's, which exists once it resolves.
-        return FoundGroup(resources.get_resource_group_output(resource_group_name=name, opts=options).id)
+        return FoundGroup(resources.get_resource_group_output(resource_group_name=named, opts=options).id)
+    name = named or generated_name(plan)
+    made = last if last and last.is_made and ids.group_of(last.id) == name.lower() else None
+    if made and not named:
+        return None
     try:
         group = resources.get_resource_group(resource_group_name=name.lower(), opts=options)
     except Exception as error:  # The SDK raises no narrower type.
-        if "ResourceGroupNotFound" in str(error):
+        # Whoever may not look for a generated group may not create one, which the preflight explains.
+        if "ResourceGroupNotFound" in str(error) or (not named and _is_denial(str(error))):
             return None
         raise pulumi.RunError(_lookup_failure(name, str(error))) from None
+    if not group.id and not named:
+        return None
     if not group.id:
         raise pulumi.RunError(
             f"azure.resource_group: '{name}' cannot be looked up while the provider's settings are unknown. "
             "Pass the name as an Output, or create what the provider depends on first."
         )
-    return FoundGroup(group.id, group.name or name, group.location, dict(group.tags or {}))
+    tags = dict(group.tags or {})
+    # To the engine, an id in another letter case is another group, which replaces the first.
+    id_ = made.id if made and made.id.lower() == group.id.lower() else group.id
+    is_own = not named and tags.get(ids.OWNER_TAG) == owner_mark(plan)
+    return FoundGroup(id_, group.location, tags, needs_import=is_own and last is None)
 
 
-def _against_state(group: FoundGroup, last: StoredResource | None) -> FoundGroup:
-    """A generated group that is named outlives destroy with its tag, and the next up must not try to create it."""
-    if last and ids.group_of(last.id) != group.name.lower():
-        raise pulumi.RunError(
-            f"azure.resource_group: this stack generated '{group.name}' and has since moved to "
-            f"'{ids.group_of(last.id)}'. To use it again, remove its tag {ids.OWNER_TAG}."
-        )
-    return replace(group, needs_adopting=last is None)
+def _is_denial(error: str) -> bool:
+    return "Status=403" in error or "AuthorizationFailed" in error
 
 
 def _lookup_failure(name: str, error: str) -> str:
-    if "Status=403" in error or "AuthorizationFailed" in error:
+    if _is_denial(error):
         return (
             f"azure.resource_group: '{name}' does not exist, or you hold no role on it. Check the name and the "
             "subscription, or ask an administrator for a role. See: lodger permissions"

@@ -16,6 +16,7 @@ VM_TYPE = "azure-native:compute:VirtualMachine"
 DISK_TYPE = "azure-native:compute:Disk"
 COMPUTE_TYPES: Sequence[str] = (VM_TYPE,)
 GROUP_TYPE = "azure-native:resources:ResourceGroup"
+GROUP_TYPES: Sequence[str] = (GROUP_TYPE,)
 REVOKES = re.compile(r"az role assignment delete ")
 _SCHEDULE_TYPE = "azure-native:devtestlab:GlobalSchedule"
 
@@ -68,14 +69,8 @@ def has_failed(entry: StoredResource) -> bool:
     return entry.type == VM_TYPE and bool(is_failed)
 
 
-def groups(entries: Sequence[StoredResource]) -> dict[str, bool]:
-    found = [each for each in entries if each.type == GROUP_TYPE and each.id]
-    deleted = {each.id for each in found if not each.stays}
-    return {each.id: each.id in deleted for each in found}
-
-
 def made_name(entry: StoredResource) -> str:
-    # Of what stays, a group has a name that the config gave it, and an extension always the same.
+    # Of what stays, a group may have a name that the config gave it, and an extension always has the same.
     if entry.type.endswith(":RoleAssignment") or (entry.stays and entry.type != DISK_TYPE):
         return ""
     names = {key: each for key, each in entry.inputs.items() if key.endswith("Name") and isinstance(each, str)}

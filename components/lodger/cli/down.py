@@ -3,8 +3,8 @@ from pathlib import Path
 import click
 from pulumi.automation import OpType
 
-from lodger.cli.leftovers import report_leftovers, report_strays
-from lodger.cli.options import agrees, complete_stack, say, warn
+from lodger.cli.leftovers import remove_empty_groups, report_leftovers, report_strays
+from lodger.cli.options import agrees, complete_stack, say
 from lodger.cli.progress import Progress
 from lodger.config.project import Project, check_stack_name
 from lodger.errors import InputError, LodgerError
@@ -13,14 +13,13 @@ from lodger.remote.engine import Engine
 from lodger.remote.engine_events import RunFailedError, Step, label
 from lodger.remote.export import Export
 from lodger.remote.interrupted import settled_state
-from lodger.remote.leftovers import group_problem, revoke_commands
+from lodger.remote.leftovers import GROUP_TYPES, doomed_groups, revoke_commands
 
 
 @click.command()
 @click.argument("stack", shell_complete=complete_stack)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before destroying.")
-@click.option("--delete-group", is_flag=True, help="Delete the stack's own resource group, with everything in it.")
-def down(stack: str, yes: bool, delete_group: bool) -> None:
+def down(stack: str, yes: bool) -> None:
     """Lists what will be deleted, asks for confirmation, runs `pulumi destroy`, and checks the cloud for leftovers.
     Exits with 1 if there are any. The stack and its file are kept, so you can launch it again.
     """
@@ -28,12 +27,12 @@ def down(stack: str, yes: bool, delete_group: bool) -> None:
     engine = Engine.select(Project.require(Path.cwd()), stack, Progress())
     before = settled_state(engine)
     _check_unprotected(before)
-    _check_group(before, delete_group=delete_group)
     if _say_what_goes(before) and not (yes or agrees("Destroy them?")):
         raise LodgerError("Nothing was destroyed. To go on without the question, pass --yes.")
-    again = f"lodger down {stack}{' --delete-group' * delete_group}"
+    again = f"lodger down {stack}"
     try:
         if before.resources:
+            engine.retain([each.urn for each in doomed_groups(before)])
             engine.destroy()
     except RunFailedError as error:
         report_strays(before)
@@ -49,6 +48,7 @@ def down(stack: str, yes: bool, delete_group: bool) -> None:
     finally:
         # A destroy that fails may still have removed the outputs that hold them.
         _print_revokes(before)
+    remove_empty_groups(before)
     if report_leftovers(before).left:
         raise LodgerError(f"Not all of {stack} is gone. Delete what is left if it is yours, and check with: {again}")
     _check_nothing_pending(before)
@@ -62,20 +62,6 @@ def _check_unprotected(before: Export) -> None:
         )
 
 
-def _check_group(before: Export, *, delete_group: bool) -> None:
-    """Azure deletes all that is in a group with it, and nothing brings that back."""
-    if (found := group_problem(before)) is None:
-        return
-    problem, is_certain = found
-    remedy = "Move that elsewhere" if is_certain else "Look in the group yourself"
-    if not delete_group:
-        raise LodgerError(
-            f"{problem}\nNothing was destroyed, and the cluster goes on billing. {remedy}. "
-            f"To delete the group with all that is in it: lodger down {before.stack} --delete-group"
-        )
-    warn(f"{problem}\nAll of it is deleted with the group.")
-
-
 def _say_what_goes(before: Export) -> bool:
     """Whether anything does."""
     steps = [Step(OpType.DELETE, each.urn, each.type) for each in before.made]
@@ -85,7 +71,9 @@ def _say_what_goes(before: Export) -> bool:
     say(f"This removes all of the stack {before.stack}: {len(steps)} resource{'s' * (len(steps) > 1)}.")
     for loss in losses(steps, before):
         say(f"  - {loss}")
-    if others := [label(each.urn) for each in before.made if not each.cloud and not each.is_retained]:
+    if others := [
+        label(each.urn) for each in before.made if not (each.cloud or each.stays or each.type in GROUP_TYPES)
+    ]:
         say(f"  - What is no part of a cluster is deleted too: {', '.join(others)}.")
     return True
 

@@ -9,12 +9,18 @@ from lodger.cluster.cost import Total
 from lodger.plan.charges import Charge
 from lodger.plan.leftovers import Leftover
 from lodger.remote.export import Export
-from lodger.remote.leftovers import Remains, find_remains
+from lodger.remote.leftovers import Remains, find_remains, tidy_groups
 
 _LOOK_FIRST = (
     "What the state does not hold may belong to another copy of the stack, like a teammate's with the same unique_id "
     "or with no unique_id. Look before you delete."
 )
+
+
+def remove_empty_groups(before: Export) -> None:
+    """`before` is the state from before the destroy."""
+    for line in tidy_groups(before):
+        say(line)
 
 
 def report_leftovers(before: Export) -> Remains:

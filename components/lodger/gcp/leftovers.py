@@ -79,8 +79,8 @@ def _disk(path: str, type_: object, gb: int, *, is_kept: bool) -> Leftover:
     return Leftover(path, _DISK.name, _DISK.delete_command(path), gb, is_kept, hourly)
 
 
-def strangers(sought: Sought, entries: Sequence[StoredResource]) -> list[str]:
-    """GCP deletes nothing along with what the stack made. It refuses to delete a network that others use."""
+def remove_empty_groups(sought: Sought, doomed: Sequence[StoredResource]) -> list[str]:
+    """No stack makes a project."""
     return []
 
 

@@ -8,7 +8,7 @@ from lodger.gcp.boot import SETTINGS_SOURCE as SETTINGS_SOURCE
 from lodger.gcp.leftovers import NO_PARTIAL_ERRORS
 from lodger.gcp.leftovers import kept_disk as kept_disk
 from lodger.gcp.leftovers import leftovers as leftovers
-from lodger.gcp.leftovers import strangers as strangers
+from lodger.gcp.leftovers import remove_empty_groups as remove_empty_groups
 from lodger.gcp.live_groups import group_members, place_flags, survey_group
 from lodger.gcp.state import in_zone
 from lodger.plan.model import Plan

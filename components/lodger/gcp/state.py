@@ -16,6 +16,7 @@ from lodger.plan.survey import Located
 VM_TYPE = "gcp:compute/instance:Instance"
 DISK_TYPE = "gcp:compute/disk:Disk"
 COMPUTE_TYPES: Sequence[str] = (VM_TYPE, "gcp:compute/instanceGroupManager:InstanceGroupManager")
+GROUP_TYPES: Sequence[str] = ()
 REVOKES = re.compile(r"gcloud [a-z -]+ (remove-iam-policy-binding|delete) ")
 
 
@@ -77,11 +78,6 @@ def in_zone(node: NodeRecord, project: str, zone: str) -> Located:
 
 def has_failed(entry: StoredResource) -> bool:
     return entry.type in COMPUTE_TYPES and entry.has_init_errors
-
-
-def groups(entries: Sequence[StoredResource]) -> dict[str, bool]:
-    """No stack makes a project."""
-    return {}
 
 
 def made_name(entry: StoredResource) -> str:

@@ -15,19 +15,16 @@ def losses(steps: Sequence[Step], export: Export) -> Iterator[str]:
     # A replacement comes as three steps. What an earlier run failed to delete comes as the last alone.
     replaced = {step.urn: step for step in steps if step.op is OpType.REPLACE}
     deleted = {step.urn: step for step in steps if step.op in (OpType.DELETE, OpType.DELETE_REPLACED)}
-    vm_ids = [entry.id.lower() for entry in export.resources if entry.type in COMPUTE_TYPES]
     has_several = len({each.logical_name for each in export.all_components()}) > 1
     for urn, step in sorted((deleted | replaced).items()):
         entry = entries.get(urn) or StoredResource(urn)
-        name, id_ = entry.logical_name if has_several else entry.key, entry.id
+        name = entry.logical_name if has_several else entry.key
         if step.type in COMPUTE_TYPES:
             yield _of_node(name, step)
         elif step.type in DISK_TYPES and entry.is_retained:
             yield f"The data disk {entry.cloud_name} leaves the stack. It is kept, and bills until you delete it."
         elif step.type in DISK_TYPES:
             yield f"The data disk {entry.cloud_name} is deleted, with all that is on it."
-        elif not entry.is_retained and any(vm.startswith(f"{id_.lower()}/") for vm in vm_ids):
-            yield f"The resource group {entry.cloud_name} is deleted, with all that anyone has put in it."
     if any(step.type in COMPUTE_TYPES for step in replaced.values()):
         yield "A node is deleted before the cloud is asked for its replacement, for which there may be no capacity."
 

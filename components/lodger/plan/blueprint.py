@@ -77,6 +77,8 @@ class Blueprint:
     declarations: list[Declaration] = field(default_factory=list)
     record: Input[ClusterRecord] | None = None
     admin_steps: list[AdminStep] = field(default_factory=list)
+    #: The name of the resource group in lower case, where the cloud has groups.
+    group: Input[str] | None = None
     subnet_id: Input[str] | None = None
     identity_id: Input[str] | None = None
     #: The identity as a grant names it. None also where only the cloud can tell.

@@ -198,8 +198,8 @@ class Live(Protocol):
     def kept_disk(self, entry: StoredResource) -> Leftover:
         """For one that only the state tells of."""
 
-    def strangers(self, sought: Sought, entries: Sequence[StoredResource]) -> list[str]:
-        """The ids of what would be lost with the groups that destroy deletes. `entries` are the whole state's."""
+    def remove_empty_groups(self, sought: Sought, doomed: Sequence[StoredResource]) -> Iterable[str]:
+        """Deletes those of `doomed` and of the stack's generated groups that are empty, and says how each fared."""
 
     def stop(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None: ...
     def start(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None: ...
@@ -214,6 +214,8 @@ class State(Protocol):
     DISK_TYPE: str
     #: The types that are VMs, or have the cloud make some.
     COMPUTE_TYPES: Sequence[str]
+    #: The types whose deletion takes along all that is in them, whoever put it there.
+    GROUP_TYPES: Sequence[str]
     #: Matches those of the `admin_commands` that undo another.
     REVOKES: Pattern[str]
 
@@ -235,9 +237,6 @@ class State(Protocol):
 
     def has_failed(self, entry: StoredResource) -> bool:
         """Whether the entry is a node whose creation failed, and that has never worked."""
-
-    def groups(self, entries: Sequence[StoredResource]) -> Mapping[str, bool]:
-        """By the id of each resource group, whether destroy deletes it, and so all that is in it."""
 
     def made_name(self, entry: StoredResource) -> str:
         """The name that `Names` made for the resource of a cluster's entry. Empty if it has no such name."""

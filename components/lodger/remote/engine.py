@@ -5,7 +5,7 @@ import re
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -84,6 +84,13 @@ class Engine:
         yield edited
         if edited != exported.deployment:
             self._call(partial(self._stack.import_stack, auto.Deployment(exported.version, edited)))
+
+    def retain(self, urns: Collection[str]) -> None:
+        """Has Pulumi leave these in the cloud when it deletes them. The next `up` sets the option anew."""
+        if urns:
+            with self.editing_state() as state:
+                for entry in (each for each in state["resources"] if each["urn"] in urns):
+                    entry["retainOnDelete"] = True
 
     def _unlock(self) -> None:
         salt = passphrase.salt_of(self.project, self.stack)

@@ -1,4 +1,4 @@
-"""Asks the cloud what destroy would take from other people, and what it has left of the stack."""
+"""Asks the cloud what a destroy has left of the stack."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from lodger import clouds
 from lodger.config.project import check_stack_name
 from lodger.config.target import Target
-from lodger.errors import InputError, LodgerError
+from lodger.errors import InputError
 from lodger.plan.leftovers import Leftover, Sought
 from lodger.plan.model import Plan
 from lodger.plan.names import Names, StackId
@@ -18,6 +18,7 @@ from lodger.remote.export import Export
 from lodger.spec.layers import value_at
 from lodger.spec.models import CLOUD_NAMES, Cloud
 
+GROUP_TYPES = {type_ for cloud in CLOUD_NAMES for type_ in clouds.state(cloud).GROUP_TYPES}
 _SUFFIX = re.compile(r"-([a-z2-7]{6})(?:-[a-z2-7]{8})?$")
 
 
@@ -35,26 +36,15 @@ class Remains:
     may_be_a_teammates: bool = False
 
 
-def strangers(export: Export) -> list[str]:
-    """The ids of what destroy would delete along with a group, although it is not the stack's, or is to be kept.
-
-    Raises a `LodgerError` if the cloud cannot tell.
-    """
-    with_groups = [cloud for cloud in CLOUD_NAMES if any(clouds.state(cloud).groups(export.resources).values())]
-    return [
-        id_ for cloud in with_groups for id_ in clouds.live(cloud).strangers(_sought(export, cloud), export.resources)
-    ]
+def doomed_groups(export: Export) -> list[StoredResource]:
+    """Those that Pulumi would delete, with all that anyone has put in them."""
+    return [each for each in export.made if each.type in GROUP_TYPES and not each.stays]
 
 
-def group_problem(export: Export) -> tuple[str, bool] | None:
-    """Why the stack's own group should not be deleted, and whether that is certain."""
-    try:
-        ids = strangers(export)
-    except LodgerError as error:
-        doubt = "Lodger could not tell whether the stack's resource group holds anything of somebody else's."
-        return f"{doubt} {error}", False
-    heading = "The stack's resource group holds what is not the stack's to delete:"
-    return ("\n".join([heading, *(f"  - {id_}" for id_ in ids)]), True) if ids else None
+def tidy_groups(before: Export) -> Iterator[str]:
+    """Deletes the stack's groups that are empty, and says how each fared. `before` is the state from before destroy."""
+    for cloud in CLOUD_NAMES:
+        yield from clouds.live(cloud).remove_empty_groups(_sought(before, cloud), doomed_groups(before))
 
 
 def find_remains(before: Export) -> Remains:

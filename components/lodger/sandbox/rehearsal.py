@@ -23,7 +23,7 @@ from lodger.sandbox.azure.kinds import GROUP
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.gcp.cloud import DEFAULT_PROJECT
 from lodger.sandbox.runner import Sandbox
-from lodger.sandbox.store import Store
+from lodger.sandbox.store import Record, Store
 from lodger.sandbox.world import caller_for
 from lodger.scaffold.project_files import write_project
 from lodger.spec.layers import merge, merge_layers
@@ -130,7 +130,8 @@ class Rehearsal:
         store = Store.load(self.sandbox.folder)
         after = store.contents()
         named = tuple(f"/{plan.spec.azure.resource_group}".lower() for plan in self.plans)
-        kept_group = [key for key, record in after.items() if record["type"] == GROUP and key.endswith(named)]
+        groups = (each for each in store.of_type(GROUP) if not each.is_unchecked)
+        kept_group = [each.key for each in groups if each.key.endswith(named) or _is_generated(each, self.plans)]
         disks = (each.disk for plan in self.plans for each in offline_blueprint(plan).disks)
         names = {disk.cloud_name for disk in disks if disk.settings.keep}
         kept_disks = [key for key in after if key.rpartition("/")[2] in names]
@@ -144,9 +145,13 @@ class Rehearsal:
             raise LodgerError("\n".join(["The sandbox is not as it was before:", *faults]))
         if kept_disks:
             return f"none but the disks with keep: true ({len(kept_disks)}), which go on billing"
-        if kept_group and kept_group[0] not in self._before:
-            return "none; the named group stays, empty"
+        if any(key not in self._before for key in kept_group):
+            return "none; the resource group stays, empty"
         return f"none; {len(self._before)} that were there before are untouched" if self._before else "none"
+
+
+def _is_generated(group: Record, plans: Sequence[Plan]) -> bool:
+    return any(plan.names.made(group.name) for plan in plans)
 
 
 def _throwaway_key() -> str:

@@ -247,7 +247,7 @@ class Azure(Settings):
     resource_group: Id | None = setting(
         None,
         "The resource group to deploy into. Lodger never deletes a group that you name. By default, the stack creates "
-        "its own group, which is deleted with the stack.",
+        "its own group, which `lodger down` deletes once it is empty.",
         Change.REPLACE,
     )
     subnet: Id | None = setting(

@@ -1,5 +1,6 @@
 """Azure behind the azure-native provider."""
 
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -45,6 +46,8 @@ _LINK_ACTIONS = {
     "images": "read",
     "versions": "read",
 }
+#: A group that a stack generates exists only once the stack has made it.
+_GENERATED_GROUP = re.compile(r"lodger-.+-[a-z2-7]{6}(-[a-z2-7]{8})?")
 _ONE_USER_ONLY = ("publicipaddresses", "networkinterfaces", "disks")
 
 
@@ -209,17 +212,17 @@ class Azure(Vms):
         return {**self.outputs(group), "id": group.id}
 
     def _group(self, name: str, *, read: bool = False) -> Record:
-        if self.assume_references:
+        if self.assume_references and not _GENERATED_GROUP.fullmatch(name):
             self.seed(self.group_id(name))
-        return self.read_group(name) if read else self._existing_group(name)
+        return self.read_group(name) if read else self.existing_group(name)
 
     def read_group(self, name: str) -> Record:
         id_ = self.group_id(name)
         # No role can be held on a missing group, so only a wider reader is told that it is missing.
         self.require(f"{_GROUPS}/read", id_ if self.store.get(id_) else f"/subscriptions/{self.account}")
-        return self._existing_group(name)
+        return self.existing_group(name)
 
-    def _existing_group(self, name: str) -> Record:
+    def existing_group(self, name: str) -> Record:
         if group := self.store.get(self.group_id(name)):
             return group
         raise self.refusal(404, "ResourceGroupNotFound", f"Resource group '{name}' could not be found.")

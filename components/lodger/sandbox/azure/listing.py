@@ -1,11 +1,11 @@
-"""What az answers when it is asked what a subscription holds."""
+"""What az answers when it is asked what a subscription holds, or to delete a group."""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lodger.sandbox.azure.cloud import Azure, arm_type
-from lodger.sandbox.azure.kinds import ASSIGNMENT, SUBNET
+from lodger.sandbox.azure.kinds import ASSIGNMENT, GROUP, SUBNET, VM
 from lodger.sandbox.store import Call, Properties, Record
 
 #: The type that each of az's command groups shows. `az resource show` takes any.
@@ -28,9 +28,14 @@ def answer(cloud: Azure, words: Sequence[str], flags: Mapping[str, str]) -> Any:
     match words:
         case ["resource", "list"]:
             return _resources(cloud, flags.get("--resource-group"))
-        case ["group", "show"] if name := flags.get("--name"):
-            with cloud.logged(Call("client", "az group show", cloud.group_id(name))):
-                return {"id": cloud.read_group(name).id, "name": name}
+        case ["vm", "list"]:
+            return _vms(cloud, flags.get("--resource-group"))
+        case ["group", "list"]:
+            with cloud.logged(Call("client", "az group list", "")):
+                groups = (each for each in _readable(cloud, None) if each.type == GROUP)
+                return [{"id": each.id, "name": each.name, "tags": each.inputs.get("tags")} for each in groups]
+        case ["group", "delete"] if name := flags.get("--name"):
+            return cloud.delete(GROUP, cloud.group_id(name), {})
         case [*group, "show"] if "--ids" in flags and _shows(" ".join(group), flags["--ids"]):
             return _show(cloud, flags["--ids"])
         case ["rest"] if found := _PERMISSIONS.fullmatch(flags.get("--url", "")):
@@ -45,13 +50,29 @@ def _shows(group: str, id_: str) -> bool:
 
 
 def _resources(cloud: Azure, group: str | None) -> list[Properties]:
-    """Azure leaves out in silence what the caller may not read."""
-    scope = cloud.group_id(group) if group else f"/subscriptions/{cloud.account}"
-    with cloud.logged(Call("client", "az resource list", scope)):
+    with cloud.logged(Call("client", "az resource list", _scope(cloud, group))):
         if group:
             cloud.read_group(group)
-        within = [each for key, each in cloud.store.records.items() if key.startswith(f"{scope.lower()}/")]
-        return [_summary(each) for each in within if _is_listed(each) and cloud.caller.may(_to_read(each.id), each.id)]
+        return [_summary(each) for each in _readable(cloud, group) if _is_listed(each)]
+
+
+def _vms(cloud: Azure, group: str | None) -> list[Properties]:
+    with cloud.logged(Call("client", "az vm list", scope := _scope(cloud, group))):
+        if group:
+            cloud.require("Microsoft.Compute/virtualMachines/read", scope)
+            cloud.existing_group(group)
+        vms = (each for each in _readable(cloud, group) if each.type == VM)
+        return [_summary(each) | {"hardwareProfile": each.inputs["hardwareProfile"]} for each in vms]
+
+
+def _scope(cloud: Azure, group: str | None) -> str:
+    return cloud.group_id(group) if group else f"/subscriptions/{cloud.account}"
+
+
+def _readable(cloud: Azure, group: str | None) -> list[Record]:
+    """Azure leaves out in silence what the caller may not read."""
+    within = (each for key, each in cloud.store.records.items() if key.startswith(f"{_scope(cloud, group).lower()}/"))
+    return [each for each in within if cloud.caller.may(_to_read(each.id), each.id)]
 
 
 def _is_listed(record: Record) -> bool:
