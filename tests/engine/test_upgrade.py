@@ -18,7 +18,13 @@ NODES = {
     "gcp-moved": ["head-0", "gpu-0", "spot-0"],
 }
 #: All that the first `up` may write. No node and no disk is ever among it, since even an update can reboot a node.
-UPGRADES = {}
+UPGRADES = {
+    "azure-moved": {
+        "create ApplicationSecurityGroup": 1,
+        "update NetworkInterface": 3,
+        "update NetworkSecurityGroup": 1,
+    }
+}
 #: The data disks that the stack file asks to keep.
 KEPT = {"azure-moved": ["gpu-0-data-data"], "gcp-moved": ["gpu-0-data-data"]}
 

@@ -23,7 +23,7 @@ AZURE_TYPES = (
     *("Microsoft.Compute/availabilitySets", "Microsoft.Compute/proximityPlacementGroups"),
     *("Microsoft.Network/networkInterfaces", "Microsoft.Network/virtualNetworks", "Microsoft.Network/natGateways"),
     *("Microsoft.Network/publicIPAddresses", "Microsoft.Network/networkSecurityGroups"),
-    "Microsoft.ManagedIdentity/userAssignedIdentities",
+    *("Microsoft.Network/applicationSecurityGroups", "Microsoft.ManagedIdentity/userAssignedIdentities"),
 )
 #: Not where the config has them, since it may have changed.
 GCP_PLACES = (

@@ -23,6 +23,7 @@ KINDS = {
     "UserAssignedIdentity": ("Microsoft.ManagedIdentity.json", "userAssignedIdentities"),
     "VirtualNetwork": (_NETWORK, "virtualNetworks"),
     "NetworkSecurityGroup": (_NETWORK, "networkSecurityGroups"),
+    "ApplicationSecurityGroup": (_NETWORK, "applicationSecurityGroups"),
     "PublicIPAddress": (_NETWORK, "publicIPAddresses"),
     "NatGateway": (_NETWORK, "natGateways"),
     "NetworkInterface": (_NETWORK, "networkInterfaces"),

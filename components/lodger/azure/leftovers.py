@@ -51,6 +51,7 @@ _KINDS = {
     "microsoft.network/natgateways": _Kind("NAT gateway", "network nat gateway"),
     "microsoft.network/publicipaddresses": _Kind("public address", "network public-ip"),
     "microsoft.network/networksecuritygroups": _Kind("network security group", "network nsg"),
+    "microsoft.network/applicationsecuritygroups": _Kind("application security group", "network asg"),
     ids.IDENTITY.lower(): _Kind("managed identity", "identity"),
 }
 

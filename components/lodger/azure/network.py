@@ -1,7 +1,7 @@
 """The security group, and the network with its way out unless the config names a subnet."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lodger.azure import ids
 from lodger.azure.group import Site
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _ADDRESS_SPACE = "10.42.0.0/16"
 _SUBNET_RANGE = "10.42.0.0/20"
 _SUBNET_NAME = "nodes"
+_OTHERS = "VirtualNetwork"
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,20 @@ class Network:
     hash_key: Input[str]
     #: For each NIC, when the subnet is not ours to attach it to.
     nic_security_group: Resource | None
+    #: Each NIC joins it, so that the security group can tell the nodes from the network's other hosts.
+    members: Resource | None = None
 
 
 def add_network(blueprint: Blueprint, site: Site) -> Network:
     plan = blueprint.plan
-    security_group = _add_security_group(blueprint, site) if plan.declares_firewall else None
     if (written := plan.spec.azure.subnet) is not None:
-        return Network(site.reference(written, ids.SUBNET), site.stable_reference(written, ids.SUBNET), security_group)
+        hash_key = site.stable_reference(written, ids.SUBNET)
+        members = _add_members(blueprint, site, hash_key) if plan.declares_firewall else None
+        for_nics = _add_security_group(blueprint, site, _rules_among_others(members)) if members else None
+        return Network(site.reference(written, ids.SUBNET), hash_key, for_nics, members)
 
+    # Azure's default rules let the hosts of a network reach each other, and deny the internet.
+    security_group = _add_security_group(blueprint, site, []) if plan.declares_firewall else None
     # Inline, and complete in its first write: policies deny a subnet that has no security group.
     subnet: SubnetArgsDict = {"name": _SUBNET_NAME, "address_prefix": _SUBNET_RANGE, "default_outbound_access": False}
     if security_group:
@@ -55,9 +62,33 @@ def add_network(blueprint: Blueprint, site: Site) -> Network:
     return Network(network.id.apply(lambda id_: f"{id_}/subnets/{_SUBNET_NAME}"), "own", None)
 
 
-def _add_security_group(blueprint: Blueprint, site: Site) -> Resource:
+def _add_members(blueprint: Blueprint, site: Site, subnet_key: Input[str]) -> Resource:
+    """It lies in the cluster's group, and takes no right on the network. Its NICs must all be in one network."""
+    names = blueprint.hashed_name("asg", inputs=(*site.place, subnet_key))
+    return blueprint.add(
+        azure_native.network.ApplicationSecurityGroup(
+            names.key, application_security_group_name=names.name, **site.common_inputs
+        ),
+        depends_on=[site.group],
+    )
+
+
+def _rules_among_others(members: Resource) -> list["SecurityRuleArgsDict"]:
+    """Azure's default rules would open every port to the whole network, its peers and its VPNs."""
+    inbound: Any = {"direction": "Inbound", "source_port_range": "*", "destination_address_prefix": "*"}
+    everything = {**inbound, "protocol": "*", "destination_port_range": "*"}
+    ssh = {**inbound, "protocol": "Tcp", "destination_port_range": "22"}
+    nodes, network = {"source_application_security_groups": [{"id": members.id}]}, {"source_address_prefix": _OTHERS}
+    rules: list[Any] = [
+        {"name": "allow-nodes", "priority": 1010, "access": "Allow", **nodes, **everything},
+        {"name": "allow-network-ssh", "priority": 1020, "access": "Allow", **network, **ssh},
+        {"name": "deny-network", "priority": 4096, "access": "Deny", **network, **everything},
+    ]
+    return rules
+
+
+def _add_security_group(blueprint: Blueprint, site: Site, more: list["SecurityRuleArgsDict"]) -> Resource:
     plan = blueprint.plan
-    # Azure's default rules let the nodes reach each other, and deny the internet.
     rule: SecurityRuleArgsDict = {
         "name": "allow-from",
         "priority": 1000,
@@ -76,7 +107,7 @@ def _add_security_group(blueprint: Blueprint, site: Site) -> Resource:
             network_security_group_name=names.name,
             **site.common_inputs,
             # Never omitted: the provider would then leave the last rule in place.
-            security_rules=[rule] if plan.allowed_ranges else [],
+            security_rules=[rule, *more] if plan.allowed_ranges else more,
         ),
         depends_on=[site.group],
     )

@@ -115,6 +115,8 @@ class PoolBuilder:
         }
         if address:
             configuration["public_ip_address"] = {"id": address.id}
+        if self.network.members:
+            configuration["application_security_groups"] = [{"id": self.network.members.id}]
         return self.blueprint.add(
             azure_native.network.NetworkInterface(
                 names.key,

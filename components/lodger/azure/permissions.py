@@ -35,6 +35,9 @@ KINDS = {
     "NetworkSecurityGroup": _Kind(
         "Microsoft.Network/networkSecurityGroups", "the security group", "set firewall: false"
     ),
+    "ApplicationSecurityGroup": _Kind(
+        "Microsoft.Network/applicationSecurityGroups", "closing the nodes to the network", "set firewall: false"
+    ),
     "PublicIPAddress": _Kind(
         "Microsoft.Network/publicIPAddresses", "public addresses", "set public_ips: none with egress: route"
     ),
@@ -117,6 +120,11 @@ def _links(declaration: Declaration) -> Iterator[tuple[str, str, Any]]:
         for key, (target, action) in _LINK_KEYS.items():
             if key in part:
                 yield target, action, part[key]["id"]
+        for members in part.get("application_security_groups", ()):
+            yield KINDS["ApplicationSecurityGroup"].arm_type, "joinIpConfiguration/action", members["id"]
+    for rule in inputs.get("security_rules", ()):
+        for members in rule.get("source_application_security_groups", ()):
+            yield KINDS["ApplicationSecurityGroup"].arm_type, "joinNetworkSecurityRule/action", members["id"]
     for address in inputs.get("public_ip_addresses", ()):
         yield KINDS["PublicIPAddress"].arm_type, "join/action", address["id"]
     if "encryption" in inputs:

@@ -21,6 +21,7 @@ SENT_AS = {
     "UserAssignedIdentity": ("2023-01-31", "resource_name_"),
     "VirtualNetwork": (_NETWORK, "virtual_network_name"),
     "NetworkSecurityGroup": (_NETWORK, "network_security_group_name"),
+    "ApplicationSecurityGroup": (_NETWORK, "application_security_group_name"),
     "PublicIPAddress": (_NETWORK, "public_ip_address_name"),
     "NatGateway": (_NETWORK, "nat_gateway_name"),
     "NetworkInterface": (_NETWORK, "network_interface_name"),

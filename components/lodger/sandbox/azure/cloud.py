@@ -259,7 +259,10 @@ class Azure(Vms):
         links = list(_linked_ids(inputs))
         for linked in links:
             collection = linked.split("/")[-2].lower()
-            self.require(f"{arm_type(linked)}/{_LINK_ACTIONS.get(collection, 'join/action')}", linked)
+            action = _LINK_ACTIONS.get(collection, "join/action")
+            if collection == "applicationsecuritygroups":
+                action = "joinIpConfiguration/action" if record.type == NIC else "joinNetworkSecurityRule/action"
+            self.require(f"{arm_type(linked)}/{action}", linked)
             self.referenced(linked)
             if collection in _ONE_USER_ONLY and (user := self.store.user_of(linked, other_than=record.id)):
                 raise self.refusal(400, "ResourceInUse", f"'{linked}' is in use by '{user.id}'.")

@@ -41,6 +41,9 @@ KINDS = {
     "azure-native:network:NetworkSecurityGroup": Kind(
         "Microsoft.Network/networkSecurityGroups/{networkSecurityGroupName}"
     ),
+    "azure-native:network:ApplicationSecurityGroup": Kind(
+        "Microsoft.Network/applicationSecurityGroups/{applicationSecurityGroupName}"
+    ),
     ADDRESS: Kind("Microsoft.Network/publicIPAddresses/{publicIpAddressName}", ("location", "sku")),
     NAT: Kind("Microsoft.Network/natGateways/{natGatewayName}"),
     NIC: Kind(

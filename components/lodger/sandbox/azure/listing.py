@@ -19,6 +19,7 @@ _SHOWN = {
     "network nat gateway": "Network/natGateways",
     "network public-ip": "Network/publicIPAddresses",
     "network nsg": "Network/networkSecurityGroups",
+    "network asg": "Network/applicationSecurityGroups",
     "identity": "ManagedIdentity/userAssignedIdentities",
 }
 _PERMISSIONS = re.compile(r"(/.+)/providers/Microsoft.Authorization/permissions\?api-version=[-\d]+")
