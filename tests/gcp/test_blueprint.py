@@ -53,7 +53,7 @@ def test_a_shared_subnet_is_used_without_a_lookup_or_a_write():
     link = f"https://www.googleapis.com/compute/v1/{SUBNET}"
     declared = Declared(GCP, gcp={"subnet": link}, ssh={"allow_from": ["192.0.2.0/24"]})
     assert declared.kinds == {"Instance"}
-    assert [line.split()[3] for line in declared.admin_commands] == ["create", "create", "delete", "delete"]
+    assert [line.split()[3] for line in declared.admin_commands] == ["create"] * 4 + ["delete"] * 4
     update = declared.admin_commands[1].partition(" || ")[2]
     assert update.startswith("gcloud compute firewall-rules update ")
     assert "--source-ranges=192.0.2.0/24" in update
@@ -64,8 +64,8 @@ def test_a_shared_subnet_is_used_without_a_lookup_or_a_write():
 
 def test_firewall_rules_can_be_turned_off_or_on_for_an_existing_subnet():
     assert Declared(GCP, gcp={"subnet": SUBNET}, firewall=False).admin_commands == []
-    rule = Declared(GCP, gcp={"subnet": "ml", "network": "host/corp"}, firewall=True).one("Firewall")
-    assert (rule["project"], rule["network"]) == ("host", "projects/host/global/networks/corp")
+    rules = Declared(GCP, gcp={"subnet": "ml", "network": "host/corp"}, firewall=True).all("Firewall")
+    assert {(rule["project"], rule["network"]) for rule in rules} == {("host", "projects/host/global/networks/corp")}
 
 
 def test_private_mode_has_no_external_address_and_admits_only_iap():

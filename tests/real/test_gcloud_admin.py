@@ -43,7 +43,7 @@ def grant_lines(scope):
 
 
 def test_the_rule_between_nodes_can_be_made_twice_and_deleted_twice(api):
-    create, delete = firewall_lines()
+    create, _, delete, _ = firewall_lines(public_ips="none")
     for _ in range(2):
         shell(create)
         [rule] = rules(api)
@@ -54,6 +54,41 @@ def test_the_rule_between_nodes_can_be_made_twice_and_deleted_twice(api):
     for _ in range(2):
         shell(delete)
         assert rules(api) == []
+
+
+def test_the_lines_make_the_rules_that_the_stack_would_declare_and_can_be_repeated(api):
+    settings = {"ssh": {"allow_from": ["192.0.2.0/24"]}}
+    creates = [line for line in firewall_lines(**settings) if " create " in line]
+    for line in (*creates, creates[-1]):
+        shell(line)
+
+    def effect(priority, ranges, denies, traffic, key):
+        spans = {(each[key], port) for each in traffic for port in each.get("ports", [""])}
+        return priority, tuple(ranges), denies, frozenset(spans)
+
+    made = {
+        effect(
+            rule.get("priority", 1000),
+            rule.get("sourceRanges", ()),
+            "denied" in rule,
+            rule.get("denied") or rule["allowed"],
+            "IPProtocol",
+        )
+        for rule in rules(api)
+    }
+    assert made == {
+        effect(
+            rule.get("priority", 1000),
+            rule.get("source_ranges", ()),
+            "denies" in rule,
+            rule.get("denies") or rule["allows"],
+            "protocol",
+        )
+        for rule in Declared(GCP, gcp={"subnet": SUBNET, "network": "host/corp"}, firewall=True, **settings).all(
+            "Firewall"
+        )
+    }
+    assert len(made) == 4
 
 
 def test_the_line_for_allow_from_follows_an_edit(api):
