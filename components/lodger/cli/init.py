@@ -10,6 +10,7 @@ from lodger.config.project import Project
 from lodger.config.target import Target
 from lodger.scaffold.new_stack import prepare, write
 from lodger.scaffold.own_address import ranges_in
+from lodger.scaffold.toolchain import pin_toolchain
 from lodger.scaffold.workflow import Workflow, github_workflow, workflow_warnings, write_workflow
 
 
@@ -40,7 +41,7 @@ def init(
     workflow = github_workflow(new.project, force=force) if ci else None
     written = write(new, folder)
     say(summary(new.plan))
-    say_notes([*range_notes, *new.notes, *written.notes], new.warnings)
+    say_notes([*range_notes, *new.notes, *written.notes, *pin_toolchain(new.project)], new.warnings)
     say()
     say(f"Wrote {', '.join(os.path.relpath(path, folder) for path in written.paths)}.")
     if workflow:

@@ -90,8 +90,9 @@ class Workspace:
         (self.mirror / _STACKS).mkdir(exist_ok=True)
         settings = {key: value for key, value in self.project.settings.items() if key not in _DROPPED_PROJECT_KEYS}
         # This very Python, whose SDKs match the stand-in plugins.
-        is_venv = sys.prefix != sys.base_prefix
-        settings["runtime"] = {"name": "python", "options": {"virtualenv": sys.prefix} if is_venv else {}}
+        venv = {"virtualenv": sys.prefix} if sys.prefix != sys.base_prefix else {}
+        # With no toolchain named, Pulumi may sync a uv project in a folder above into that environment.
+        settings["runtime"] = {"name": "python", "options": {"toolchain": "pip", **venv}}
         (self.mirror / "Pulumi.yaml").write_text(as_yaml({**settings, "stackConfigDir": _STACKS}))
 
     def _write_programs(self) -> None:

@@ -26,6 +26,8 @@ description: CPU and GPU clusters for Azure and GCP accounts where you have few 
 runtime:
   name: python
   options:
+    # Otherwise a uv.lock or poetry.lock in any folder above decides which Python runs the program.
+    toolchain: pip
     virtualenv: {venv}
 stackConfigDir: stacks
 options:
