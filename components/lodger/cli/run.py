@@ -2,17 +2,19 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import click
 
-from lodger.cli.attached import start_and_follow
+from lodger.cli.attached import attach, start_and_follow
 from lodger.cli.deployed import stack_options, with_current_key
-from lodger.cli.options import input_options, say, say_notes, wait_option, warn
+from lodger.cli.job_output import how_to_follow
+from lodger.cli.options import Command, input_options, say, say_notes, wait_option, warn
 from lodger.cli.own_program import as_deployed
-from lodger.config.target import Target
+from lodger.config.overrides import check_overrides
+from lodger.config.target import Loaded, Target
 from lodger.errors import InputError, LodgerError
 from lodger.node.jobs import RUNNING
 from lodger.plan.record import NodeRecord
@@ -34,9 +36,22 @@ from lodger.task.digest import task_digest
 class BusyError(LodgerError):
     """A job that was to run alone has not started."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        super().__init__(f"The nodes are busy with job {', '.join(job.id for job in jobs)}.")
+    def __init__(self, jobs: Sequence[Job], stack: str) -> None:
+        lines = [f"Job {job.id} is running on the same nodes, and is not known to be this task." for job in jobs]
+        lines += [how_to_follow(jobs[-1], stack), f"To run the task beside it: lodger run {stack}"]
+        super().__init__("\n".join(["The task has not started.", *lines]))
         self.jobs = jobs
+
+
+def _checked_task_id(_context: click.Context, _parameter: click.Parameter, task_id: str | None) -> str | None:
+    if task_id is not None and not re.fullmatch(r"\w[\w.-]*", task_id, re.ASCII):
+        raise InputError.at("--task-id", "is not a task id. Copy one from the output of lodger jobs.")
+    return task_id
+
+
+def task_id_option(command: Command) -> Command:
+    text = "Reuse an earlier job's SKYPILOT_TASK_ID, to resume its work."
+    return click.option("--task-id", metavar="ID", callback=_checked_task_id, help=text)(command)
 
 
 @click.command()
@@ -46,7 +61,7 @@ class BusyError(LodgerError):
 @click.option("--task", "task_file", metavar="FILE", type=click.Path(), help="Run this task instead of the stack's.")
 @click.option("--pool", "pools", multiple=True, metavar="NAME", help="Run only on this pool's nodes.")
 @click.option("--skip-setup", is_flag=True, help="Skip `setup` and Ray's commands.")
-@click.option("--task-id", metavar="ID", help="Reuse an earlier job's SKYPILOT_TASK_ID, to resume its work.")
+@task_id_option
 @wait_option
 def run(
     stack: str,
@@ -63,8 +78,6 @@ def run(
     """Copies the task's files to the nodes first. Ctrl-C and a lost connection leave the job running.
     The task is read from the current config, so you can edit it without running `pulumi up`.
     """
-    if task_id is not None and not re.fullmatch(r"\w[\w.-]*", task_id, re.ASCII):
-        raise InputError.at("--task-id", f"is not a task id. Copy one from: lodger jobs {stack}")
     run_task(
         stack,
         cluster=cluster,
@@ -92,31 +105,58 @@ def run_task(
     skip_setup: bool = False,
     task_id: str | None = None,
     alone: bool = False,
+    loaded: Loaded | None = None,
+    on_job: Callable[[Job], None] = lambda _: None,
 ) -> None:
-    """With `alone`, a job on any of its nodes raises a `BusyError`."""
+    """With `alone`, it attaches to a job of the same task, and any other job on its nodes raises a `BusyError`.
+
+    `loaded` is a config that the caller has read and checked already.
+    """
     target = as_deployed(Target(stack, files, sets), cluster)
-    loaded = target.load(Path.cwd())
+    loaded = loaded or load_task(target, from_file=bool(task_file))
     deployment = find_deployment(Path.cwd(), stack, cluster)
     record = with_current_key(deployment, loaded.plan.spec)
     request = plan_run(target, loaded, record, deployment.project, task_file, pools)
     say_notes(request.notes, request.warnings)
     if skip_setup and not any(each.task.run for each in request.tasks.values()):
         warn("With --skip-setup and no task.run, no command of the task runs.")
-    timeout, task_id = Timeout(wait), task_id or new_task_id(record.name)
+    timeout, digest, own_id = Timeout(wait), task_digest(request.plan), task_id or new_task_id(record.name)
+
+    def start() -> Job:
+        on_job(job := start_job(fleet, work, own_id, digest, warn))
+        return job
+
     try:
         with on_signal(signal.SIGTERM, signal.default_int_handler):
             record = wait_for_grants(record, request.tasks, timeout, say)
             with open_fleet(record) as fleet:
-                work = _prepare(fleet, deployment, request, timeout, task_id, skip_setup=skip_setup, alone=alone)
-                copy_files(fleet, work, say, warn)
-                if alone:
-                    # Another command may have started one during the copy.
-                    _require_idle(fleet, [each.node for each in work], stack)
-                start = partial(start_job, fleet, work, task_id, task_digest(request.plan), warn)
-                start_and_follow(fleet, start, stack, detach=detach)
+                try:
+                    work = _prepare(fleet, deployment, request, timeout, own_id, skip_setup=skip_setup, alone=alone)
+                    copy_files(fleet, work, say, warn)
+                    if alone:
+                        # Another command may have started one during the copy.
+                        _require_idle(fleet, [each.node for each in work], stack)
+                except BusyError as busy:
+                    same = [job for job in busy.jobs if job.task_digest == digest and task_id in (None, job.task_id)]
+                    if not same:
+                        raise
+                    if any(each.copies for each in request.tasks.values()):
+                        say_notes(["The task is already running, with its files as they were when it started."])
+                    on_job(same[-1])
+                    attach(fleet, same[-1], stack, detach=detach)
+                else:
+                    start_and_follow(fleet, start, stack, detach=detach)
     except KeyboardInterrupt:
         say("Interrupted before the job started.")
         sys.exit(128 + signal.SIGINT)
+
+
+def load_task(target: Target, *, from_file: bool = False) -> Loaded:
+    """With `from_file`, another task takes the place of the stack's."""
+    loaded = target.load(Path.cwd())
+    if loaded.project and not from_file:
+        say_notes(check_overrides(loaded.config, loaded.project.root, target.input_files(), target.set_layers()))
+    return loaded
 
 
 def _require_idle(fleet: Fleet, nodes: Sequence[NodeRecord], stack: str) -> None:
@@ -124,7 +164,7 @@ def _require_idle(fleet: Fleet, nodes: Sequence[NodeRecord], stack: str) -> None
     if any(health.jobs for health in fleet.each(nodes, partial(probe, fleet))):
         jobs = [job for job in list_jobs(fleet, stack)[0] if job.state == RUNNING and job.results.keys() & nodes]
         if jobs:
-            raise BusyError(jobs)
+            raise BusyError(jobs, stack)
 
 
 def _prepare(
