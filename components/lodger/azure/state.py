@@ -15,6 +15,7 @@ from lodger.spec.layers import value_at
 VM_TYPE = "azure-native:compute:VirtualMachine"
 DISK_TYPE = "azure-native:compute:Disk"
 COMPUTE_TYPES: Sequence[str] = (VM_TYPE,)
+RESTARTING_INPUTS: Sequence[str] = ("hardwareProfile",)
 GROUP_TYPE = "azure-native:resources:ResourceGroup"
 GROUP_TYPES: Sequence[str] = (GROUP_TYPE,)
 REVOKES = re.compile(r"az role assignment delete ")

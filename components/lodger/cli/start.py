@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import click
@@ -18,13 +18,15 @@ def start(stack: str, cluster: str | None) -> None:
     start_nodes(stack, cluster, report=click.echo)
 
 
-def start_nodes(stack: str, cluster: str | None = None, *, report: Callable[[str], None] = say) -> None:
-    """Within `launch`, stdout is the job's."""
+def start_nodes(
+    stack: str, cluster: str | None = None, *, only: Collection[str] | None = None, report: Callable[[str], None] = say
+) -> None:
+    """`only` has the keys of nodes. Within `launch`, stdout is the job's."""
     deployment = find_deployment(Path.cwd(), stack, cluster)
     record = deployment.record
     say_notes(f"The {pool.title} neither stops nor starts." for pool in record.queued_pools if not pool.tpu)
     existing, gone = cloud.existing_and_gone(record)
-    nodes = [node for node in existing if not node.tpu]
+    nodes = [node for node in existing if not node.tpu and (only is None or node.key in only)]
     tpu_pools = dict.fromkeys(each.pool for some in (existing, record.queued_pools) for each in some if each.tpu)
     say_notes(f"The TPU pool {pool} neither stops nor starts. See: lodger status {stack}" for pool in tpu_pools)
     if gone:

@@ -16,6 +16,7 @@ from lodger.plan.survey import Located
 VM_TYPE = "gcp:compute/instance:Instance"
 DISK_TYPE = "gcp:compute/disk:Disk"
 COMPUTE_TYPES: Sequence[str] = (VM_TYPE, "gcp:compute/instanceGroupManager:InstanceGroupManager")
+RESTARTING_INPUTS: Sequence[str] = ("machineType", "serviceAccount")
 GROUP_TYPES: Sequence[str] = ()
 REVOKES = re.compile(r"gcloud [a-z -]+ (remove-iam-policy-binding|delete) ")
 

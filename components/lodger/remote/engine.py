@@ -6,7 +6,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
@@ -44,6 +44,8 @@ class Engine:
     project: Project
     stack: str
     listener: Listener
+    #: Entered around each attempt at an `up` or a destroy.
+    guard: Callable[[], AbstractContextManager[object]] = nullcontext
     _stack: auto.Stack = field(init=False)
 
     @classmethod
@@ -110,7 +112,8 @@ class Engine:
         while True:
             run = Run(self.listener, steps=earlier)
             try:
-                return self._operate(name, run, operation)
+                with self.guard():
+                    return self._operate(name, run, operation)
             except RunFailedError as error:
                 if not (seconds := _held_for(error)):
                     raise

@@ -23,6 +23,8 @@ class Step:
     type: str
     #: Whether a delete only takes it out of the state.
     is_kept: bool = field(default=False, compare=False)
+    #: The top-level inputs that an update changes.
+    changed: Sequence[str] = field(default=(), compare=False)
 
 
 def label(urn: str) -> str:
@@ -104,4 +106,5 @@ def _is_cloud_resource(urn: str) -> bool:
 def _step(metadata: StepEventMetadata) -> Step | None:
     if metadata.op in _CHANGES_NOTHING or not _is_cloud_resource(metadata.urn):
         return None
-    return Step(metadata.op, metadata.urn, metadata.type, bool(metadata.old and metadata.old.retain_on_delete))
+    is_kept = bool(metadata.old and metadata.old.retain_on_delete)
+    return Step(metadata.op, metadata.urn, metadata.type, is_kept, metadata.diffs or ())
