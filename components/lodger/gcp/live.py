@@ -35,7 +35,7 @@ def list_vms(record: ClusterRecord) -> dict[str, Vm]:
         card = (instance.get("networkInterfaces") or [{}])[0]
         public_ip = (card.get("accessConfigs") or [{}])[0].get("natIP")
         power = _POWER.get(instance["status"], instance["status"].lower())
-        vms[instance["name"]] = Vm(power, card.get("networkIP"), public_ip or None, str(instance.id))
+        vms[instance["name"]] = Vm(power, card.get("networkIP"), public_ip or None, str(instance["id"]))
     return vms
 
 
