@@ -29,7 +29,7 @@ from lodger.plan.record import COMPONENT_TYPES, OUTPUT, SETTINGS_OUTPUT, Cluster
 from lodger.plan.recorder import ResourceCall
 from lodger.spec.layers import Layer
 from lodger.spec.models import Cloud, ClusterSpec
-from lodger.system.outputs import is_mocked, provider_setting, value_of
+from lodger.system.outputs import alias_urns, is_mocked, provider_setting, value_of
 
 #: A map in the shape of `lodger:cluster`, or the same as a model. Ids in either may be `Output`s.
 #: A `Plan` is for Lodger's own program.
@@ -70,6 +70,12 @@ class Cluster(pulumi.ComponentResource):
         """
         super().__init__(COMPONENT_TYPES[self._cloud], name, None, opts)
         self._state = last_state()
+        aliases = alias_urns(name, COMPONENT_TYPES[self._cloud], opts or pulumi.ResourceOptions())
+        if former := self._state.former_name(name, aliases):
+            raise pulumi.RunError(
+                f"The cluster '{former}' cannot be renamed to '{name}'. Its name is part of every cloud resource's "
+                f"name, so Pulumi would delete its nodes and data disks. Call it '{former}' again."
+            )
         self._stored = self._state.cluster(name, self._cloud)
         plan = args if isinstance(args, Plan) else self._plan(name, args)
         blueprint = clouds.provider(self._cloud).build(plan, self._stored, self)
@@ -99,7 +105,8 @@ class Cluster(pulumi.ComponentResource):
         defaults = clouds.provider(cloud).defaults(given, self)
         layers = [Layer("the component", {"cloud": cloud}), *defaults, Layer(f"args of {name}", given)]
         with as_run_error():
-            plan = resolve(layers, StackId(pulumi.get_project(), pulumi.get_stack(), name), Path.cwd())
+            stack = StackId(pulumi.get_project(), pulumi.get_stack(), name)
+            plan = resolve(layers, stack, Path.cwd(), state=self._state)
         if plan.cloud != cloud:
             raise pulumi.RunError(
                 f"cloud (args of {name}): is {plan.cloud}, and the component is for {cloud}. Remove it."
@@ -125,7 +132,8 @@ class Cluster(pulumi.ComponentResource):
         with as_run_error():
             if settings is not None:
                 values = value_of(settings)
-                plan = values and resolve([Layer("the component", values)], blueprint.plan.stack, Path.cwd())
+                layers = [Layer("the component", values or {})]
+                plan = resolve(layers, blueprint.plan.stack, Path.cwd(), state=self._state) if values else None
                 checked = blueprint.with_outputs(plan, value_of) if plan else None
             if checked is None:
                 pulumi.log.info("The preflight runs in pulumi up, once the ids in the arguments are known.", self)

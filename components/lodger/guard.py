@@ -14,8 +14,6 @@ from lodger.system.outputs import value_of
 
 def guard(blueprint: Blueprint, state: StoredState, component: pulumi.ComponentResource) -> None:
     """Also has the blueprint adopt each kept disk that the state lacks."""
-    if blueprint.plan.once_accepted and not state.made:
-        raise pulumi.RunError(str(InputError(blueprint.plan.once_accepted)))
     # On both clouds, since a switch deletes all that is on the other.
     stored = {
         each.key: clouds.state(cloud).existing_disk(each.id, {**each.inputs, **each.outputs}, each.is_retained)

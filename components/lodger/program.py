@@ -11,6 +11,7 @@ from lodger.config.overrides import check_overrides
 from lodger.config.project import Project
 from lodger.config.stack_config import CLUSTER, SECRET_REFUSAL
 from lodger.errors import InputError
+from lodger.last_state import last_state
 from lodger.plan.names import StackId
 from lodger.system.garbage import collect_rarely
 
@@ -31,7 +32,7 @@ def _declare() -> Cluster:
     stack = StackId(pulumi.get_project(), pulumi.get_stack())
     _warn_of_files(stack.stack)
     layers, problems = config.layers(Path.cwd())
-    plan = resolve(layers, stack, Path.cwd(), earlier=problems)
+    plan = resolve(layers, stack, Path.cwd(), earlier=problems, state=last_state())
     check_overrides(config, Path.cwd(), task=False)
     return COMPONENTS[plan.cloud](stack.component, plan, preflight=True)
 

@@ -5,14 +5,23 @@ import re
 from lodger.azure import ids
 from lodger.azure.auto_stop import BY_THE_NODE
 from lodger.azure.ids import OWNER_TAG
-from lodger.azure.machine_setup import Setup, disk_type, is_amd_gpu, is_pre_turing, needs_grid_driver, setup_for
+from lodger.azure.machine_setup import (
+    HPC,
+    Setup,
+    default_image,
+    disk_type,
+    is_amd_gpu,
+    is_pre_turing,
+    needs_grid_driver,
+    setup_for,
+)
 from lodger.azure.machines import traits
 from lodger.azure.registration import registrations
 from lodger.azure.roles import ROLE_IDS, role_id
 from lodger.azure.scopes import UrlScope
 from lodger.errors import near_miss
 from lodger.plan.boot import check_driver_source
-from lodger.plan.model import Plan, PoolPlan
+from lodger.plan.model import Plan, PoolPlan, cost_of_replacing
 from lodger.plan.node_settings import needs_script
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath, dotted
@@ -129,11 +138,11 @@ def _check_auto_stop(plan: Plan, findings: Findings) -> None:
     for rule in (rule for rule in BY_THE_NODE if rule in plan.spec.auto_stop.rules):
         needs_script(plan, ("auto_stop", rule), findings)
         if plan.spec.identity is None:
-            findings.refuse(
+            findings.error(
                 ("auto_stop", rule),
                 "cannot stop the nodes. A VM that powers off still bills, and to deallocate itself it needs an "
                 "identity. Add identity: {} to lodger:cluster and hand admin_commands to an administrator, or use "
-                "auto_stop.at, which needs neither.",
+                f"auto_stop.at, which needs neither. To do without, set auto_stop.{rule} to null.",
             )
 
 
@@ -150,7 +159,7 @@ def _check_disks(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
     for setting, folder in pool.mount_paths.items():
         if folder.startswith("/mnt/"):
             findings.error(setting, "could be hidden by the temporary disk that Azure mounts at /mnt. Choose another.")
-    if settings.disks and settings.spot and not pool.stops_on_eviction:
+    if settings.disks and settings.spot and plan.spec.pools[pool.name].on_eviction == "delete":
         findings.warn(f"pools.{pool.name}: Azure may delete an evicted node's data disks. Set on_eviction: stop.")
     if settings.scratch and not traits(pool.machine.name).local_nvme:
         findings.error(pool.path("scratch"), f"{pool.machine.name} has no local NVMe disk. Use disks, or another size.")
@@ -211,6 +220,7 @@ def _check_image(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
 
 def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) -> None:
     settings, size = pool.settings, pool.machine.name
+    is_nvlinked, default = traits(size).series == "ND", default_image(pool.machine, settings.gpu_driver)
     installs = setup.driver in ("grid-extension", "cloud-init")
     if installs and is_amd_gpu(size):
         findings.error(pool.path("gpu_driver"), f"installs NVIDIA's driver, and {size} has AMD GPUs. Use auto.")
@@ -220,6 +230,12 @@ def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) 
         findings.error(
             pool.path("gpu_driver"),
             f"installs NVIDIA's closed modules, which do not drive {size}. Use auto, and no image of plain Ubuntu.",
+        )
+    elif setup.driver == "cloud-init" and settings.image is None and is_nvlinked and default == HPC:
+        findings.warn_of_existing(
+            pool.path("image"),
+            f"this pool's nodes were made from plain Ubuntu, on which CUDA does not start on {size}. "
+            f"To get Fabric Manager, set it to {HPC}. {cost_of_replacing(pool)}",
         )
     elif setup.driver == "cloud-init" and traits(size).infiniband:
         findings.warn(

@@ -1,10 +1,11 @@
-"""The image, driver, disk and placement that suit a pool's size. The defaults are frozen."""
+"""The image, driver, disk and placement that suit a pool's size."""
 
 import re
 from dataclasses import dataclass
 from typing import Literal
 
 from lodger.azure.machines import traits
+from lodger.catalog.machine import Machine
 from lodger.plan.model import PoolPlan
 from lodger.spec.values import Output
 
@@ -48,35 +49,33 @@ def is_pre_turing(size: str) -> bool:
     return family.count("_") < 2 and not _FIRST_A100.fullmatch(family) and not is_amd_gpu(size)
 
 
-def misses_hpc_image(size: str) -> bool:
-    """The first release took these A100 sizes for older ones, and so their default is plain Ubuntu."""
-    family = traits(size).family
-    return bool(_FIRST_A100.fullmatch(family)) and family != "NDasr_v4"
-
-
 def grid_version(size: str) -> str | None:
     """None where the extension's own default drives the GPU."""
     return "595.58.03" if "_RTXPRO" in traits(size).family else None
 
 
-def _default_image(pool: PoolPlan) -> str:
-    size, facts = pool.machine.name, traits(pool.machine.name)
+def default_image(machine: Machine, gpu_driver: str) -> str:
+    size, facts = machine.name, traits(machine.name)
     if not facts.generation_2:
         return UBUNTU_GENERATION_1
     if facts.arm:
-        return HPC_GRACE if pool.machine.accelerator else UBUNTU_ARM
-    if not pool.machine.accelerator:
+        return HPC_GRACE if machine.accelerator else UBUNTU_ARM
+    if not machine.accelerator:
         return HPC if facts.infiniband else UBUNTU
     if needs_grid_driver(size):
         return UBUNTU_FOR_GRID
     if is_amd_gpu(size):
         # The ROCm image is built for Instinct GPUs, which only the ND series has.
         return HPC_AMD if facts.series == "ND" else UBUNTU
-    if pool.settings.gpu_driver in ("none", "install") or misses_hpc_image(size):
+    if gpu_driver in ("none", "install"):
         return UBUNTU
     if is_pre_turing(size):
         return HPC_VOLTA if facts.family in ("NDrs_v2", "NCrs_v3") else UBUNTU
     return HPC
+
+
+def image_line(image: str) -> str | None:
+    return next((line for line in ("canonical:", "microsoft-dsvm:ubuntu-hpc:") if image.lower().startswith(line)), None)
 
 
 def _driver(pool: PoolPlan, image: str | Output[str]) -> Driver:
@@ -99,11 +98,10 @@ def disk_type(pool: PoolPlan, tier: str) -> str:
 
 def setup_for(pool: PoolPlan) -> Setup:
     settings, facts = pool.settings, traits(pool.machine.name)
-    image = _default_image(pool) if settings.image is None else settings.image
     fast, close = settings.accelerated_networking, settings.close_placement
     return Setup(
-        image=image,
-        driver=_driver(pool, image),
+        image=pool.image,
+        driver=_driver(pool, pool.image),
         disk_type=disk_type(pool, settings.disk_tier),
         accelerated_networking=facts.accelerated_networking if fast is None else fast,
         close_placement=facts.infiniband and pool.count > 1 if close is None else close,
@@ -112,5 +110,4 @@ def setup_for(pool: PoolPlan) -> Setup:
 
 def lacks_nvcc(pool: PoolPlan) -> bool:
     """The HPC images have CUDA's toolkit, and Canonical's do not."""
-    image = setup_for(pool).image
-    return isinstance(image, str) and image.lower().startswith("canonical:")
+    return isinstance(pool.image, str) and pool.image.lower().startswith("canonical:")

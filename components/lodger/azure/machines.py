@@ -68,25 +68,21 @@ _GPU_SIZES = (
     ("NC144lds_xl_RTXPRO6000BSE_v6", 264, "RTXPRO6000", 1),
     ("NC288lds_xl_RTXPRO6000BSE_v6", 516, "RTXPRO6000", 2),
     ("ND40rs_v2", 672, "V100-32GB", 8),
-)
-_RECENT_GPU_SIZES = (
     ("NC36ds_xl_RTXPRO6000BSE_v6", 132, "RTXPRO6000", 1 / 4),
     ("NC72ds_xl_RTXPRO6000BSE_v6", 264, "RTXPRO6000", 1 / 2),
     ("NC24lds_xl_RTXPRO6000BSE_v6", 72, "RTXPRO6000", 1 / 4),
     ("NC36lds_xl_RTXPRO6000BSE_v6", 72, "RTXPRO6000", 1 / 4),
     ("NC72lds_xl_RTXPRO6000BSE_v6", 132, "RTXPRO6000", 1 / 2),
 )
-# The first costs as much as its sibling with InfiniBand, and the second is for confidential VMs.
-_RECENT_GPU_SIZES_BY_NAME_ONLY = (
-    ("ND96is_MI300X_v5", 1850, "MI300X", 8),
-    ("NCC40ads_H100_v5", 320, "H100", 1),
-)
 #: Azure sells these, but Lodger has no source for their memory or the number of their GPUs.
 _UNDOCUMENTED_GPU_SIZES = ("NC8ads_A10_v4", "NC16ads_A10_v4", "NC32ads_A10_v4")
 #: The H100 of the NC series is the NVL.
 _NC_H100_GB = 94
-# Lodger has no driver for these, so a request by GPU memory must not land on one.
 _GPU_SIZES_BY_NAME_ONLY = (
+    # The first costs as much as its sibling with InfiniBand, and the second is for confidential VMs.
+    ("ND96is_MI300X_v5", 1850, "MI300X", 8),
+    ("NCC40ads_H100_v5", 320, "H100", 1),
+    # Lodger has no driver for these, so a request by GPU memory must not land on one.
     ("NV4ads_V710_v5", 16, "V710", 1 / 6),
     ("NV8ads_V710_v5", 32, "V710", 1 / 3),
     ("NV12ads_V710_v5", 64, "V710", 1 / 2),
@@ -199,17 +195,12 @@ def _table() -> Iterator[Machine]:
             for cpus in sorted(counts):
                 machine = _machine(pattern.format(cpus), min(cpus * per_cpu, most))
                 yield replace(machine, choosable=rows is _CHOOSABLE)
-    for sizes, choosable, is_recent in (
-        (_GPU_SIZES, True, False),
-        (_RECENT_GPU_SIZES, True, True),
-        ((*_GPU_SIZES_BY_NAME_ONLY, *_RETIRED_GPU_SIZES), False, False),
-        (_RECENT_GPU_SIZES_BY_NAME_ONLY, False, True),
-    ):
+    for sizes, choosable in ((_GPU_SIZES, True), ((*_GPU_SIZES_BY_NAME_ONLY, *_RETIRED_GPU_SIZES), False)):
         for name, memory_gb, model, count in sizes:
             gpu = Gpu(model, count, _NC_H100_GB if name.startswith("NC") and model == "H100" else None)
-            yield replace(_machine(name, memory_gb, gpu), choosable=choosable, is_recent=is_recent)
+            yield replace(_machine(name, memory_gb, gpu), choosable=choosable)
     for name in _UNDOCUMENTED_GPU_SIZES:
-        yield replace(_machine(name, None), is_recent=True)
+        yield _machine(name, None)
 
 
 @cache

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from lodger.azure.advice import advice as advice
 from lodger.azure.checks import check as check
+from lodger.azure.existing import existing as existing
 from lodger.azure.login import account_config as account_config
+from lodger.azure.machine_setup import default_image as default_image
+from lodger.azure.machine_setup import image_line as image_line
 from lodger.azure.machine_setup import lacks_nvcc as lacks_nvcc
 from lodger.azure.shortages import held_for as held_for
 from lodger.azure.shortages import shortage_in as shortage_in
 from lodger.catalog.machine import Machine
-from lodger.plan.model import Networking, PoolKind
+from lodger.plan.model import Networking, PoolKind, PoolPlan
 from lodger.spec.findings import Findings
 from lodger.spec.models import ClusterSpec
 
@@ -82,3 +84,8 @@ def key_problem(key_type: str) -> str | None:
 
 def pool_kind(spec: ClusterSpec, machine: Machine) -> PoolKind:
     return PoolKind.VMS
+
+
+def with_boot_disks(pools: Sequence[PoolPlan], findings: Findings) -> tuple[PoolPlan, ...]:
+    """No quota counts their size."""
+    return tuple(pools)

@@ -1,10 +1,8 @@
-"""Chooses the smallest or the cheapest machine that fits a pool, or checks the one that it names."""
+"""Chooses the cheapest machine that fits a pool, or checks the one that it names."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import partial
 from math import inf, log
 
 from lodger.catalog.machine import AMD_GPUS, GPU_MEMORY_GB, RETIRED_GPUS, Catalog, Gpu, Machine
@@ -26,14 +24,21 @@ class NoMachineError(Exception):
         self.against = against
 
 
-def machine_for(catalog: Catalog, pool: Pool, allowed: Sequence[str] = ()) -> Machine:
+def machine_for(
+    catalog: Catalog,
+    pool: Pool,
+    allowed: Sequence[str] = (),
+    offer: Callable[[Machine], Offer] = lambda machine: Offer(),
+    suits: Callable[[Machine], bool] = lambda machine: True,
+) -> Machine:
+    """Where `offer` tells no prices, the smallest that fits passes for the cheapest."""
     if pool.tpu is not None or is_tpu(pool.machine or ""):
         machine = _tpu_host(catalog, pool)
     elif pool.machine is None:
-        return _smallest(catalog, pool, allowed)
+        return _cheapest(catalog, pool, allowed, offer, suits)
     else:
         requests = _gpu_requests(pool.gpus)
-        machine = _with_gpus(catalog, _named(catalog, pool.machine, pool), requests)
+        machine = _with_gpus(catalog, _named(catalog, pool.machine), requests)
     if not _is_allowed(machine, allowed):
         raise NoMachineError("machine", f"{machine.name} is not among allowed_machines. Change one of the two.")
     if not has_amount(pool.cpus, machine.cpus):
@@ -43,28 +48,16 @@ def machine_for(catalog: Catalog, pool: Pool, allowed: Sequence[str] = ()) -> Ma
     return machine
 
 
-def _smallest(catalog: Catalog, pool: Pool, allowed: Sequence[str]) -> Machine:
-    """Running stacks got their machines by what the first release knew, so later facts count only where that fails."""
-    size = partial(_size, pool=pool)
-    with suppress(NoMachineError):
-        return min(_fitting(catalog, pool, allowed, as_released=True)[0], key=size)
-    return min(_fitting(catalog, pool, allowed)[0], key=size)
-
-
-def cheapest_for(
+def _cheapest(
     catalog: Catalog,
     pool: Pool,
     allowed: Sequence[str],
     offer: Callable[[Machine], Offer],
     suits: Callable[[Machine], bool],
 ) -> Machine:
-    """For commands that write their choice down. Prices change, so they must never decide at `up`."""
-    if pool.machine is not None or pool.tpu is not None or pool.reservation is not None:
-        # A reservation is for one machine, which no price tells.
-        return machine_for(catalog, pool, allowed)
-
     def rank(place_in_gpus: int, machine: Machine) -> tuple[float, ...]:
-        found = offer(machine)
+        # A reservation is for one machine, which no price tells.
+        found = Offer() if pool.reservation else offer(machine)
         # Most tasks are built for CUDA on x86.
         is_unusual = machine.arm or (machine.gpu is not None and machine.gpu.name in AMD_GPUS)
         return (
@@ -108,14 +101,8 @@ def listed_as(catalog: Catalog, name: str) -> Machine | None:
     return next((each for each in catalog.machines() if each.name.lower() == name.lower()), None)
 
 
-def _named(catalog: Catalog, name: str, pool: Pool) -> Machine:
-    listed = listed_as(catalog, name)
-    if listed and listed.is_recent:
-        # A running stack may have it from when it was sent as written, and the pool's sizes were taken on trust.
-        requests = _gpu_requests(pool.gpus)
-        has_gpus = not requests or listed.gpu is None or any(request.accepts(listed.gpu) for request in requests)
-        listed = replace(listed, name=name) if has_gpus and _fits(listed, pool) else None
-    if machine := listed or catalog.unlisted(name):
+def _named(catalog: Catalog, name: str) -> Machine:
+    if machine := listed_as(catalog, name) or catalog.unlisted(name):
         return machine
     hint = near_miss(name, (each.name for each in catalog.machines()))
     raise NoMachineError(
@@ -148,15 +135,11 @@ def _is_allowed(machine: Machine, patterns: Sequence[str]) -> bool:
     return not patterns or any(fnmatchcase(machine.name.lower(), pattern.lower()) for pattern in patterns)
 
 
-def _fitting(catalog: Catalog, pool: Pool, allowed: Sequence[str], *, as_released: bool = False) -> list[list[Machine]]:
+def _fitting(catalog: Catalog, pool: Pool, allowed: Sequence[str]) -> list[list[Machine]]:
     """The machines that fit, in one list for each entry of `gpus` that any machine fits."""
     requests = _gpu_requests(pool.gpus)
-    on_sale = [each for each in catalog.machines() if each.choosable and not (as_released and each.is_recent)]
-
-    def gpu_of(machine: Machine) -> Gpu | None:
-        return Gpu(machine.gpu.name, machine.gpu.count) if as_released and machine.gpu else machine.gpu
-
-    alternatives = [[machine for machine in on_sale if request.accepts(gpu_of(machine))] for request in requests]
+    on_sale = [each for each in catalog.machines() if each.choosable]
+    alternatives = [[machine for machine in on_sale if request.accepts(machine.gpu)] for request in requests]
     if requests and not any(alternatives):
         raise NoMachineError("gpus", not_sold(catalog, requests))
     alternatives = alternatives or [[machine for machine in on_sale if not machine.accelerator]]

@@ -63,8 +63,6 @@ class Machine:
     gpu_is_attached: bool = False
     #: The TPU of which it is a host.
     tpu: Tpu | None = None
-    #: Whether the first release's table lacked it.
-    is_recent: bool = False
     #: Whether the cloud keeps it from new accounts.
     is_closed: bool = False
 

@@ -35,11 +35,6 @@ def as_deployed(target: Target, cluster: str | None) -> Target:
     components = export.components(cluster)
     if found := export.arguments(components):
         return replace(target, arguments=found[0])
-    if any(each.record for each in components):
-        raise LodgerError(
-            "An earlier Lodger deployed this cluster, and kept its arguments out of the state. "
-            f"To add them, which changes no resource, run: pulumi up --stack {target.stack}"
-        )
     raise LodgerError(unfinished(target.stack))
 
 

@@ -1,19 +1,20 @@
 import json
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import click
 
 from lodger.cli.options import cluster_option, say_notes, target_options
 from lodger.cli.own_program import heading, load_clusters, only_one
 from lodger.cluster.cost import estimate
+from lodger.cluster.defaults import left_open
 from lodger.cluster.summary import as_settings, summary
 from lodger.config.overrides import check_overrides
 from lodger.config.target import Target
-from lodger.plan.model import Plan
-from lodger.scaffold.better_defaults import better_defaults
-from lodger.spec.layers import Layer
+
+_AS_NEW = (
+    "This is what a new stack gets. A deployed pool keeps its own {keys}, which may differ. "
+    "See: pulumi preview --stack {stack}"
+)
 
 
 @click.command()
@@ -25,8 +26,10 @@ def show(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], clust
     target = Target(stack, files, sets)
     clusters = load_clusters(target, cluster)
     for each in [only_one(clusters, "--json")] if as_json else clusters:
-        plan = each.plan if stack else _as_new_stack(target, each.plan)
+        plan = each.plan
         plan.require_sound_task()
+        if stack and (keys := left_open(plan)):
+            plan = replace(plan, notes=(*plan.notes, _AS_NEW.format(keys=", ".join(keys), stack=stack)))
         if each.project:
             check_overrides(each.config, each.project.root, target.input_files(), target.set_layers())
         if as_json:
@@ -35,14 +38,3 @@ def show(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], clust
         else:
             click.echo(heading(plan, clusters) + summary(plan))
             say_notes(plan.notes, plan.warnings)
-
-
-def _as_new_stack(target: Target, plan: Plan) -> Plan:
-    """Nothing is up yet, so it has what `init` would choose."""
-
-    def plan_with(layers: Sequence[Layer]) -> Plan:
-        return target.load(Path.cwd(), more=layers).plan
-
-    layers, notes = better_defaults(plan, plan_with, {}, None)
-    better = plan_with(layers) if layers else plan
-    return replace(better, notes=(*better.notes, *notes))

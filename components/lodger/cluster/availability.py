@@ -19,18 +19,22 @@ def offer(cloud: Cloud, machine: Machine, region: str) -> Offer:
     return replace(found, is_sold=bool(selling))
 
 
-def lacks(plan: Plan, pool: PoolPlan, zone: str | None) -> bool:
-    """Whether the zone is known not to sell the pool's machine."""
-    rules = clouds.rules(plan.cloud)
-    selling = rules.zones_selling(pool.machine, plan.region)
-    return pool.count > 0 and selling is not None and zone in rules.zones(plan.region) and zone not in selling
+def lacks(cloud: Cloud, machine: Machine, region: str, zone: str | None) -> bool:
+    """Whether the zone is known not to sell the machine."""
+    rules = clouds.rules(cloud)
+    selling = rules.zones_selling(machine, region)
+    return selling is not None and zone in rules.zones(region) and zone not in selling
+
+
+def _unsold(plan: Plan, zone: str | None) -> list[PoolPlan]:
+    return [pool for pool in plan.pools if pool.count and lacks(plan.cloud, pool.machine, plan.region, zone)]
 
 
 def best_zones(plan: Plan) -> list[str]:
     """Those of the region's zones that lack the fewest machines. A CPU machine is the easier to change."""
 
     def lacking(zone: str) -> tuple[int, int]:
-        machines = [pool.machine for pool in plan.pools if lacks(plan, pool, zone)]
+        machines = [pool.machine for pool in _unsold(plan, zone)]
         return sum(bool(each.accelerator or each.tpu) for each in machines), len(machines)
 
     by_zone = {zone: lacking(zone) for zone in clouds.rules(plan.cloud).zones(plan.region)}
@@ -38,13 +42,12 @@ def best_zones(plan: Plan) -> list[str]:
 
 
 def check(plan: Plan, findings: Findings) -> None:
-    for pool in (pool for pool in plan.pools if lacks(plan, pool, plan.zone)):
+    for pool in _unsold(plan, plan.zone):
         machine = pool.machine
         what = machine.tpu or (machine.gpu.name if machine.gpu and machine.gpu_is_attached else machine.name)
-        place = f"{plan.zone}, the default zone," if plan.spec.zone is None else plan.zone
         if selling := clouds.rules(plan.cloud).zones_selling(machine, plan.region):
             fix = f"Set zone to {' or '.join(selling)}, which replaces any nodes that are up."
         else:
             option = " --tpus" if machine.tpu else f" --gpus {machine.gpu.name}" if machine.gpu else ""
             fix = f"Nor does the rest of {plan.region}. See: lodger machines --cloud {plan.cloud}{option}"
-        findings.warn(f"zone: by Lodger's table, {place} does not sell the {what} of pool {pool.name}. {fix}")
+        findings.warn(f"zone: by Lodger's table, {plan.zone} does not sell the {what} of pool {pool.name}. {fix}")

@@ -7,14 +7,12 @@ from lodger import clouds
 from lodger.catalog.choose import NoMachineError, listed_as
 from lodger.catalog.request import describe
 from lodger.cluster import availability
-from lodger.cluster.cost import cheapest_machine
+from lodger.cluster.defaults import Defaults
 from lodger.errors import near_miss
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.base import acts_only_elsewhere
 from lodger.spec.findings import Findings, config_set_line
-from lodger.spec.layers import dotted
-from lodger.spec.limits import is_refused
-from lodger.spec.models import CLOUD_NAMES, RANGES, Pool
+from lodger.spec.models import CLOUD_NAMES, Pool
 
 #: How the warning starts that nobody can log in.
 NO_WAY_IN = "There is no way in to the nodes"
@@ -35,11 +33,6 @@ def check(plan: Plan, findings: Findings) -> None:
     for pool in plan.pools:
         _note_machine(plan, pool, findings)
     availability.check(plan, findings)
-    for advice in clouds.rules(plan.cloud).advice(plan):
-        findings.warn(
-            f"{dotted(advice.path)}: {advice.reason}. For a new cluster, set it to {advice.value}. "
-            f"That replaces any nodes that are up. To keep them, set it to {advice.default}."
-        )
 
 
 def _note_other_clouds(plan: Plan, findings: Findings) -> None:
@@ -78,7 +71,7 @@ def _instead_of(plan: Plan, pool: PoolPlan) -> str:
     if machine.cpus and machine.memory_gb and not machine.accelerator:
         size = {"machine": None, "cpus": f"{machine.cpus:g}+", "memory_gb": f"{machine.memory_gb:g}+"}
         with suppress(NoMachineError):
-            other = cheapest_machine(plan.cloud, plan.region, pool.settings.model_copy(update=size))
+            other = Defaults(plan.spec, plan.cloud, plan.region).cheapest_machine(pool.settings.model_copy(update=size))
             if not other.is_closed:
                 return f"For a new cluster, set it to {other.name}."
     return f"See: lodger machines --cloud {plan.cloud}"
@@ -90,9 +83,6 @@ def _check_way_in(plan: Plan, findings: Findings) -> None:
     chosen = [key for key, value in ways.items() if key and value]
     if len(chosen) > 1:
         findings.error(tuple(chosen[0].split(".")), f"cannot go with {chosen[1]}. Keep one way in.")
-    if plan.declares_firewall:
-        # The cloud would refuse the rule, so no running stack has it.
-        is_refused(RANGES, len(plan.allowed_ranges), plan.cloud, ("ssh", "allow_from"), findings, firm=True)
     if spec.firewall is False:
         for path, value in ((("ssh", "allow_from"), ssh.allow_from), (("ports",), spec.ports)):
             if value:

@@ -7,8 +7,7 @@ from lodger import clouds
 from lodger.catalog.choose import NoMachineError, machine_for
 from lodger.catalog.machine import Machine
 from lodger.catalog.request import GpuRequest
-from lodger.cluster.cost import cheapest_machine
-from lodger.plan.model import PoolKind
+from lodger.cluster.defaults import Defaults
 from lodger.spec.findings import Findings
 from lodger.spec.layers import merge, overlay, value_at
 from lodger.spec.models import SIZE_KEYS, Cloud, ClusterSpec, Pool
@@ -86,11 +85,10 @@ def _refitted(
         if had and had.gpu and not pool.gpus and "gpus" not in given:
             size["gpus"] = str(had.gpu)
             pool = pool.model_copy(update={"gpus": (size["gpus"],)})
+        # The override may stand for every zone of the region.
+        anywhere = spec.model_copy(update={"zone": None})
         try:
-            unpinned = pool.model_copy(update={"machine": None})
-            any_fit = machine_for(clouds.machines(spec.cloud), unpinned, spec.allowed_machines)
-            is_queued = clouds.rules(spec.cloud).pool_kind(spec, any_fit) is PoolKind.QUEUED
-            machine = cheapest_machine(spec.cloud, region, unpinned, spec.allowed_machines, is_queued=is_queued)
+            machine = Defaults(anywhere, spec.cloud, region).cheapest_machine(pool.model_copy(update={"machine": None}))
         except NoMachineError:
             return {**size, "machine": None}
         size["machine"] = machine.name

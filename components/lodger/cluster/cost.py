@@ -1,18 +1,14 @@
 """Estimates what a cluster costs, from the tables that ship with Lodger. Prices are in US dollars."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from lodger import clouds
-from lodger.catalog.choose import cheapest_for
-from lodger.catalog.machine import Machine
 from lodger.catalog.prices import HOURS_A_MONTH
-from lodger.cluster import availability
 from lodger.plan.charges import ADDRESSES, BOOT_DISKS, DATA_DISKS, NAT, Charge
 from lodger.plan.model import Plan, PoolPlan
-from lodger.spec.models import Cloud, Pool
 
 
 @dataclass(frozen=True)
@@ -134,17 +130,3 @@ def _disks(plan: Plan, pool: PoolPlan) -> Iterator[Charge]:
     yield Charge(BOOT_DISKS, hourly(pool, settings.disk_tier, settings.disk_gb, plan.region), pool.count)
     for disk in settings.disks.values():
         yield Charge(DATA_DISKS, hourly(pool, disk.tier, disk.gb, plan.region), pool.count)
-
-
-def cheapest_machine(
-    cloud: Cloud, region: str, pool: Pool, allowed: Sequence[str] = (), *, is_queued: bool = False
-) -> Machine:
-    """Raises `NoMachineError` as `machine_for` does. `is_queued` is for a flex-start pool."""
-    prices = clouds.prices(cloud)
-    return cheapest_for(
-        clouds.machines(cloud),
-        pool,
-        allowed,
-        offer=lambda machine: availability.offer(cloud, machine, region),
-        suits=lambda machine: prices.suits(machine, pool, is_queued),
-    )

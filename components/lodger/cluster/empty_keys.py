@@ -6,7 +6,6 @@ from lodger.errors import Problem
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath, Layer, dotted, leaves, value_at
 from lodger.spec.models import LAUNCH_KEYS
-from lodger.spec.once_accepted import OnceAccepted
 from lodger.spec.setting_types import is_map, is_setting
 
 
@@ -18,8 +17,7 @@ def check(layers: Sequence[Layer], findings: Findings) -> None:
                 continue
             where = f"{dotted(path)} ({layer.place(path)})"
             if not is_setting(path):
-                kind = Problem if layer.from_command_line else OnceAccepted
-                findings.problems.append(kind(where, f"is not a setting, and has no value. {_advice(path)}"))
+                findings.problems.append(Problem(where, f"is not a setting, and has no value. {_advice(path)}"))
             elif is_map(path[:-1]):
                 findings.warn(f"{where}: has no value, so it is ignored. {_advice(path)}")
 

@@ -42,8 +42,6 @@ def checked(plan: Plan, layers: Sequence[Layer], resolve: Resolver) -> Plan:
         layer = _part_of(_holder(first_layers), (KEY, index), fallback)
         try:
             other, overrides = tried(first, first_layers, layer, resolve)
-            if added := [each for each in other.once_accepted if each not in first.once_accepted]:
-                raise InputError(added)
         except InputError as error:
             for problem in error.problems:
                 findings.refuse_fallback(_in_override(problem, (KEY, index), layer))

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath
 from lodger.spec.models import ClusterSpec
-from lodger.spec.once_accepted import refuse_unless_running
 
 _HOST_AND_PORT = re.compile(r"(?:\[[^\]]*\]|[^:]*):(-?\d+)")
 _URL = re.compile(r"[\w+.-]+://([^/]*)")
@@ -16,7 +15,7 @@ def check(spec: ClusterSpec, findings: Findings) -> None:
     for path, address in _addresses(spec):
         found = _HOST_AND_PORT.fullmatch(address.rpartition("@")[2])
         if found and not (len(found[1]) < 10 and 1 <= int(found[1]) <= 65535):
-            refuse_unless_running(findings, path, f"{found[1][:20]} is not a port. Use one from 1 to 65535.")
+            findings.error(path, f"{found[1][:20]} is not a port. Use one from 1 to 65535.")
 
 
 def _addresses(spec: ClusterSpec) -> Iterator[tuple[KeyPath, str]]:

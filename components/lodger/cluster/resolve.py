@@ -8,18 +8,19 @@ from pathlib import Path
 from typing import Literal
 
 from lodger import clouds
-from lodger.catalog.choose import NoMachineError, machine_for
+from lodger.catalog.choose import NoMachineError
 from lodger.cluster import checks, empty_keys, fallbacks, ports, upkeep_checks
+from lodger.cluster.defaults import Defaults
 from lodger.errors import Problem, near_miss
 from lodger.plan.model import Plan, PoolPlan
 from lodger.plan.names import StackId
 from lodger.plan.protocols import Rules
+from lodger.plan.stored import NO_STATE, StoredState
 from lodger.spec.findings import Findings
 from lodger.spec.keys import EXTRA_KEYS_PATH, KEY_PATH, public_keys
 from lodger.spec.layers import Layer, dotted, merge, merge_layers
 from lodger.spec.limits import within_limits
 from lodger.spec.models import CLOUD_NAMES, LAUNCH_KEYS, MAX_NODES, Cloud, ClusterSpec, Pool
-from lodger.spec.once_accepted import OnceAccepted
 from lodger.spec.validate import validate
 from lodger.task import checks as task_checks
 from lodger.task.mounts import planned_mounts
@@ -36,10 +37,15 @@ def resolve(
     *,
     leave_open: Collection[Open] = (),
     earlier: Sequence[Problem] = (),
+    state: StoredState = NO_STATE,
 ) -> Plan:
-    """The plan, or an `InputError` with every mistake. `earlier` holds those found in reading the layers."""
-    plan = resolve_place(layers, stack, root, leave_open=leave_open, earlier=earlier)
-    return fallbacks.checked(plan, layers, partial(resolve_place, stack=stack, root=root, leave_open=FOR_UP))
+    """The plan, or an `InputError` with every mistake. `earlier` holds those found in reading the layers.
+
+    Without the stack's `state`, it is the plan of a new cluster.
+    """
+    place = partial(resolve_place, stack=stack, root=root, state=state)
+    plan = place(layers, leave_open=leave_open, earlier=earlier)
+    return fallbacks.checked(plan, layers, partial(place, leave_open=FOR_UP))
 
 
 def resolve_place(
@@ -49,6 +55,7 @@ def resolve_place(
     *,
     leave_open: Collection[Open] = (),
     earlier: Sequence[Problem] = (),
+    state: StoredState = NO_STATE,
 ) -> Plan:
     """Like `resolve`, but leaves out `fallbacks` and `first_choice`."""
     findings = Findings(layers, earlier)
@@ -65,7 +72,8 @@ def resolve_place(
     if spec.cloud is None or rules is None:
         raise findings.as_error()
     in_order = sorted(spec.pools.items(), key=lambda item: (item[0] != head, item[0]))
-    pools = [_pool(name, pool, spec, spec.cloud, findings) for name, pool in in_order]
+    defaults = Defaults(spec, spec.cloud, region, rules.existing(state.cluster(stack.component, spec.cloud)))
+    pools = [_pool(name, pool, defaults, findings) for name, pool in in_order]
     _check_size({pool.name: pool.count for pool in pools if pool}, "tpu", findings)
     plan = Plan(
         spec,
@@ -81,23 +89,24 @@ def resolve_place(
         frozenset(mount.sign_in for mount in planned_mounts(spec)),
         extra_keys=extra_keys,
     )
+    plan = defaults.settled(plan, findings)
+    defaults.report_kept(plan, findings)
     checks.check(plan, findings)
     ports.check(spec, findings)
     upkeep_checks.check(plan, findings)
     rules.check(plan, findings)
     task_checks.check(plan, rules.lacks_nvcc, findings)
-    if not all(isinstance(each, OnceAccepted) for each in findings.problems):
+    if findings.problems:
         raise findings.as_error()
-    once_accepted = tuple(dict.fromkeys(findings.problems))
     misread = [warning for layer in layers for warning in layer.warnings]
     task_warnings = tuple(dict.fromkeys(findings.task_warnings))
     return replace(
         plan,
         notes=tuple(dict.fromkeys(findings.notes)),
-        warnings=(*map(str, (*once_accepted, *misread)), *findings.warnings, *task_warnings),
+        warnings=(*map(str, misread), *findings.warnings, *findings.existing_warnings, *task_warnings),
+        existing_warnings=tuple(findings.existing_warnings),
         task_warnings=task_warnings,
         task_problems=tuple(findings.task_problems),
-        once_accepted=once_accepted,
     )
 
 
@@ -112,9 +121,9 @@ def _likely_rules(spec: ClusterSpec, findings: Findings) -> Rules:
 
 def _mistakes_on(cloud: Cloud, spec: ClusterSpec) -> int:
     trial = Findings([])
-    clouds.rules(cloud).location(spec, trial)
+    region, _ = clouds.rules(cloud).location(spec, trial)
     for name, pool in spec.pools.items():
-        _pool(name, pool, spec, cloud, trial)
+        _pool(name, pool, Defaults(spec, cloud, region), trial)
     return len(trial.problems)
 
 
@@ -150,13 +159,12 @@ def _head(spec: ClusterSpec, findings: Findings) -> str:
     return head
 
 
-def _pool(name: str, pool: Pool, spec: ClusterSpec, cloud: Cloud, findings: Findings) -> PoolPlan | None:
+def _pool(name: str, pool: Pool, defaults: Defaults, findings: Findings) -> PoolPlan | None:
     try:
-        machine = machine_for(clouds.machines(cloud), pool, spec.allowed_machines)
+        return defaults.pool(name, pool)
     except NoMachineError as error:
         message = str(error)
         if error.against:
             message += f" of {findings.where(('pools', name, error.against))}. Change one, or unset it with null."
         findings.error(("pools", name, error.key), message)
         return None
-    return PoolPlan(name, pool, machine, clouds.rules(cloud).pool_kind(spec, machine))

@@ -51,11 +51,11 @@ def _check_queued(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
 
 
 def _refuse_stops(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
-    why = "cannot stop, and bills until its run ends. Remove the setting."
+    why = "cannot stop, and bills until its run ends. Set it to null."
     if pool.machine.tpu:
         why = (
-            "cannot stop, since a stopped TPU never starts again. Remove the setting, and run pulumi destroy when "
+            "cannot stop, since a stopped TPU never starts again. Set it to null, and run pulumi destroy when "
             "the work is done. gcp.flex_start.run_duration ends a TPU at a set time."
         )
     for key in plan.spec.auto_stop.rules:
-        findings.refuse(("auto_stop", key), f"the {pool.title} {why}")
+        findings.error(("auto_stop", key), f"the {pool.title} {why}")

@@ -14,7 +14,6 @@ from lodger.errors import InputError, Problem, near_miss
 from lodger.spec import first_choice
 from lodger.spec.layers import Layer, merge_layers, nest, value_at
 from lodger.spec.models import cloud_named
-from lodger.spec.once_accepted import OnceAccepted
 from lodger.spec.paths import link_problem, project_file
 
 CLUSTER, FROM, PREFLIGHT, ROLES = "lodger:cluster", "lodger:from", "lodger:preflight", "lodger:sandbox_roles"
@@ -72,9 +71,9 @@ class StackConfig:
         except InputError as error:
             raise InputError([*problems, *error.problems]) from None
         links = filter(None, (link_problem(root, written) for written in self.texts(FROM)))
-        problems += [OnceAccepted(self._where(FROM), message) for message in links]
+        problems += [Problem(self._where(FROM), message) for message in links]
         if len(self.texts(FROM)) > _MAX_FILES:
-            problems.append(OnceAccepted(self._where(FROM), f"lists more than {_MAX_FILES} files. Join some of them."))
+            problems.append(Problem(self._where(FROM), f"lists more than {_MAX_FILES} files. Join some of them."))
         layers = [*from_files, *overrides]
         return [*layers, *self._provider_layers(merge_layers(layers))], problems
 

@@ -13,6 +13,7 @@ from lodger.config.stack_config import StackConfig
 from lodger.errors import InputError, Problem
 from lodger.plan.model import Plan
 from lodger.plan.names import StackId
+from lodger.plan.stored import NO_STATE, StoredState
 from lodger.spec.layers import Layer, overlay
 
 DEFAULT_STACK = StackId("lodger", "dev")
@@ -25,9 +26,11 @@ class Loaded:
     config: StackConfig
     #: None when the target names no stack.
     project: Project | None
+    state: StoredState = NO_STATE
 
     def with_layers(self, layers: Sequence[Layer], root: Path) -> "Loaded":
-        return replace(self, plan=resolve(layers, self.plan.stack, root, leave_open=FOR_UP), layers=layers)
+        plan = resolve(layers, self.plan.stack, root, leave_open=FOR_UP, state=self.state)
+        return replace(self, plan=plan, layers=layers)
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,8 @@ class Target:
             raise InputError(problems)
         return layers
 
-    def load(self, folder: Path, leave_open: Collection[Open] = FOR_UP, more: Sequence[Layer] = ()) -> Loaded:
-        """`more` goes over all that the target says."""
+    def load(self, folder: Path, leave_open: Collection[Open] = FOR_UP, state: StoredState = NO_STATE) -> Loaded:
+        """Without the stack's `state`, the plan is that of a new cluster."""
         if self.stack is None and not self.files and not self.sets:
             raise InputError.at("TARGET", "is missing. Name a stack, or pass --from FILE or --set KEY=VALUE.")
         project, config, stack, root = None, StackConfig(), DEFAULT_STACK, folder
@@ -73,12 +76,12 @@ class Target:
         if self.arguments:
             config = config.with_cluster(overlay(self.arguments.settings, config.cluster))
             stack = replace(stack, component=self.arguments.component)
-        layers, problems = config.layers(root, self.input_files(), [*self.set_layers(), *more])
+        layers, problems = config.layers(root, self.input_files(), self.set_layers())
         try:
-            plan = resolve(layers, stack, root, leave_open=leave_open, earlier=problems)
+            plan = resolve(layers, stack, root, leave_open=leave_open, earlier=problems, state=state)
         except InputError as error:
             # A setting in the wrong place may be why another is missing.
             named = {problem.where for problem in error.problems}
             more_problems = (each for layer in layers for each in layer.warnings if each.where not in named)
             raise InputError([*error.problems, *more_problems]) from None
-        return Loaded(plan, layers, config, project)
+        return Loaded(plan, layers, config, project, state)

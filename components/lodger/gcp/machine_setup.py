@@ -1,16 +1,17 @@
-"""The image, driver, disk and network card that suit a pool's machine. The defaults are frozen."""
+"""The image, driver, disk and network card that suit a pool's machine."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from lodger.catalog.machine import PRE_TURING_GPUS
+from lodger.catalog.machine import PRE_TURING_GPUS, Machine
 from lodger.gcp import ids
 from lodger.gcp.machines import traits
 from lodger.gcp.tpus import generation_of
 from lodger.plan.model import PoolPlan
 from lodger.spec.values import Output
 
-UBUNTU = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-{arch}"
+UBUNTU_PROJECT = "ubuntu-os-cloud"
+UBUNTU = f"projects/{UBUNTU_PROJECT}/global/images/family/ubuntu-2404-lts-{{arch}}"
 #: Ships NVIDIA's open kernel modules, which drive Turing and later GPUs. One image, not its family, which the
 #: provider cannot match to its images.
 UBUNTU_WITH_DRIVER = (
@@ -36,13 +37,18 @@ class Setup:
     gvnic: bool
 
 
-def _default_image(pool: PoolPlan) -> str:
-    machine = pool.machine
+def default_image(machine: Machine, gpu_driver: str) -> str:
     if generation := generation_of(machine.name):
         return generation.image
     has_old_gpu = machine.gpu is not None and machine.gpu.name in PRE_TURING_GPUS
-    with_driver = machine.accelerator and not has_old_gpu and pool.settings.gpu_driver in ("auto", "signed")
+    with_driver = machine.accelerator and not has_old_gpu and gpu_driver in ("auto", "signed")
     return (UBUNTU_WITH_DRIVER if with_driver else UBUNTU).format(arch="arm64" if machine.arm else "amd64")
+
+
+def image_line(image: str) -> str | None:
+    # Lodger names one of Ubuntu's images by its family, and one with a driver by itself.
+    lines = (f"projects/{UBUNTU_PROJECT}/", "projects/ubuntu-os-accelerator-images/global/images/ubuntu-")
+    return next((line for line in lines if image.startswith(line)), None)
 
 
 def _driver(pool: PoolPlan, image: str | Output[str]) -> Driver:
@@ -52,14 +58,14 @@ def _driver(pool: PoolPlan, image: str | Output[str]) -> Driver:
     publisher = ids.project_of(image) if isinstance(image, str) and ids.is_image_path(image) else None
     if choice != "signed" and publisher in _DEEP_LEARNING_PROJECTS:
         return "image-installer"
-    if choice == "install" or (choice == "auto" and publisher == "ubuntu-os-cloud"):
+    if choice == "install" or (choice == "auto" and publisher == UBUNTU_PROJECT):
         return "cloud-init"
     return "image"
 
 
 def setup_for(pool: PoolPlan) -> Setup:
     settings, facts = pool.settings, traits(pool.machine.name)
-    image = _default_image(pool) if settings.image is None else settings.image
+    image = pool.image
     gvnic = settings.accelerated_networking
     if gvnic is None:
         # A user's image may lack the gVNIC driver, so it gets the card only where nothing else works.

@@ -119,6 +119,11 @@ def accelerator_type(gpu: str) -> str:
     return f"nvidia-tesla-{gpu.lower()}"
 
 
+def gpu_of_type(type_: str) -> str:
+    """The reverse of `accelerator_type`. After a refresh, the type is a link."""
+    return type_.rpartition("nvidia-tesla-")[2].upper()
+
+
 @cache
 def traits(name: str) -> Traits:
     parts = _TYPE_NAME.fullmatch(name)

@@ -110,16 +110,24 @@ class NodeSettings:
         text = node_settings(self.plan, self.pool, devices, _LOCAL_DEVICES, stop)
         return {SETTINGS_KEY: text} if text else {}
 
+    @property
+    def all_metadata(self) -> dict[str, str]:
+        # Otherwise everyone who has a key in the project's metadata could log in.
+        return self.metadata | self.for_the_script | {"block-project-ssh-keys": "TRUE"}
+
     @cached_property
     def metadata(self) -> dict[str, str]:
-        """That which is in the hash."""
-        spec = self.plan.spec
-        if spec.gcp.os_login:
+        """The metadata that is in the hash, so that other text replaces the nodes."""
+        had = self.pool.boot_data
+        if self.plan.spec.gcp.os_login:
             metadata = {"enable-oslogin": "TRUE"}
         else:
-            metadata = {"ssh-keys": "\n".join(f"{spec.ssh.user}:{key}" for key in self.plan.public_keys)}
+            lines = [f"{self.plan.spec.ssh.user}:{key}" for key in self.plan.public_keys]
+            # Deployed nodes may have been given an SSH certificate, which admits nobody.
+            is_same = lines == [line for line in had.get("ssh-keys", "").splitlines() if "-cert-" not in line]
+            metadata = {"ssh-keys": had["ssh-keys"] if lines and is_same else "\n".join(lines)}
         if self.setup.driver == "cloud-init":
-            metadata["user-data"] = INSTALL_NVIDIA_DRIVER
+            metadata["user-data"] = had.get("user-data", INSTALL_NVIDIA_DRIVER)
         elif self.setup.driver == "image-installer":
             metadata["install-nvidia-driver"] = "True"
         return metadata

@@ -70,7 +70,7 @@ def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Input[Node
             network_interfaces=[_interface(shared, node)],
             tags=[shared.network.tag],
             labels=shared.labels,
-            metadata=shared.metadata | for_the_script | marks,
+            metadata=shared.all_metadata | for_the_script | marks,
             metadata_startup_script=shared.startup_script,
             scheduling=shared.scheduling,
             service_account={"email": identity.email, "scopes": SCOPES} if identity else None,

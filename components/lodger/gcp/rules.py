@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from lodger.catalog.machine import Machine
 from lodger.gcp import ids
-from lodger.gcp.advice import advice as advice
+from lodger.gcp.boot_disks import with_boot_disks as with_boot_disks
 from lodger.gcp.checks import check as check
+from lodger.gcp.existing import existing as existing
 from lodger.gcp.ids import region_of as region_of
+from lodger.gcp.machine_setup import default_image as default_image
+from lodger.gcp.machine_setup import image_line as image_line
 from lodger.gcp.machine_setup import lacks_nvcc as lacks_nvcc
 from lodger.gcp.shortages import held_for as held_for
 from lodger.gcp.shortages import shortage_in as shortage_in

@@ -120,7 +120,7 @@ def _add_template(blueprint: Blueprint, shared: NodeSettings) -> tuple[Input[str
             ],
             tags=[shared.network.tag],
             labels=shared.labels,
-            metadata=shared.metadata | shared.for_the_script,
+            metadata=shared.all_metadata,
             metadata_startup_script=shared.startup_script,
             scheduling=_scheduling(shared),
             reservation_affinity={"type": "NO_RESERVATION"} if pool.is_flex_start else shared.reservation_affinity,
@@ -133,7 +133,8 @@ def _add_template(blueprint: Blueprint, shared: NodeSettings) -> tuple[Input[str
             if shielded
             else None,
         ),
-        ignore_changes=[STARTUP_SCRIPT],
+        # What is not in the hash is to reach new pools alone, since a template cannot change.
+        ignore_changes=[STARTUP_SCRIPT, "metadata"],
     )
 
 

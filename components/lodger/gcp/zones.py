@@ -71,7 +71,6 @@ _WITHOUT_FAMILY = {
 
 
 def default_zone(region: str) -> str:
-    """It depends on the region alone: were it to follow the pools, a new pool would move all."""
     return f"{region}-{_LETTERS.get(region, 'a')[0]}"
 
 

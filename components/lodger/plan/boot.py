@@ -1,4 +1,4 @@
-"""The boot data for the GPU driver. It is frozen: new data replaces the node."""
+"""The boot data for the GPU driver. A change to it reaches new nodes alone."""
 
 from lodger.plan.model import Plan, PoolPlan
 from lodger.spec.findings import Findings

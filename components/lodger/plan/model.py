@@ -1,6 +1,7 @@
 """A resolved cluster: every default filled in and every machine chosen."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from ipaddress import IPv4Network
@@ -13,6 +14,7 @@ from lodger.plan.record import pool_title
 from lodger.spec.buckets import SignIn
 from lodger.spec.layers import KeyPath
 from lodger.spec.models import Cloud, ClusterSpec, Pool
+from lodger.spec.values import Output
 
 Egress = Literal["nat", "route", "none"]
 
@@ -46,6 +48,9 @@ class PoolPlan:
     settings: Pool
     machine: Machine
     kind: PoolKind
+    image: str | Output[str]
+    #: That of the nodes which it has already.
+    boot_data: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def count(self) -> int:
@@ -86,6 +91,11 @@ class PoolPlan:
         return ("pools", self.name, key)
 
 
+def cost_of_replacing(pool: PoolPlan) -> str:
+    stay = ", but not the data disks" if pool.settings.disks else ""
+    return f"The cloud cannot change that in place, so it replaces the nodes and erases their boot disks{stay}."
+
+
 @dataclass(frozen=True)
 class Node:
     name: str
@@ -123,12 +133,12 @@ class Plan:
     extra_keys: tuple[str, ...] = ()
     #: Those of the warnings that are mistakes in `fallbacks` or `first_choice`.
     fallback_problems: tuple[Problem, ...] = ()
-    #: Those of the warnings that are mistakes which only a running stack may keep.
-    once_accepted: tuple[Problem, ...] = ()
+    #: Those of the warnings that say what is unsafe on nodes that exist, and which edit mends it.
+    existing_warnings: tuple[str, ...] = ()
 
-    def require_sound_task(self, *, may_be_running: bool = False) -> None:
-        """Raises for what `pulumi up` may only warn of. With `may_be_running`, `up` decides on `once_accepted`."""
-        if problems := (*(() if may_be_running else self.once_accepted), *self.task_problems, *self.fallback_problems):
+    def require_sound_task(self) -> None:
+        """Raises for what `pulumi up` may only warn of."""
+        if problems := (*self.task_problems, *self.fallback_problems):
             raise InputError(problems)
 
     @cached_property

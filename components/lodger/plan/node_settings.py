@@ -12,7 +12,7 @@ from lodger.spec.values import seconds_in
 
 def needs_script(plan: Plan, path: KeyPath, findings: Findings) -> None:
     if not plan.spec.node_script:
-        findings.refuse(path, "is carried out by the node script, and node_script is false. Remove one of the two.")
+        findings.error(path, "is carried out by the node script, and node_script is false. Remove one of the two.")
 
 
 def stop_rules(plan: Plan, keys: Sequence[str]) -> dict[str, Any]:

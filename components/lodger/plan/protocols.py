@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
     from lodger.catalog.machine import Machine
     from lodger.node.upkeep.metadata import Source
-    from lodger.plan.advice import Advice
     from lodger.plan.blueprint import Blueprint
     from lodger.plan.disks import DiskFacts, ExistingDisk
+    from lodger.plan.existing import ExistingCluster
     from lodger.plan.leftovers import Leftover, Listing, Sought
     from lodger.plan.model import Networking, Plan, PoolKind, PoolPlan
     from lodger.plan.needs import Need, RoleNeed
@@ -72,7 +72,14 @@ class Rules(Protocol):
     def tpu_hosts(self) -> Iterable[Machine]:
         """Those that are a whole TPU."""
 
-    def advice(self, plan: Plan) -> Iterable[Advice]: ...
+    def existing(self, stored: StoredCluster) -> ExistingCluster: ...
+    def default_image(self, machine: Machine, gpu_driver: str) -> str: ...
+    def image_line(self, image: str) -> str | None:
+        """What it has in common with its other versions. None for an image of a kind that Lodger never chooses."""
+
+    def with_boot_disks(self, pools: Sequence[PoolPlan], findings: Findings) -> tuple[PoolPlan, ...]:
+        """With the sizes that suit the whole cluster, where the settings give none."""
+
     def shortage_in(self, error: str) -> Shortage | None:
         """`error` is the provider's, about one resource."""
 

@@ -48,6 +48,8 @@ class NodeRecord(_Record):
     gpus: float | None = None
     tpu: TpuRecord | None = None
     local_ssd: bool = False
+    #: Of the boot disk.
+    disk_gb: int | None = None
     private_ip: str | None = None
     public_ip: str | None = None
     #: The cloud's path of the VM.

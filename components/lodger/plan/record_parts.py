@@ -24,6 +24,7 @@ def node_record(node: Node, **found: Any) -> NodeRecord:
         machine=machine.name,
         gpus=gpu_count(machine),
         tpu=tpu_record(machine),
+        disk_gb=node.pool.settings.disk_gb,
         disks=tuple(
             DiskRecord(name=name, gb=disk.gb, keep=disk.keep) for name, disk in node.pool.settings.disks.items()
         ),

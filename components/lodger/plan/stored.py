@@ -1,7 +1,7 @@
 """The one reader of Pulumi's state, for the program and for the commands."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -56,6 +56,8 @@ class StoredResource:
     awaits_replacement: bool = False
     #: The cloud made it, and then reported an error. A refresh forgets that.
     has_init_errors: bool = False
+    #: When Pulumi made it, which tells it from an earlier one of the same id.
+    created: str = ""
 
     @classmethod
     def parse(cls, entry: Mapping[str, Any]) -> "StoredResource":
@@ -71,6 +73,7 @@ class StoredResource:
             is_superseded=bool(entry.get("delete")),
             awaits_replacement=bool(entry.get("pendingReplacement")),
             has_init_errors=bool(entry.get("initErrors")),
+            created=entry.get("created") or "",
         )
 
     @cached_property
@@ -167,6 +170,25 @@ class StoredState:
         components = (each for each in self.resources if each.type == COMPONENT_TYPES[cloud])
         record = next((each.outputs.get(OUTPUT) for each in components if each.logical_name == name), None)
         return StoredCluster(own, record or {})
+
+    def former_name(self, name: str, aliases: Collection[str]) -> str | None:
+        """The name under which the state holds the cluster that is now called `name`, if that is another.
+
+        `aliases` are its URNs. `pulumi state rename` needs none, and leaves the nodes' logical names as they were.
+        """
+        others = {logical_name(urn) for urn in aliases} - {name}
+        for each in (each for each in self.made if cloud_of_cluster(each.parent)):
+            if each.cloud and each.cluster in others:
+                return each.cluster
+        for cluster in (self.cluster(name, cloud) for cloud in CLOUD_NAMES):
+            keys = {node["id"]: f"-{node['pool']}-{node['index']}" for node in cluster.record.get("nodes", ())}
+            for each in (each for each in self.made if each.id in keys and not cluster.resources):
+                return each.logical_name.removesuffix(keys[each.id])
+        return None
+
+
+#: That of a stack which was never deployed.
+NO_STATE = StoredState()
 
 
 def _revealed(value: Any) -> Any:

@@ -17,7 +17,7 @@ from lodger.access.required import needs_of, offline_blueprint
 from lodger.config.project import Project
 from lodger.config.stack_config import CLUSTER, FROM
 from lodger.config.target import Loaded
-from lodger.errors import InputError, LodgerError
+from lodger.errors import LodgerError
 from lodger.plan.model import Plan
 from lodger.sandbox.azure.kinds import GROUP
 from lodger.sandbox.conditions import Conditions
@@ -50,9 +50,6 @@ class Rehearsal:
 
     def __post_init__(self) -> None:
         self.loaded, self.plans = self.clusters[0], [each.plan for each in self.clusters]
-        # The rehearsed stack is a new one, and its program gets the keys and files already read.
-        if problems := [problem for plan in self.plans for problem in plan.once_accepted]:
-            raise InputError(problems)
         project = self.loaded.project
         if project is None:
             write_project(self.folder / "project")

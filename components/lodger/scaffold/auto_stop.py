@@ -7,9 +7,7 @@ from lodger.plan.model import Plan
 
 
 def propose_auto_stop(plan: Plan) -> tuple[dict[str, Any], list[str]]:
-    """Settings and notes."""
-    if not plan.spec.auto_stop.idle:
-        return {}, []
+    """Settings and notes. `plan` is that of the cluster without the stop."""
     if plan.unstoppable_pools or not plan.spec.node_script:
         note = "auto_stop: left out, because these nodes cannot stop by themselves. To end their cost, destroy them."
         return {"auto_stop": None}, [note]

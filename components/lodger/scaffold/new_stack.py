@@ -3,15 +3,15 @@
 import os
 import secrets
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from lodger import clouds
 from lodger.cluster.resolve import resolve
+from lodger.config.formats.draft import FileLayer
 from lodger.config.project import Project, check_stack_name
 from lodger.config.stack_config import CLUSTER, FROM, StackConfig
 from lodger.config.stack_file import read_stack_source, read_stack_text
@@ -22,15 +22,15 @@ from lodger.plan.model import Plan
 from lodger.plan.names import StackId
 from lodger.scaffold import environment, user_key
 from lodger.scaffold.auto_stop import propose_auto_stop
-from lodger.scaffold.better_defaults import better_defaults
 from lodger.scaffold.credentials import credential_warnings
-from lodger.scaffold.machine_choice import earlier_machines, has_left_region
 from lodger.scaffold.project_files import PROGRAM, SPARE_VENV, VENV, ignore_local_files, project_files, write_project
 from lodger.scaffold.settings import choices, in_project, stack_settings
 from lodger.scaffold.stack_draft import StackDraft
 from lodger.scaffold.stack_text import stack_text
-from lodger.spec.layers import Layer, value_at
+from lodger.spec.layers import Layer, layer_of, merge_layers, nest, value_at
 from lodger.task.sign_in import propose_sign_in
+
+_IDLE = ("auto_stop", "idle")
 
 
 @dataclass(frozen=True)
@@ -92,31 +92,30 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
         layers, problems = config_with({FROM: None, CLUSTER: {}})[1].layers(project.root, files, [*sets, *more])
         return layers, resolve(layers, stack_id, folder, leave_open=["key"], earlier=problems)
 
+    stop_notes: list[str] = []
+    given = config_with({FROM: None, CLUSTER: {}})[1].layers(project.root, files, sets)[0]
+    if value_at(merge_layers(given), _IDLE) and isinstance(layer_of(given, _IDLE), FileLayer):
+        stop_settings, stop_notes = propose_auto_stop(read_input(Layer("lodger init", nest(_IDLE, None)))[1])
+        sets.append(Layer("lodger init", stop_settings))
     layers_seen, seen = read_input()
-    earlier = earlier_machines(project, stack, before, seen) if is_taken else {}
-    written = (before.get(CLUSTER) or {}) if is_taken and not has_left_region(before, seen) else None
-    defaults, default_notes = better_defaults(seen, lambda more: read_input(*more)[1], earlier, written)
-    if defaults:
-        sets += defaults
+    # Kept disks may wait in the zone that the stack had.
+    zone = str(value_at(before, (CLUSTER, "zone")))
+    if seen.spec.zone is None and clouds.rules(seen.cloud).region_of(zone) == seen.region:
+        sets.append(Layer("lodger init", {"zone": zone}))
         layers_seen, seen = read_input()
     sign_in = propose_sign_in(seen.spec)
     if sign_in.settings:
         sets.append(Layer("lodger init", sign_in.settings))
-        layers_seen, seen = read_input()
-    stop_settings, stop_notes = propose_auto_stop(seen)
-    if stop_settings:
-        sets.append(Layer("lodger init", stop_settings))
         layers_seen, seen = read_input()
     seen.require_sound_task()
 
     own_key = user_key.find_public_key(seen.cloud, seen.spec.ssh.private_key) if _lacks_key(seen) else None
     # Another id would rename, and so replace, every resource of a stack that is up.
     unique_id = value_at(before, (CLUSTER, "unique_id")) if is_taken else secrets.token_hex(4)
-    chosen = choices(seen, [own_key[1]] if own_key else seen.public_keys, seen.spec.unique_id or unique_id)
-    for pool in (pool for pool in seen.pools if pool.settings.spot and pool.can_stop):
-        if "on_eviction" not in pool.settings.model_fields_set:
-            chosen["pools"][pool.name]["on_eviction"] = _on_eviction(before, pool.name) if is_taken else "stop"
-    notes = [*seen.notes, *default_notes, *sign_in.notes, *stop_notes]
+    chosen = choices(
+        seen, [own_key[1]] if own_key else seen.public_keys, seen.spec.unique_id or unique_id, is_new=not is_taken
+    )
+    notes = [*seen.notes, *sign_in.notes, *stop_notes]
     private_key = seen.spec.ssh.private_key
     if private_key and _lacks_key(seen) and (own_key is None or own_key[0] != f"{private_key}.pub"):
         chosen["ssh"]["private_key"] = None
@@ -134,12 +133,6 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
     from_files = [warning for layer in dropped for warning in (*map(str, layer.warnings), *layer.task_warnings)]
     warnings = [*plan.warnings, *project.warnings, *from_files, *credential_warnings(settings[CLUSTER], path.name)]
     return NewStack(stack, project, found is None, text, plan, notes, warnings, own_key[0] if own_key else None)
-
-
-def _on_eviction(before: Mapping[str, Any], pool: str) -> object:
-    """Another value would replace the nodes of a stack that is up."""
-    earlier = value_at(before, (CLUSTER, "pools", pool))
-    return "stop" if earlier is None else value_at(earlier, ("on_eviction",))
 
 
 def _lacks_key(plan: Plan) -> bool:

@@ -18,7 +18,6 @@ from lodger.config.target import Target
 from lodger.errors import InputError
 from lodger.plan.model import Plan
 from lodger.scaffold.credentials import credential_warnings
-from lodger.scaffold.machine_choice import settle_machines
 from lodger.scaffold.settings import choices, in_project, paths_from_root, stack_settings
 from lodger.scaffold.stack_draft import StackDraft
 from lodger.spec import first_choice
@@ -61,7 +60,7 @@ def _revised(draft: StackDraft, target: Target, ranges: Sequence[str], folder: P
     edited = _with_files(first, target.input_files(), sets, before, folder)
     if ranges:
         sets.append(_allowing(edited, sets, ranges))
-    edited, notes = _with_sets(edited, sets, before, folder)
+    edited, notes = _with_sets(edited, sets, folder), []
     old, new, moved = leaves(first.config.cluster), leaves(edited.config.cluster), leaves(draft.move)
     keeps_move = moved and not _overlap([path for path in old | new if old.get(path) != new.get(path)], moved)
     if keeps_move:
@@ -95,9 +94,7 @@ def _with_files(
     ]:
         return draft
     before = before or _plan(draft)
-    if before.once_accepted:  # Writing the keys down would drop any that were not read.
-        raise InputError(before.once_accepted)
-    pinned = choices(before, before.public_keys, before.spec.unique_id)
+    pinned = choices(before, before.public_keys, before.spec.unique_id, is_new=False)
     layers = read_layers(files, [Layer(CLUSTER, pinned), *sets])
     # A file outside the project is copied into lodger:cluster, so it has to win over its earlier copy.
     copied = merge_layers(layer for layer, file in zip(layers, kept, strict=False) if not file)
@@ -120,9 +117,7 @@ def _allowing(draft: StackDraft, sets: Sequence[Layer], ranges: Sequence[str]) -
     return Layer("--allow-from", {"ssh": {"allow_from": [*listed, *(each for each in ranges if each not in listed)]}})
 
 
-def _with_sets(
-    draft: StackDraft, sets: Sequence[Layer], before: Plan | None, folder: Path
-) -> tuple[StackDraft, list[str]]:
+def _with_sets(draft: StackDraft, sets: Sequence[Layer], folder: Path) -> StackDraft:
     root = draft.project.root
     present = merge_layers(draft.config.layers(root)[0])
     given: dict[str, Any] = reduce(overlay, (layer.data for layer in sets), {})
@@ -131,29 +126,14 @@ def _with_sets(
         for path, value in leaves(given).items()
         if path[0] == "pools" and path[-1] in SIZE_KEYS and value != value_at(present, path)
     }
-    # Such a pool keeps its machine only if that still fits.
+    # Its state then decides: a deployed pool keeps its machine if that still fits.
     reopened = Layer("lodger launch", from_leaves({("pools", pool, "machine"): None for pool in resized}))
     plan = _plan(draft, [reopened, *sets])
-
-    earlier = {pool.name: pool for pool in before.pools} if before else {}
-    pools = [pool for pool in plan.pools if before and (pool.name in resized or pool.name not in earlier)]
-    machines, notes = settle_machines(
-        plan,
-        pools,
-        {name: pool.machine for name, pool in earlier.items()},
-        lambda more: _plan(draft, [reopened, *sets, *more]),
-    )
-    found = [paths_from_root(given, root, folder), *(layer.data for layer in machines)]
-    for pool in plan.pools:
-        # Its nodes are new or replaced anyway, so it can have the default that init writes.
-        was_spot = pool.name in earlier and earlier[pool.name].settings.spot
-        turns_spot = before and pool.settings.spot and not was_spot
-        if turns_spot and pool.can_stop and "on_eviction" not in pool.settings.model_fields_set:
-            found.append({"pools": {pool.name: {"on_eviction": "stop"}}})
+    found = [paths_from_root(given, root, folder)]
     if value_at(given, ("ssh", "public_key")):
-        found.append({"ssh": choices(plan, plan.public_keys, None)["ssh"]})
+        found.append({"ssh": choices(plan, plan.public_keys, None, is_new=False)["ssh"]})
     cluster: Mapping[str, Any] = reduce(overlay, [reopened.data, given, *found], draft.config.cluster)
-    return draft.with_cluster(cluster), notes
+    return draft.with_cluster(cluster)
 
 
 def _overlap(changed: Collection[tuple[str, ...]], moved: Collection[tuple[str, ...]]) -> bool:

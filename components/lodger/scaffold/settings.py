@@ -18,22 +18,26 @@ from lodger.spec.models import ClusterSpec, Pool
 from lodger.task.workdir import is_url
 
 
-def choices(plan: Plan, public_keys: Sequence[str], unique_id: str | None) -> dict[str, Any]:
-    """What Lodger chose or looked up, and what would replace the nodes were it to drift with a file."""
+def choices(plan: Plan, public_keys: Sequence[str], unique_id: str | None, *, is_new: bool) -> dict[str, Any]:
+    """What Lodger chose or looked up, and what would replace the nodes were it to drift with a file.
+
+    Unless the stack `is_new`, only its state knows what was chosen, so what the settings leave open stays open.
+    """
     given = plan.spec.model_dump()
+    pinned = [pool for pool in plan.pools if is_new or pool.settings.machine]
     return {
         **merge_layers(Layer("", nest(path, value_at(given, path))) for path in PINNED if path[0] == plan.cloud),
         "name": plan.name,
         "unique_id": unique_id,
         "cloud": plan.cloud,
         "region": plan.region,
-        "zone": plan.zone,
+        "zone": plan.zone if is_new else plan.spec.zone,
         "ssh": {"public_key": public_keys[0] if len(public_keys) == 1 else list(public_keys) or None},
-        "pools": {pool.name: machine_settings(pool.settings, pool.machine) for pool in plan.pools},
+        "pools": {pool.name: _machine_settings(pool.settings, pool.machine) for pool in pinned},
     }
 
 
-def machine_settings(pool: Pool, machine: Machine) -> dict[str, str]:
+def _machine_settings(pool: Pool, machine: Machine) -> dict[str, str]:
     if machine.tpu:
         # Its name decides the machine, so Lodger chose nothing.
         return {}

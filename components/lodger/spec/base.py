@@ -25,8 +25,6 @@ class SizeLimit:
     most: int
     of: str
     on_gcp: int | None = None
-    #: No release has taken more. Otherwise a running stack that has more gets only a warning.
-    firm: bool = False
 
     def on(self, cloud: str | None) -> int:
         by_cloud = {"azure": self.most, "gcp": self.on_gcp or self.most}

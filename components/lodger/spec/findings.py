@@ -19,6 +19,7 @@ class Findings:
         self.warnings: list[str] = []
         self.notes = [note for layer in layers for note in layer.notes]
         self.task_warnings = [warning for layer in layers for warning in layer.task_warnings]
+        self.existing_warnings: list[str] = []
         self.task_problems: list[Problem] = []
         self.fallback_problems: list[Problem] = []
         self._unreadable: set[KeyPath] = set()
@@ -30,14 +31,6 @@ class Findings:
     def error(self, path: KeyPath, message: str) -> None:
         if not self.is_unreadable(path):
             self.problems.append(Problem(self.where(path), message))
-
-    def refuse(self, path: KeyPath, message: str) -> None:
-        """For a setting that cannot take effect. It is an error, unless running stacks may hold it already."""
-        layer = layer_of(self.layers, path)
-        if layer and path in layer.once_ignored:
-            self.warn(f"{self.where(path)}: {message}")
-        else:
-            self.error(path, message)
 
     def missing(self, path: KeyPath, what: str, example: str, key: str | None = None) -> None:
         if not self.is_unreadable(path) and not any(bad[: len(path)] == path for bad in self._unreadable):
@@ -56,6 +49,10 @@ class Findings:
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
+
+    def warn_of_existing(self, path: KeyPath, message: str) -> None:
+        """For what is unsafe on nodes that exist, and cannot be changed in place."""
+        self.existing_warnings.append(f"{dotted(path)}: {message}")
 
     def warn_of_task(self, path: KeyPath, message: str) -> None:
         """For what would keep the task from doing its work."""

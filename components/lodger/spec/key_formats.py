@@ -28,21 +28,15 @@ _OTHER_BLOCKS = {
     "CERTIFICATE": "is an X.509 certificate. Give the output of: openssl x509 -in FILE -pubkey -noout",
     "PGP PUBLIC KEY BLOCK": "is a PGP key. Give the output of: gpg --export-ssh-key KEY_ID",
 }
-SEVERAL_ON_A_LINE = (
-    "holds several keys on one line, and only the first would reach the nodes. "
-    "Give each its own line in a file, or its own dash in a YAML list."
-)
+SEVERAL_ON_A_LINE = "holds several keys on one line. Give each its own line in a file, or its own dash in a YAML list."
 
 
 def is_private(text: str) -> bool:
     return "PRIVATE KEY" in text or "PuTTY-User-Key-File" in text
 
 
-def parse_keys(text: str, check_type: TypeCheck | None, tolerate: Callable[[str], None] | None = None) -> list[str]:
-    """Each key as "type base64". Raises a `ValueError`.
-
-    With `tolerate`, what earlier releases accepted by mistake is read as they read it, and is reported there.
-    """
+def parse_keys(text: str, check_type: TypeCheck | None) -> list[str]:
+    """Each key as "type base64". Raises a `ValueError`."""
     if is_private(text):
         raise ValueError("is a private key. Give the public half, the .pub file, and keep this one secret.")
     lines = deque(line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#"))
@@ -51,16 +45,11 @@ def parse_keys(text: str, check_type: TypeCheck | None, tolerate: Callable[[str]
     keys = []
     while lines:
         key, comment = _take_block(lines) if lines[0].startswith("----") else _take_line(lines)
-        if "-cert-" in (kind := key.split()[0]):
-            if not tolerate or (check_type and check_type(kind)):
-                raise ValueError(_CERTIFICATE)
-            tolerate(_CERTIFICATE)
+        if "-cert-" in key.split()[0]:
+            raise ValueError(_CERTIFICATE)
         keys.append(_checked(key, check_type))
-        if another := KEY_START.search(comment):
-            if tolerate:
-                tolerate(SEVERAL_ON_A_LINE)
-            else:
-                lines.appendleft(comment[another.start() :])
+        if KEY_START.search(comment):
+            raise ValueError(SEVERAL_ON_A_LINE)
     return keys
 
 

@@ -1,6 +1,6 @@
 """Layers of settings, their deep merge, and where each merged value came from."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -25,8 +25,6 @@ class Layer:
     warnings: Sequence[Problem] = field(default=(), kw_only=True)
     #: What the source says that keeps its task from doing its work.
     task_warnings: Sequence[str] = field(default=(), kw_only=True)
-    #: Settings that the source's keys did not make in the first release. None of them may fail an `up`.
-    once_ignored: Collection[KeyPath] = field(default=(), kw_only=True)
     #: On a stack that `lodger launch` has moved: reads all the layers again, as they were at its first choice.
     unmoved: Callable[[], Sequence["Layer"]] | None = field(default=None, kw_only=True, compare=False)
 

@@ -7,12 +7,7 @@ from lodger.spec.base import Settings, SizeLimit, limit_of
 from lodger.spec.findings import Findings
 from lodger.spec.layers import KeyPath
 from lodger.spec.models import CLOUD_NAMES, Cloud, ClusterSpec, cloud_named
-from lodger.spec.once_accepted import OnceAccepted, is_typed
 from lodger.spec.validate import model_in
-
-
-class _TooMany(OnceAccepted):
-    pass
 
 
 def within_limits(data: Mapping[str, Any], findings: Findings) -> dict[str, Any]:
@@ -41,20 +36,10 @@ def within_limits(data: Mapping[str, Any], findings: Findings) -> dict[str, Any]
     return dict(group(ClusterSpec, data, ()))
 
 
-def is_refused(
-    limit: SizeLimit, count: int, cloud: Cloud | None, path: KeyPath, findings: Findings, *, firm: bool = False
-) -> bool:
-    """Reports a count over the limit. The answer is no if a running stack may keep it, since the plan must go on."""
-    if count <= limit.on(cloud):
-        return False
-    # A setting may be counted twice: as it is written, and as it takes effect. The second count stands.
-    where, message = findings.where(path), too_many(limit, count, cloud)
-    findings.problems = [each for each in findings.problems if not (isinstance(each, _TooMany) and each.where == where)]
-    if firm or limit.firm or is_typed(findings, path):
-        findings.unreadable(path, message)
-        return True
-    findings.problems.append(_TooMany(where, message))
-    return False
+def is_refused(limit: SizeLimit, count: int, cloud: Cloud | None, path: KeyPath, findings: Findings) -> bool:
+    if count > limit.on(cloud):
+        findings.unreadable(path, too_many(limit, count, cloud))
+    return count > limit.on(cloud)
 
 
 def too_many(limit: SizeLimit, count: int, cloud: Cloud | None = None) -> str:

@@ -33,12 +33,11 @@ MAX_NODES = 1000
 MAX_FALLBACKS = 50
 FALLBACKS = SizeLimit(MAX_FALLBACKS, "items")
 PUBLIC_KEYS = SizeLimit(1000, "keys")
-#: Firm only for the distinct keys, once they are read.
 EXTRA_KEYS = SizeLimit(50, "keys")
 #: What Azure takes in a network security group, and GCP in a firewall rule.
 RANGES = SizeLimit(6000, "ranges", on_gcp=5000)
 #: Azure takes 50 and GCP 64. A generated resource group has one tag of Lodger's, and GCP's provider adds a label.
-_TAGS = SizeLimit(49, "tags", on_gcp=63, firm=True)
+_TAGS = SizeLimit(49, "tags", on_gcp=63)
 #: The pool settings that decide its machine.
 SIZE_KEYS = ("machine", "gpus", "tpu", "cpus", "memory_gb")
 #: The top-level keys that only `lodger launch` acts on.
@@ -101,9 +100,9 @@ class Pool(Settings):
     )
     machine: Line | None = setting(
         None,
-        "The Azure VM size or GCP machine type. By default, Lodger picks the smallest that satisfies `gpus`, `cpus` "
-        "and `memory_gb`. If the cloud cannot resize the VM to the new type, the node is replaced and loses its boot "
-        "disk.",
+        "The Azure VM size or GCP machine type. By default, a new pool gets the cheapest that satisfies `gpus`, `cpus` "
+        "and `memory_gb`, and a deployed pool keeps its machine while that satisfies them. If the cloud cannot resize "
+        "the VM to the new type, the node is replaced and loses its boot disk.",
         Change.REBOOT,
     )
     gpus: Several[Line] = setting(
@@ -140,8 +139,9 @@ class Pool(Settings):
     )
     spot: bool = setting(False, "Whether to use Spot VMs.", Change.REPLACE)
     on_eviction: AnyCase[Literal["delete", "stop"]] = setting(
-        "delete",
-        "What happens to a Spot VM when it is evicted. A stopped node keeps its disks, and `lodger start` restarts it.",
+        "stop",
+        "What happens to a Spot VM when it is evicted. A stopped node keeps its disks, and `lodger start` restarts it. "
+        "A TPU cannot stop, so it is deleted. Without this key, a deployed pool keeps its policy.",
         Change.REPLACE,
     )
     max_price: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = setting(
@@ -150,7 +150,8 @@ class Pool(Settings):
     disk_gb: Count = setting(
         256,
         "The size of the boot disk in GB. GCP grows the disk in place, but a smaller size replaces the node and loses "
-        "the disk.",
+        "the disk. On GCP the default shrinks, to no less than 100, if that fits the cluster into the common SSD quota "
+        "of 500 GB. Without this key, a deployed pool keeps its size.",
         Change.REPLACE,
         on_gcp=Change.IN_PLACE,
     )
@@ -163,7 +164,7 @@ class Pool(Settings):
         dict,
         "The data disks, by name. Each node gets its own disk for each entry, and the disk survives when the node is "
         "replaced.",
-        limit=SizeLimit(16, "data disks", firm=True),
+        limit=SizeLimit(16, "data disks"),
     )
     scratch: MountPath | None = setting(
         None,
@@ -173,7 +174,8 @@ class Pool(Settings):
     image: Id | None = setting(
         None,
         "The OS image. On Azure, give `publisher:offer:sku:version` or an image ID. On GCP, give "
-        "`projects/P/global/images/[family/]NAME`. The default is Ubuntu, with a driver that suits the GPU.",
+        "`projects/P/global/images/[family/]NAME`. The default is Ubuntu, with a driver that suits the GPU. A deployed "
+        "pool keeps its Ubuntu image when the default changes.",
         Change.REPLACE,
     )
     image_plan: Annotated[Line, matching(r"[^:\s]+(:[^:\s]+){2}", "publisher:product:name")] | None = setting(

@@ -4,6 +4,7 @@ from typing import Any
 
 import pulumi
 from pulumi.runtime.mocks import MockMonitor
+from pulumi.runtime.resource import all_aliases
 from pulumi.runtime.sync_await import _sync_await
 from pydantic.alias_generators import to_snake
 
@@ -11,6 +12,12 @@ from pydantic.alias_generators import to_snake
 def value_of(output: Any) -> Any:
     """None for one that a preview cannot know."""
     return _sync_await(output.future())
+
+
+def alias_urns(name: str, type_: str, options: pulumi.ResourceOptions) -> list[str]:
+    """Those that a resource is given, and those that it inherits from its parent."""
+    aliases = all_aliases(options.aliases, name, type_, options.parent)
+    return [urn for each in aliases if (urn := value_of(pulumi.Output.from_input(each)))]
 
 
 def provider_setting(component: pulumi.Resource, key: str) -> str | None:

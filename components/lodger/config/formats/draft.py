@@ -45,7 +45,6 @@ class Draft:
         self.notes: list[str] = []
         self.warnings: list[Problem] = []
         self.task_warnings: list[str] = []
-        self.once_ignored: list[KeyPath] = []
         self.problems: list[Problem] = []
         self.provider_config: dict[str, str] = {}
         #: By pool, the size that applies when no layer gives one.
@@ -101,7 +100,6 @@ class Draft:
             self.provider_config,
             warnings=self.warnings,
             task_warnings=self.task_warnings,
-            once_ignored=self.once_ignored,
         )
 
 

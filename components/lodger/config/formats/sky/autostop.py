@@ -1,4 +1,4 @@
-"""SkyPilot's `autostop`. The first release ignored it, so nothing here is an error."""
+"""SkyPilot's `autostop`."""
 
 import re
 
@@ -29,7 +29,6 @@ def read(resources: Section, *, is_tpu: bool) -> None:
     elif is_on:
         minutes = int(amount[1]) * _MINUTES_IN[amount[2]] if amount else _DEFAULT_MINUTES
         resources.put("autostop", _TARGET, f"{max(minutes, 1)}m")
-        resources.draft.once_ignored.append(_TARGET)
     elif word not in ("false", "no", "off", "-1"):
         section.warn(key, "not used, so the nodes never stop by themselves. Write minutes, like 10 or 1h.")
 

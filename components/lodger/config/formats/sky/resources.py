@@ -178,8 +178,8 @@ def _rank_by_sale(resources: Section, index: int, context: Context) -> int:
         machine = choose.machine_for(clouds.machines(cloud), Pool.model_validate(size))
     except (ValidationError, choose.NoMachineError):
         return 2
-    # A running stack that passed over a TPU, or a size that Lodger did not know yet, keeps its machine.
-    return 2 if trial.problems else int(machine.tpu is not None or (machine.is_recent and "machine" not in size))
+    # A task that also lists other hardware may not be written for a TPU.
+    return 2 if trial.problems else int(machine.tpu is not None)
 
 
 def _read_location(chosen: _Alternative, context: Context) -> None:

@@ -65,8 +65,9 @@ def _whole_unless_sold(section: Section, key: str, text: str, cloud: str | None)
     if request.count.is_integer() or (known := cloud_named(cloud)) is None:
         return text
     sold = [machine for machine in clouds.machines(known).machines() if request.accepts(machine.gpu)]
-    # A running stack may have got a whole GPU from this file, before Lodger knew of the share.
-    if any(not machine.is_recent or machine.name.lower() == section.word("instance_type") for machine in sold):
+    # Deployed stacks got a whole GPU from such a file, and reading it otherwise would resize their nodes.
+    unasked = [machine for machine in sold if "RTXPRO6000" in machine.name]
+    if any(machine not in unasked or machine.name.lower() == section.word("instance_type") for machine in sold):
         return text
     whole = f"{text.rpartition(':')[0]}:{math.ceil(request.count)}"
     if sold:

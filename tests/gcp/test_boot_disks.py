@@ -2,8 +2,7 @@
 
 import pytest
 
-from lodger.gcp.advice import advice
-from support.common import GCP, plan_of, warnings_of
+from support.common import GCP, plan_of
 
 
 @pytest.mark.parametrize(
@@ -26,9 +25,6 @@ from support.common import GCP, plan_of, warnings_of
     ],
 )
 def test_the_sizes(pools, sizes):
-    assert {each.path[1]: each.value for each in advice(plan_of(GCP, pools=pools, head="main"))} == sizes
-
-
-def test_a_running_stack_keeps_its_disks_and_gets_a_warning():
-    assert plan_of(GCP, pools={"main": {"count": 2}}).pools[0].settings.disk_gb == 256
-    assert "takes 512 GB of SSD_TOTAL_GB" in warnings_of(GCP, {"count": 2})
+    planned = plan_of(GCP, pools=pools, head="main").pools
+    given = {name: pool.get("disk_gb", 256) for name, pool in pools.items()}
+    assert {pool.name: pool.settings.disk_gb for pool in planned} == given | sizes

@@ -1,11 +1,12 @@
-"""Where a new cluster on GCP does better than a frozen default."""
+"""The default size of the boot disks, which count towards a quota that is small in many projects."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 
 from lodger.gcp.machines import traits
 from lodger.gcp.quota_metrics import disk_metric
-from lodger.plan.advice import Advice
-from lodger.plan.model import Plan, PoolPlan
+from lodger.plan.model import PoolPlan
+from lodger.spec.findings import Findings
 
 _SSD = "SSD_TOTAL_GB"
 #: What many projects may have in one region.
@@ -14,16 +15,20 @@ _COMMON_SSD_GB = 500
 _LEAST_BOOT_GB = 100
 
 
-def advice(plan: Plan) -> Iterator[Advice]:
+def with_boot_disks(pools: Sequence[PoolPlan], findings: Findings) -> tuple[PoolPlan, ...]:
     """Shrinks the default boot disks, where that is enough to fit the common quota."""
-    total, pools = sum(map(_ssd_gb, plan.pools)), list(filter(_may_shrink, plan.pools))
-    if total <= _COMMON_SSD_GB or not pools:
-        return
-    others = total - sum(pool.count * pool.settings.disk_gb for pool in pools)
-    each = (_COMMON_SSD_GB - others) // sum(pool.count for pool in pools) // 10 * 10
+    total, free = sum(map(_ssd_gb, pools)), list(filter(_may_shrink, pools))
+    if total <= _COMMON_SSD_GB or not free:
+        return tuple(pools)
+    others = total - sum(pool.count * pool.settings.disk_gb for pool in free)
+    each = (_COMMON_SSD_GB - others) // sum(pool.count for pool in free) // 10 * 10
+    if each < _LEAST_BOOT_GB:
+        return tuple(pools)
     reason = f"with the default the cluster takes {total} GB of {_SSD}, and many projects have {_COMMON_SSD_GB}"
-    for pool in pools if each >= _LEAST_BOOT_GB else ():
-        yield Advice(pool.path("disk_gb"), each, reason, pool.settings.disk_gb)
+    shrunk = {pool.name: replace(pool, settings=pool.settings.model_copy(update={"disk_gb": each})) for pool in free}
+    for pool in free:
+        findings.note(pool.path("disk_gb"), f"is {each}, because {reason}.")
+    return tuple(shrunk.get(pool.name, pool) for pool in pools)
 
 
 def _may_shrink(pool: PoolPlan) -> bool:
