@@ -1,10 +1,12 @@
+import html
 import json
 import os
+import re
 import subprocess
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus, urlencode
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lodger.node.masking import LONGEST_LINE, LineBuffer, Masker
@@ -46,6 +48,26 @@ def test_a_secret_is_masked_however_bash_quotes_it(middle, locale):
     assert b"sw0rd99" not in Masker([secret]).mask(printed)
 
 
-def test_a_secret_is_masked_in_json_and_in_a_url():
-    secret = 'a/b+c="é"'
-    assert shown([secret], f"{json.dumps(secret)} ?sig={quote(secret, safe='')}".encode()) == ['"***" ?sig=***']
+ENCODINGS = {
+    "url": lambda text: quote(text, safe=""),
+    "url with plain slashes": quote,
+    "form": lambda text: urlencode({"": text})[1:],
+    "url in lower case": lambda text: re.sub("%..", lambda found: found[0].lower(), quote(text, safe="")),
+    "url in a url": lambda text: quote_plus(quote_plus(text)),
+    "json": lambda text: json.dumps(text)[1:-1],
+    "json in upper case": lambda text: re.sub(r"(?<=\\u)....", lambda found: found[0].upper(), json.dumps(text))[1:-1],
+    "json in json": lambda text: json.dumps(json.dumps(text)[1:-1])[1:-1],
+    "repr": lambda text: repr(text)[1:-1],
+    "repr of bytes": lambda text: repr(text.encode())[2:-1],
+    "ascii": lambda text: ascii(text)[1:-1],
+    "html": html.escape,
+}
+
+
+@pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
+@settings(max_examples=30)
+@given(st.text(" /+=%&<'\"\\\b\t\x01é训😀", min_size=1, max_size=6))
+@example("a b/😀'\"&é")
+def test_a_secret_is_masked_however_a_program_escapes_it(encode, middle):
+    secret = f"Pa{middle}sw0rd99"
+    assert shown([secret], f"key: {encode(secret)}.".encode()) == ["key: ***."]

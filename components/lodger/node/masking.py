@@ -10,24 +10,42 @@ LONGEST_LINE = 1 << 20
 #: Shorter lines of a secret of several lines, like a lone brace, tell nothing and are everywhere.
 _SHORTEST_PART = 4
 #: The most bytes that any quoting makes of one.
-_LONGEST_SPELLING = 5
-_ESCAPES = {"'": (rb"'\''", b"'\"'\"'"), "\t": (rb"\t",), "\x1b": (rb"\E",)}
+_LONGEST_SPELLING = 10
+#: An escape that is quoted once more, as with JSON in JSON or a URL in a URL, has a longer start.
+_BACKSLASH, _PERCENT = rb"\\{1,3}", rb"%(?:25)?"
+_LETTERS = {"\a": b"a", "\b": b"b", "\t": b"t", "\v": b"v", "\f": b"f", "\x1b": b"[Ee]"}
+_OWN_SPELLINGS = {
+    "'": (rb"'\''", b"'\"'\"'", b"''", b"&apos;"),
+    '"': (b'""', b"&quot;"),
+    " ": (b"%2B", b"+"),
+    "&": (b"&amp;",),
+    "<": (b"&lt;",),
+    ">": (b"&gt;",),
+}
 
 
 def _spellings(character: str) -> bytes:
-    """A pattern for a character as it is, and as Bash, JSON or a URL would quote it."""
-    plain = character.encode("utf-8", "surrogateescape")
+    """A pattern for a character as it is, and as Bash, Python, JSON, HTML or a URL would escape it."""
+    plain, number = character.encode("utf-8", "surrogateescape"), ord(character)
     if plain.isalnum():
         return plain
-    spellings = (
-        *_ESCAPES.get(character, ()),
-        b"".join(b"\\%03o" % byte for byte in plain),
-        b"".join(b"%%%02X" % byte for byte in plain),
-        b"\\u%04x" % ord(character),
-        b"\\" + plain,
-        plain,
+    utf16 = character.encode("utf-16-be", "surrogatepass")
+    numeric = (
+        b"".join(_PERCENT + b"%02x" % byte for byte in plain),
+        b"".join(_BACKSLASH + b"%03o" % byte for byte in plain),
+        b"".join(_BACKSLASH + b"x%02x" % byte for byte in plain),
+        b"".join(_BACKSLASH + b"u%02x%02x" % unit for unit in zip(utf16[::2], utf16[1::2])),
+        _BACKSLASH + b"(?:x%02x|U%08x)" % (number, number),
+        b"&#0?%d;|&#x%x;" % (number, number),
     )
-    return b"(?:" + b"|".join(map(re.escape, spellings)) + b")"
+    spellings = (
+        b"(?i:" + b"|".join(numeric) + b")",
+        *map(re.escape, _OWN_SPELLINGS.get(character, ())),
+        *([_BACKSLASH + _LETTERS[character]] if character in _LETTERS else []),
+        _BACKSLASH + re.escape(plain),
+        re.escape(plain),
+    )
+    return b"(?:" + b"|".join(spellings) + b")"
 
 
 class Masker:
