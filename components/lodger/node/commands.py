@@ -40,7 +40,7 @@ class Commands:
         mark = os.urandom(16).hex()
         # A login shell would replace the PATH that an image sets.
         shell = "bash" if inside else "bash --login"
-        framed = f'echo "{mark} began"; (eval {shlex.quote(script)}) 2>&1; echo "{mark} ended $?"'
+        framed = f'echo "{mark} began"; eval {shlex.quote(script)}'
         settings = f"mark={mark} grace={self.grace} shell=({shell}) script={shlex.quote(framed)}"
         text = f"{settings}\n{self._shell_files['supervise.sh']}\0"
         process = start(_with_new_groups([*inside, *_RECEIVER]))
@@ -112,11 +112,9 @@ def _check_ending(events: Dict[bytes, bytes]) -> None:
         raise StepError("its shell or container went away")
     if b"began" not in events:
         raise StepError(_NOT_BEGUN)
-    status = int(events.get(b"ended", events[b"left"]))
+    status = int(events[b"left"])
     if status:
         raise StepError(f"exit status {status}", status)
-    if b"ended" not in events:
-        raise StepError("the shell ended before the script did")
 
 
 def _with_new_groups(command: List[str]) -> List[str]:

@@ -47,11 +47,28 @@ ulimit -Sn 1048576 || ulimit -Sn hard
 ulimit -Sl hard
 ulimit -Su hard
 
-# The shell is interactive because a stock .bashrc, where conda and its like live, does nothing otherwise.
+# Prints what a shell's start-up files have set and not exported, in pieces that each end with a NUL.
+read_start_up='
+  shopt -p; printf "\0"
+  for name in $(compgen -v -X "BASH*"); do printf "declare -p %s || " "$name"; declare -p "$name" || echo :; done
+  printf "\0"; declare -f; printf "\0"; alias -p; printf "\0"'
+
+# Runs in a new Bash, which takes those pieces over. "set -oi" puts i into $- and changes nothing else, so that a script
+# can read a stock .bashrc again.
+run_script='
+  while IFS= read -rd "" -u 22 lodger_piece; do eval "$lodger_piece"; done &>/dev/null
+  IFS= read -rd "" -u 21 lodger_script
+  exec 21<&- 22<&-
+  unset lodger_piece
+  set -oi braceexpand 2>/dev/null
+  eval "$lodger_script"'
+
+# The first shell is interactive because a stock .bashrc, where conda and its like live, does nothing otherwise.
+# A plain one replaces it, since an interactive shell outlives SIGTERM, and in a subshell $$ is another process.
 # The script comes on descriptor 21 because a login shell may close the lower ones.
 set -m
-"${shell[@]}" -i -c 'IFS= read -rd "" -u 21 lodger_script; exec 21<&-; eval "$lodger_script"' \
-  21< <(printf %s "$script") 9<&- &
+"${shell[@]}" -i -c 'exec "$BASH" --norc -c "$1" bash 22< <(set +eu; unset IFS; eval "$2") 2>&1' \
+  bash "$run_script" "$read_start_up" 21< <(printf %s "$script") 9<&- &
 job=$!
 set +m
 
