@@ -1,12 +1,13 @@
 """What a run puts on the nodes: local files and a Git workdir."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
 
 from lodger.scaffold.project_files import write_project
-from remote.loopback import write
+from remote.loopback import make_key, write
 
 
 def files_in(folder):
@@ -53,6 +54,73 @@ def test_a_link_that_setup_put_in_a_folders_place_stays(loopback):
     assert first.stdout == second.stdout == "main-0 | kept\n"
     assert "not copied, because the node has a link of that name in ~/sky_workdir: data" in second.stderr
     assert (server.home / "sky_workdir/data").is_symlink()
+
+
+def write_twin(file, text):
+    """As an archive or a reproducible build leaves it: with one size and one time, whatever it holds."""
+    write(file.parent, {file.name: text})
+    os.utime(file, (10**9, 10**9))
+
+
+def test_a_job_gets_the_content_that_was_sent_whatever_its_size_and_time(loopback):
+    (server,) = loopback.cluster()
+    run = "cat ~/c.yaml; python3 -c 'import model; print(model.lr)'"
+    write_twin(loopback.project / "src/same", "")
+    for number in (1, 2):
+        write_twin(loopback.project / f"{number}.yaml", f"{number}\n")
+        write_twin(loopback.project / "src/model.py", f"lr = {number}")
+        task = {"workdir": "src", "file_mounts": {"~/c.yaml": f"{number}.yaml"}, "tools": "none", "run": run}
+        loopback.configure(task=task)
+        assert loopback.lodger("run", "dev").stdout == f"main-0 | {number}\n" * 2
+        assert list(server.home.glob("sky_workdir/__pycache__/model.*"))
+        assert (server.home / "sky_workdir/same").stat().st_mtime == 10**9
+
+
+def test_a_file_mount_wins_over_the_folder_that_it_lands_in_however_the_paths_are_written(loopback):
+    loopback.cluster()
+    write(loopback.project, {"conf/a": "default", "mine": "mine"})
+    loopback.configure(task={"file_mounts": {"~/sky_workdir/conf": "conf", "conf/a": "mine"}, "run": "cat conf/a"})
+    assert loopback.lodger("run", "dev").stdout == "main-0 | mine\n"
+
+
+def test_a_private_key_is_copied_only_if_a_file_mount_names_it(loopback):
+    (server,) = loopback.cluster()
+    project = loopback.project
+    tls = "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n"
+    write(project, {"keys/tls.pem": tls, ".ssh/id_rsa": tls, "train.py": ""})
+    # In the PEM format, as Azure's portal hands it out.
+    subprocess.run(["ssh-keygen", "-q", "-t", "ecdsa", "-m", "PEM", "-N", "", "-f", project / "keys/own"], check=True)
+    shutil.copy(project / "keys/own.pub", f"{loopback.key}.pub")
+    shutil.copy(project / "keys/own", project / "backup [1]")
+    make_key(project / "other-stack")
+    mounts = {"~/all": "keys"}
+    loopback.configure(ssh={"private_key": "keys/own"}, task={"workdir": ".", "file_mounts": mounts})
+    assert "Private SSH keys are not copied" in loopback.lodger("run", "dev").stderr
+    assert files_in(server.home / "sky_workdir") == {"train.py", "keys/tls.pem", "keys/own.pub", "other-stack.pub"}
+    assert files_in(server.home / "all") == {"tls.pem", "own.pub"}
+    loopback.lodger("run", "dev", "--set", "task.file_mounts.deploy=other-stack")
+    assert server.read("sky_workdir/deploy") == (project / "other-stack").read_text()
+    assert (server.home / "sky_workdir/deploy").stat().st_mode & 0o077 == 0
+
+
+def test_the_nodes_own_link_stays_and_a_link_that_was_copied_follows_the_local_one(loopback):
+    (server,) = loopback.cluster()
+    source, workdir = loopback.project / "src", server.home / "sky_workdir"
+    names = ("current", "out", "repointed")
+    for folder in (source, workdir):
+        folder.mkdir()
+    (workdir / "out").symlink_to("/results")
+    for name in (*names, "now-file", "now-folder"):
+        (source / name).symlink_to("v1/")
+    loopback.configure(task={"workdir": "src", "run": "ln -sfn /big repointed"})
+    assert "a link of that name in ~/sky_workdir: out\n" in loopback.lodger("run", "dev").stderr
+    shutil.rmtree(source)
+    write(source, {"now-file": "", "now-folder/a": ""})
+    for name in names:
+        (source / name).symlink_to("v2")
+    assert "a link of that name in ~/sky_workdir: out, repointed\n" in loopback.lodger("run", "dev").stderr
+    assert [str((workdir / name).readlink()) for name in names] == ["v2", "/results", "/big"]
+    assert files_in(workdir) == {"now-file", "now-folder/a"}
 
 
 def make(kind, path):

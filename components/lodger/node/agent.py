@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
-from lodger.node import host, jobs, links, log, mount_care, mounts
+from lodger.node import copies, host, jobs, links, log, mount_care, mounts
 from lodger.node.background import claim, detach, home, is_alive
 from lodger.node.peers import Peers
 from lodger.node.supervisor import Supervisor
@@ -17,6 +17,7 @@ from lodger.node.wind_up import WindUp
 
 GREETING = "lodger: ready"
 _SECONDS_BETWEEN_LOOKS = 0.04
+_IN_MEMORY = "{} has a full disk, so the record and the log of this job are kept in memory, until the node restarts."
 
 
 class Agent:
@@ -36,12 +37,16 @@ class Agent:
         )
         return {"status": done.returncode, "output": os.fsdecode(done.stdout)}
 
-    def in_the_way(self, target: str, kinds: Dict[str, str]) -> Dict[str, str]:
+    def in_the_way(self, target: str, kinds: Dict[str, str], links: Dict[str, str]) -> Dict[str, str]:
         holder = mounts.mount_holding(target)
         if holder:
             raise OSError(f"a bucket is mounted at {holder}. Copy elsewhere, or run there: fusermount -u {holder}")
         mounts.free_mount_point(target)
-        return host.in_the_way(target, kinds, {os.path.realpath(mount.target) for mount in mounts.live_mounts()})
+        mounted = {os.path.realpath(mount.target) for mount in mounts.live_mounts()}
+        return copies.in_the_way(target, kinds, links, mounted)
+
+    def note_links(self, target: str, links: Dict[str, str]) -> None:
+        copies.note_links(target, links)
 
     def tend_mounts(self) -> Dict[str, Any]:
         return mount_care.tend()
@@ -85,7 +90,7 @@ class Agent:
         os.close(pipe)
         for link in connected.values():
             link.close()
-        return [warning] if warning else []
+        return [each for each in (warning, folder.is_symlink() and _IN_MEMORY.format(work["node"])) if each]
 
     def jobs(self) -> List[Dict[str, Any]]:
         return jobs.describe_all()

@@ -4,11 +4,10 @@ import os
 import pwd
 import resource
 import shutil
-import stat
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from typing import Dict, List, Optional, Set
+from typing import Dict, List, Optional
 
 #: The kernel lists AMD's GPUs beside the CPUs, whose id is 0.
 _PROBE = r"""
@@ -33,11 +32,12 @@ PCI_DEVICES = "/sys/bus/pci/devices"
 #: More would slow down the programs that walk over every possible descriptor.
 OPEN_FILES = 1 << 20
 _FEW_OPEN_FILES = 1 << 16
+#: With less room than this, a disk counts as full.
+_FEW_BYTES, _FEW_FILES = 1 << 20, 16
 _NO_LINGER = (
     "systemd will delete this user's shared memory at logout, which crashes PyTorch's data loaders. "
     "An administrator prevents that with: loginctl enable-linger {}"
 )
-FOLDER, LINK, FILE, MOUNT = "folder", "link", "file", "mount"
 
 
 def probe(address: str, tpu_hosts: int = 0) -> Dict[str, str]:
@@ -49,6 +49,12 @@ def probe(address: str, tpu_hosts: int = 0) -> Dict[str, str]:
         stderr=subprocess.DEVNULL,
     )
     return {key: value for key, _, value in (line.partition("=") for line in os.fsdecode(done.stdout).splitlines())}
+
+
+def is_disk_full() -> bool:
+    """Of the disk that holds the home folder, as this user finds it."""
+    disk = os.statvfs(Path.home())
+    return disk.f_bavail * disk.f_frsize < _FEW_BYTES or (disk.f_files > 0 and disk.f_favail < _FEW_FILES)
 
 
 def keep_shared_memory() -> Optional[str]:
@@ -78,24 +84,6 @@ def raise_own_limit() -> None:
     """The first node has a link to each of the others."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, OPEN_FILES), hard))
-
-
-def in_the_way(target: str, kinds: Dict[str, str], mounted: Set[str]) -> Dict[str, str]:
-    """What a copy would delete or write through, with its kind. `kinds` lists each folder before its content."""
-    found: Dict[str, str] = {}
-    entered, folder = {""}, Path(target).expanduser()
-    for name, kind in kinds.items():
-        with suppress(OSError):
-            if name.rpartition("/")[0] in entered:
-                mode = (folder / name).lstat().st_mode
-                own = FOLDER if stat.S_ISDIR(mode) else LINK if stat.S_ISLNK(mode) else FILE
-                if own == FOLDER and mounted and os.path.realpath(folder / name) in mounted:
-                    found[name] = MOUNT
-                elif own != kind:
-                    found[name] = own
-                elif own == FOLDER:
-                    entered.add(name)
-    return found
 
 
 def _succeeds(command: List[str]) -> bool:

@@ -18,7 +18,7 @@ from lodger.node.agent import GREETING
 _MODULES = (
     "masking", "log", "background", "cache", "delivery", "wind_up", "jobs", "links", "peers", "commands", "rclone",
     "renames", "writers", "fuse_relay", "write_through", "sas_relay", "keeper", "mount_points", "mounts",
-    "mount_care", "uploads", "job_mounts", "supervisor", "host", "agent",
+    "mount_care", "uploads", "job_mounts", "supervisor", "host", "copies", "agent",
 )  # fmt: skip
 _LOADER = """\
 import json, sys

@@ -7,21 +7,25 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from lodger.errors import LodgerError
-from lodger.node.host import FILE, FOLDER, LINK
+from lodger.node.copies import FILE, FOLDER, LINK
 from lodger.plan.record import NodeRecord
 from lodger.remote.client import Client
 from lodger.remote.connection import summary
 from lodger.remote.ignoring import filter_rules, rule_against
+from lodger.remote.private_keys import private_keys
 from lodger.remote.shell_files import shell_file
 from lodger.spec.task import Task
 
 #: SkyPilot's name for it, which many tasks spell out.
 WORKDIR = "~/sky_workdir"
 _LISTED = re.compile(rb"^([-dl])\S+ +\S+ \S+ \S+ (.+)$", re.MULTILINE)
+#: Size and time do not tell whether two files differ. A file that is overwritten gets the node's time, or else make and
+#: Python's bytecode cache would go on using what they made of the old one. A new file keeps its own time.
+_PASSES = (("--existing", "--checksum"), ("--ignore-existing", "--times", "--omit-dir-times"))
 _KINDS = {b"-": FILE, b"d": FOLDER, b"l": LINK}
 
 
@@ -72,34 +76,48 @@ def preparation(copies: tuple[Copy, ...]) -> str:
 class Transfer:
     """A copy, ready for rsync."""
 
-    #: The folder on the node, and the kind of each thing that goes into it.
-    content: tuple[str, dict[str, str]]
+    #: On the node.
+    folder: str
+    #: The kind of each thing that goes into it.
+    kinds: dict[str, str]
     options: tuple[str, ...]
     source: str
     #: Empty for a folder.
-    name: str
+    name: str = ""
+    #: Where each of its links points.
+    links: dict[str, str] = field(default_factory=dict)
+    #: The private keys in the folder, which stay here.
+    keys: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, copy: Copy, scratch: Path) -> "Transfer":
+    def of(cls, copy: Copy, client: Client) -> "Transfer":
         if not copy.is_folder:
             folder, name = posixpath.split(copy.target)
             # A container's mount of a file would go on showing the one that was replaced.
             options = ["--inplace"]
             # Only where it is needed, since the rsync of macOS lacks it.
             options += [] if re.fullmatch(r"[\w.-]+", name, re.ASCII) else ["--protect-args"]
-            return cls((folder, {name: FILE}), tuple(options), str(copy.source), name)
-        options, source = ["--recursive", _filter_option(copy.filters, scratch)], f"{copy.source}/"
-        return cls((copy.target, _kinds(options, source)), tuple(options), source, "")
+            return cls(folder, {name: FILE}, tuple(options), str(copy.source), name)
+        options, source = ["--recursive", _filter_option(copy.filters, client.config_file.parent)], f"{copy.source}/"
+        kinds = _kinds(options, source)
+        keys = private_keys(copy.source, (name for name in kinds if kinds[name] == FILE), client.record.private_key)
+        kinds = {name: kind for name, kind in kinds.items() if name not in keys}
+        # Path.readlink would drop a closing slash.
+        links = {name: os.readlink(source + name) for name, kind in kinds.items() if kind == LINK}  # noqa: PTH115
+        return cls(copy.target, kinds, tuple(options), source, links=links, keys=keys)
 
-    def command(self, client: Client, node: NodeRecord, without: Collection[str]) -> list[str]:
+    def commands(self, client: Client, node: NodeRecord, without: Collection[str]) -> list[list[str]]:
         """`without` holds paths to leave out on this node."""
-        own = [_filter_option(map(rule_against, without), client.config_file.parent)] if without else []
+        left_out = [*self.keys, *without]
+        own = [_filter_option(map(rule_against, left_out), client.config_file.parent)] if left_out else []
         # Modes are not copied: those of a local folder could lock the user out of the home folder that it lands in.
-        options = ["--links", "--times", "--omit-dir-times", "--executability", "--compress", *own, *self.options]
+        options = ["--links", "--executability", "--compress", *own, *self.options]
         # Versions of rsync differ in how they quote a remote path, so the shell is given the folder instead.
-        remote = f"--rsync-path=cd {shell_path(self.content[0])} && rsync"
+        remote = f"--rsync-path=cd {shell_path(self.folder)} && rsync"
         shell = f"--rsh={shlex.join(client.unattended_command)}"
-        return ["rsync", *options, shell, remote, self.source, f"{node.name}:./{self.name}"]
+        return [
+            ["rsync", *each, *options, shell, remote, self.source, f"{node.name}:./{self.name}"] for each in _PASSES
+        ]
 
 
 def _filter_option(rules: Iterable[str], scratch: Path) -> str:

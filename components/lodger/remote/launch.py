@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from lodger.errors import LodgerError
-from lodger.node.host import FILE, FOLDER
+from lodger.node.copies import FILE, FOLDER
 from lodger.node.jobs import RUNNING, Result
 from lodger.plan.record import NodeRecord
 from lodger.remote.connection import NodeError
@@ -30,7 +30,10 @@ def copy_files(fleet: Fleet, work: Sequence[NodeWork], say: Say, warn: Say) -> N
         return
     say(f"==> copy ({len(busy)} of {len(work)} nodes)")
     copies = dict.fromkeys(copy for each in busy for copy in each.pool.copies)
-    transfers = {copy: Transfer.of(copy, fleet.client.config_file.parent) for copy in copies}
+    transfers = {copy: Transfer.of(copy, fleet.client) for copy in copies}
+    held_back = {copy.source / name for copy in copies for name in transfers[copy].keys}
+    if keys := sorted(map(str, held_back - {copy.source for copy in copies})):
+        say(f"Private SSH keys are not copied: {_some(keys)}. To send one, name the file under task.file_mounts.")
     _on_all(fleet, busy, partial(_copy_to, fleet, transfers, say, warn))
 
 
@@ -43,16 +46,20 @@ def _copy_to(fleet: Fleet, transfers: dict[Copy, Transfer], say: Say, warn: Say,
         raise NodeError(f"file_mounts: {prepared['output'].strip().removeprefix('lodger: ')}")
     for line in prepared["output"].splitlines():
         say(f"{node.key} | {line}")
-    for copy, without in in_the_way.items():
+    # A copy into another's folder comes after it, and so wins.
+    for copy, without in sorted(in_the_way.items(), key=lambda pair: pair[0].target):
         transfer = transfers[copy]
-        if transfer.name not in without and (failure := fleet.run_local(transfer.command(fleet.client, node, without))):
-            raise NodeError(f"copy to {copy.target}: {failure}")
+        for command in transfer.commands(fleet.client, node, without) if transfer.name not in without else ():
+            if failure := fleet.run_local(command):
+                raise NodeError(f"copy to {copy.target}: {failure}")
+        if links := {name: to for name, to in transfer.links.items() if name not in without}:
+            fleet.ask(node, "note_links", target=transfer.folder, links=links)
 
 
 def _in_the_way(fleet: Fleet, node: NodeRecord, transfer: Transfer, warn: Say) -> list[str]:
     """What the copy must leave out on this node: the links and mounts that a task has put in a local path's place."""
-    folder, kinds = transfer.content
-    found = fleet.ask(node, "in_the_way", target=folder, kinds=kinds)
+    folder, kinds = transfer.folder, transfer.kinds
+    found = fleet.ask(node, "in_the_way", target=folder, kinds=kinds, links=transfer.links)
     conflicts = [
         f"{name} is a {own} there and a {kinds[name]} here" for name, own in found.items() if own in (FILE, FOLDER)
     ]
@@ -62,10 +69,13 @@ def _in_the_way(fleet: Fleet, node: NodeRecord, transfer: Transfer, warn: Say) -
             "Move it away on the node, or list it under task.exclude."
         )
     for kind in set(found.values()):
-        names = [name for name, own in found.items() if own == kind]
-        shown = ", ".join(names[:_CONFLICTS_SHOWN]) + (", ..." if len(names) > _CONFLICTS_SHOWN else "")
+        shown = _some([name for name, own in found.items() if own == kind])
         warn(f"{node.key}: not copied, because the node has a {kind} of that name in {folder}: {shown}")
     return list(found)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_CONFLICTS_SHOWN]) + (", ..." if len(names) > _CONFLICTS_SHOWN else "")
 
 
 def start_job(fleet: Fleet, work: Sequence[NodeWork], task_id: str, task_digest: str, warn: Say) -> Job:

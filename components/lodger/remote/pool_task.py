@@ -107,7 +107,7 @@ class _Reader:
     def _copies(self, mounts: tuple[PlannedMount, ...], *, with_workdir: bool) -> tuple[Copy, ...]:
         task, local = self._task, self._local
         wanted = [(self._path("workdir"), task.workdir, WORKDIR)] if task.workdir and with_workdir else []
-        # A copy into another's folder comes after it.
+        # A container's mounts have this order, and another order would replace the container.
         wanted += [(self._path("file_mounts", to), written, to) for to, written in sorted(task.file_mounts.items())]
         mounted = [node_path(mount.target) for mount in mounts if mount.settings.mode == "mount"]
         copies = []
