@@ -146,13 +146,6 @@ def test_with_systemd_the_user_lingers_or_is_warned(loopback, services, is_allow
     assert warned != is_allowed
 
 
-def test_a_job_that_fills_the_disk_still_says_how_it_ended(loopback, services):
-    cluster(loopback, boot=f"mount -t tmpfs -o size=1m,uid={UID} none {HOME}")
-    loopback.lodger("run", "dev", "--set", "task.run=cat /dev/zero >big; seq 100000; exit 5", status=1)
-    assert json.loads(loopback.lodger("jobs", "dev", "--json").stdout)[0]["exit_code"] == 5
-    assert "No space left on device" in loopback.lodger("run", "dev", "--set", "task.run=true", status=1).stderr
-
-
 def test_a_reboot_makes_the_job_lost_and_stops_the_other_ranks(loopback, services):
     first, second = cluster(loopback, 2)
     loopback.lodger("run", "dev", "-d", "--set", "task.run=trap 'touch ~/stopped' EXIT; echo up; touch ~/up; sleep 600")

@@ -30,6 +30,8 @@ from lodger.remote.upkeep import unmounted
 from lodger.system import programs
 
 _UNKNOWN = "unknown"
+_FULL = "has a full disk"
+_FULL_ADVICE = "Its jobs cannot write files, and their logs may have gaps. Free space with lodger run or lodger ssh."
 _STRAY = "is from a pulumi up that did not finish, or still runs."
 
 
@@ -98,6 +100,7 @@ class _Report:
         self.stops = stop_facts(record, stop_rules, existing, self.healths)
         self.notes += script_notes(record, answering, self.stack)
         self.warnings += [*unmet_warnings(answering), *stop_warnings(self.stops)]
+        self.warnings += [f"{health.node.key} {_FULL}. {_FULL_ADVICE}" for health in answering if health.is_disk_full]
 
     def add_unfinished(self, stored: ClusterRecord, problem: str, *, if_unknown: bool) -> None:
         """Adds what exists. `if_unknown` says whether to add it all when the cloud cannot be asked."""
@@ -142,8 +145,12 @@ def _node_facts(node: NodeRecord, power: str, health: Health | None) -> dict[str
         "tpu_chips_expected": node.tpu.chips if node.tpu else 0,
         "tpu_chips_seen": health.tpu_chips if health and health.answers else None,
         "node_script": health.script is not None if health and health.answers else None,
-        "problem": health.problem() or unmounted(health) if health else f"is {power}",
+        "problem": _problem(health) if health else f"is {power}",
     }
+
+
+def _problem(health: Health) -> str | None:
+    return health.problem() or unmounted(health) or (_FULL if health.is_disk_full else None)
 
 
 def _pool_facts(record: ClusterRecord, found: Survey | None) -> list[dict[str, Any]]:

@@ -29,7 +29,7 @@ class Agent:
         self._wind_up = WindUp()
 
     def probe(self, address: str, tpu_hosts: int = 0) -> Dict[str, Any]:
-        return {**host.probe(address, tpu_hosts), "jobs": jobs.running()}
+        return {**host.probe(address, tpu_hosts), "jobs": jobs.running(), "is_disk_full": host.is_disk_full()}
 
     def prepare(self, script: str) -> Dict[str, Any]:
         done = subprocess.run(

@@ -1,22 +1,26 @@
 """A node's record of its jobs: a folder for each, with its facts, its log and its result."""
 
+import errno
 import json
+import os
 import shutil
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from lodger.node import log
-from lodger.node.background import home, is_alive
-from lodger.node.wind_up import cause_of
+from lodger.node.background import claim, home, is_alive
+from lodger.node.wind_up import cause_of, folders_in
 
 RUNNING, SUCCEEDED, FAILED, CANCELLED, LOST = "running", "succeeded", "failed", "cancelled", "lost"
 #: Of the jobs that have ended, the newest stay within both limits.
 JOBS_KEPT, LOG_BYTES_KEPT = 200, 256 << 20
-_FACTS, _RESULT = "job.json", "result.json"
+_FACTS, _DRAFT, _RESULT = "job.json", "new", "result.json"
 _LONGEST_REASON = 2000
 #: Taken at the start, so that a job that fills the disk can still say how it ended.
-_RESULT_BYTES = 16384
+_RESERVED = {_DRAFT: 4096, _RESULT: 16384, log.TAIL: log.TAIL_BYTES}
+_MEMORY = "/dev/shm"
 
 
 class Result(NamedTuple):
@@ -32,17 +36,36 @@ def folder_of(job_id: str) -> Path:
 
 
 def make_folder(job_id: str) -> Path:
+    """On a full disk it is a link to a folder in memory, so that a job can be started to free the disk."""
     _remove_old()
     folder = folder_of(job_id)
-    folder.mkdir(mode=0o700, parents=True)
-    (folder / _RESULT).write_text(" " * _RESULT_BYTES)
+    try:
+        folder.mkdir(mode=0o700, parents=True)
+        _reserve(folder)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        _remove(folder)
+        # The link needs no block, but an inode, and an ended job can spare that of its pipe.
+        for job in _ended():
+            for pipe in filter(Path.is_fifo, folder_of(job["id"]).iterdir()):
+                pipe.unlink()
+        folder.symlink_to(tempfile.mkdtemp(prefix="lodger-job-", dir=_MEMORY))
+        _reserve(folder)
     return folder
+
+
+def _reserve(folder: Path) -> None:
+    os.close(claim(folder))
+    for name, size in _RESERVED.items():
+        (folder / name).write_text(" " * size)
 
 
 def publish(folder: Path, facts: Dict[str, Any]) -> None:
     """From here on, others see the job."""
-    (folder / "new").write_text(json.dumps(facts))
-    (folder / "new").rename(folder / _FACTS)
+    with (folder / _DRAFT).open("r+") as file:
+        json.dump(facts, file)
+    (folder / _DRAFT).rename(folder / _FACTS)
 
 
 def write_result(folder: Path, result: Result) -> None:
@@ -73,11 +96,25 @@ def running() -> List[Dict[str, Any]]:
     return [job for job in describe_all() if job["state"] == RUNNING]
 
 
+def _ended() -> List[Dict[str, Any]]:
+    return [job for job in describe_all() if job["state"] != RUNNING]
+
+
 def _remove_old() -> None:
     size = 0
-    for count, job in enumerate(job for job in reversed(describe_all()) if job["state"] != RUNNING):
+    for count, job in enumerate(reversed(_ended())):
         folder = folder_of(job["id"])
         with suppress(OSError):
             size += sum(part.stat().st_size for part in log.parts(folder))
         if count >= JOBS_KEPT or size > LOG_BYTES_KEPT:
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove(folder)
+    for folder in folders_in([home()], "jobs"):
+        # A reboot has taken it from the memory.
+        if not folder.exists():
+            _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(os.path.realpath(folder), ignore_errors=True)
+    with suppress(OSError):
+        folder.unlink()

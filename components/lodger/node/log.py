@@ -1,5 +1,9 @@
-"""A log of bounded size. It is kept in parts, each named after the offset at which it starts."""
+"""A log of bounded size. It is kept in parts, each named after the offset at which it starts.
 
+Offsets also count the lines that were dropped, so a reader learns of every gap.
+"""
+
+import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +16,10 @@ OUTPUT, STAGE, WARNING = "|", ">", "!"
 PART_BYTES = 8 << 20
 #: The first part, which shows how the job began, and the newest ones.
 PARTS_KEPT = 8
+#: A file that is written beforehand, and takes the newest lines while the disk is full.
+TAIL, TAIL_BYTES = "tail", 128 << 10
+#: The offset and the size of the lines in that file.
+_TAIL_HEADER = b"%016d %016d\n"
 _READ_BYTES = 1 << 20
 
 
@@ -27,39 +35,93 @@ class Log:
     def __init__(self, folder: Path, masker: Masker) -> None:
         self._folder, self._masker = folder, masker
         self._part_start = self._part_size = 0
+        #: The lines that no part has taken yet, and their offset.
+        self._held, self._held_start = b"", 0
+        self._has_gaps = False
 
     def write(self, lines: bytes, kind: str = OUTPUT) -> None:
         """Takes whole lines, and masks them before they reach the disk."""
         if not lines:
             return
         tag = kind.encode() + b" "
-        data = tag + self._masker.mask(lines[:-1]).replace(b"\n", b"\n" + tag) + b"\n"
-        # A full disk costs lines, and not the job.
-        with suppress(OSError):
-            self._append(data)
+        self._held += tag + self._masker.mask(lines[:-1]).replace(b"\n", b"\n" + tag) + b"\n"
+        try:
+            self._append()
+        except OSError:
+            # A full disk costs lines, and not the job.
+            with suppress(OSError):
+                self._keep_tail()
 
     def say(self, text: str, kind: str = OUTPUT) -> None:
         self.write(text.encode("utf-8", "surrogateescape") + b"\n", kind)
 
-    def _append(self, data: bytes) -> None:
-        if self._part_size >= PART_BYTES:
-            self._part_start, self._part_size = self._part_start + self._part_size, 0
-            for part in parts(self._folder)[1 : 2 - PARTS_KEPT]:
-                part.unlink()
-        with (self._folder / f"log.{self._part_start:016d}").open("ab", buffering=0) as file:
-            if file.write(data) == len(data):
-                self._part_size += len(data)
+    def close(self) -> None:
+        """Frees the reserved room, unless it holds lines that still fit nowhere else."""
+        if self._has_gaps:
+            self.say("the disk was full, so this log has gaps.", WARNING)
+        with suppress(OSError):
+            if self._held:
+                self._append()
+            (self._folder / TAIL).unlink()
+
+    def _append(self) -> None:
+        if self._part_size >= PART_BYTES or self._held_start > self._part_start + self._part_size:
+            self._part_start, self._part_size = self._held_start, 0
+            self._drop_old_parts()
+        part = self._folder / f"log.{self._part_start:016d}"
+        try:
+            with part.open("ab") as file:
+                file.write(self._held)
+        except OSError:
+            if self._part_size:
+                os.truncate(part, self._part_size)
             else:
-                file.truncate(self._part_size)
+                part.unlink()
+            raise
+        self._part_size += len(self._held)
+        self._held, self._held_start = b"", self._part_start + self._part_size
+
+    def _drop_old_parts(self) -> None:
+        """By size, since each gap starts a part too."""
+        newer = 0
+        for part in reversed(parts(self._folder)[1:]):
+            if newer >= (PARTS_KEPT - 2) * PART_BYTES:
+                part.unlink()
+            else:
+                newer += part.stat().st_size
+
+    def _keep_tail(self) -> None:
+        excess = len(_TAIL_HEADER % (0, 0)) + len(self._held) - TAIL_BYTES
+        cut = self._held.index(b"\n", excess - 1) + 1 if excess > 0 else 0
+        self._held, self._held_start = self._held[cut:], self._held_start + cut
+        self._has_gaps |= cut > 0
+        with (self._folder / TAIL).open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(_TAIL_HEADER % (self._held_start, len(self._held)) + self._held)
+
+
+def _tail(folder: Path) -> Tuple[int, bytes]:
+    with suppress(OSError, ValueError), (folder / TAIL).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        start, length = map(int, file.readline().split())
+        return start, file.read(length)
+    return 0, b""
 
 
 def size(folder: Path) -> int:
-    """Up to the last whole line, and with the parts that were dropped."""
-    return sum(_start(part) + part.read_bytes().rfind(b"\n") + 1 for part in parts(folder)[-1:])
+    """Up to the last whole line, and with the lines that were dropped."""
+    start, lines = _tail(folder)
+    for part in reversed(parts(folder)):
+        # A part that a full disk has left empty goes away again.
+        with suppress(FileNotFoundError):
+            return max(start + len(lines), _start(part) + part.read_bytes().rfind(b"\n") + 1)
+    return start + len(lines)
 
 
 def read(folder: Path, offset: int) -> Tuple[int, bytes]:
     """Whole lines, and where they start: at `offset`, or later if the lines there were dropped."""
+    # It is read first, since its lines move into a part once there is room.
+    tail_start, tail = _tail(folder)
     for part in parts(folder):
         start = max(offset, _start(part))
         with suppress(FileNotFoundError), part.open("rb") as file:
@@ -67,4 +129,5 @@ def read(folder: Path, offset: int) -> Tuple[int, bytes]:
                 file.seek(start - _start(part))
                 data = file.read(_READ_BYTES) + file.readline()
                 return start, data[: data.rfind(b"\n") + 1]
-    return offset, b""
+    start = max(offset, tail_start)
+    return start, tail[start - tail_start :]

@@ -37,6 +37,7 @@ class Supervisor:
         result = self._peers.verdict or Result(SUCCEEDED, 0)
         if self._failures:
             result = self._failures[0]._replace(reason="; ".join(failure.reason for failure in self._failures))
+        self._log.close()
         jobs.write_result(self._folder, result)
 
     def _run_stage(self, stage: Dict[str, Any]) -> None:

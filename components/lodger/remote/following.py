@@ -68,7 +68,7 @@ class Follower:
             while True:
                 news = self.fleet.ask(node, "read", None, job_id=self.job.id, offset=offset, seconds=seconds)
                 if news["dropped"]:
-                    self.display.warning(node, f"{news['dropped'] >> 20} MiB of the log were dropped here.")
+                    self.display.warning(node, f"{_amount(news['dropped'])} of the log were dropped here.")
                 stage = self._show(node, news["text"], last_stage) or stage
                 offset, result = news["offset"], Result(*news["result"])
                 if last_stage and stage != last_stage:
@@ -99,3 +99,7 @@ class Follower:
                 return stage
         self.display.output(node, output)
         return stage
+
+
+def _amount(size: int) -> str:
+    return f"{size >> 20} MiB" if size >> 20 else f"{size:,} bytes"

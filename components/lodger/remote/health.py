@@ -31,6 +31,8 @@ class Health:
     jobs: Sequence[Mapping[str, Any]] = ()
     #: The node script's report. None where it is not installed. On a node without settings, the loader's counts.
     script: Mapping[str, Any] | None = None
+    #: Of the disk that holds the home folder. It keeps no job from starting, since a job may free it.
+    is_disk_full: bool = False
 
     @property
     def answers(self) -> bool:
@@ -77,4 +79,5 @@ def probe(fleet: Fleet, node: NodeRecord) -> Health:
         card=facts.get("card", ""),
         jobs=facts["jobs"],
         script=None if is_overdue else script,
+        is_disk_full=facts["is_disk_full"],
     )
