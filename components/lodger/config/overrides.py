@@ -46,9 +46,9 @@ class _Override:
     def digest(self) -> str:
         return _UNSET if self.in_files is None else _digest(json.dumps(self.in_files, sort_keys=True, default=str))
 
-    @property
-    def is_of_task(self) -> bool:
-        return self.path[0] in RUN_KEYS or (self.path[0], *self.path[2:3]) == ("pools", "task")
+
+def is_of_task(path: SettingPath) -> bool:
+    return path[0] in RUN_KEYS or (path[0], *path[2:3]) == ("pools", "task")
 
 
 def check_overrides(
@@ -62,7 +62,7 @@ def check_overrides(
     hiding = [
         each
         for each in _overrides(config, root, files)
-        if each.hides_a_value and each.path not in given and (task or not each.is_of_task)
+        if each.hides_a_value and each.path not in given and (task or not is_of_task(each.path))
     ]
     problems = [_conflict(each) for each in hiding if record[_KEYS].get(dotted(each.path), each.digest) != each.digest]
     if problems := [*problems, *(_edited_copies(record[_COPIED], root) if task else ())]:
@@ -70,7 +70,7 @@ def check_overrides(
     return [
         f"{each.where}: {_shown(each.in_files)} gives way to {_shown(each.in_stack)} in the stack file."
         for each in hiding
-        if each.is_of_task or each.path[-1] == "count"
+        if is_of_task(each.path) or each.path[-1] == "count"
     ]
 
 

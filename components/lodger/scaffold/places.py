@@ -13,6 +13,7 @@ from lodger.config.project import Project
 from lodger.config.stack_config import StackConfig
 from lodger.errors import InputError
 from lodger.plan.model import Plan
+from lodger.plan.stored import NO_STATE, StoredState
 from lodger.scaffold.stack_draft import StackDraft, save_stack_text
 from lodger.spec import first_choice
 from lodger.spec.layers import dotted, from_leaves, leaves, merge, merge_layers, overlay, value_at
@@ -33,24 +34,24 @@ class Place:
     move: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
-def places(project: Project, stack: str) -> list[Place]:
+def places(project: Project, stack: str, state: StoredState = NO_STATE) -> list[Place]:
     """The place in the stack file, and then the others, round the ring that starts at the first choice."""
     draft, root = StackDraft.read(project, stack), project.root
     layers, problems = draft.config.layers(root)
-    current = resolve(layers, draft.stack_id, root, earlier=problems)
+    current = resolve(layers, draft.stack_id, root, earlier=problems, state=state)
     if current.fallback_problems:
         raise InputError(current.fallback_problems)
 
     config = draft.config.at_first_choice()
     layers = config.layers(root)[0]
-    first, base = resolve(layers, draft.stack_id, root), merge_layers(layers)
+    first, base = resolve(layers, draft.stack_id, root, state=state), merge_layers(layers)
     ring: list[tuple[Plan, Mapping[str, Any]]] = [(first, {})]
     seen = [fallbacks.identity(first)]
-    resolver = partial(resolve_place, stack=draft.stack_id, root=root, leave_open=FOR_UP)
+    resolver = partial(resolve_place, stack=draft.stack_id, root=root, leave_open=FOR_UP, state=state)
     for override in fallbacks.ring(first, layers, resolver):
         move = _move(config, base, override, root)
         moved = config.with_cluster(first_choice.moved(config.cluster, move))
-        plan = resolve_place(moved.layers(root)[0], draft.stack_id, root)
+        plan = resolve_place(moved.layers(root)[0], draft.stack_id, root, state=state)
         if (identity := fallbacks.identity(plan)) not in seen:
             seen.append(identity)
             ring.append((plan, move))
