@@ -9,8 +9,16 @@ from lodger.plan.model import Plan
 
 def search(plan: Plan, config: StackConfig) -> list[tuple[str, str]]:
     """The kind and name of each. Unlike for `down`, a list that is refused is an error."""
-    texts = {key: text for key in config.values if (text := config.text(key))}
-    listing = clouds.live(plan.cloud).leftovers(Sought([plan.names], plan=plan, config=texts))
+    listing = clouds.live(plan.cloud).leftovers(_sought(plan, config))
     if listing.unknown:
         raise LodgerError(next(iter(listing.unknown.values())))
     return [(each.kind, each.id.rpartition("/")[2]) for each in listing.found]
+
+
+def remove_group(plan: Plan, config: StackConfig) -> list[str]:
+    """Deletes the generated group that `pulumi destroy` leaves, if it is empty, and says how that went."""
+    return list(clouds.live(plan.cloud).remove_empty_groups(_sought(plan, config), []))
+
+
+def _sought(plan: Plan, config: StackConfig) -> Sought:
+    return Sought([plan.names], plan=plan, config={key: text for key in config.values if (text := config.text(key))})

@@ -18,7 +18,7 @@ from time import monotonic, sleep
 
 import click
 
-from live_leftovers import search
+from live_leftovers import remove_group, search
 from lodger.config.project import Project
 from lodger.config.target import Target
 from lodger.errors import LodgerError
@@ -153,6 +153,8 @@ class LiveTest:
             # Azure holds a NIC for three minutes after a failed create.
             sleep(200)
             self._pulumi("destroy", *_AT_ONCE)
+        for line in remove_group(self.plan, Project.require(self.folder).config(STACK)):
+            _say(line)
 
     def _no_leftovers(self) -> None:
         if self._search():

@@ -73,6 +73,7 @@ def test_every_step_passes_and_the_report_holds_no_id(account, cloud):
     result = account.test(cloud)
     assert (result.exit_code, list(account.outcomes.values())) == (0, ["ok"] * 9), result.output
     assert account.commands.count("lodger ssh") == 2
+    assert ("Deleted the resource group" in result.stderr) == (cloud == "azure")
     assert (account.left, list(account.home.glob("lodger-live-*"))) == ([], [])
     assert not [text for text in ("secret-project", "0000", "203.0", "198.18", "live-main") if text in result.stdout]
 

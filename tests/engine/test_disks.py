@@ -135,13 +135,17 @@ def test_a_kept_disk_outlives_destroy_and_is_taken_up_again(stack, cloud):
     assert stack.leftovers() == []
 
 
-def test_keep_is_not_believed_before_an_up_nor_after_its_group_is_the_stacks_own_again(stack):
+def test_keep_reaches_plain_destroy_with_an_up_and_holds_in_a_generated_group(stack):
     stack.configure(AZURE, **WITH_DATA).up()
-    [group] = stack.records("ResourceGroup")
-    stack.edit(azure={"resource_group": group.name}, **data(keep=True))
+    [disk] = (each for each in stack.records("Disk") if "-data-" in each.name)
+    stack.edit(**data(keep=True))
     assert "destroy would still delete the disk" in stack.lodger("status", ok=False).stderr
     stack.up()
-    assert "kept disks included" in stack.configure(AZURE).pulumi("preview").stdout
+    stack.destroy()
+    assert f"It holds {disk.name}." in stack.lodger("down").stderr
+    assert stack.leftovers() == [disk.id]
+    stack.up()
+    assert held_by(stack, the_vm(stack)) == ["data"]
 
 
 def test_a_disk_that_a_person_has_deleted_may_come_back_smaller(stack):

@@ -57,7 +57,7 @@ def test_a_contributor_brings_a_gpu_up_and_down(stack, role, group):
     stack.expect_no_changes()
     stack.destroy()
 
-    assert stack.cloud.contents() == before
+    assert stack.without_generated_group() == before
     written = {kind(call.type) for call in stack.log if call.is_write}
     assert "RoleAssignment" not in written
     assert ("ResourceGroup" in written) == (group is None)

@@ -43,7 +43,7 @@ class Deployed:
 
     def destroy_leaves_nothing(self):
         self.stack.destroy()
-        assert self.stack.cloud.contents() == self.before
+        assert self.stack.without_generated_group() == self.before
 
 
 @at_each_write(seed=0)
@@ -52,7 +52,7 @@ def test_a_write_fails(tmp_path, name, index):
     stack = case.stack
     failed_destroy = stack.destroy(faults=[f"write:delete {case.pattern}"], ok=None)
     was_deleted = any(call.verb == "delete" and call.id == case.id for call in failed_destroy.calls)
-    assert was_deleted == bool(failed_destroy.exit_status) == ("Extension" not in case.type)
+    assert was_deleted == bool(failed_destroy.exit_status) == (not case.type.endswith(("Extension", "ResourceGroup")))
     case.destroy_leaves_nothing()
 
     stack.up(faults=[f"write:create {case.pattern}"], ok=False)

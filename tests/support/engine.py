@@ -134,6 +134,13 @@ class Stack:
         vms = self.records("VirtualMachine", "Instance")
         return {vm.name: vm.state.get("vmId") or vm.state["instanceId"] for vm in vms}
 
+    def without_generated_group(self):
+        """Takes away the group that `pulumi destroy` leaves, but nothing in it. Returns what the cloud then holds."""
+        with self.world() as world:
+            for group in (each for each in self.records("ResourceGroup") if OWNER_TAG in each.inputs.get("tags", ())):
+                del world.store.records[group.key]
+        return self.cloud.contents()
+
     def leftovers(self):
         """All that the stack has made, except for a generated group, which only `lodger down` deletes."""
         own = (record for record in self.cloud.records.values() if not record.foreign)
