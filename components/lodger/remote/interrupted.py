@@ -1,13 +1,12 @@
 """Makes the state safe to act on: in line with the cloud after Pulumi was killed, and with its groups retained."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lodger import clouds
 from lodger.remote.engine import Engine
 from lodger.remote.export import Export
-from lodger.remote.leftovers import GROUP_TYPES, cluster_entries, doomed_groups, find_remains
-from lodger.spec.models import CLOUD_NAMES
+from lodger.remote.leftovers import GROUP_TYPES, doomed_groups, find_remains
 
 
 def settled_state(engine: Engine) -> Export:
@@ -24,45 +23,73 @@ def _after_a_kill(engine: Engine, export: Export) -> Export:
 
     A create stays pending where the cloud cannot tell, or where its name could be a teammate's.
     """
-    if not export.was_killed:
+    if not (export.was_killed or any(each.awaits_replacement for each in export.resources)):
         return export
-    # This fails while another Pulumi is at work, whose operations are pending too.
-    engine.refresh()
-    export = Export.read(engine.project.root, engine.stack)
-    if ids := dict(_outcomes(export)) if export.pending_creates else None:
+    if export.was_killed:
+        # This fails while another Pulumi is at work, whose operations are pending too.
+        engine.refresh()
+        export = Export.read(engine.project.root, engine.stack)
+    if ids := dict(_outcomes(export)):
         with engine.editing_state() as state:
-            _resolve(state, ids)
-        for urn in (urn for urn, id_ in ids.items() if id_):
-            engine.listener.note(f"A Pulumi that was killed has made {ids[urn]}. It is now in the state.")
+            resolve_creates(state, ids)
+        for id_ in filter(None, ids.values()):
+            engine.listener.note(f"A Pulumi that did not finish has made {id_}. It is now in the state.")
         engine.refresh()
         export = Export.read(engine.project.root, engine.stack)
     return export
 
 
 def _outcomes(export: Export) -> Iterator[tuple[str, str | None]]:
-    """By the URN of each pending create that can be settled, the id of what it made."""
+    """By the URN of each create that can be settled, the id of what it made."""
     # The next `up` finds a group that is there, and so does `down`.
     yield from ((each.urn, None) for each in export.pending_creates if each.cloud and each.type in GROUP_TYPES)
+    deleted = [each for each in export.resources if each.cloud and each.awaits_replacement]
+    if not (deleted or export.pending_creates):
+        return
     remains = find_remains(export)
     if remains.unknown or remains.may_be_a_teammates:
         return
-    known = {value.lower() for entry in export.resources for value in (entry.urn, entry.id)}
-    unknown_ids = [each.id for each in (*remains.left, *remains.kept) if each.id.lower() not in known]
-    for cloud in CLOUD_NAMES:
-        for entry in (each for each in cluster_entries(export, cloud) if not each.id and each.type not in GROUP_TYPES):
-            name = clouds.state(cloud).made_name(entry)
-            ids = [id_ for id_ in unknown_ids if id_.lower().rpartition("/")[2].partition("@")[0] == name]
-            # With the URN in the state it was to be a replacement, which only the engine can record.
-            fits = entry.urn.lower() not in known and entry.parent.lower() in known
-            if name and (not ids or (len(ids) == 1 and fits)):
+    known = {each.id.lower() for each in export.resources if not each.awaits_replacement}
+    unknown_ids = {key: each.id for each in (*remains.left, *remains.kept) if (key := each.id.lower()) not in known}
+    # Pulumi takes these for deleted, and so would neither refresh nor destroy the successor that has the same id.
+    yield from ((each.urn, each.id) for each in deleted if each.id.lower() in unknown_ids)
+    parents = {each.urn for each in export.resources}
+    for entry in export.pending_creates:
+        if entry.cloud and entry.type not in GROUP_TYPES and (name := clouds.state(entry.cloud).made_name(entry)):
+            ids = [id_ for key, id_ in unknown_ids.items() if key.rpartition("/")[2].partition("@")[0] == name]
+            if not ids or (len(ids) == 1 and entry.parent in parents):
                 yield entry.urn, next(iter(ids), None)
 
 
-def _resolve(state: dict[str, Any], ids: dict[str, str | None]) -> None:
+def resolve_creates(state: dict[str, Any], ids: Mapping[str, str | None]) -> None:
+    """Records in an exported deployment what the engine would have, had it heard back from each create."""
     pending = state.get("pending_operations") or []
     state["pending_operations"] = [each for each in pending if each["resource"]["urn"] not in ids]
-    made = {urn: each["resource"] for each in pending if ids.get(urn := each["resource"]["urn"])}
-    # The refresh that follows reads the true outputs.
-    state.setdefault("resources", []).extend(
-        {**entry, "id": ids[urn], "outputs": entry["inputs"]} for urn, entry in made.items()
-    )
+    begun = {each["resource"]["urn"]: each["resource"] for each in pending if each["type"] == "creating"}
+    entries = state.setdefault("resources", [])
+    for urn, id_ in ids.items():
+        if id_:
+            _record(entries, urn, id_, begun.get(urn))
+
+
+def _record(entries: list[dict[str, Any]], urn: str, id_: str, begun: dict[str, Any] | None) -> None:
+    """`begun` is None for a replacement whose create is no longer pending. A refresh must follow."""
+    old = next((each for each in entries if each["urn"] == urn and not each.get("delete")), None)
+    # Each entry must come after all that it depends on, and before all that depends on it.
+    place = len(entries)
+    new = {**begun, "id": id_, "outputs": begun["inputs"]} if begun else dict(old or {})
+    if old and old.get("pendingReplacement"):
+        place = entries.index(old)
+        del entries[place]
+        new.pop("pendingReplacement", None)
+    elif old:
+        # A later `up` has made another elsewhere, and that one may hold work by now.
+        new["delete"] = True
+    # A destroy may have removed some since.
+    earlier = {each["urn"] for each in entries[:place]}
+    new["dependencies"] = [each for each in new.get("dependencies") or () if each in earlier]
+    by_input = new.get("propertyDependencies") or {}
+    new["propertyDependencies"] = {
+        key: [each for each in urns or () if each in earlier] for key, urns in by_input.items()
+    }
+    entries.insert(place, new)
