@@ -5,7 +5,7 @@ import pytest
 from lodger.azure import live as azure
 from lodger.azure.group import generated_name, owner_mark
 from lodger.azure.ids import OWNER_TAG
-from lodger.azure.state import DISK_TYPE, GROUP_TYPE
+from lodger.azure.state import DISK_TYPE, GROUP_TYPE, VM_TYPE
 from lodger.gcp import live as gcp
 from lodger.plan.leftovers import Sought
 from lodger.sandbox.gcp.kinds import INSTANCE
@@ -49,9 +49,10 @@ class BothAzures:
         own = {"sku": {"name": "Premium_LRS"}, "location": "westus"} if type_ == DISKS else {}
         own |= {} if type_ else {"tags": {OWNER_TAG: owner_mark(self.plan)}}
         size = {"diskSizeGB": 128} if type_ == DISKS else {}
+        size |= {"hardwareProfile": {"vmSize": "Standard_D2s_v5"}} if type_ == VMS else {}
         self.arm.add(id_, **size).update(own)
         with self.sandbox.world() as world:
-            world.store.put(Record(id_, "existing" if type_ else GROUP_TYPE, own | size))
+            world.store.put(Record(id_, {None: GROUP_TYPE, VMS: VM_TYPE}.get(type_, "existing"), own | size))
         return id_
 
     def tidy(self):
@@ -108,6 +109,16 @@ def test_az_finds_a_group_that_the_state_lacks_in_the_providers_subscription(bot
     both.sought = Sought([both.plan.names], plan=both.plan)
     assert both.agreed(both.tidy) == [f"Deleted the resource group {generated_name(both.plan)}, which was empty."]
     assert group.lower() not in both.arm.resources
+
+
+def test_az_finds_the_stacks_vms_by_name_without_a_state(both, monkeypatch):
+    monkeypatch.setenv("ARM_SUBSCRIPTION_ID", SUBSCRIPTION)
+    sought = Sought([both.plan.names], plan=both.plan)
+    both.add()
+    own = both.add(VMS, both.name)
+    both.add(VMS, "theirs")
+    found = both.agreed(lambda: {(each.item.id, each.item.key, each.item.machine) for each in azure.search(sought)})
+    assert found == {(own, "main-0", "Standard_D2s_v5")}
 
 
 def test_az_is_asked_for_each_thing_since_its_list_lags(both):

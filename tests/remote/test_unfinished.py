@@ -2,8 +2,10 @@
 
 import pytest
 
+from lodger.spec.layers import merge
 from support.common import AZURE, GCP
 from support.engine import kind
+from support.mishaps import failing_state_reads, in_a_fresh_clone
 from support.recovery import mend_local_backend, nothing_bills_unseen, running
 
 BASES = pytest.mark.parametrize("base", [AZURE, GCP], ids=["azure", "gcp"])
@@ -59,6 +61,35 @@ def test_a_vm_that_the_provider_forgot_shows_and_stops_once_the_user_agrees(stac
     assert running(stack) == [node["name"]]
     stack.lodger("stop", "--yes")
     assert running(stack) == []
+
+
+@pytest.mark.parametrize(
+    "base", [AZURE, merge(AZURE, {"azure": {"resource_group": "my-rg"}}), GCP], ids=["azure", "named", "gcp"]
+)
+def test_vms_show_and_stop_with_a_yes_when_the_state_is_lost_or_unreadable(stack, base):
+    stack.configure(base, pools={"main": {"count": 2}}).up()
+    with failing_state_reads(stack):
+        assert states(stack.status()) == [("main-0", "running"), ("main-1", "running")]
+    with in_a_fresh_clone(stack):
+        # This leaves a state that holds the component and no node.
+        stack.up(ok=False)
+        assert states(stack.status()) == [("main-0", "running"), ("main-1", "running")]
+        assert "without --yes" in stack.lodger("stop", ok=False).stderr
+        assert len(running(stack)) == 2
+        stack.lodger("stop", "--yes")
+    assert running(stack) == []
+
+
+def test_a_queued_pool_shows_when_the_state_is_lost(stack):
+    pools = {"main": {}, "gpu": {"machine": "a3-highgpu-1g", "count": 2}}
+    stack.configure(GCP, head="main", gcp={"flex_start": {"run_duration": "2h"}}, pools=pools).up()
+    stack.pulumi("stack", "rm", "--force", "--yes")
+    stack.edit()
+    assert [pool["state"] for pool in stack.status()["pools_without_nodes"]] == ["queued"]
+    with stack.world() as world:
+        world.move_request("gpu=granted")
+    assert states(stack.status()) == [("main-0", "running"), ("gpu-0", "running"), ("gpu-1", "running")]
+    assert "cannot stop: gpu" in stack.lodger("stop", "--yes", ok=False).stderr
 
 
 def test_a_teammates_cluster_is_not_taken_for_a_forgotten_vm(stack):

@@ -1,4 +1,4 @@
-"""Asks Azure what is left of a stack, and deletes its generated groups once they are empty.
+"""Asks Azure what has a stack's names, and deletes its generated groups once they are empty.
 
 Azure answers a list with what the caller may read, and refuses only a caller who may not read the group.
 """
@@ -15,11 +15,13 @@ from typing import Any
 from lodger.azure import ids
 from lodger.azure.group import generated_name
 from lodger.azure.prices import disk_hourly_of
-from lodger.azure.state import DISK_TYPE, GROUP_TYPE
+from lodger.azure.state import DISK_TYPE, GROUP_TYPE, beside
 from lodger.errors import LodgerError
 from lodger.plan.leftovers import Leftover, Listing, Sought, in_order, is_data_disk
 from lodger.plan.stored import StoredResource
-from lodger.system.programs import call, call_for_json
+from lodger.plan.survey import Located
+from lodger.system import programs
+from lodger.system.programs import call_for_json
 
 IS_GONE = re.compile(r"Resource(Group)?NotFound")
 #: As many as az itself works on at once.
@@ -76,6 +78,21 @@ def leftovers(sought: Sought) -> Listing:
     return listing
 
 
+def search(sought: Sought) -> Iterator[Located]:
+    def vms_in(scope: tuple[str | None, str | None]) -> list[Mapping[str, Any]]:
+        try:
+            return _list(*scope, of="vm") or []
+        except LodgerError:
+            # A guest may be refused the whole subscription, and can then have no VMs elsewhere in it either.
+            if scope[1] is None:
+                return []
+            raise
+
+    with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
+        vms = [vm for listed in threads.map(vms_in, _scopes(sought)) for vm in listed if sought.owns(vm["name"])]
+    return (beside(vm["id"], sought.node_named(vm["name"], vm["hardwareProfile"]["vmSize"])) for vm in vms)
+
+
 def kept_disk(entry: StoredResource) -> Leftover:
     return _disk(entry.id, {**entry.inputs, **entry.outputs}, is_kept=True)
 
@@ -99,7 +116,7 @@ def remove_empty_groups(sought: Sought, doomed: Sequence[StoredResource]) -> Ite
         try:
             if (listed := _list(subscription, name)) is not None:
                 _require_empty(sought, id_, listed)
-                call(["az", "group", "delete", "--name", name, *_in(subscription), "--yes"])
+                programs.call(["az", "group", "delete", "--name", name, *_in(subscription), "--yes"])
                 yield f"Deleted the resource group {name}, which was empty."
         except LodgerError as error:
             yield f"The resource group {name} stays, and costs nothing. {error}"
@@ -156,11 +173,11 @@ def _places(sought: Sought) -> list[tuple[str | None, str]]:
     return list(dict.fromkeys([*places, *((subscription, each.lower()) for each in named if isinstance(each, str))]))
 
 
-def _list(subscription: str | None, group: str | None) -> list[Mapping[str, Any]] | None:
+def _list(subscription: str | None, group: str | None, of: str = "resource") -> list[Mapping[str, Any]] | None:
     """None if there is no such group."""
     within = ["--resource-group", group] if group else []
     try:
-        return list(call_for_json(["az", "resource", "list", *within, *_in(subscription), "--output", "json"]))
+        return list(call_for_json(["az", of, "list", *within, *_in(subscription), "--output", "json"]))
     except LodgerError as error:
         if group and IS_GONE.search(str(error)):
             return None

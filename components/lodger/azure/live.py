@@ -3,8 +3,7 @@
 Given several ids, az exits with 0 as long as one succeeds. Only a call with a single id tells that it failed.
 """
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -13,12 +12,10 @@ from lodger.azure.leftovers import CALLS_AT_ONCE, IS_GONE
 from lodger.azure.leftovers import kept_disk as kept_disk
 from lodger.azure.leftovers import leftovers as leftovers
 from lodger.azure.leftovers import remove_empty_groups as remove_empty_groups
-from lodger.azure.state import beside
+from lodger.azure.leftovers import search as search
 from lodger.errors import LodgerError
-from lodger.plan.model import Plan
 from lodger.plan.record import ClusterRecord, NodeRecord
-from lodger.plan.stored import StoredResource
-from lodger.plan.survey import FAILED, RUNNING, STOPPED, Located, Survey, Vm
+from lodger.plan.survey import FAILED, RUNNING, STOPPED, Survey, Vm
 from lodger.system.programs import call, call_for_json, require
 
 PROGRAM = "az"
@@ -46,17 +43,6 @@ def list_vms(record: ClusterRecord) -> dict[str, Vm]:
 
 def survey(record: ClusterRecord) -> Survey:
     return Survey.of(record, list_vms(record), granted=(), requests={})
-
-
-def search(plan: Plan, entries: Sequence[StoredResource]) -> Iterator[Located]:
-    """A VM's NIC is in the state before the VM is created, and cannot be deleted while the VM exists."""
-    nic = re.compile(rf":NetworkInterface::{re.escape(plan.stack.component)}-(.+)-(\d+)-nic-\w+$")
-    machines = {pool.name: pool.machine.name for pool in plan.pools}
-    for entry in entries:
-        if found := nic.search(entry.urn):
-            pool, index = found[1], int(found[2])
-            name = plan.names.make(pool, index)
-            yield beside(entry.id, NodeRecord(name=name, pool=pool, index=index, machine=machines.get(pool, "")))
 
 
 def _views(nodes: Sequence[NodeRecord]) -> dict[str, Vm]:

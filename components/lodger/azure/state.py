@@ -55,12 +55,13 @@ def identity_of(vm: StoredResource) -> str | None:
 def located(entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
     inputs, (pool, _, index) = entry.inputs, entry.key.rpartition("-")
     node = NodeRecord(name=inputs["vmName"], pool=pool, index=int(index), machine=inputs["hardwareProfile"]["vmSize"])
+    # A VM is in the group of its NIC.
     return beside(inputs["networkProfile"]["networkInterfaces"][0]["id"], node)
 
 
-def beside(nic_id: str, node: NodeRecord) -> Located:
-    """A VM is in the group of its NIC."""
-    group = "/".join(nic_id.split("/")[:5])
+def beside(id_: str, node: NodeRecord) -> Located:
+    """In the group that holds the resource of that id."""
+    group = "/".join(id_.split("/")[:5])
     return Located(node.model_copy(update={"id": ids.vm_id(group, node.name)}), "azure", zone=group.lower())
 
 

@@ -19,7 +19,7 @@ from lodger.remote.pool_task import expand_home
 from lodger.remote.state import Deployment, find_deployment
 from lodger.spec.models import ClusterSpec
 
-FORGOTTEN = "has this stack's name but is not in its state, so destroy would leave it. If it is yours, delete it."
+FORGOTTEN = "has this stack's name but is not in its state, so destroy would leave it. It may be a teammate's."
 
 
 def stack_options(command: Command) -> Command:
@@ -40,7 +40,7 @@ def with_current_key(deployment: Deployment, spec: ClusterSpec | None = None) ->
 
 def current_spec(deployment: Deployment) -> ClusterSpec | None:
     try:
-        return Target(deployment.stack).load(deployment.project.root).plan.spec
+        return Target(deployment.stack).load(deployment.project.root, state=deployment.export).plan.spec
     except InputError:
         # A half-edited config must not lock anyone out, and a program of one's own has none.
         return None

@@ -26,7 +26,7 @@ def remove_empty_groups(before: Export) -> None:
 def report_leftovers(before: Export) -> Remains:
     """`before` is the state from before the destroy."""
     remains = find_remains(before)
-    _print_list("Kept, as the config asked. The line below each deletes it:", remains.kept)
+    _print_list("Kept. The line below each deletes it:", remains.kept)
     _print_list("Left, although it should have gone. The line below each deletes it:", remains.left)
     _warn_of_strays(remains)
     if remains.unknown:
@@ -42,6 +42,13 @@ def report_strays(before: Export) -> None:
     """After a destroy that failed: a VM that the state lacks holds its network however often destroy is run."""
     remains = find_remains(before)
     _print_list("Not in the state, and perhaps in the way. The line below each deletes it:", remains.strays)
+    _warn_of_strays(remains)
+
+
+def report_by_name(nothing: Export) -> None:
+    """For a stack whose state cannot be read."""
+    remains = find_remains(nothing)
+    _print_list("These have the stack's names. The line below each deletes it:", [*remains.left, *remains.kept])
     _warn_of_strays(remains)
 
 

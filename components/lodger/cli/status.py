@@ -1,5 +1,6 @@
 import json
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from lodger.cli.deployed import (
 )
 from lodger.cli.options import print_table, say, say_notes
 from lodger.cli.upkeep_status import keep_warnings, script_notes, stop_facts, stop_line, stop_warnings, unmet_warnings
+from lodger.config.target import Target
 from lodger.errors import LodgerError
 from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.plan.survey import FAILED, GONE, RUNNING, RequestState, Survey
@@ -25,7 +27,7 @@ from lodger.remote.fleet import open_fleet
 from lodger.remote.health import Health, expected_gpus, probe
 from lodger.remote.inventory import find_inventory
 from lodger.remote.jobs import jobs_from
-from lodger.remote.state import unfinished
+from lodger.remote.state import Deployment, unfinished
 from lodger.remote.upkeep import unmounted
 from lodger.system import programs
 
@@ -46,6 +48,7 @@ def status(stack: str, cluster: str | None, as_json: bool) -> None:
         spec = current_spec(inventory.deployment)
         report.add_finished(with_current_key(inventory.deployment, spec), spec.auto_stop.rules if spec else {})
         report.warnings += keep_warnings(inventory.deployment.record, spec) if spec else ()
+        report.warnings += _existing_warnings(inventory.deployment, has_config=spec is not None)
     for record in inventory.strays:
         report.add_unfinished(record, _STRAY, if_unknown=True)
     for record in inventory.guesses:
@@ -124,6 +127,17 @@ class _Report:
         except LodgerError as error:
             self.warnings.append(f"This shows only what the state and SSH can tell, because {error}")
             return None
+
+
+def _existing_warnings(deployment: Deployment, *, has_config: bool) -> Sequence[str]:
+    """What is unsafe on the nodes as they were made, and which edit mends it."""
+    export = deployment.export
+    try:
+        arguments = None if has_config else next(iter(export.arguments(deployment.components)), None)
+        return Target(export.stack, arguments=arguments).load(export.project.root, state=export).plan.existing_warnings
+    except LodgerError:
+        # A mistake in the stack file must not hide the nodes.
+        return ()
 
 
 def _probe(record: ClusterRecord, nodes: list[NodeRecord]) -> dict[str, Health]:

@@ -9,9 +9,14 @@ from typing import Any
 from lodger.errors import LodgerError
 from lodger.gcp import ids
 from lodger.gcp.prices import hourly_of_disk_type
-from lodger.gcp.state import made_name
+from lodger.gcp.state import in_zone, made_name
 from lodger.plan.leftovers import Leftover, Listing, Sought, in_order, is_data_disk
+from lodger.plan.model import Plan
+from lodger.plan.names import slug
+from lodger.plan.record import QueuedPoolRecord
+from lodger.plan.record_parts import tpu_record
 from lodger.plan.stored import StoredResource
+from lodger.plan.survey import Located
 from lodger.system.programs import call_for_json
 
 #: Otherwise a list that fails is a warning and an empty answer, as if all were gone.
@@ -38,6 +43,7 @@ class _Kind:
 
 _GROUP = _Kind("managed instance group", "compute instance-groups managed")
 _TEMPLATE = _Kind("instance template", "compute instance-templates")
+_VM = _Kind("VM", "compute instances")
 _DISK = _Kind("disk", "compute disks")
 _FIREWALL = _Kind("firewall rule", "compute firewall-rules")
 _ACCOUNT = _Kind("service account", "iam service-accounts")
@@ -46,7 +52,7 @@ _ACCOUNT = _Kind("service account", "iam service-accounts")
 _KINDS = (
     _GROUP,
     _TEMPLATE,
-    _Kind("VM", "compute instances"),
+    _VM,
     _DISK,
     _Kind("resource policy", "compute resource-policies"),
     _FIREWALL,
@@ -68,6 +74,31 @@ def leftovers(sought: Sought) -> Listing:
             listing.unknown[f"the {kind.plural} in {project}"] = str(error)
     listing.found = in_order(listing.found, [each.name for each in _KINDS])
     return listing
+
+
+def search(sought: Sought) -> Iterator[Located]:
+    for kind, project in dict.fromkeys(_questions(sought)):
+        for vm in _list(kind, project) if kind is _VM else ():
+            if sought.owns(vm["name"]):
+                zone, machine = (vm[link].rpartition("/")[2] for link in ("zone", "machineType"))
+                yield in_zone(sought.node_named(vm["name"], machine), project, zone)
+    if sought.plan and isinstance(named := sought.plan.spec.gcp.project, str):
+        yield from _queued_pools(sought, sought.plan, named)
+
+
+def _queued_pools(sought: Sought, plan: Plan, project: str) -> Iterator[Located]:
+    """Their VMs have names of GCP's making. Listing groups takes a right that a stack with its state does not need."""
+    if not plan.queued_pools or any(each.kind == "InstanceGroupManager" for each in sought.entries):
+        return
+    for group in (each for each in _list(_GROUP, project) if sought.owns(each["name"])):
+        name, zone = group["name"], group["selfLink"].split("/")[-3]
+        start = name.rpartition(f"-{plan.names.suffix}")[0]
+        # A name that would be too long is cut short.
+        named = (each for each in plan.queued_pools if slug(f"{plan.name}-{each.name}").startswith(start))
+        if pool := min(named, key=lambda each: len(each.name), default=None):
+            machine, tpu = pool.machine.name, tpu_record(pool.machine)
+            record = QueuedPoolRecord(pool=pool.name, count=pool.count, machine=machine, tpu=tpu, group=name)
+            yield Located(record, "gcp", project, zone)
 
 
 def kept_disk(entry: StoredResource) -> Leftover:

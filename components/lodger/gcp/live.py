@@ -1,7 +1,6 @@
 """Stops, starts and looks at VMs with `gcloud`. Each call names its project, so gcloud's default is unused."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from lodger.errors import LodgerError
 from lodger.gcp.boot import SETTINGS_SOURCE as SETTINGS_SOURCE
@@ -9,13 +8,10 @@ from lodger.gcp.leftovers import NO_PARTIAL_ERRORS
 from lodger.gcp.leftovers import kept_disk as kept_disk
 from lodger.gcp.leftovers import leftovers as leftovers
 from lodger.gcp.leftovers import remove_empty_groups as remove_empty_groups
+from lodger.gcp.leftovers import search as search
 from lodger.gcp.live_groups import group_members, place_flags, survey_group
-from lodger.gcp.state import in_zone
-from lodger.plan.model import Plan
-from lodger.plan.names import slug
 from lodger.plan.record import ClusterRecord, NodeRecord
-from lodger.plan.stored import StoredResource
-from lodger.plan.survey import RUNNING, STOPPED, Located, Survey, Vm
+from lodger.plan.survey import RUNNING, STOPPED, Survey, Vm
 from lodger.system.programs import call, call_for_json
 
 PROGRAM = "gcloud"
@@ -37,23 +33,6 @@ def list_vms(record: ClusterRecord) -> dict[str, Vm]:
         power = _POWER.get(instance["status"], instance["status"].lower())
         vms[instance["name"]] = Vm(power, card.get("networkIP"), public_ip or None, str(instance["id"]))
     return vms
-
-
-def search(plan: Plan, entries: Sequence[StoredResource]) -> Iterator[Located]:
-    """In every zone, since the config may have named another."""
-    # The provider's own entry has the project, if the config gives it one.
-    projects = (plan.spec.gcp.project, *(each.inputs.get("project") for each in entries))
-    prefix = f"{slug(plan.name)}-"
-    for project in dict.fromkeys(each for each in projects if isinstance(each, str)):
-        command = [*_INSTANCES, "list", f"--project={project}", "--format=json"]
-        for instance in call_for_json(command, variables=NO_PARTIAL_ERRORS):
-            name = instance["name"]
-            # Without a unique id, a teammate's stack of the same name has the same suffix.
-            if plan.names.made(name) and (plan.spec.unique_id or name.startswith(prefix)):
-                key = re.match(r"(.+)-(\d+)-\w+$", name.removeprefix(prefix))
-                zone, machine = (instance[link].rpartition("/")[2] for link in ("zone", "machineType"))
-                pool, index = (key[1], int(key[2])) if key else ("unknown", 0)
-                yield in_zone(NodeRecord(name=name, pool=pool, index=index, machine=machine), project, zone)
 
 
 def stop(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:

@@ -86,7 +86,7 @@ def change_problems(disk: DataDisk, existing: ExistingDisk, new: DiskFacts) -> I
 def removal_problems(plan: Plan, dropped: Mapping[str, ExistingDisk], added: Sequence[DataDisk]) -> Iterator[Problem]:
     """`dropped` holds, by key, the stored disks that the config no longer declares."""
     for key in (key for key, disk in dropped.items() if not disk.is_kept):
-        pool, name = _pool_and_name(key)
+        pool, name = pool_and_name(key)
         settings = plan.spec.pools[pool].disks.get(name) if pool in plan.spec.pools else None
         where = f"pools.{pool}.disks.{name}"
         if settings and settings.keep:
@@ -109,7 +109,7 @@ def removal_warnings(dropped: Mapping[str, ExistingDisk]) -> Iterator[str]:
             yield f"{fate}: {', '.join(ids)}"
 
 
-def _pool_and_name(key: str) -> tuple[str, str]:
+def pool_and_name(key: str) -> tuple[str, str]:
     found = _KEY.fullmatch(key)
     assert found, f"{key} is no data disk's key"
     return found[1], found[3]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from lodger.plan.disks import disks_of
 from lodger.plan.model import Plan
 from lodger.plan.names import Names, slug
+from lodger.plan.record import NodeRecord
 from lodger.plan.stored import StoredResource
 
 
@@ -42,7 +43,7 @@ class Sought:
     shared_suffixes: Collection[str] = ()
     #: The clusters' entries in the state before destroy. A pending create has no id.
     entries: Sequence[StoredResource] = ()
-    #: None for a program of the user's own, and for a config that has mistakes or is for the other cloud.
+    #: None for a program of the user's own, and for a config that gives no place on this cloud.
     plan: Plan | None = None
     #: The stack's config, as far as it is text.
     config: Mapping[str, str] = field(default_factory=dict)
@@ -59,6 +60,13 @@ class Sought:
         """Where a teammate has the same suffix, the cluster's name must match too."""
         made_by = (each for each in self.names if each.made(name))
         return any(each.suffix not in self.shared_suffixes or _starts_with_cluster(name, each) for each in made_by)
+
+    def node_named(self, name: str, machine: str) -> NodeRecord:
+        """For a VM of which only the cloud tells."""
+        starts = (f"{slug(each.cluster)}-" for each in self.names if each.made(name))
+        key = re.match(r"(.+)-(\d+)-\w+$", min(map(name.removeprefix, starts), key=len))
+        pool, index = (key[1], int(key[2])) if key else ("unknown", 0)
+        return NodeRecord(name=name, pool=pool, index=index, machine=machine)
 
     def kept(self, type_: str) -> list[StoredResource]:
         return [each for each in self.entries if each.type == type_ and each.id and each.is_retained]

@@ -196,8 +196,8 @@ class Live(Protocol):
     def survey(self, record: ClusterRecord) -> Survey:
         """The record brought up to date with the VMs, and with the requests of queued pools."""
 
-    def search(self, plan: Plan, entries: Sequence[StoredResource]) -> Iterable[Located]:
-        """The VMs that may have this stack's names, under any config. `entries` are those of the state."""
+    def search(self, sought: Sought) -> Iterable[Located]:
+        """The VMs and queued pools that have the stack's names."""
 
     def leftovers(self, sought: Sought) -> Listing:
         """What has the stack's names, of every type that Lodger names. A list that fails is no error."""

@@ -1,19 +1,21 @@
 """All of a cluster that may be billing, however the last command ended."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
 from lodger import clouds
-from lodger.config.target import Target
+from lodger.config.project import Project
 from lodger.errors import InputError, LodgerError
 from lodger.plan.record import ClusterRecord, NodeRecord, QueuedPoolRecord
 from lodger.plan.stored import StoredResource
 from lodger.plan.survey import Located
 from lodger.remote.export import Component, Export
+from lodger.remote.leftovers import sought_on
 from lodger.remote.state import Deployment
+from lodger.spec.models import CLOUD_NAMES
 from lodger.system.programs import is_installed
 
 
@@ -33,19 +35,52 @@ class Inventory:
 
 
 def find_inventory(folder: Path, stack: str, cluster: str | None) -> Inventory:
-    export = Export.read(folder, stack)
+    try:
+        export = Export.read(folder, stack)
+    except InputError:
+        raise
+    except LodgerError as error:
+        return _without_state(Export(project=Project.require(folder), stack=stack), error)
     components = export.components(cluster)
+    deployment, strays, known = _stored(export, components)
+    guesses, warnings = _by_name(_only(export, components), known, is_needed=deployment is None)
+    return Inventory(deployment, strays, guesses, list(_interrupted(components, export)), not components, warnings)
+
+
+def deployments_and_strays(export: Export) -> Iterator[Deployment | ClusterRecord]:
+    """All nodes that the state holds, of every cluster."""
+    for component in export.all_components():
+        deployment, strays, _ = _stored(export, [component])
+        if deployment:
+            yield deployment
+        yield from strays
+
+
+def _without_state(nothing: Export, error: LodgerError) -> Inventory:
+    guesses, warnings = _by_name(nothing, set(), is_needed=True)
+    if not guesses:
+        raise LodgerError("\n".join([str(error), *warnings]))
+    warning = f"The state cannot be read, so only their names tie these nodes to the stack. {error}"
+    return Inventory(None, [], guesses, [], True, [warning, *warnings])
+
+
+def _stored(export: Export, components: Sequence[Component]) -> tuple[Deployment | None, list[ClusterRecord], set[str]]:
+    """The deployment, the strays, and the identities of all that is in either."""
     deployment = Deployment.among(components, export)
     record = deployment.record if deployment else None
     known = {*map(_identity, record.nodes), *map(_identity, record.queued_pools)} if record else set()
     export = export.revealing([each.inputs for _, each in _unrecorded(components, export, known)])
-    strays = _new(_in_state(components, export, known), known)
-    try:
-        guesses, warnings = _new(_by_name(export), known), []
-    except LodgerError as error:
-        guesses, warnings = [], [f"Lodger could not look for VMs that the state lacks, because {error}"]
-    interrupted = list(_interrupted(components, export))
-    return Inventory(deployment, _by_place(strays), _by_place(guesses), interrupted, not components, warnings)
+    return deployment, _by_place(_new(_in_state(components, export, known), known)), known
+
+
+def _only(export: Export, components: Iterable[Component]) -> Export:
+    """Without the stack's other clusters, whose VMs would pass for forgotten ones."""
+    urns = {each.urn for each in components}
+
+    def own(entries: Iterable[StoredResource]) -> list[StoredResource]:
+        return [each for each in entries if not each.cloud or each.parent in urns]
+
+    return replace(export, resources=own(export.resources), pending_creates=own(export.pending_creates))
 
 
 def _unrecorded(
@@ -69,14 +104,17 @@ def _in_state(components: Iterable[Component], export: Export, known: set[str]) 
             yield state.located(entry, [*export.resources, *export.pending_creates])
 
 
-def _by_name(export: Export) -> list[Located]:
-    try:
-        plan = Target(export.stack).load(export.project.root).plan
-    except InputError:
-        # A program of one's own has no such config.
-        return []
-    live = clouds.live(plan.cloud)
-    return list(live.search(plan, export.resources)) if is_installed(live.PROGRAM) else []
+def _by_name(export: Export, known: set[str], *, is_needed: bool) -> tuple[list[ClusterRecord], list[str]]:
+    """With a warning for each cloud that could not be asked. Its client is optional, unless `is_needed`."""
+    found: list[Located] = []
+    warnings = []
+    for cloud in CLOUD_NAMES:
+        live, sought = clouds.live(cloud), sought_on(export, cloud)
+        try:
+            found += live.search(sought) if sought.names and (is_needed or is_installed(live.PROGRAM)) else ()
+        except LodgerError as error:
+            warnings.append(f"Lodger could not look for VMs that the state lacks, because {error}")
+    return _by_place(_new(found, known)), warnings
 
 
 def _interrupted(components: Iterable[Component], export: Export) -> Iterator[str]:

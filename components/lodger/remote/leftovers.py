@@ -1,20 +1,17 @@
 """Asks the cloud what a destroy has left of the stack."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lodger import clouds
 from lodger.config.project import check_stack_name
-from lodger.config.target import Target
-from lodger.errors import InputError
 from lodger.plan.leftovers import Leftover, Sought
-from lodger.plan.model import Plan
 from lodger.plan.names import Names, StackId
 from lodger.plan.record import OUTPUT
 from lodger.plan.stored import STACK_TYPE, StoredResource
 from lodger.remote.export import Export
+from lodger.remote.written import Written
 from lodger.spec.layers import value_at
 from lodger.spec.models import CLOUD_NAMES, Cloud
 
@@ -44,13 +41,13 @@ def doomed_groups(export: Export) -> list[StoredResource]:
 def tidy_groups(before: Export) -> Iterator[str]:
     """Deletes the stack's groups that are empty, and says how each fared. `before` is the state from before destroy."""
     for cloud in CLOUD_NAMES:
-        yield from clouds.live(cloud).remove_empty_groups(_sought(before, cloud), doomed_groups(before))
+        yield from clouds.live(cloud).remove_empty_groups(sought_on(before, cloud), doomed_groups(before))
 
 
 def find_remains(before: Export) -> Remains:
     """`before` is the state from before destroy. What the cloud refuses to list is no error."""
     remains = Remains()
-    wanted = {cloud: sought for cloud in CLOUD_NAMES if (sought := _sought(before, cloud)).names}
+    wanted = {cloud: sought for cloud in CLOUD_NAMES if (sought := sought_on(before, cloud)).names}
     if not wanted:
         remains.unknown["the stack"] = "Neither the state nor a valid lodger:cluster config gives the stack's names."
     for cloud, sought in wanted.items():
@@ -90,10 +87,10 @@ def _texts(value: object) -> Iterator[str]:
             yield from _texts(item)
 
 
-def _sought(export: Export, cloud: Cloud) -> Sought:
+def sought_on(export: Export, cloud: Cloud) -> Sought:
     """The config may have changed since the last `up`, so the names of both it and the state count."""
-    config, plan = _config(export)
-    plan = plan if plan and plan.cloud == cloud else None
+    written = Written.read(export)
+    plan = written.plan if written.plan and written.plan.cloud == cloud else None
     entries, lines = cluster_entries(export, cloud), revoke_commands(export)
     stack = check_stack_name(export.stack)
     components = {each.cluster for each in entries} | ({plan.stack.component} if plan else set())
@@ -103,17 +100,7 @@ def _sought(export: Export, cloud: Cloud) -> Sought:
         names.add(plan.names)
         blueprint = clouds.blueprint(cloud).build_offline(plan, lambda _: False)
         lines += [line for line in blueprint.undo_commands if isinstance(line, str)]
-    return Sought(names, shared, entries, plan, config, lines)
-
-
-def _config(export: Export) -> tuple[Mapping[str, str], Plan | None]:
-    """As far as it can be read."""
-    texts, plan = {}, None
-    with suppress(InputError):
-        config = export.project.config(export.stack)
-        texts = {key: text for key in config.values if (text := config.text(key))}
-        plan = Target(export.stack).load(export.project.root, leave_open=["key"]).plan
-    return texts, plan
+    return Sought(names, shared, entries, plan, written.texts, lines)
 
 
 def _stored_names(export: Export, cloud: Cloud, entries: list[StoredResource]) -> Iterator[Names]:

@@ -26,6 +26,8 @@ class Deployment:
     root_urn: str
     #: The id by which the nodes ask for their identity's token, where the cloud needs one.
     identity: str | None
+    export: Export
+    components: Sequence[Component]
 
     @classmethod
     def among(cls, components: Sequence[Component], export: Export) -> "Deployment | None":
@@ -45,7 +47,8 @@ class Deployment:
 
         nodes = tuple(current(node) if node.id in vms else node for node in record.nodes)
         identity = next((state.identity_of(vms[node.id]) for node in nodes if node.id in vms), None)
-        return cls(export.project, export.stack, record.model_copy(update={"nodes": nodes}), root_urn, identity)
+        record = record.model_copy(update={"nodes": nodes})
+        return cls(export.project, export.stack, record, root_urn, identity, export, components)
 
     def refresh(self) -> None:
         passphrase.supply_if_empty(self.project, self.stack)
