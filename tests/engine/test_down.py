@@ -11,6 +11,8 @@ from lodger.spec.layers import merge
 from support.common import AZURE, GCP, pool
 from support.edits import DATA
 from support.engine import writes
+from support.mishaps import agreeing_late, failing_state_reads, in_a_fresh_clone
+from support.recovery import mend_local_backend, running
 
 BASES = {"azure": merge(AZURE, {"unique_id": "abc123"}), "gcp": merge(GCP, {"unique_id": "abc123"})}
 IN_NAMED_GROUP = merge(BASES["azure"], {"azure": {"resource_group": "my-rg"}})
@@ -109,6 +111,75 @@ def test_a_generated_group_with_a_strangers_resource_goes_only_once_it_is_empty(
         world.store.remove(world.store.get(theirs))
     # The state has forgotten the group by now, and the config names another region.
     assert f"Deleted the resource group {group.name}" in stack.edit(region="eastus").lodger("down").stderr
+    assert stack.cloud.records == {}
+
+
+@CLOUDS
+def test_keep_and_protect_hold_as_soon_as_they_are_in_the_file(stack, cloud):
+    stack.configure(BASES[cloud], **pool(disks={"data": {**DATA, "keep": False}, "logs": LOGS})).up()
+    [disk] = (each for each in stack.records("Disk") if "-data-data-" in each.name)
+    refused = stack.edit(protect=True).lodger("down", "--yes", ok=False)
+    assert "is protected" in refused.stderr
+    assert not writes(refused)
+
+    done = stack.edit(protect=False, **pool(count=0, disks={"data": {"keep": True}})).lodger("down", "--yes")
+    assert f"{disk.name} leaves the stack. It is kept" in done.stderr
+    assert stack.leftovers() == [disk.id]
+
+
+def test_a_mistake_in_the_file_hides_no_node_and_loses_no_disk(stack):
+    stack.configure(BASES["azure"], **pool(disks={"logs": LOGS})).up()
+    [disk] = (each for each in stack.records("Disk") if "-data-" in each.name)
+    stack.edit(**pool(keep=True))
+    assert [node["state"] for node in stack.status()["nodes"]] == ["running"]
+    with in_a_fresh_clone(stack):
+        assert [node["state"] for node in stack.status()["nodes"]] == ["running"]
+    stack.lodger("stop", "--yes")
+    assert running(stack) == []
+    assert "pools.main.keep" in stack.lodger("down", "--yes").stderr
+    assert stack.leftovers() == [disk.id]
+
+
+def test_a_yes_covers_neither_an_edit_nor_another_persons_up_since_the_question(stack):
+    cluster = merge(BASES["gcp"], pool(disks={"logs": LOGS}))
+    stack.configure(cluster).up()
+    for act, refusal in (
+        (lambda other: other.write(merge(cluster, pool(disks={"logs": {"keep": True}}))), "settings were edited"),
+        (lambda other: other.write(merge(cluster, {"protect": True})), "is protected"),
+        (lambda other: other.up_with(merge(cluster, pool(count=2))), "has changed the stack"),
+    ):
+        outcome = agreeing_late(stack, "down", act)
+        assert (outcome.exit_status, writes(outcome)) == (1, {})
+        assert refusal in outcome.stderr
+    assert agreeing_late(stack, "down", lambda _: None).exit_status == 0
+    assert stack.cloud.records == {}
+
+
+def test_without_a_state_down_lists_what_has_the_stacks_names_and_deletes_nothing(stack):
+    stack.configure(BASES["azure"]).up()
+    [vm] = stack.nodes()
+    for mishap in (failing_state_reads, in_a_fresh_clone):
+        with mishap(stack):
+            outcome = stack.lodger("down", "--yes", ok=False)
+        assert f"  - VM {vm}\n" in outcome.stdout
+        assert not writes(outcome)
+
+
+@pytest.mark.parametrize(
+    ("cloud", "fault", "then"),
+    [("azure", "kill", "launch"), ("gcp", "kill", "launch"), ("gcp", "kill", "down"), ("azure", "lost", "down")],
+)
+def test_a_replacement_that_pulumi_never_heard_back_from_is_repaired(stack, cloud, fault, then):
+    stack.configure(BASES[cloud], **pool(disks={"logs": LOGS})).up()
+    stack.edit(**pool(disk_gb=100)).up(ok=False, faults=[f"{fault}:create dev-main-0-??????"])
+    mend_local_backend(stack)
+    made = stack.nodes()
+    assert len(made) == 1
+    if then == "launch":
+        stack.lodger("launch", "--yes")
+        assert stack.nodes() == made
+        stack.expect_no_changes()
+    stack.lodger("down", "--yes")
     assert stack.cloud.records == {}
 
 

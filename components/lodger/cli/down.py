@@ -1,68 +1,99 @@
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
 from pulumi.automation import OpType
 
-from lodger.cli.leftovers import remove_empty_groups, report_leftovers, report_strays
-from lodger.cli.options import agrees, complete_stack, say
+from lodger.cli.deployed import with_current_key
+from lodger.cli.leftovers import remove_empty_groups, report_by_name, report_leftovers, report_strays
+from lodger.cli.options import agrees, complete_stack, say, warn
 from lodger.cli.progress import Progress
+from lodger.cli.wind_up import WorkInProgress, drop_uploads_option
 from lodger.config.project import Project, check_stack_name
-from lodger.errors import InputError, LodgerError
+from lodger.errors import LodgerError
+from lodger.launcher.anchor import DISK_TYPES
+from lodger.launcher.consent import ChangedError, Consent
 from lodger.launcher.losses import losses
+from lodger.node.wind_up import DELETION
+from lodger.plan.record import ClusterRecord
 from lodger.remote.engine import Engine
 from lodger.remote.engine_events import RunFailedError, Step, label
 from lodger.remote.export import Export
 from lodger.remote.interrupted import settled_state
+from lodger.remote.inventory import deployments_and_strays
 from lodger.remote.leftovers import GROUP_TYPES, doomed_groups, revoke_commands
+from lodger.remote.state import Deployment
+from lodger.remote.written import Written
 
 
 @click.command()
 @click.argument("stack", shell_complete=complete_stack)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before destroying.")
-def down(stack: str, yes: bool) -> None:
-    """Lists what will be deleted, asks for confirmation, runs `pulumi destroy`, and checks the cloud for leftovers.
-    Exits with 1 if there are any. The stack and its file are kept, so you can launch it again.
+@drop_uploads_option
+def down(stack: str, yes: bool, drop_uploads: bool) -> None:
+    """Lists what will be lost, asks for confirmation, winds up jobs and uploads, runs `pulumi destroy`, and checks the
+    cloud for leftovers. Exits with 1 if there are any. The stack and its file are kept, so you can launch it again.
     """
     check_stack_name(stack)
-    engine = Engine.select(Project.require(Path.cwd()), stack, Progress())
-    before = settled_state(engine)
-    _check_unprotected(before)
-    if _say_what_goes(before) and not (yes or agrees("Destroy them?")):
+    project = Project.require(Path.cwd())
+    _require_state(project, stack)
+    engine = Engine.select(project, stack, Progress())
+    stored = settled_state(engine)
+    before = _with_keeps(stored)
+    work = WorkInProgress.find(_records(before), DELETION)
+    if _say_what_goes(before, work) and not (yes or agrees("Destroy them?")):
         raise LodgerError("Nothing was destroyed. To go on without the question, pass --yes.")
-    again = f"lodger down {stack}"
+    again = f"lodger down {stack}{' --drop-uploads' * drop_uploads}"
     try:
         if before.resources:
-            engine.retain([each.urn for each in doomed_groups(before)])
-            engine.destroy()
+            _destroy(engine, stored, before, partial(work.wind_up, drop_uploads=drop_uploads))
     except RunFailedError as error:
         report_strays(before)
-        lines = [
-            str(error),
-            *_mistakes_in_file(before),
-            f"The destroy did not finish, and what is up bills. To go on: {again}",
-        ]
-        raise LodgerError("\n".join(lines)) from None
+        unfinished = f"The destroy did not finish, and what is up bills. To go on: {again}"
+        raise LodgerError(f"{error}\n{unfinished}") from None
     except KeyboardInterrupt:
         say(f"Interrupted. What is up bills. To go on: {again}")
         raise click.exceptions.Exit(130) from None
-    finally:
-        # A destroy that fails may still have removed the outputs that hold them.
-        _print_revokes(before)
     remove_empty_groups(before)
     if report_leftovers(before).left:
         raise LodgerError(f"Not all of {stack} is gone. Delete what is left if it is yours, and check with: {again}")
     _check_nothing_pending(before)
 
 
-def _check_unprotected(before: Export) -> None:
-    if any(entry.is_protected for entry in before.resources):
+def _require_state(project: Project, stack: str) -> None:
+    try:
+        Export.read(project.root, stack)
+    except LodgerError as error:
+        report_by_name(Export(project=project, stack=stack))
+        raise LodgerError(f"{error}\nWithout the stack's state, nothing was destroyed.") from None
+
+
+def _with_keeps(stored: Export) -> Export:
+    """The state as it would be had `keep` in the stack file been applied. Raises for `protect` in either."""
+    project, stack = stored.project, stored.stack
+    if stored.resources and project.stack_path(stack).exists():
+        # Pulumi reads the file even to destroy, and would not say where its YAML is broken.
+        project.read_stack(stack)
+    written = Written.read(stored)
+    if any(entry.is_protected for entry in stored.resources):
         raise LodgerError(
-            f"The stack {before.stack} is protected, so nothing was destroyed. "
-            f"Set protect to false, and run this first: pulumi up --stack {before.stack}"
+            f"The stack {stack} is protected, so nothing was destroyed. "
+            f"Set protect to false, and run this first: pulumi up --stack {stack}"
         )
+    if written.is_protected and stored.made:
+        raise LodgerError(f"The stack {stack} is protected, so nothing was destroyed. Set protect to false first.")
+    kept = [each for each in stored.made if each.cloud and each.type in DISK_TYPES and written.keeps(each.key)]
+    entries = [replace(each, is_retained=True) if each in kept else each for each in stored.resources]
+    return replace(stored, resources=entries)
 
 
-def _say_what_goes(before: Export) -> bool:
+def _records(before: Export) -> list[ClusterRecord]:
+    return [with_current_key(each) if isinstance(each, Deployment) else each for each in deployments_and_strays(before)]
+
+
+def _say_what_goes(before: Export, work: WorkInProgress) -> bool:
     """Whether anything does."""
     steps = [Step(OpType.DELETE, each.urn, each.type) for each in before.made]
     if not steps:
@@ -71,21 +102,38 @@ def _say_what_goes(before: Export) -> bool:
     say(f"This removes all of the stack {before.stack}: {len(steps)} resource{'s' * (len(steps) > 1)}.")
     for loss in losses(steps, before):
         say(f"  - {loss}")
-    if others := [
-        label(each.urn) for each in before.made if not (each.cloud or each.stays or each.type in GROUP_TYPES)
-    ]:
+    going = (each for each in before.made if not each.stays and each.type not in GROUP_TYPES)
+    if others := [label(each.urn) for each in going if not each.cloud]:
         say(f"  - What is no part of a cluster is deleted too: {', '.join(others)}.")
+    work.show()
+    mistake = Written.read(before).mistake
+    if mistake and any(each.cloud and each.type in DISK_TYPES for each in before.made):
+        warn(f"Every data disk is kept, since a stack file with a mistake cannot tell which to keep.\n{mistake}")
     return True
 
 
-def _mistakes_in_file(before: Export) -> list[str]:
-    """Pulumi reads the stack file even to destroy, and does not say where it is broken."""
+def _destroy(engine: Engine, stored: Export, shown: Export, wind_up: Callable[[], None]) -> None:
+    """Only what was shown. The question and the wind-up can each take long, and the stack is not locked meanwhile."""
+    consent = Consent(stored)
+    engine.guard = consent.acting
+
+    def check() -> None:
+        consent.check()
+        if _with_keeps(stored) != shown:
+            raise ChangedError("The stack's settings were edited")
+
+    check()
+    wind_up()
+    check()
+    unapplied = [old for old, new in zip(stored.resources, shown.resources, strict=True) if old != new]
+    if to_stay := [each.urn for each in (*unapplied, *doomed_groups(stored))]:
+        with consent.acting():
+            engine.retain(to_stay)
     try:
-        if before.project.stack_path(before.stack).exists():
-            before.project.read_stack(before.stack)
-    except InputError as error:
-        return [str(error)]
-    return []
+        engine.destroy()
+    finally:
+        # A destroy that fails may still have removed the outputs that hold them.
+        _print_revokes(shown)
 
 
 def _print_revokes(before: Export) -> None:
