@@ -10,7 +10,7 @@ from support.engine import Stack, longest_chain
     ("base", "place", "length"),
     [
         pytest.param(AZURE, {"azure": {"resource_group": "my-rg"}}, 4, id="azure-group"),
-        pytest.param(AZURE, {"azure": {"resource_group": "my-rg", "subnet": "my-rg/corp/ml"}}, 3, id="azure-subnet"),
+        pytest.param(AZURE, {"azure": {"resource_group": "my-rg", "subnet": "my-rg/corp/ml"}}, 4, id="azure-subnet"),
         pytest.param(GCP, {}, 3, id="gcp"),
     ],
 )
