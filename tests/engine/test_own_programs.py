@@ -93,6 +93,18 @@ def test_what_is_no_part_of_a_cluster_is_accepted_as_declared_and_reported(stack
     assert not stack.leftovers()
 
 
+def test_a_preview_in_the_sandbox_fails_where_the_roles_fall_short(stack, lodger):
+    program(stack, f"import lodger\nlodger.GcpCluster('train', {GCP!r})")
+    stack.project.stack_path("dev").write_text(
+        json.dumps({"config": {"lodger:sandbox_roles": ["roles/compute.viewer"]}})
+    )
+    preview = ("--", "pulumi", "preview", "--non-interactive", "--stack", "dev")
+    assert "compute.instances.create" in lodger("sandbox", *preview, status=1).stderr
+    lodger("sandbox", "--role", "roles/editor", *preview)
+    program(stack, "import pulumi")
+    lodger("sandbox", *preview)
+
+
 def test_the_commands_find_each_cluster_by_running_the_program(stack, lodger):
     shutil.copy(Path(__file__).with_name("own_program.py"), stack.root / "__main__.py")
     stack.project.stack_path("dev").write_text(json.dumps({"config": {"own:key": KEY}}))

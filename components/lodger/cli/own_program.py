@@ -15,6 +15,10 @@ from lodger.scaffold.project_files import runs_own_program
 from lodger.spec.layers import merge, merge_layers
 
 
+class NoClusterError(InputError):
+    """The program ran, and declared none."""
+
+
 def is_left_to_program(target: Target) -> bool:
     """Whether neither the stack's config nor the command line says which cloud the cluster is on."""
     project = Project.find(Path.cwd()) if target.stack and not target.files else None
@@ -71,6 +75,6 @@ def _declared(project: Project, stack: str, cluster: str | None, as_in_sandbox: 
     state, unchecked = run_once(project, stack)
     export = Export.of(project, stack, json.loads(state))
     if not (found := export.arguments(export.components(cluster) if cluster else export.all_components())):
-        raise InputError.at(stack, "has no cluster: its program declares no AzureCluster or GcpCluster.")
+        raise NoClusterError.at(stack, "has no cluster: its program declares no AzureCluster or GcpCluster.")
     say_notes([*unchecked_notes(unchecked), *[STAND_INS] * bool(unchecked)])
     return found if as_in_sandbox else [without_own_account(each) for each in found]

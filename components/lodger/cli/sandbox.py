@@ -1,14 +1,20 @@
 import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from lodger.cli.options import print_table, sandbox_options, say_notes
+from lodger.cli.own_program import NoClusterError, is_left_to_program, load_clusters
 from lodger.config.project import Project
+from lodger.config.target import Target
 from lodger.sandbox.command_line import CommandLine
 from lodger.sandbox.conditions import REQUEST_STATES, Conditions
+from lodger.sandbox.rehearsal import Rehearsal
 from lodger.sandbox.runner import Sandbox, unchecked_notes
 from lodger.sandbox.store import Store, read_log
+from lodger.scaffold.project_files import runs_own_program
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -72,7 +78,21 @@ def sandbox(
     if show_log:
         calls = read_log(box.folder)
         print_table(("CALL", "TYPE", "ID", "REFUSED"), [(c.verb, c.type, c.id, c.refused or "") for c in calls])
+    if outcome and not outcome.exit_status and CommandLine(command).is_preview:
+        _check_roles(box.workspace.project, CommandLine(command).stack or box.workspace.selected_stack(), conditions)
     sys.exit(outcome.exit_status if outcome else 0)
+
+
+def _check_roles(project: Project, stack: str | None, conditions: Conditions) -> None:
+    """A preview writes nothing, so it passes with any roles unless the preflight has checked them.
+
+    A program of the user's own may not ask for the preflight, which also cannot run while an id is unknown.
+    """
+    if stack and (runs_own_program(project) or not project.config_if_any(stack).preflight):
+        target = Target(stack)
+        with suppress(NoClusterError), tempfile.TemporaryDirectory(prefix="lodger-") as folder:
+            clusters = load_clusters(target, None, as_in_sandbox=True)
+            Rehearsal(clusters, is_left_to_program(target), conditions, Path(folder)).require_permissions()
 
 
 def _misread(project: Project, stack: str | None) -> list[str]:

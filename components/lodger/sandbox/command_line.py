@@ -58,6 +58,10 @@ class CommandLine:
         return self.words[:2] == ["stack", "init"] or self.is_launch
 
     @property
+    def is_preview(self) -> bool:
+        return not self.is_lodger and self.words[:1] in (["preview"], ["pre"])
+
+    @property
     def is_launch(self) -> bool:
         return self.is_lodger and self.words[:1] == ["launch"]
 

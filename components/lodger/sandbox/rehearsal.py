@@ -71,7 +71,11 @@ class Rehearsal:
 
     def _check_permissions(self) -> str:
         self._set_up()
-        return f"all {sum(map(self._held_needs, self.plans))} are held"
+        return f"all {self.require_permissions()} are held"
+
+    def require_permissions(self) -> int:
+        """Raises unless the caller holds all that the clusters need. Returns how many that is."""
+        return sum(map(self._held_needs, self.plans))
 
     def _held_needs(self, plan: Plan) -> int:
         group, caller = plan.spec.azure.resource_group, self.callers[plan.cloud]
