@@ -5,9 +5,12 @@ import yaml
 from click.testing import CliRunner
 
 from lodger.cli.main import main
+from lodger.cli.progress import Progress
 from lodger.config.project import Project
+from lodger.remote import engine
 from lodger.sandbox.runner import Sandbox
 from lodger.scaffold.project_files import write_project
+from lodger.scaffold.toolchain import toolchain_warnings
 from support.common import KEY, ROOT
 from support.released import RELEASED
 
@@ -45,6 +48,26 @@ def test_init_adds_that_one_line_to_an_earlier_project(tmp_path, monkeypatch):
     lines = (tmp_path / "Pulumi.yaml").read_text().splitlines()
     lines.remove("    toolchain: pip")
     assert lines == EARLIER.splitlines()
+
+
+def test_launch_and_down_add_it_before_pulumi_starts(tmp_path, monkeypatch):
+    write_project(tmp_path)
+    (tmp_path / "Pulumi.yaml").write_text(EARLIER)
+    seen = []
+    monkeypatch.setattr(engine, "require", lambda _: None)
+    monkeypatch.setattr(engine.Engine, "_unlock", lambda _: seen.append(toolchain(tmp_path)))
+    monkeypatch.setattr(engine.auto, "select_stack", lambda *_, **__: seen.append(toolchain(tmp_path)))
+    engine.Engine.select(Project.require(tmp_path), "dev", Progress())
+    assert seen == ["pip", "pip"]
+
+
+def test_plain_pulumi_is_told_the_edit_where_a_lock_file_would_take_over(tmp_path):
+    write_project(folder := tmp_path / "infra")
+    (tmp_path / "uv.lock").touch()
+    assert toolchain_warnings(Project.require(folder)) == []
+    (folder / "Pulumi.yaml").write_text(EARLIER)
+    [warning] = toolchain_warnings(Project.require(folder))
+    assert f"{tmp_path / 'uv.lock'}. Add this to Pulumi.yaml: toolchain: pip" in warning
 
 
 @pytest.mark.parametrize(

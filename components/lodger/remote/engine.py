@@ -21,6 +21,7 @@ from lodger.remote import passphrase
 from lodger.remote.engine_events import Run, RunFailedError, Step, StepListener
 from lodger.remote.waiting import Timeout
 from lodger.scaffold.project_files import require_state
+from lodger.scaffold.toolchain import pin_toolchain
 from lodger.spec.models import CLOUD_NAMES
 from lodger.system.programs import on_signal, require
 
@@ -52,6 +53,8 @@ class Engine:
     def select(cls, project: Project, stack: str, listener: Listener, *, create: bool = False) -> "Engine":
         require("pulumi")
         require_state(project)
+        for note in pin_toolchain(project):
+            listener.note(note)
         engine = cls(project, stack, listener)
         engine._unlock()
         open_stack = auto.create_or_select_stack if create else auto.select_stack
