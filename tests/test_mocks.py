@@ -182,3 +182,12 @@ def test_every_settings_class_is_exported_and_serves_as_arguments():
     mocks = Mocks()
     mocks.run(lambda: AzureCluster("train", ClusterSpec(region="eastus", ssh=Ssh(public_key=KEY), pools={"a": pool})))
     assert [disk.inputs["diskSizeGB"] for disk in mocks.of_kind("Disk")] == [64]
+
+
+def test_the_commands_for_an_administrator_hold_no_revoke():
+    def program():
+        cluster = AzureCluster("train", {**IN_GROUP, "identity": {"grants": [{"role": "Reader"}]}})
+        return cluster.admin_commands, cluster.revoke_commands
+
+    grants, revokes = Mocks().run(program)
+    assert [[line.split()[3] for line in lines] for lines in (grants, revokes)] == [["create"], ["delete"]]

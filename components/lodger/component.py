@@ -43,10 +43,10 @@ class Cluster(pulumi.ComponentResource):
     nodes: pulumi.Output[list[dict[str, Any]]]
     #: For `ssh -F`.
     ssh_config: pulumi.Output[str]
-    #: What an administrator must run, and after that what undoes it.
+    #: What an administrator must run.
     admin_commands: pulumi.Output[list[str]]
-    #: The two halves of `admin_commands`.
     grant_commands: pulumi.Output[list[str]]
+    #: What undoes that. It is a list of its own, so that nobody runs a grant and its revoke together.
     revoke_commands: pulumi.Output[list[str]]
     #: By node, like "gpu-0". The nodes of a flex-start pool or a TPU slice are not among them.
     vm_ids: dict[str, pulumi.Output[str]]
@@ -85,7 +85,9 @@ class Cluster(pulumi.ComponentResource):
         self._check(blueprint, settings, preflight=preflight)
         self._declare(name, blueprint)
         record = self._record.apply(lambda cluster: cluster.model_dump(mode="json"))
-        self.register_outputs({OUTPUT: record} | ({SETTINGS_OUTPUT: settings.apply(json.dumps)} if settings else {}))
+        # `lodger down` prints the revokes, whether or not the program exports them.
+        outputs: dict[str, Any] = {OUTPUT: record, "revoke_commands": self.revoke_commands}
+        self.register_outputs(outputs | ({SETTINGS_OUTPUT: settings.apply(json.dumps)} if settings else {}))
 
     @cached_property
     def principal(self) -> pulumi.Output[str] | None:
@@ -157,10 +159,8 @@ class Cluster(pulumi.ComponentResource):
         self._record: pulumi.Output[ClusterRecord] = self._output(blueprint.record)
         self.nodes = self._record.apply(lambda cluster: [node.as_output() for node in cluster.nodes])
         self.ssh_config = self._record.apply(ssh_config.render)
-        self.grant_commands = self._output(blueprint.setup_commands)
+        self.admin_commands = self.grant_commands = self._output(blueprint.setup_commands)
         self.revoke_commands = self._output(blueprint.undo_commands)
-        both = pulumi.Output.all(self.grant_commands, self.revoke_commands)
-        self.admin_commands = both.apply(lambda halves: [*halves[0], *halves[1]])
         ids = {call.key: resource.id for call, resource in self._declared.items()}
         self.vm_ids = {node.key: ids[node.key] for node in blueprint.plan.nodes}
         self.disk_ids = {node: {} for node in self.vm_ids}

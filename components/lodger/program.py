@@ -13,6 +13,7 @@ from lodger.config.stack_config import CLUSTER, SECRET_REFUSAL
 from lodger.errors import InputError
 from lodger.last_state import last_state
 from lodger.plan.names import StackId
+from lodger.scaffold.toolchain import toolchain_warnings
 from lodger.system.garbage import collect_rarely
 
 
@@ -23,6 +24,7 @@ def main() -> None:
     pulumi.export("nodes", cluster.nodes)
     pulumi.export("ssh_config", cluster.ssh_config)
     pulumi.export("admin_commands", cluster.admin_commands)
+    pulumi.export("revoke_commands", cluster.revoke_commands)
 
 
 def _declare() -> Cluster:
@@ -42,7 +44,7 @@ def _warn_of_files(stack: str) -> None:
     # Pulumi has accepted them, even if Lodger's stricter reader does not.
     with suppress(InputError):
         project = Project.require(Path.cwd())
-        for warning in project.warnings:
+        for warning in (*project.warnings, *toolchain_warnings(project)):
             pulumi.log.warn(warning)
         for problem in project.config_if_any(stack).warnings:
             pulumi.log.warn(str(problem))

@@ -20,7 +20,7 @@ def test_the_default_plan_has_no_identity_and_uses_only_compute_and_network():
     network = {"NetworkSecurityGroup", "VirtualNetwork", "PublicIPAddress", "NetworkInterface"}
     assert declared.kinds == {"ResourceGroup", "VirtualMachine", *network}
     assert "identity" not in declared.one("VirtualMachine")
-    assert declared.admin_commands == []
+    assert declared.grants_and_revokes == []
 
 
 def test_choosing_an_image_keeps_the_login():
@@ -35,7 +35,7 @@ def test_an_existing_identity_is_attached_and_nothing_is_made_for_it():
     declared = Declared(AZURE, identity={"existing": IDENTITY, "grants": [GRANT]})
     assert declared.one("VirtualMachine")["identity"]["user_assigned_identities"] == [IDENTITY]
     assert not declared.kinds & {"UserAssignedIdentity", "RoleAssignment"}
-    assert [line.split()[3] for line in declared.admin_commands] == ["create", "delete"]
+    assert [line.split()[3] for line in declared.grants_and_revokes] == ["create", "delete"]
 
 
 def test_roles_are_never_assigned_to_an_identity_that_was_there_before():
@@ -59,7 +59,7 @@ def test_a_role_assignment_gets_a_new_name_with_a_new_principal():
 
 def test_users_text_stays_text_in_admin_commands():
     role = "x'; touch pwned; $(id) `id`"
-    for line in Declared(AZURE, identity={"grants": [{**GRANT, "role": role}]}).admin_commands:
+    for line in Declared(AZURE, identity={"grants": [{**GRANT, "role": role}]}).grants_and_revokes:
         words = shlex.split(line)
         assert words[words.index("--role") + 1] == role
 
@@ -68,7 +68,7 @@ def test_a_purchase_plan_is_passed_through_and_its_terms_left_to_an_administrato
     assert "plan" not in Declared(AZURE).one("VirtualMachine")
     declared = Declared(AZURE, **pool(image="pub:offer:sku:latest", image_plan="pub:offer:sku"))
     assert declared.one("VirtualMachine")["plan"] == {"publisher": "pub", "product": "offer", "name": "sku"}
-    assert declared.admin_commands == ["az vm image terms accept --publisher pub --offer offer --plan sku"]
+    assert declared.grants_and_revokes == ["az vm image terms accept --publisher pub --offer offer --plan sku"]
 
 
 def test_private_mode_with_a_route_makes_no_public_address_at_all():

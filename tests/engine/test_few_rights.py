@@ -44,7 +44,7 @@ def test_a_contributor_brings_a_gpu_up_and_down(stack, role, group):
         stack.records("UserAssignedIdentity"),
         stack.records("PublicIPAddress"),
     )
-    assert outputs.keys() == {"nodes", "ssh_config", "admin_commands"}
+    assert outputs.keys() == {"nodes", "ssh_config", "admin_commands", "revoke_commands"}
     [node] = outputs["nodes"]
     assert node.keys() == {"name", "pool", "machine", "private_ip", "public_ip"}
     assert node["private_ip"].startswith("10.")

@@ -31,15 +31,15 @@ def test_grants_are_bound_only_on_request():
     grants = [{"role": "storage.objectViewer", "scope": "gs://data"}, {"role": "roles/logging.logWriter"}]
     left_out = Declared(GCP, identity={"existing": ACCOUNT, "grants": grants})
     member = f"--member=serviceAccount:{ACCOUNT}"
-    assert [shlex.split(line)[1:-1] for line in left_out.admin_commands[:2]] == [
+    assert [shlex.split(line)[1:-1] for line in left_out.grants_and_revokes[:2]] == [
         ["storage", "buckets", "add-iam-policy-binding", "gs://data", member, "--role=roles/storage.objectViewer"],
         ["projects", "add-iam-policy-binding", "my-project", member, "--role=roles/logging.logWriter"],
     ]
-    revoking = [line.partition(" || ")[0] for line in left_out.admin_commands[2:]]
-    assert revoking == [line.replace("add-", "remove-") for line in left_out.admin_commands[:2]]
+    revoking = [line.partition(" || ")[0] for line in left_out.grants_and_revokes[2:]]
+    assert revoking == [line.replace("add-", "remove-") for line in left_out.grants_and_revokes[:2]]
     bound = Declared(GCP, identity={"grants": grants, "assign_roles": True})
     assert {"Account", "IAMMember", "BucketIAMMember"} <= bound.kinds
-    assert bound.admin_commands == []
+    assert bound.grants_and_revokes == []
 
 
 def test_os_login_sends_no_key():
@@ -53,17 +53,17 @@ def test_a_shared_subnet_is_used_without_a_lookup_or_a_write():
     link = f"https://www.googleapis.com/compute/v1/{SUBNET}"
     declared = Declared(GCP, gcp={"subnet": link}, ssh={"allow_from": ["192.0.2.0/24"]})
     assert declared.kinds == {"Instance"}
-    assert [line.split()[3] for line in declared.admin_commands] == ["create"] * 4 + ["delete"] * 4
-    update = declared.admin_commands[1].partition(" || ")[2]
+    assert [line.split()[3] for line in declared.grants_and_revokes] == ["create"] * 4 + ["delete"] * 4
+    update = declared.grants_and_revokes[1].partition(" || ")[2]
     assert update.startswith("gcloud compute firewall-rules update ")
     assert "--source-ranges=192.0.2.0/24" in update
-    assert all("--project=host" in line for line in declared.admin_commands)
+    assert all("--project=host" in line for line in declared.grants_and_revokes)
     assert declared.scopes_of("compute.subnetworks.useExternalIp") == [SUBNET]
     assert Declared(GCP, gcp={"subnet": SUBNET}, public_ips="none").scopes_of("compute.subnetworks.useExternalIp") == []
 
 
 def test_firewall_rules_can_be_turned_off_or_on_for_an_existing_subnet():
-    assert Declared(GCP, gcp={"subnet": SUBNET}, firewall=False).admin_commands == []
+    assert Declared(GCP, gcp={"subnet": SUBNET}, firewall=False).grants_and_revokes == []
     rules = Declared(GCP, gcp={"subnet": "ml", "network": "host/corp"}, firewall=True).all("Firewall")
     assert {(rule["project"], rule["network"]) for rule in rules} == {("host", "projects/host/global/networks/corp")}
 

@@ -24,14 +24,14 @@ PRIVATE_IMAGE = "projects/pictures/global/images/family/trainer"
 )
 def test_nothing_is_asked_for_unless_a_group_uses_something_private_in_another_project(settings):
     declared = Declared(GCP, firewall=False, **settings)
-    assert declared.admin_commands == []
+    assert declared.grants_and_revokes == []
     assert "administrator" not in summary(declared.plan)
 
 
 def test_a_family_is_granted_on_its_project_once_and_the_summary_says_so():
     pools = {name: {"gpus": "L4", "image": PRIVATE_IMAGE} for name in ("main", "more")}
     declared = Declared(GCP, gcp=FLEX_START, pools=pools, head="main")
-    [line] = declared.admin_commands
+    [line] = declared.grants_and_revokes
     assert line.startswith("gcloud projects add-iam-policy-binding pictures ")
     assert f"before pulumi up: {line}" in summary(declared.plan)
 
@@ -40,5 +40,5 @@ def test_a_family_is_granted_on_its_project_once_and_the_summary_says_so():
 def test_a_subnet_that_is_an_output_gets_its_line_or_a_comment(subnet, start):
     later = SimpleNamespace(apply=print)  # All that makes it an Output to a blueprint.
     declared = Declared(GCP, gcp={**FLEX_START, "subnet": later}, firewall=False, **pool(gpus="L4"))
-    [line] = evaluate(declared.blueprint.admin_commands, lambda _: subnet)
+    [line] = evaluate(declared.blueprint.setup_commands, lambda _: subnet)
     assert line.startswith(start)

@@ -28,7 +28,9 @@ def arm(monkeypatch, tmp_path):
 
 
 def lines_for(scope, role=ROLE):
-    return Declared(AZURE, identity={"existing": IDENTITY, "grants": [{"role": role, "scope": scope}]}).admin_commands
+    return Declared(
+        AZURE, identity={"existing": IDENTITY, "grants": [{"role": role, "scope": scope}]}
+    ).grants_and_revokes
 
 
 def assigned(arm):
@@ -86,7 +88,7 @@ def test_a_node_gets_the_right_to_stop_just_itself_and_both_lines_can_be_repeate
     arm.add(f"{second}/providers/{ASSIGNMENTS}/other", principalId=PRINCIPAL, roleDefinitionId=ROLE_ID, scope=second)
     before = assigned(arm)
     # Offline, a line has a placeholder for the subscription.
-    grant, _, revoke, _ = (line.replace("<subscription>", SUBSCRIPTION) for line in declared.admin_commands)
+    grant, _, revoke, _ = (line.replace("<subscription>", SUBSCRIPTION) for line in declared.grants_and_revokes)
     for line, after in ((grant, [*before, (PRINCIPAL, ROLE_ID, first)]), (revoke, before)):
         for _ in range(2):
             shell(line)
@@ -94,7 +96,7 @@ def test_a_node_gets_the_right_to_stop_just_itself_and_both_lines_can_be_repeate
 
 
 def test_the_provider_of_schedules_and_encryption_at_host_can_be_registered_twice(arm):
-    lines = Declared(AZURE, auto_stop={"at": "19:00"}, azure={"encryption_at_host": True}).admin_commands
+    lines = Declared(AZURE, auto_stop={"at": "19:00"}, azure={"encryption_at_host": True}).grants_and_revokes
     for line in (*lines, *lines):
         shell(line)
     assert arm.registered >= {
@@ -106,7 +108,7 @@ def test_the_provider_of_schedules_and_encryption_at_host_can_be_registered_twic
 def test_the_terms_of_an_image_can_be_accepted_twice(arm):
     offer = f"{ROOT}/providers/Microsoft.MarketplaceOrdering/offerTypes/virtualmachine/publishers/pub/offers/offer"
     terms = arm.add(f"{offer}/plans/sku/agreements/current", accepted=False)["id"]
-    [line] = Declared(AZURE, **pool(image="pub:offer:sku:latest", image_plan="pub:offer:sku")).admin_commands
+    [line] = Declared(AZURE, **pool(image="pub:offer:sku:latest", image_plan="pub:offer:sku")).grants_and_revokes
     for _ in range(2):
         shell(line)
         assert arm.resources[terms.lower()]["properties"]["accepted"] is True

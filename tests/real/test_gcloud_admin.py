@@ -34,12 +34,12 @@ def rules(api):
 
 
 def firewall_lines(**settings):
-    return Declared(GCP, gcp={"subnet": SUBNET}, **settings).admin_commands
+    return Declared(GCP, gcp={"subnet": SUBNET}, **settings).grants_and_revokes
 
 
 def grant_lines(scope):
     grant = {"role": "roles/storage.objectViewer", "scope": scope}
-    return Declared(GCP, identity={"existing": ACCOUNT, "grants": [grant]}).admin_commands
+    return Declared(GCP, identity={"existing": ACCOUNT, "grants": [grant]}).grants_and_revokes
 
 
 def test_the_rule_between_nodes_can_be_made_twice_and_deleted_twice(api):
@@ -118,7 +118,7 @@ def test_a_grant_and_its_revocation_can_be_repeated(api, scope, owner):
 
 def test_an_undoing_that_is_refused_fails(api):
     api.denied = {"cloudresourcemanager.projects.getIamPolicy", "compute.firewalls.delete"}
-    for line in (grant_lines("my-project")[1], firewall_lines()[1]):
+    for line in (grant_lines("my-project")[1], firewall_lines()[-1]):
         assert "permission" in shell(line, ok=False).stderr
 
 
@@ -126,7 +126,7 @@ def test_flex_start_gets_the_use_of_a_subnet_an_image_and_an_account_of_other_pr
     image = "projects/pictures/global/images/trainer"
     settings = {"gcp": {**FLEX_START, "subnet": SUBNET}, "firewall": False, **pool(gpus="L4", image=image)}
     account = "trainer@accounts.iam.gserviceaccount.com"
-    lines = Declared(GCP, identity={"existing": account}, **settings).admin_commands
+    lines = Declared(GCP, identity={"existing": account}, **settings).grants_and_revokes
     for line in (*lines, *lines):
         shell(line)
     assert api.granted() == {
@@ -138,7 +138,7 @@ def test_flex_start_gets_the_use_of_a_subnet_an_image_and_an_account_of_other_pr
 
 def test_compute_engine_gets_the_use_of_a_key_in_another_project_and_the_line_can_be_repeated(api):
     api.bindings[KMS_KEY] = [CONDITIONAL]
-    [line] = Declared(GCP, gcp={"kms_key": KMS_KEY}).admin_commands
+    [line] = Declared(GCP, gcp={"kms_key": KMS_KEY}).grants_and_revokes
     agent = f"serviceAccount:service-{PROJECT_NUMBER}@compute-system.iam.gserviceaccount.com"
     for _ in range(2):
         shell(line)

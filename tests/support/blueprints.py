@@ -47,7 +47,11 @@ class Declared:
 
     @property
     def admin_commands(self):
-        return offline(self.blueprint.admin_commands)
+        return offline(self.blueprint.setup_commands)
+
+    @property
+    def grants_and_revokes(self):
+        return [*self.admin_commands, *offline(self.blueprint.undo_commands)]
 
     @property
     def needs(self):

@@ -157,7 +157,3 @@ class Blueprint:
     @property
     def undo_commands(self) -> list[Input[str]]:
         return [step.undo for step in self.admin_steps if step.undo is not None]
-
-    @property
-    def admin_commands(self) -> list[Input[str]]:
-        return [*self.setup_commands, *self.undo_commands]

@@ -223,7 +223,7 @@ class State(Protocol):
     COMPUTE_TYPES: Sequence[str]
     #: The types whose deletion takes along all that is in them, whoever put it there.
     GROUP_TYPES: Sequence[str]
-    #: Matches those of the `admin_commands` that undo another.
+    #: Matches a command that undoes one of the `admin_commands`.
     REVOKES: Pattern[str]
 
     def as_refreshed(self, node: NodeRecord, vm: StoredResource) -> NodeRecord:

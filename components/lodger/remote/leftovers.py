@@ -8,7 +8,7 @@ from lodger import clouds
 from lodger.config.project import check_stack_name
 from lodger.plan.leftovers import Leftover, Sought
 from lodger.plan.names import Names, StackId
-from lodger.plan.record import OUTPUT
+from lodger.plan.record import COMPONENT_TYPES, OUTPUT
 from lodger.plan.stored import STACK_TYPE, StoredResource
 from lodger.remote.export import Export
 from lodger.remote.written import Written
@@ -73,8 +73,8 @@ def cluster_entries(export: Export, cloud: Cloud) -> list[StoredResource]:
 
 
 def revoke_commands(export: Export) -> list[str]:
-    """Among the stack's outputs, where a program of the user's own may have put them under any name."""
-    outputs = [each.outputs for each in export.resources if each.type == STACK_TYPE]
+    """Among the components' outputs. Earlier releases left them in the stack's alone, mixed with the grants."""
+    outputs = [each.outputs for each in export.resources if each.type in (STACK_TYPE, *COMPONENT_TYPES.values())]
     lines = dict.fromkeys(_texts(outputs))
     return [line for line in lines if any(clouds.state(cloud).REVOKES.match(line) for cloud in CLOUD_NAMES)]
 
