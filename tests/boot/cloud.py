@@ -26,6 +26,7 @@ class Cloud(ThreadingHTTPServer):
         self.fault = None
         #: The node script reads its settings once in each pass.
         self.reads = 0
+        self.is_evicting = False
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def change(self, config, boot_data):
@@ -61,6 +62,8 @@ class Gcp(Cloud):
             return 403, ""
         if request.path == "/computeMetadata/v1/instance/attributes/lodger-settings":
             return self.read(self.settings, 200 if self.settings else 404)
+        if request.path == "/computeMetadata/v1/instance/preempted":
+            return 200, "TRUE" if self.is_evicting else "FALSE"
         return 404, ""
 
 

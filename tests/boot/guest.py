@@ -78,7 +78,7 @@ class Guest:
         )  # fmt: skip
         type_ = COMPONENT_TYPES[name]
         resources = [
-            {"type": "pulumi:pulumi:Stack", "urn": "urn:root"},
+            {"type": "pulumi:pulumi:Stack", "urn": "urn:pulumi:dev::lodger::pulumi:pulumi:Stack::lodger-dev"},
             {
                 "type": type_,
                 "urn": f"urn:pulumi:dev::lodger::{type_}::dev",
@@ -86,7 +86,7 @@ class Guest:
             },
             {
                 "type": clouds.state(name).VM_TYPE,
-                "urn": "urn:vm",
+                "urn": f"urn:pulumi:dev::lodger::{type_}${clouds.state(name).VM_TYPE}::dev-main-0",
                 "id": "vm",
                 "inputs": self.cloud.inputs,
                 "outputs": {},
@@ -134,6 +134,11 @@ class Guest:
         self.login("sudo systemctl poweroff").wait()
         self.process.wait(180)
         self.start()
+
+    def press_power_button(self):
+        """As a cloud does when it stops, deletes or evicts a node."""
+        self._monitor("system_powerdown", {})
+        self.process.wait(300)
 
     def stop(self):
         if self.process:

@@ -67,7 +67,7 @@ def test_a_node_without_the_boot_data_is_reported_and_gets_the_script_from_run(n
     guest.create(has_boot_data=False)
     report, notes = guest.status(status=1)
     assert (report["nodes"][0]["node_script"], report["auto_stop"][0]["armed"]) == (False, False)
-    assert "The node script is missing or stopped on main-0" in notes
+    assert "The node script is missing, stopped or out of date on main-0" in notes
 
     done = guest.lodger("run", "--set", "task.run=mountpoint /data && touch /data/file")
     assert "installing the node script" in done.stderr

@@ -28,9 +28,8 @@ def guest(machine):
     return machine
 
 
-def test_an_idle_node_powers_off_but_not_under_a_detached_job_or_a_login(guest):
-    started = guest.lodger("run", "-d", "--set", "task.run=until [ -e ~/go ]; do sleep 2; done; echo survived")
-    assert "node script" not in started.stderr
+def test_an_idle_node_powers_off_but_not_under_a_detached_job_a_login_or_a_busy_process(guest):
+    guest.lodger("run", "-d", "--set", "task.run=until [ -e ~/go ]; do sleep 2; done; echo survived")
     guest.up(auto_stop={"idle": "1m"})
     guest.settle()
     report, _ = guest.status()
@@ -41,7 +40,11 @@ def test_an_idle_node_powers_off_but_not_under_a_detached_job_or_a_login(guest):
     assert "survived" in guest.lodger("logs", "--follow").stdout
     assert guest.stays_on(PAST_A_MINUTE)
 
+    guest.sh("setsid sh -c 'until [ -e enough ]; do :; done' >/dev/null 2>&1 </dev/null &")
     login.terminate()
+    assert guest.stays_on(PAST_A_MINUTE)
+
+    guest.sh("touch enough")
     left = time.monotonic()
     guest.process.wait(180)
     assert time.monotonic() - left > 45

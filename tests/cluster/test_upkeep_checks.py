@@ -90,6 +90,15 @@ def test_the_grant_for_an_idle_stop_covers_just_the_vms_and_is_never_declared():
     assert "RoleAssignment" not in declared.kinds
 
 
+@pytest.mark.parametrize("more", [{}, {"idle": "1h"}])
+def test_an_azure_node_knows_its_schedule_under_a_key_that_powers_nothing_off(more):
+    daily = {"at": "19:00", "time_zone": "Europe/Paris"}
+    identity = {"identity": {"existing": "ids/mine"}} if more else {}
+    declared = Declared(AZURE, azure={"resource_group": "my-rg"}, auto_stop={**daily, **more}, **identity)
+    stop = json.loads(base64.b64decode(declared.one("VirtualMachine")["user_data"]))["stop"]
+    assert (stop["schedule"], "at" in stop) == (daily, False)
+
+
 def test_a_key_encrypts_every_disk():
     azure = Declared(AZURE, **WITH_DATA, azure={"resource_group": "my-rg", "disk_encryption_set": "keys/mine"})
     boot = azure.one("VirtualMachine")["storage_profile"]["os_disk"]["managed_disk"]["disk_encryption_set"]["id"]

@@ -49,11 +49,21 @@ def test_a_node_without_the_script_is_ready_and_run_installs_it_if_it_can(loopba
     assert "/usr/local/bin/lodger-upkeep" in server.read("as-root")
 
 
-def test_the_loader_is_enough_for_a_node_without_settings(loopback):
+def test_the_loader_is_enough_until_there_is_a_job_to_wind_up(loopback):
     [server] = loopback.cluster()
     server.script_reports(version=LOADER)
+    server.program("sudo", "cat >>~/as-root")
     assert "node script" not in loopback.lodger("status", "dev").stderr
-    assert "node script" not in loopback.lodger("run", "dev", "--set=task.run=true").stderr
+    assert "installing the node script" in loopback.lodger("run", "dev", "-d", "--set=task.run=sleep 600").stderr
+    assert "ExecStop=/usr/local/bin/lodger-upkeep wind-up" in server.read("as-root")
+    assert "out of date on main-0" in loopback.lodger("status", "dev").stderr
+
+
+def test_status_names_a_node_whose_script_is_of_an_earlier_release(loopback):
+    [server] = loopback.cluster()
+    assert "node script" not in loopback.lodger("status", "dev").stderr
+    server.script_reports(version="earlier")
+    assert "out of date on main-0" in loopback.lodger("status", "dev").stderr
 
 
 def test_run_turns_the_script_off_when_the_config_says_so(loopback):

@@ -31,7 +31,7 @@ def deallocates_itself(plan: Plan) -> bool:
 
 def rules_for_node(plan: Plan, site: Site, node: Node, identity: NodeIdentity | None) -> Input[dict[str, Any]]:
     if identity is None or not deallocates_itself(plan):
-        return {}
+        return _schedule(plan)
     return apply(_rules, plan, _vm_id(site, node), identity.id)
 
 
@@ -63,6 +63,11 @@ def _vm_id(site: Site, node: Node) -> Input[str]:
     return apply(ids.vm_id, site.group_id, node.name)
 
 
+def _schedule(plan: Plan) -> dict[str, Any]:
+    """Azure tells the node nothing of its schedule, so the node winds up its work by its own clock."""
+    return {"schedule": daily} if (daily := stop_rules(plan, ("at",))) else {}
+
+
 def _rules(plan: Plan, vm_id: str, identity_id: str) -> dict[str, Any]:
     endpoint = f"https://{_HOSTS.get(plan.region[:5], ids.PUBLIC)}"
     token = urlencode({"api-version": "2018-02-01", "resource": f"{endpoint}/", "msi_res_id": identity_id})
@@ -72,4 +77,4 @@ def _rules(plan: Plan, vm_id: str, identity_id: str) -> dict[str, Any]:
         "action": "Microsoft.Compute/virtualMachines/deallocate/action",
         "stop": f"{endpoint}{quote(vm_id)}/deallocate?api-version=2024-11-01",
     }
-    return {**stop_rules(plan, BY_THE_NODE), "api": api}
+    return {**stop_rules(plan, BY_THE_NODE), **_schedule(plan), "api": api}

@@ -16,6 +16,8 @@ SETTINGS_SOURCE = Source(
     "/metadata/instance/compute/userData?api-version=2021-01-01&format=text",
     {"Metadata": "true"},
     is_base64=True,
+    eviction_path="/metadata/scheduledevents?api-version=2020-07-01",
+    priority_path="/metadata/instance/compute/priority?api-version=2021-01-01&format=text",
 )
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from lodger.node.loader import LOADER
 from lodger.node.upkeep.service import AUTO_STOP
+from lodger.plan import node_script
 from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.remote.health import Health
 from lodger.remote.upkeep import CANNOT_TELL, not_armed, unmet
@@ -57,10 +59,18 @@ def unmet_warnings(healths: Sequence[Health]) -> Iterator[str]:
 
 
 def script_notes(record: ClusterRecord, healths: Sequence[Health], stack: str) -> Iterator[str]:
-    lacking = [health.node for health in healths if health.script is None or health.script["problems"] is None]
+    lacking = [health.node for health in healths if _needs_script(health)]
     if lacking and record.node_script:
         pools = "".join(f" --pool {pool}" for pool in dict.fromkeys(node.pool for node in lacking))
         yield (
-            f"The node script is missing or stopped on {', '.join(node.key for node in lacking)}. Any lodger run "
-            f"installs it, such as: lodger run {stack}{pools} --skip-setup --set task.run=true"
+            f"The node script is missing, stopped or out of date on {', '.join(node.key for node in lacking)}. "
+            f"Any lodger run installs it, such as: lodger run {stack}{pools} --skip-setup --set task.run=true"
         )
+
+
+def _needs_script(health: Health) -> bool:
+    report = health.script
+    if report is None or report["problems"] is None:
+        return True
+    # The loader is enough until there is a job to wind up.
+    return bool(health.jobs) if report["version"] == LOADER else report["version"] != node_script.version()

@@ -15,6 +15,7 @@ SETTINGS_SOURCE = Source(
     f"/computeMetadata/v1/instance/attributes/{SETTINGS_KEY}",
     {"Metadata-Flavor": "Google"},
     is_base64=False,
+    eviction_path="/computeMetadata/v1/instance/preempted",
 )
 #: A change of it would replace the node. Ignored, it reaches new nodes alone. A key in `metadata` would not do: the
 #: engine carries an ignored value into a replacement, unless it is a top-level one.

@@ -14,6 +14,8 @@ from lodger.node.delivery import Delivery
 #: Why a job is wound up. Nodes store these words, so none may change.
 CAUSES = ("auto_stop", "stop", "deletion", "eviction", "shutdown", "sign_in_expiry")
 AUTO_STOP, STOP, DELETION, EVICTION, SHUTDOWN, SIGN_IN_EXPIRY = CAUSES
+#: How long the node script gives the jobs and uploads, where the cloud does not end the node sooner.
+SECONDS_TO_WIND_UP = 600
 #: With a cause, the name of an empty file in a job's folder. A supervisor of an earlier release records no cause.
 _ENDED_BY = "ended-by."
 _NAMES_TOLD = 3

@@ -1,15 +1,17 @@
 """The shell scripts that install and remove `lodger.node.upkeep`.
 
 Pulumi stores each node's boot data and writes the whole state at every step. So a node on which the script has nothing
-to do boots with the small `lodger.node.loader` instead, and gets the script with its first setting.
+to do boots with the small `lodger.node.loader` instead, and gets the script with its first setting, or from
+`lodger run` before its first job.
 """
 
 import base64
 import gzip
 import io
 import json
+import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.resources import files
 
@@ -17,10 +19,12 @@ from lodger.node.loader import INSTALLER
 from lodger.node.upkeep.drivers import RULE_FILE
 from lodger.node.upkeep.metadata import Source
 from lodger.node.upkeep.service import NAME
+from lodger.node.wind_up import SECONDS_TO_WIND_UP
 from lodger.plan.names import digest
 
 _PROGRAM = f"/usr/local/bin/{NAME}"
-_UNIT_FILE = f"/etc/systemd/system/{NAME}.service"
+_UNITS = "/etc/systemd/system"
+_UNIT_FILE = f"{_UNITS}/{NAME}.service"
 _UNIT = f"""\
 [Unit]
 Description=Lodger's disks, extra keys and automatic stop
@@ -41,6 +45,30 @@ RuntimeDirectoryPreserve=restart
 [Install]
 WantedBy=multi-user.target
 """
+_WIND_UP = "lodger-wind-up.service"
+#: systemd stops units in the reverse of their order, so all that a job needs outlasts the wind-up. It is a unit of its
+#: own, because the disks must not wait for Docker at boot.
+_WIND_UP_FILES = {
+    _WIND_UP: f"""\
+[Unit]
+Description=Lodger's wind-up of jobs and uploads at shutdown
+PartOf={NAME}.service
+After=network.target nss-lookup.target remote-fs.target systemd-user-sessions.service
+After=ssh.service sshd.service docker.service containerd.service nvidia-fabricmanager.service
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+EnvironmentFile=-/etc/default/{NAME}
+ExecStart=/bin/true
+ExecStop={_PROGRAM} wind-up
+TimeoutStopSec={SECONDS_TO_WIND_UP + 30}
+""",
+    f"{NAME}.service.d/wind-up.conf": f"[Unit]\nWants={_WIND_UP}\n",
+    # Jobs and mounts live in the scope of the login that started them, and containers in Docker's.
+    **{f"{kind}-.scope.d/lodger.conf": f"[Unit]\nBefore={_WIND_UP}\n" for kind in ("session", "docker")},
+}
+_IMPORT = re.compile(r"^from lodger\.node(?:\.(\w+))? import (.+)", re.MULTILINE)
 _LOADER_MARK = "# Installs the loader."
 #: The program stays, since boot data would otherwise install it again.
 TURN_OFF = f"systemctl disable --now --quiet {NAME} && rm -f /{RULE_FILE}"
@@ -48,15 +76,22 @@ TURN_OFF = f"systemctl disable --now --quiet {NAME} && rm -f /{RULE_FILE}"
 
 @cache
 def _modules() -> dict[str, str]:
+    """Those of `upkeep`, and all that they import."""
     node = files("lodger.node")
-    own = sorted(f"upkeep/{each.name}" for each in (node / "upkeep").iterdir() if each.name.endswith(".py"))
-    sources = {f"lodger/node/{name}": (node / name).read_text("utf-8") for name in ("background.py", "cache.py", *own)}
-    return {"lodger/__init__.py": "", "lodger/node/__init__.py": "", **sources}
+    wanted = [f"upkeep/{each.name}" for each in (node / "upkeep").iterdir() if each.name.endswith(".py")]
+    sources: dict[str, str] = {}
+    while wanted:
+        name = wanted.pop()
+        if f"lodger/node/{name}" not in sources:
+            text = sources[f"lodger/node/{name}"] = (node / name).read_text("utf-8")
+            imported = (each for module, names in _IMPORT.findall(text) for each in (module or names).split(", "))
+            wanted += [f"{each}.py" for each in imported if each != "upkeep"]
+    return {"lodger/__init__.py": "", "lodger/node/__init__.py": "", **dict(sorted(sources.items()))}
 
 
 @cache
 def version() -> str:
-    return digest(_modules(), _UNIT)
+    return digest(_modules(), _UNIT, _WIND_UP_FILES)
 
 
 def program(source: Source) -> bytes:
@@ -70,14 +105,15 @@ def program(source: Source) -> bytes:
 
 
 def installer(source: Source, *, at_boot: bool) -> str:
-    return _installer_of(program(source), at_boot=at_boot)
+    return _installer_of(program(source), _WIND_UP_FILES, at_boot=at_boot)
 
 
 def boot_script(source: Source, *, has_work: bool) -> str:
     if has_work:
         return installer(source, at_boot=True)
-    loader = f"{(files('lodger.node') / 'loader.py').read_text('utf-8')}main{tuple(source)!r}\n"
-    return f"{_installer_of(loader.encode(), at_boot=True)}{_LOADER_MARK}\n"
+    place = (source.address, source.path, source.headers, source.is_base64)
+    loader = f"{(files('lodger.node') / 'loader.py').read_text('utf-8')}main{place!r}\n"
+    return f"{_installer_of(loader.encode(), {}, at_boot=True)}{_LOADER_MARK}\n"
 
 
 def late_installer(current: Callable[[], str], boot_data: str, settings: str) -> str | None:
@@ -90,8 +126,13 @@ def with_installer(settings: str, script: str | None) -> str:
     return json.dumps({**json.loads(settings), INSTALLER: script}, sort_keys=True) if settings and script else settings
 
 
-def _installer_of(program: bytes, *, at_boot: bool) -> str:
+def _installer_of(program: bytes, more_units: Mapping[str, str], *, at_boot: bool) -> str:
     """Boot data runs at every boot, and must not put its own version back over a later one."""
+    units = {_UNIT_FILE: _UNIT, **{f"{_UNITS}/{name}": text for name, text in more_units.items()}}
+    folders = [folder for file in units if (folder := file.rpartition("/")[0]) != _UNITS]
+    writes = [f"mkdir -p {folder}" for folder in folders]
+    writes += [f"cat >{file} <<'END'\n{text}END" for file, text in units.items()]
+    write_units = "\n".join(writes)
     return f"""\
 #!/bin/sh
 set -eu
@@ -103,10 +144,9 @@ python=/usr/bin/python3
 echo "#!$python -I" >{_PROGRAM}.$$
 echo {base64.b64encode(gzip.compress(program, mtime=0)).decode()} | base64 -d | gzip -d >>{_PROGRAM}.$$
 chmod 755 {_PROGRAM}.$$
-cat >{_UNIT_FILE} <<'END'
-{_UNIT}END
+{write_units}
 systemctl enable --quiet {NAME}
-sync {_PROGRAM}.$$ {_UNIT_FILE}
+sync {_PROGRAM}.$$ {" ".join(units)}
 mv {_PROGRAM}.$$ {_PROGRAM}
 systemctl daemon-reload
 systemctl restart --no-block {NAME}

@@ -8,7 +8,6 @@ from typing import Any
 
 from lodger import clouds
 from lodger.errors import LodgerError
-from lodger.node.loader import LOADER
 from lodger.node.upkeep.service import AUTO_STOP, KEYS, METADATA, fingerprint
 from lodger.plan import node_script
 from lodger.plan.record import NodeRecord
@@ -57,7 +56,7 @@ def not_armed(rule: str, node: NodeRecord, health: Health | None) -> str | None:
 def ready_scripts(
     fleet: Fleet, healths: Sequence[Health], timeout: Timeout, say: Say, warn: Say, *, is_wanted: bool
 ) -> None:
-    """Installs, updates or turns off the script. A job must not start before its disks are mounted."""
+    """Installs, updates or turns off the script, which winds up the job if its node ends, and mounts its disks."""
 
     def ready(health: Health) -> Health:
         if failure := _set_up(fleet, health, say, is_wanted=is_wanted or bool(_settings(health.node))):
@@ -84,7 +83,7 @@ def ready_scripts(
 def _set_up(fleet: Fleet, health: Health, say: Say, *, is_wanted: bool) -> str | None:
     report = health.script
     is_running = report is not None and report["problems"] is not None
-    if is_wanted and not (is_running and report and report["version"] in (node_script.version(), LOADER)):
+    if is_wanted and not (is_running and report and report["version"] == node_script.version()):
         say(f"{health.node.key} | lodger: installing the node script")
         script = node_script.installer(clouds.live(fleet.client.record.cloud).SETTINGS_SOURCE, at_boot=False)
     elif is_running and not is_wanted:

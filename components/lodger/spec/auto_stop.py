@@ -42,7 +42,7 @@ Limit = Annotated[Duration, AfterValidator(_a_minute_or_more)]
 
 class AutoStop(Settings):
     idle: Limit | None = setting(
-        None, "Stop a node that has had no job, login, GPU process or pending upload for this long.", Change.IN_PLACE
+        None, "Stop a node that has had no job, login, busy process or pending upload for this long.", Change.IN_PLACE
     )
     after: Limit | None = setting(None, "Stop a node this long after each start, even if it is busy.", Change.IN_PLACE)
     at: Annotated[str, BeforeValidator(_time_of_day)] | None = setting(

@@ -371,7 +371,8 @@ class ClusterSpec(Settings):
     )
     node_script: bool = setting(
         True,
-        "Whether new nodes get the node script. Data disks, `scratch`, extra keys and most automatic stops require it.",
+        "Whether nodes get the node script. Data disks, `scratch`, extra keys, most automatic stops and the wind-up at "
+        "an eviction or a shutdown require it.",
     )
     head: Name | None = setting(
         None,

@@ -1,1 +1,1 @@
-"""The node script: a service that keeps disks, keys and the automatic stop as the instance's metadata says."""
+"""The node script: it keeps disks, keys and the automatic stop as the metadata says, and winds up a node that ends."""

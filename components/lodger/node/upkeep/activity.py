@@ -1,5 +1,6 @@
 """What a node is busy with."""
 
+import os
 import pwd
 import re
 import time
@@ -10,6 +11,7 @@ from typing import List, Optional
 from lodger.node.background import is_alive
 from lodger.node.cache import pending_in
 from lodger.node.upkeep.system import UnmetError, run
+from lodger.node.wind_up import folders_in
 
 #: The process of a user who has signed in. Those of a scanner, which never does, end in brackets.
 _LOGIN = re.compile(rb"sshd(-session)?: [^\s\[]+\s*$")
@@ -18,9 +20,9 @@ _SECONDS_TO_BOOT = 3600
 
 def busy_with() -> Optional[str]:
     for what, is_busy in (
-        ("a job", running_jobs),
+        ("a job", _has_job),
         ("a login", _has_login),
-        ("an upload", has_uploads),
+        ("an upload", _has_upload),
         ("a GPU process", _has_gpu_process),
         ("its boot", _is_booting),
     ):
@@ -29,27 +31,24 @@ def busy_with() -> Optional[str]:
     return None
 
 
-def running_jobs() -> List[Path]:
-    return [folder for folder in _in_homes("jobs/*") if is_alive(folder)]
-
-
 def last_job_start() -> float:
     """A job may begin and end between two looks."""
-    return max((folder.stat().st_mtime for folder in _in_homes("jobs")), default=0)
+    return max((folder.stat().st_mtime for home in homes() for folder in home.glob("jobs")), default=0)
 
 
-def has_uploads() -> bool:
-    return any(is_alive(folder) and pending_in(folder) for folder in _in_homes("mounts/*"))
-
-
-def _in_homes(pattern: str) -> List[Path]:
+def homes() -> List[Path]:
+    """Each user's folder of jobs and mounts."""
     # OS Login's users are not listed.
-    homes = {Path(each.pw_dir) for each in pwd.getpwall()} | set(Path("/home").glob("*"))
-    found: List[Path] = []
-    for home in homes:
-        with suppress(OSError):
-            found += (home / ".lodger").glob(pattern)
-    return found
+    users = {Path(each.pw_dir) for each in pwd.getpwall()} | set(Path("/home").glob("*"))
+    return [user / ".lodger" for user in users if os.path.isdir(user / ".lodger")]  # noqa: PTH112
+
+
+def _has_job() -> bool:
+    return any(map(is_alive, folders_in(homes(), "jobs")))
+
+
+def _has_upload() -> bool:
+    return any(is_alive(folder) and pending_in(folder) for folder in folders_in(homes(), "mounts"))
 
 
 def _has_login() -> bool:

@@ -11,16 +11,20 @@ _SECONDS_TO_ANSWER = 15
 
 
 class Source(NamedTuple):
-    """Where a cloud keeps the settings."""
+    """Where a cloud keeps the settings, and gives notice of an eviction."""
 
     address: str
     path: str
     headers: Dict[str, str]
     is_base64: bool
+    #: Answers TRUE or FALSE, or with a list of scheduled events.
+    eviction_path: str = ""
+    #: If there is one, only a node whose priority is Spot asks about evictions.
+    priority_path: str = ""
 
-    def read(self, path: str) -> bytes:
-        request = urllib.request.Request(self.address + path, headers=self.headers)
-        with _DIRECT.open(request, timeout=_SECONDS_TO_ANSWER) as answer:
+    def read(self, path: str, seconds: int = _SECONDS_TO_ANSWER, body: Optional[bytes] = None) -> bytes:
+        request = urllib.request.Request(self.address + path, body, self.headers)
+        with _DIRECT.open(request, timeout=seconds) as answer:
             return bytes(answer.read())
 
     def settings(self) -> str:

@@ -4,12 +4,13 @@ import hashlib
 import json
 import os
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Dict, Iterator
 
-from lodger.node.upkeep import disks, drivers, keys
+from lodger.node.upkeep import disks, drivers, ending, keys
 from lodger.node.upkeep.metadata import Source
 from lodger.node.upkeep.stopping import Stopper
 
@@ -69,13 +70,18 @@ class Service:
 
 
 def main(version: str, source: Source) -> None:
+    source = source._replace(address=os.environ.get("LODGER_METADATA") or source.address)
+    if sys.argv[1:] == ["wind-up"]:
+        ending.before_shutdown(source)
+        return
     state: Dict[str, Any] = {}
     with suppress(OSError, ValueError):
         state = json.loads(_STATE.read_text())
     if sys.argv[1:] != ["serve"]:
         print(json.dumps({"version": version, **{key: state.get(key) for key in ("fingerprint", "problems")}}))
         return
-    service = Service(source._replace(address=os.environ.get("LODGER_METADATA") or source.address), state)
+    threading.Thread(target=ending.watch_for_eviction, args=(source,), daemon=True).start()
+    service = Service(source, state)
     while True:
         service.make_pass()
         _STATE.with_suffix(".new").write_text(json.dumps(service.state))

@@ -9,13 +9,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Dict, Optional
 
-from lodger.node.background import is_alive
 from lodger.node.upkeep import activity
+from lodger.node.upkeep.load import Load
 from lodger.node.upkeep.metadata import Source, call
 from lodger.node.upkeep.system import UnmetError, run
+from lodger.node.wind_up import AUTO_STOP, SECONDS_TO_WIND_UP, WindUp
 
-#: How long a job gets to save a checkpoint and upload it, once a limit is reached.
-SECONDS_TO_WIND_UP = 600
 _SECONDS_BETWEEN_CHECKS = 60
 
 
@@ -26,9 +25,14 @@ class Stopper:
         self._source, self._clocks = source, clocks
         self._checked_at: Optional[float] = None
         self._obstacle: Optional[str] = None
+        self._load, self._wind_up = Load(), WindUp()
 
     def keep(self, rules: Dict[str, Any]) -> None:
-        lacks_zone = "at" in rules and not _is_known(rules["time_zone"])
+        # The cloud carries out a `schedule`. It has a key of its own, since an earlier script would power off for `at`.
+        daily = rules.get("schedule", rules)
+        lacks_zone = "at" in daily and not _is_known(daily["time_zone"])
+        if "schedule" in rules and not lacks_zone:
+            self._wind_up_before(daily)
         limit, is_idle = self._limit_reached({**rules, "at": None} if lacks_zone else rules), self._is_idle(rules)
         api = rules.get("api")
         obstacle = self._obstacle_to(api) if api else None
@@ -43,7 +47,7 @@ class Stopper:
         if obstacle:
             raise UnmetError(obstacle)
         if lacks_zone:
-            raise UnmetError(f"this node does not know the time zone {rules['time_zone']}. Install tzdata.")
+            raise UnmetError(f"this node does not know the time zone {daily['time_zone']}. Install tzdata.")
 
     def _since(self, clock: str) -> float:
         now = time.monotonic()
@@ -54,7 +58,7 @@ class Stopper:
             self._clocks.pop("idle", None)
             return False
         started = activity.last_job_start()
-        if activity.busy_with() or started != self._clocks.get("last_job"):
+        if self._load.has_work() or activity.busy_with() or started != self._clocks.get("last_job"):
             self._clocks.update(idle=time.monotonic(), last_job=started)
         return bool(self._since("idle") >= rules["idle"])
 
@@ -69,11 +73,17 @@ class Stopper:
             clocks.update(at=next_time(rules["at"], rules["time_zone"], time.time()) if daily[0] else None, daily=daily)
         return "at" if clocks["at"] and time.time() >= clocks["at"] else None
 
+    def _wind_up_before(self, schedule: Dict[str, str]) -> None:
+        now = time.time()
+        if next_time(schedule["at"], schedule["time_zone"], now) - now <= SECONDS_TO_WIND_UP:
+            self._wind_up.step(activity.homes(), AUTO_STOP)
+
     def _has_wound_up(self) -> bool:
-        jobs = activity.running_jobs()
-        for folder in jobs:
-            is_alive(folder, b"cancel")
-        return self._since("winding_up") >= SECONDS_TO_WIND_UP or not (jobs or activity.has_uploads())
+        """A bucket that refuses a file gets all the time that there is, since nobody is there to be asked."""
+        if self._since("winding_up") >= SECONDS_TO_WIND_UP:
+            return True
+        left = self._wind_up.step(activity.homes(), AUTO_STOP)
+        return not left.jobs and not any(each["is_mounted"] for each in left.uploads)
 
     def _token(self, api: Dict[str, str]) -> str:
         return str(json.loads(self._source.read(api["token"]))["access_token"])
