@@ -71,7 +71,9 @@ def test_gcp_has_the_new_addresses_after_start_and_applies_no_pending_edit(stack
     settings = {**GCP, "head": "main", "pools": {"main": {}, "gpu": {"machine": "a2-ultragpu-1g"}}}
     stack.configure(settings).up()
     first = stack.outputs()
-    assert "erases the local SSDs of gpu-0." in stack.lodger("stop").stderr
+    assert "erases the local SSDs of gpu-0." in stack.lodger("stop", ok=False).stderr
+    assert power(stack, "Instance", "currentStatus") == ["RUNNING"] * 2
+    stack.lodger("stop", "--yes")
     assert power(stack, "Instance", "currentStatus") == ["TERMINATED"] * 2
 
     stack.edit(pools={"main": {"count": 2}, "gpu": None})
@@ -89,7 +91,7 @@ def test_gcp_has_the_new_addresses_after_start_and_applies_no_pending_edit(stack
     assert all(f"HostName {address}\n" in outputs["ssh_config"] for address in live)
     stack.expect_no_changes()
 
-    stack.lodger("stop")
+    stack.lodger("stop", "--yes")
     stack.destroy()
     assert stack.leftovers() == []
 

@@ -44,7 +44,7 @@ def nothing_bills_unseen(stack):
     )
     assert len(queued) == len(requests) + len(slices)
     tpus = [vm.name for vm in stack.records("Instance") if chips(vm.inputs["machineType"])]
-    stopped = stack.lodger("stop", ok=not (queued or tpus))
+    stopped = stack.lodger("stop", "--yes", ok=not (queued or tpus))
     assert ("Flex-start nodes cannot stop" in stopped.stderr) == bool(requests)
     assert ("A stopped TPU never starts again" in stopped.stderr) == bool(slices or tpus)
     assert running(stack) == tpus

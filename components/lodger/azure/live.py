@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from lodger.azure.boot import SETTINGS_SOURCE as SETTINGS_SOURCE
+from lodger.azure.disks import LOCAL_DEVICES
 from lodger.azure.leftovers import CALLS_AT_ONCE, IS_GONE
 from lodger.azure.leftovers import kept_disk as kept_disk
 from lodger.azure.leftovers import leftovers as leftovers
@@ -21,6 +22,7 @@ from lodger.system.programs import call, call_for_json, require
 PROGRAM = "az"
 SIGN_IN = "az login"
 KEEPS_ADDRESSES = True
+ERASED_DEVICES: Sequence[str] = (*LOCAL_DEVICES, "/dev/disk/azure/resource", "/dev/disk/cloud/azure_resource")
 
 #: What Azure calls stopped is only powered off.
 _POWER = {"running": RUNNING, "deallocated": STOPPED, "stopped": "off, still billing"}

@@ -1,19 +1,22 @@
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from lodger import clouds
-from lodger.cli.deployed import FORGOTTEN, counted, stack_options, start_line, warn_of_interrupted
-from lodger.cli.options import say, say_notes
+from lodger.cli.deployed import FORGOTTEN, counted, stack_options, start_line, warn_of_interrupted, with_current_key
+from lodger.cli.options import agrees, say, say_notes, warn
+from lodger.cli.wind_up import WorkInProgress, drop_uploads_option
 from lodger.cluster.cost import basis
 from lodger.errors import LodgerError
+from lodger.node.wind_up import STOP
 from lodger.plan.record import ClusterRecord, NodeRecord, QueuedPoolRecord
 from lodger.plan.survey import RequestState
-from lodger.remote import cloud
+from lodger.remote import cloud, local_disks
 from lodger.remote.billing import stopped_total
 from lodger.remote.export import Export
-from lodger.remote.inventory import find_inventory
+from lodger.remote.inventory import Inventory, find_inventory
 from lodger.remote.state import unfinished
 from lodger.spec.models import Cloud
 
@@ -24,12 +27,13 @@ from lodger.spec.models import Cloud
     "--yes",
     "-y",
     is_flag=True,
-    help="Do not ask before erasing local SSDs, or before stopping VMs that are not in the Pulumi state.",
+    help="Do not ask before cancelling jobs, erasing local disks, or stopping VMs that are not in the Pulumi state.",
 )
-def stop(stack: str, cluster: str | None, yes: bool) -> None:
-    """Compute billing ends, but the disks still bill. Exits with 1 if any node could not be stopped."""
+@drop_uploads_option
+def stop(stack: str, cluster: str | None, yes: bool, drop_uploads: bool) -> None:
+    """Jobs and uploads are wound up first. The disks still bill. Exits with 1 if any node could not be stopped."""
     inventory = find_inventory(Path.cwd(), stack, cluster)
-    finished = [inventory.deployment.record] if inventory.deployment else []
+    finished = [with_current_key(inventory.deployment)] if inventory.deployment else []
     say_notes([], inventory.warnings)
     found, left = [], []
     for record in (*finished, *inventory.strays):
@@ -39,16 +43,13 @@ def stop(stack: str, cluster: str | None, yes: bool) -> None:
     for record in inventory.guesses:
         nodes = cloud.existing_and_gone(record, if_unknown=False)[0]
         say_notes([], [f"{node.id} {FORGOTTEN}" for node in nodes])
-        if not nodes or yes or (sys.stdin.isatty() and click.confirm("Stop these too?", err=True)):
+        if not nodes or yes or (sys.stdin.isatty() and agrees("Stop these too?")):
             found.append((record, nodes))
         else:
             left.append(f"Not stopped without --yes: {', '.join(node.name for node in nodes)}.")
     if inventory.is_empty and not left and not any(nodes for _, nodes in found):
         raise LodgerError(unfinished(stack))
-    if scratch := [node.key for _, nodes in found for node in nodes if node.local_ssd]:
-        say_notes([], [f"Stopping erases the local SSDs of {', '.join(scratch)}."])
-        if not yes and sys.stdin.isatty():
-            click.confirm("Stop?", abort=True, err=True)
+    _wind_up(stack, cluster, inventory, found, yes=yes, drop_uploads=drop_uploads)
     stopped = []
     for record, existing in found:
         nodes = [node for node in existing if not node.tpu]
@@ -61,6 +62,8 @@ def stop(stack: str, cluster: str | None, yes: bool) -> None:
             left.append(str(error))
     if stopped:
         click.echo(_cost_line(stack, cluster, stopped))
+    if not left and not stopped and inventory.warnings:
+        left.append("The state holds no nodes, but VMs that it lacks may be running. Nothing was stopped.")
     if not left and not stopped:
         say("The cluster has no nodes.")
     elif finished and any(not node.tpu for node in found[0][1]):
@@ -68,6 +71,45 @@ def stop(stack: str, cluster: str | None, yes: bool) -> None:
     warn_of_interrupted(inventory, stack)
     if left:
         raise LodgerError("\n".join(left))
+
+
+def _wind_up(
+    stack: str,
+    cluster: str | None,
+    inventory: Inventory,
+    found: Sequence[tuple[ClusterRecord, list[NodeRecord]]],
+    *,
+    yes: bool,
+    drop_uploads: bool,
+) -> None:
+    """Raises unless the nodes may be stopped now."""
+    names = {node.name for _, nodes in found for node in nodes if not node.tpu}
+    work = WorkInProgress.find([record for record, _ in found], STOP, lambda node: node.name in names)
+    work.show()
+    erased = [
+        node.key for each in work.clusters for node in local_disks.in_use(each.record, [*each.progress], [*each.silent])
+    ]
+    if erased:
+        warn(f"Stopping erases the local SSDs of {', '.join(erased)}.")
+    if (erased or work.has_jobs) and not yes:
+        if not sys.stdin.isatty():
+            raise LodgerError("Nothing was stopped, and the nodes go on billing. To agree to the above, pass --yes.")
+        click.confirm("Stop?", abort=True, err=True)
+
+    def require_same_nodes() -> None:
+        if _nodes_of(find_inventory(Path.cwd(), stack, cluster)) != _nodes_of(inventory):
+            raise LodgerError("The cluster's nodes have changed meanwhile, so none was stopped. Run the command again.")
+
+    # A question and a wind-up can each take long.
+    if (erased or work.has_jobs or inventory.guesses) and not yes:
+        require_same_nodes()
+    if work.wind_up(drop_uploads=drop_uploads):
+        require_same_nodes()
+
+
+def _nodes_of(inventory: Inventory) -> set[tuple[str, str, str]]:
+    records = [*inventory.strays, *([inventory.deployment.record] if inventory.deployment else [])]
+    return {(node.name, node.id, node.uid) for record in records for node in record.nodes}
 
 
 def _stop(record: ClusterRecord, nodes: list[NodeRecord]) -> None:

@@ -46,8 +46,11 @@ class WorkInProgress:
                 say(f"  - On {node.key}, {_files(upload)} {fate}.")
             _warn_of_silent(work)
 
-    def wind_up(self, *, drop_uploads: bool) -> None:
-        """Raises if the nodes must not be ended: a job has started since `find`, or files would be dropped."""
+    def wind_up(self, *, drop_uploads: bool) -> bool:
+        """Returns whether it had to wait.
+
+        Raises if the nodes must not be ended: a job has started since `find`, or files would be dropped.
+        """
         fresh = [look_again(work) for work in self.clusters]
         self._refuse_new_jobs(fresh)
         told: set[str] = set()
@@ -73,6 +76,7 @@ class WorkInProgress:
             raise LodgerError("\n".join(["These files have not reached their bucket:", *stuck, advice]))
         if stuck:
             warn("\n".join(["These files will not reach their bucket:", *stuck]))
+        return bool(told)
 
     def _uploads(self, work: Work) -> list[tuple[NodeRecord, Mapping[str, Any]]]:
         """What an earlier mount left in its cache is lost only with the disk."""

@@ -18,6 +18,7 @@ PROGRAM = "gcloud"
 #: Signs in both gcloud and the provider.
 SIGN_IN = "gcloud auth login --update-adc"
 KEEPS_ADDRESSES = False
+ERASED_DEVICES: Sequence[str] = ("/dev/disk/by-id/google-local-*",)
 
 _INSTANCES = (PROGRAM, "compute", "instances")
 _POWER = {"RUNNING": RUNNING, "TERMINATED": STOPPED}

@@ -188,6 +188,8 @@ class Live(Protocol):
     SIGN_IN: str
     #: Whether a stopped VM keeps its public address, and pays for it.
     KEEPS_ADDRESSES: bool
+    #: Patterns for the links to the disks that a stop erases.
+    ERASED_DEVICES: Sequence[str]
     SETTINGS_SOURCE: Source
 
     def list_vms(self, record: ClusterRecord) -> dict[str, Vm]:

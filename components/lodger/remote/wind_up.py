@@ -9,10 +9,11 @@ from lodger.node.wind_up import Progress
 from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.plan.survey import GONE, STOPPED
 from lodger.remote import cloud
-from lodger.remote.connection import NodeError
+from lodger.remote.connection import NodeError, UnreachableError
 from lodger.remote.fleet import Fleet, open_fleet
 
 _SECONDS_BETWEEN_STEPS = 0.5
+_LOGINS, _SECONDS_BETWEEN_LOGINS = 3, 2
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,17 @@ def wind_up(work: Work, cause: str, on_step: Callable[[NodeRecord, Progress], No
     """Cancels the jobs of `work`, and no other. Returns what is left when they have ended and no upload can go on."""
     job_ids = list(work.jobs)
 
+    def step(fleet: Fleet, node: NodeRecord) -> Progress:
+        # A connection that breaks must not cost the node its uploads.
+        for _ in range(_LOGINS - 1):
+            with suppress(UnreachableError):
+                return Progress(**fleet.ask(node, "wind_up", cause=cause, job_ids=job_ids))
+            fleet.stopping.wait(_SECONDS_BETWEEN_LOGINS)
+        return Progress(**fleet.ask(node, "wind_up", cause=cause, job_ids=job_ids))
+
     def finish(fleet: Fleet, node: NodeRecord) -> Progress:
         while True:
-            progress = Progress(**fleet.ask(node, "wind_up", cause=cause, job_ids=job_ids))
+            progress = step(fleet, node)
             if progress.is_over or set(progress.jobs) - set(job_ids) or fleet.stopping.wait(_SECONDS_BETWEEN_STEPS):
                 return progress
             on_step(node, progress)
