@@ -103,7 +103,8 @@ def _wind_up(
     # A question and a wind-up can each take long.
     if (erased or work.has_jobs or inventory.guesses) and not yes:
         require_same_nodes()
-    if work.wind_up(drop_uploads=drop_uploads):
+    work.wind_up(drop_uploads=drop_uploads)
+    if work.takes_time:
         require_same_nodes()
 
 

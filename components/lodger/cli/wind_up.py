@@ -37,6 +37,10 @@ class WorkInProgress:
     def has_jobs(self) -> bool:
         return any(work.jobs for work in self.clusters)
 
+    @property
+    def takes_time(self) -> bool:
+        return any(not each.is_over for work in self.clusters for each in work.progress.values())
+
     def show(self) -> None:
         for work in self.clusters:
             for job_id, nodes in work.jobs.items():
@@ -46,11 +50,8 @@ class WorkInProgress:
                 say(f"  - On {node.key}, {_files(upload)} {fate}.")
             _warn_of_silent(work)
 
-    def wind_up(self, *, drop_uploads: bool) -> bool:
-        """Returns whether it had to wait.
-
-        Raises if the nodes must not be ended: a job has started since `find`, or files would be dropped.
-        """
+    def wind_up(self, *, drop_uploads: bool) -> None:
+        """Raises if the nodes must not be ended: a job has started since `find`, or files would be dropped."""
         fresh = [look_again(work) for work in self.clusters]
         self._refuse_new_jobs(fresh)
         told: set[str] = set()
@@ -76,7 +77,6 @@ class WorkInProgress:
             raise LodgerError("\n".join(["These files have not reached their bucket:", *stuck, advice]))
         if stuck:
             warn("\n".join(["These files will not reach their bucket:", *stuck]))
-        return bool(told)
 
     def _uploads(self, work: Work) -> list[tuple[NodeRecord, Mapping[str, Any]]]:
         """What an earlier mount left in its cache is lost only with the disk."""
