@@ -138,3 +138,20 @@ def test_ctrl_c_that_a_library_has_wrapped_is_still_an_interruption(capsys):
 
 def test_a_task_that_could_not_be_reached_is_found_before_anything_is_paid_for():
     assert "Pass --allow-from me" in launch(*WITH_KEY, "--set", "task.run=true", status=2)
+
+
+@pytest.mark.parametrize("options", [(), ("--set", "pools.main.count=2")])
+def test_a_launch_that_fails_takes_back_its_own_edit_and_nobody_elses(monkeypatch, home, options):
+    launch(*WITH_KEY)
+    path = Project.require(Path.cwd()).stack_path("dev")
+    before = path.read_text()
+    launch(*options)
+    assert path.read_text() == before
+
+    def edit_and_decline(_question):
+        path.write_text(f"{path.read_text()}# Mine.\n")
+        return False
+
+    monkeypatch.setattr(launch_stack, "agrees", edit_and_decline)
+    assert ("that edit stays" in launch(*options)) is bool(options)
+    assert path.read_text().endswith("# Mine.\n")

@@ -5,13 +5,21 @@ import pytest
 from lodger.cli.recovery import check_recoverable
 from lodger.errors import InputError, LodgerError
 from lodger.launcher import evictions
+from lodger.node import jobs, wind_up
+from lodger.node.jobs import Result
+from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.plan.survey import GONE, RUNNING, STOPPED
 from lodger.remote import waiting
+from lodger.remote.jobs import Job
 from support.common import GCP, plan_of
 
-POOLS = {"main": {}, "kept": {"spot": True, "on_eviction": "stop"}, "lost": {"spot": True}}
-NODES = [SimpleNamespace(name=pool, key=f"{pool}-0", pool=pool) for pool in POOLS]
-RECORD = SimpleNamespace(nodes=NODES, queued_pools=())
+POOLS = {"main": {}, "kept": {"spot": True, "on_eviction": "stop"}, "lost": {"spot": True, "on_eviction": "delete"}}
+NODES = [NodeRecord(name=pool, pool=pool, index=0, machine="m", public_ip="203.0.113.1") for pool in POOLS]
+RECORD = ClusterRecord(name="dev", cloud="gcp", head="main", user="me", nodes=NODES)
+
+
+def job(*results, node_count=None):
+    return Job("abc123", 0, node_count or len(results), True, {}, dict(zip(NODES, results, strict=False)))
 
 
 @pytest.fixture
@@ -22,7 +30,7 @@ def evicted(monkeypatch):
     monkeypatch.setattr(evictions, "time", clock)
     monkeypatch.setattr(waiting, "time", clock)
 
-    def evicted(*answers):
+    def evicted(*answers, pools=POOLS, after=None, record=RECORD):
         left = list(answers)
 
         def survey(_record):
@@ -32,7 +40,7 @@ def evicted(monkeypatch):
 
         monkeypatch.setattr(evictions.cloud, "survey", survey)
         plan = plan_of(GCP, head="main", pools=POOLS)
-        return [node.key for node in evictions.evicted_nodes(RECORD, plan, print)]
+        return [node.key for node in evictions.evicted_nodes(record, plan, pools, after, print)]
 
     return evicted
 
@@ -47,6 +55,50 @@ def test_an_eviction_counts_once_it_has_ended_and_the_cloud_answers(evicted):
 def test_what_a_person_did_is_not_undone(evicted, down):
     with pytest.raises(LodgerError, match=f"No eviction explains why {next(iter(down))}-0"):
         evicted(down)
+
+
+def test_only_the_jobs_own_nodes_count(evicted):
+    assert evicted({"kept": STOPPED}, pools=["main"]) == []
+    assert evicted({"main": STOPPED, "kept": STOPPED, "lost": GONE}, pools=["lost"]) == ["lost-0"]
+
+
+def test_so_does_the_head_if_it_is_the_way_in(evicted):
+    private = NODES[0].model_copy(update={"public_ip": None, "private_ip": "10.0.0.2"})
+    record = RECORD.model_copy(update={"head": "kept", "nodes": (private, *NODES[1:])})
+    assert evicted({"kept": STOPPED, "lost": GONE}, pools=["main"], record=record) == ["kept-0"]
+
+
+@pytest.mark.parametrize("result", [Result(jobs.CANCELLED, ended_by=wind_up.EVICTION), Result(jobs.LOST)])
+def test_a_job_may_end_before_the_cloud_shows_its_eviction(evicted, result):
+    assert evicted({}, {}, {"kept": STOPPED}, after=job(result)) == ["kept-0"]
+    assert evicted({}, after=job(result)) == []
+
+
+@pytest.mark.parametrize(
+    ("ended", "is_for_good"),
+    [
+        (job(Result(jobs.FAILED, 3), Result(jobs.FAILED, 3)), True),
+        (job(Result(jobs.SUCCEEDED), node_count=2), True),
+        (job(Result(jobs.CANCELLED)), True),
+        (job(Result(jobs.CANCELLED, ended_by=wind_up.STOP)), True),
+        (job(Result(jobs.CANCELLED, ended_by=wind_up.AUTO_STOP)), True),
+        (job(Result(jobs.CANCELLED, ended_by=wind_up.DELETION)), True),
+        (job(Result(jobs.CANCELLED, ended_by=wind_up.EVICTION)), False),
+        (job(Result(jobs.FAILED, 1), Result(jobs.CANCELLED, ended_by=wind_up.SHUTDOWN)), False),
+        (job(Result(jobs.FAILED, 1), node_count=2), False),
+        (job(Result(jobs.FAILED, 1), Result(jobs.LOST)), False),
+        (job(Result(jobs.RUNNING)), False),
+        (job(node_count=1), False),
+    ],
+)
+def test_a_jobs_record_may_rule_an_eviction_out(ended, is_for_good):
+    assert evictions.has_ended_for_good(ended, RECORD) is is_for_good
+
+
+def test_without_the_node_script_a_failure_may_be_a_shutdown():
+    assert not evictions.has_ended_for_good(
+        job(Result(jobs.FAILED, 143)), RECORD.model_copy(update={"node_script": False})
+    )
 
 
 @pytest.mark.parametrize(

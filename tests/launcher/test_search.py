@@ -8,10 +8,12 @@ import pytest
 from lodger.config.project import Project
 from lodger.config.target import Target
 from lodger.launcher import search
+from lodger.launcher.consent import ChangedError, Consent, cloud_settings
 from lodger.remote.engine_events import RunError, RunFailedError
 from lodger.remote.export import Export
 from lodger.scaffold.project_files import write_project
-from support.common import GCP
+from lodger.spec.layers import merge
+from support.common import GCP, pool
 
 VM = "urn:pulumi:dev::p::lodger:index:GcpCluster$gcp:compute/instance:Instance::cluster-main-0"
 FULL = "The zone does not have enough resources available to fulfill the request."
@@ -26,7 +28,11 @@ class Cloud:
     def __init__(self, root):
         write_project(root)
         self.project, self.now, self.tried = Project.require(root), 0, []
-        cluster = {**GCP, "fallbacks": [{"zone": "us-central1-b"}]}
+        self.resources, self.meanwhile = [], lambda: None
+        self.configure()
+
+    def configure(self, **changes):
+        cluster = merge({**GCP, "fallbacks": [{"zone": "us-central1-b"}]}, changes)
         self.project.stack_path("dev").write_text(json.dumps({"config": {"lodger:cluster": cluster}}, indent=2))
 
     @property
@@ -35,6 +41,13 @@ class Cloud:
 
     def sleep(self, seconds):
         self.now += seconds
+        self.meanwhile()
+
+    def export(self, *_):
+        return Export.of(self.project, "dev", {"deployment": {"resources": self.resources}})
+
+    def destroy(self, _targets):
+        self.resources = []
 
     def up(self):
         self.tried.append((self.now, self.zone))
@@ -44,14 +57,15 @@ class Cloud:
 
     def search(self, refusal, seconds, anchor=None):
         self.refusal = refusal
-        return search.Search(self, anchor, print).until_placed(seconds)[0]
+        consent = Consent(self.export(), cloud_settings(self.export()))
+        return search.Search(self, consent, self.up, anchor, print).until_placed(seconds)[0]
 
 
 @pytest.fixture
 def cloud(tmp_path, monkeypatch):
     cloud = Cloud(tmp_path)
     monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: cloud.now, sleep=cloud.sleep))
-    monkeypatch.setattr(Export, "read", lambda *_: Export(project=cloud.project, stack="dev"))
+    monkeypatch.setattr(Export, "read", cloud.export)
     return cloud
 
 
@@ -83,3 +97,67 @@ def test_nobody_waits_for_a_machine_that_no_place_sells(cloud):
 def test_a_stack_that_may_not_move_waits_in_its_own_place(cloud):
     cloud.search(lambda _, now: FULL if now < 100 else None, 3600, anchor="it has a data disk")
     assert cloud.tried == [(0, "a"), (60, "a"), (120, "a")]
+
+
+ANCHORS = pytest.mark.parametrize("anchor", [None, "it has a data disk"])
+NODE = {"urn": VM, "id": "vm", "created": "Monday", "inputs": {"machineType": "n2-standard-8"}}
+
+
+@ANCHORS
+def test_no_round_applies_an_edit_that_was_made_during_the_wait(cloud, anchor):
+    cloud.configure(**pool(disks={"data": {"gb": 10, "path": "/data"}}))
+    cloud.meanwhile = cloud.configure
+    with pytest.raises(ChangedError, match=r"edited meanwhile \(pools.main.disks.data"):
+        cloud.search(lambda *_: FULL, 3600, anchor)
+    assert {now for now, _ in cloud.tried} == {0}
+
+
+def test_a_file_that_is_half_edited_ends_the_search_too(cloud):
+    cloud.meanwhile = lambda: cloud.configure(**pool(count="two"))
+    with pytest.raises(ChangedError, match=r"pools.main.count"):
+        cloud.search(lambda *_: FULL, 3600)
+
+
+def test_another_account_is_another_cluster(cloud):
+    path = cloud.project.stack_path("dev")
+    cloud.meanwhile = lambda: path.write_text(path.read_text().replace('"lodger:', '"gcp:project": "other", "lodger:'))
+    with pytest.raises(ChangedError, match="gcp:project"):
+        cloud.search(lambda *_: FULL, 3600)
+
+
+def test_an_edit_during_an_attempt_is_not_taken_along_to_the_next_place(cloud):
+    with pytest.raises(ChangedError, match=r"pools.main.count"):
+        cloud.search(lambda *_: cloud.configure(**pool(count=8)) or FULL, 0)
+    assert (cloud.tried, cloud.zone) == ([(0, "a")], "a")
+
+
+@ANCHORS
+def test_the_task_may_be_edited_during_the_wait(cloud, anchor):
+    cloud.meanwhile = lambda: cloud.configure(task={"run": "python train.py"})
+    assert cloud.search(lambda _, now: None if now else FULL, 3600, anchor).label == "us-central1-a"
+
+
+def test_a_node_that_a_plain_up_made_during_the_wait_is_not_destroyed(cloud):
+    cloud.meanwhile = lambda: cloud.resources.append(NODE)
+    with pytest.raises(ChangedError, match="Instance cluster-main-0"):
+        cloud.search(lambda *_: FULL, 3600)
+    assert cloud.resources == [NODE]
+
+
+@pytest.mark.parametrize(
+    "after",
+    [[], [NODE | {"created": "Friday"}], [NODE | {"inputs": {}}], [NODE | {"retainOnDelete": True}]],
+    ids=["down", "made anew", "updated", "kept"],
+)
+def test_no_round_undoes_what_another_command_did(cloud, after):
+    cloud.resources, cloud.meanwhile = [NODE], lambda: setattr(cloud, "resources", after)
+    with pytest.raises(ChangedError, match="Another command has changed the stack"):
+        cloud.search(lambda *_: FULL, 3600, "it has a working node")
+    assert cloud.tried == [(0, "a")]
+
+
+def test_a_new_address_is_no_change(cloud):
+    restarted = NODE | {"outputs": {"natIp": "203.0.113.9"}}
+    cloud.resources, cloud.meanwhile = [NODE], lambda: setattr(cloud, "resources", [restarted])
+    cloud.search(lambda _, now: None if now else FULL, 3600, "it has a working node")
+    assert cloud.tried == [(0, "a"), (60, "a")]

@@ -1,5 +1,6 @@
 """`lodger launch` with the real engine, the sandbox's clouds and real SSH servers."""
 
+import json
 import os
 import signal
 from itertools import repeat
@@ -28,13 +29,31 @@ pools:
   main: {{spot: true, on_eviction: {on_eviction}}}
 task:
   run: |
-    if [ -e ~/checkpoint ]; then echo resumed; else touch ~/checkpoint; sleep 600; fi
+    [ "$(cat ~/checkpoint)" = "$SKYPILOT_TASK_ID" ] && echo resumed && exit
+    echo "$SKYPILOT_TASK_ID" > ~/checkpoint; sleep 600
 """
 
 
 def launch_line(loopback, *more):
     key = f"ssh.private_key={loopback.key}"
     return ("launch", "dev", "--from", "task.yaml", "--set", key, "--allow-from", "me", "--yes", *more)
+
+
+def read_until(process, words):
+    """Returns what it has said so far."""
+    said = ""
+    while words not in said:
+        line = process.stderr.readline()
+        assert line, said
+        said += line
+    return said
+
+
+def evict(world, server, key="main-0"):
+    with world.lock:
+        world.evict(key)
+    server.stop()
+    server.start()
 
 
 def test_one_command_goes_from_an_empty_folder_to_the_jobs_output(loopback):
@@ -77,14 +96,122 @@ def test_recover_brings_an_evicted_node_back_and_runs_the_task_again(loopback, c
         launch = loopback.spawn_lodger(*launch_line(loopback, *project, "--recover"), **variables)
         until(lambda: (server.home / "checkpoint").exists() or launch.poll() is not None, "the job runs", 240)
         assert launch.poll() is None, launch.communicate()
-        with world.lock:
-            world.evict("main-0")
-        server.stop()
-        server.start()
+        # The next experiment, which must not take over this one's checkpoint.
+        (file := loopback.project / "task.yaml").write_text(file.read_text().replace("resumed", "another task"))
+        evict(world, server)
         done = finish(launch)
         assert "Evicted: main-0" in done.stderr
         assert "stays awake" in done.stderr
         assert "main-0 | resumed" in done.stdout
+
+
+def test_another_launch_attaches_to_the_running_job_and_recovers_it_under_its_task_id(loopback):
+    server = loopback.server()
+    task = SPOT.format(cloud="gcp", region="us-central1", on_eviction="stop")
+    with account(loopback, repeat(server.address)) as (world, variables):
+        write(loopback.project, {"task.yaml": task})
+        line = launch_line(loopback, "--set", "gcp.project=my-project")
+        job_id = loopback.lodger(*line, "-d", **variables).stdout.strip()
+        assert loopback.lodger(*line, "-d", **variables).stdout.strip() == job_id
+
+        write(loopback.project, {"task.yaml": task.replace("600", "601")})
+        assert f"lodger cancel dev {job_id}" in loopback.lodger(*line, "-d", status=1, **variables).stderr
+        assert len(list(server.home.glob(".lodger/jobs/*"))) == 1
+
+        write(loopback.project, {"task.yaml": task})
+        launch = loopback.spawn_lodger(*line, "--recover", **variables)
+        read_until(launch, f"Job {job_id} is already running")
+        evict(world, server)
+        assert "main-0 | resumed" in finish(launch).stdout
+
+
+def test_recover_does_not_rerun_a_failed_task_for_the_eviction_of_another_pool(loopback):
+    server = loopback.server()
+    cluster = {
+        "cloud": "gcp",
+        "region": "us-central1",
+        "head": "main",
+        "node_script": False,
+        "pools": {"main": {}, "spare": {"spot": True, "on_eviction": "stop"}},
+        "task": {"pools": ["main"], "run": "echo >> ~/runs; until [ -e ~/go ]; do sleep 0.1; done; exit 3"},
+    }
+    with account(loopback, repeat(server.address)) as (world, variables):
+        write(loopback.project, {"task.yaml": json.dumps(cluster)})
+        launch = loopback.spawn_lodger(*launch_line(loopback, "--set=gcp.project=my-project", "--recover"), **variables)
+        read_until(launch, "has started")
+        with world.lock:
+            world.evict("spare-0")
+        (server.home / "go").touch()
+        assert "The task failed" in finish(launch, status=1).stderr
+        assert server.read("runs") == "\n"
+
+
+def test_recover_makes_nothing_once_the_stack_file_was_edited(loopback):
+    server = loopback.server()
+    task = SPOT.format(cloud="gcp", region="us-central1", on_eviction="delete")
+    with account(loopback, repeat(server.address)) as (world, variables):
+        write(loopback.project, {"task.yaml": task})
+        launch = loopback.spawn_lodger(*launch_line(loopback, "--set=gcp.project=my-project", "--recover"), **variables)
+        read_until(launch, "has started")
+        task_id = until(lambda: (server.home / "checkpoint").exists() and server.read("checkpoint"), "it saves").strip()
+        write(loopback.project, {"task.yaml": task.replace("{spot", "{count: 8, spot")})
+        calls = len(world.store.calls)
+        evict(world, server)
+        said = finish(launch, status=1).stderr
+        assert "edited meanwhile (pools.main.count)" in said
+        assert not [call for call in world.store.calls[calls:] if call.is_write]
+
+        write(loopback.project, {"task.yaml": task})
+        assert f"lodger launch dev --recover --task-id {task_id}" in said
+        assert (
+            "resumed" in loopback.lodger("launch", "dev", "--recover", "--task-id", task_id, "-y", **variables).stdout
+        )
+
+
+def test_recover_does_not_undo_lodger_stop(loopback):
+    server = loopback.server()
+    with account(loopback, repeat(server.address)) as (world, variables):
+        write(loopback.project, {"task.yaml": SPOT.format(cloud="azure", region="eastus", on_eviction="stop")})
+        launch = loopback.spawn_lodger(*launch_line(loopback, "--recover"), **variables)
+        read_until(launch, "has started")
+        # As on a computer that sleeps through the stop.
+        launch.send_signal(signal.SIGSTOP)
+        server.drop_connections()
+        loopback.lodger("stop", "dev", "--yes", **variables)
+        launch.send_signal(signal.SIGCONT)
+        assert "because lodger stop" in finish(launch, status=1).stderr
+        states = [each.state["powerState"] for each in world.store.records.values() if "powerState" in each.state]
+        assert states == ["deallocated"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "fate"),
+    [("count=0", "is deleted"), ("disk_gb=20", "is replaced"), ("machine=n2-standard-4", "restarts")],
+)
+def test_an_edit_that_ends_a_node_names_its_job_and_winds_it_up_first(loopback, edit, fate):
+    server = loopback.server()
+    cluster = {
+        "cloud": "gcp",
+        "region": "us-central1",
+        "pools": {"main": {"machine": "n2-standard-2"}},
+        "task": {"run": "trap 'touch ~/ending; until [ -e ~/go ]; do sleep 0.1; done; exit' TERM; sleep 600 & wait"},
+    }
+    with account(loopback, repeat(server.address)) as (world, variables):
+        write(loopback.project, {"task.yaml": json.dumps(cluster)})
+        job_id = loopback.lodger(*launch_line(loopback, "--set=gcp.project=my-project", "-d"), **variables).stdout
+        line, calls = ("launch", "dev", "--no-run", f"--set=pools.main.{edit}"), len(world.store.calls)
+        question = loopback.lodger(*line, status=1, **variables).stderr.partition("Go on?")[0]
+        assert f"The node main-0 {fate}" in question
+        assert f"Job {job_id.strip()} is running on main-0" in question
+        assert not (server.home / "ending").exists()
+
+        launch = loopback.spawn_lodger(*line, "--yes", **variables)
+        read_until(launch, "main-0: waiting for job")
+        wait_for_file(server, "ending")
+        assert not [call for call in world.store.calls[calls:] if call.is_write]
+        (server.home / "go").touch()
+        finish(launch)
+        assert [call for call in world.store.calls[calls:] if call.is_write]
 
 
 def test_recover_follows_a_job_again_after_a_lost_connection_and_never_runs_it_twice(loopback):

@@ -2,7 +2,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from lodger import clouds
 from lodger.cli.deployed import warn_of_interrupted
 from lodger.cli.launch_outline import say_what_follows
 from lodger.cli.launch_stack import open_stack, provide_key, revise_stack, undoing_edits, write_new_stack
-from lodger.cli.leftovers import report_leftovers
+from lodger.cli.launch_update import Update, start_agreed, work_ended_by
+from lodger.cli.leftovers import remove_empty_groups, report_leftovers
 from lodger.cli.options import (
     agrees,
     allow_from_option,
@@ -26,8 +27,8 @@ from lodger.cli.options import (
 )
 from lodger.cli.progress import Progress
 from lodger.cli.recovery import STAYS_ATTACHED, Recovery, check_recoverable
-from lodger.cli.run import run
-from lodger.cli.start import start_nodes
+from lodger.cli.run import run_task, task_id_option
+from lodger.cli.wind_up import drop_uploads_option
 from lodger.cluster.checks import NO_WAY_IN
 from lodger.cluster.cost import estimate
 from lodger.cluster.summary import summary
@@ -36,7 +37,8 @@ from lodger.config.project import Project
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
 from lodger.launcher.anchor import anchor_of
-from lodger.launcher.search import NoPlaceError, Search, until_there_is_room
+from lodger.launcher.consent import Consent, cloud_settings
+from lodger.launcher.search import NoPlaceError, Search, places_for, until_there_is_room
 from lodger.plan.survey import RequestState, Survey
 from lodger.remote import cloud
 from lodger.remote.export import Export
@@ -76,10 +78,10 @@ def _seconds(_context: click.Context, _parameter: click.Parameter, written: str 
     "--recover", is_flag=True,
     help="Stay attached, restore evicted spot nodes and run the task again. This computer must stay on.",
 )  # fmt: skip
+@task_id_option
+@drop_uploads_option
 @wait_option
-@click.pass_context
 def launch(
-    context: click.Context,
     stack: str,
     files: tuple[str, ...],
     sets: tuple[str, ...],
@@ -89,67 +91,84 @@ def launch(
     no_run: bool,
     retry: int | None,
     recover: bool,
+    task_id: str | None,
+    drop_uploads: bool,
     wait: int,
 ) -> None:
     """Sets up the stack file, the Pulumi CLI, a backend and the stack if they are missing. It then shows the cost,
     asks for confirmation, and runs `pulumi up` and `lodger run`. On an existing stack, --from and --set edit the
-    stack file.
+    stack file. If the task is already running, it attaches to that job.
 
     If there is no capacity or quota, it tries `fallbacks`, or the region's other zones if that is not set. It never
     moves a stack that has had a working node or a data disk.
     """
     if recover and (detach or no_run):
         raise InputError.at("--recover", "stays attached to the task, so it cannot go with --detach or --no-run.")
+    if task_id and no_run:
+        raise InputError.at("--task-id", "is for the task's job, so it cannot go with --no-run.")
     progress, target = Progress(), Target(None, files, sets)
     ranges, notes = ranges_in(allow_from)
     progress.notes(notes)
     is_new = write_new_stack(stack, target, ranges, progress)
     project = Project.require(Path.cwd())
-    with undoing_edits(project, stack) if not is_new else nullcontext():
+    with undoing_edits(project, stack) as has_edited:
         if not is_new:
             revise_stack(project, stack, target, ranges, progress)
+            has_edited()
         provide_key(project, stack, progress, yes=yes)
-        ring = places(project, stack)
-        plan = ring[0].plan
-        say(summary(plan))
-        progress.notes(plan.notes, plan.warnings)
+        if not is_new:
+            has_edited()
+        plan = places(project, stack)[0].plan
         runs = has_task(plan) and not no_run
-        _check_task(project, stack, progress, runs=runs, recover=recover)
+        _check_task(project, stack, runs=runs)
         engine = open_stack(project, stack, progress)
         export = settled_state(engine)
+        consent = Consent(export, cloud_settings(export))
         anchor, stopped = anchor_of(export, plan), _stopped_nodes(export)
+        ring = places_for(export, anchor)
+        plan = ring[0].plan
+        say(summary(plan))
+        if recover:
+            check_recoverable(plan)
+            progress.note(STAYS_ATTACHED)
+        progress.notes(plan.notes, plan.warnings)
         if export.pending_creates:
             warn_of_interrupted(find_inventory(project.root, stack, None), stack)
         steps = engine.preview() if anchor else None
-        if say_what_follows(export, ring, steps, stopped) and not (yes or agrees("Go on?")):
-            raise LodgerError("Nothing was changed in the cloud. To go on without the question, pass --yes.")
+        work = work_ended_by(steps or (), export)
+        if say_what_follows(export, ring, steps, stopped):
+            work.show()
+            if not (yes or agrees("Go on?")):
+                raise LodgerError("Nothing was changed in the cloud. To go on without the question, pass --yes.")
+        engine.guard = consent.acting
+        consent.check()
+        work.wind_up(drop_uploads=drop_uploads)
 
     with _saying_what_bills(project, stack):
-        place = _bring_up(Search(engine, anchor, say), ring, retry or 0)
+        up = engine.up if steps is None else Update(engine, consent, steps, drop_uploads, is_prepared=True).run
+        place = _bring_up(Search(engine, consent, up, anchor, say), ring, retry or 0)
         if stopped:
-            until_there_is_room(partial(start_nodes, stack), plan.cloud, retry or 0, say)
+            until_there_is_room(partial(start_agreed, consent, stopped), plan.cloud, retry or 0, say)
         if place.plan.unstoppable_pools and not recover:
-            _report_pools(Export.read(project.root, stack), runs=runs)
+            _report_pools(consent.export, runs=runs)
         has_nodes = place.plan.node_count > 0
         say(f"The cluster is up in {place.label}." if has_nodes else f"The cluster has no nodes in {place.label}.")
         if recover:
-            Recovery(context, engine, place.plan, wait, retry).run_to_the_end()
+            Recovery(Update(engine, consent), place.plan, wait, retry, task_id).run_to_the_end()
         elif runs:
-            context.invoke(run, stack=stack, detach=detach, wait=wait)
+            run_task(stack, detach=detach, wait=wait, task_id=task_id, alone=True)
         elif has_nodes:
             say(f"To run its task: lodger run {stack}" if has_task(plan) else f"To log in: lodger ssh {stack}")
     say(f"The cluster goes on billing ({estimate(place.plan).running}). To end that: lodger down {stack}")
 
 
-def _check_task(project: Project, stack: str, progress: Progress, *, runs: bool, recover: bool) -> None:
+def _check_task(project: Project, stack: str, *, runs: bool) -> None:
     """What would keep the task from running is found before anything is paid for."""
     loaded = Target(stack).load(project.root)
     loaded.plan.require_sound_task()
     check_overrides(loaded.config, project.root, task=runs)
-    if recover:
-        check_recoverable(loaded.plan)
-        progress.note(STAYS_ATTACHED)
-    if runs and any(warning.startswith(NO_WAY_IN) for warning in loaded.plan.warnings):
+    if runs and (closed := [warning for warning in loaded.plan.warnings if warning.startswith(NO_WAY_IN)]):
+        say_notes([], closed)
         raise InputError.at(
             "task",
             "could not run, since there is no way in to the nodes. Pass --allow-from me, or do as the warning says. "
@@ -191,6 +210,7 @@ def _bring_up(search: Search, ring: Sequence[Place], retry_seconds: int) -> Plac
         place, outputs = search.until_placed(retry_seconds)
     except NoPlaceError as error:
         if error.removed:
+            remove_empty_groups(error.removed)
             report_leftovers(error.removed)
         elsewhere = (
             f"To start anew in another place, run lodger down {stack}, and set that place in the stack file."

@@ -7,6 +7,7 @@ from pulumi.automation import OpType
 
 from lodger.cli.options import say, warn
 from lodger.cluster.cost import estimate
+from lodger.launcher.disruptions import restarts
 from lodger.launcher.losses import losses
 from lodger.remote.engine_events import Step
 from lodger.remote.export import Export
@@ -34,6 +35,9 @@ def say_what_follows(
         say(f"Of the stack's resources, Pulumi will {', '.join(changes)}.")
     for loss in losses(steps or (), export):
         warn(loss)
+    restarting = {step.urn for step in restarts(steps or ())}
+    for entry in (each for each in export.made if each.urn in restarting):
+        warn(f"The node {entry.key} restarts. Its boot disk is kept, and any temporary disk is erased.")
     if stopped:
         say(f"These stopped nodes are started: {', '.join(stopped)}.")
     say(f"The cluster then runs in {ring[0].label}: {estimate(ring[0].plan).running}.")

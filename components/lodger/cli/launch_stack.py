@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -58,17 +58,21 @@ def revise_stack(project: Project, stack: str, target: Target, ranges: Sequence[
 
 
 @contextmanager
-def undoing_edits(project: Project, stack: str) -> Iterator[None]:
-    """An edit that nobody agreed to must not wait in the file for the next `pulumi up`."""
+def undoing_edits(project: Project, stack: str) -> Iterator[Callable[[], None]]:
+    """An edit that nobody agreed to must not wait in the file for the next `pulumi up`.
+
+    Yields a function to call after each edit. A file that anyone else has edited since is left as it is.
+    """
     path = project.stack_path(stack)
-    before, salt = path.read_bytes(), passphrase.salt_of(project, stack)
+    versions = [path.read_bytes()]
     try:
-        yield
+        yield lambda: versions.append(path.read_bytes())
     except BaseException:
-        # Pulumi adds a salt as it makes the stack, which then has nothing to lose yet.
-        if path.read_bytes() != before and passphrase.salt_of(project, stack) == salt:
-            path.write_bytes(before)
+        if versions[-1] != versions[0] and path.is_file() and path.read_bytes() == versions[-1]:
+            path.write_bytes(versions[0])
             say(f"Put {os.path.relpath(path)} back as it was.")
+        elif versions[-1] != versions[0]:
+            say(f"{os.path.relpath(path)} has changed since this command edited it, so that edit stays.")
         raise
 
 

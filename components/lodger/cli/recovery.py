@@ -2,44 +2,43 @@
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 
 from lodger import clouds
 from lodger.cli.deployed import with_current_key
 from lodger.cli.job_output import JobError, Terminal, require_success
+from lodger.cli.launch_update import Update, start_agreed
 from lodger.cli.logs import logs
 from lodger.cli.options import say
-from lodger.cli.run import run
-from lodger.cli.start import start_nodes
-from lodger.config.target import Target
+from lodger.cli.run import BusyError, load_task, run_task
+from lodger.config.target import Loaded, Target
 from lodger.errors import InputError, LodgerError
-from lodger.launcher.evictions import evicted_nodes
+from lodger.launcher.consent import ChangedError
+from lodger.launcher.evictions import evicted_nodes, has_ended_for_good, needed_nodes
 from lodger.launcher.search import until_there_is_room
-from lodger.node.jobs import RUNNING, SUCCEEDED
+from lodger.node.jobs import RUNNING
+from lodger.node.wind_up import AUTO_STOP, STOP
 from lodger.plan.model import Plan
+from lodger.plan.record import ClusterRecord, NodeRecord
 from lodger.plan.survey import FAILED, GONE, STOPPED, RequestState, Survey
 from lodger.remote import cloud
-from lodger.remote.engine import Engine
-from lodger.remote.export import Export
 from lodger.remote.fleet import open_fleet
 from lodger.remote.following import Follower
-from lodger.remote.jobs import SilentNodesError, list_jobs
+from lodger.remote.jobs import Job, SilentNodesError, list_jobs
 from lodger.remote.run_request import has_task
-from lodger.remote.state import Deployment, find_deployment
+from lodger.remote.state import find_deployment
 from lodger.remote.waiting import Timeout, wait_for_grants, wait_for_nodes
-from lodger.spec.models import RUN_KEYS
 from lodger.system import programs
 
 _SECONDS_BETWEEN_LOGINS = 10
 STAYS_ATTACHED = (
     "--recover works only while this command runs, so it needs a computer that stays awake, online and signed in. "
-    "After an eviction the task starts from its beginning, so have it resume from a checkpoint. Nodes that were not "
-    "evicted bill meanwhile. End this command before lodger stop, which it may take for an eviction."
+    "After an eviction the task starts from its beginning, so have it resume from a checkpoint."
 )
 
 
@@ -59,83 +58,113 @@ def check_recoverable(plan: Plan) -> None:
 
 @dataclass
 class Recovery:
-    context: click.Context
-    engine: Engine
+    update: Update
     plan: Plan
     wait: int
     #: How long to wait for capacity after each eviction. None is for ever.
     retry_seconds: int | None
+    #: Of all attempts. The first makes one, unless the user has given it.
+    task_id: str | None = None
+    _job: Job | None = field(default=None, init=False)
+    #: Every attempt runs the same task, since it resumes from what the last one saved.
+    _loaded: Loaded = field(init=False)
 
     def run_to_the_end(self) -> None:
-        stack = self.engine.stack
-        job_id, action = None, self._run
+        self._loaded = load_task(Target(self._stack))
+        try:
+            self._repeat()
+        except BaseException as error:
+            has_ended = isinstance(error, JobError) and not error.job.ended_by
+            if self._job and not has_ended:
+                say(f"To resume this work later: lodger launch {self._stack} --recover --task-id {self.task_id}")
+            raise
+
+    @property
+    def _stack(self) -> str:
+        return self.update.engine.stack
+
+    @property
+    def _pools(self) -> Collection[str]:
+        """Those of the job, or those that it is about to run on."""
+        if self._job:
+            return {node.pool for node in self._job.results}
+        return self._loaded.plan.spec.task.pools or list(self.plan.spec.pools)
+
+    def _repeat(self) -> None:
+        action = self._run
         while True:
             try:
                 return action()
-            except InputError:
+            except (InputError, BusyError):
                 raise
             except LodgerError as error:
-                job = error.job if isinstance(error, JobError) else None
-                job_id = job.id if job else job_id
+                job, record = error.job if isinstance(error, JobError) else None, self._record()
+                if job and has_ended_for_good(job, record):
+                    raise
                 is_out_of_reach = not job.is_known if job else isinstance(error, SilentNodesError)
-                if evicted := evicted_nodes(self._deployment().record, self.plan, say):
+                if evicted := evicted_nodes(record, self.plan, self._pools, job, say):
                     say(f"Evicted: {', '.join(node.key for node in evicted)}. Bringing the cluster back.")
                     until_there_is_room(self._make_and_start, self.plan.cloud, self.retry_seconds or math.inf, say)
-                    action = partial(self._run_again, job_id)
-                elif job_id and is_out_of_reach:
+                    action = partial(self._go_on, evicted)
+                elif self._job and is_out_of_reach:
                     if job:
-                        say(f"The nodes are running. Once they answer, job {job_id} is shown again from its start.")
+                        say(f"The nodes are running. Once they answer, job {job.id} is shown again from its start.")
                     time.sleep(0 if job else _SECONDS_BETWEEN_LOGINS)
-                    action = partial(self.context.invoke, logs, stack=stack, job_id=job_id, follow=True)
+                    action = self._follow
                 else:
                     raise
 
-    def _deployment(self) -> Deployment:
+    def _record(self) -> ClusterRecord:
         """Raises once the stack has been destroyed, which ends the recovery."""
-        return find_deployment(Path.cwd(), self.engine.stack)
+        return with_current_key(find_deployment(Path.cwd(), self._stack))
 
     def _run(self) -> None:
-        self.context.invoke(run, stack=self.engine.stack, wait=self.wait)
+        def remember(job: Job) -> None:
+            self._job, self.task_id = job, job.task_id
 
-    def _run_again(self, job_id: str | None) -> None:
-        stack, record = self.engine.stack, with_current_key(self._deployment())
-        slices = [pool.name for pool in self.plan.queued_pools if pool.settings.spot]
-        record = wait_for_grants(record, slices, Timeout(self.retry_seconds or math.inf), say)
+        run_task(self._stack, wait=self.wait, task_id=self.task_id, alone=True, loaded=self._loaded, on_job=remember)
+
+    def _follow(self) -> None:
+        job_id = self._job and self._job.id
+        click.get_current_context().invoke(logs, stack=self._stack, job_id=job_id, follow=True)
+
+    def _go_on(self, evicted: Sequence[NodeRecord]) -> None:
+        slices = [pool.name for pool in self.plan.queued_pools if pool.settings.spot and pool.name in self._pools]
+        record = wait_for_grants(self._record(), slices, Timeout(self.retry_seconds or math.inf), say)
+        nodes = needed_nodes(record, self._pools)
         with open_fleet(record) as fleet:
-            wait_for_nodes(fleet, record.nodes, stack, list(self.plan.spec.pools), Timeout(self.wait), say)
-            job = next((each for each in list_jobs(fleet, stack)[0] if each.id == job_id), None)
-            # It may have ended while this computer was out of reach.
-            if job and job.state == SUCCEEDED:
-                return require_success(job, stack)
-            if job and job.state == RUNNING:
+            wait_for_nodes(fleet, nodes, self._stack, list(self.plan.spec.pools), Timeout(self.wait), say)
+            jobs = list_jobs(fleet, self._stack)[0]
+            job = next((each for each in jobs if self._job and each.id == self._job.id), None)
+            has_lost_a_node = any(node.pool in self._pools for node in evicted)
+            if job and job.state == RUNNING and has_lost_a_node:
                 Follower(fleet, job, Terminal(job)).cancel_and_wait()
-        return self._run()
+            # It may have ended while this computer was out of reach.
+            elif job and has_ended_for_good(job, record):
+                if job.ended_by in (STOP, AUTO_STOP):
+                    say("The nodes were stopped on purpose, and not evicted. Stopping them again.")
+                    clouds.live(record.cloud).stop(record, [node for node in evicted if not node.tpu])
+                return require_success(job, self._stack)
+        # If only the way in was evicted, the job has gone on.
+        return self._follow() if job and not has_lost_a_node else self._run()
 
     def _make_and_start(self) -> None:
-        stack = self.engine.stack
-        record = self._deployment().record
+        self.update.consent.check(settings=False)
+        record = self._record()
         found = cloud.survey(record)
-        power = {found.power[node.name] for node in record.nodes}
+        power = {node: found.power[node.name] for node in needed_nodes(record, self._pools)}
+        may_stop = {pool.name for pool in self.plan.pools if pool.stops_on_eviction}
+        if odd := [node.key for node in power if power[node] == STOPPED and node.pool not in may_stop]:
+            raise ChangedError("Nodes were stopped", odd)
         broken = self._broken_slices(found)
-        if power & {GONE, FAILED} or broken:
-            if _of_the_cloud(Target(stack).load(Path.cwd()).plan) != _of_the_cloud(self.plan):
-                raise LodgerError(
-                    f"The cluster's settings were edited meanwhile, and nobody has agreed to what that changes. "
-                    f"Run again: lodger launch {stack} --recover"
-                )
-            self.engine.up(replace=broken)
-        if power & {STOPPED, FAILED}:
-            start_nodes(stack)
+        if {GONE, FAILED}.intersection(power.values()) or broken:
+            self.update.run(replace=broken)
+        if down := [node.key for node in power if power[node] in (STOPPED, FAILED)]:
+            start_agreed(self.update.consent, down)
 
     def _broken_slices(self, found: Survey) -> list[str]:
         """The URNs of their groups. GCP keeps a preempted slice, and never brings it back."""
-        spot = {pool.name for pool in self.plan.queued_pools if pool.settings.spot}
+        spot = {pool.name for pool in self.plan.queued_pools if pool.settings.spot and pool.name in self._pools}
         failed = {pool for pool, request in found.requests.items() if request.state is not RequestState.QUEUED}
         groups = {pool.group for pool in found.record.queued_pools if pool.pool in spot & failed}
-        entries = Export.read(Path.cwd(), self.engine.stack).resources if groups else ()
-        return [entry.urn for entry in entries if entry.cloud_name in groups]
-
-
-def _of_the_cloud(plan: Plan) -> dict[str, Any]:
-    """All but the task, which may be edited between runs."""
-    return plan.spec.model_dump(exclude={**dict.fromkeys(RUN_KEYS, True), "pools": {"__all__": {"task"}}})
+        return [entry.urn for entry in self.update.consent.export.made if entry.cloud_name in groups]

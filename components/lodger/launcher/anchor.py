@@ -12,7 +12,7 @@ DISK_TYPES = {clouds.state(cloud).DISK_TYPE for cloud in CLOUD_NAMES}
 
 def anchor_of(export: Export, plan: Plan) -> str | None:
     """Why the stack must stay where it is, if it must."""
-    held = {entry.type for entry in export.resources if not _has_failed(entry)}
+    held = {entry.type for entry in export.resources if not has_failed(entry)}
     reasons = {
         "it has been up here": any(each.record for each in export.components(None)),
         "it has a working node": held & COMPUTE_TYPES,
@@ -23,5 +23,5 @@ def anchor_of(export: Export, plan: Plan) -> str | None:
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def _has_failed(entry: StoredResource) -> bool:
+def has_failed(entry: StoredResource) -> bool:
     return any(clouds.state(cloud).has_failed(entry) for cloud in CLOUD_NAMES)

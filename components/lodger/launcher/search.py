@@ -13,9 +13,11 @@ from pulumi.automation import OpType
 
 from lodger.errors import LodgerError
 from lodger.launcher.anchor import COMPUTE_TYPES, DISK_TYPES
+from lodger.launcher.consent import Consent
 from lodger.launcher.refusals import Refusal, refusal_in
 from lodger.plan.disks import TAKEN_UP
 from lodger.plan.obstacles import Shortage
+from lodger.plan.stored import NO_STATE
 from lodger.remote.engine import Engine
 from lodger.remote.engine_events import RunFailedError
 from lodger.remote.export import Export
@@ -39,6 +41,9 @@ class NoPlaceError(LodgerError):
 @dataclass
 class Search:
     engine: Engine
+    consent: Consent
+    #: Runs `pulumi up`, and returns the outputs.
+    up: Callable[[], dict[str, Any]]
     #: Why the stack may not move. Nothing of such a stack is removed either.
     anchor: str | None
     say: Callable[[str], None]
@@ -54,12 +59,13 @@ class Search:
         """The place that took the cluster, and the stack's outputs."""
         deadline = time.monotonic() + retry_seconds
         while True:
-            ring = places(self.engine.project, self.engine.stack)
+            self.consent.check()
+            ring = places_for(self.consent.export, self.anchor)
             refusals: list[tuple[Place, Refusal]] = []
             for place in self._in_turn(ring, refusals):
                 self.say(f"==> {place.label}")
                 try:
-                    return place, self.engine.up()
+                    return place, self.up()
                 except RunFailedError as failure:
                     refusals.append((place, self._refusal(failure, place)))
             self._withdraw(ring)
@@ -77,7 +83,7 @@ class Search:
                 refusals.append((place, Refusal(frozenset([Shortage.QUOTA]), ())))
                 continue
             self._remove(everything=not _share_network(here, place))
-            move_to(self.engine.project, self.engine.stack, place)
+            self._move_to(place)
             yield (here := place)
 
     def _refusal(self, failure: RunFailedError, place: Place) -> Refusal:
@@ -97,21 +103,30 @@ class Search:
         if self._is_ours_to_remove:
             self._remove(everything=True)
         if not self.anchor:
-            move_to(self.engine.project, self.engine.stack, next(each for each in ring if each.is_first_choice))
+            self._move_to(next(each for each in ring if each.is_first_choice))
+
+    def _move_to(self, place: Place) -> None:
+        with self.consent.moving():
+            move_to(self.engine.project, self.engine.stack, place)
 
     def _remove(self, *, everything: bool) -> None:
-        export = Export.read(self.engine.project.root, self.engine.stack)
+        export = self.consent.export
         of_nodes = [entry.urn for entry in export.resources if entry.type in COMPUTE_TYPES | DISK_TYPES]
         if not (export.resources if everything else of_nodes):
             return
         if everything:
             self._removed = export
         if self._blank_disks:
-            with self.engine.editing_state() as state:
+            with self.consent.acting(), self.engine.editing_state() as state:
                 for entry in (each for each in state["resources"] if each["urn"] in self._blank_disks):
                     entry.pop("retainOnDelete", None)
             self._blank_disks = set()
         self.engine.destroy(None if everything else of_nodes)
+
+
+def places_for(export: Export, anchor: str | None) -> list[Place]:
+    """A stack that may move takes nothing along."""
+    return places(export.project, export.stack, export if anchor else NO_STATE)
 
 
 def until_there_is_room(action: Callable[[], object], cloud: Cloud, seconds: float, say: Callable[[str], None]) -> None:

@@ -223,6 +223,8 @@ class State(Protocol):
     DISK_TYPE: str
     #: The types that are VMs, or have the cloud make some.
     COMPUTE_TYPES: Sequence[str]
+    #: The inputs of a VM that the cloud changes only by restarting it.
+    RESTARTING_INPUTS: Sequence[str]
     #: The types whose deletion takes along all that is in them, whoever put it there.
     GROUP_TYPES: Sequence[str]
     #: Matches a command that undoes one of the `admin_commands`.
