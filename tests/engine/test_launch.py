@@ -7,6 +7,7 @@ import pytest
 from lodger.spec.layers import merge
 from support.common import AZURE, GCP
 from support.engine import writes
+from support.mishaps import agreeing_late
 
 ZONAL_AZURE = merge(AZURE, {"region": "eastus", "zone": "1", "azure": {"resource_group": "my-rg"}})
 DISKS = {"pools": {"main": {"disks": {"data": {"gb": 64, "path": "/data", "keep": True}}}}}
@@ -147,6 +148,14 @@ def test_a_stack_that_has_been_up_never_moves_and_says_what_an_edit_loses(stack)
     assert "pass --yes" in outcome.stderr
     assert not writes(outcome)
     assert written(stack) == before
+
+
+def test_a_yes_does_not_cover_a_node_that_a_teammate_made_during_the_question(stack):
+    stack.configure(GCP)
+    outcome = agreeing_late(stack, "launch", lambda meanwhile: meanwhile.up_with(merge(GCP, DISKS)))
+    assert "Another command has changed the stack" in outcome.stderr
+    assert not writes(outcome)
+    assert stack.nodes()
 
 
 def test_a_kept_disk_holds_the_stack_in_its_zone_and_survives_the_failure(stack):
