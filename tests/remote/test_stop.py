@@ -150,7 +150,7 @@ def test_uploads_arrive_before_the_stop_and_only_a_second_flag_drops_those_that_
     services.s3()
     task = {"mounts": {"~/out": {"source": "s3://things"}}}
     loopback.configure(mirrors=MIRRORS, buckets={"endpoints": ENDPOINTS, "keys": "s3"}, task=task)
-    servers = cluster(loopback, 1, **services.trust)
+    servers = cluster(loopback, 1)
     start_job(loopback, servers, "~/out/checkpoint", **S3_KEYS)
     loopback.lodger("ssh", "dev", "--", "echo by hand >~/out/notes")
     loopback.lodger("stop", "dev", "--yes")
