@@ -113,6 +113,13 @@ def test_a_connection_that_breaks_does_not_cut_the_wind_up_short(loopback, stops
     assert stops() == ["vm-main-0 saved"]
 
 
+def test_a_search_that_failed_does_not_pass_for_a_cluster_without_nodes(loopback):
+    loopback.deploy()
+    said = loopback.lodger("stop", "dev", status=1).stderr
+    assert "may be running" in said
+    assert "has no nodes" not in said
+
+
 def test_local_ssds_that_cannot_be_looked_at_are_not_erased_without_a_yes(loopback, stops):
     loopback.deploy(node(loopback.server(start=False), local_ssd=True))
     assert "erases the local SSDs of main-0" in loopback.lodger("stop", "dev", status=1).stderr
