@@ -18,6 +18,8 @@ _TRIES = 4
 _SECONDS_OUTSIDE_THE_QUEUE = 5
 _SECONDS_TO_ANSWER = 2
 _SECONDS_OF_SILENCE = 60
+#: A program's close() sits out a failure of the storage service for this long.
+_SECONDS_OF_OUTAGE = 300
 #: A push stays short however long the queue is.
 _HURRIED_AT_ONCE = 32
 
@@ -104,9 +106,11 @@ def await_uploads(folder: Path, is_wanted: Callable[[Upload], bool], is_pointles
     """Starts the wanted ones of the queued uploads now. Raises an `OSError` if one keeps failing."""
     waiting = [each for each in queue_of(folder) if is_wanted(each)]
     tries_before, pause = {each["id"]: each["tries"] for each in waiting}, 0.005
+    deadline = time.monotonic() + _SECONDS_OF_OUTAGE
     while waiting:
         for each in waiting:
-            if each["tries"] - each["uploading"] - tries_before[each["id"]] >= _TRIES or is_pointless():
+            failures = each["tries"] - each["uploading"] - tries_before[each["id"]]
+            if (failures >= _TRIES and time.monotonic() > deadline) or is_pointless():
                 raise OSError(f"{each['name']} has not reached the bucket")
         _hurry(folder, waiting)
         time.sleep(pause)

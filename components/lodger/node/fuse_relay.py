@@ -18,13 +18,15 @@ from typing import Callable, Dict, NamedTuple, Optional, Tuple
 from lodger.node.background import in_background
 
 LOOKUP, GETATTR, SETATTR, MKDIR, UNLINK, RENAME = 1, 3, 4, 9, 10, 12
-OPEN, READ, WRITE, RELEASE, FSYNC, FLUSH, CREATE = 14, 15, 16, 18, 20, 25, 35
+OPEN, READ, WRITE, RELEASE, FSYNC, FLUSH, CREATE, POLL, FALLOCATE = 14, 15, 16, 18, 20, 25, 35, 40, 43
 ROOT = 1
+_NOTIFY_INVAL_INODE = 2
 #: Set in the numbers that Lodger hands out, which so never meet the kernel's or rclone's.
 OWN = 1 << 63
 _REQUEST, _REPLY = struct.Struct("=IIQQIII4x"), struct.Struct("=IiQ")
-#: rclone reads and writes 128 KiB at a time.
-_LONGEST_MESSAGE = (128 + 8) << 10
+#: rclone takes 128 KiB at a time. Reads get the same limit, since a message must fit into a socket's buffer.
+_LONGEST_DATA = 128 << 10
+_LONGEST_MESSAGE = _LONGEST_DATA + 8192
 #: rclone calls this in the place of fusermount3. It gets the relay's socket, and the relay gets the kernel's device.
 _FUSERMOUNT = """#!{python} -IS
 import array, os, socket, sys
@@ -32,6 +34,7 @@ if "_FUSE_COMMFD" in os.environ:
     rclone = socket.fromfd(int(os.environ["_FUSE_COMMFD"]), socket.AF_UNIX, socket.SOCK_STREAM)
     rclone.sendmsg([b"0"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [{relay}]))])
     os.environ["_FUSE_COMMFD"] = "{relay}"
+    sys.argv[sys.argv.index("-o") + 1] += ",max_read={size}"
 os.execv({program!r}, sys.argv)
 """
 
@@ -63,7 +66,8 @@ class FuseRelay:
         program = folder / "bin" / "fusermount3"
         program.parent.mkdir(exist_ok=True)
         python, real = os.path.realpath("/proc/self/exe"), shutil.which(program.name)
-        program.write_text(_FUSERMOUNT.format(python=python, relay=self.rclones_end.fileno(), program=real))
+        text = _FUSERMOUNT.format(python=python, relay=self.rclones_end.fileno(), program=real, size=_LONGEST_DATA)
+        program.write_text(text)
         program.chmod(0o700)
         return f"{program.parent}:{os.environ['PATH']}"
 
@@ -94,6 +98,11 @@ class FuseRelay:
 
     def answer(self, request: Request, error: int = 0) -> None:
         self._to_kernel(_REPLY.pack(_REPLY.size, -error, request.unique))
+
+    def forget_attributes(self, node: int) -> None:
+        """The kernel would otherwise go on for a second with the size that it knows."""
+        body = struct.pack("=Qqq", node, -1, 0)
+        self._to_kernel(_REPLY.pack(_REPLY.size + len(body), _NOTIFY_INVAL_INODE, 0) + body)
 
     def call(self, request: Request) -> bytes:
         """Makes a request of which the kernel knows nothing."""

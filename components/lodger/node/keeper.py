@@ -25,14 +25,14 @@ _OPTIONS = ("--rc", "--rc-no-auth", f"--rc-addr=unix://{SOCKET}", "--log-format=
 _SIGNATURE = re.compile(r"(?<=sig=)[\w%+/=]+")
 
 
-def keep(folder: Path, settings: Dict[str, Any], arguments: List[str], pipe: int, masker: Masker) -> None:
+def keep(folder: Path, settings: Dict[str, Any], target: str, flags: List[str], pipe: int, masker: Masker) -> None:
     """Each line that arrives through `pipe` is a new SAS."""
 
     def say(text: str) -> None:
         log.say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} rclone: {_SIGNATURE.sub('***', text)}")
 
     os.chdir(folder)
-    log, options = Log(folder, masker), dict(settings["rclone"])
+    log, options, path = Log(folder, masker), dict(settings["rclone"]), rclone.path_of(settings)
     if "sas_url" in options:
         sas_relay = SasRelay(options["sas_url"])
         options["sas_url"] = sas_relay.start()
@@ -40,10 +40,10 @@ def keep(folder: Path, settings: Dict[str, Any], arguments: List[str], pipe: int
     config, relay, environment = rclone.config_file(options), FuseRelay(), dict(os.environ)
     if settings["writes"]:
         environment["PATH"] = relay.path_for_rclone(folder)
-        in_background(relay.serve, WriteThrough(relay, folder, rclone.path_of(settings), say).handle)
+        in_background(relay.serve, WriteThrough(relay, folder, path, target, say).handle)
     with relay.rclones_end:
         process = subprocess.Popen(
-            rclone.command(config, "mount", *_OPTIONS, *arguments),
+            rclone.command(config, "mount", *_OPTIONS, *flags, f"mounted:{path}", target),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=environment,

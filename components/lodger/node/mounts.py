@@ -172,14 +172,13 @@ def start(settings: Dict[str, Any], masker: Masker) -> Mount:
         stale.unlink()
     facts = {key: settings[key] for key in ("url", "writes", "sas")}
     facts.update(target=target, path=path, fingerprint=_fingerprint(settings), container=sas_url_of(settings)[0])
-    # Earlier releases read this field.
-    _write_facts(folder, {**facts, "expires": None})
+    _write_facts(folder, facts)
     options = [*_OPTIONS, f"--cache-dir={folder}/cache"]
     options += [] if settings["writes"] else ["--read-only"]
     options += ["--allow-other"] if _may_share() else []
     with opened(target) as mount_point:
         made, pipe = Mount(folder), claim(folder)
-        detach(lambda: keeper.keep(folder, settings, [*options, f"mounted:{path}", target], pipe, masker), keep=[pipe])
+        detach(lambda: keeper.keep(folder, settings, target, options, pipe, masker), keep=[pipe])
         os.close(pipe)
         deadline = time.monotonic() + _SECONDS_TO_MOUNT
         while not _is_mounted(target):

@@ -36,13 +36,12 @@ def files_moved(folder: Path, bucket_path: str, old: str, new: str) -> Iterator[
 def finish_interrupted(folder: Path, bucket_path: str) -> None:
     """Other nodes may be doing the same, and a file that was written since the note is not the note's."""
     remote = _Remote(folder, bucket_path)
-    for note in remote.versions_in(NOTES):
+    for note in remote.versions_in(NOTES, remote.notes):
         with suppress(FileNotFoundError):
             rename = remote.read_note(note)
             old, noted = rename["old"], rename["files"]
-            remote.move(
-                old, rename["new"], [name for name, now in remote.versions_in(old).items() if now == noted.get(name)]
-            )
+            unchanged = [name for name, now in remote.versions_in(old).items() if now == noted.get(name)]
+            remote.move(old, rename["new"], unchanged)
             # The marker of an empty folder would pass for a checkpoint.
             ask(folder, "operations/rmdirs", _SECONDS_TO_TIDY, fs=remote.files, remote=old)
             remote.delete_note(note)
@@ -52,13 +51,13 @@ def finish_interrupted(folder: Path, bucket_path: str) -> None:
 class _Remote:
     def __init__(self, folder: Path, bucket_path: str) -> None:
         # The second makes no marker objects, so the notes' folder goes with the last note.
-        self._folder, self.files, self._notes = folder, f"mounted:{bucket_path}", f"bucket:{bucket_path}"
+        self._folder, self.files, self.notes = folder, f"mounted:{bucket_path}", f"bucket:{bucket_path}"
 
-    def versions_in(self, path: str) -> Dict[str, List[Any]]:
+    def versions_in(self, path: str, fs: str = "") -> Dict[str, List[Any]]:
         """The size and time of each file."""
         options = {"opt": {"recurse": True, "filesOnly": True, "noMimeType": True}, "_filter": {"ExcludeRule": []}}
         with suppress(FileNotFoundError):
-            found = demand(self._folder, "operations/list", None, fs=self.files, remote=path, **options)
+            found = demand(self._folder, "operations/list", None, fs=fs or self.files, remote=path, **options)
             return {each["Path"][len(path) + 1 :]: [each["Size"], each["ModTime"]] for each in found["list"]}
         return {}
 
@@ -69,20 +68,20 @@ class _Remote:
     def write_note(self, note: str, rename: Dict[str, Any]) -> None:
         (self._folder / note).write_text(json.dumps(rename))
         try:
-            self._copy(str(self._folder), note, self._notes, f"{NOTES}/{note}")
+            self._copy(str(self._folder), note, self.notes, f"{NOTES}/{note}")
         finally:
             (self._folder / note).unlink()
 
     def read_note(self, note: str) -> Any:
         file = self._folder / os.urandom(8).hex()
-        self._copy(self._notes, f"{NOTES}/{note}", str(self._folder), file.name)
+        self._copy(self.notes, f"{NOTES}/{note}", str(self._folder), file.name)
         try:
             return json.loads(file.read_text())
         finally:
             file.unlink()
 
     def delete_note(self, note: str) -> None:
-        _for_each([note], lambda name: self._delete(self._notes, f"{NOTES}/{name}"))
+        _for_each([note], lambda name: self._delete(self.notes, f"{NOTES}/{name}"))
 
     def _copy(self, source_fs: str, source: str, target_fs: str, target: str) -> None:
         places = {"srcFs": source_fs, "srcRemote": source, "dstFs": target_fs, "dstRemote": target}

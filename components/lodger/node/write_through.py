@@ -24,13 +24,8 @@ from lodger.node.fuse_relay import FuseRelay, Request
 _NUMBER, _FLAGS = struct.Struct("=Q"), struct.Struct("=I")
 #: Where a request names its handle. rclone supports no other request that has one.
 _HANDLE_AT = {
-    fuse.GETATTR: 8,
-    fuse.SETATTR: 8,
-    fuse.READ: 0,
-    fuse.WRITE: 0,
-    fuse.RELEASE: 0,
-    fuse.FSYNC: 0,
-    fuse.FLUSH: 0,
+    **dict.fromkeys((fuse.READ, fuse.WRITE, fuse.RELEASE, fuse.FSYNC, fuse.FLUSH, fuse.POLL, fuse.FALLOCATE), 0),
+    **dict.fromkeys((fuse.GETATTR, fuse.SETATTR), 8),
 }
 #: Where a request that makes a node known has its name.
 _NAME_AT = {fuse.LOOKUP: 0, fuse.MKDIR: 8, fuse.CREATE: 16}
@@ -85,11 +80,13 @@ class Handle:
         #: Whether it has emptied a file that the bucket still holds whole.
         self.overwrites = False
         self.has_failed = False
+        self.access = os.O_RDWR
 
 
 class WriteThrough:
-    def __init__(self, relay: FuseRelay, folder: Path, bucket_path: str, say: Callable[[str], None]) -> None:
-        self._relay, self._folder, self._bucket_path, self._say = relay, folder, bucket_path, say
+    def __init__(self, relay: FuseRelay, folder: Path, path: str, target: str, say: Callable[[str], None]) -> None:
+        """`folder` is the mount's own, `path` is in the storage service, and `target` is the mount point."""
+        self._relay, self._folder, self._bucket_path, self._target, self._say = relay, folder, path, target, say
         self._names = Names()
         #: By the number that the kernel knows.
         self._handles: Dict[int, Handle] = {}
@@ -103,7 +100,7 @@ class WriteThrough:
             self._note_truncation(request)
         number = _NUMBER.unpack_from(request.body, _HANDLE_AT[opcode])[0] if opcode in _HANDLE_AT else 0
         handle = self._handles.pop(number, None) if opcode == fuse.RELEASE else self._handles.get(number)
-        if handle and opcode == fuse.FLUSH and (handle.has_changes or handle.has_failed):
+        if handle and opcode == fuse.FLUSH and (handle.has_changes or handle.overwrites):
             in_background(self._attempt, request, self._close, handle)
         elif handle:
             self._forward_with(handle, request)
@@ -151,20 +148,28 @@ class WriteThrough:
 
     def _close(self, request: Request, handle: Handle) -> None:
         name = self._names.of_node(handle.node)
-        meaning = writers.meaning_of_close(name, handle.opener, request.pid) if name else writers.STILL_OPEN
-        if name and meaning != writers.STILL_OPEN:
-            if handle.overwrites and (meaning == writers.KILLED or handle.has_failed):
-                self._divert(name)
-            self._exchange(request, handle)
-            if meaning == writers.CLOSED:
-                self._await(request, lambda item: item["name"] == name)
+        if name:
+            file = os.fsencode(self._target) + b"/" + name.encode("utf-8", "surrogateescape")
+            meaning = writers.meaning_of_close(file, handle.opener, request.pid)
+            if handle.overwrites and (meaning == writers.KILLED or (meaning == writers.CLOSED and handle.has_failed)):
+                self._divert(request, handle, name)
+            elif handle.has_changes and meaning != writers.STILL_OPEN:
+                self._exchange(request, handle)
+                if meaning == writers.CLOSED:
+                    self._await(request, lambda item: item["name"] == name)
         self._forward_with(handle, request)
 
-    def _divert(self, name: str) -> None:
+    def _divert(self, request: Request, handle: Handle, name: str) -> None:
         """Half a file must not replace a whole one. rclone uploads nothing for a file that has left its cache."""
         aside = self._folder / f"{os.urandom(8).hex()}.partial"
         (self._folder / "cache" / "vfs" / "mounted" / self._bucket_path / name).rename(aside)
         self._say(f"{name} was cut short, so it keeps its earlier content. What was written goes to {name}.partial")
+        # Others who share the descriptor must not write into the earlier content.
+        handle.access = os.O_RDONLY
+        self._exchange(request, handle)
+        # A reader would put a file with holes into the cache, so the empty upload must be over before then.
+        await_uploads(self._folder, lambda item: item["name"] == name, lambda: False)
+        self._relay.forget_attributes(handle.node)
         source = {"srcFs": str(self._folder), "srcRemote": aside.name}
         target = {"dstFs": f"mounted:{self._bucket_path}", "dstRemote": f"{name}.partial"}
         with suppress(OSError):
@@ -172,7 +177,7 @@ class WriteThrough:
 
     def _exchange(self, request: Request, handle: Handle) -> None:
         with self._starting_uploads:
-            opened = self._relay.call(request._replace(opcode=fuse.OPEN, body=struct.pack("=I4x", os.O_RDWR)))
+            opened = self._relay.call(request._replace(opcode=fuse.OPEN, body=struct.pack("=I4x", handle.access)))
             released, (handle.number,) = handle.number, _NUMBER.unpack_from(opened)
             handle.is_new = handle.has_changes = handle.overwrites = handle.has_failed = False
             self._relay.call(request._replace(opcode=fuse.RELEASE, body=struct.pack("=QI12x", released, os.O_RDWR)))

@@ -3,6 +3,7 @@
 import os
 import queue
 import signal
+import stat
 from contextlib import suppress
 from pathlib import Path
 from typing import Dict
@@ -22,10 +23,10 @@ def is_being_killed(thread: int) -> bool:
     return bool(int(_status(thread).get("SigPnd", "0"), 16) & 1 << signal.SIGKILL - 1)
 
 
-def meaning_of_close(name: str, opener: int, thread: int) -> str:
-    """`thread` closes a descriptor of the file that the process `opener` opened. `name` is its path in the mount."""
+def meaning_of_close(file: bytes, opener: int, thread: int) -> str:
+    """`thread` closes a descriptor of the file, which the process `opener` opened."""
     found: queue.Queue[str] = queue.Queue()
-    in_background(lambda: found.put(_look(name, opener, thread)))
+    in_background(lambda: found.put(_look(file, opener, thread)))
     try:
         return found.get(timeout=_SECONDS_TO_LOOK)
     except queue.Empty:
@@ -33,21 +34,23 @@ def meaning_of_close(name: str, opener: int, thread: int) -> str:
         return CLOSED
 
 
-def _look(name: str, opener: int, thread: int) -> str:
+def _look(file: bytes, opener: int, thread: int) -> str:
     closer = process_of(thread)
     # Another user's descriptors, such as root's in a container, cannot be seen. Only the opener's close counts then.
-    if _holds(opener, name, if_hidden=opener != closer and _is_running(opener)):
+    if _holds(opener, file, if_hidden=opener != closer and _is_running(opener)):
         return STILL_OPEN
-    if closer != opener and _holds(closer, name, if_hidden=False):
+    if closer != opener and _holds(closer, file, if_hidden=False):
         return STILL_OPEN
     return KILLED if _was_killed(thread) else CLOSED
 
 
-def _holds(process: int, name: str, *, if_hidden: bool) -> bool:
+def _holds(process: int, file: bytes, *, if_hidden: bool) -> bool:
     try:
-        for descriptor in Path(f"/proc/{process}/fd").iterdir():
+        for descriptor in map(os.fsencode, Path(f"/proc/{process}/fd").iterdir()):
             with suppress(FileNotFoundError):
-                if os.readlink(os.fsencode(descriptor)).endswith(f"/{name}".encode("utf-8", "surrogateescape")):
+                # A container may know the file by another path, and the source of a copy often has the same name.
+                is_namesake = os.readlink(descriptor).rpartition(b"/")[2] == file.rpartition(b"/")[2]
+                if is_namesake and os.lstat(descriptor).st_mode & stat.S_IWUSR and os.path.samefile(descriptor, file):  # noqa: PTH121
                     return True
     except PermissionError:
         return if_hidden
