@@ -184,7 +184,7 @@ def test_an_upload_that_fails_fails_even_a_cancelled_job_and_goes_on_with_a_new_
     (node,) = cluster(loopback, **services.trust)
     task = {"mounts": {"~/out": {"source": CONTAINER}}}
     run = "exec 7>~/out/model; trap 'echo saved >&7; exit' TERM; touch ~/up; sleep 600 & wait"
-    configure(task={**task, "run": run})
+    configure(task={**task, "run": run, "grace_period": 3})
     (loopback.home / "az-seconds").write_text("40")
     loopback.lodger("run", "dev", "-d")
     loopback.lodger("run", "dev", "-d", "--set", "task.mounts=null", "--set", "task.run=sleep 600")
@@ -273,7 +273,9 @@ def test_a_cancelled_job_still_delivers_its_last_checkpoint_and_a_second_job_spa
     job = loopback.lodger("run", "dev", "-d").stdout.strip()
     until((node.home / "up").exists, "it runs")
     short = ["--set", "task.run=ls ~/out", "--set", "buckets.sas_duration=1h"]
-    assert "keeps the sign-in of an earlier run, which ends at" in loopback.lodger("run", "dev", *short).stderr
+    assert "warning" not in loopback.lodger("run", "dev", *short).stderr
+    (facts,) = node.home.glob(".lodger/mounts/*/mount.json")
+    assert json.loads(facts.read_text())["sas"]["seconds"] == 7 * 24 * 3600
     other = ["--set", f"task.mounts.~/out.source={CONTAINER[:-6]}other"]
     assert "another job or a shell uses" in loopback.lodger("run", "dev", *short, *other, status=1).stderr
     loopback.lodger("cancel", "dev", job)

@@ -87,13 +87,12 @@ class JobMounts:
             mount.renew(token, new)
 
     def _end_before_the_sas(self, folder: Path) -> None:
+        margin = self._commands.grace + _SECONDS_TO_UPLOAD
         while True:
             time.sleep(1)
             with suppress(OSError):
                 sas = Mount(folder).facts["sas"]
-                if sas and sas["ends"] - time.time() < min(
-                    self._commands.grace + _SECONDS_TO_UPLOAD, sas["seconds"] / 2
-                ):
+                if sas and sas["ends"] - time.time() < min(margin, sas["seconds"] / 2):
                     wind_up.cancel(self._job, wind_up.SIGN_IN_EXPIRY)
                     return
 

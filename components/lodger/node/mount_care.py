@@ -18,8 +18,8 @@ def tend() -> Dict[str, Any]:
         with mounts.one_at_a_time():
             for mount in mounts.ended_mounts():
                 _restore(mount, warnings)
-    with_sas = [{**each.facts, "id": each.folder.name} for each in mounts.live_mounts() if each.facts.get("sas")]
-    return {"warnings": warnings, "with_sas": with_sas}
+    live = [{**each.facts, "id": each.folder.name} for each in mounts.live_mounts()]
+    return {"warnings": warnings, "with_sas": [facts for facts in live if "digest" in (facts.get("sas") or ())]}
 
 
 def renew(mount_id: str, token: str, sas: Dict[str, Any]) -> None:

@@ -61,6 +61,16 @@ def make_sas(bucket: Bucket, ends: int, seconds: int, *, writes: bool, https_onl
     return Sas(token, {"ends": ends, "seconds": seconds, "https_only": https_only, "digest": digest})
 
 
+def lifetime_of(token: str) -> dict[str, int] | None:
+    """The facts of a SAS that the user made. One that names a stored policy may not say when it ends."""
+    try:
+        end = datetime.fromisoformat(parse_qs(token.lstrip("?"))["se"][0])
+    except (KeyError, ValueError):
+        return None
+    ends = int(end.replace(tzinfo=end.tzinfo or UTC).timestamp())
+    return {"ends": ends, "seconds": ends - int(time.time())}
+
+
 @dataclass
 class BucketAccess:
     spec: ClusterSpec
@@ -90,7 +100,7 @@ class BucketAccess:
             "mode": mount.settings.mode,
             "writes": mount.settings.writes,
             "rclone": storage.rclone_options(bucket, mount.sign_in, endpoint, values),
-            "sas": sas and sas.facts,
+            "sas": sas.facts if sas else lifetime_of(keys.get("sas", "")),
             "has_secret": bool(keys),
             "create": shlex.join(storage.create_command(bucket, self.spec)),
             "advice": mount.doubt or advice,
