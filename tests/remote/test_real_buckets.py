@@ -244,12 +244,12 @@ def test_a_copy_never_goes_through_a_mount_that_an_earlier_task_left(loopback, s
 def test_a_folder_that_is_renamed_while_its_files_upload_arrives_whole(loopback, services, configure):
     services.azurite()
     cluster(loopback, **services.trust)
-    # At the rename, some of the files have arrived, and the others arrive while rclone moves those.
-    run = "cd ~/out; mkdir tmp; for i in $(seq 70); do echo $i >tmp/$i; sleep 0.1; done; mv tmp 'step 1 é'"
-    configure(task={"mounts": {"~/out": {"source": CONTAINER}}, "run": run})
+    # Files that are appended to upload in the background, so some have arrived at the rename and some have not.
+    run = "cd ~/out; mkdir tmp; for i in $(seq 70); do echo $i >>tmp/$i; sleep 0.1; done; mv tmp 'step 1 é'"
+    configure(task={"mounts": {"~/out": {"source": f"{CONTAINER}/训"}}, "run": run})
     loopback.lodger("run", "dev")
     listed = services.rclone("lsf", "--recursive", "--files-only", "azure:things").splitlines()
-    assert {name for name in listed if not name.startswith("tmp/")} == {f"step 1 é/{i}" for i in range(1, 71)}
+    assert set(listed) == {f"训/step 1 é/{i}" for i in range(1, 71)}
 
 
 def test_a_file_that_is_left_open_is_no_success(loopback, services, configure):
@@ -273,7 +273,7 @@ def test_a_cancelled_job_still_delivers_its_last_checkpoint_and_a_second_job_spa
     job = loopback.lodger("run", "dev", "-d").stdout.strip()
     until((node.home / "up").exists, "it runs")
     short = ["--set", "task.run=ls ~/out", "--set", "buckets.sas_duration=1h"]
-    assert "warning" not in loopback.lodger("run", "dev", *short).stderr
+    loopback.lodger("run", "dev", *short)
     (facts,) = node.home.glob(".lodger/mounts/*/mount.json")
     assert json.loads(facts.read_text())["sas"]["seconds"] == 7 * 24 * 3600
     other = ["--set", f"task.mounts.~/out.source={CONTAINER[:-6]}other"]

@@ -82,15 +82,17 @@ def ask(folder: Path, request: str, seconds: float = _SECONDS_TO_ANSWER, **argum
 
 def demand(folder: Path, request: str, seconds: Optional[float] = None, **arguments: Any) -> Any:
     """Raises a `FileNotFoundError` if the bucket lacks what the request names, and any other failure as `OSError`."""
+    # The client's text arrives as escaped bytes, which must reach rclone as they were sent.
+    body = json.dumps(arguments, ensure_ascii=False).encode("utf-8", "surrogateescape")
     try:
-        descriptor = os.open(folder, os.O_PATH)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             with closing(http.client.HTTPConnection("rclone")) as connection:
                 connection.sock = socket.socket(socket.AF_UNIX)
                 connection.sock.settimeout(seconds)
                 # The path of a socket may have only 108 bytes.
                 connection.sock.connect(f"/proc/self/fd/{descriptor}/control")
-                connection.request("POST", f"/{request}", json.dumps(arguments), {"Content-Type": "application/json"})
+                connection.request("POST", f"/{request}", body, {"Content-Type": "application/json"})
                 response = connection.getresponse()
                 answer = json.loads(response.read())
         finally:

@@ -149,8 +149,7 @@ class WriteThrough:
     def _close(self, request: Request, handle: Handle) -> None:
         name = self._names.of_node(handle.node)
         if name:
-            file = os.fsencode(self._target) + b"/" + name.encode("utf-8", "surrogateescape")
-            meaning = writers.meaning_of_close(file, handle.opener, request.pid)
+            meaning = writers.meaning_of_close(_local(self._target, name), handle.opener, request.pid)
             if handle.overwrites and (meaning == writers.KILLED or (meaning == writers.CLOSED and handle.has_failed)):
                 self._divert(request, handle, name)
             elif handle.has_changes and meaning != writers.STILL_OPEN:
@@ -162,7 +161,7 @@ class WriteThrough:
     def _divert(self, request: Request, handle: Handle, name: str) -> None:
         """Half a file must not replace a whole one. rclone uploads nothing for a file that has left its cache."""
         aside = self._folder / f"{os.urandom(8).hex()}.partial"
-        (self._folder / "cache" / "vfs" / "mounted" / self._bucket_path / name).rename(aside)
+        _local(f"{self._folder}/cache/vfs/mounted/{self._bucket_path}", name).rename(aside)
         self._say(f"{name} was cut short, so it keeps its earlier content. What was written goes to {name}.partial")
         # Others who share the descriptor must not write into the earlier content.
         handle.access = os.O_RDONLY
@@ -218,6 +217,11 @@ class WriteThrough:
 
     def _await(self, request: Request, is_wanted: Callable[[Upload], bool]) -> None:
         await_uploads(self._folder, is_wanted, lambda: writers.is_being_killed(request.pid))
+
+
+def _local(folder: str, name: str) -> Path:
+    """Whatever the node's locale."""
+    return Path(folder, os.fsdecode(name.encode("utf-8", "surrogateescape")))
 
 
 def _with_number(body: bytes, at: int, number: int) -> bytes:

@@ -23,7 +23,7 @@ def is_being_killed(thread: int) -> bool:
     return bool(int(_status(thread).get("SigPnd", "0"), 16) & 1 << signal.SIGKILL - 1)
 
 
-def meaning_of_close(file: bytes, opener: int, thread: int) -> str:
+def meaning_of_close(file: Path, opener: int, thread: int) -> str:
     """`thread` closes a descriptor of the file, which the process `opener` opened."""
     found: queue.Queue[str] = queue.Queue()
     in_background(lambda: found.put(_look(file, opener, thread)))
@@ -34,7 +34,7 @@ def meaning_of_close(file: bytes, opener: int, thread: int) -> str:
         return CLOSED
 
 
-def _look(file: bytes, opener: int, thread: int) -> str:
+def _look(file: Path, opener: int, thread: int) -> str:
     closer = process_of(thread)
     # Another user's descriptors, such as root's in a container, cannot be seen. Only the opener's close counts then.
     if _holds(opener, file, if_hidden=opener != closer and _is_running(opener)):
@@ -44,13 +44,13 @@ def _look(file: bytes, opener: int, thread: int) -> str:
     return KILLED if _was_killed(thread) else CLOSED
 
 
-def _holds(process: int, file: bytes, *, if_hidden: bool) -> bool:
+def _holds(process: int, file: Path, *, if_hidden: bool) -> bool:
     try:
-        for descriptor in map(os.fsencode, Path(f"/proc/{process}/fd").iterdir()):
+        for descriptor in Path(f"/proc/{process}/fd").iterdir():
             with suppress(FileNotFoundError):
                 # A container may know the file by another path, and the source of a copy often has the same name.
-                is_namesake = os.readlink(descriptor).rpartition(b"/")[2] == file.rpartition(b"/")[2]
-                if is_namesake and os.lstat(descriptor).st_mode & stat.S_IWUSR and os.path.samefile(descriptor, file):  # noqa: PTH121
+                is_namesake = os.readlink(os.fsencode(descriptor)).endswith(os.fsencode(f"/{file.name}"))
+                if is_namesake and descriptor.lstat().st_mode & stat.S_IWUSR and descriptor.samefile(file):
                     return True
     except PermissionError:
         return if_hidden
