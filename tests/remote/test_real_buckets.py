@@ -119,9 +119,8 @@ def test_an_azure_node_asks_for_a_token_of_the_identity_in_the_state(loopback, s
     state = json.loads((loopback.folder / "state.json").read_text())
     state["deployment"]["resources"][1]["outputs"]["cluster"]["nodes"][0]["id"] = "/vm"
     inputs = {"identity": {"type": "UserAssigned", "userAssignedIdentities": [identity]}}
-    state["deployment"]["resources"].append(
-        {"type": "azure-native:compute:VirtualMachine", "id": "/vm", "inputs": inputs}
-    )
+    urn = "urn:pulumi:dev::lodger::azure-native:compute:VirtualMachine::vm"
+    state["deployment"]["resources"].append({"urn": urn, "id": "/vm", "inputs": inputs})
     (loopback.folder / "state.json").write_text(json.dumps(state))
     on_azure = {"cloud": "azure", "region": "westus", "zone": None, "gcp": None, "identity": {"existing": identity}}
     configure(task={"mounts": {"~/out": {"source": CONTAINER}}, "run": "echo done >~/out/result"}, **on_azure)
