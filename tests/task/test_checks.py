@@ -152,9 +152,9 @@ def test_an_azure_identity_is_granted_one_container():
     (grant,) = propose_sign_in(plan_of(AZURE, **settings).spec).settings["identity"]["grants"]
     assert grant == {"role": "Storage Blob Data Contributor", "scope": CONTAINER}
     container = "/blobServices/default/containers/things"
-    asked = offline(Declared(AZURE, **{**settings, "identity": {"grants": [grant]}}).blueprint.setup_commands)
+    asked = Declared(AZURE, **{**settings, "identity": {"grants": [grant]}}).grants_and_revokes
     assert all(f'--name acct --query id --output tsv || echo unknown){container}"' in line for line in asked)
-    assert len(asked) == 1
+    assert len(asked) == 2
     assigned = Declared(AZURE, **{**settings, "identity": {"grants": [grant], "assign_roles": True}}).blueprint
     (scope,) = (offline(each.inputs["scope"]) for each in assigned.declarations if each.kind == "RoleAssignment")
     assert scope.endswith(f"/resourceGroups/rg/providers/Microsoft.Storage/storageAccounts/acct{container}")
