@@ -46,8 +46,10 @@ def test_status_says_so_and_a_job_can_start_to_free_it(loopback, node, fill):
     # It takes the room that the job gave back at its end.
     loopback.lodger("ssh", "dev", "--", "cat /dev/zero >more; true" if fill == NO_BLOCKS else "touch more; true")
     assert "main-0 has a full disk" in loopback.lodger("status", "dev", status=1).stderr
-    freed = run(loopback, "seq 3000; rm -r ~/big")
+    assert run(loopback, "cat train.py").stdout == "main-0 | code\n"
+    write(loopback.project, {"clean.yaml": "run: seq 3000; rm -r ~/big"})
+    freed = loopback.lodger("run", "dev", "--task", "clean.yaml")
     assert len(freed.stdout.splitlines()) == 3000
     assert "kept in memory" in freed.stderr
     assert "full" not in loopback.lodger("status", "dev").stderr
-    assert outcomes(loopback) == [("succeeded", 0)] * 2
+    assert outcomes(loopback) == [("succeeded", 0)] * 3

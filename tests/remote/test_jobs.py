@@ -178,7 +178,7 @@ def test_a_task_id_is_unique_to_a_job_and_recorded_and_a_later_attempt_can_take_
     assert first != second
     assert loopback.lodger("run", "dev", "--task-id", first).stdout.count(first) == 2
     assert sorted(job["task_id"] for job in listed(loopback)) == sorted([first, first, second])
-    assert "lodger jobs dev" in loopback.lodger("run", "dev", "--task-id", "", status=2).stderr
+    assert "is not a task id" in loopback.lodger("run", "dev", "--task-id", "", status=2).stderr
 
 
 @pytest.mark.parametrize("presses", [1, 2])
