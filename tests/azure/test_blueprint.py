@@ -78,7 +78,7 @@ def test_private_mode_with_a_route_makes_no_public_address_at_all():
 
 def test_the_choice_of_a_size_honours_the_allow_list():
     assert (
-        plan_of(AZURE, allowed_machines=["standard_e*"], **pool(cpus="4+")).pools[0].machine.name == "Standard_E4s_v5"
+        plan_of(AZURE, allowed_machines=["standard_e*"], **pool(cpus="4+")).pools[0].machine.name == "Standard_E4as_v5"
     )
     assert (
         "allowed_machines" in problems_of(AZURE, allowed_machines=["Standard_E*"], **pool(machine="Standard_D2s_v5"))[0]
@@ -179,7 +179,7 @@ def test_the_quota_is_printed_by_pool():
     text = summary(
         plan_of(AZURE, pools={"main": None, "head": {"cpus": 8}, "gpu": {"gpus": "T4", "count": 3, "spot": True}})
     )
-    assert "head needs 8 vCPUs of family Ds_v5" in text
+    assert "head needs 8 vCPUs of family Das_v5" in text
     assert "gpu needs 12 regional spot vCPUs" in text
 
 

@@ -143,20 +143,12 @@ def test_the_h100_of_the_nc_series_has_94_gb():
     assert pool_of(AZURE, gpus="H100:8").machine.gpu.memory_gb is None
 
 
-def test_a_size_that_the_table_has_gained_changes_no_running_stack():
-    assert pool_of(AZURE, gpus="RTXPRO6000:0.5").machine.name == "Standard_NC72ds_xl_RTXPRO6000BSE_v6"
-    assert pool_of(AZURE, gpus=["RTXPRO6000:0.5", "T4"]).machine.name == "Standard_NC4as_T4_v3"
-    as_written = pool_of(AZURE, machine="standard_nd96is_mi300x_v5").machine
-    assert (as_written.name, str(as_written.gpu)) == ("standard_nd96is_mi300x_v5", "MI300X:8")
-    quarter = {"machine": "Standard_NC36ds_xl_RTXPRO6000BSE_v6", "gpus": "RTXPRO6000"}
-    assert "RTXPRO6000:0.25) is not what the pool asks for" in warnings_of(AZURE, quarter)
-
-
-def test_an_a100_size_that_was_taken_for_older_keeps_its_image_and_may_have_the_right_one():
-    pool = {"machine": "Standard_ND96ams_v4"}
-    assert machine_setup.setup_for(pool_of(AZURE, **pool)).image == machine_setup.UBUNTU
-    assert f"set it to {machine_setup.HPC}" in warnings_of(AZURE, pool)
-    assert warnings_of(AZURE, {**pool, "image": machine_setup.HPC}) == ""
+def test_a_share_of_an_rtx_pro_6000_is_chosen_and_checked_as_any_gpu_is():
+    assert pool_of(AZURE, gpus=["RTXPRO6000:0.5", "T4"]).machine.name == "Standard_NC72ds_xl_RTXPRO6000BSE_v6"
+    [problem] = problems_of(
+        AZURE, pools={"main": {"machine": "Standard_NC36ds_xl_RTXPRO6000BSE_v6", "gpus": "RTXPRO6000"}}
+    )
+    assert "RTXPRO6000:0.25) does not give the RTXPRO6000:1" in problem
 
 
 @pytest.mark.parametrize(

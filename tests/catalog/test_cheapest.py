@@ -4,10 +4,13 @@ from collections import defaultdict
 import pytest
 
 from lodger import clouds
-from lodger.catalog.choose import NoMachineError, machine_for
-from lodger.cluster.cost import cheapest_machine
 from lodger.spec.models import Pool
-from support.common import AZURE, GCP, pool_of, shared, warnings_of
+from support.common import AZURE, GCP, plan_of, shared, warnings_of
+
+
+def cheapest_machine(region, pool, **more):
+    base = GCP if "-" in region else AZURE
+    return plan_of(base, region=region, zone=None, pools={"main": pool}, **more).pools[0].machine
 
 
 @pytest.mark.parametrize(
@@ -40,37 +43,24 @@ from support.common import AZURE, GCP, pool_of, shared, warnings_of
         # What the pool's other settings need.
         ("us-central1", {"cpus": "8+", "close_placement": True}, "n2d-standard-8"),
         ("us-central1", {"gpus": "40GB+", "scratch": "/scratch"}, "a2-ultragpu-1g A100-80GB:1"),
-        ("us-central1", {"cpus": "8+", "reservation": "ours"}, "n2-standard-8"),
+        ("us-central1", {"gpus": "80GB+", "gpu_driver": "install"}, "a2-ultragpu-1g A100-80GB:1"),
+        ("us-central1", {"gpus": ["H200:8", "A100"], "reservation": "ours"}, "a3-ultragpu-8g H200:8"),
         ("us-central1", {"machine": "n2-standard-8"}, "n2-standard-8"),
         # Without prices, the smallest.
         ("chinaeast", {"cpus": "8+"}, "Standard_D8s_v5"),
     ],
 )
 def test_the_cheapest_machine(region, pool, machine):
-    found = cheapest_machine("gcp" if "-" in region else "azure", region, Pool(**pool), ())
+    found = cheapest_machine(region, pool)
     assert f"{found.name} {found.gpu or ''}".strip() == machine
 
 
 def test_a_flex_start_pool_is_not_on_demand():
-    assert cheapest_machine("gcp", "us-central1", Pool(gpus=["H100", "A100"]), is_queued=True).name == "a3-highgpu-1g"
+    assert cheapest_machine("us-central1", {"gpus": ["H100", "A100"]}, gcp={"flex_start": {}}).name == "a3-highgpu-1g"
 
 
 def test_only_an_allowed_machine():
-    assert cheapest_machine("gcp", "us-central1", Pool(cpus="8+"), ["N2-*", "c3-*"]).name == "n2-standard-8"
-
-
-@pytest.mark.parametrize(("pool", "allowed"), [({"gpus": "L4"}, []), ({"cpus": 7}, []), ({}, ["nothing"])])
-def test_the_same_error_as_at_up(pool, allowed):
-    with pytest.raises(NoMachineError) as at_up:
-        machine_for(clouds.machines("azure"), Pool(**pool), allowed)
-    with pytest.raises(NoMachineError) as here:
-        cheapest_machine("azure", "eastus", Pool(**pool), allowed)
-    assert (here.value.key, str(here.value)) == (at_up.value.key, str(at_up.value))
-
-
-def test_up_does_not_go_by_prices():
-    assert pool_of(AZURE, cpus=8, memory_gb=16).machine.name == "Standard_F8s_v2"
-    assert pool_of(GCP, cpus="8+").machine.name == "n2-standard-8"
+    assert cheapest_machine("us-central1", {"cpus": "8+"}, allowed_machines=["N2-*", "c3-*"]).name == "n2-standard-8"
 
 
 @pytest.mark.parametrize("spot", [False, True])
@@ -97,5 +87,5 @@ def test_in_each_gcp_region_no_machine_that_the_reference_lists_is_cheaper(cpus)
                 sold[row["region"]][row["machine"]] = float(row["usd_hour"])
     assert len(sold) > 30
     for region, among in sold.items():
-        chosen = cheapest_machine("gcp", region, Pool(cpus=f"{cpus}+")).name
+        chosen = cheapest_machine(region, {"cpus": f"{cpus}+"}).name
         assert among[chosen] <= min(among.values()) * 1.01, region

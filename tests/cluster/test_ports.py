@@ -2,6 +2,7 @@
 
 import pytest
 
+from lodger.errors import InputError
 from lodger.spec.layers import nest
 from support.common import GCP, plan_of
 
@@ -22,7 +23,11 @@ ADDRESSES = pytest.mark.parametrize(
 
 
 def mistakes(key, value):
-    return list(map(str, plan_of(GCP, **nest(key.split("."), value)).once_accepted))
+    try:
+        plan_of(GCP, **nest(key.split("."), value))
+    except InputError as error:
+        return list(map(str, error.problems))
+    return []
 
 
 @ADDRESSES

@@ -18,7 +18,6 @@ from lodger.sandbox.world import World
 from lodger.spec.layers import merge
 from support.common import ROOT
 from support.engine import EXAMPLES, Stack, longest_chain
-from support.examples import AS_RELEASED, as_released
 
 SNAPSHOTS = Path(__file__).parent / "urns"
 LONGEST_CHAINS = {"azure-contributor": 4, "azure-locked-down": 3, "gcp-cpu": 3}
@@ -75,12 +74,10 @@ def check_urns(name, state):
 @pytest.mark.parametrize("name", EXAMPLES)
 @pytest.mark.engine
 def test_the_printed_role_carries_the_lifecycle_and_holds_nothing_spare(tmp_path, name):
-    loaded = as_released(name)
+    loaded = Target(name).load(ROOT)
     needs = needs_of(offline_blueprint(loaded.plan))
     (tmp_path / "role.json").write_text(role_file(loaded.plan, needs))
     stack = Stack.example(tmp_path, name)
-    if name in AS_RELEASED:
-        stack.edit(**AS_RELEASED[name])
     stack.conditions = {
         "roles": [f"{tmp_path / 'role.json'}@{scope}" for scope in {need.scope for need in needs}],
         "policies": ["subnet-needs-nsg", *(f"require-tag:{tag}" for tag in loaded.plan.spec.tags)],

@@ -6,7 +6,8 @@ import pulumi
 
 from lodger.component import _drop_old_type_aliases
 from lodger.spec.layers import merge
-from support.common import AZURE, KEY
+from support.common import AZURE, GCP, KEY
+from support.edits import DATA
 from support.engine import writes
 
 
@@ -49,6 +50,32 @@ def test_review_sees_the_options_and_can_stop_the_run(stack):
     stopped = stack.configure({}).up(ok=False)
     assert "refused Standard_D2s_v5" in stopped.stdout
     assert not writes(stopped)
+
+
+RENAMED = """
+import pulumi
+from lodger import GcpCluster
+
+def named(*aliases, parent=None):
+    return pulumi.ResourceOptions(aliases=[pulumi.Alias(name=each) for each in aliases], parent=parent)
+
+team = pulumi.ComponentResource("own:index:Team", {team!r}, None, named(*{team_aliases!r}))
+GcpCluster({name!r}, {args!r}, named(*{aliases!r}, parent=team))
+"""
+
+
+def test_a_cluster_that_an_alias_renames_is_refused_and_keeps_its_disks(stack):
+    def up(team, name, team_aliases=(), aliases=(), ok=True):
+        args = merge(GCP, {"pools": {"main": {"disks": {"data": DATA}}}})
+        program = RENAMED.format(team=team, name=name, team_aliases=team_aliases, aliases=aliases, args=args)
+        (stack.root / "__main__.py").write_text(program)
+        return stack.configure({}).up(ok=ok)
+
+    up("ml", "ml-train")
+    for refused in (up("ml", "new", aliases=["ml-train"], ok=False), up("ai", "ai-train", ["ml"], ok=False)):
+        assert "The cluster 'ml-train' cannot be renamed" in refused.stdout
+        assert not writes(refused)
+    assert not writes(up("ml", "ml-train"))
 
 
 def test_arguments_that_are_no_map_get_a_clear_error(stack):

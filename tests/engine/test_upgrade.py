@@ -4,6 +4,7 @@ import pytest
 
 from lodger.azure.boot import boot_data_in
 from lodger.gcp.boot import STARTUP_SCRIPT
+from lodger.spec.layers import merge
 from support.edits import DATA
 from support.engine import writes
 from support.released import released_stack
@@ -17,13 +18,16 @@ NODES = {
     "gcp-by-hand": ["head-0", "flex-0", "flex-1", "spot-0", "store-0"],
     "gcp-moved": ["head-0", "gpu-0", "spot-0"],
 }
-#: All that the first `up` may write. No node and no disk is ever among it, since even an update can reboot a node.
+#: All that the first `up` may write. A node's update may be of its metadata alone, which takes no reboot.
 UPGRADES = {
     "azure-moved": {
         "create ApplicationSecurityGroup": 1,
         "update NetworkInterface": 3,
         "update NetworkSecurityGroup": 1,
-    }
+    },
+    "gcp": {"update Instance": 2},
+    "gcp-by-hand": {"update Instance": 3},
+    "gcp-moved": {"update Instance": 3},
 }
 #: The data disks that the stack file asks to keep.
 KEPT = {"azure-moved": ["gpu-0-data-data"], "gcp-moved": ["gpu-0-data-data"]}
@@ -39,7 +43,10 @@ def test_a_released_stack_is_found_keeps_its_nodes_and_disks_and_goes_down(tmp_p
     assert [(node["node"], node["state"]) for node in found] == [(key, "running") for key in NODES[name]]
     assert {node["name"] for node in found} == stack.nodes().keys()
 
+    before = {vm.name: vm.inputs for vm in stack.records("Instance")}
     assert writes(stack.up()) == UPGRADES.get(name, {})
+    for vm in stack.records("Instance"):
+        assert vm.inputs == merge(before[vm.name], {"metadata": {"block-project-ssh-keys": "TRUE"}})
     stack.expect_no_changes()
     upgraded = stack.outputs()
     assert (upgraded["nodes"], upgraded["ssh_config"]) == (outputs["nodes"], outputs["ssh_config"])

@@ -100,7 +100,7 @@ def test_a_cpu_pool_is_plain_instances_also_beside_a_queued_gpu_pool():
     assert "has no effect on pool main" in alone.plan.notes[0]
     beside = Declared(GCP, gcp=FLEX, head="main", pools={"gpu": {"gpus": "L4", "count": 4}})
     assert beside.kinds >= GROUP_KINDS
-    assert beside.one("Instance")["machine_type"].startswith("n2-")
+    assert beside.one("Instance")["machine_type"] == "e2-standard-2"
 
 
 def test_a_queued_pool_is_billed_as_flex_start():
@@ -191,7 +191,7 @@ def test_several_a4x_nodes_get_a_warning_of_their_placement(count, is_warned):
 
 def test_boot_data_holds_neither_the_node_count_nor_the_task():
     small = Declared(GCP, **pool(gpus="V100")).one("Instance")
-    large = Declared(GCP, task={"run": "train"}, **pool(gpus="V100", count=4)).all("Instance")[0]
+    large = Declared(GCP, task={"run": "train"}, **pool(gpus="V100", count=4, disk_gb=256)).all("Instance")[0]
     assert (small["metadata"], small["boot_disk"]) == (large["metadata"], large["boot_disk"])
 
 

@@ -13,9 +13,9 @@ from lodger.spec.base import Change
 from lodger.spec.layers import merge
 from real.discovery import document
 from support.blueprints import Declared
-from support.common import GCP, OTHER_KEY, pool, shared
+from support.common import OTHER_KEY, pool, shared
 from support.edits import EDITS, EXCEPTIONS, setting
-from support.gcp_checks import Account, error
+from support.gcp_checks import BASE, Account, error
 from write_reference import entries
 
 OWN = "projects/ours/global/images/base"
@@ -137,7 +137,7 @@ def test_the_edits_that_count_as_creating_are_those_that_replace_the_node(case):
     """tests/engine/test_changes.py holds the same reference against the engine."""
     edit, start = CASES[case]
     change = next((each.change["gcp"] for each in entries() if each.key == case), Change.REPLACE)
-    changes = Changes(Declared(GCP, **merge(start, edit)).blueprint, Account().deploy(**start).stored)
+    changes = Changes(Declared(BASE, **merge(start, edit)).blueprint, Account().deploy(**start).stored)
     first = next(node for node in changes.nodes if node.pool.name == "main")
     assert first.is_created == (change == Change.REPLACE)
 

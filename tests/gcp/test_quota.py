@@ -211,7 +211,7 @@ def test_a_list_that_is_refused_leaves_the_other_its_say():
 
 
 def test_the_summary_names_the_quotas_that_are_easy_to_overlook():
-    text = summary(plan_of(GCP, **pool(**L4, count=2, disks={"data": {"gb": 10, "path": "/data"}})))
+    text = summary(plan_of(GCP, **pool(**L4, count=2, disk_gb=256, disks={"data": {"gb": 10, "path": "/data"}})))
     assert "main needs 2 L4 GPUs, as many of GPUS_ALL_REGIONS, and 532 of SSD_TOTAL_GB" in text
 
 

@@ -95,7 +95,7 @@ def test_azure_has_none():
 @pytest.mark.parametrize(("rule", "value"), [("idle", "30m"), ("after", "8h"), ("at", "19:00")])
 def test_no_automatic_stop_goes_with_a_tpu(tpu, rule, value):
     [problem] = problems_of(GCP, auto_stop={rule: value}, **pool(tpu=tpu))
-    assert "never starts again. Remove the setting, and run pulumi destroy" in problem
+    assert "never starts again. Set it to null, and run pulumi destroy" in problem
 
 
 def test_one_host_is_a_plain_instance_that_no_edit_stops_and_that_needs_no_right_on_groups():
@@ -112,7 +112,7 @@ def test_a_slice_is_a_bulk_group_and_a_cpu_pool_beside_it_is_plain():
     group = declared.one("InstanceGroupManager")
     assert (group["target_size"], group["target_size_policies"]) == (4, [{"mode": "BULK"}])
     assert declared.one("ResourcePolicy")["workload_policy"]["accelerator_topology"] == "2x2x4"
-    assert declared.one("Instance")["machine_type"] == "n2-standard-2"
+    assert declared.one("Instance")["machine_type"] == "e2-standard-2"
     assert "ResizeRequest" not in declared.kinds
     assert not Declared(GCP, head="main", pools={"train": {"tpu": "v5p-32", "count": 0}}).kinds & OF_GROUPS
 

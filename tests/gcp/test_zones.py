@@ -67,7 +67,8 @@ def test_n2_gets_a_warning_in_just_the_regions_that_have_no_price_for_it():
         row["region"] for row in reference("gcp-prices", "machines.csv", ",") if row["machine"] == "n2-standard-2"
     }
     assert len(set(zones.REGIONS) - priced) == 3
-    assert {region for region in zones.REGIONS if not warnings_of_zone(in_region(region))} == priced
+    plans = (in_region(region, machine="n2-standard-2") for region in zones.REGIONS)
+    assert {plan.region for plan in plans if not warnings_of_zone(plan)} == priced
 
 
 @pytest.mark.parametrize("gpu", ["T4", "P4", "V100", "L4", "A100", "A100-80GB"])
@@ -84,10 +85,9 @@ def test_a_new_stack_may_get_each_zone_that_the_older_list_has_for_its_gpu(liste
         assert warnings_of_zone(plan_of(GCP, zone=best[0], **pool(gpus=gpu))) == "", region
 
 
-def test_a_running_stack_keeps_its_default_zone_and_gets_a_warning():
-    plan = in_region("europe-west3", gpus="T4")
-    assert plan.zone == "europe-west3-a"
-    assert "the default zone, does not sell the T4 of pool main. Set zone to europe-west3-b," in warnings_of_zone(plan)
+def test_a_zone_that_lacks_the_machine_gets_a_warning_that_names_another():
+    warned = warnings_of_zone(plan_of(GCP, zone="europe-west3-a", **pool(gpus="T4")))
+    assert "does not sell the T4 of pool main. Set zone to europe-west3-b," in warned
     assert "Set zone to us-south1-ai1b," in warnings_of_zone(in_region("us-south1", tpu="v6e-8"))
 
 

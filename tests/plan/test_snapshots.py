@@ -1,4 +1,4 @@
-"""Each resource's inputs and options, as released. A difference would update or replace users' resources.
+"""Each resource's inputs and options in a new stack. A difference may update or replace users' resources.
 
 A file has the plain cluster in full, and for every other case the lines that it adds (+) and lacks (-).
 """
@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 from lodger.access.required import offline_blueprint
+from lodger.config.target import Target
 from lodger.plan.deferred import evaluate
 from lodger.spec.layers import merge
 from support.blueprints import without_node_script
-from support.common import plan_of
+from support.common import ROOT, plan_of
 from support.edits import BASES, EDITS, EXCEPTIONS, setting
 from support.engine import EXAMPLES
-from support.examples import as_released
 from support.wire import VARIANTS
 
 OPTIONS = ("replace_on_changes", "ignore_changes", "delete_before_replace", "protect", "retain_on_delete", "import_")
@@ -49,7 +49,7 @@ def lines_of(plan):
 def cases(cloud):
     base = BASES[cloud]
     for name in EXAMPLES:
-        if (plan := as_released(name).plan).cloud == cloud:
+        if (plan := Target(name).load(ROOT).plan).cloud == cloud:
             yield f"example {name}", plan
     for name, changes in {**VARIANTS[cloud], "protected": {"protect": True}}.items():
         yield f"variant {name}", plan_of(base, **changes)
@@ -61,7 +61,7 @@ def cases(cloud):
 
 
 @pytest.mark.parametrize("cloud", BASES)
-def test_inputs_and_options_are_as_released(cloud):
+def test_inputs_and_options_change_only_on_purpose(cloud):
     plain = lines_of(plan_of(BASES[cloud]))
     text = ["# plain", *plain]
     for title, plan in cases(cloud):
@@ -74,7 +74,8 @@ def test_inputs_and_options_are_as_released(cloud):
     snapshot = Path(__file__).with_name("snapshots") / f"{cloud}.txt"
     now = "\n".join(text)
     if os.environ.get("LODGER_WRITE_SNAPSHOTS"):
-        changed = set(snapshot.read_text().strip().split("\n\n")) - set(now.split("\n\n"))
-        assert not changed, "Only new cases are written. These would change running stacks."
+        before = snapshot.read_text().strip() if snapshot.exists() else now
+        changed = set(before.split("\n\n")) - set(now.split("\n\n"))
+        assert not changed, "Only new cases are written. If these leave running nodes alone, delete the file."
         snapshot.write_text(now + "\n")
     assert text == snapshot.read_text().splitlines(), "For a new case alone: LODGER_WRITE_SNAPSHOTS=1"

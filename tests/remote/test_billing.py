@@ -7,9 +7,12 @@ import pytest
 import yaml
 
 from lodger.cluster.cost import estimate
+from lodger.cluster.resolve import resolve
 from lodger.config.stack_config import CLUSTER
+from lodger.plan.names import StackId
 from lodger.remote.billing import stopped_total
 from lodger.remote.export import Export
+from lodger.spec.layers import Layer, merge
 from support.common import AZURE, GCP, ROOT, plan_of, pool
 
 RELEASED = ROOT / "tests" / "engine" / "released"
@@ -28,7 +31,8 @@ def released(name):
 def test_a_state_of_the_first_release_costs_what_its_config_does(name, changes):
     export, nodes = released(name)
     config = yaml.safe_load((RELEASED / name / "Pulumi.dev.yaml").read_text())["config"][CLUSTER]
-    expected = estimate(plan_of(config, **changes)).stopped_hourly
+    plan = resolve([Layer(CLUSTER, merge(config, changes))], StackId("lodger", "dev"), ROOT, state=export)
+    expected = estimate(plan).stopped_hourly
     assert stopped_total(export, None, nodes).hourly == pytest.approx(expected, abs=1e-4)
 
 

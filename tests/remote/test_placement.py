@@ -1,5 +1,7 @@
 """Which nodes a task runs on: `task.pools`, `--pool` and `--task`."""
 
+import json
+
 import pytest
 
 from remote.loopback import node, write
@@ -67,6 +69,24 @@ def test_a_task_file_replaces_the_task_and_takes_the_first_pool_that_fits(loopba
 def test_a_task_file_that_asks_for_more_is_refused(loopback, servers, asked, lack):
     write(loopback.project, {"other.yaml": f"{asked}\nrun: touch ~/ran"})
     assert f"(24 vCPUs, 96 GB, L4:2), {lack}." in loopback.lodger("run", "dev", "--task", "other.yaml", status=2).stderr
+
+
+def test_a_task_file_must_fit_the_disk_that_is_deployed_and_not_that_of_a_new_pool(loopback, servers):
+    write(loopback.project, {"other.yaml": "resources: {disk_size: 256}\nrun: echo fits"})
+    assert "disk of 256 GB" in loopback.lodger("run", "dev", "--task", "other.yaml", status=2).stderr
+    state = json.loads((loopback.folder / "state.json").read_text())
+    parent = (resources := state["deployment"]["resources"])[1]["urn"].replace("cluster0", "cluster")
+    resources[1]["urn"] = parent
+    resources.append(
+        {
+            "urn": parent.replace("::cluster", "$gcp:compute/instance:Instance::cluster-head-0"),
+            "id": "projects/my-project/zones/us-central1-a/instances/head-0",
+            "parent": parent,
+            "inputs": {"machineType": "n2-standard-2", "bootDisk": {"initializeParams": {"size": 256}}},
+        }
+    )
+    (loopback.folder / "state.json").write_text(json.dumps(state))
+    assert loopback.lodger("run", "dev", "--task", "other.yaml").stdout == "head-0 | fits\n"
 
 
 def test_what_a_run_cannot_change_gets_a_note(loopback, servers):

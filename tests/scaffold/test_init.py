@@ -307,18 +307,6 @@ def test_a_workdir_url_that_is_no_repository_is_refused_before_anything_is_writt
     assert CliRunner().invoke(main, ["show", *arguments]).exit_code == 2
 
 
-def test_init_has_new_spot_nodes_stop_and_leaves_those_of_an_existing_stack_as_they_are():
-    spot = (*ON_AZURE, "--set", "pools.main.spot=true")
-
-    def on_eviction(*more):
-        init(*spot, *more)
-        return Target("dev").load(Path.cwd()).plan.pools[0].settings.on_eviction
-
-    assert on_eviction() == on_eviction("--force") == "stop"
-    STACK_FILE.write_text(STACK_FILE.read_text().replace("on_eviction: stop", ""))
-    assert on_eviction("--force") == "delete"
-
-
 @pytest.mark.parametrize("folder", [".", ".."])
 def test_init_gives_an_autostop_its_identity_or_leaves_it_out(folder):
     task = write(f"{folder}/task.yaml", "resources: {accelerators: T4, autostop: 10}")

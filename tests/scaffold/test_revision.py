@@ -7,7 +7,7 @@ from lodger.errors import InputError
 from lodger.scaffold.new_stack import prepare
 from lodger.scaffold.revision import revised
 from lodger.scaffold.stack_draft import save_stack_text
-from support.common import AZURE, GCP, KEY, OTHER_KEY
+from support.common import GCP, KEY, OTHER_KEY
 
 TASK = "resources: {infra: gcp/us-central1, accelerators: L4}\nenvs: {RATE: '0.10'}\nrun: python train.py\n"
 FIRST = ("gcp.project=my-project", f"ssh.public_key={KEY}")
@@ -75,20 +75,15 @@ def test_an_edit_touches_only_its_own_line(dev):
     assert dev.path.read_text() == text.replace("count: 2", "count: 3")
 
 
-@pytest.mark.parametrize(("edit", "machine"), [("cpus=4+", "n2-standard-8"), ("gpus=L4", "g2-standard-4")])
-def test_a_pool_keeps_its_machine_while_that_fits(dev, edit, machine):
+@pytest.mark.parametrize("edit", ["cpus=4+", "gpus=L4"])
+def test_a_new_size_leaves_the_machine_to_the_state(dev, edit):
     revise(dev.write(GCP, pools={"main": {"machine": "n2-standard-8"}}), f"pools.main.{edit}")
-    assert dev.cluster["pools"]["main"]["machine"] == machine
+    assert dev.plan().spec.pools["main"].machine is None
 
 
-def test_a_new_pool_gets_a_machine_and_the_others_stay_as_they_are(dev):
-    revise(dev.write(GCP), "pools.gpu.gpus=L4", "head=main")
-    assert dev.cluster["pools"] == {"main": {}, "gpu": {"gpus": "L4", "machine": "g2-standard-4"}}
-
-
-def test_only_a_pool_that_becomes_spot_is_set_to_stop_on_eviction(dev):
-    revise(dev.write(AZURE, head="main", pools={"old": {"spot": True}}), "pools.main.spot=true")
-    assert {pool.name: pool.stops_on_eviction for pool in dev.plan().pools} == {"main": True, "old": False}
+def test_a_new_pool_gets_only_what_was_typed_and_the_others_stay_as_they_are(dev):
+    revise(dev.write(GCP), "pools.gpu.gpus=L4", "pools.gpu.spot=true", "head=main")
+    assert dev.cluster["pools"] == {"main": {}, "gpu": {"gpus": "L4", "spot": True}}
 
 
 def test_a_range_joins_those_that_are_there(dev):

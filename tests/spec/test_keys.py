@@ -53,32 +53,19 @@ def with_ssh(**ssh):
     return {"lodger:cluster": merge(GCP, {"ssh": ssh})}
 
 
-def refusal(plan):
-    """A new stack is refused for it, and a running one is warned."""
-    with pytest.raises(InputError) as raised:
-        plan.require_sound_task()
-    plan.require_sound_task(may_be_running=True)
-    [problem] = map(str, raised.value.problems)
-    assert problem in plan.warnings
-    return problem
-
-
 @pytest.mark.parametrize("setting", SETTINGS)
 @pytest.mark.parametrize("between", [" ", " me@laptop ", " - ", " me@laptop", " me, ", " # ", " me\\n"])
-def test_keys_on_one_line_are_refused_and_a_running_stack_keeps_the_first(setting, between):
-    plan = plan_of(GCP, ssh={setting: f"{KEY}{between}{OTHER_KEY}"})
-    assert keys_of(plan, setting) == (KEY,)
-    assert refusal(plan).startswith(f"ssh.{setting} (lodger:cluster): holds several keys on one line")
-    assert ("replace any nodes" in refusal(plan)) == (setting == "public_key")
+def test_keys_on_one_line_are_refused_with_the_edit_that_keeps_the_nodes(setting, between):
+    [problem] = problems_of(GCP, ssh={setting: f"{KEY}{between}{OTHER_KEY}"})
+    assert problem.startswith(f"ssh.{setting} (lodger:cluster): holds several keys on one line")
+    assert ("move the rest to ssh.extra_keys" in problem) == (setting == "public_key")
 
 
 def test_a_path_or_a_block_on_a_keys_line_is_no_comment(made):
     block = " ".join(keygen("-e", "-f", made / "rsa.pub").split())
     for second in ("stacks/files/example.pub", block):
-        plan = plan_of(GCP, ssh={"public_key": f"{OTHER_KEY} {second}"})
-        assert plan.public_keys == (OTHER_KEY,)
-        assert "several keys" in refusal(plan)
-    assert not plan_of(GCP, ssh={"public_key": f"{KEY} the ssh-rsa key's successor, id_ed25519.pub"}).once_accepted
+        assert "several keys" in problems_of(GCP, ssh={"public_key": f"{OTHER_KEY} {second}"})[0]
+    assert plan_of(GCP, ssh={"public_key": f"{KEY} the ssh-rsa key's successor, id_ed25519.pub"}).public_keys == (KEY,)
 
 
 def test_such_a_mistake_is_listed_with_the_others():
@@ -99,11 +86,10 @@ def test_a_file_is_read_whole_up_to_its_limit(tmp_path, setting):
         (tmp_path / "team.pub").write_text(f"{KEY}\n#".ljust(size - len(OTHER_KEY) - 1, "x") + f"\n{OTHER_KEY}")
         return load(tmp_path, with_ssh(**{setting: "team.pub"}))
 
-    assert (keys_of(saved(65536), setting), saved(65536).once_accepted) == (BOTH, ())
-    assert keys_of(saved(70000), setting) == (KEY,)
-    assert "more than 64 KiB" in refusal(saved(70000))
-    with pytest.raises(InputError, match="more than 64 KiB"):
-        saved(65537)
+    assert keys_of(saved(65536), setting) == BOTH
+    for size in (65537, 70000):
+        with pytest.raises(InputError, match="more than 64 KiB"):
+            saved(size)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +109,6 @@ def test_other_formats_are_read(made, kind, form, line_end):
     plan = plan_of(GCP, ssh={"public_key": text, "extra_keys": f"{KEY}\n{text}\n{OTHER_KEY}"})
     assert plan.public_keys == (plain(made / f"{kind}.pub"),)
     assert set(plan.extra_keys) == {*BOTH, *plan.public_keys}
-    assert not plan.once_accepted
 
 
 @pytest.mark.parametrize("width", [11, 40, 72])
@@ -159,12 +144,10 @@ def test_other_blocks_are_named_with_a_command(label, said):
     assert said in problems_of(GCP, ssh={"public_key": f"-----BEGIN {label}-----\nMIIB\n-----END {label}-----"})[0]
 
 
-def test_a_certificate_is_refused_and_a_running_stack_keeps_it(made):
+def test_a_certificate_is_refused(made):
     certificate = plain(made / "ed25519-cert.pub")
     for setting in SETTINGS:
-        plan = plan_of(GCP, ssh={setting: certificate})
-        assert keys_of(plan, setting) == (certificate,)
-        assert "ssh-keygen -y" in refusal(plan)
+        assert "ssh-keygen -y" in problems_of(GCP, ssh={setting: certificate})[0]
     assert "is an SSH certificate" in problems_of(AZURE, ssh={"public_key": certificate})[0]
 
 
@@ -231,12 +214,13 @@ def test_a_link_may_not_leave_the_project(tmp_path, setting, written, leaves):
     # The project itself may be reached through a link.
     (tmp_path / "way").symlink_to(root)
 
-    plan = load(tmp_path / "way", with_ssh(**{setting: written}) if is_key else {**with_ssh(), setting: [written]})
-    assert (keys_of(plan, setting) == (OTHER_KEY,)) if is_key else (plan.spec.tags == {"team": "ml"})
-    assert len(plan.once_accepted) == leaves
+    config = with_ssh(**{setting: written}) if is_key else {**with_ssh(), setting: [written]}
     if leaves:
-        assert f"{setting} (" in refusal(plan)
-        assert f"'{written}' leads out of the project" in refusal(plan)
+        with pytest.raises(InputError, match=rf"{setting} \(.*'{written}' leads out of the project"):
+            load(tmp_path / "way", config)
+    else:
+        plan = load(tmp_path / "way", config)
+        assert (keys_of(plan, setting) == (OTHER_KEY,)) if is_key else (plan.spec.tags == {"team": "ml"})
 
 
 def test_a_loop_of_links_is_a_located_error(tmp_path):

@@ -12,10 +12,10 @@ from lodger.cluster.resolve import resolve
 from lodger.errors import InputError
 from lodger.plan.names import StackId
 from lodger.spec.base import limit_of
-from lodger.spec.layers import Layer, dotted, merge, nest
+from lodger.spec.layers import Layer, dotted, nest
 from lodger.spec.models import ClusterSpec, Pool
 from lodger.spec.validate import model_in
-from support.common import AZURE, GCP, KEY, ROOT, plan_of, problems_of
+from support.common import AZURE, GCP, ROOT, plan_of, problems_of
 
 CLOUDS = pytest.mark.parametrize("base", [AZURE, GCP], ids=["azure", "gcp"])
 
@@ -78,12 +78,10 @@ def sized(path, count):
 
 
 def refusals(base, changes):
-    """What a new stack is refused for, and whether a running one is too."""
     try:
-        plan = plan_of(base, **changes)
+        return list(map(str, plan_of(base, **changes).fallback_problems))
     except InputError as error:
-        return list(map(str, error.problems)), True
-    return list(map(str, (*plan.once_accepted, *plan.fallback_problems))), False
+        return list(map(str, error.problems))
 
 
 @EACH
@@ -99,12 +97,11 @@ def test_each_list_and_map_has_a_limit_that_the_reference_states(path):
 @EACH
 def test_the_limit_passes_and_one_more_is_refused(base, path):
     most = limit_of(FIELDS[path]).on(base["cloud"])
-    assert refusals(base, sized(path, most)) == ([], False)
+    assert refusals(base, sized(path, most)) == []
 
-    [problem], stops_a_running_stack = refusals(base, sized(path, most + 1))
+    [problem] = refusals(base, sized(path, most + 1))
     assert problem.startswith(f"{dotted(path)} (lodger:cluster): holds {most + 1:,} ")
     assert f"the most is {most:,}" in problem
-    assert stops_a_running_stack == (path[-1] in ("tags", "disks", "extra_keys", "allow_from"))
 
 
 @pytest.mark.parametrize("path", [("tags",), ("ports",), ("task", "envs")], ids=dotted)
@@ -112,12 +109,6 @@ def test_the_schema_has_the_limits(path):
     validator = jsonschema.Draft202012Validator(json.loads(write_reference.schema()))
     most = limit_of(FIELDS[path]).on(None)
     assert [validator.is_valid(sized(path, count)) for count in (most, most + 1)] == [True, False]
-
-
-def test_a_running_stack_keeps_every_entry_and_is_warned():
-    plan = plan_of(GCP, **sized(("task", "envs"), 1001))
-    assert len(plan.spec.task.envs) == 1001
-    assert str(plan.once_accepted[0]) in plan.warnings
 
 
 def test_what_is_refused_for_its_size_is_not_read_and_hides_no_other_mistake():
@@ -134,15 +125,6 @@ def test_ranges_are_refused_at_the_clouds_limit(base, said):
     ]
 
 
-@pytest.mark.parametrize(
-    "changes", [{"firewall": False}, {"gcp": {"subnet": "shared"}}, {"ssh": {"allow_from": [address(0)] * 5001}}]
-)
-def test_a_running_stack_keeps_ranges_that_the_cloud_never_saw(changes):
-    [problem], stops_a_running_stack = refusals(GCP, merge(sized(("ssh", "allow_from"), 5001), changes))
-    assert "holds 5,001 ranges" in problem
-    assert not stops_a_running_stack
-
-
 def test_a_range_inside_another_is_left_out():
     written = ["10.1.2.0/24", "9.0.0.1", "10.0.0.0/16", "10.0.0.0/8", "10.255.0.0/16", "11.0.0.0/8", "9.0.0.1/32"]
     assert plan_of(GCP, ssh={"allow_from": written}).allowed_ranges == ["9.0.0.1/32", "10.0.0.0/8", "11.0.0.0/8"]
@@ -151,7 +133,6 @@ def test_a_range_inside_another_is_left_out():
 def test_keys_are_counted_after_they_are_read():
     [problem] = problems_of(GCP, ssh={"extra_keys": "\n".join(map(key, range(51)))})
     assert "holds 51 keys" in problem
-    assert plan_of(GCP, ssh={"extra_keys": [KEY] * 51}).extra_keys == (KEY,)
 
 
 def test_a_model_among_plain_arguments_has_its_limits():

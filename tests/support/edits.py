@@ -37,7 +37,7 @@ BOTH = {
     "pools.NAME.disk_tier": ("low", {}),
     "pools.NAME.gpu_driver": ("none", pool(gpus="T4")),
     "pools.NAME.close_placement": (True, {}),
-    "pools.NAME.on_eviction": ("stop", pool(spot=True)),
+    "pools.NAME.on_eviction": ("delete", pool(spot=True)),
     "pools.NAME.disks.DISK.gb": (200, WITH_DATA),
     "pools.NAME.disks.DISK.path": ("/srv/data", WITH_DATA),
     "pools.NAME.scratch": ("/scratch", pool(gpus="A100-80GB")),

@@ -17,10 +17,13 @@ from lodger.sandbox.gcp.instances import with_disk
 from lodger.sandbox.request import Request
 from lodger.sandbox.store import Record, Store
 from lodger.sandbox.world import World
+from lodger.spec.layers import merge
 from lodger.system.http import Api, CannotTellError
 from support.blueprints import Declared
-from support.common import GCP, ROOT, stored
+from support.common import GCP, ROOT, pool, stored
 
+#: These plans are made without the state, which is what keeps a default disk's size when the count changes.
+BASE = merge(GCP, pool(disk_gb=256))
 _TYPES = {token.rpartition(":")[2]: token for token in kinds.KINDS}
 
 
@@ -43,7 +46,7 @@ class Account:
 
     def deploy(self, status="RUNNING", **changes):
         """Puts the config's resources into the cloud and into the state."""
-        for each in Declared(GCP, **changes).blueprint.declarations:
+        for each in Declared(BASE, **changes).blueprint.declarations:
             inputs, type_ = _camel(offline(each.inputs)), _TYPES[each.kind]
             id_, outputs = kinds.KINDS[type_].id.format(**inputs), inputs
             if type_ == kinds.INSTANCE:
@@ -53,7 +56,7 @@ class Account:
         return self
 
     def check(self, config=None, **conditions):
-        declared = Declared(GCP, **(config or {}))
+        declared = Declared(BASE, **(config or {}))
         world = World(self.store, Conditions(**conditions), StackConfig(), declared.plan, ROOT)
 
         def respond(request):

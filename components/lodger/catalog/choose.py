@@ -56,8 +56,7 @@ def _cheapest(
     suits: Callable[[Machine], bool],
 ) -> Machine:
     def rank(place_in_gpus: int, machine: Machine) -> tuple[float, ...]:
-        # A reservation is for one machine, which no price tells.
-        found = Offer() if pool.reservation else offer(machine)
+        found = offer(machine)
         # Most tasks are built for CUDA on x86.
         is_unusual = machine.arm or (machine.gpu is not None and machine.gpu.name in AMD_GPUS)
         return (

@@ -3,6 +3,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -116,6 +117,9 @@ def run_task(
     loaded = loaded or load_task(target, from_file=bool(task_file))
     deployment = find_deployment(Path.cwd(), stack, cluster)
     record = with_current_key(deployment, loaded.plan.spec)
+    if task_file:
+        # It must fit the GPUs and disks that the pools have, which may not be those that new pools would get.
+        loaded = replace(loaded, state=deployment.export).with_layers(loaded.layers, deployment.project.root)
     request = plan_run(target, loaded, record, deployment.project, task_file, pools)
     say_notes(request.notes, request.warnings)
     if skip_setup and not any(each.task.run for each in request.tasks.values()):

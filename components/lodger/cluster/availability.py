@@ -51,3 +51,12 @@ def check(plan: Plan, findings: Findings) -> None:
             option = " --tpus" if machine.tpu else f" --gpus {machine.gpu.name}" if machine.gpu else ""
             fix = f"Nor does the rest of {plan.region}. See: lodger machines --cloud {plan.cloud}{option}"
         findings.warn(f"zone: by Lodger's table, {plan.zone} does not sell the {what} of pool {pool.name}. {fix}")
+    for pool in (pool for pool in plan.pools if pool.count and pool.settings.machine is None):
+        # Where the zones are known, there is a warning.
+        has_zones = clouds.rules(plan.cloud).zones_selling(pool.machine, plan.region) is not None
+        if not has_zones and offer(plan.cloud, pool.machine, plan.region).is_sold is False:
+            findings.note(
+                pool.path("machine"),
+                f"Lodger's table has no machine that fits and is sold in {plan.region}, so {pool.machine.name} may be "
+                "refused. The table can be out of date; if it is not, choose another region.",
+            )

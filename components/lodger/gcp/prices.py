@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from lodger.catalog.machine import Machine
+from lodger.catalog.machine import BLACKWELL_GPUS, Machine
 from lodger.catalog.prices import HOURS_A_MONTH, Offer, PriceTable, read_table
 from lodger.gcp.ids import region_of
 from lodger.gcp.machines import accelerator_type, traits
@@ -37,12 +37,13 @@ def offer(machine: Machine, region: str) -> Offer:
 
 def suits(machine: Machine, pool: Pool, is_queued: bool) -> bool:
     facts = traits(machine.name)
-    is_on_demand = not (pool.spot or is_queued)
+    is_on_demand = not (pool.spot or is_queued or pool.reservation)
     reasons_against = (
-        facts.family == "a4x",  # Only with a reservation.
+        facts.family == "a4x" and not pool.reservation,
         is_on_demand and (facts.reservation_bound or _SPOT_OR_FLEX_ONLY.fullmatch(machine.name)),
         pool.close_placement and not facts.compact_placement,
         pool.scratch and not facts.local_ssd,
+        pool.gpu_driver == "install" and machine.gpu and machine.gpu.name in BLACKWELL_GPUS,
         # A user's image may lack the NVMe and gVNIC drivers. A GPU comes in one family only, so there it must not.
         pool.image is not None and facts.modern and not machine.accelerator,
     )

@@ -1,6 +1,7 @@
 """GCP's regions and zones, and what each sells. docs/prices.md gives the sources."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from lodger.catalog.machine import Machine
 from lodger.gcp.ids import region_of
@@ -90,6 +91,7 @@ def zones_selling(machine: Machine, region: str) -> Sequence[str] | None:
     return [zone for zone in zones(region) if zone not in _listed(table, region)] if table else None
 
 
-def _listed(table: str, region: str) -> list[str]:
+@cache
+def _listed(table: str, region: str) -> Sequence[str]:
     letters = dict(entry.split(":") for entry in table.split()).get(region, "")
     return [f"{region}-{letter}" for letter in letters]

@@ -127,7 +127,8 @@ def _with_sets(draft: StackDraft, sets: Sequence[Layer], folder: Path) -> StackD
         if path[0] == "pools" and path[-1] in SIZE_KEYS and value != value_at(present, path)
     }
     # Its state then decides: a deployed pool keeps its machine if that still fits.
-    reopened = Layer("lodger launch", from_leaves({("pools", pool, "machine"): None for pool in resized}))
+    machines = (("pools", pool, "machine") for pool in resized)
+    reopened = Layer("lodger launch", from_leaves({path: None for path in machines if value_at(present, path)}))
     plan = _plan(draft, [reopened, *sets])
     found = [paths_from_root(given, root, folder)]
     if value_at(given, ("ssh", "public_key")):

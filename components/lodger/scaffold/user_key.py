@@ -17,7 +17,8 @@ def find_public_key(cloud: Cloud, private_key: str | None) -> tuple[str, str] | 
     """The path and keys, one a line, of the first file that the cloud takes, starting with `private_key`'s .pub."""
     for path in (f"{each}.pub" for each in (private_key, *_USUAL_KEYS) if each):
         try:
-            keys = parse_keys(read_key_file(Path(path).expanduser()), clouds.rules(cloud).key_problem)
+            text = read_key_file(Path(path).expanduser())
+            keys = parse_keys(text, clouds.rules(cloud).key_problem, several_on_a_line=True)
         except (OSError, ValueError, RuntimeError):
             continue
         return path, "\n".join(keys)

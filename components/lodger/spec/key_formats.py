@@ -35,7 +35,7 @@ def is_private(text: str) -> bool:
     return "PRIVATE KEY" in text or "PuTTY-User-Key-File" in text
 
 
-def parse_keys(text: str, check_type: TypeCheck | None) -> list[str]:
+def parse_keys(text: str, check_type: TypeCheck | None, *, several_on_a_line: bool = False) -> list[str]:
     """Each key as "type base64". Raises a `ValueError`."""
     if is_private(text):
         raise ValueError("is a private key. Give the public half, the .pub file, and keep this one secret.")
@@ -48,8 +48,10 @@ def parse_keys(text: str, check_type: TypeCheck | None) -> list[str]:
         if "-cert-" in key.split()[0]:
             raise ValueError(_CERTIFICATE)
         keys.append(_checked(key, check_type))
-        if KEY_START.search(comment):
-            raise ValueError(SEVERAL_ON_A_LINE)
+        if another := KEY_START.search(comment):
+            if not several_on_a_line:
+                raise ValueError(SEVERAL_ON_A_LINE)
+            lines.appendleft(comment[another.start() :])
     return keys
 
 

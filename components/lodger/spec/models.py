@@ -331,8 +331,8 @@ class ClusterSpec(Settings):
     )
     zone: AnyCase[Name] | None = setting(
         None,
-        "On Azure, the number of an availability zone. On GCP, the full name of a zone, which defaults to the "
-        "region's first zone.",
+        "On Azure, the number of an availability zone. On GCP, the full name of a zone, by default the first "
+        "of the region that sells the cluster's machines. Without this key, a deployed cluster keeps its zone.",
         Change.REPLACE,
     )
     tags: dict[Name, Text] = setting(

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from lodger.cluster.summary import as_settings, summary
+from lodger.cluster.summary import as_settings
 
 ON_GCP = ("cloud=gcp", "region=us-central1")
 ON_AZURE = ("cloud=azure", "region=westus")
@@ -29,24 +29,24 @@ def test_location(files, resources, expected):
 @pytest.mark.parametrize(
     ("resources", "machine", "gpu"),
     [
-        ("{}", "n2-standard-8", None),
-        ("{cpus: 2}", "n2-standard-2", None),
-        ("{cpus: '12+'}", "n2-standard-16", None),
-        ("{memory: 100GB+}", "n2-highmem-16", None),
-        ("{memory: 0.5TB}", "n2-highmem-64", None),
-        ("{memory: 16384Mi, cpus: 4}", "n2-standard-4", None),
-        ("{cpus: 4+, memory: 8x}", "n2-highmem-4", None),
+        ("{}", "e2-standard-8", None),
+        ("{cpus: 2}", "e2-standard-2", None),
+        ("{cpus: '12+'}", "e2-standard-16", None),
+        ("{memory: 100GB+}", "e2-highmem-16", None),
+        ("{memory: 0.5TB}", "n2d-highmem-64", None),
+        ("{memory: 16384Mi, cpus: 4}", "e2-standard-4", None),
+        ("{cpus: 4+, memory: 8x}", "e2-highmem-4", None),
         ("{accelerators: l4}", "g2-standard-4", "L4:1"),
         ("{gpus: 'A100:2'}", "a2-highgpu-2g", "A100:2"),
         ("{accelerators: {A100-80GB: 4}}", "a2-ultragpu-4g", "A100-80GB:4"),
         ("{accelerators: {A10G: 1, L4: '2'}}", "g2-standard-24", "L4:2"),
         ("{accelerators: {L40S:1, H100:8, L4:1}}", "a3-highgpu-8g", "H100:8"),
         ("{accelerators: [tpu-v2-8, A40, T4]}", "n1-standard-4", "T4:1"),
-        ("{accelerators: 'nvidia:80GB+:2'}", "a2-ultragpu-2g", "A100-80GB:2"),
+        ("{accelerators: 'nvidia:80GB+:2'}", "g4-standard-96", "RTXPRO6000:2"),
         ("{accelerators: 'T4:0.5'}", "n1-standard-4", "T4:1"),
         ("{instance_type: n1-highmem-8, accelerators: V100}", "n1-highmem-8", "V100:1"),
         ("{cpus: 8+, ordered: [{accelerators: L40S}, {accelerators: L4}]}", "g2-standard-8", "L4:1"),
-        ("{accelerators: L4, any_of: [{infra: gcp, accelerators: null}]}", "n2-standard-8", None),
+        ("{accelerators: L4, any_of: [{infra: gcp, accelerators: null}]}", "e2-standard-8", None),
     ],
 )
 def test_size(files, resources, machine, gpu):
@@ -179,12 +179,12 @@ def test_autostop_becomes_the_idle_limit_and_is_never_an_error(files, written, i
         ("gcp/us-east1", ["node_script=false"], "node_script is false"),
     ],
 )
-def test_an_autostop_that_cannot_be_armed_warns_and_the_same_setting_of_ones_own_is_refused(files, infra, sets, cause):
+def test_an_autostop_that_cannot_be_armed_is_refused_until_it_is_unset(files, infra, sets, cause):
     task = f"resources: {{infra: {infra}, accelerators: T4, autostop: 10}}"
-    plan = files.plan(task, sets=sets)
-    assert [each for each in plan.warnings if each.startswith("auto_stop.idle (a.yaml:1)") and cause in each]
-    assert "stops when idle for 10m: NOT armed" in summary(plan)
-    assert cause in files.problem(task, sets=[*sets, "auto_stop.idle=10m"])
+    problem = files.problem(task, sets=sets)
+    assert "auto_stop.idle (a.yaml:1)" in problem
+    assert cause in problem
+    assert files.plan(task, sets=[*sets, "auto_stop.idle=null"]).spec.auto_stop.rules == {}
 
 
 def test_each_unused_key_gets_a_note_and_an_empty_one_none(files):

@@ -1,0 +1,241 @@
+"""A new pool gets the safe choice, and a deployed one keeps what its state records."""
+
+import json
+
+import pytest
+import yaml
+
+from lodger import clouds
+from lodger.access.required import offline_blueprint
+from lodger.azure import machine_setup as azure_setup
+from lodger.catalog.prices import Offer
+from lodger.cluster.resolve import resolve
+from lodger.gcp import machine_setup as gcp_setup
+from lodger.gcp import node_settings
+from lodger.plan.deferred import offline
+from lodger.plan.names import StackId
+from lodger.plan.stored import StoredState
+from lodger.spec.layers import Layer, merge
+from support.common import AZURE, GCP, ROOT, plan_of, pool_of
+from support.released import RELEASED
+
+STACKS = sorted(each.name for each in RELEASED.iterdir())
+
+
+class Released:
+    def __init__(self, name):
+        self.exported = json.loads((RELEASED / name / "state.json").read_text())
+        self.config = yaml.safe_load((RELEASED / name / "Pulumi.dev.yaml").read_text())["config"]["lodger:cluster"]
+
+    def inputs(self, key):
+        [found] = [each for each in self.exported["deployment"]["resources"] if each["urn"].endswith(f"cluster-{key}")]
+        return found["inputs"]
+
+    @property
+    def state(self):
+        return StoredState.parse(self.exported)
+
+    def plan(self, **changes):
+        layers = [Layer("lodger:cluster", merge(self.config, changes))]
+        return resolve(layers, StackId("lodger", "dev"), ROOT, state=self.state)
+
+    def pool(self, name, **settings):
+        return next(pool for pool in self.plan(pools={name: settings}).pools if pool.name == name)
+
+    def changed_nodes(self, **changes):
+        """Those that the plan would resize or replace."""
+        plan = self.plan(**changes)
+        stored = self.state.cluster("cluster", plan.cloud).current
+        changed = []
+        for each in offline_blueprint(plan).declarations:
+            if each.kind in FINGERPRINTS:
+                new, old = FINGERPRINTS[each.kind](offline(each.inputs), stored[each.call.key].inputs)
+                changed += [each.call.key] * (new != old)
+        return changed
+
+
+def of_azure_vm(new, old):
+    return (
+        (new["hardware_profile"]["vm_size"], new["storage_profile"]["os_disk"]["name"]),
+        (old["hardwareProfile"]["vmSize"], old["storageProfile"]["osDisk"]["name"]),
+    )
+
+
+def of_gcp_instance(new, old):
+    disk, was = new["boot_disk"]["initialize_params"], old["bootDisk"]["initializeParams"]
+    return (
+        (new["zone"], new["machine_type"], new["boot_disk"]["device_name"], disk["image"], disk["size"]),
+        (old["zone"], old["machineType"], old["bootDisk"]["deviceName"], was["image"], was["size"]),
+    )
+
+
+FINGERPRINTS = {
+    "VirtualMachine": of_azure_vm,
+    "Instance": of_gcp_instance,
+    "InstanceGroupManager": lambda new, old: (new["name"], old["name"]),
+}
+
+
+@pytest.mark.parametrize("base", [AZURE, GCP], ids=["azure", "gcp"])
+def test_an_eviction_stops_a_new_spot_node(base):
+    assert pool_of(base, spot=True).stops_on_eviction
+    assert not pool_of(base, spot=True, on_eviction="delete").stops_on_eviction
+
+
+def test_a_spot_tpu_cannot_stop_and_needs_no_setting_for_it():
+    plan = plan_of(GCP, pools={"main": {"tpu": "v6e-8", "spot": True}})
+    assert (plan.pools[0].settings.on_eviction, plan.existing_warnings) == ("delete", ())
+
+
+@pytest.mark.parametrize("size", ["Standard_ND96amsr_v4", "Standard_ND96ams_v4", "Standard_ND96asr_v4"])
+def test_a_new_nd_a100_gets_the_image_on_which_cuda_starts(size):
+    assert pool_of(AZURE, machine=size).image == "microsoft-dsvm:ubuntu-hpc:2404:latest"
+
+
+def test_a_new_cluster_goes_to_a_zone_that_sells_its_machines():
+    assert plan_of(GCP, zone=None, region="europe-west3", pools={"main": {"gpus": "T4"}}).zone == "europe-west3-b"
+
+
+@pytest.mark.parametrize("name", STACKS)
+def test_other_prices_images_zones_and_boot_data_change_no_deployed_node(name, monkeypatch):
+    released = Released(name)
+    cloud = released.config["cloud"]
+    assert released.changed_nodes() == []
+
+    monkeypatch.setattr(clouds.prices(cloud), "offer", lambda machine, region: Offer(1 / (machine.cpus or 1), True))
+    monkeypatch.setattr(clouds.rules("gcp"), "default_zone", lambda region: f"{region}-c")
+    monkeypatch.setattr(node_settings, "INSTALL_NVIDIA_DRIVER", "#cloud-config\n")
+    for module, images in (
+        (azure_setup, ("UBUNTU", "UBUNTU_FOR_GRID", "HPC")),
+        (gcp_setup, ("UBUNTU", "UBUNTU_WITH_DRIVER")),
+    ):
+        for image in images:
+            monkeypatch.setattr(module, image, f"{getattr(module, image)}-next")
+    assert released.changed_nodes() == []
+
+
+@pytest.mark.parametrize("name", ["azure-by-hand", "gcp-by-hand"])
+def test_a_pool_that_an_eviction_deletes_is_told_the_edit_and_its_cost(name):
+    released = Released(name)
+    [warning] = [each for each in released.plan().existing_warnings if each.startswith("pools.spot.on_eviction:")]
+    assert "set it to stop" in warning
+    assert "erases their boot disks" in warning
+    assert warning in released.plan().warnings
+    assert released.changed_nodes(pools={"spot": {"on_eviction": "stop"}}) == ["spot-0"]
+    for policy in ("stop", "delete"):
+        assert "on_eviction" not in str(released.plan(pools={"spot": {"on_eviction": policy}}).existing_warnings)
+
+
+def test_an_a100_on_plain_ubuntu_is_told_the_edit_and_its_cost():
+    released = Released("azure-by-hand")
+    [warning] = [each for each in released.plan().existing_warnings if each.startswith("pools.a100.image:")]
+    assert f"set it to {azure_setup.HPC}" in warning
+    assert released.changed_nodes(pools={"a100": {"image": azure_setup.HPC}}) == ["a100-0"]
+
+
+@pytest.mark.parametrize("name", ["azure-by-hand", "gcp-by-hand"])
+def test_a_pool_that_is_new_or_moves_gets_todays_defaults(name):
+    released = Released(name)
+    assert released.pool("more", spot=True).stops_on_eviction
+    assert released.pool("head", spot=True).stops_on_eviction
+    moved = released.plan(region={"azure": "westus2", "gcp": "us-east4"}[released.config["cloud"]])
+    assert [pool.stops_on_eviction for pool in moved.pools if pool.name == "spot"] == [True]
+    assert moved.existing_warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("settings", "machine"),
+    [
+        ({"cpus": "4+"}, "n2-standard-8"),
+        ({"cpus": None}, "n2-standard-8"),
+        ({"cpus": "16+"}, "e2-standard-16"),
+        ({"cpus": 4}, "e2-standard-4"),
+        ({"machine": "n2d-standard-8"}, "n2d-standard-8"),
+    ],
+)
+def test_a_deployed_pool_keeps_its_machine_while_that_fits(settings, machine):
+    assert Released("gcp-by-hand").pool("store", **settings).machine.name == machine
+
+
+def test_a_note_names_what_a_new_pool_would_get():
+    notes = Released("gcp-by-hand").plan().notes
+    assert "pools.store.machine: stays n2-standard-8, as deployed. A new pool would get e2-standard-8." in notes
+
+
+def test_a_deployed_pool_keeps_its_attached_gpus_only_while_they_are_asked_for():
+    released = Released("gcp-moved")
+    had = released.pool("spot").machine
+    assert released.pool("spot", machine=None, gpus=["L4", str(had.gpu)]).machine == had
+    assert released.pool("spot", machine=None, gpus=None).machine.gpu is None
+
+
+def test_a_resize_keeps_the_eviction_policy_which_would_replace_the_node():
+    assert not Released("gcp-by-hand").pool("spot", cpus=8).stops_on_eviction
+
+
+def test_an_edit_that_needs_another_image_gets_it():
+    released = Released("gcp-by-hand")
+    assert "nvidia" in Released("gcp-moved").pool("head", machine=None, gpus="L4").image
+    assert "nvidia" not in released.pool("flex", gpu_driver="install").image
+    assert Released("azure-by-hand").pool("a100", machine="Standard_ND96isr_H100_v5").image == azure_setup.HPC
+
+
+def test_an_own_image_that_the_settings_no_longer_name_goes():
+    released = Released("gcp-by-hand")
+    released.inputs("head-0")["bootDisk"]["initializeParams"]["image"] = "projects/mine/global/images/tuned"
+    assert released.pool("head").image == gcp_setup.UBUNTU.format(arch="amd64")
+
+
+def test_the_family_outlives_a_refresh_that_writes_the_image_over_it():
+    released = Released("gcp-by-hand")
+    released.inputs("head-0")["bootDisk"]["initializeParams"]["image"] = (
+        "https://www.googleapis.com/compute/v1/projects/ubuntu-os-cloud/global/images/ubuntu-2204-jammy-amd64-v20260101"
+    )
+    assert released.pool("head").image == "projects/ubuntu-os-cloud/global/images/family/ubuntu-2204-lts-amd64"
+
+
+def test_the_disks_size_outlives_the_refresh_of_a_stopped_azure_vm():
+    released = Released("azure-by-hand")
+    disk = released.inputs("head-0")["storageProfile"]["osDisk"]
+    disk["diskSizeGB"] = 500
+    assert released.pool("head").settings.disk_gb == 500
+    [component] = [each for each in released.exported["deployment"]["resources"] if each["type"].startswith("lodger:")]
+    component["outputs"]["cluster"]["nodes"][0]["disk_gb"] = disk.pop("diskSizeGB")
+    assert released.pool("head").settings.disk_gb == 500
+
+
+def test_a_new_pool_shares_the_ssd_quota_with_the_disks_that_exist():
+    released = Released("gcp-by-hand")
+    more = {"pools": {"flex": None, "spot": None, "store": None, "more": {}}}
+    assert {pool.name: pool.settings.disk_gb for pool in released.plan(**more).pools} == {"head": 256, "more": 240}
+
+
+def test_data_disks_hold_a_cluster_without_nodes_in_its_zone():
+    released = Released("gcp-by-hand")
+    resources = released.exported["deployment"]["resources"]
+    resources[:] = [each for each in resources if each["type"].endswith(":Disk")]
+    assert released.plan(pools={"flex": {"gpus": "H200:8"}}).zone == "us-central1-a"
+    assert plan_of(released.config, pools={"flex": {"gpus": "H200:8"}}).zone == "us-central1-b"
+
+
+def test_removing_a_certificate_from_the_keys_replaces_no_node():
+    released = Released("gcp-by-hand")
+    metadata = released.inputs("head-0")["metadata"]
+    metadata["ssh-keys"] += "\nubuntu:ssh-ed25519-cert-v01@openssh.com AAAA"
+    [head] = [each for each in offline_blueprint(released.plan()).declarations if each.call.key == "head-0"]
+    assert head.inputs["metadata"]["ssh-keys"] == metadata["ssh-keys"]
+
+
+def test_a_machine_keeps_the_letter_case_in_which_it_was_deployed():
+    released = Released("azure-by-hand")
+    released.inputs("head-0")["hardwareProfile"]["vmSize"] = typed = "standard_nc8ads_a10_v4"
+    assert released.pool("head", machine=typed).machine.name == typed
+    assert released.pool("more", machine=typed).machine.name == "Standard_NC8ads_A10_v4"
+
+
+def test_a_cluster_that_was_renamed_in_the_state_is_recognized():
+    released = Released("gcp-by-hand")
+    assert released.state.former_name("cluster", []) is None
+    assert released.state.former_name("other", []) is None
+    released.exported = json.loads(json.dumps(released.exported).replace('::cluster"', '::other"'))
+    assert released.state.former_name("other", []) == "cluster"
