@@ -3,77 +3,16 @@
 import json
 
 import pytest
-import yaml
 
 from lodger import clouds
-from lodger.access.required import offline_blueprint
 from lodger.azure import machine_setup as azure_setup
 from lodger.catalog.prices import Offer
-from lodger.cluster.resolve import resolve
 from lodger.gcp import machine_setup as gcp_setup
 from lodger.gcp import node_settings
-from lodger.plan.deferred import offline
-from lodger.plan.names import StackId
-from lodger.plan.stored import StoredState
-from lodger.spec.layers import Layer, merge
-from support.common import AZURE, GCP, ROOT, plan_of, pool_of
-from support.released import RELEASED
+from support.common import AZURE, GCP, plan_of, pool_of
+from support.released import RELEASED, Released
 
 STACKS = sorted(each.name for each in RELEASED.iterdir())
-
-
-class Released:
-    def __init__(self, name):
-        self.exported = json.loads((RELEASED / name / "state.json").read_text())
-        self.config = yaml.safe_load((RELEASED / name / "Pulumi.dev.yaml").read_text())["config"]["lodger:cluster"]
-
-    def inputs(self, key):
-        [found] = [each for each in self.exported["deployment"]["resources"] if each["urn"].endswith(f"cluster-{key}")]
-        return found["inputs"]
-
-    @property
-    def state(self):
-        return StoredState.parse(self.exported)
-
-    def plan(self, **changes):
-        layers = [Layer("lodger:cluster", merge(self.config, changes))]
-        return resolve(layers, StackId("lodger", "dev"), ROOT, state=self.state)
-
-    def pool(self, name, **settings):
-        return next(pool for pool in self.plan(pools={name: settings}).pools if pool.name == name)
-
-    def changed_nodes(self, **changes):
-        """Those that the plan would resize or replace."""
-        plan = self.plan(**changes)
-        stored = self.state.cluster("cluster", plan.cloud).current
-        changed = []
-        for each in offline_blueprint(plan).declarations:
-            if each.kind in FINGERPRINTS:
-                new, old = FINGERPRINTS[each.kind](offline(each.inputs), stored[each.call.key].inputs)
-                changed += [each.call.key] * (new != old)
-        return changed
-
-
-def of_azure_vm(new, old):
-    return (
-        (new["hardware_profile"]["vm_size"], new["storage_profile"]["os_disk"]["name"]),
-        (old["hardwareProfile"]["vmSize"], old["storageProfile"]["osDisk"]["name"]),
-    )
-
-
-def of_gcp_instance(new, old):
-    disk, was = new["boot_disk"]["initialize_params"], old["bootDisk"]["initializeParams"]
-    return (
-        (new["zone"], new["machine_type"], new["boot_disk"]["device_name"], disk["image"], disk["size"]),
-        (old["zone"], old["machineType"], old["bootDisk"]["deviceName"], was["image"], was["size"]),
-    )
-
-
-FINGERPRINTS = {
-    "VirtualMachine": of_azure_vm,
-    "Instance": of_gcp_instance,
-    "InstanceGroupManager": lambda new, old: (new["name"], old["name"]),
-}
 
 
 @pytest.mark.parametrize("base", [AZURE, GCP], ids=["azure", "gcp"])
@@ -216,21 +155,6 @@ def test_data_disks_hold_a_cluster_without_nodes_in_its_zone():
     resources[:] = [each for each in resources if each["type"].endswith(":Disk")]
     assert released.plan(pools={"flex": {"gpus": "H200:8"}}).zone == "us-central1-a"
     assert plan_of(released.config, pools={"flex": {"gpus": "H200:8"}}).zone == "us-central1-b"
-
-
-def test_removing_a_certificate_from_the_keys_replaces_no_node():
-    released = Released("gcp-by-hand")
-    metadata = released.inputs("head-0")["metadata"]
-    metadata["ssh-keys"] += "\nubuntu:ssh-ed25519-cert-v01@openssh.com AAAA"
-    [head] = [each for each in offline_blueprint(released.plan()).declarations if each.call.key == "head-0"]
-    assert head.inputs["metadata"]["ssh-keys"] == metadata["ssh-keys"]
-
-
-def test_a_machine_keeps_the_letter_case_in_which_it_was_deployed():
-    released = Released("azure-by-hand")
-    released.inputs("head-0")["hardwareProfile"]["vmSize"] = typed = "standard_nc8ads_a10_v4"
-    assert released.pool("head", machine=typed).machine.name == typed
-    assert released.pool("more", machine=typed).machine.name == "Standard_NC8ads_A10_v4"
 
 
 def test_a_cluster_that_was_renamed_in_the_state_is_recognized():

@@ -7,7 +7,6 @@ import pytest
 from lodger.gcp.sdk import gcp
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.deferred import apply, evaluate
-from lodger.plan.names import immutable_inputs
 from support.common import GCP, plan_of
 
 
@@ -47,19 +46,3 @@ def test_the_usual_spellings_of_a_pulumi_program_work(blueprint):
 def test_what_a_blueprint_cannot_record_says_where_it_goes(call):
     with pytest.raises(TypeError, match=r"pass options to Blueprint\.add"):
         call()
-
-
-def name_with(blueprint, **added):
-    return blueprint.hashed_name("disk", inputs=immutable_inputs("westus", None, **added))
-
-
-@pytest.mark.parametrize("omitted", [None, False, "", (), {}])
-def test_a_new_immutable_input_keeps_the_released_name_until_it_is_set(blueprint, omitted):
-    released = blueprint.hashed_name("disk", inputs=("westus", None))
-    assert name_with(blueprint, kms_key=omitted) == released
-    assert name_with(blueprint, kms_key="key").name != released.name
-
-
-def test_new_immutable_inputs_count_by_name_and_not_by_position(blueprint):
-    assert name_with(blueprint, a=True, b="x") == name_with(blueprint, b="x", a=True, c=None)
-    assert name_with(blueprint, a=True).name != name_with(blueprint, b=True).name

@@ -8,7 +8,8 @@ from typing import Any
 
 from lodger.node.upkeep.metadata import Source
 from lodger.plan.boot import INSTALL_NVIDIA_DRIVER
-from lodger.plan.node_script import boot_script, installer, late_installer
+from lodger.plan.migrations import late_installer
+from lodger.plan.node_script import boot_script, installer
 from lodger.spec.layers import value_at
 
 SETTINGS_SOURCE = Source(

@@ -16,8 +16,8 @@ from lodger.azure.network import Network, add_address
 from lodger.azure.sdk import azure_native
 from lodger.plan.blueprint import Blueprint, HashedName
 from lodger.plan.deferred import Input, apply
+from lodger.plan.migrations import immutable_inputs
 from lodger.plan.model import Node, PoolPlan
-from lodger.plan.names import immutable_inputs
 from lodger.plan.node_script import with_installer
 from lodger.plan.node_settings import node_settings
 from lodger.plan.record import NodeRecord

@@ -14,6 +14,7 @@ from lodger.catalog.machine import Machine
 from lodger.catalog.prices import Offer
 from lodger.cluster import availability
 from lodger.plan.existing import ExistingCluster, ExistingPool
+from lodger.plan.migrations import spelled_as_deployed
 from lodger.plan.model import Plan, PoolKind, PoolPlan, cost_of_replacing
 from lodger.spec.findings import Findings
 from lodger.spec.models import Cloud, ClusterSpec, Pool
@@ -55,10 +56,7 @@ class Defaults:
         had = self._machine_of(old)
         fits = had and settings.machine is None and is_known_to_fit(had, settings, self.spec.allowed_machines)
         machine = had if had and fits else self.cheapest_machine(settings)
-        if settings.machine == old.machine:
-            # The name is in hashes, and a VM may have it in the letter case in which it was typed.
-            machine = replace(machine, name=old.machine)
-        pool = self._new_pool(name, settings, machine)
+        pool = self._new_pool(name, settings, spelled_as_deployed(machine, settings.machine, old))
         kept = {"disk_gb": old.disk_gb, "on_eviction": settings.spot and pool.can_stop and old.on_eviction}
         pool = replace(pool, settings=_filled(pool.settings, {key: value for key, value in kept.items() if value}))
         if old.image and had and self._keeps_image(pool, old.image, had):

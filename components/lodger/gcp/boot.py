@@ -6,7 +6,8 @@ from importlib.resources import files
 from typing import Any
 
 from lodger.node.upkeep.metadata import Source
-from lodger.plan.node_script import boot_script, installer, late_installer
+from lodger.plan.migrations import late_installer
+from lodger.plan.node_script import boot_script, installer
 from lodger.spec.layers import value_at
 
 SETTINGS_KEY = "lodger-settings"

@@ -10,6 +10,7 @@ from lodger.gcp.earlier import Earlier
 from lodger.gcp.identity import NodeIdentity
 from lodger.gcp.machine_setup import Setup, setup_for
 from lodger.gcp.machines import accelerator_type, traits
+from lodger.gcp.migrations import keys_as_deployed
 from lodger.gcp.network import Network
 from lodger.plan.boot import INSTALL_NVIDIA_DRIVER
 from lodger.plan.deferred import Input, apply
@@ -57,11 +58,6 @@ class NodeSettings:
         """The type and count for an N1 machine. Other families have their GPUs built in."""
         gpu = self.pool.machine.gpu
         return [(accelerator_type(gpu.name), int(gpu.count))] if gpu and self.pool.machine.gpu_is_attached else []
-
-    @property
-    def later_attempt(self) -> int | None:
-        """None for the first, which is in no hash."""
-        return None if self.pool.settings.attempt == 1 else self.pool.settings.attempt
 
     @property
     def run_seconds(self) -> int | None:
@@ -123,9 +119,7 @@ class NodeSettings:
             metadata = {"enable-oslogin": "TRUE"}
         else:
             lines = [f"{self.plan.spec.ssh.user}:{key}" for key in self.plan.public_keys]
-            # Deployed nodes may have been given an SSH certificate, which admits nobody.
-            is_same = lines == [line for line in had.get("ssh-keys", "").splitlines() if "-cert-" not in line]
-            metadata = {"ssh-keys": had["ssh-keys"] if lines and is_same else "\n".join(lines)}
+            metadata = {"ssh-keys": keys_as_deployed(lines, had.get("ssh-keys", ""))}
         if self.setup.driver == "cloud-init":
             metadata["user-data"] = had.get("user-data", INSTALL_NVIDIA_DRIVER)
         elif self.setup.driver == "image-installer":

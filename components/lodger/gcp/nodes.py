@@ -7,12 +7,14 @@ from lodger.gcp.boot import STARTUP_SCRIPT
 from lodger.gcp.disks import attach_disks
 from lodger.gcp.earlier import family_in
 from lodger.gcp.machines import traits
+from lodger.gcp.migrations import later_attempt
 from lodger.gcp.node_settings import SCOPES, NodeSettings
 from lodger.gcp.sdk import gcp
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.deferred import Input, apply
+from lodger.plan.migrations import immutable_inputs
 from lodger.plan.model import Node
-from lodger.plan.names import digest, immutable_inputs
+from lodger.plan.names import digest
 from lodger.plan.node_script import with_installer
 from lodger.plan.record import NodeRecord
 from lodger.plan.record_parts import node_record
@@ -125,7 +127,7 @@ def _immutable_inputs(shared: NodeSettings) -> tuple[Any, ...]:
         # GCP changes the termination action only of a stopped instance, and the provider does not stop it.
         stops_on_eviction=shared.pool.stops_on_eviction,
         kms_key=shared.kms_key,
-        attempt=machine.tpu and shared.later_attempt,
+        attempt=machine.tpu and later_attempt(shared.pool.settings.attempt),
     )
 
 

@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from lodger.gcp.boot import SETTINGS_KEY, STARTUP_SCRIPT
+from lodger.gcp.migrations import later_attempt
 from lodger.gcp.node_settings import SCOPES, NodeSettings
 from lodger.gcp.sdk import gcp
 from lodger.plan.blueprint import Blueprint
 from lodger.plan.deferred import Input, apply
+from lodger.plan.migrations import immutable_inputs
 from lodger.plan.model import PoolPlan
-from lodger.plan.names import immutable_inputs
 from lodger.plan.record import QueuedPoolRecord
 from lodger.plan.record_parts import gpu_count, tpu_record
 
@@ -31,7 +32,7 @@ def add_group(
     flex_start = plan.spec.gcp.flex_start
     immutable = immutable_inputs(
         *(template_name, plan.zone, pool.count, flex_start and flex_start.attempt),
-        attempt=shared.later_attempt,
+        attempt=later_attempt(pool.settings.attempt),
         renewed_by=renewed_by,
     )
     name = blueprint.hashed_name(pool.name, inputs=immutable, limit=_BASE_NAME_LIMIT).name

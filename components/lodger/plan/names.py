@@ -15,15 +15,6 @@ def digest(*parts: object, length: int = 6) -> str:
     return base64.b32encode(hashed).decode().lower()[:length]
 
 
-def immutable_inputs(*released: object, **added: object) -> tuple[object, ...]:
-    """The inputs that a cloud cannot change in place, to hash into a name.
-
-    Any change to `released` replaces every running resource, so a new input goes in by keyword. It joins the hash
-    only when it is set, which means truthy. A stack that omits the setting thus keeps its names.
-    """
-    return (*released, *((name, value) for name, value in sorted(added.items()) if value))
-
-
 def slug(text: str) -> str:
     words = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
     return words if words[:1].isalpha() else f"x{words}"

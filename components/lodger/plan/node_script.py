@@ -11,7 +11,7 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 
@@ -69,7 +69,7 @@ TimeoutStopSec={SECONDS_TO_WIND_UP + 30}
     **{f"{kind}-.scope.d/lodger.conf": f"[Unit]\nBefore={_WIND_UP}\n" for kind in ("session", "docker")},
 }
 _IMPORT = re.compile(r"^from lodger\.node(?:\.(\w+))? import (.+)", re.MULTILINE)
-_LOADER_MARK = "# Installs the loader."
+LOADER_MARK = "# Installs the loader."
 #: The program stays, since boot data would otherwise install it again.
 TURN_OFF = f"systemctl disable --now --quiet {NAME} && rm -f /{RULE_FILE}"
 
@@ -113,13 +113,7 @@ def boot_script(source: Source, *, has_work: bool) -> str:
         return installer(source, at_boot=True)
     place = (source.address, source.path, source.headers, source.is_base64)
     loader = f"{(files('lodger.node') / 'loader.py').read_text('utf-8')}main{place!r}\n"
-    return f"{_installer_of(loader.encode(), {}, at_boot=True)}{_LOADER_MARK}\n"
-
-
-def late_installer(current: Callable[[], str], boot_data: str, settings: str) -> str | None:
-    """What a running node's settings must bring. One that they hold stays, so that an upgrade changes no node."""
-    stored: str | None = json.loads(settings or "{}").get(INSTALLER)
-    return stored or (current() if _LOADER_MARK in boot_data else None)
+    return f"{_installer_of(loader.encode(), {}, at_boot=True)}{LOADER_MARK}\n"
 
 
 def with_installer(settings: str, script: str | None) -> str:
