@@ -15,7 +15,6 @@ config:
       gpu:
         machine: Standard_NC24ads_A100_v4
         spot: true
-        on_eviction: stop
         scratch: /scratch
         disks:
           data: {gb: 512, path: /data}

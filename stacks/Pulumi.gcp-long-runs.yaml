@@ -12,7 +12,6 @@ config:
       gpu:
         machine: a2-ultragpu-1g
         spot: true
-        on_eviction: stop
         disk_gb: 100
         scratch: /scratch
         disks:
