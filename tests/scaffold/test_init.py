@@ -297,7 +297,7 @@ def test_init_writes_the_sign_in_and_the_stack_then_has_nothing_to_warn_of():
 def test_init_warns_once_of_what_would_keep_the_task_from_its_work(folder):
     said = init("--from", write(f"{folder}/task.yaml", "volumes: {/a: b}\nrun: nvcc -V"), *ON_AZURE).stderr
     warnings = [line for line in said.splitlines() if line.startswith("warning: ")]
-    assert [sum(cause in line for line in warnings) for cause in ("volumes", "needs nvcc")] == [1, 1]
+    assert [sum(cause in line for line in warnings) for cause in ("names no bucket", "needs nvcc")] == [1, 1]
 
 
 def test_a_workdir_url_that_is_no_repository_is_refused_before_anything_is_written():

@@ -4,8 +4,7 @@ from contextlib import suppress
 from ipaddress import IPv4Network, collapse_addresses
 
 from lodger import clouds
-from lodger.catalog.choose import NoMachineError, listed_as
-from lodger.catalog.request import describe
+from lodger.catalog.choose import NoMachineError
 from lodger.cluster import availability
 from lodger.cluster.defaults import Defaults
 from lodger.errors import near_miss
@@ -48,9 +47,7 @@ def _note_other_clouds(plan: Plan, findings: Findings) -> None:
 
 def _note_machine(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
     machine = pool.machine
-    if machine.cpus is None and (listed := listed_as(clouds.machines(plan.cloud), machine.name)):
-        findings.warn(f"pools.{pool.name}.machine: {listed.name} ({describe(listed)}) is not what the pool asks for.")
-    elif machine.cpus is None:
+    if machine.cpus is None:
         findings.note(pool.path("machine"), f"{machine.name} is not in Lodger's table, so it is used unchecked.")
     if machine.retired:
         findings.warn(

@@ -181,9 +181,9 @@ def test_an_alternative_that_cannot_be_had_gets_a_note_and_changes_nothing(files
 
 
 def test_a_fallbacks_own_keys_get_their_notes(files):
-    plan = files.plan(sky(f"{WEST}, ordered: [{{}}, {{use_spot: true, colour: red, autostop: soon}}]"))
+    plan = files.plan(sky(f"{WEST}, ordered: [{{}}, {{use_spot: true, colour: red, autostop: {{down: true}}}}]"))
     assert "no such key" in files.note(plan, "resources.ordered[1].colour")
-    assert "never stop" in files.note(plan, "resources.ordered[1].autostop")
+    assert "go on billing" in files.note(plan, "resources.ordered[1].autostop.down")
 
 
 def test_a_fallbacks_image_is_not_called_unused(files):

@@ -72,8 +72,17 @@ def test_a_task_keeps_to_its_pool_unless_the_stack_has_removed_that(files):
     assert files.plan("run: ls", sets=(*ON_GCP, "pools={main: null, own: {}}")).spec.task.pools == ()
 
 
-def test_a_misspelling_that_would_lose_a_bucket_is_a_warning(files):
-    plan = files.plan("run: ls\nfile_mount: {/a: 'gs://things'}", sets=ON_GCP)
-    assert "Did you mean 'file_mounts'?" in files.warning(plan, "file_mount (")
+@pytest.mark.parametrize("volume", ["pvc", "{size: 1Gi}"])
+def test_a_volume_is_a_mount_that_cannot_run_until_its_data_has_a_place(files, volume):
+    task = f"run: ls\nvolumes: {{/a: {volume}}}"
+    assert "names no bucket" in files.warning(files.plan(task, sets=ON_GCP), "task.mounts./a (a.yaml:2)")
+    for edit in ("task.mounts./a.source=gs://things", "task.mounts./a=null"):
+        sets = (*ON_GCP, edit, "identity.existing=trainer@my-project.iam.gserviceaccount.com")
+        assert not files.plan(task, sets=sets).task_warnings
+    assert "is not supported" in files.problem("run: ls\nvolume_mounts: [{path: /a}]", sets=ON_GCP)
+
+
+def test_a_misspelling_that_would_lose_a_bucket_is_reported(files):
+    assert "Did you mean 'file_mounts'?" in files.problem("run: ls\nfile_mount: {/a: 'gs://things'}", sets=ON_GCP)
     plan = files.plan("envs: {RUN: a}\nfile_mounts: {/a: 'gs://things/$RUNN'}", sets=ON_GCP)
     assert "depends on $RUNN" in files.warning(plan, "task.mounts./a (")

@@ -160,15 +160,17 @@ def test_a_secrets_value_is_never_kept_or_repeated(files):
         ("{down: true}", "5m"),
         ("false", None),
         ("null", None),
-        ("soon", None),
-        ("[1]", None),
     ],
 )
-def test_autostop_becomes_the_idle_limit_and_is_never_an_error(files, written, idle):
+def test_autostop_becomes_the_idle_limit(files, written, idle):
     plan = files.plan(f"resources: {{infra: gcp/us-east1, autostop: {written}}}")
     assert plan.spec.auto_stop.idle == idle
-    assert any("never stop" in each for each in plan.warnings) == (written in ("soon", "[1]"))
     assert any("go on billing" in each for each in plan.notes) == ("down" in written)
+
+
+@pytest.mark.parametrize("written", ["soon", "[1]", "{idle_minutes: soon}"])
+def test_an_autostop_that_is_no_time_is_an_error(files, written):
+    assert "is not a time" in files.problem(f"resources: {{infra: gcp/us-east1, autostop: {written}}}")
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def read(resources: Section, *, is_tpu: bool) -> None:
         minutes = int(amount[1]) * _MINUTES_IN[amount[2]] if amount else _DEFAULT_MINUTES
         resources.put("autostop", _TARGET, f"{max(minutes, 1)}m")
     elif word not in ("false", "no", "off", "-1"):
-        section.warn(key, "not used, so the nodes never stop by themselves. Write minutes, like 10 or 1h.")
+        section.error(key, "is not a time. Write minutes, like 10 or 1h, or false.")
 
 
 def _note_the_rest(autostop: Section, *, is_tpu: bool) -> None:

@@ -17,6 +17,7 @@ _LONGEST_PATH = 4096
 
 def read(task: Section, variables: Variables, cloud: str | None) -> None:
     _read_workdir(task, variables)
+    _read_volumes(task, variables)
     mounts = task.section("file_mounts")
     for key in mounts.data:
         if isinstance(mounts.get(key), dict):
@@ -54,6 +55,16 @@ def _read_workdir(task: Section, variables: Variables) -> None:
     if place and _is_complete(section, key, f"{place} {ref}", variables):
         section.put(key, ("task", "workdir"), place)
         section.put(key, ("task", "workdir_ref"), ref)
+
+
+def _read_volumes(task: Section, variables: Variables) -> None:
+    """Each becomes a mount that names no bucket yet. The task then cannot run and leave its data on the boot disk."""
+    volumes = task.section("volumes")
+    for key in volumes.data:
+        volumes.note(key, "Lodger has no volumes. Name a bucket for it, or set its mount to null and use a data disk.")
+        _put_mount(volumes, key, None, {"mode": "mount"}, variables)
+    if task.get("volume_mounts") is not None:
+        task.error("volume_mounts", "is not supported. Use a bucket under file_mounts, or a data disk.")
 
 
 def _put_copy(mounts: Section, key: str, target: str, source: str, variables: Variables) -> None:

@@ -14,7 +14,7 @@ from lodger.task.registry import host_of
 from lodger.task.variables import SET_BY_LODGER, Variables
 
 _REGISTRY_PASSWORD = "SKYPILOT_DOCKER_PASSWORD"
-#: A task that misspells one of these runs, but does not do its work.
+#: A task that misspells one of these would run, but not do its work.
 _VITAL_KEYS = ("envs", "file_mounts", "num_nodes", "resources", "run", "secrets", "setup", "workdir")
 _NO_SERVER = "it needs SkyPilot's own server."
 _UNUSED = {
@@ -40,13 +40,10 @@ def read(draft: Draft, context: Context) -> None:
     _warn_of_unset_variables(task, variables)
     _read_registry_login(task, variables)
     sky_files.read(task, variables, context.location.cloud)
-    for key in ("volumes", "volume_mounts"):
-        if task.get(key) is not None:
-            task.warn(key, "not used, so what the task writes there is lost with the node. Use disks or a bucket.")
     task.skip_each(_UNUSED)
     for key in task.unread():
         if meant := closest(key, _VITAL_KEYS):
-            task.warn(key, f"not used, because Lodger knows no such key. Did you mean '{meant}'?")
+            task.error(key, f"is not a key of a task. Did you mean '{meant}'?")
 
 
 def _read_variables(task: Section, context: Context) -> Variables:
