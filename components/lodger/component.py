@@ -68,14 +68,17 @@ class Cluster(pulumi.ComponentResource):
         """`review` sees the blueprint before any cloud resource is declared, and may raise to stop the run.
         `preflight` first asks the cloud whether the caller may make the cluster, and what else would fail.
         """
-        super().__init__(COMPONENT_TYPES[self._cloud], name, None, opts)
         self._state = last_state()
+        # This comes first, since registering the component would record its new name in the state.
         aliases = alias_urns(name, COMPONENT_TYPES[self._cloud], opts or pulumi.ResourceOptions())
-        if former := self._state.former_name(name, aliases):
+        if renaming := self._state.renaming(name, aliases):
+            old, new = renaming
             raise pulumi.RunError(
-                f"The cluster '{former}' cannot be renamed to '{name}'. Its name is part of every cloud resource's "
-                f"name, so Pulumi would delete its nodes and data disks. Call it '{former}' again."
+                f"The cluster '{old}' cannot be renamed to '{new}'. Its name is part of every cloud resource's "
+                f"name, so Pulumi would delete its nodes and data disks. Call it '{old}' again in the program, and "
+                "in the state too if you have run pulumi state rename."
             )
+        super().__init__(COMPONENT_TYPES[self._cloud], name, None, opts)
         self._stored = self._state.cluster(name, self._cloud)
         plan = args if isinstance(args, Plan) else self._plan(name, args)
         blueprint = clouds.provider(self._cloud).build(plan, self._stored, self)

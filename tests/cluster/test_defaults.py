@@ -159,7 +159,9 @@ def test_data_disks_hold_a_cluster_without_nodes_in_its_zone():
 
 def test_a_cluster_that_was_renamed_in_the_state_is_recognized():
     released = Released("gcp-by-hand")
-    assert released.state.former_name("cluster", []) is None
-    assert released.state.former_name("other", []) is None
+    assert released.state.renaming("cluster", []) is None
+    assert released.state.renaming("other", []) is None
     released.exported = json.loads(json.dumps(released.exported).replace('::cluster"', '::other"'))
-    assert released.state.former_name("other", []) == "cluster"
+    for name_in_the_program in ("other", "cluster"):
+        assert released.state.renaming(name_in_the_program, []) == ("cluster", "other")
+    assert released.state.renaming("third", []) is None

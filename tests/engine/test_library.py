@@ -39,6 +39,7 @@ def review(blueprint):
     assert not group.retain_on_delete and group.import_ is None
     assert vm.depends_on == [group]
     assert vm.delete_before_replace and vm.replace_on_changes and vm.ignore_changes == ["osProfile"]
+    raise pulumi.RunError(f"refused {vm.inputs['hardware_profile']['vm_size']}")
 
 AzureCluster("train", ARGS, review=review)
 """
@@ -48,7 +49,7 @@ def test_review_sees_the_options_and_can_stop_the_run(stack):
     args = merge(AZURE, {"azure": {"resource_group": "my-rg"}})
     (stack.root / "__main__.py").write_text(f"import pulumi\nARGS = {args!r}\n{REVIEWED}")
     stopped = stack.configure({}).up(ok=False)
-    assert "refused Standard_D2s_v5" in stopped.stdout
+    assert "refused Standard_D2as_v5" in stopped.stdout
     assert not writes(stopped)
 
 

@@ -171,19 +171,21 @@ class StoredState:
         record = next((each.outputs.get(OUTPUT) for each in components if each.logical_name == name), None)
         return StoredCluster(own, record or {})
 
-    def former_name(self, name: str, aliases: Collection[str]) -> str | None:
-        """The name under which the state holds the cluster that is now called `name`, if that is another.
+    def renaming(self, name: str, aliases: Collection[str]) -> tuple[str, str] | None:
+        """The old and the new name, if the cluster that the program calls `name` has or is given another.
 
         `aliases` are its URNs. `pulumi state rename` needs none, and leaves the nodes' logical names as they were.
         """
         others = {logical_name(urn) for urn in aliases} - {name}
-        for each in (each for each in self.made if cloud_of_cluster(each.parent)):
-            if each.cloud and each.cluster in others:
-                return each.cluster
-        for cluster in (self.cluster(name, cloud) for cloud in CLOUD_NAMES):
-            keys = {node["id"]: f"-{node['pool']}-{node['index']}" for node in cluster.record.get("nodes", ())}
-            for each in (each for each in self.made if each.id in keys and not cluster.resources):
-                return each.logical_name.removesuffix(keys[each.id])
+        if old := next((each.cluster for each in self.made if each.cloud and each.cluster in others), None):
+            return old, name
+        named = {each.id: each.logical_name for each in self.made}
+        for component in (each for each in self.resources if cloud_of_cluster(each.urn)):
+            nodes = value_at(component.outputs, (OUTPUT, "nodes")) or ()
+            for node in (node for node in nodes if node.get("id") in named):
+                names = named[node["id"]].removesuffix(f"-{node['pool']}-{node['index']}"), component.logical_name
+                if names[0] != names[1] and name in names:
+                    return names
         return None
 
 
