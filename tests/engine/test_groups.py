@@ -100,10 +100,11 @@ def test_a_released_stacks_generated_group_is_retained_in_place_before_the_clust
 @pytest.mark.parametrize("target", ["new", "my-rg"])
 def test_a_failed_move_out_of_a_generated_group_can_be_taken_back_or_finished(stack, target):
     stack.conditions = {"roles": ["Contributor"], "absent": ["new"]}
-    stack.configure(AZURE).up()
+    # Without a unique id, a group that the stack has left could be a teammate's, and down would leave it.
+    stack.configure(AZURE, unique_id="abc123").up()
     nodes, move = stack.nodes(), {"azure": {"resource_group": target}}
     stack.edit(**move).up(faults=["write:create *-vnet-*"], ok=False)
-    stack.configure(AZURE).up()
+    stack.configure(AZURE, unique_id="abc123").up()
     assert stack.nodes() == nodes
     stack.edit(**move).up(faults=["write:create *-vnet-*"], ok=False)
     stack.up()
