@@ -10,7 +10,7 @@ from lodger.plan.disks import DiskFacts, ExistingDisk
 from lodger.plan.record import NodeRecord
 from lodger.plan.stored import StoredResource, has_secret
 from lodger.plan.survey import Located
-from lodger.spec.layers import value_at
+from lodger.spec.layers import merge, value_at
 
 VM_TYPE = "azure-native:compute:VirtualMachine"
 DISK_TYPE = "azure-native:compute:Disk"
@@ -25,6 +25,10 @@ _SCHEDULE_TYPE = "azure-native:devtestlab:GlobalSchedule"
 def as_refreshed(node: NodeRecord, vm: StoredResource) -> NodeRecord:
     """A node's addresses never change."""
     return node
+
+
+def as_reported(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+    return merge(inputs, {"userData": None, "osProfile": {"customData": None}}) if "osProfile" in inputs else inputs
 
 
 def scheduled_vms(entries: Sequence[StoredResource]) -> set[str]:

@@ -30,6 +30,10 @@ def as_refreshed(node: NodeRecord, vm: StoredResource) -> NodeRecord:
     return node.model_copy(update={"public_ip": address} if address else {"public_ip": None, "private_ip": None})
 
 
+def as_reported(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+    return inputs
+
+
 def scheduled_vms(entries: Sequence[StoredResource]) -> set[str]:
     """The node script keeps the time here."""
     return set()

@@ -233,6 +233,9 @@ class State(Protocol):
     def as_refreshed(self, node: NodeRecord, vm: StoredResource) -> NodeRecord:
         """`pulumi refresh` updates the VM's entry, but not the cluster's record."""
 
+    def as_reported(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Without those that the cloud never returns. A refresh would take them for removed."""
+
     def settings_in(self, inputs: Mapping[str, Any]) -> str:
         """The node script's, among a VM's inputs."""
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lodger import clouds
+from lodger.plan.stored import cloud_of_cluster
 from lodger.remote.engine import Engine
 from lodger.remote.export import Export
 from lodger.remote.leftovers import GROUP_TYPES, doomed_groups, find_remains
@@ -77,7 +78,7 @@ def _record(entries: list[dict[str, Any]], urn: str, id_: str, begun: dict[str, 
     old = next((each for each in entries if each["urn"] == urn and not each.get("delete")), None)
     # Each entry must come after all that it depends on, and before all that depends on it.
     place = len(entries)
-    new = {**begun, "id": id_, "outputs": begun["inputs"]} if begun else dict(old or {})
+    new = {**begun, "id": id_, "outputs": _likely_outputs(begun)} if begun else dict(old or {})
     if old and old.get("pendingReplacement"):
         place = entries.index(old)
         del entries[place]
@@ -93,3 +94,8 @@ def _record(entries: list[dict[str, Any]], urn: str, id_: str, begun: dict[str, 
         key: [each for each in urns or () if each in earlier] for key, urns in by_input.items()
     }
     entries.insert(place, new)
+
+
+def _likely_outputs(begun: Mapping[str, Any]) -> Any:
+    cloud = cloud_of_cluster(begun["parent"])
+    return clouds.state(cloud).as_reported(begun["inputs"]) if cloud else begun["inputs"]
