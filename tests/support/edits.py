@@ -77,6 +77,7 @@ EDITS = {
         "zone": ("us-central1-b", {}),
         "allowed_machines": (["n2d-*"], {}),
         "pools.NAME.machine": ("e2-standard-4", {}),
+        "pools.NAME.close_placement": (True, pool(machine="n2-standard-2")),
         "pools.NAME.image": ("projects/mine/global/images/own", {}),
         "pools.NAME.accelerated_networking": (True, {}),
         "pools.NAME.reservation": ("mine", {}),

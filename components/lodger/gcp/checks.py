@@ -161,7 +161,8 @@ def _check_machine(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
     elif settings.accelerated_networking is not None and facts.metal:
         findings.note(pool.path("accelerated_networking"), f"has no effect: {machine} has only IDPF.")
     if settings.close_placement and not facts.compact_placement:
-        findings.error(pool.path("close_placement"), f"GCP has no compact placement for {machine}. Remove it.")
+        advice = "Remove it, or set machine to a type that has it, such as n2-standard-2."
+        findings.error(pool.path("close_placement"), f"GCP has no compact placement for {machine}. {advice}")
     if settings.reservation and not ids.is_reservation(settings.reservation):
         findings.error(pool.path("reservation"), "is neither a name nor projects/P/reservations/NAME.")
     elif settings.reservation and settings.spot:
