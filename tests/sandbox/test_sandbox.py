@@ -21,7 +21,7 @@ from lodger.sandbox.gcp import kinds as gcp_kinds
 from lodger.sandbox.gcp.cloud import Gcp
 from lodger.sandbox.store import Store
 from lodger.spec.layers import merge
-from support.common import GCP
+from support.common import GCP, KEY
 
 SCALARS = "[0123, 1.10, yes, No, on, 1e3, 0o17, 0x1F, 1_000, 12:30, 2024-01-02, 089, +5, .5, 1.0, True, '7', ~, 8+]"
 PROBE = """
@@ -34,6 +34,12 @@ pathlib.Path("seen.json").write_text(json.dumps(seen))
 
 def files_in(root):
     return {path: path.read_bytes() for path in root.rglob("*") if path.is_file() and ".lodger" not in path.parts}
+
+
+def test_the_clouds_know_a_stack_whose_key_is_a_file_in_the_project(stack):
+    (stack.root / "key.pub").write_text(KEY)
+    with stack.configure(GCP, ssh={"public_key": "key.pub"}).world() as world:
+        assert world.plan is not None
 
 
 def test_a_program_meets_no_real_backend_credential_host_or_tracked_file(stack, monkeypatch, tmp_path):

@@ -72,6 +72,7 @@ class Workspace:
         for part in ("project", "state", "home", "bin"):
             (self.folder / part).mkdir(parents=True, exist_ok=True)
         (self.folder / ".gitignore").write_text("*\n")
+        (self.folder / ORIGINAL_PROJECT).write_bytes(bytes(self.project.root.absolute()))
         self._mirror_project()
         self._write_programs()
 
@@ -158,7 +159,6 @@ class Workspace:
             "PATH": os.pathsep.join(map(str, search)),
             "HOME": home,
             "USER": "sandbox",
-            ORIGINAL_PROJECT: str(self.project.root),
             "PULUMI_HOME": home,
             "PULUMI_BACKEND_URL": (self.folder / "state").absolute().as_uri(),
             "PULUMI_CONFIG_PASSPHRASE": "sandbox",

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path, PureWindowsPath
 
-#: Where a project is a stand-in made of links to another's files, this variable names the other.
-ORIGINAL_PROJECT = "LODGER_ORIGINAL_PROJECT"
+#: Where a project is a stand-in made of links to another's files, this file in a folder above it names the other.
+ORIGINAL_PROJECT = ".original-project"
 
 
 def project_file(root: Path, written: str, otherwise: str) -> Path:
@@ -23,7 +23,9 @@ def link_problem(root: Path, written: str) -> str | None:
     if not os.path.exists(root / written):  # noqa: PTH110
         return None
     real = Path(os.path.realpath(root / written))
-    if any(real.is_relative_to(os.path.realpath(each)) for each in (root, os.environ.get(ORIGINAL_PROJECT) or root)):
+    marks = (folder / ORIGINAL_PROJECT for folder in root.absolute().parents)
+    projects = (root, *(os.fsdecode(each.read_bytes()) for each in marks if each.exists()))
+    if any(real.is_relative_to(os.path.realpath(each)) for each in projects):
         return None
     return (
         f"'{written}' leads out of the project through a link, so it would differ between teammates. "
