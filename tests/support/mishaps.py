@@ -77,10 +77,13 @@ def agreeing_late(stack, command, act):
     """Runs one of Lodger's commands, and calls `act` with a `Meanwhile` between its question and the yes.
 
     The outcome's stdout is all that the command printed up to the question. Its stderr and calls are the rest.
+    An edit by `act` lasts only as long as the command.
     """
     sandbox = stack.sandbox
     with sandbox.opened(stack.name, Conditions(**stack.conditions)) as world, serving(world, sandbox.folder) as more:
         environment = sandbox.workspace.environment() | more
+        file = sandbox.workspace.mirrored_project().stack_path(stack.name)
+        as_found = file.read_bytes()
         arguments = ["lodger", command, stack.name, *["--no-run"] * (command == "launch")]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen(arguments, cwd=sandbox.workspace.mirror, env=environment, bufsize=0, **pipes) as process:
@@ -91,5 +94,6 @@ def agreeing_late(stack, command, act):
                 act(Meanwhile(stack, environment))
             earlier = len(world.store.calls)
             rest = process.communicate(b"y\n")[0]
+        file.write_bytes(as_found)
     assert b"Traceback" not in shown + rest, (shown + rest).decode()
     return Outcome(process.returncode, shown.decode(), rest.decode(), world.store.calls[earlier:], [])
