@@ -53,11 +53,13 @@ def is_refused(loaded, calls, needs):
         "delete": lambda call: cloud.delete(call.type, call.id, call.inputs),
         "invoke": lambda call: cloud.invoke(call.type, call.inputs),
     }
-    try:
-        for call in copy.deepcopy(calls):
+    for call in copy.deepcopy(calls):
+        try:
             again[call.verb](call)
-    except RefusedError as refusal:
-        return "403" in str(refusal) or pytest.fail(str(refusal))
+        except RefusedError as refusal:
+            # The first run, too, was told that its generated group does not exist yet.
+            if str(refusal) != call.refused:
+                return "403" in str(refusal) or pytest.fail(str(refusal))
     return False
 
 

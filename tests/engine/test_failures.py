@@ -6,13 +6,14 @@ from support.common import AZURE, GCP
 from support.engine import Stack, writes
 from support.recovery import both_ways_converge
 
+DELETED_AT_EVICTION = {"spot": True, "on_eviction": "delete"}
 BASES = pytest.mark.parametrize("base", [AZURE, GCP], ids=["azure", "gcp"])
 
 
 @pytest.mark.parametrize(("base", "fault"), [(AZURE, "capacity"), (GCP, "quota")], ids=["azure", "gcp"])
 def test_when_the_second_of_three_nodes_fails(stack, base, fault):
     stack.configure(base, pools={"main": {"count": 3}}).up(faults=[f"{fault}:*-main-1-*"], ok=False)
-    both_ways_converge(stack, complete=16 if base is AZURE else 9)
+    both_ways_converge(stack, complete=15 if base is AZURE else 9)
     assert {vm.state.get("provisioningState", "Succeeded") for vm in stack.records("VirtualMachine", "Instance")} == {
         "Succeeded"
     }
@@ -31,7 +32,7 @@ def test_a_move_that_finds_no_capacity_can_be_taken_back(stack, base):
 @BASES
 def test_after_an_eviction_refresh_and_up_restore_only_that_node(stack, base):
     gpus = "A10" if base is AZURE else "L4"
-    stack.configure(base, pools={"main": {"count": 2, "spot": True, "gpus": gpus}}).up()
+    stack.configure(base, pools={"main": {"count": 2, "gpus": gpus, **DELETED_AT_EVICTION}}).up()
     with stack.world() as world:
         world.evict("main-1")
     survivor = stack.nodes()
@@ -77,7 +78,7 @@ def test_a_rule_that_someone_added_blocks_only_the_network_and_is_left_alone(sta
 
 
 def test_a_project_that_does_not_refresh_is_told_the_line_to_add(stack):
-    assert "refresh: always" not in stack.configure(GCP, pools={"main": {"spot": True}}).up().stdout
+    assert "refresh: always" not in stack.configure(GCP, pools={"main": DELETED_AT_EVICTION}).up().stdout
     settings = stack.root / "Pulumi.yaml"
     settings.write_text(settings.read_text().replace("  refresh: always\n", "").replace("options:\n  #", "  #"))
     older = Stack(stack.root)

@@ -46,7 +46,9 @@ def test_a_released_stack_is_found_keeps_its_nodes_and_disks_and_goes_down(tmp_p
     before = {vm.name: vm.inputs for vm in stack.records("Instance")}
     assert writes(stack.up()) == UPGRADES.get(name, {})
     for vm in stack.records("Instance"):
-        assert vm.inputs == merge(before[vm.name], {"metadata": {"block-project-ssh-keys": "TRUE"}})
+        # A flex-start node has its template's metadata, and a new template would end the grant.
+        added = {} if "-flex-" in vm.name else {"metadata": {"block-project-ssh-keys": "TRUE"}}
+        assert vm.inputs == merge(before[vm.name], added)
     stack.expect_no_changes()
     upgraded = stack.outputs()
     assert (upgraded["nodes"], upgraded["ssh_config"]) == (outputs["nodes"], outputs["ssh_config"])

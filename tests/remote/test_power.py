@@ -34,7 +34,7 @@ def test_azure_deallocates_resumes_and_can_be_destroyed_while_stopped(stack, mon
 
 
 def test_azure_tells_a_node_that_refuses_from_one_that_is_gone(stack):
-    stack.configure(AZURE, pools={"main": {"count": 3, "spot": True}}).up()
+    stack.configure(AZURE, pools={"main": {"count": 3, "spot": True, "on_eviction": "delete"}}).up()
     first = min(stack.records("VirtualMachine"), key=lambda vm: vm.name)
     with stack.world() as world:
         world.evict("main-2")

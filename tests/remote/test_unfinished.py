@@ -88,7 +88,7 @@ def test_a_queued_pool_shows_when_the_state_is_lost(stack):
     assert [pool["state"] for pool in stack.status()["pools_without_nodes"]] == ["queued"]
     with stack.world() as world:
         world.move_request("gpu=granted")
-    assert states(stack.status()) == [("main-0", "running"), ("gpu-0", "running"), ("gpu-1", "running")]
+    assert states(stack.status()) == [("gpu-0", "running"), ("gpu-1", "running"), ("main-0", "running")]
     assert "cannot stop: gpu" in stack.lodger("stop", "--yes", ok=False).stderr
 
 
