@@ -24,7 +24,7 @@ def link_problem(root: Path, written: str) -> str | None:
         return None
     real = Path(os.path.realpath(root / written))
     marks = (folder / ORIGINAL_PROJECT for folder in root.absolute().parents)
-    projects = (root, *(os.fsdecode(each.read_bytes()) for each in marks if each.exists()))
+    projects = (root, *(Path(os.fsdecode(each.read_bytes())) for each in marks if each.exists()))
     if any(real.is_relative_to(os.path.realpath(each)) for each in projects):
         return None
     return (
