@@ -52,4 +52,5 @@ def test_status_says_so_and_a_job_can_start_to_free_it(loopback, node, fill):
     assert len(freed.stdout.splitlines()) == 3000
     assert "kept in memory" in freed.stderr
     assert "full" not in loopback.lodger("status", "dev").stderr
-    assert outcomes(loopback) == [("succeeded", 0)] * 3
+    # With no inode left, the last job has taken the place of the one before it.
+    assert outcomes(loopback) == [("succeeded", 0)] * (3 if fill == NO_BLOCKS else 2)

@@ -46,13 +46,25 @@ def make_folder(job_id: str) -> Path:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         _remove(folder)
-        # The link needs no block, but an inode, and an ended job can spare that of its pipe.
-        for job in _ended():
-            for pipe in filter(Path.is_fifo, folder_of(job["id"]).iterdir()):
-                pipe.unlink()
-        folder.symlink_to(tempfile.mkdtemp(prefix="lodger-job-", dir=_MEMORY))
+        in_memory = tempfile.mkdtemp(prefix="lodger-job-", dir=_MEMORY)
+        try:
+            folder.symlink_to(in_memory)
+        except OSError:
+            _free_an_inode()
+            folder.symlink_to(in_memory)
         _reserve(folder)
     return folder
+
+
+def _free_an_inode() -> None:
+    """An ended job can spare its pipe. Failing that, the oldest job in memory gives up its link."""
+    folders = [folder_of(job["id"]) for job in _ended()]
+    pipes = [each for folder in folders if not folder.is_symlink() for each in folder.iterdir() if each.is_fifo()]
+    links = [folder for folder in folders if folder.is_symlink()]
+    if pipes:
+        pipes[0].unlink()
+    elif links:
+        _remove(links[0])
 
 
 def _reserve(folder: Path) -> None:
