@@ -1,5 +1,7 @@
 """Holds a blueprint against the stack's last state, before any write, so that no edit loses a data disk unsaid."""
 
+from collections.abc import Sequence
+
 import pulumi
 
 from lodger import clouds
@@ -22,6 +24,7 @@ def guard(blueprint: Blueprint, state: StoredState, component: pulumi.ComponentR
     }
     added = [each.disk for each in blueprint.disks if each.disk.key not in stored]
     provider, problems, warnings = clouds.provider(blueprint.plan.cloud), group_problems(blueprint, state), []
+    problems += _protection_problems(blueprint, state)
     for declared in blueprint.disks:
         old, new = stored.pop(declared.disk.key, None), awaited(declared.facts, value_of)
         if new and old is None and declared.disk.settings.keep:
@@ -59,6 +62,26 @@ def group_problems(blueprint: Blueprint, state: StoredState) -> list[Problem]:
         and not each.stays
         and (each.is_superseded or each.cloud_name.lower() != blueprint.group)
     ]
+
+
+def _protection_problems(blueprint: Blueprint, state: StoredState) -> list[Problem]:
+    """The engine heeds `protect` only once it is stored, and so never for what the same edit removes."""
+    plan, declared = blueprint.plan, {each.call.key for each in blueprint.declarations}
+    removed = [
+        each.key
+        for cloud in CLOUD_NAMES
+        for type_ in (*clouds.state(cloud).COMPUTE_TYPES, clouds.state(cloud).DISK_TYPE)
+        for each in state.cluster(plan.stack.component, cloud).of_type(type_)
+        if each.key not in declared and not each.is_protected
+    ]
+    return [protected_loss(removed)] if plan.spec.protect and removed else []
+
+
+def protected_loss(names: Sequence[str]) -> Problem:
+    return Problem(
+        "protect",
+        f"is true, and this change would delete {', '.join(names)}. Take the change back, or set protect to false.",
+    )
 
 
 def _in_use(declared: DeclaredDisk, disk: ExistingDisk) -> Problem:

@@ -127,6 +127,10 @@ def test_resizing_touches_only_the_last_nodes(tmp_path):
 def test_protect_stops_any_loss_of_a_node(stack, cloud):
     stack.configure(BASES[cloud], **pool(count=2)).up()
     nodes, protected = stack.nodes(), merge(stack.config["lodger:cluster"], {"protect": True})
+    assert "would delete main-1." in stack.configure(protected, **pool(count=1)).up(ok=False).stdout
+    refused = stack.configure(protected, **pool(disk_gb=100)).lodger("launch", "--yes", ok=False)
+    assert "protect: is true" in refused.stderr
+    assert not writes(refused)
     assert "already exist" in stack.configure(protected, **pool(disk_gb=100)).up(ok=False).stdout
     stack.configure(protected).up()
     for loss in (pool(count=1), {"region": "eastus"} if cloud == "azure" else {"zone": "us-east1-b"}):

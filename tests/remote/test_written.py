@@ -16,14 +16,19 @@ def written(tmp_path, cluster=AZURE, **changes):
 
 
 def test_keep_holds_for_every_node_of_the_pool_and_for_no_other_disk(tmp_path):
-    assert list(map(written(tmp_path, **pool(disks=DISKS)).keeps, KEYS)) == [True, True, False, False]
+    assert written(tmp_path, **pool(disks=DISKS)).kept(KEYS) == ["main-0-data-kept", "main-7-data-kept"]
+
+
+@pytest.mark.parametrize("before_the_edit", ["old-0-data-kept", "main-0-data-old"])
+def test_keep_holds_for_a_disk_that_the_file_may_have_renamed(tmp_path, before_the_edit):
+    assert written(tmp_path, **pool(disks=DISKS)).kept([before_the_edit, "main-0-data-logs"]) == [before_the_edit]
 
 
 @pytest.mark.parametrize("mistake", [pool(keep=True), pool(count=-1), {"ssh": {"jump_host": ["gate"]}}])
 def test_a_mistake_keeps_every_disk_and_hides_neither_the_names_nor_protect(tmp_path, mistake):
     placing = {"name": "other", "unique_id": "abc123", "azure": {"resource_group": "my-rg"}}
     found = written(tmp_path, protect=True, **placing, **mistake)
-    assert all(map(found.keeps, KEYS))
+    assert found.kept(KEYS) == KEYS
     assert found.is_protected
     assert (found.plan.names, found.plan.spec.azure.resource_group) == (plan_of(AZURE, **placing).names, "my-rg")
 

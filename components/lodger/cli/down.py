@@ -84,7 +84,9 @@ def _with_keeps(stored: Export) -> Export:
         )
     if written.is_protected and stored.made:
         raise LodgerError(f"The stack {stack} is protected, so nothing was destroyed. Set protect to false first.")
-    kept = [each for each in stored.made if each.cloud and each.type in DISK_TYPES and written.keeps(each.key)]
+    disks = [each for each in stored.made if each.cloud and each.type in DISK_TYPES]
+    keys = written.kept([each.key for each in disks])
+    kept = [each for each in disks if each.key in keys]
     entries = [replace(each, is_retained=True) if each in kept else each for each in stored.resources]
     return replace(stored, resources=entries)
 
@@ -106,9 +108,8 @@ def _say_what_goes(before: Export, work: WorkInProgress) -> bool:
     if others := [label(each.urn) for each in going if not each.cloud]:
         say(f"  - What is no part of a cluster is deleted too: {', '.join(others)}.")
     work.show()
-    mistake = Written.read(before).mistake
-    if mistake and any(each.cloud and each.type in DISK_TYPES for each in before.made):
-        warn(f"Every data disk is kept, since a stack file with a mistake cannot tell which to keep.\n{mistake}")
+    if mistake := Written.read(before).mistake:
+        warn(f"The stack file has a mistake, so it cannot tell what to keep. Any data disk is kept.\n{mistake}")
     return True
 
 

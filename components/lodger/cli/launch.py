@@ -36,11 +36,14 @@ from lodger.config.overrides import check_overrides
 from lodger.config.project import Project
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
+from lodger.guard import protected_loss
 from lodger.launcher.anchor import anchor_of
 from lodger.launcher.consent import Consent, cloud_settings
+from lodger.launcher.disruptions import removals
 from lodger.launcher.search import NoPlaceError, Search, places_for, until_there_is_room
 from lodger.plan.survey import RequestState, Survey
 from lodger.remote import cloud
+from lodger.remote.engine_events import label
 from lodger.remote.export import Export
 from lodger.remote.interrupted import settled_state
 from lodger.remote.inventory import find_inventory
@@ -135,6 +138,9 @@ def launch(
         if export.pending_creates:
             warn_of_interrupted(find_inventory(project.root, stack, None), stack)
         steps = engine.preview() if anchor else None
+        # The engine would refuse a replacement only once the node's jobs have been wound up.
+        if plan.spec.protect and (lost := sorted({label(step.urn) for step in removals(steps or ())})):
+            raise InputError([protected_loss(lost)])
         work = work_ended_by(steps or (), export)
         if say_what_follows(export, ring, steps, stopped):
             work.show()

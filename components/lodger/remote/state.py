@@ -78,4 +78,4 @@ def find_deployment(folder: Path, stack: str, cluster: str | None = None) -> Dep
 
 
 def unfinished(stack: str) -> str:
-    return f"The stack {stack} holds no finished cluster. Run: pulumi up --stack {stack}"
+    return f"The stack {stack} holds no finished cluster in this backend. To make one, run: pulumi up --stack {stack}"

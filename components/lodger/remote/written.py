@@ -1,6 +1,6 @@
 """What a stack's config says today, as far as it can be read. A mistake must not keep anyone from ending a bill."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,13 +57,16 @@ class Written:
                 return cls(texts)
             return cls(texts, _placed(settings, project, stack), bool(settings.get("protect")), error)
 
-    def keeps(self, disk_key: str) -> bool:
-        """With a mistake every data disk is kept, since the mistake may be a `keep` that is misspelt or misplaced."""
+    def kept(self, disk_keys: Sequence[str]) -> list[str]:
+        """Given all the stored data disks. A mistake keeps each, since it may be a misspelt or misplaced `keep`."""
         if self.mistake or not self.plan:
-            return bool(self.mistake)
-        pool, name = pool_and_name(disk_key)
+            return list(disk_keys) if self.mistake else []
         pools = self.plan.spec.pools
-        return pool in pools and name in pools[pool].disks and pools[pool].disks[name].keep
+        keeps = {(pool, name): disk.keep for pool in pools for name, disk in pools[pool].disks.items()}
+        stored = set(map(pool_and_name, disk_keys))
+        # A new disk with keep may be a stored one that was renamed, or whose pool was.
+        may_be_renamed = any(keep for disk, keep in keeps.items() if disk not in stored)
+        return [key for key in disk_keys if keeps.get(pool_and_name(key), may_be_renamed)]
 
 
 def _unchecked(config: StackConfig, project: Project) -> dict[str, Any]:
