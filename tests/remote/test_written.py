@@ -33,6 +33,25 @@ def test_a_mistake_keeps_every_disk_and_hides_neither_the_names_nor_protect(tmp_
     assert (found.plan.names, found.plan.spec.azure.resource_group) == (plan_of(AZURE, **placing).names, "my-rg")
 
 
+@pytest.mark.parametrize(
+    ("changes", "is_protected"),
+    [
+        ({"protected": True}, True),
+        (pool(protect=True), True),
+        ({"protected": False}, False),
+        ({"tags": {"protected": True}, "gcp": {"project": "mine"}}, False),
+    ],
+)
+def test_protect_holds_even_if_it_is_misspelt_or_misplaced(tmp_path, changes, is_protected):
+    assert written(tmp_path, **changes).is_protected == is_protected
+
+
+def test_protect_holds_beside_the_clusters_key(tmp_path):
+    stack = Stack(tmp_path)
+    stack.config["protect"] = True
+    assert Written.read(Export(project=stack.configure(AZURE).project, stack="dev")).is_protected
+
+
 def test_a_file_that_only_adds_a_task_to_ones_own_program_has_no_mistake(tmp_path):
     only_a_task = {"task": {"run": "true"}}
     assert written(tmp_path, only_a_task).mistake

@@ -83,7 +83,7 @@ def _with_keeps(stored: Export) -> Export:
             f"Set protect to false, and run this first: pulumi up --stack {stack}"
         )
     if written.is_protected and stored.made:
-        raise LodgerError(f"The stack {stack} is protected, so nothing was destroyed. Set protect to false first.")
+        raise LodgerError(f"The stack {stack} is protected, so nothing was destroyed. Remove protect from its file.")
     disks = [each for each in stored.made if each.cloud and each.type in DISK_TYPES]
     keys = written.kept([each.key for each in disks])
     kept = [each for each in disks if each.key in keys]
@@ -109,7 +109,8 @@ def _say_what_goes(before: Export, work: WorkInProgress) -> bool:
         say(f"  - What is no part of a cluster is deleted too: {', '.join(others)}.")
     work.show()
     if mistake := Written.read(before).mistake:
-        warn(f"The stack file has a mistake, so it cannot tell what to keep. Any data disk is kept.\n{mistake}")
+        advice = "Any data disk is kept. Before the next launch, delete it, or set keep: true to use it again."
+        warn(f"The stack file has a mistake, so it cannot tell what to keep. {advice}\n{mistake}")
     return True
 
 

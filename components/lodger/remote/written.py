@@ -9,13 +9,13 @@ from lodger.cluster.resolve import FOR_UP, resolve
 from lodger.config.project import Project, check_stack_name
 from lodger.config.stack_config import FROM, StackConfig
 from lodger.config.target import Target
-from lodger.errors import InputError
+from lodger.errors import InputError, closest
 from lodger.plan.disks import pool_and_name
 from lodger.plan.model import Plan
 from lodger.plan.names import StackId
 from lodger.remote.export import Export
 from lodger.scaffold.project_files import reads_stack_config
-from lodger.spec.layers import Layer, from_leaves, merge_layers, value_at
+from lodger.spec.layers import Layer, from_leaves, leaves, merge_layers, value_at
 
 #: All that decides what the stack's resources are called, and where they are.
 _PLACING = (
@@ -50,12 +50,13 @@ class Written:
         texts = {key: text for key in config.values if (text := config.text(key))}
         try:
             plan = Target(stack).load(project.root, state=export).plan
-            return cls(texts, plan, plan.spec.protect)
+            return cls(texts, plan, plan.spec.protect or _tries_to_protect(config))
         except InputError as error:
             settings = _unchecked(config, project)
             if not (reads_stack_config(project) or "cloud" in settings or FROM in config.values):
                 return cls(texts)
-            return cls(texts, _placed(settings, project, stack), bool(settings.get("protect")), error)
+            is_protected = bool(settings.get("protect")) or _tries_to_protect(config)
+            return cls(texts, _placed(settings, project, stack), is_protected, error)
 
     def kept(self, disk_keys: Sequence[str]) -> list[str]:
         """Given all the stored data disks. A mistake keeps each, since it may be a misspelt or misplaced `keep`."""
@@ -67,6 +68,15 @@ class Written:
         # A new disk with keep may be a stored one that was renamed, or whose pool was.
         may_be_renamed = any(keep for disk, keep in keeps.items() if disk not in stored)
         return [key for key in disk_keys if keeps.get(pool_and_name(key), may_be_renamed)]
+
+
+def _tries_to_protect(config: StackConfig) -> bool:
+    """Also where the key is misspelt or misplaced. The names of tags and variables are the user's own."""
+    return any(
+        value is True and closest(str(path[-1]).rpartition(":")[2], ["protect"])
+        for path, value in leaves(config.document.data if config.document else {}).items()
+        if not {"tags", "envs"}.intersection(path)
+    )
 
 
 def _unchecked(config: StackConfig, project: Project) -> dict[str, Any]:
