@@ -143,6 +143,14 @@ def test_a_key_without_a_digest_wins_and_the_run_names_both_values():
     assert '"5e-5" gives way to "3e-4"' in lodger("run", status=1)
 
 
+def test_show_names_both_values_of_a_key_that_an_earlier_release_wrote():
+    init("pools.main.disk_gb=250")
+    path = Project.require(Path.cwd()).stack_path("dev")
+    path.write_text("".join(line for line in path.read_text().splitlines(keepends=True) if "main.disk_gb" not in line))
+    edit("cpus: 2+", "cpus: 2+, disk_size: 512")
+    assert "512 gives way to 250" in lodger("show", status=0)
+
+
 def test_the_task_does_not_stop_pulumi_up_and_the_count_does():
     init("task.envs.LR=3e-4", "pools.main.count=2")
     config = Project.require(Path.cwd()).config("dev")

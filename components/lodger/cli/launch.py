@@ -172,7 +172,9 @@ def _check_task(project: Project, stack: str, *, runs: bool) -> None:
     """What would keep the task from running is found before anything is paid for."""
     loaded = Target(stack).load(project.root)
     loaded.plan.require_sound_task()
-    check_overrides(loaded.config, project.root, task=runs)
+    notes = check_overrides(loaded.config, project.root, task=runs)
+    # A run prints them itself.
+    say_notes(() if runs else notes)
     if runs and (closed := [warning for warning in loaded.plan.warnings if warning.startswith(NO_WAY_IN)]):
         say_notes([], closed)
         raise InputError.at(

@@ -31,7 +31,8 @@ def show(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], clust
         if stack and (keys := left_open(plan)):
             plan = replace(plan, notes=(*plan.notes, _AS_NEW.format(keys=", ".join(keys), stack=stack)))
         if each.project:
-            check_overrides(each.config, each.project.root, target.input_files(), target.set_layers())
+            notes = check_overrides(each.config, each.project.root, target.input_files(), target.set_layers())
+            plan = replace(plan, notes=(*plan.notes, *notes))
         if as_json:
             more = {"cost": estimate(plan).as_data(), "notes": [*plan.notes, *plan.warnings]}
             click.echo(json.dumps(as_settings(plan) | more, indent=2))

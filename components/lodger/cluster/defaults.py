@@ -79,7 +79,7 @@ class Defaults:
             if pool.settings.on_eviction != given.on_eviction and pool.can_stop:
                 findings.warn_of_existing(
                     pool.path("on_eviction"),
-                    "an eviction deletes this pool's nodes with their disks, as it did when they were made. "
+                    "an eviction deletes this pool's nodes and their boot disks, as it did when they were made. "
                     f"To stop them instead, set it to stop. {cost_of_replacing(pool)}",
                 )
             with suppress(NoMachineError):

@@ -56,7 +56,7 @@ def check_overrides(
 ) -> list[str]:
     """Raises for each edit that the stack file hides. Without `task`, only for those that `pulumi up` would act on.
 
-    Returns a note for each other value of the task that it overrides.
+    Returns a note for each other value that it overrides in the task, or without a digest to show a later edit by.
     """
     record, given = _record(config), {path for layer in sets for path in leaves(layer.data)}
     hiding = [
@@ -70,7 +70,7 @@ def check_overrides(
     return [
         f"{each.where}: {_shown(each.in_files)} gives way to {_shown(each.in_stack)} in the stack file."
         for each in hiding
-        if is_of_task(each.path) or each.path[-1] == "count"
+        if is_of_task(each.path) or each.path[-1] == "count" or dotted(each.path) not in record[_KEYS]
     ]
 
 
