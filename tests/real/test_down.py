@@ -17,6 +17,7 @@ from real.stand_ins import StandIns
 from support.common import AZURE, GCP, plan_of, stored
 
 DISKS = "Microsoft.Compute/disks"
+VM_PROFILES = {"hardwareProfile": {"vmSize": "Standard_D2s_v5"}, "osProfile": {}, "storageProfile": {}}
 #: In an order in which Azure lets them go.
 AZURE_TYPES = (
     *("Microsoft.DevTestLab/schedules", VMS, DISKS),
@@ -49,7 +50,7 @@ class BothAzures:
         own = {"sku": {"name": "Premium_LRS"}, "location": "westus"} if type_ == DISKS else {}
         own |= {} if type_ else {"tags": {OWNER_TAG: owner_mark(self.plan)}}
         size = {"diskSizeGB": 128} if type_ == DISKS else {}
-        size |= {"hardwareProfile": {"vmSize": "Standard_D2s_v5"}} if type_ == VMS else {}
+        size |= VM_PROFILES if type_ == VMS else {}
         self.arm.add(id_, **size).update(own)
         with self.sandbox.world() as world:
             world.store.put(Record(id_, {None: GROUP_TYPE, VMS: VM_TYPE}.get(type_, "existing"), own | size))

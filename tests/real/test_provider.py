@@ -60,6 +60,8 @@ def test_each_edit_does_what_the_reference_says_with_listed_permissions(twins):
     cases |= {name: (edit, start, reference[key]) for name, (key, edit, start) in GCP_REVERSALS.items()}
     # A network for every case would double the time.
     bases = {name: merge(BASES["gcp"], GUEST if name.startswith(OF_NODES_ALONE) else {}) for name in cases}
+    # These plans have no Pulumi state, from which a pool that grows would take the size of its disks.
+    bases["pools.NAME.count"] = merge(bases["pools.NAME.count"], pool(disk_gb=256))
     twins.up([plan_named(name, bases[name], start) for name, (_, start, _) in cases.items()])
     twins.grant()
     before = [twins.vms_of(plan) for plan in twins.plans]
