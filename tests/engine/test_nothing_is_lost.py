@@ -187,8 +187,11 @@ class Life:
         if self.chance.random() < 0.5:
             self.run("destroy")
             self.check_status()
-        assert self.run("down").exit_status == 0
+        down = self.run("down")
         assert not self.stack.nodes()
+        assert not [disk.name for disk in self.stack.records("Disk") if disk.name not in down.stdout]
+        # Plain Pulumi forgets a disk at whose create it was killed. Such a disk is listed, and not deleted.
+        assert down.exit_status == ("should have gone. The line below each deletes it:\n  - disk " in down.stdout)
 
 
 EVENTS = (
