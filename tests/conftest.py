@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -13,6 +14,11 @@ settings.load_profile("seeded")
 
 # Where make puts the programs that it installs.
 os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], str(ROOT / ".tools" / "bin")])
+
+# Under nohup or in the background these are ignored, which every child would inherit. A handler is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 #: A test that uses one of these fixtures gets its marker.
