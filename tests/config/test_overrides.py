@@ -135,18 +135,21 @@ def test_a_task_file_outside_the_project_is_copied_again_after_an_edit():
     assert spec_that_runs().task.envs["LR"] == "5e-5"
 
 
+def drop_digest(key):
+    path = Project.require(Path.cwd()).stack_path("dev")
+    path.write_text("".join(line for line in path.read_text().splitlines(keepends=True) if key not in line))
+
+
 def test_a_key_without_a_digest_wins_and_the_run_names_both_values():
     init("task.envs.LR=3e-4")
-    path = Project.require(Path.cwd()).stack_path("dev")
-    path.write_text("".join(line for line in path.read_text().splitlines(keepends=True) if "envs.LR" not in line))
+    drop_digest("task.envs.LR")
     edit("LR: 1e-3", "LR: 5e-5")
     assert '"5e-5" gives way to "3e-4"' in lodger("run", status=1)
 
 
 def test_show_names_both_values_of_a_key_that_an_earlier_release_wrote():
     init("pools.main.disk_gb=250")
-    path = Project.require(Path.cwd()).stack_path("dev")
-    path.write_text("".join(line for line in path.read_text().splitlines(keepends=True) if "main.disk_gb" not in line))
+    drop_digest("pools.main.disk_gb")
     edit("cpus: 2+", "cpus: 2+, disk_size: 512")
     assert "512 gives way to 250" in lodger("show", status=0)
 
