@@ -56,7 +56,7 @@ def check_overrides(
 ) -> list[str]:
     """Raises for each edit that the stack file hides. Without `task`, only for those that `pulumi up` would act on.
 
-    Returns a note for each other value that it overrides in the task, or without a digest to show a later edit by.
+    Returns a note for each other value that it overrides, if that is the task's, a count, or has no digest.
     """
     record, given = _record(config), {path for layer in sets for path in leaves(layer.data)}
     hiding = [

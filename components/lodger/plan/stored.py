@@ -1,7 +1,7 @@
 """The one reader of Pulumi's state, for the program and for the commands."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -179,14 +179,17 @@ class StoredState:
         others = {logical_name(urn) for urn in aliases} - {name}
         if old := next((each.cluster for each in self.made if each.cloud and each.cluster in others), None):
             return old, name
-        named = {each.id: each.logical_name for each in self.made}
+        return next((names for names in self._renamed_in_state() if name in names), None)
+
+    def _renamed_in_state(self) -> Iterator[tuple[str, str]]:
+        """The name in a node's logical name, and that of its component, wherever the two differ."""
+        logical_names = {each.id: each.logical_name for each in self.made}
         for component in (each for each in self.resources if cloud_of_cluster(each.urn)):
             nodes = value_at(component.outputs, (OUTPUT, "nodes")) or ()
-            for node in (node for node in nodes if node.get("id") in named):
-                names = named[node["id"]].removesuffix(f"-{node['pool']}-{node['index']}"), component.logical_name
-                if names[0] != names[1] and name in names:
-                    return names
-        return None
+            for node in (node for node in nodes if node.get("id") in logical_names):
+                old = logical_names[node["id"]].removesuffix(f"-{node['pool']}-{node['index']}")
+                if old != component.logical_name:
+                    yield old, component.logical_name
 
 
 #: That of a stack which was never deployed.
