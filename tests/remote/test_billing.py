@@ -4,18 +4,13 @@ import json
 from dataclasses import replace
 
 import pytest
-import yaml
 
 from lodger.cluster.cost import estimate
-from lodger.cluster.resolve import resolve
-from lodger.config.stack_config import CLUSTER
-from lodger.plan.names import StackId
 from lodger.remote.billing import stopped_total
 from lodger.remote.export import Export
-from lodger.spec.layers import Layer, merge
-from support.common import AZURE, GCP, ROOT, plan_of, pool
+from support.common import AZURE, GCP, plan_of, pool
+from support.released import RELEASED, Released
 
-RELEASED = ROOT / "tests" / "engine" / "released"
 SECRET = {"4dabf18193072939515e22adb298388d": "1b47061264138c4ac30d75fd1eb44270", "ciphertext": "v1:abc"}
 
 
@@ -30,9 +25,7 @@ def released(name):
 )
 def test_a_state_of_the_first_release_costs_what_its_config_does(name, changes):
     export, nodes = released(name)
-    config = yaml.safe_load((RELEASED / name / "Pulumi.dev.yaml").read_text())["config"][CLUSTER]
-    plan = resolve([Layer(CLUSTER, merge(config, changes))], StackId("lodger", "dev"), ROOT, state=export)
-    expected = estimate(plan).stopped_hourly
+    expected = estimate(Released(name).plan(**changes)).stopped_hourly
     assert stopped_total(export, None, nodes).hourly == pytest.approx(expected, abs=1e-4)
 
 
