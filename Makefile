@@ -61,7 +61,7 @@ sweep: install
 test-tasks: install .tools/parts/installed
 	$(PYTEST) -m tasks
 
-.tools/parts/installed: scripts/install_task_parts.py $(wildcard components/lodger/remote/locks/*) | install
+.tools/parts/installed: scripts/install_task_parts.py $(wildcard components/lodger/jobs/locks/*) | install
 	$(BIN)/python scripts/install_task_parts.py
 	@touch $@
 

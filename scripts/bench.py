@@ -17,12 +17,11 @@ from typing import Any
 
 import click
 
-from lodger.config.project import Project
-from lodger.plan.record import COMPONENT_TYPES
+from lodger.config.project import PROGRAM, Project, write_project
+from lodger.model.record import COMPONENT_TYPES
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.runner import Sandbox, unchecked_notes
-from lodger.scaffold.project_files import PROGRAM, write_project
-from lodger.spec.models import CLOUD_NAMES, Cloud
+from lodger.settings.models import CLOUD_NAMES, Cloud
 
 HERE = Path(__file__).parent
 KEY = (HERE.parent / "stacks" / "files" / "example.pub").read_text().strip()

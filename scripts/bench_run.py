@@ -15,7 +15,7 @@ from bench import seconds
 @click.option("--runs", default=7, help="Each figure is the median of this many.")
 def main(nodes: int, runs: int) -> None:
     # The tests' own nodes, which have no types.
-    fixtures = import_module("remote.loopback")
+    fixtures = import_module("jobs.loopback")
     with tempfile.TemporaryDirectory() as scratch:
         loopback = fixtures.Loopback(Path(scratch))
         config = loopback.home / ".ssh" / "config"

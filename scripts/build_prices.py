@@ -14,10 +14,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from lodger import clouds
-from lodger.catalog.machine import Machine
-from lodger.catalog.prices import SOLD_LETTERS
-from lodger.spec.models import CLOUD_NAMES, Cloud
+from lodger.model import clouds
+from lodger.model.catalog import SOLD_LETTERS, Machine
+from lodger.settings.models import CLOUD_NAMES, Cloud
 
 PACKAGE = Path(__file__).parents[1] / "components" / "lodger"
 HOMES: dict[Cloud, str] = {"azure": "eastus", "gcp": "us-central1"}
@@ -124,7 +123,7 @@ def table_text(folder: Path, cloud: Cloud) -> str:
 
 
 def table_path(cloud: Cloud) -> Path:
-    return PACKAGE / cloud / "prices.json"
+    return PACKAGE / cloud / "catalog" / "prices.json"
 
 
 def errors(folder: Path, cloud: Cloud, *, gpus: bool) -> list[float]:

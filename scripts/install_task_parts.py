@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 
 from lock_tools import solve
-from lodger.remote.tools import PINS, lock_of
+from lodger.jobs.steps import PINS, lock_of
 
 PARTS = Path(__file__).parents[1] / ".tools" / "parts"
 MIRROR = PARTS / "mirror"

@@ -1,10 +1,10 @@
 """Searches an account for a stack's resources as `lodger down` does, with no help from the Pulumi state."""
 
-from lodger import clouds
 from lodger.config.stack_config import StackConfig
 from lodger.errors import LodgerError
-from lodger.plan.leftovers import Sought
-from lodger.plan.model import Plan
+from lodger.model import clouds
+from lodger.model.live import Sought
+from lodger.model.plan import Plan
 
 
 def search(plan: Plan, config: StackConfig) -> list[tuple[str, str]]:

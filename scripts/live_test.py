@@ -19,10 +19,9 @@ from time import monotonic, sleep
 import click
 
 from live_leftovers import remove_group, search
-from lodger.config.project import Project
+from lodger.config.project import Project, write_project
 from lodger.config.target import Target
 from lodger.errors import LodgerError
-from lodger.scaffold.project_files import write_project
 from lodger.system.programs import call
 
 STACK = "live"

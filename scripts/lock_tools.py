@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from lodger.remote.tools import PINS
+from lodger.jobs.steps import PINS
 
-LOCKS = Path(__file__).parents[1] / "components" / "lodger" / "remote" / "locks"
+LOCKS = Path(__file__).parents[1] / "components" / "lodger" / "jobs" / "locks"
 #: That of Ubuntu 18.04 and of Enterprise Linux 8 is newer.
 _OLDEST_GLIBC = "2.27"
 

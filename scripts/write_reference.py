@@ -8,13 +8,13 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic_core import PydanticUndefined
 
-from lodger.spec.base import Settings, SizeLimit, limit_of
-from lodger.spec.models import ClusterSpec
-from lodger.spec.validate import model_in
+from lodger.settings.models import ClusterSpec
+from lodger.settings.validate import model_in
+from lodger.settings.values import Settings, SizeLimit, limit_of
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs" / "config.md"
-SCHEMA = ROOT / "components" / "lodger" / "spec" / "schema.json"
+SCHEMA = ROOT / "components" / "lodger" / "settings" / "schema.json"
 MARKER = "<!-- From here on, make docs writes this page from the models. -->\n"
 
 #: Described in a row of their own, and not key by key.

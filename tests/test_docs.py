@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import write_reference
-from lodger.scaffold.project_files import project_files
+from lodger.config.project import project_files
 from support.common import ROOT
 from support.engine import EXAMPLES
 

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from lodger import clouds
-from lodger.cluster import availability
-from lodger.cluster.summary import summary
 from lodger.config.target import Target
+from lodger.model import clouds
+from lodger.planner import defaults
+from lodger.planner.summary import summary
 from support.common import ROOT, shared
 from support.engine import EXAMPLES
 
@@ -31,4 +31,4 @@ def test_its_place_sells_its_machines(name):
     for pool in plan.pools:
         # The reference has no TPUs.
         assert pool.machine.name in priced or pool.machine.tpu
-        assert availability.offer(plan.cloud, pool.machine, plan.region).is_sold is not False
+        assert defaults.availability_of(plan.cloud, pool.machine, plan.region).is_sold is not False

@@ -13,8 +13,8 @@ from pulumi_gcp import storage as gcs
 import lodger
 from lodger import AzureCluster, ClusterSpec, Disk, GcpCluster, Pool, Ssh
 from lodger.config.target import Target
-from lodger.spec.base import Settings
-from lodger.spec.layers import merge, merge_layers
+from lodger.settings.layers import merge, merge_layers
+from lodger.settings.values import Settings
 from lodger.testing import Mocks
 from support.common import AZURE, GCP, KEY, shared
 

@@ -61,8 +61,13 @@ def test_an_installed_lodger_inits_rehearses_and_serves_as_a_library(tmp_path, o
     assert run(programs / "python", "-c", "import lodger; print(lodger.__file__)", cwd=project).startswith(
         str(packages)
     )
-    for_nodes = ("lodger/remote/shell/*.sh", "lodger/remote/locks/conda.txt", "lodger/node/agent.py", "lodger/gcp/*.sh")
-    for shipped in ("lodger/py.typed", "lodger/spec/schema.json", *for_nodes, "lodger-*/licenses/LICENSE"):
+    for_nodes = (
+        "lodger/jobs/shell/*.sh",
+        "lodger/jobs/locks/conda.txt",
+        "lodger/node/agent.py",
+        "lodger/gcp/resources/*.sh",
+    )
+    for shipped in ("lodger/py.typed", "lodger/settings/schema.json", *for_nodes, "lodger-*/licenses/LICENSE"):
         assert list(packages.glob(shipped))
 
     def lodger(*arguments):

@@ -4,12 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lodger.component import AzureCluster, GcpCluster
-    from lodger.spec.auto_stop import AutoStop
-    from lodger.spec.buckets import Buckets
-    from lodger.spec.disks import Disk
-    from lodger.spec.models import Azure, ClusterSpec, FlexStart, Gcp, Grant, Identity, Pool, Ssh
-    from lodger.spec.task import Docker, Mirrors, Mount, Ray, Task
+    from lodger.program.component import AzureCluster, GcpCluster
+    from lodger.settings.models import AutoStop, Azure, ClusterSpec, Disk, FlexStart, Gcp, Grant, Identity, Pool, Ssh
+    from lodger.settings.task import Buckets, Docker, Mirrors, Mount, Ray, Task
 
 __all__ = [
     "AutoStop",
@@ -32,7 +29,7 @@ __all__ = [
     "Task",
 ]
 
-_HOMES = ("lodger.spec.models", "lodger.spec.task", "lodger.component")
+_HOMES = ("lodger.settings.models", "lodger.settings.task", "lodger.program.component")
 
 
 def __getattr__(name: str) -> object:

@@ -8,8 +8,8 @@ from typing import Any
 import pulumi
 from pulumi.runtime import MockCallArgs, MockResourceArgs, rpc
 
-from lodger.access.caller import Caller
-from lodger.plan.roles import Assignment, Role
+from lodger.model.permissions import Assignment, Role
+from lodger.planner.permissions import Caller
 from lodger.sandbox.azure.cloud import DEFAULT_SUBSCRIPTION, Azure
 from lodger.sandbox.cloud import RefusedError, StandInCloud
 from lodger.sandbox.conditions import Conditions

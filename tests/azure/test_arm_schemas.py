@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 from lodger.azure import ids
-from lodger.azure.live_checks import template
-from lodger.azure.live_checks.writes import Writes
+from lodger.azure.preflight import validation
+from lodger.azure.preflight.changes import Writes
 from lodger.sandbox.azure.cloud import DEFAULT_SUBSCRIPTION
-from lodger.sandbox.diff import differences
+from lodger.sandbox.store import differences
 from support import arm, wire
 from support.azure_checks import blueprint_of
 from support.blueprints import declarable_kinds
@@ -88,7 +88,7 @@ def test_the_template_of_the_live_checks_is_what_the_provider_is_sent(created):
         group = ids.in_subscription(writes.group_id, DEFAULT_SUBSCRIPTION)
         for each in filter(None, [writes.new_group, *writes.declarations]):
             if each.kind != "RoleAssignment":
-                body = template.resource(each, group)
+                body = validation.resource(each, group)
                 # The schemas' own name for an extension lacks its VM's.
                 *parent, body["name"] = body["name"].split("/")
                 ending = "/".join([*parent, body["type"].rpartition("/")[2], body["name"]]).lower()

@@ -3,9 +3,9 @@ import uuid
 
 import pytest
 
-from lodger.azure.group import generated_name
-from lodger.cluster.summary import summary
-from lodger.plan.deferred import evaluate
+from lodger.azure.resources.group import generated_name
+from lodger.model.deferred import evaluate
+from lodger.planner.summary import summary
 from support.blueprints import Declared
 from support.common import AZURE, KEY, plan_of, pool, problems_of
 

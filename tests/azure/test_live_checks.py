@@ -6,18 +6,18 @@ import json
 import httpx
 import pytest
 
-from lodger.azure.live_checks.template import resource
-from lodger.azure.machines import machines
+from lodger.azure.catalog.machines import machines
+from lodger.azure.preflight.validation import resource
 from lodger.config.stack_config import StackConfig
-from lodger.plan.obstacles import Shortage
-from lodger.sandbox import endpoints
-from lodger.sandbox.azure import validation
-from lodger.sandbox.azure.machines import family
+from lodger.model.obstacles import Shortage
+from lodger.sandbox import services
+from lodger.sandbox.azure import endpoints
+from lodger.sandbox.azure.rules import family
+from lodger.sandbox.cloud import Request
 from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.request import Request
 from lodger.sandbox.store import Record, Store
 from lodger.sandbox.world import World
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.azure_checks import SUBSCRIPTION, Checked, blueprint_of
 from support.common import AZURE, ROOT, plan_of, pool, shared, stored
 
@@ -35,7 +35,7 @@ class Account:
     def holding(self, state="Succeeded"):
         """Puts the resources of `BASE` into the cloud and the state. `state` is that of the VMs."""
         bodies = {each.call.key: resource(each, GROUP) for each in blueprint_of(plan_of(BASE)).declarations[1:]}
-        made = validation._resources(GROUP, {"properties": {"template": {"resources": list(bodies.values())}}})
+        made = endpoints._resources(GROUP, {"properties": {"template": {"resources": list(bodies.values())}}})
         for key, each in zip(bodies, made, strict=True):
             added = {"provisioningState": state if each.type.endswith(":VirtualMachine") else "Succeeded"}
             self.store.put(Record(each.id, each.type, each.inputs, added))
@@ -48,7 +48,7 @@ class Account:
 
         def respond(request):
             body = json.loads(request.content) if request.content else None
-            status, reply = endpoints.answer(world, Request(str(request.url), request.headers["Authorization"], body))
+            status, reply = services.answer(world, Request(str(request.url), request.headers["Authorization"], body))
             return httpx.Response(status, json=reply)
 
         return Checked(plan, respond, self.state)

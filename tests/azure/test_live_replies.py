@@ -5,8 +5,8 @@ import json
 import httpx
 import pytest
 
-from lodger.azure.live_checks import validation
-from lodger.plan.obstacles import Shortage
+from lodger.azure.preflight import validation
+from lodger.model.obstacles import Shortage
 from lodger.system.http import Api, CannotTellError
 from support.azure_checks import ARM, SUBSCRIPTION, Checked
 from support.common import AZURE, plan_of, pool, shared

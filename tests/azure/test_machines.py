@@ -6,9 +6,9 @@ from collections import defaultdict
 
 import pytest
 
-from lodger.azure import machine_setup, machines
-from lodger.azure.quota_families import quota_family
-from lodger.cluster.summary import summary
+from lodger.azure.catalog import machine_setup, machines
+from lodger.azure.catalog.machines import quota_family
+from lodger.planner.summary import summary
 from support.blueprints import Declared
 from support.common import AZURE, plan_of, pool_of, problems_of, shared, warnings_of
 

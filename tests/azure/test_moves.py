@@ -2,12 +2,12 @@
 
 import pytest
 
-from lodger import clouds
-from lodger.azure.group import generated_name
-from lodger.azure.moves import protection_problems
-from lodger.azure.state import GROUP_TYPE, VM_TYPE
-from lodger.guard import group_problems
-from lodger.plan.stored import StoredCluster, StoredState
+from lodger.azure.deployed.state import GROUP_TYPE, VM_TYPE
+from lodger.azure.preflight.provider import protection_problems
+from lodger.azure.resources.group import generated_name
+from lodger.model import clouds
+from lodger.model.stored import StoredCluster, StoredState
+from lodger.program.guard import group_problems
 from support.common import AZURE, GCP, plan_of, stored
 
 OWN = generated_name(plan_of(AZURE))

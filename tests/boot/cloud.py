@@ -6,10 +6,10 @@ import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from lodger.azure import boot as azure_boot
-from lodger.gcp import boot as gcp_boot
-from lodger.plan.deferred import offline
-from lodger.plan.node_script import with_installer
+from lodger.azure.resources import boot as azure_boot
+from lodger.gcp.resources import boot as gcp_boot
+from lodger.model.deferred import offline
+from lodger.model.node_script import with_installer
 from support.blueprints import Declared
 
 #: Where a guest finds this network namespace's loopback.

@@ -9,10 +9,10 @@ import time
 from contextlib import suppress
 from functools import cache
 
-from lodger import clouds
-from lodger.plan.record import COMPONENT_TYPES, ClusterRecord, NodeRecord
-from lodger.spec.layers import merge
-from remote.loopback import Loopback, finish, until
+from jobs.loopback import Loopback, finish, until
+from lodger.model import clouds
+from lodger.model.record import COMPONENT_TYPES, ClusterRecord, NodeRecord
+from lodger.settings.layers import merge
 from support.common import AZURE, GCP, ROOT, plan_of
 
 IMAGE = ROOT / ".tools" / "boot"

@@ -6,7 +6,7 @@ import pytest
 
 from boot.cloud import Gcp
 from boot.guest import GB, USER, content_of
-from remote.loopback import make_key
+from jobs.loopback import make_key
 
 pytestmark = pytest.mark.boot
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from boot.cloud import Gcp
-from remote.loopback import until
+from jobs.loopback import until
 
 pytestmark = pytest.mark.boot
 

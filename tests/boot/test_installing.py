@@ -6,9 +6,9 @@ import pytest
 
 from boot.cloud import Azure, Gcp
 from boot.guest import PAST_A_MINUTE
+from jobs.loopback import until
+from lodger.model import node_script
 from lodger.node.loader import LOADER
-from lodger.plan import node_script
-from remote.loopback import until
 
 pytestmark = pytest.mark.boot
 

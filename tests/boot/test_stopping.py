@@ -7,7 +7,7 @@ import pytest
 
 from boot.cloud import Gcp
 from boot.guest import PAST_A_MINUTE
-from remote.loopback import until
+from jobs.loopback import until
 
 pytestmark = pytest.mark.boot
 

@@ -10,13 +10,12 @@ from click.testing import CliRunner
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from lodger.cli import launch_stack
-from lodger.cli.launch import _saying_what_bills
-from lodger.cli.launch_outline import say_what_follows
+from lodger.cli.launch import _saying_what_bills, say_what_follows
 from lodger.cli.main import main
 from lodger.config.project import Project
 from lodger.config.target import Target
-from lodger.remote.export import Export
-from lodger.scaffold.places import places
+from lodger.launch.places import places
+from lodger.stack.state import Export
 from support.common import KEY, need
 
 PLACE = ("--set", "cloud=azure", "--set", "region=eastus", "--set", "pools.main.cpus=2")

@@ -8,11 +8,11 @@ from pulumi.automation import OpType
 
 from lodger.cli import launch_update
 from lodger.cli.launch_update import Update
-from lodger.launcher.consent import ChangedError
-from lodger.launcher.disruptions import nodes_in
-from lodger.plan.record import ClusterRecord, NodeRecord, QueuedPoolRecord
-from lodger.plan.stored import StoredResource, StoredState
-from lodger.remote.engine_events import Step
+from lodger.launch.consent import ChangedError
+from lodger.launch.losses import nodes_in
+from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord
+from lodger.model.stored import StoredResource, StoredState
+from lodger.stack.engine import Step
 
 VM, DISK = "gcp:compute/instance:Instance", "gcp:compute/disk:Disk"
 GROUP = "gcp:compute/instanceGroupManager:InstanceGroupManager"

@@ -4,10 +4,11 @@ from functools import partial
 import pytest
 from click.testing import CliRunner
 
-from lodger.access.caller import Caller, parse_assignments
-from lodger.azure.rights import comparable_scope
+from lodger.azure.access.rights import comparable_scope
 from lodger.cli.main import main
+from lodger.config.roles import parse_assignments
 from lodger.errors import InputError
+from lodger.planner.permissions import Caller
 from support.common import ROOT
 
 WRITE_VM = "Microsoft.Compute/virtualMachines/write"

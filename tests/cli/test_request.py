@@ -8,9 +8,10 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
-from lodger import clouds
-from lodger.access.caller import Caller, parse_assignments
 from lodger.cli.main import main
+from lodger.config.roles import parse_assignments
+from lodger.model import clouds
+from lodger.planner.permissions import Caller
 from support.common import ROOT
 from support.engine import EXAMPLES
 

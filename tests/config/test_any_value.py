@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from lodger.scaffold.project_files import write_project
-from lodger.spec.layers import dotted, leaves, nest, overlay
+from lodger.config.project import write_project
+from lodger.settings.layers import dotted, leaves, nest, overlay
 from support.common import AZURE, GCP
 from support.settings_keys import TYPES
 

@@ -10,9 +10,9 @@ from lodger.config.overrides import check_overrides
 from lodger.config.project import Project
 from lodger.config.target import Target
 from lodger.errors import InputError
-from lodger.scaffold.places import move_to, places
-from lodger.scaffold.revision import revised
-from lodger.scaffold.stack_draft import save_stack_text
+from lodger.launch.places import move_to, places
+from lodger.launch.revision import revised
+from lodger.launch.stack_draft import save_stack_text
 from support.common import KEY
 
 TASK = """\

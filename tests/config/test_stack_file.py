@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from lodger.config.project import Project
-from lodger.scaffold.project_files import write_project
-from lodger.scaffold.stack_draft import StackDraft
+from lodger.config.project import Project, write_project
+from lodger.launch.stack_draft import StackDraft
 from support.common import KEY
 
 STACK_FILE, PROJECT_FILE = Path("stacks/Pulumi.dev.yaml"), Path("Pulumi.yaml")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from lodger.config.target import Target
 from lodger.errors import InputError
-from lodger.spec.layers import value_at
+from lodger.settings.layers import value_at
 from support.common import KEY
 from support.settings_keys import TYPES
 

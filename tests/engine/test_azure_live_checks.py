@@ -2,7 +2,7 @@
 
 import pytest
 
-from lodger.plan.obstacles import Shortage, reported_in
+from lodger.model.obstacles import Shortage, reported_in
 from support.common import AZURE, pool
 from support.engine import writes
 

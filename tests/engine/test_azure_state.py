@@ -2,7 +2,7 @@
 
 import json
 
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.common import AZURE
 from support.engine import YES, writes
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from lodger.plan.deferred import offline
+from lodger.model.deferred import offline
 from lodger.sandbox.gcp import kinds as gcp_kinds
-from lodger.spec.base import Change
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
+from lodger.settings.values import Change
 from support.blueprints import Declared, without_node_script
 from support.common import AZURE, GCP, pool
 from support.edits import BASES, EDITS, EXCEPTIONS, WITH_DATA, setting

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from lodger.cli.main import main
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.common import AZURE, GCP, OTHER_KEY, pool
 from support.edits import DATA, KMS_KEY, WITH_DATA
 from support.engine import writes

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from lodger.sandbox.store import Record
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.common import AZURE, GCP, pool
 from support.edits import DATA
 from support.engine import writes

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from lodger.sandbox.diff import dig
 from lodger.sandbox.gcp import kinds
-from lodger.spec.layers import merge
+from lodger.sandbox.store import dig
+from lodger.settings.layers import merge
 from support.common import GCP, pool
 from support.engine import writes
 from support.many import Many

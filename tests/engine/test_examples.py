@@ -7,15 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from lodger.access.required import needs_of, offline_blueprint
-from lodger.access.role_file import role_file
 from lodger.config.target import Target
-from lodger.plan.roles import Assignment, Role
+from lodger.model.permissions import Assignment, Role
+from lodger.planner.permissions import needs_of, offline_blueprint, role_file
 from lodger.sandbox.cloud import RefusedError
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.store import Store
 from lodger.sandbox.world import World
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.common import ROOT
 from support.engine import EXAMPLES, Stack, longest_chain
 

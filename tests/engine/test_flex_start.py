@@ -1,4 +1,4 @@
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.common import GCP
 from support.engine import writes
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from lodger.gcp.shortages import shortage_in
-from lodger.plan.obstacles import Shortage, reported_in
+from lodger.gcp.catalog.rules import shortage_in
+from lodger.model.obstacles import Shortage, reported_in
 from support.common import GCP, OTHER_KEY, pool
 from support.engine import writes
 

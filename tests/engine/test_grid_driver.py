@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.common import AZURE, pool
 from support.engine import Stack, writes
 

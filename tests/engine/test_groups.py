@@ -4,10 +4,10 @@ from itertools import product
 
 import pytest
 
-from lodger.azure.group import generated_name
-from lodger.cluster.resolve import resolve
-from lodger.plan.names import StackId
-from lodger.spec.layers import Layer, merge
+from lodger.azure.resources.group import generated_name
+from lodger.model.names import StackId
+from lodger.planner.resolve import resolve
+from lodger.settings.layers import Layer, merge
 from support.common import AZURE, ROOT
 from support.engine import kind, writes
 from support.many import Many

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pulumi
 
-from lodger.component import _drop_old_type_aliases
-from lodger.spec.layers import merge
+from lodger.program.component import _drop_old_type_aliases
+from lodger.settings.layers import merge
 from support.common import AZURE, GCP, KEY
 from support.edits import DATA
 from support.engine import writes

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.common import AZURE, GCP
 from support.engine import Stack
 

@@ -5,11 +5,10 @@ import shutil
 
 import pytest
 
-from lodger import clouds
-from lodger.azure.boot import boot_data_in
-from lodger.gcp.boot import STARTUP_SCRIPT
+from lodger.azure.resources.boot import boot_data_in
+from lodger.gcp.resources.boot import STARTUP_SCRIPT
+from lodger.model import clouds, node_script
 from lodger.node.loader import INSTALLER
-from lodger.plan import node_script
 from support.common import AZURE, GCP, OTHER_KEY, ROOT, pool
 from support.engine import writes
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.common import AZURE, GCP, pool
 from support.engine import YES, kind
 from support.mishaps import add_storage_account, agreeing_late, failing_state_reads, in_a_fresh_clone

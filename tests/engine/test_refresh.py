@@ -1,6 +1,6 @@
 """A refresh brings the cloud's view of a resource into the state. That must change nothing, and cost no disk."""
 
-from lodger.sandbox.diff import dig
+from lodger.sandbox.store import dig
 from support.common import AZURE
 from support.engine import YES, kind, writes
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lodger.access.role_file import role_file
+from lodger.planner.permissions import role_file
 from support.blueprints import Declared
 from support.common import AZURE
 from support.engine import Stack, writes

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from lodger.access.required import offline_blueprint
 from lodger.config.target import Target
+from lodger.planner.permissions import offline_blueprint
 from support.common import ROOT
 from support.engine import EXAMPLES, YES, Stack
 from support.recovery import both_ways_converge, mend_local_backend, nothing_bills_unseen

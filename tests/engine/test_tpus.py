@@ -1,6 +1,6 @@
 """TPUs through the real engine, in a sandbox where a stopped one never starts again."""
 
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.common import GCP, pool
 from support.engine import writes
 from support.recovery import running

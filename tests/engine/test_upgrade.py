@@ -2,9 +2,9 @@
 
 import pytest
 
-from lodger.azure.boot import boot_data_in
-from lodger.gcp.boot import STARTUP_SCRIPT
-from lodger.spec.layers import merge
+from lodger.azure.resources.boot import boot_data_in
+from lodger.gcp.resources.boot import STARTUP_SCRIPT
+from lodger.settings.layers import merge
 from support.edits import DATA
 from support.engine import writes
 from support.released import released_stack

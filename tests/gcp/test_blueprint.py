@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from lodger.gcp.machines import machines
+from lodger.gcp.catalog.machines import machines
 from support.blueprints import Declared
 from support.common import GCP, KEY, plan_of, pool, problems_of
 

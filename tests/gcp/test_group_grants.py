@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from lodger.cluster.summary import summary
-from lodger.plan.deferred import evaluate
+from lodger.model.deferred import evaluate
+from lodger.planner.summary import summary
 from support.blueprints import Declared
 from support.common import GCP, pool
 

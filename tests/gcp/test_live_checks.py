@@ -5,12 +5,12 @@ import json
 import httpx
 import pytest
 
-from lodger.gcp.live_checks.changes import Changes
-from lodger.gcp.roles import BUILT_IN
-from lodger.gcp.shortages import shortage_in
-from lodger.plan.obstacles import Shortage
-from lodger.spec.base import Change
-from lodger.spec.layers import merge
+from lodger.gcp.access.rights import BUILT_IN
+from lodger.gcp.catalog.rules import shortage_in
+from lodger.gcp.preflight.changes import Changes
+from lodger.model.obstacles import Shortage
+from lodger.settings.layers import merge
+from lodger.settings.values import Change
 from real.discovery import document
 from support.blueprints import Declared
 from support.common import OTHER_KEY, pool, shared

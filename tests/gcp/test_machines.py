@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from lodger.gcp import machine_setup, machines
+from lodger.gcp.catalog import machine_setup, machines
 from support.common import GCP, pool_of, problems_of, shared, warnings_of
 
 

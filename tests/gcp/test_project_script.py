@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from lodger.gcp import boot
+from lodger.gcp.resources import boot
 from support.common import need
 
 ATTRIBUTES = "/computeMetadata/v1/project/attributes"

@@ -5,12 +5,12 @@ import re
 
 import pytest
 
-from lodger.cluster.summary import summary
-from lodger.gcp.machines import machines
-from lodger.gcp.quota_metrics import BY_FAMILY, machine_draws
-from lodger.plan.obstacles import Shortage
+from lodger.gcp.catalog.machines import machines
+from lodger.gcp.catalog.quotas import BY_FAMILY, machine_draws
+from lodger.model.obstacles import Shortage
+from lodger.planner.summary import summary
 from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.gcp import kinds, quotas
+from lodger.sandbox.gcp import kinds, rules
 from lodger.sandbox.store import Record
 from support.common import GCP, OTHER_KEY, plan_of, pool, shared
 from support.gcp_checks import Account, error
@@ -77,7 +77,7 @@ def test_every_machine_draws_on_what_gcp_lists_and_on_what_the_sandbox_counts():
             continue
         attached = machine.gpu_is_attached and [{"type": f"nvidia-{machine.gpu.name}", "count": machine.gpu.count}]
         inputs = {"machineType": machine.name, "guestAccelerators": attached, "disks": [{}]}
-        counted = quotas.usage(Conditions(), [Record("projects/p/zones/r-r1-a/instances/i", kinds.INSTANCE, inputs)])
+        counted = rules.usage(Conditions(), [Record("projects/p/zones/r-r1-a/instances/i", kinds.INSTANCE, inputs)])
         assert {key: amount for key, amount in counted.items() if "PUS" in key.metric} == {
             (each.metric.name, each.metric.region, each.metric.family): each.amount for each in draws
         }

@@ -5,13 +5,12 @@ from math import prod
 
 import pytest
 
-from lodger.cluster.completion import completed
-from lodger.cluster.cost import estimate
-from lodger.cluster.summary import as_settings, summary
-from lodger.gcp.tpus import GENERATIONS
-from lodger.plan.deferred import offline
-from lodger.spec.findings import Findings
-from lodger.spec.layers import merge
+from lodger.gcp.catalog.tpus import GENERATIONS
+from lodger.model.deferred import offline
+from lodger.planner.fallbacks import completed
+from lodger.planner.summary import as_settings, estimate, summary
+from lodger.settings.findings import Findings
+from lodger.settings.layers import merge
 from support.blueprints import Declared
 from support.common import AZURE, GCP, plan_of, pool, problems_of, shared, warnings_of
 from support.gcp_checks import Account

@@ -5,9 +5,9 @@ from collections import defaultdict
 
 import pytest
 
-from lodger.cluster.availability import best_zones
-from lodger.gcp import machines, zones
+from lodger.gcp.catalog import machines
 from lodger.gcp.ids import region_of
+from lodger.planner.defaults import best_zones
 from support.common import GCP, plan_of, pool, shared
 
 #: What the older list has, and Lodger's newer one does not.
@@ -28,7 +28,7 @@ def listed():
     """By machine or attached GPU, the public zones of the older list."""
     found = defaultdict(set)
     for row in reference("gcp-machines", "machinetypezone.csv") + reference("gcp-machines", "acceleratortypezone.csv"):
-        if row["ZONE"] in zones.zones(region_of(row["ZONE"])):
+        if row["ZONE"] in machines.zones(region_of(row["ZONE"])):
             found[row["NAME"]].add(row["ZONE"])
     return found
 
@@ -46,16 +46,16 @@ def warnings_of_zone(plan):
 
 
 def test_the_regions_are_those_that_have_prices():
-    assert set(zones.REGIONS) == {row["region"] for row in reference("gcp-prices", "machines.csv", ",")}
+    assert set(machines.REGIONS) == {row["region"] for row in reference("gcp-prices", "machines.csv", ",")}
 
 
 def test_the_table_has_every_zone_of_the_older_list_but_a_few_that_were_withdrawn(listed):
     lost = defaultdict(set)
     choosable = [each for each in machines.machines() if each.choosable]
     for machine in choosable:
-        ours = {zone for region in zones.REGIONS for zone in zones.zones_selling(machine, region)}
+        ours = {zone for region in machines.REGIONS for zone in machines.zones_selling(machine, region)}
         assert ours, machine.name
-        assert all(zone in zones.zones(region_of(zone)) for zone in ours), machine.name
+        assert all(zone in machines.zones(region_of(zone)) for zone in ours), machine.name
         for zone in listed[name_of(machine)] - ours:
             lost[machine.gpu.name if machine.gpu else machine.family].add(zone)
     assert sum(bool(listed[name_of(machine)]) for machine in choosable) > 200
@@ -66,8 +66,8 @@ def test_n2_gets_a_warning_in_just_the_regions_that_have_no_price_for_it():
     priced = {
         row["region"] for row in reference("gcp-prices", "machines.csv", ",") if row["machine"] == "n2-standard-2"
     }
-    assert len(set(zones.REGIONS) - priced) == 3
-    plans = (in_region(region, machine="n2-standard-2") for region in zones.REGIONS)
+    assert len(set(machines.REGIONS) - priced) == 3
+    plans = (in_region(region, machine="n2-standard-2") for region in machines.REGIONS)
     assert {plan.region for plan in plans if not warnings_of_zone(plan)} == priced
 
 

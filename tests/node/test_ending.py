@@ -11,13 +11,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from lodger.azure import boot as azure
-from lodger.gcp import boot as gcp
+from jobs.loopback import write, write_program
+from lodger.azure.resources import boot as azure
+from lodger.gcp.resources import boot as gcp
+from lodger.model import node_script
 from lodger.node import jobs
 from lodger.node.background import claim
-from lodger.node.upkeep import activity, ending, stopping
-from lodger.plan import node_script
-from remote.loopback import write, write_program
+from lodger.node.upkeep import activity, stopping
 
 EVENTS = "/metadata/scheduledevents?api-version=2020-07-01"
 PRIORITY = "/metadata/instance/compute/priority?api-version=2021-01-01&format=text"
@@ -90,17 +90,17 @@ def events(*kinds, source="Platform"):
 )
 def test_a_notice_of_eviction_is_told_from_any_other_answer(metadata, cloud, answers, is_evicted):
     metadata.answers = answers
-    assert ending.Notices(metadata.source_of(cloud), 5).is_evicted() is is_evicted
+    assert stopping.Notices(metadata.source_of(cloud), 5).is_evicted() is is_evicted
     assert not any(body for _, body in metadata.requests)
 
 
 def test_azure_is_never_left_holding_back_a_restart_that_the_user_asked_for(metadata):
     metadata.answers = {PRIORITY: "", EVENTS: events("Reboot", source="User")}
-    assert not ending.Notices(metadata.source_of(azure), 5).is_evicted()
+    assert not stopping.Notices(metadata.source_of(azure), 5).is_evicted()
     assert metadata.requests == [(PRIORITY, b"")]
 
     metadata.answers[PRIORITY] = "Spot"
-    assert not ending.Notices(metadata.source_of(azure), 5).is_evicted()
+    assert not stopping.Notices(metadata.source_of(azure), 5).is_evicted()
     assert metadata.requests[-1] == (EVENTS, b'{"StartRequests": [{"EventId": "Reboot"}]}')
 
 
@@ -108,7 +108,7 @@ def test_azure_is_never_left_holding_back_a_restart_that_the_user_asked_for(meta
 def test_a_shutdown_waits_for_the_jobs_checkpoint_and_records_its_cause(metadata, job, system_is, preempted, cause):
     metadata.answers = {PREEMPTED: preempted}
     system_is("stopping")
-    ending.before_shutdown(metadata.source_of(gcp))
+    stopping.before_shutdown(metadata.source_of(gcp))
     assert (job / "checkpoint").exists()
     assert jobs.result_of(job).ended_by == cause
 
@@ -116,7 +116,7 @@ def test_a_shutdown_waits_for_the_jobs_checkpoint_and_records_its_cause(metadata
 @pytest.mark.parametrize("state", ["running", "degraded"])
 def test_an_update_of_the_script_cancels_no_job(metadata, job, system_is, state):
     system_is(state)
-    ending.before_shutdown(metadata.source_of(gcp))
+    stopping.before_shutdown(metadata.source_of(gcp))
     assert (jobs.result_of(job).state, jobs.cause_of(job)) == ("running", "")
 
 

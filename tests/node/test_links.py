@@ -4,16 +4,16 @@ import sys
 
 import pytest
 
-from lodger.node import links
+from lodger.node import peers
 from support.common import need
 
 SILENCE = """
 import os, subprocess
-from lodger.node import links, peers
-links.SECONDS_OF_SILENCE = 2
+from lodger.node import peers
+peers.SECONDS_OF_SILENCE = 2
 subprocess.run("ip link set lo up".split(), check=True)
-listener = links.Listener("127.0.0.1", "token")
-link = links.connect("127.0.0.1", listener.port, "token", "main-1")
+listener = peers.Listener("127.0.0.1", "token")
+link = peers.connect("127.0.0.1", listener.port, "token", "main-1")
 first = peers.Peers(listener.close(), os.pipe()[0], is_first=True)
 subprocess.run("ip link set lo down".split(), check=True)
 first.finish_stage()
@@ -22,13 +22,13 @@ print(first.verdict.state, first.verdict.reason, first.interrupted)
 
 
 def test_only_a_node_with_the_token_is_linked():
-    listener = links.Listener("127.0.0.1", "token")
-    assert links.connect("127.0.0.1", listener.port, "other", "stranger") is None
-    with links.connect("127.0.0.1", listener.port, "token", "main-1"):
+    listener = peers.Listener("127.0.0.1", "token")
+    assert peers.connect("127.0.0.1", listener.port, "other", "stranger") is None
+    with peers.connect("127.0.0.1", listener.port, "token", "main-1"):
         admitted = listener.close()
         assert list(admitted) == ["main-1"]
         admitted["main-1"].close()
-    assert links.connect("127.0.0.1", listener.port, "token", "late") is None
+    assert peers.connect("127.0.0.1", listener.port, "token", "late") is None
 
 
 @pytest.mark.tasks

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from lodger.node.masking import LONGEST_LINE, LineBuffer, Masker
+from lodger.node.log import LONGEST_LINE, LineBuffer, Masker
 
 
 def shown(secrets, *chunks):

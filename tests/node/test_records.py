@@ -4,7 +4,7 @@ import pytest
 
 from lodger.node import jobs, log
 from lodger.node.background import claim
-from lodger.node.masking import Masker
+from lodger.node.log import Masker
 
 
 @pytest.fixture(autouse=True)

@@ -8,12 +8,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from jobs.loopback import write, write_program
 from lodger.node.background import claim
-from lodger.node.upkeep import activity, load, stopping
-from lodger.node.upkeep.drivers import RULE_FILE, hold_drivers
+from lodger.node.upkeep import activity, stopping
+from lodger.node.upkeep.setup import RULE_FILE, hold_drivers
 from lodger.node.upkeep.stopping import next_time
 from lodger.node.upkeep.system import UnmetError
-from remote.loopback import write, write_program
 
 
 @pytest.mark.usefixtures("_own_time_zone")
@@ -110,8 +110,8 @@ def test_a_node_is_not_idle_while_a_process_outside_any_job_works(
 ):
     commands, tick = [], os.sysconf("SC_CLK_TCK")
     monkeypatch.setattr(stopping, "run", lambda *command: commands.append(command))
-    monkeypatch.setattr(stopping, "Load", lambda: load.Load(tmp_path))
-    monkeypatch.setattr(load, "_PEOPLE_START_AT", os.getuid() + 1)
+    monkeypatch.setattr(stopping, "Load", lambda: activity.Load(tmp_path))
+    monkeypatch.setattr(activity, "_PEOPLE_START_AT", os.getuid() + 1)
     monkeypatch.setattr(activity, "homes", list)
     monkeypatch.setattr(activity, "busy_with", lambda: None)
     stopper = stopping.Stopper(None, {})

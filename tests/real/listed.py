@@ -1,6 +1,6 @@
 """Holds the provider's calls against the permissions that Lodger lists, and those that the sandbox checks."""
 
-from lodger.access.required import needs_of
+from lodger.planner.permissions import needs_of
 from real.permissions import permissions_for
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lodger.access.caller import parse_assignments
+from lodger.config.roles import parse_assignments
 from real.arm_api import ACCOUNTS, ASSIGNMENTS, GROUP, ROLES, ROOT, USER_ID, VMS, az_signed_in
 from real.clients import SUBSCRIPTION, request_blocks, role_file_lines, shell
 from support.blueprints import Declared

@@ -2,9 +2,9 @@
 
 import pytest
 
-from lodger.azure import live
+from lodger.azure.deployed import live
 from lodger.errors import LodgerError
-from lodger.plan.record import ClusterRecord, NodeRecord
+from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.sandbox.azure.kinds import VM
 from lodger.sandbox.store import Record
 from real.arm_api import GROUP, VMS, az_signed_in

@@ -2,12 +2,12 @@
 
 import pytest
 
-from lodger.azure import live as azure
-from lodger.azure.group import generated_name, owner_mark
+from lodger.azure.deployed import live as azure
+from lodger.azure.deployed.state import DISK_TYPE, GROUP_TYPE, VM_TYPE
 from lodger.azure.ids import OWNER_TAG
-from lodger.azure.state import DISK_TYPE, GROUP_TYPE, VM_TYPE
-from lodger.gcp import live as gcp
-from lodger.plan.leftovers import Sought
+from lodger.azure.resources.group import generated_name, owner_mark
+from lodger.gcp.deployed import live as gcp
+from lodger.model.live import Sought
 from lodger.sandbox.gcp.kinds import INSTANCE
 from lodger.sandbox.store import Record
 from real.admin_api import gcloud_signed_in

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lodger.access.caller import parse_assignments
+from lodger.config.roles import parse_assignments
 from real.admin_api import PROJECT_NUMBER, gcloud_signed_in
 from real.clients import USER, request_blocks, role_file_lines, shell
 from real.compute_resources import name_of, path_of

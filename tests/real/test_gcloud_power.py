@@ -3,9 +3,9 @@
 import pytest
 
 from lodger.errors import LodgerError
-from lodger.gcp import live
-from lodger.plan.leftovers import Sought
-from lodger.plan.record import ClusterRecord, NodeRecord, QueuedPoolRecord, TpuRecord
+from lodger.gcp.deployed import live
+from lodger.model.live import Sought
+from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord, TpuRecord
 from lodger.sandbox.gcp import kinds
 from lodger.sandbox.store import Record
 from real.admin_api import gcloud_signed_in

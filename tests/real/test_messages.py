@@ -7,13 +7,13 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from lodger import clouds
-from lodger.azure import storage as azure_storage
-from lodger.azure.rules import account_config
+from lodger.azure.access import storage as azure_storage
+from lodger.azure.catalog.rules import account_config
 from lodger.errors import LodgerError
-from lodger.gcp import storage as gcp_storage
-from lodger.plan.record import ClusterRecord, NodeRecord
-from lodger.spec.buckets import Bucket
+from lodger.gcp.access import storage as gcp_storage
+from lodger.model import clouds
+from lodger.model.record import ClusterRecord, NodeRecord
+from lodger.settings.task import Bucket
 from real.admin_api import gcloud_signed_in
 from real.arm_api import ACCOUNTS, GROUP, ROLES, ROOT, az_signed_in
 from real.clients import OTHER_SUBSCRIPTION, SUBSCRIPTION, Server, expect_to_parse, shell

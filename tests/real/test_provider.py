@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from lodger.access.required import offline_blueprint
-from lodger.plan.needs import DESTROY, REFRESH, UP
+from lodger.model.permissions import DESTROY, REFRESH, UP
+from lodger.planner.permissions import offline_blueprint
 from lodger.sandbox.cloud import RefusedError
 from lodger.sandbox.gcp import kinds
-from lodger.spec.base import Change
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
+from lodger.settings.values import Change
 from real.compute_resources import name_of
 from real.listed import assert_calls_are_listed, checked, listed, needed, on_nodes
 from real.twins import GUEST, Google, plan_named

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from lodger.plan.needs import DESTROY
+from lodger.model.permissions import DESTROY
 from real.listed import assert_calls_are_listed, checked, listed, needed, on_nodes
 from real.twins import GUEST, plan_named
 from support.common import OTHER_KEY, pool

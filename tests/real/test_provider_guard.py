@@ -7,11 +7,10 @@ import pulumi
 import pulumi_gcp
 import pytest
 
-from lodger.access.required import offline_blueprint
-from lodger.gcp.provider import find_disk
-from lodger.gcp.stored import find_attached
-from lodger.plan.deferred import offline
-from lodger.plan.disks import ExistingDisk
+from lodger.gcp.preflight.provider import find_attached, find_disk
+from lodger.model.deferred import offline
+from lodger.model.disks import ExistingDisk
+from lodger.planner.permissions import offline_blueprint
 from lodger.sandbox.cloud import RefusedError
 from lodger.sandbox.gcp import kinds
 from real.twins import GUEST, plan_named

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lodger.gcp.boot import SETTINGS_KEY, startup_script
+from lodger.gcp.resources.boot import SETTINGS_KEY, startup_script
 from real.twins import GUEST, plan_named
 from support.common import OTHER_KEY
 from support.edits import QUEUED

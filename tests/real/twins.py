@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
-from lodger.cluster.resolve import resolve
-from lodger.gcp import blueprint
-from lodger.gcp.earlier import HeldDisk, from_state
-from lodger.plan.names import StackId, slug
-from lodger.plan.stored import StoredState
+from lodger.gcp.deployed.state import HeldDisk, from_state
+from lodger.gcp.resources import blueprint
+from lodger.model.names import StackId, slug
+from lodger.model.stored import StoredState
+from lodger.planner.resolve import resolve
 from lodger.sandbox.store import Record
-from lodger.spec.layers import Layer, merge
+from lodger.settings.layers import Layer, merge
 from real.compute_api import ComputeApi
 from real.compute_disks import key_of
 from real.compute_resources import LINK

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from lodger.sandbox.mirror import copies_of, links_to, mirror_into
+from lodger.sandbox.workspace import copies_of, links_to, mirror_into
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from itertools import combinations
 
 import pytest
 
-from lodger import clouds
-from lodger.plan.deferred import offline
-from lodger.sandbox.azure import machines as azure
-from lodger.sandbox.gcp import machines as gcp
+from lodger.model import clouds
+from lodger.model.deferred import offline
+from lodger.sandbox.azure import rules as azure
+from lodger.sandbox.gcp import rules as gcp
 from support.blueprints import Declared
 from support.common import AZURE, GCP, pool
 

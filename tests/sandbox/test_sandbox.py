@@ -7,20 +7,19 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from lodger import clouds
-from lodger.access.caller import Caller
 from lodger.cli.main import main
 from lodger.errors import InputError
+from lodger.model import clouds
+from lodger.planner.permissions import Caller
 from lodger.sandbox.azure.cloud import Azure
 from lodger.sandbox.azure.kinds import GROUP, VM
 from lodger.sandbox.cloud import RefusedError
-from lodger.sandbox.command_line import CommandLine
 from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.diff import is_ignored
 from lodger.sandbox.gcp import kinds as gcp_kinds
 from lodger.sandbox.gcp.cloud import Gcp
-from lodger.sandbox.store import Store
-from lodger.spec.layers import merge
+from lodger.sandbox.runner import CommandLine
+from lodger.sandbox.store import Store, is_ignored
+from lodger.settings.layers import merge
 from support.common import GCP, KEY
 
 SCALARS = "[0123, 1.10, yes, No, on, 1e3, 0o17, 0x1F, 1_000, 12:30, 2024-01-02, 089, +5, .5, 1.0, True, '7', ~, 8+]"

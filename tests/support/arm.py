@@ -9,7 +9,7 @@ from jsonschema import Draft4Validator
 from pydantic.alias_generators import to_camel
 from referencing import Registry
 
-from lodger.azure.live_checks.template import SENT_AS
+from lodger.azure.preflight.validation import SENT_AS
 from support.common import shared
 from support.engine import kind
 

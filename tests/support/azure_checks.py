@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from lodger.azure.blueprint import build
-from lodger.azure.group import FoundGroup
-from lodger.azure.preflight import AzureChecker
+from lodger.azure.preflight.checker import AzureChecker
+from lodger.azure.resources.blueprint import build
+from lodger.azure.resources.group import FoundGroup
 from lodger.sandbox.azure.cloud import DEFAULT_SUBSCRIPTION
 from lodger.sandbox.cloud import TOKEN
 from lodger.system.http import Api, CannotTellError

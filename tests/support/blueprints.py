@@ -3,14 +3,14 @@
 import base64
 import re
 
-from lodger.access.required import needs_of, offline_blueprint
-from lodger.plan.deferred import offline
+from lodger.model.deferred import offline
+from lodger.planner.permissions import needs_of, offline_blueprint
 from support.common import ROOT, plan_of
 
 
 def declarable_kinds(cloud):
     """Every resource class that the cloud's source calls."""
-    source = "".join(file.read_text() for file in (ROOT / "components" / "lodger" / cloud).glob("*.py"))
+    source = "".join(file.read_text() for file in (ROOT / "components" / "lodger" / cloud).rglob("*.py"))
     return set(re.findall(r"\b(?:azure_native|gcp)\.\w+\.([A-Z]\w+)\(", source))
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from lodger.cluster.resolve import resolve
 from lodger.errors import InputError
-from lodger.plan.names import StackId
-from lodger.plan.record import COMPONENT_TYPES
-from lodger.plan.stored import StoredResource
-from lodger.spec.layers import Layer, merge
+from lodger.model.names import StackId
+from lodger.model.record import COMPONENT_TYPES
+from lodger.model.stored import StoredResource
+from lodger.planner.resolve import resolve
+from lodger.settings.layers import Layer, merge
 
 ROOT = Path(__file__).parents[2]
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBok+q3+7mOAasV+6BvpyzxSWEaPKUtnIoZsBtpOPopE"

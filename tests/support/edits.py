@@ -1,6 +1,6 @@
 """A change of each key that reaches the cloud."""
 
-from lodger.spec.layers import merge, nest
+from lodger.settings.layers import merge, nest
 from support.common import AZURE, GCP, OTHER_KEY, pool
 
 ALLOW = {"ssh": {"allow_from": ["192.0.2.0/24"]}}

@@ -6,12 +6,11 @@ from collections import Counter
 from functools import cache
 
 from lodger.azure.ids import OWNER_TAG
-from lodger.config.project import Project
+from lodger.config.project import Project, write_project
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.runner import Sandbox
 from lodger.sandbox.store import Store, read_log
-from lodger.scaffold.project_files import write_project
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.common import ROOT
 
 # Not the stacks that a user has added to the checkout.

@@ -7,17 +7,16 @@ import httpx
 from pydantic.alias_generators import to_camel
 
 from lodger.config.stack_config import StackConfig
-from lodger.gcp.preflight import GcpChecker, endpoints
-from lodger.plan.deferred import offline
-from lodger.sandbox.cloud import TOKEN
+from lodger.gcp.preflight.checker import GcpChecker, endpoints
+from lodger.model.deferred import offline
+from lodger.sandbox.cloud import TOKEN, Request
 from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.endpoints import answer
-from lodger.sandbox.gcp import images, kinds
+from lodger.sandbox.gcp import kinds, rules
 from lodger.sandbox.gcp.instances import with_disk
-from lodger.sandbox.request import Request
+from lodger.sandbox.services import answer
 from lodger.sandbox.store import Record, Store
 from lodger.sandbox.world import World
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from lodger.system.http import Api, CannotTellError
 from support.blueprints import Declared
 from support.common import GCP, ROOT, pool, stored
@@ -50,7 +49,7 @@ class Account:
             inputs, type_ = _camel(offline(each.inputs)), _TYPES[each.kind]
             id_, outputs = kinds.KINDS[type_].id.format(**inputs), inputs
             if type_ == kinds.INSTANCE:
-                outputs = with_disk(inputs, image=images.resolve(inputs["bootDisk"]["initializeParams"]["image"]))
+                outputs = with_disk(inputs, image=rules.resolve(inputs["bootDisk"]["initializeParams"]["image"]))
             self.store.put(Record(id_, type_, inputs, {"currentStatus": status}))
             self.stored[each.call.key] = stored(type_, each.call.key, id_, inputs=inputs, outputs=outputs)
         return self

@@ -3,7 +3,7 @@
 import json
 import re
 
-from lodger.plan.names import Names, StackId
+from lodger.model.names import Names, StackId
 from support.engine import Stack, kind
 
 PROGRAM = """

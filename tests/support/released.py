@@ -13,12 +13,12 @@ import shutil
 
 import yaml
 
-from lodger.access.required import offline_blueprint
-from lodger.cluster.resolve import resolve
-from lodger.plan.deferred import offline
-from lodger.plan.names import StackId
-from lodger.plan.stored import StoredState
-from lodger.spec.layers import Layer, merge
+from lodger.model.deferred import offline
+from lodger.model.names import StackId
+from lodger.model.stored import StoredState
+from lodger.planner.permissions import offline_blueprint
+from lodger.planner.resolve import resolve
+from lodger.settings.layers import Layer, merge
 from support.common import ROOT
 from support.engine import Stack
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from lodger.spec.models import ClusterSpec
+from lodger.settings.models import ClusterSpec
 
 _SCHEMA = ClusterSpec.model_json_schema()
 

@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from functools import reduce
 
-from lodger.plan.deferred import evaluate
+from lodger.model.deferred import evaluate
 from support.common import ROOT, need
 
 PREFIX = ROOT / ".tools" / "tofu"

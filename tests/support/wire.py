@@ -4,11 +4,11 @@ import pickle
 from collections import Counter
 from copy import deepcopy
 
-from lodger.access.required import offline_blueprint
-from lodger.cluster.resolve import resolve
 from lodger.config.target import Target
-from lodger.plan.names import StackId
-from lodger.spec.layers import Layer, merge
+from lodger.model.names import StackId
+from lodger.planner.permissions import offline_blueprint
+from lodger.planner.resolve import resolve
+from lodger.settings.layers import Layer, merge
 from support.common import AZURE, GCP, KEY, OTHER_KEY, ROOT
 from support.edits import DATA, KMS_KEY
 from support.engine import EXAMPLES, Stack, kind

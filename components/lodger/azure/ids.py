@@ -1,6 +1,12 @@
-"""ARM resource ids, and the short forms that the config may use for them."""
+"""ARM resource ids, the short forms that the config may use for them, and the subscription of a stack."""
 
+import json
+import os
 import re
+from pathlib import Path
+
+from lodger.model.clouds import ConfigReader
+from lodger.model.plan import Plan
 
 #: Stands for the subscription until the provider tells which it is.
 SUBSCRIPTION = "/subscriptions/<subscription>"
@@ -71,3 +77,34 @@ def in_subscription(arm_id: str, subscription: str) -> str:
 def comparable(arm_id: str) -> str:
     """The id without its subscription or letter case."""
     return _SUBSCRIPTION_PART.sub(SUBSCRIPTION, arm_id).lower()
+
+
+def account_config(plan: Plan, config: ConfigReader) -> tuple[dict[str, str], list[str]]:
+    key, subscription = SUBSCRIPTION_KEY, intended_subscription(plan, config)
+    if config(key):
+        return {}, []
+    if subscription:
+        return {key: subscription}, [f"{key}: is now {subscription}, whatever az account set selects later."]
+    return {}, [f"{key}: not set, so the stack follows az account set. Pin it with: pulumi config set {key} ID"]
+
+
+def intended_subscription(plan: Plan, config: ConfigReader) -> str | None:
+    # A NIC and its subnet are always in one subscription.
+    subnet = str(plan.spec.azure.subnet)
+    of_subnet = subscription_of(subnet) if subnet.startswith("/") else None
+    return config(SUBSCRIPTION_KEY) or os.environ.get("ARM_SUBSCRIPTION_ID") or of_subnet or active_subscription()
+
+
+def default_subscription() -> str | None:
+    """The one that the provider uses when the stack names none."""
+    return os.environ.get("ARM_SUBSCRIPTION_ID") or active_subscription()
+
+
+def active_subscription() -> str | None:
+    """The one that `az login` selected, from the list that az keeps. That list holds no credential."""
+    folder = Path(os.environ.get("AZURE_CONFIG_DIR") or Path.home() / ".azure")
+    try:
+        subscriptions = json.loads((folder / "azureProfile.json").read_bytes())["subscriptions"]
+        return next((str(each["id"]) for each in subscriptions if each.get("isDefault")), None)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None

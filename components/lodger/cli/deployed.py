@@ -10,14 +10,14 @@ import click
 from lodger.cli.options import Command, cluster_option, complete_stack, say_notes
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
-from lodger.plan.record import ClusterRecord
-from lodger.remote import cloud
-from lodger.remote.fleet import Fleet, open_fleet
-from lodger.remote.inventory import Inventory
-from lodger.remote.jobs import Job, SilentNodesError, list_jobs
-from lodger.remote.pool_task import expand_home
-from lodger.remote.state import Deployment, find_deployment
-from lodger.spec.models import ClusterSpec
+from lodger.jobs.fleet import Fleet, open_fleet
+from lodger.jobs.pool_task import expand_home
+from lodger.jobs.records import Job, SilentNodesError, list_jobs
+from lodger.model.record import ClusterRecord
+from lodger.settings.models import ClusterSpec
+from lodger.stack import state
+from lodger.stack.inventory import Inventory
+from lodger.stack.state import Deployment, find_deployment
 
 FORGOTTEN = "has this stack's name but is not in its state, so destroy would leave it. It may be a teammate's."
 
@@ -50,7 +50,7 @@ def current_spec(deployment: Deployment) -> ClusterSpec | None:
 def jobs_of(stack: str, cluster: str | None) -> Iterator[tuple[Fleet, list[Job]]]:
     """The jobs on the cluster's nodes, and the logins that found them."""
     record = with_current_key(find_deployment(Path.cwd(), stack, cluster))
-    with open_fleet(cloud.survey(record).record if record.queued_pools else record) as fleet:
+    with open_fleet(state.survey(record).record if record.queued_pools else record) as fleet:
         try:
             jobs, warnings = list_jobs(fleet, stack)
         except SilentNodesError:
@@ -67,7 +67,7 @@ def jobs_of(stack: str, cluster: str | None) -> Iterator[tuple[Fleet, list[Job]]
 def _has_stopped(record: ClusterRecord) -> bool:
     """Whether all nodes are stopped and can start. False if the cloud cannot be asked."""
     try:
-        found = cloud.survey(record)
+        found = state.survey(record)
     except LodgerError:
         return False
     return 0 < len(found.record.nodes) == sum(not node.tpu for node in found.stopped)

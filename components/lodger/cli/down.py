@@ -1,4 +1,6 @@
-from collections.abc import Callable
+"""`lodger down`, and its report of the leftovers in the cloud."""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,25 +9,90 @@ import click
 from pulumi.automation import OpType
 
 from lodger.cli.deployed import with_current_key
-from lodger.cli.leftovers import remove_empty_groups, report_by_name, report_leftovers, report_strays
 from lodger.cli.options import agrees, complete_stack, say, warn
 from lodger.cli.progress import Progress
 from lodger.cli.wind_up import WorkInProgress, drop_uploads_option
 from lodger.config.project import Project, check_stack_name
 from lodger.errors import LodgerError
-from lodger.launcher.anchor import DISK_TYPES
-from lodger.launcher.consent import ChangedError, Consent
-from lodger.launcher.losses import losses
+from lodger.launch.consent import ChangedError, Consent
+from lodger.launch.losses import DISK_TYPES, losses
+from lodger.model.clouds import Charge
+from lodger.model.live import Leftover
+from lodger.model.record import ClusterRecord
 from lodger.node.wind_up import DELETION
-from lodger.plan.record import ClusterRecord
-from lodger.remote.engine import Engine
-from lodger.remote.engine_events import RunFailedError, Step, label
-from lodger.remote.export import Export
-from lodger.remote.interrupted import settled_state
-from lodger.remote.inventory import deployments_and_strays
-from lodger.remote.leftovers import GROUP_TYPES, doomed_groups, revoke_commands
-from lodger.remote.state import Deployment
-from lodger.remote.written import Written
+from lodger.planner.summary import Total
+from lodger.stack.engine import Engine, RunFailedError, Step, label
+from lodger.stack.interrupted import settled_state
+from lodger.stack.inventory import deployments_and_strays
+from lodger.stack.leftovers import (
+    GROUP_TYPES,
+    Remains,
+    Written,
+    doomed_groups,
+    find_remains,
+    revoke_commands,
+    tidy_groups,
+)
+from lodger.stack.state import Deployment, Export
+
+_LOOK_FIRST = (
+    "What the state does not hold may belong to another copy of the stack, like a teammate's with the same unique_id "
+    "or with no unique_id. Look before you delete."
+)
+
+
+def remove_empty_groups(before: Export) -> None:
+    """`before` is the state from before the destroy."""
+    for line in tidy_groups(before):
+        say(line)
+
+
+def report_leftovers(before: Export) -> Remains:
+    """`before` is the state from before the destroy."""
+    remains = find_remains(before)
+    _print_list("Kept. The line below each deletes it:", remains.kept)
+    _print_list("Left, although it should have gone. The line below each deletes it:", remains.left)
+    _warn_of_strays(remains)
+    if remains.unknown:
+        # A client that is missing or signed out fails every list alike.
+        first_reason = next(iter(remains.unknown.values()))
+        warn(f"Lodger could not tell what is left of {', '.join(remains.unknown)}. {first_reason}")
+    elif not remains.left:
+        say(f"Nothing {'else ' * bool(remains.kept)}is left in the cloud.")
+    return remains
+
+
+def report_strays(before: Export) -> None:
+    """After a destroy that failed: a VM that the state lacks holds its network however often destroy is run."""
+    remains = find_remains(before)
+    _print_list("Not in the state, and perhaps in the way. The line below each deletes it:", remains.strays)
+    _warn_of_strays(remains)
+
+
+def report_by_name(nothing: Export) -> None:
+    """For a stack whose state cannot be read."""
+    remains = find_remains(nothing)
+    _print_list("These have the stack's names. The line below each deletes it:", [*remains.left, *remains.kept])
+    _warn_of_strays(remains)
+
+
+def _warn_of_strays(remains: Remains) -> None:
+    if remains.strays:
+        warn(_LOOK_FIRST)
+
+
+def _print_list(heading: str, leftovers: Sequence[Leftover]) -> None:
+    if leftovers:
+        click.echo(heading)
+    for each in leftovers:
+        click.echo(f"  - {each.kind} {each.id.rpartition('/')[2]}{_cost(each)}\n    {each.command}")
+
+
+def _cost(leftover: Leftover) -> str:
+    if leftover.gb is None:
+        return ""
+    total = Total((Charge(leftover.kind, leftover.hourly),))
+    return f": {leftover.gb} GB, {total.phrase if total.unknown else total.in_full}"
 
 
 @click.command()

@@ -3,15 +3,14 @@ from pathlib import Path
 
 import click
 
-from lodger import clouds
 from lodger.cli.options import allow_from_option, input_options, say, say_notes
-from lodger.cluster.summary import summary
 from lodger.config.project import Project
 from lodger.config.target import Target
-from lodger.scaffold.new_stack import prepare, write
-from lodger.scaffold.own_address import ranges_in
-from lodger.scaffold.toolchain import pin_toolchain
-from lodger.scaffold.workflow import Workflow, github_workflow, workflow_warnings, write_workflow
+from lodger.config.toolchain import pin_toolchain
+from lodger.launch.new_stack import prepare, ranges_in, write
+from lodger.launch.workflow import Workflow, github_workflow, workflow_warnings, write_workflow
+from lodger.model import clouds
+from lodger.planner.summary import summary
 
 
 @click.command()

@@ -1,20 +1,22 @@
+"""`lodger launch`."""
+
 import os
 import signal
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import click
+from pulumi.automation import OpType
 from pydantic import TypeAdapter, ValidationError
 
-from lodger import clouds
 from lodger.cli.deployed import warn_of_interrupted
-from lodger.cli.launch_outline import say_what_follows
+from lodger.cli.down import remove_empty_groups, report_leftovers
 from lodger.cli.launch_stack import open_stack, provide_key, revise_stack, undoing_edits, write_new_stack
 from lodger.cli.launch_update import Update, start_agreed, work_ended_by
-from lodger.cli.leftovers import remove_empty_groups, report_leftovers
 from lodger.cli.options import (
     agrees,
     allow_from_option,
@@ -29,31 +31,59 @@ from lodger.cli.progress import Progress
 from lodger.cli.recovery import STAYS_ATTACHED, Recovery, check_recoverable
 from lodger.cli.run import run_task, task_id_option
 from lodger.cli.wind_up import drop_uploads_option
-from lodger.cluster.checks import NO_WAY_IN
-from lodger.cluster.cost import estimate
-from lodger.cluster.summary import summary
 from lodger.config.overrides import check_overrides
 from lodger.config.project import Project
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
-from lodger.guard import protected_loss
-from lodger.launcher.anchor import anchor_of
-from lodger.launcher.consent import Consent, cloud_settings
-from lodger.launcher.disruptions import removals
-from lodger.launcher.search import NoPlaceError, Search, places_for, until_there_is_room
-from lodger.plan.survey import RequestState, Survey
-from lodger.remote import cloud
-from lodger.remote.engine_events import label
-from lodger.remote.export import Export
-from lodger.remote.interrupted import settled_state
-from lodger.remote.inventory import find_inventory
-from lodger.remote.run_request import check_ahead, has_task
-from lodger.remote.state import Deployment
-from lodger.scaffold.own_address import ranges_in
-from lodger.scaffold.places import Place, places
-from lodger.spec.auto_stop import Limit
-from lodger.spec.values import seconds_in
+from lodger.jobs.request import check_ahead, has_task
+from lodger.launch.consent import Consent, cloud_settings
+from lodger.launch.losses import anchor_of, losses, removals, restarts
+from lodger.launch.new_stack import ranges_in
+from lodger.launch.places import Place, places
+from lodger.launch.search import NoPlaceError, Search, places_for, until_there_is_room
+from lodger.model import clouds
+from lodger.model.live import RequestState, Survey
+from lodger.planner.checks import NO_WAY_IN
+from lodger.planner.summary import estimate, summary
+from lodger.program.guard import protected_loss
+from lodger.settings.models import Limit
+from lodger.settings.values import seconds_in
+from lodger.stack import state
+from lodger.stack.engine import Step, label
+from lodger.stack.interrupted import settled_state
+from lodger.stack.inventory import find_inventory
+from lodger.stack.state import Deployment, Export
 from lodger.system.programs import on_signal
+
+_COUNTED = (OpType.CREATE, OpType.IMPORT, OpType.UPDATE, OpType.REPLACE, OpType.DELETE)
+
+
+def say_what_follows(
+    export: Export, ring: Sequence[Place], steps: Sequence[Step] | None, stopped: Sequence[str]
+) -> bool:
+    """`steps` are a preview's, or None for a stack that may still move. Returns whether anything would change."""
+    if steps is not None and not steps and not stopped:
+        return False
+    say()
+    if steps is None and len(ring) > 1:
+        say("These places are tried in turn, until one takes the cluster:")
+        for place in ring:
+            say(f"  - {place.label}: {estimate(place.plan).running}")
+        for pool in ring[0].plan.queued_pools:
+            say(f"The {pool.title} waits in the first of them that takes the rest, and never moves for lack of room.")
+        return True
+    counts = Counter(step.op for step in steps or ())
+    if changes := [f"{op.value} {counts[op]}" for op in _COUNTED if counts[op]]:
+        say(f"Of the stack's resources, Pulumi will {', '.join(changes)}.")
+    for loss in losses(steps or (), export):
+        warn(loss)
+    restarting = {step.urn for step in restarts(steps or ())}
+    for entry in (each for each in export.made if each.urn in restarting):
+        warn(f"The node {entry.key} restarts. Its boot disk is kept, and any temporary disk is erased.")
+    if stopped:
+        say(f"These stopped nodes are started: {', '.join(stopped)}.")
+    say(f"The cluster then runs in {ring[0].label}: {estimate(ring[0].plan).running}.")
+    return True
 
 
 def _seconds(_context: click.Context, _parameter: click.Parameter, written: str | None) -> int | None:
@@ -189,7 +219,7 @@ def _check_task(project: Project, stack: str, *, runs: bool) -> None:
 def _survey(export: Export) -> Survey | None:
     deployment = Deployment.among(export.components(None), export)
     try:
-        return cloud.survey(deployment.record) if deployment else None
+        return state.survey(deployment.record) if deployment else None
     except LodgerError:
         # The cloud's own client is optional, and `run` says if a node does not answer.
         return None

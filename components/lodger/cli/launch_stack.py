@@ -6,22 +6,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from lodger import clouds
 from lodger.cli.options import agrees, say
 from lodger.cli.progress import Progress
-from lodger.config.project import Project
+from lodger.config.project import Project, reads_stack_config
 from lodger.config.stack_config import CLUSTER, FROM
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
-from lodger.launcher.backend import INSTALL_PAGE, install_cli, provide_backend
-from lodger.remote import passphrase
-from lodger.remote.engine import Engine
-from lodger.scaffold import environment, user_key
-from lodger.scaffold.new_stack import prepare, write
-from lodger.scaffold.project_files import reads_stack_config
-from lodger.scaffold.revision import revised
-from lodger.scaffold.stack_draft import save_stack_text
-from lodger.spec.layers import value_at
+from lodger.launch import environment, new_stack
+from lodger.launch.environment import INSTALL_PAGE, install_cli, provide_backend
+from lodger.launch.new_stack import prepare, write
+from lodger.launch.revision import revised
+from lodger.launch.stack_draft import save_stack_text
+from lodger.model import clouds
+from lodger.settings.layers import value_at
+from lodger.stack import state
+from lodger.stack.engine import Engine
 from lodger.system import programs
 
 
@@ -80,11 +79,11 @@ def provide_key(project: Project, stack: str, progress: Progress, *, yes: bool) 
     plan = Target(stack).load(project.root).plan
     if plan.public_keys or not clouds.rules(plan.cloud).needs_key(plan.spec):
         return
-    if user_key.find_public_key(plan.cloud, plan.spec.ssh.private_key) is None:
+    if new_stack.find_public_key(plan.cloud, plan.spec.ssh.private_key) is None:
         if not (yes or agrees("You have no SSH key that this cloud takes. Make one in ~/.ssh?")):
             raise InputError.at("ssh.public_key", "is required. Pass --set ssh.public_key='ssh-ed25519 AAAA...'")
-        say(f"Made the key {user_key.make_key(may_ask=sys.stdin.isatty() and not yes)}.")
-    if found := user_key.find_public_key(plan.cloud, plan.spec.ssh.private_key):
+        say(f"Made the key {new_stack.make_key(may_ask=sys.stdin.isatty() and not yes)}.")
+    if found := new_stack.find_public_key(plan.cloud, plan.spec.ssh.private_key):
         revise_stack(project, stack, Target(sets=[f"ssh.public_key={found[1]}"]), (), progress)
 
 
@@ -97,12 +96,12 @@ def open_stack(project: Project, stack: str, progress: Progress) -> Engine:
         raise LodgerError(f"Pulumi runs the program in {venv}, which lacks Lodger. Install it there, or delete {venv}.")
     if note := provide_backend(project):
         progress.note(note)
-    had_passphrase = passphrase.is_given() or passphrase.salt_of(project, stack)
+    had_passphrase = state.is_given() or state.salt_of(project, stack)
     engine = Engine.select(project, stack, progress, create=True)
-    if not had_passphrase and passphrase.salt_of(project, stack):
+    if not had_passphrase and state.salt_of(project, stack):
         progress.note(
             "The stack holds no secret, so its passphrase is empty. Lodger's commands never ask for it. When plain "
-            f"pulumi does, press Enter, or first run: export {passphrase.VARIABLE}="
+            f"pulumi does, press Enter, or first run: export {state.VARIABLE}="
         )
     return engine
 

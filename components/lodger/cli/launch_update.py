@@ -5,16 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from lodger.cli.deployed import with_current_key
-from lodger.cli.start import start_nodes
+from lodger.cli.power import start_nodes
 from lodger.cli.wind_up import WorkInProgress
-from lodger.launcher.anchor import has_failed
-from lodger.launcher.consent import ChangedError, Consent
-from lodger.launcher.disruptions import nodes_in, removals, restarts
+from lodger.launch.consent import ChangedError, Consent
+from lodger.launch.losses import has_failed, nodes_in, removals, restarts
 from lodger.node.wind_up import DELETION, SHUTDOWN
-from lodger.remote.engine import Engine
-from lodger.remote.engine_events import Step, label
-from lodger.remote.export import Export
-from lodger.remote.state import Deployment
+from lodger.stack.engine import Engine, Step, label
+from lodger.stack.state import Deployment, Export
 
 
 def work_ended_by(steps: Sequence[Step], export: Export) -> WorkInProgress:

@@ -2,15 +2,13 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from lodger import clouds
-from lodger.catalog import choose
-from lodger.catalog.machine import GPU_MEMORY_GB, Machine
-from lodger.catalog.request import GpuRequest, is_tpu
 from lodger.cli.options import print_table, say_notes
-from lodger.cluster import availability
-from lodger.cluster.cost import amount
 from lodger.errors import InputError, near_miss
-from lodger.spec.models import CLOUD_NAMES, Cloud
+from lodger.model import clouds, machine_choice
+from lodger.model.catalog import GPU_MEMORY_GB, GpuRequest, Machine, is_tpu
+from lodger.planner import defaults
+from lodger.planner.summary import amount
+from lodger.settings.models import CLOUD_NAMES, Cloud
 
 
 @click.command()
@@ -39,7 +37,8 @@ def machines(cloud: Cloud | None, gpus: str | None, tpus: bool, region: str | No
         request = GpuRequest.parse(gpus)
         hint = near_miss(request.name, GPU_MEMORY_GB)
         raise InputError.at(
-            "--gpus", choose.not_sold(clouds.machines(cloud), [request]) if cloud else f"no machine has {gpus}.{hint}"
+            "--gpus",
+            machine_choice.not_sold(clouds.machines(cloud), [request]) if cloud else f"no machine has {gpus}.{hint}",
         )
 
     def row(cloud: Cloud, machine: Machine) -> Iterator[object]:
@@ -72,7 +71,7 @@ def _price(cloud: Cloud, machine: Machine, region: str) -> str:
 
 
 def _regions_selling(cloud: Cloud, machine: Machine) -> list[str]:
-    offers = {region: availability.offer(cloud, machine, region) for region in clouds.rules(cloud).REGIONS}
+    offers = {region: defaults.availability_of(cloud, machine, region) for region in clouds.rules(cloud).REGIONS}
     return [region for region, each in offers.items() if each.is_sold or (each.is_sold is None and each.price)]
 
 

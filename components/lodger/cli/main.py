@@ -9,10 +9,9 @@ from importlib import import_module
 import click
 
 from lodger.errors import LodgerError
-from lodger.system.garbage import collect_rarely
-from lodger.system.programs import look_in_pulumi_folder
+from lodger.system.programs import collect_rarely, look_in_pulumi_folder
 
-#: Each is the function of that name in the module of that name. Its help is this line, and then its docstring.
+#: Each is the function of that name in its module. Its help is this line, and then its docstring.
 _COMMANDS = {
     "launch": "Create a cluster where there is capacity, and run its task.",
     "down": "Destroy a stack's resources, and list what is left.",
@@ -31,6 +30,7 @@ _COMMANDS = {
     "stop": "Stop the nodes, and keep their boot and data disks.",
     "start": "Start stopped nodes again.",
 }
+_MODULES = {"rehearse": "sandbox", "logs": "jobs", "cancel": "jobs", "stop": "power", "start": "power"}
 
 
 class _Commands(click.Group):
@@ -40,7 +40,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"lodger.cli.{cmd_name}"), cmd_name)
+        command: click.Command = getattr(import_module(f"lodger.cli.{_MODULES.get(cmd_name, cmd_name)}"), cmd_name)
         details = inspect.getdoc(command.callback) or ""
         command.help = f"{_COMMANDS[cmd_name]}\n\n{details}"
         return command

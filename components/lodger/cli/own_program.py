@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from lodger.cli.options import say_notes
-from lodger.config.project import Project
+from lodger.config.project import Project, runs_own_program
 from lodger.config.stack_config import CLUSTER, FROM
 from lodger.config.target import Arguments, Loaded, Target
 from lodger.errors import InputError, LodgerError
-from lodger.plan.model import Plan
-from lodger.scaffold.project_files import runs_own_program
-from lodger.spec.layers import merge, merge_layers
+from lodger.model.plan import Plan
+from lodger.settings.layers import merge, merge_layers
 
 
 class NoClusterError(InputError):
@@ -32,8 +31,7 @@ def as_deployed(target: Target, cluster: str | None) -> Target:
     """With the arguments that the last `pulumi up` left in the state, if nothing else describes the cluster."""
     if not (target.stack and is_left_to_program(target)):
         return target
-    from lodger.remote.export import Export
-    from lodger.remote.state import unfinished
+    from lodger.stack.state import Export, unfinished
 
     export = Export.read(Path.cwd(), target.stack)
     components = export.components(cluster)
@@ -68,9 +66,9 @@ def only_one(clusters: Sequence[Loaded], option: str) -> Loaded:
 
 
 def _declared(project: Project, stack: str, cluster: str | None, as_in_sandbox: bool) -> list[Arguments]:
-    from lodger.remote.export import Export
+    from lodger.sandbox.rehearsal import STAND_INS, run_once, without_own_account
     from lodger.sandbox.runner import unchecked_notes
-    from lodger.sandbox.trial import STAND_INS, run_once, without_own_account
+    from lodger.stack.state import Export
 
     state, unchecked = run_once(project, stack)
     export = Export.of(project, stack, json.loads(state))

@@ -4,17 +4,15 @@ from functools import partial
 
 import click
 
-from lodger import clouds
-from lodger.access import role_file
-from lodger.access.request import request
-from lodger.access.required import needs_of, offline_blueprint
 from lodger.cli.options import cluster_option, print_table, say, say_notes, target_options
 from lodger.cli.own_program import heading, is_left_to_program, load_clusters, only_one
 from lodger.config.target import Loaded, Target
 from lodger.errors import InputError
-from lodger.plan.model import Plan
-from lodger.plan.needs import PAUSE_STEPS, Need, by_scope, merge_needs
-from lodger.plan.roles import smallest_roles
+from lodger.model import clouds
+from lodger.model.permissions import PAUSE_STEPS, Need, by_scope, merge_needs, smallest_roles
+from lodger.model.plan import Plan
+from lodger.planner import permissions as role_file
+from lodger.planner.permissions import needs_of, offline_blueprint, request
 
 
 @click.command()

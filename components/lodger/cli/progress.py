@@ -10,7 +10,7 @@ from pulumi.automation import OpType
 from rich.console import Console
 from rich.text import Text
 
-from lodger.remote.engine_events import Step, label
+from lodger.stack.engine import Step, label
 
 _DONE = {
     OpType.CREATE: "created",

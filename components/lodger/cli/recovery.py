@@ -9,31 +9,30 @@ from pathlib import Path
 
 import click
 
-from lodger import clouds
 from lodger.cli.deployed import with_current_key
-from lodger.cli.job_output import JobError, Terminal, require_success
+from lodger.cli.jobs import JobError, Terminal, logs, require_success
 from lodger.cli.launch_update import Update, start_agreed
-from lodger.cli.logs import logs
 from lodger.cli.options import say
 from lodger.cli.run import BusyError, load_task, run_task
 from lodger.config.target import Loaded, Target
 from lodger.errors import InputError, LodgerError
-from lodger.launcher.consent import ChangedError
-from lodger.launcher.evictions import evicted_nodes, has_ended_for_good, needed_nodes
-from lodger.launcher.search import until_there_is_room
+from lodger.jobs.fleet import open_fleet
+from lodger.jobs.records import Follower, Job, SilentNodesError, list_jobs
+from lodger.jobs.request import has_task
+from lodger.jobs.waiting import wait_for_grants, wait_for_nodes
+from lodger.launch.consent import ChangedError
+from lodger.launch.evictions import evicted_nodes, has_ended_for_good, needed_nodes
+from lodger.launch.search import until_there_is_room
+from lodger.model import clouds
+from lodger.model.live import FAILED, GONE, STOPPED, RequestState, Survey
+from lodger.model.plan import Plan
+from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.node.jobs import RUNNING
 from lodger.node.wind_up import AUTO_STOP, STOP
-from lodger.plan.model import Plan
-from lodger.plan.record import ClusterRecord, NodeRecord
-from lodger.plan.survey import FAILED, GONE, STOPPED, RequestState, Survey
-from lodger.remote import cloud
-from lodger.remote.fleet import open_fleet
-from lodger.remote.following import Follower
-from lodger.remote.jobs import Job, SilentNodesError, list_jobs
-from lodger.remote.run_request import has_task
-from lodger.remote.state import find_deployment
-from lodger.remote.waiting import Timeout, wait_for_grants, wait_for_nodes
+from lodger.stack import state
+from lodger.stack.state import find_deployment
 from lodger.system import programs
+from lodger.system.programs import Timeout
 
 _SECONDS_BETWEEN_LOGINS = 10
 STAYS_ATTACHED = (
@@ -151,7 +150,7 @@ class Recovery:
     def _make_and_start(self) -> None:
         self.update.consent.check(settings=False)
         record = self._record()
-        found = cloud.survey(record)
+        found = state.survey(record)
         power = {node: found.power[node.name] for node in needed_nodes(record, self._pools)}
         may_stop = {pool.name for pool in self.plan.pools if pool.stops_on_eviction}
         if odd := [node.key for node in power if power[node] == STOPPED and node.pool not in may_stop]:

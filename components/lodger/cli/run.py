@@ -9,29 +9,28 @@ from pathlib import Path
 
 import click
 
-from lodger.cli.attached import attach, start_and_follow
 from lodger.cli.deployed import stack_options, with_current_key
-from lodger.cli.job_output import how_to_follow
+from lodger.cli.jobs import attach, how_to_follow, start_and_follow
 from lodger.cli.options import Command, input_options, say, say_notes, wait_option, warn
 from lodger.cli.own_program import as_deployed
 from lodger.config.overrides import check_overrides
 from lodger.config.target import Loaded, Target
 from lodger.errors import InputError, LodgerError
+from lodger.jobs.buckets import BucketAccess
+from lodger.jobs.fleet import Fleet, open_fleet
+from lodger.jobs.health import probe
+from lodger.jobs.records import Job, jobs_from, list_jobs, new_task_id
+from lodger.jobs.request import RunRequest, plan_run
+from lodger.jobs.ssh import NodeError
+from lodger.jobs.start import copy_files, start_job
+from lodger.jobs.steps import JobSettings, NodeWork, plan_work
+from lodger.jobs.upkeep import ready_scripts
+from lodger.jobs.waiting import wait_for_grants, wait_for_nodes
+from lodger.model.record import NodeRecord
 from lodger.node.jobs import RUNNING
-from lodger.plan.record import NodeRecord
-from lodger.remote.buckets import BucketAccess
-from lodger.remote.connection import NodeError
-from lodger.remote.fleet import Fleet, open_fleet
-from lodger.remote.health import probe
-from lodger.remote.jobs import Job, jobs_from, list_jobs, new_task_id
-from lodger.remote.launch import copy_files, start_job
-from lodger.remote.run_request import RunRequest, plan_run
-from lodger.remote.state import Deployment, find_deployment
-from lodger.remote.steps import JobSettings, NodeWork, plan_work
-from lodger.remote.upkeep import ready_scripts
-from lodger.remote.waiting import Timeout, wait_for_grants, wait_for_nodes
-from lodger.system.programs import on_signal
-from lodger.task.digest import task_digest
+from lodger.planner.task import task_digest
+from lodger.stack.state import Deployment, find_deployment
+from lodger.system.programs import Timeout, on_signal
 
 
 class BusyError(LodgerError):

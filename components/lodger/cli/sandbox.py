@@ -1,20 +1,25 @@
+"""`lodger sandbox` and `lodger rehearse`."""
+
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import click
+from rich.console import Console
+from rich.text import Text
 
-from lodger.cli.options import print_table, sandbox_options, say_notes
-from lodger.cli.own_program import NoClusterError, is_left_to_program, load_clusters
-from lodger.config.project import Project
+from lodger.cli.options import print_table, sandbox_options, say_notes, target_options
+from lodger.cli.own_program import NoClusterError, heading, is_left_to_program, load_clusters
+from lodger.config.project import Project, runs_own_program
 from lodger.config.target import Target
-from lodger.sandbox.command_line import CommandLine
+from lodger.errors import InputError, LodgerError, Problem
+from lodger.planner.summary import summary
 from lodger.sandbox.conditions import REQUEST_STATES, Conditions
 from lodger.sandbox.rehearsal import Rehearsal
-from lodger.sandbox.runner import Sandbox, unchecked_notes
+from lodger.sandbox.runner import CommandLine, Sandbox, unchecked_notes
 from lodger.sandbox.store import Store, read_log
-from lodger.scaffold.project_files import runs_own_program
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -98,3 +103,50 @@ def _check_roles(project: Project, stack: str | None, conditions: Conditions) ->
 def _misread(project: Project, stack: str | None) -> list[str]:
     """The program cannot warn of these here, since the sandbox's copy of a stack file holds only what was read."""
     return [str(warning) for warning in project.config_if_any(stack).warnings] if stack else []
+
+
+@click.command()
+@target_options
+@sandbox_options
+def rehearse(
+    stack: str | None,
+    files: tuple[str, ...],
+    sets: tuple[str, ...],
+    roles: tuple[str, ...],
+    absent: tuple[str, ...],
+    faults: tuple[str, ...],
+    policies: tuple[str, ...],
+    quotas: tuple[str, ...],
+) -> None:
+    """Runs up, a preview with no changes, refresh and destroy, then looks for leftovers.
+
+    It uses a placeholder if the SSH key or the project is missing. It needs no cloud account, and contacts none.
+    """
+    target, conditions = Target(stack, files, sets), Conditions(roles, absent, faults, policies, quotas)
+    if (is_own_program := is_left_to_program(target)) and sets:
+        raise InputError.at("--set", "cannot change what your own program declares. Leave it out.")
+    clusters = load_clusters(target, None, as_in_sandbox=True)
+    progress, results = Console(stderr=True), Console(soft_wrap=True, highlight=False)
+    with tempfile.TemporaryDirectory(prefix="lodger-") as folder:
+        rehearsal = Rehearsal(clusters, is_own_program, conditions, Path(folder))
+        for plan in rehearsal.plans:
+            click.echo(heading(plan, clusters) + summary(plan))
+            say_notes(plan.notes, plan.warnings)
+        callers = " and ".join(map(str, rehearsal.callers.values()))
+        results.print(Text(f"\nRehearsing in the sandbox as {callers}", "bold"))
+        for name, step in rehearsal.steps():
+            started = time.monotonic()
+            try:
+                with progress.status(f"{name} ..."):
+                    found = step()
+            except LodgerError:
+                results.print(Text.assemble(("  FAILED ", "red"), name))
+                raise
+            seconds = (f"  ({time.monotonic() - started:.1f} s)", "dim")
+            results.print(Text.assemble(("  ok     ", "green"), f"{name:<12} {found}", seconds))
+    if conditions.unmatched:
+        raise InputError(
+            Problem(option, "matched nothing, so it was not rehearsed. Check the name.")
+            for option in conditions.unmatched
+        )
+    results.print(Text("The rehearsal passed.", "bold green"))

@@ -5,11 +5,10 @@ import click
 
 from lodger.cli.options import cluster_option, say_notes, target_options
 from lodger.cli.own_program import heading, load_clusters, only_one
-from lodger.cluster.cost import estimate
-from lodger.cluster.defaults import left_open
-from lodger.cluster.summary import as_settings, summary
 from lodger.config.overrides import check_overrides
 from lodger.config.target import Target
+from lodger.planner.defaults import left_open
+from lodger.planner.summary import as_settings, estimate, summary
 
 _AS_NEW = (
     "This is what a new stack gets. A deployed pool keeps its own {keys}, which may differ. "

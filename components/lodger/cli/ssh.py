@@ -8,14 +8,13 @@ from pathlib import Path
 import click
 
 from lodger.cli.deployed import stack_options, with_current_key
-from lodger.cluster.ssh_config import render, route
 from lodger.errors import LodgerError
-from lodger.plan.record import ClusterRecord, NodeRecord
-from lodger.remote import cloud
-from lodger.remote.client import find_node, no_such_node, open_client
-from lodger.remote.connection import NodeError
-from lodger.remote.fleet import open_fleet
-from lodger.remote.state import find_deployment
+from lodger.jobs.fleet import open_fleet
+from lodger.jobs.ssh import NodeError, find_node, no_such_node, open_client
+from lodger.model.record import ClusterRecord, NodeRecord
+from lodger.planner.ssh_config import render, route
+from lodger.stack import state
+from lodger.stack.state import find_deployment
 
 
 class _WithRemoteCommand(click.Command):
@@ -52,7 +51,7 @@ def ssh(
     """
     record = with_current_key(find_deployment(Path.cwd(), stack, cluster))
     if print_config:
-        click.echo(render(cloud.survey(record).record if record.queued_pools else record), nl=False)
+        click.echo(render(state.survey(record).record if record.queued_pools else record), nl=False)
         return
     record, chosen = _locate(record, node)
     if route(record, chosen) is None:
@@ -89,7 +88,7 @@ def _locate(record: ClusterRecord, name: str | None) -> tuple[ClusterRecord, Nod
     """Asks the cloud only for a node that the state does not know."""
     node = find_node(record, name)
     if node is None and record.queued_pools:
-        found = cloud.survey(record)
+        found = state.survey(record)
         record, node = found.record, find_node(found.record, name)
         for pool in found.requests if node is None else ():
             if (name or record.head) == pool or (name or "").rpartition("-")[0] == pool:

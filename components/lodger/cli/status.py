@@ -1,13 +1,14 @@
+"""`lodger status`."""
+
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import click
 
-from lodger import clouds
 from lodger.cli.deployed import (
     FORGOTTEN,
     current_spec,
@@ -17,19 +18,87 @@ from lodger.cli.deployed import (
     with_current_key,
 )
 from lodger.cli.options import print_table, say, say_notes
-from lodger.cli.upkeep_status import keep_warnings, script_notes, stop_facts, stop_line, stop_warnings, unmet_warnings
 from lodger.config.target import Target
 from lodger.errors import LodgerError
-from lodger.plan.record import ClusterRecord, NodeRecord
-from lodger.plan.survey import FAILED, GONE, RUNNING, RequestState, Survey
-from lodger.remote import cloud
-from lodger.remote.fleet import open_fleet
-from lodger.remote.health import Health, expected_gpus, probe
-from lodger.remote.inventory import find_inventory
-from lodger.remote.jobs import jobs_from
-from lodger.remote.state import Deployment, unfinished
-from lodger.remote.upkeep import unmounted
+from lodger.jobs.fleet import open_fleet
+from lodger.jobs.health import Health, expected_gpus, probe
+from lodger.jobs.records import jobs_from
+from lodger.jobs.upkeep import CANNOT_TELL, not_armed, unmet, unmounted
+from lodger.model import clouds, node_script
+from lodger.model.live import FAILED, GONE, RUNNING, RequestState, Survey
+from lodger.model.record import ClusterRecord, NodeRecord
+from lodger.node.loader import LOADER
+from lodger.node.upkeep.service import AUTO_STOP
+from lodger.settings.models import ClusterSpec
+from lodger.stack import state as cloud
+from lodger.stack.inventory import find_inventory
+from lodger.stack.state import Deployment, unfinished
 from lodger.system import programs
+
+
+def stop_facts(
+    record: ClusterRecord, configured: Mapping[str, str], existing: Sequence[NodeRecord], healths: Mapping[str, Health]
+) -> list[dict[str, Any]]:
+    """An item for each rule. `configured` has those of today's config. `armed` is None when it cannot be told."""
+    facts = []
+    for rule, words in record.auto_stop.items():
+        reasons = {node.key: why for node in existing if (why := not_armed(rule, node, healths.get(node.name)))}
+        is_open = not existing or set(reasons.values()) == {CANNOT_TELL}
+        facts.append({"rule": rule, "stops": words, "armed": None if is_open else not reasons, "why_not": reasons})
+    for rule, words in configured.items() - record.auto_stop.items():
+        reasons = {node.key: "it is in the config alone. Run pulumi up." for node in record.nodes}
+        facts.append({"rule": rule, "stops": words, "armed": False, "why_not": reasons})
+    return sorted(facts, key=lambda each: each["rule"])
+
+
+def stop_line(facts: Mapping[str, Any]) -> str:
+    state = {
+        True: "armed.",
+        False: "NOT armed.",
+        None: "whether it is armed shows only while the nodes run and answer.",
+    }
+    return f"Stops {facts['stops']}: {state[facts['armed']]}"
+
+
+def keep_warnings(record: ClusterRecord, spec: ClusterSpec) -> Iterator[str]:
+    for node in (node for node in record.nodes if node.pool in spec.pools):
+        for disk in node.disks:
+            if not disk.keep and (wanted := spec.pools[node.pool].disks.get(disk.name)) and wanted.keep:
+                where = f"pools.{node.pool}.disks.{disk.name}.keep"
+                yield f"{where} is in the config alone, so destroy would still delete the disk. Run pulumi up."
+
+
+def stop_warnings(facts: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    for each in facts:
+        for why in dict.fromkeys(why for why in each["why_not"].values() if why != CANNOT_TELL):
+            nodes = ", ".join(node for node, own in each["why_not"].items() if own == why)
+            yield f"auto_stop.{each['rule']} ({each['stops']}) is not armed on {nodes}: {why}"
+
+
+def unmet_warnings(healths: Sequence[Health]) -> Iterator[str]:
+    for health in healths:
+        for setting, problem in unmet(health).items():
+            if setting != AUTO_STOP:
+                yield f"{health.node.key}: {setting}: {problem}"
+
+
+def script_notes(record: ClusterRecord, healths: Sequence[Health], stack: str) -> Iterator[str]:
+    lacking = [health.node for health in healths if _needs_script(health)]
+    if lacking and record.node_script:
+        pools = "".join(f" --pool {pool}" for pool in dict.fromkeys(node.pool for node in lacking))
+        yield (
+            f"The node script is missing, stopped or out of date on {', '.join(node.key for node in lacking)}. "
+            f"Any lodger run installs it, such as: lodger run {stack}{pools} --skip-setup --set task.run=true"
+        )
+
+
+def _needs_script(health: Health) -> bool:
+    report = health.script
+    if report is None or report["problems"] is None:
+        return True
+    # The loader is enough until there is a job to wind up.
+    return bool(health.jobs) if report["version"] == LOADER else report["version"] != node_script.version()
+
 
 _UNKNOWN = "unknown"
 _FULL = "has a full disk"

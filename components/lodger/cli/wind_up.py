@@ -8,9 +8,9 @@ import click
 
 from lodger.cli.options import Command, say, warn
 from lodger.errors import LodgerError
+from lodger.jobs.wind_up import Work, find_work, look_again, wind_up
+from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.node.wind_up import DELETION, Progress
-from lodger.plan.record import ClusterRecord, NodeRecord
-from lodger.remote.wind_up import Work, find_work, look_again, wind_up
 
 
 def drop_uploads_option(command: Command) -> Command:

@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lodger.config.formats.read import InputFile, read_layers
+from lodger.config.input_files import InputFile, read_layers
 from lodger.config.stack_config import CLUSTER, OVERRIDES, StackConfig
 from lodger.errors import InputError, Problem
-from lodger.spec import first_choice
-from lodger.spec.findings import Findings
-from lodger.spec.layers import Layer, dotted, leaves, merge_layers, value_at
-from lodger.spec.models import RUN_KEYS
+from lodger.settings import first_choice
+from lodger.settings.findings import Findings
+from lodger.settings.layers import Layer, dotted, leaves, merge_layers, value_at
+from lodger.settings.models import RUN_KEYS
 
 SettingPath = tuple[str, ...]
 

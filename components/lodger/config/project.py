@@ -1,18 +1,83 @@
 """Finds a Pulumi project and reads its stack files, without the Pulumi CLI."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lodger.config import misplaced
-from lodger.config.rewritten import badly_started, rewritten
-from lodger.config.stack_config import CLUSTER, FROM, StackConfig
-from lodger.config.stack_file import read_project_file, read_stack_file
+from lodger.config.stack_config import CLUSTER, FROM, KEYS, StackConfig
+from lodger.config.stack_file import badly_started, read_project_file, read_stack_file, rewritten
 from lodger.config.yaml_reader import Document
-from lodger.errors import InputError, Problem, near_miss
-from lodger.spec.layers import KeyPath, value_at
+from lodger.errors import InputError, LodgerError, Problem, closest, near_miss
+from lodger.settings.layers import KeyPath, value_at
+from lodger.settings.validate import is_setting
+
+_STACK_FILE_KEYS = ("config", "encryptedkey", "encryptionsalt", "environment", "secretsprovider")
+#: What Pulumi.yaml may say of a config key.
+_DECLARATION = ("default", "description", "items", "secret", "type", "value")
+_INDENT = f"Indent it under {CLUSTER}."
+
+
+def in_stack_file(document: Document) -> Iterator[Problem]:
+    for key in document.data:
+        # A key of the user's own may be there to hold an anchor.
+        if key not in _STACK_FILE_KEYS and key not in document.aliased:
+            meant = closest(key, _STACK_FILE_KEYS)
+            fix = f"Did you mean '{meant}'?" if meant and not is_setting((key,)) else _fix(key)
+            yield _at(document, (key,), f"has no effect, because Pulumi reads no such key at the top level. {fix}")
+    yield from _later_documents(document)
+
+
+def in_project_file(document: Document) -> Iterator[Problem]:
+    for key in document.data:
+        if key != "name" and (key in KEYS or is_setting((key,))):
+            yield _at(document, (key,), f"has no effect at the top level. Put it in a stack file's {CLUSTER}.")
+    for key, value in document.data["config"].items():
+        for inner in value if key in KEYS and isinstance(value, dict) else ():
+            if inner not in _DECLARATION:
+                yield _at(document, ("config", key, inner), f"must be under `value:` in this file's {key}.")
+    yield from _later_documents(document)
+
+
+def beside_cluster(document: Document, project: str) -> Iterator[Problem]:
+    """Keys under `config` that look like Lodger's, and that Pulumi gives to the program or to a provider."""
+    for key in document.data["config"]:
+        namespace, _, name = key.rpartition(":")
+        if (namespace or project) == "lodger" or key == "gcp:project":
+            continue
+        path = tuple(name.split(".")) if namespace in ("", project) else (namespace, *name.split("."))
+        if (meant := f"lodger:{name}") in KEYS and (namespace in ("", project) or closest(namespace, ["lodger"])):
+            yield _at(document, ("config", key), f"has no effect on the cluster. Did you mean '{meant}'?")
+        elif is_setting(path):
+            yield _at(document, ("config", key), f"has no effect on the cluster. Set {'.'.join(path)} under {CLUSTER}.")
+
+
+def hidden(document: Document, under: KeyPath, own: object) -> Iterator[Problem]:
+    """The settings in Pulumi.yaml that a stack with a lodger:cluster of its own does without."""
+    shared = value_at(document.data, under)
+    for key in shared if isinstance(shared, dict) and isinstance(own, dict) else ():
+        if value_at(own, (key,)) is None:
+            message = f"has no effect, because the stack file's {CLUSTER} replaces this one whole. Repeat it there."
+            yield _at(document, (*under, key), message)
+
+
+def _fix(key: str) -> str:
+    return "Indent it under config." if ":" in key else _INDENT
+
+
+def _later_documents(document: Document) -> Iterator[Problem]:
+    if document.unread_from:
+        yield Problem(
+            f"{document.source}:{document.unread_from}",
+            "what follows has no effect, because Pulumi reads only the first YAML document. Move it above this line.",
+        )
+
+
+def _at(document: Document, path: KeyPath, message: str) -> Problem:
+    return Problem(f"{path[-1]} ({document.place(path)})", message)
+
 
 PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
 
@@ -103,10 +168,10 @@ class Project:
         return StackConfig(values, document, tuple(self._misread(document, describes_cluster)))
 
     def _misread(self, stack: Document, describes_cluster: bool) -> Iterator[Problem]:
-        yield from misplaced.in_stack_file(stack)
+        yield from in_stack_file(stack)
         # A program that gives the cluster its arguments may have keys of its own with the same names.
-        yield from misplaced.beside_cluster(stack, self.name) if describes_cluster else ()
-        yield from misplaced.in_project_file(self.document) if self.document else ()
+        yield from beside_cluster(stack, self.name) if describes_cluster else ()
+        yield from in_project_file(self.document) if self.document else ()
         own, shared = self._cluster_path(stack), self._cluster_path(self.document)
         if own:
             yield from rewritten(stack, own, "Pulumi")
@@ -114,7 +179,7 @@ class Project:
         if shared and self.document:
             shared = (*shared, "default" if value_at(self.document.data, (*shared, "default")) else "value")
             if own:
-                yield from misplaced.hidden(self.document, shared, value_at(stack.data, own))
+                yield from hidden(self.document, shared, value_at(stack.data, own))
             else:
                 yield from rewritten(self.document, shared, "Pulumi")
 
@@ -129,3 +194,92 @@ class Project:
 
 def _declared(value: Any) -> Any:
     return value.get("value", value.get("default")) if isinstance(value, dict) else value
+
+
+PROJECT_NAME = "lodger"
+VENV = ".venv"
+PROGRAM = "__main__.py"
+SPARE_VENV = ".lodger-venv"
+#: Where `lodger launch` keeps the Pulumi state of a user who has no login.
+STATE_FOLDER = ".lodger-state"
+#: Pulumi reads it from the current folder, and fails in one that has no such folder.
+STATE_URL = f"file://./{STATE_FOLDER}"
+
+
+def project_files(venv: str = VENV) -> dict[str, str]:
+    """The text of each file, by name."""
+    settings = f"""\
+name: {PROJECT_NAME}
+description: CPU and GPU clusters for Azure and GCP accounts where you have few rights
+runtime:
+  name: python
+  options:
+    # Otherwise a uv.lock or poetry.lock in any folder above decides which Python runs the program.
+    toolchain: pip
+    virtualenv: {venv}
+stackConfigDir: stacks
+options:
+  # Otherwise destroy fails on a resource that the cloud or a person has already deleted.
+  refresh: always
+config:
+  # Otherwise the provider lists regions at start-up, which takes one more permission.
+  gcp:skipRegionValidation:
+    value: true
+"""
+    return {"Pulumi.yaml": settings, PROGRAM: "from lodger.program import main\n\nmain()\n"}
+
+
+def write_project(folder: Path, venv: str = VENV) -> None:
+    """Writes Pulumi.yaml and __main__.py, and makes the folder for stack files."""
+    (folder / "stacks").mkdir(parents=True, exist_ok=True)
+    for name, text in project_files(venv).items():
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def program_text(project: Project) -> bytes:
+    main = project.root / str(project.settings.get("main") or "")
+    program = main if main.is_file() else main / PROGRAM
+    return program.read_bytes() if program.is_file() else b""
+
+
+def runs_own_program(project: Project) -> bool:
+    """Whether its program is another than the one that `lodger init` writes."""
+    return program_text(project).split() != project_files()[PROGRAM].encode().split()
+
+
+def reads_stack_config(project: Project) -> bool:
+    """Whether its program calls Lodger's, whatever else it does."""
+    return bool(re.search(rb"lodger\.program|from lodger import .*\bprogram\b", program_text(project)))
+
+
+def lacks_state(project: Project) -> bool:
+    """A clone of a project that keeps its state in itself has the setting, and not the folder."""
+    url = os.environ.get("PULUMI_BACKEND_URL") or value_at(project.settings, ("backend", "url"))
+    return url == STATE_URL and not (project.root / STATE_FOLDER).exists()
+
+
+def require_state(project: Project) -> None:
+    if lacks_state(project):
+        raise LodgerError(
+            f"This project keeps its state in {STATE_FOLDER}, which git ignores, and this copy has no such folder. "
+            "Run the command in the copy that launched the stack."
+        )
+
+
+def own_files(project: Project) -> list[Path]:
+    """What is in a project for Lodger's and Pulumi's sake alone."""
+    venv, program = value_at(project.settings, ("runtime", "options", "virtualenv")), project.root / PROGRAM
+    names = [*PROJECT_FILES, ".lodger", STATE_FOLDER, SPARE_VENV, *([venv] if isinstance(venv, str) else [])]
+    names += [PROGRAM] if program.is_file() and program.read_bytes() == project_files()[PROGRAM].encode() else []
+    stacks = project.stacks_folder.resolve().glob(f"Pulumi.*{project.suffix}")
+    return [*(project.root.resolve() / name for name in names), *stacks]
+
+
+def ignore_local_files(folder: Path, venv: str) -> None:
+    """Adds what belongs to one computer to .gitignore, which may be the user's own."""
+    file = folder / ".gitignore"
+    before = file.read_bytes() if file.exists() else b""
+    listed = {line.strip().strip("/") for line in before.decode(errors="replace").splitlines()}
+    added = "".join(f"{name}/\n" for name in (venv, ".lodger", "__pycache__") if name not in listed)
+    if added:
+        file.write_bytes(before + (b"\n" if before and not before.endswith(b"\n") else b"") + added.encode())

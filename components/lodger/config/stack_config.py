@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lodger import clouds
-from lodger.config.formats.read import InputFile, read_layers
+from lodger.config.input_files import InputFile, read_layers
 from lodger.config.stack_file import is_secure
 from lodger.config.yaml_reader import MAX_DEPTH, Document, too_deep
 from lodger.errors import InputError, Problem, near_miss
-from lodger.spec import first_choice
-from lodger.spec.layers import Layer, merge_layers, nest, value_at
-from lodger.spec.models import cloud_named
-from lodger.spec.paths import link_problem, project_file
+from lodger.model import clouds
+from lodger.settings import first_choice
+from lodger.settings.keys import link_problem, project_file
+from lodger.settings.layers import Layer, merge_layers, nest, value_at
+from lodger.settings.models import cloud_named
 
 CLUSTER, FROM, PREFLIGHT, ROLES = "lodger:cluster", "lodger:from", "lodger:preflight", "lodger:sandbox_roles"
 OVERRIDES = "lodger:overrides"

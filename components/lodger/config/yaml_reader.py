@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from lodger.errors import InputError
-from lodger.spec.layers import KeyPath
+from lodger.settings.layers import KeyPath
 from lodger.system.text import decode
 
 MAX_BYTES = 1024 * 1024

@@ -1,6 +1,9 @@
-"""GCP resource paths, and the short forms that the config may use for them."""
+"""GCP resource paths, the short forms that the config may use for them, and a cluster's project."""
 
 import re
+
+from lodger.model.deferred import Input
+from lodger.model.plan import Plan
 
 #: Stands for the project where the config leaves it open.
 PROJECT = "<project>"
@@ -79,3 +82,7 @@ def grant_scope(written: str) -> str | None:
 
 def role_name(written: str) -> str:
     return written if "/" in written else f"roles/{written}"
+
+
+def cluster_project(plan: Plan) -> Input[str]:
+    return PROJECT if plan.spec.gcp.project is None else plan.spec.gcp.project

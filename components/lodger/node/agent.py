@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
-from lodger.node import copies, host, jobs, links, log, mount_care, mounts
+from lodger.node import host, job_mounts, jobs, log, mounts, peers
 from lodger.node.background import claim, detach, home, is_alive
 from lodger.node.peers import Peers
 from lodger.node.supervisor import Supervisor
@@ -24,8 +24,8 @@ class Agent:
     """Each public method is a request."""
 
     def __init__(self) -> None:
-        self._listener: Optional[links.Listener] = None
-        self._links: links.Links = {}
+        self._listener: Optional[peers.Listener] = None
+        self._links: peers.Links = {}
         self._wind_up = WindUp()
 
     def probe(self, address: str, tpu_hosts: int = 0) -> Dict[str, Any]:
@@ -43,16 +43,16 @@ class Agent:
             raise OSError(f"a bucket is mounted at {holder}. Copy elsewhere, or run there: fusermount -u {holder}")
         mounts.free_mount_point(target)
         mounted = {os.path.realpath(mount.target) for mount in mounts.live_mounts()}
-        return copies.in_the_way(target, kinds, links, mounted)
+        return host.in_the_way(target, kinds, links, mounted)
 
     def note_links(self, target: str, links: Dict[str, str]) -> None:
-        copies.note_links(target, links)
+        host.note_links(target, links)
 
     def tend_mounts(self) -> Dict[str, Any]:
-        return mount_care.tend()
+        return job_mounts.tend()
 
     def renew_sas(self, mount_id: str, token: str, sas: Dict[str, Any]) -> None:
-        mount_care.renew(mount_id, token, sas)
+        job_mounts.renew(mount_id, token, sas)
 
     def ray_token(self) -> str:
         """Ray, from 2.61 on, wants the same token on every node. The head makes it once."""
@@ -66,11 +66,11 @@ class Agent:
     def listen(self, address: str, token: str) -> Dict[str, Any]:
         """On a job's first node, whose clock also gives the job its time."""
         with suppress(OSError):
-            self._listener = links.Listener(address, token) if token else None
+            self._listener = peers.Listener(address, token) if token else None
         return {"port": self._listener and self._listener.port, "time": time.time()}
 
     def connect(self, first: str, address: str, port: int, token: str, name: str) -> bool:
-        link = links.connect(address, port, token, name)
+        link = peers.connect(address, port, token, name)
         self._links = {first: link} if link else {}
         return link is not None
 

@@ -10,8 +10,7 @@ import time
 from contextlib import suppress
 from typing import IO, Callable, Dict, Iterator, List, Optional, Sequence, cast
 
-from lodger.node.log import WARNING, Log
-from lodger.node.masking import LineBuffer, Masker
+from lodger.node.log import WARNING, LineBuffer, Log, Masker
 from lodger.node.peers import Peers
 
 #: The only part of a script that is on a command line. A text that was cut short is not run.

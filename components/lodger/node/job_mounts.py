@@ -1,16 +1,47 @@
-"""The mounts that one job can write to: its own, and those that earlier jobs left on the node."""
+"""Looks after mounts for jobs and logins: waits for uploads, restores mounts after a reboot, and renews them."""
 
+import json
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, List, Set
 
-from lodger.node import cache, jobs, mounts, wind_up
+from lodger.node import delivery as cache
+from lodger.node import jobs, mounts, rclone, wind_up
 from lodger.node.background import in_background
 from lodger.node.commands import Commands, StepError
-from lodger.node.log import WARNING
+from lodger.node.delivery import STILL_OPEN, Delivery, is_pending, name_of, pending_in
+from lodger.node.log import WARNING, Masker
 from lodger.node.mounts import Mount
-from lodger.node.uploads import listed, wait_for_uploads
+
+_NAMES_SHOWN = 3
+
+
+def wait_for_uploads(mount: Mount, commands: Commands, since: float = 0) -> List[Path]:
+    """Covers the files that were written after the time `since`. Returns those that a process still has open."""
+    pending, delivery = pending_in(mount.folder, since), Delivery(mount.folder)
+    if pending:
+        commands.log.say(f"lodger: waiting for the upload of {listed(mount, pending)}")
+    while pending:
+        obstacle = delivery.push().obstacle
+        if obstacle == STILL_OPEN:
+            break
+        if obstacle:
+            commands.log.write(mount.last_words())
+            raise StepError(
+                f"{listed(mount, pending)} did not reach {mount.facts['url']}: {obstacle}. "
+                f"The only copy is in {mount.folder}/cache/vfs on the node."
+            )
+        commands.peers.wait(0.2)
+        pending = [note for note in pending if is_pending(note)]
+    return pending
+
+
+def listed(mount: Mount, notes: List[Path]) -> str:
+    names = ", ".join(str(name_of(note, mount.folder)) for note in notes[:_NAMES_SHOWN])
+    return names + (f" and {len(notes) - _NAMES_SHOWN} more" if len(notes) > _NAMES_SHOWN else "")
+
 
 #: How long before its SAS ends a job must be over, so that its last uploads arrive.
 _SECONDS_TO_UPLOAD = 15 * 60
@@ -98,3 +129,41 @@ class JobMounts:
 
     def _warn(self, message: str) -> None:
         self._commands.log.say(message, WARNING)
+
+
+def tend() -> Dict[str, Any]:
+    """Returns `warnings`, and under `with_sas` the facts of each mount whose SAS Lodger made."""
+    warnings: List[str] = []
+    ended = mounts.ended_mounts()
+    if any(not mounts.is_locked(each.folder) or (each.folder / rclone.TO_RESTORE).exists() for each in ended):
+        with mounts.one_at_a_time():
+            for mount in mounts.ended_mounts():
+                _restore(mount, warnings)
+    live = [{**each.facts, "id": each.folder.name} for each in mounts.live_mounts()]
+    return {"warnings": warnings, "with_sas": [facts for facts in live if "digest" in (facts.get("sas") or ())]}
+
+
+def renew(mount_id: str, token: str, sas: Dict[str, Any]) -> None:
+    with mounts.one_at_a_time():
+        for mount in mounts.live_mounts():
+            if mount.folder.name == mount_id:
+                mount.renew(token, sas)
+
+
+def _restore(mount: mounts.Mount, warnings: List[str]) -> None:
+    file = mount.folder / rclone.TO_RESTORE
+    if file.exists():
+        try:
+            settings = json.loads(file.read_text())
+            mounts.set_aside(settings, warnings.append)
+            mounts.start(settings, Masker()).finish_renames()
+        except (OSError, ValueError, StepError) as error:
+            # The next run tries again, and can tell more.
+            with suppress(FileNotFoundError):
+                file.unlink()
+            warnings.append(f"{mount.facts['url']} could not be mounted again at {mount.target}: {error}")
+    # An earlier release left its mount points open.
+    if not mounts.is_locked(mount.folder) and not jobs.running() and not mounts.mount_holding(mount.target):
+        with suppress(OSError), mounts.opened(mount.target) as descriptor:
+            if not os.listdir(descriptor):  # noqa: PTH208
+                mounts.lock_mount_point(mount.folder, descriptor)

@@ -7,17 +7,50 @@ import os
 import re
 import shlex
 import shutil
+import stat
 import subprocess
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
-from lodger.node import cache, keeper, log, mount_points, rclone, renames, sas_relay
+from lodger.node import delivery, log, rclone, sas_relay, write_through
 from lodger.node.background import claim, detach, home, is_alive
 from lodger.node.commands import Commands, StepError
 from lodger.node.delivery import ask
-from lodger.node.masking import Masker
+from lodger.node.log import Masker
+
+#: In a mount's own folder, the mode that its mount point had.
+_MODE = "mode"
+
+
+def is_locked(folder: Path) -> bool:
+    return (folder / _MODE).exists()
+
+
+def lock_mount_point(folder: Path, descriptor: int) -> None:
+    """fusermount needs to write to the mount point, and afterwards only an earlier descriptor reaches it."""
+    mode = stat.S_IMODE(os.fstat(descriptor).st_mode)
+    (folder / _MODE).write_text(f"{mode:o}")
+    _set_mode(f"/proc/{os.getpid()}/fd/{descriptor}", mode & ~0o222)
+
+
+def unlock(folder: Path, target: str) -> None:
+    with suppress(FileNotFoundError):
+        # A power cut may have left the file empty.
+        mode = int((folder / _MODE).read_text() or "755", 8)
+        (folder / _MODE).unlink()
+        _set_mode(target, mode)
+
+
+def _set_mode(path: str, mode: int) -> None:
+    try:
+        Path(path).chmod(mode)
+    except PermissionError:
+        with suppress(OSError):
+            quiet = subprocess.DEVNULL
+            subprocess.call(["sudo", "-n", "chmod", f"{mode:o}", path], stdin=quiet, stdout=quiet, stderr=quiet)
+
 
 _FACTS = "mount.json"
 _SECONDS_TO_MOUNT = 120
@@ -51,7 +84,7 @@ class Mount:
     def finish_renames(self) -> None:
         """Those that a power cut interrupted, on whichever node."""
         if self.facts["writes"] and "path" in self.facts:
-            renames.finish_interrupted(self.folder, self.facts["path"])
+            write_through.finish_interrupted(self.folder, self.facts["path"])
 
     def last_words(self) -> bytes:
         """The end of what rclone has logged since the last call."""
@@ -136,8 +169,8 @@ def free_mount_point(path: str) -> None:
             if _is_mounted(mount.target):
                 # Its rclone has died.
                 _fusermount("-uz", mount.target)
-            mount_points.unlock(mount.folder, mount.target)
-            for name in (keeper.TO_RESTORE, _FACTS):
+            unlock(mount.folder, mount.target)
+            for name in (rclone.TO_RESTORE, _FACTS):
                 with suppress(FileNotFoundError):
                     (mount.folder / name).unlink()
 
@@ -147,7 +180,7 @@ def is_current(mount: Mount, settings: Dict[str, Any]) -> bool:
 
 
 def set_aside(settings: Dict[str, Any], warn: Callable[[str], None]) -> None:
-    kept = cache.set_aside(folder_of(settings))
+    kept = delivery.set_aside(folder_of(settings))
     if kept:
         warn(
             f"the last mount of {settings['url']} ended before all its files were uploaded. They may be "
@@ -168,7 +201,7 @@ def start(settings: Dict[str, Any], masker: Masker) -> Mount:
     folder, target, path = folder_of(settings), target_of(settings), rclone.path_of(settings)
     free_mount_point(target)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for stale in [*log.parts(folder), *folder.glob(keeper.SOCKET), *folder.glob("moves/*")]:
+    for stale in [*log.parts(folder), *folder.glob(rclone.SOCKET), *folder.glob("moves/*")]:
         stale.unlink()
     facts = {key: settings[key] for key in ("url", "writes", "sas")}
     facts.update(target=target, path=path, fingerprint=_fingerprint(settings), container=sas_url_of(settings)[0])
@@ -178,16 +211,16 @@ def start(settings: Dict[str, Any], masker: Masker) -> Mount:
     options += ["--allow-other"] if _may_share() else []
     with opened(target) as mount_point:
         made, pipe = Mount(folder), claim(folder)
-        detach(lambda: keeper.keep(folder, settings, target, options, pipe, masker), keep=[pipe])
+        detach(lambda: rclone.keep(folder, settings, target, options, pipe, masker), keep=[pipe])
         os.close(pipe)
         deadline = time.monotonic() + _SECONDS_TO_MOUNT
         while not _is_mounted(target):
             if not is_alive(folder) or time.monotonic() > deadline:
                 raise StepError(f"rclone could not mount {settings['url']}: {os.fsdecode(made.last_words()).strip()}")
             time.sleep(0.05)
-        mount_points.lock(folder, mount_point)
+        lock_mount_point(folder, mount_point)
     if not settings["has_secret"]:
-        (folder / keeper.TO_RESTORE).write_text(json.dumps(settings))
+        (folder / rclone.TO_RESTORE).write_text(json.dumps(settings))
     return made
 
 

@@ -9,8 +9,7 @@ from lodger.node import jobs, mounts
 from lodger.node.commands import Commands, StepError
 from lodger.node.job_mounts import JobMounts
 from lodger.node.jobs import FAILED, SUCCEEDED, Result
-from lodger.node.log import STAGE, Log
-from lodger.node.masking import Masker
+from lodger.node.log import STAGE, Log, Masker
 from lodger.node.peers import Peers
 from lodger.node.rclone import Bucket
 

@@ -1,4 +1,8 @@
-"""Makes the bucket change in the order in which programs change the mount: close() returns once the file is there.
+"""Makes the bucket change in the order in which programs change the mount, so that a power cut splits nothing.
+
+A bucket has no rename. All files are copied before any is deleted, and a note in the bucket lets the next mount, on
+any node, finish what was begun.
+
 
 Left alone, rclone deletes at once and uploads later, so the old checkpoint would be gone before the new one arrives.
 It uploads when a file's last handle is released, which the kernel does only after close() has returned. So at close()
@@ -7,19 +11,184 @@ the handle is exchanged for a new one.
 
 import errno
 import itertools
+import json
 import os
+import queue
+import signal
 import stat
 import struct
 import threading
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Callable, Dict, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 from lodger.node import fuse_relay as fuse
-from lodger.node import renames, writers
 from lodger.node.background import in_background
-from lodger.node.delivery import Upload, await_uploads, demand, queue_of
+from lodger.node.delivery import Upload, ask, await_uploads, demand, queue_of
 from lodger.node.fuse_relay import FuseRelay, Request
+
+STILL_OPEN, CLOSED, KILLED = "still open", "closed", "killed"
+_PF_SIGNALED = 0x400
+_SECONDS_TO_LOOK = 5
+
+
+def process_of(thread: int) -> int:
+    return int(_status(thread).get("Tgid", thread))
+
+
+def is_being_killed(thread: int) -> bool:
+    return bool(int(_status(thread).get("SigPnd", "0"), 16) & 1 << signal.SIGKILL - 1)
+
+
+def meaning_of_close(file: Path, opener: int, thread: int) -> str:
+    """`thread` closes a descriptor of the file, which the process `opener` opened."""
+    found: queue.Queue[str] = queue.Queue()
+    in_background(lambda: found.put(_look(file, opener, thread)))
+    try:
+        return found.get(timeout=_SECONDS_TO_LOOK)
+    except queue.Empty:
+        # A process that closes the file by exec keeps parts of /proc locked until it has its answer.
+        return CLOSED
+
+
+def _look(file: Path, opener: int, thread: int) -> str:
+    closer = process_of(thread)
+    # Another user's descriptors, such as root's in a container, cannot be seen. Only the opener's close counts then.
+    if _holds(opener, file, if_hidden=opener != closer and _is_running(opener)):
+        return STILL_OPEN
+    if closer != opener and _holds(closer, file, if_hidden=False):
+        return STILL_OPEN
+    return KILLED if _was_killed(thread) else CLOSED
+
+
+def _holds(process: int, file: Path, *, if_hidden: bool) -> bool:
+    try:
+        for descriptor in Path(f"/proc/{process}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                # A container may know the file by another path, and the source of a copy often has the same name.
+                is_namesake = os.readlink(os.fsencode(descriptor)).endswith(os.fsencode(f"/{file.name}"))
+                if is_namesake and descriptor.lstat().st_mode & stat.S_IWUSR and descriptor.samefile(file):
+                    return True
+    except PermissionError:
+        return if_hidden
+    except OSError:
+        pass
+    return False
+
+
+def _is_running(process: int) -> bool:
+    """One that is ending has given up its memory."""
+    return "VmSize" in _status(process)
+
+
+def _was_killed(thread: int) -> bool:
+    with suppress(OSError, KeyError):
+        fields = Path(f"/proc/{thread}/stat").read_bytes().rpartition(b")")[2].split()
+        flags, exit_status = int(fields[6]), int(fields[49])
+        # The flag is also set in the other threads of a process that exits. Only its own user sees the status.
+        is_hidden = int(_status(thread)["Uid"].split()[0]) != os.getuid()
+        return bool(flags & _PF_SIGNALED) and (is_hidden or os.WIFSIGNALED(exit_status))
+    return False
+
+
+def _status(thread: int) -> Dict[str, str]:
+    with suppress(OSError):
+        lines = Path(f"/proc/{thread}/status").read_bytes().decode("ascii", "replace").splitlines()
+        return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    return {}
+
+
+NOTES = ".lodger-renames"
+#: The mount does not show the notes.
+OPTION = f"--exclude=/{NOTES}/**"
+_AT_ONCE = 16
+_SECONDS_TO_TIDY = 60
+
+
+@contextmanager
+def files_moved(folder: Path, bucket_path: str, old: str, new: str) -> Iterator[None]:
+    """`folder` is the mount's own. The empty folders are left for rclone's rename, which the caller then makes."""
+    remote, note = _Remote(folder, bucket_path), os.urandom(8).hex()
+    # rclone cannot rename a folder of which nothing is left.
+    demand(folder, "operations/mkdir", fs=remote.files, remote=old)
+    files = remote.versions_in(old)
+    remote.write_note(note, {"old": old, "new": new, "files": files})
+    remote.move(old, new, list(files))
+    yield
+    remote.delete_note(note)
+
+
+def finish_interrupted(folder: Path, bucket_path: str) -> None:
+    """Other nodes may be doing the same, and a file that was written since the note is not the note's."""
+    remote = _Remote(folder, bucket_path)
+    for note in remote.versions_in(NOTES, remote.notes):
+        with suppress(FileNotFoundError):
+            rename = remote.read_note(note)
+            old, noted = rename["old"], rename["files"]
+            unchanged = [name for name, now in remote.versions_in(old).items() if now == noted.get(name)]
+            remote.move(old, rename["new"], unchanged)
+            # The marker of an empty folder would pass for a checkpoint.
+            ask(folder, "operations/rmdirs", _SECONDS_TO_TIDY, fs=remote.files, remote=old)
+            remote.delete_note(note)
+        demand(folder, "vfs/forget")
+
+
+class _Remote:
+    def __init__(self, folder: Path, bucket_path: str) -> None:
+        # The second makes no marker objects, so the notes' folder goes with the last note.
+        self._folder, self.files, self.notes = folder, f"mounted:{bucket_path}", f"bucket:{bucket_path}"
+
+    def versions_in(self, path: str, fs: str = "") -> Dict[str, List[Any]]:
+        """The size and time of each file."""
+        options = {"opt": {"recurse": True, "filesOnly": True, "noMimeType": True}, "_filter": {"ExcludeRule": []}}
+        with suppress(FileNotFoundError):
+            found = demand(self._folder, "operations/list", None, fs=fs or self.files, remote=path, **options)
+            return {each["Path"][len(path) + 1 :]: [each["Size"], each["ModTime"]] for each in found["list"]}
+        return {}
+
+    def move(self, old: str, new: str, names: List[str]) -> None:
+        _for_each(names, lambda name: self._copy(self.files, f"{old}/{name}", self.files, f"{new}/{name}"))
+        _for_each(names, lambda name: self._delete(self.files, f"{old}/{name}"))
+
+    def write_note(self, note: str, rename: Dict[str, Any]) -> None:
+        (self._folder / note).write_text(json.dumps(rename))
+        try:
+            self._copy(str(self._folder), note, self.notes, f"{NOTES}/{note}")
+        finally:
+            (self._folder / note).unlink()
+
+    def read_note(self, note: str) -> Any:
+        file = self._folder / os.urandom(8).hex()
+        self._copy(self.notes, f"{NOTES}/{note}", str(self._folder), file.name)
+        try:
+            return json.loads(file.read_text())
+        finally:
+            file.unlink()
+
+    def delete_note(self, note: str) -> None:
+        _for_each([note], lambda name: self._delete(self.notes, f"{NOTES}/{name}"))
+
+    def _copy(self, source_fs: str, source: str, target_fs: str, target: str) -> None:
+        places = {"srcFs": source_fs, "srcRemote": source, "dstFs": target_fs, "dstRemote": target}
+        demand(self._folder, "operations/copyfile", None, _config={"NoCheckDest": True}, **places)
+
+    def _delete(self, fs: str, path: str) -> None:
+        demand(self._folder, "operations/deletefile", fs=fs, remote=path)
+
+
+def _for_each(names: List[str], action: Callable[[str], None]) -> None:
+    def attempt(name: str) -> None:
+        # Another node may get there first, also in the middle of the first try.
+        with suppress(FileNotFoundError):
+            try:
+                action(name)
+            except OSError:
+                action(name)
+
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        list(threads.map(attempt, names))
+
 
 _NUMBER, _FLAGS = struct.Struct("=Q"), struct.Struct("=I")
 #: Where a request names its handle. rclone supports no other request that has one.
@@ -73,7 +242,7 @@ class Handle:
     """A file that is open for writing."""
 
     def __init__(self, request: Request, node: int, number: int) -> None:
-        self.node, self.opener = node, writers.process_of(request.pid)
+        self.node, self.opener = node, process_of(request.pid)
         #: rclone's.
         self.number = number
         self.is_new = self.has_changes = request.opcode == fuse.CREATE
@@ -149,12 +318,12 @@ class WriteThrough:
     def _close(self, request: Request, handle: Handle) -> None:
         name = self._names.of_node(handle.node)
         if name:
-            meaning = writers.meaning_of_close(_local(self._target, name), handle.opener, request.pid)
-            if handle.overwrites and (meaning == writers.KILLED or (meaning == writers.CLOSED and handle.has_failed)):
+            meaning = meaning_of_close(_local(self._target, name), handle.opener, request.pid)
+            if handle.overwrites and (meaning == KILLED or (meaning == CLOSED and handle.has_failed)):
                 self._divert(request, handle, name)
-            elif handle.has_changes and meaning != writers.STILL_OPEN:
+            elif handle.has_changes and meaning != STILL_OPEN:
                 self._exchange(request, handle)
-                if meaning == writers.CLOSED:
+                if meaning == CLOSED:
                     self._await(request, lambda item: item["name"] == name)
         self._forward_with(handle, request)
 
@@ -199,7 +368,7 @@ class WriteThrough:
         if self._names.is_folder(old):
             with self._starting_uploads:
                 self._await(request, lambda item: item["name"].startswith(f"{source}/"))
-                with renames.files_moved(self._folder, self._bucket_path, source, target):
+                with files_moved(self._folder, self._bucket_path, source, target):
                     # A log may have been closed meanwhile.
                     self._await(request, lambda item: item["name"].startswith(f"{source}/"))
                     self._relay.call(request)
@@ -216,7 +385,7 @@ class WriteThrough:
             self._await(request, lambda item: item["id"] in (each["id"] for each in failed))
 
     def _await(self, request: Request, is_wanted: Callable[[Upload], bool]) -> None:
-        await_uploads(self._folder, is_wanted, lambda: writers.is_being_killed(request.pid))
+        await_uploads(self._folder, is_wanted, lambda: is_being_killed(request.pid))
 
 
 def _local(folder: str, name: str) -> Path:

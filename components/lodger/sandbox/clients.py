@@ -7,11 +7,10 @@ from typing import Any
 
 from lodger.sandbox.azure import listing as azure_listing
 from lodger.sandbox.cloud import RefusedError
-from lodger.sandbox.diff import dig
-from lodger.sandbox.gcp import ids as gcp_ids
+from lodger.sandbox.gcp import cloud as gcp_listing
+from lodger.sandbox.gcp import kinds as gcp_ids
 from lodger.sandbox.gcp import kinds as gcp_kinds
-from lodger.sandbox.gcp import listing as gcp_listing
-from lodger.sandbox.store import Call, Record
+from lodger.sandbox.store import Call, Record, dig
 from lodger.sandbox.world import World
 
 PROGRAMS = ("az", "gcloud", "ssh", "rsync")

@@ -4,12 +4,36 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
 
-from lodger.access.caller import Caller
-from lodger.plan.model import Plan
+from lodger.model.plan import Plan
+from lodger.planner.permissions import Caller
 from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.diff import differences, touches
-from lodger.sandbox.store import Call, Properties, Record, Store
+from lodger.sandbox.store import Call, Properties, Record, Store, differences, touches
+
+#: The status and the JSON.
+Reply = tuple[int, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    url: str
+    authorization: str | None
+    body: Any
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def path(self) -> str:
+        return unquote(urlsplit(self.url).path)
+
+    @property
+    def query(self) -> dict[str, list[str]]:
+        return parse_qs(urlsplit(self.url).query)
+
 
 #: The only token that the stand-in providers hand out.
 TOKEN = "sandbox-access-token"

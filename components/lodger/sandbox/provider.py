@@ -10,10 +10,9 @@ from google.protobuf import empty_pb2, struct_pb2
 from google.rpc import status_pb2
 from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc
 
-from lodger.plan.record import COMPONENT_TYPES
+from lodger.model.record import COMPONENT_TYPES
 from lodger.sandbox.cloud import RefusedError, StandInCloud
-from lodger.sandbox.diff import is_ignored
-from lodger.sandbox.store import Properties
+from lodger.sandbox.store import Properties, is_ignored
 from lodger.sandbox.unchecked import Unchecked, made_up_name, unchecked_answer
 from lodger.sandbox.world import World
 

@@ -1,8 +1,10 @@
-"""A cluster's whole lifecycle in a fresh sandbox, with a check that nothing is left or harmed."""
+"""Runs a cluster's lifecycle in a fresh sandbox, and checks that nothing is left or harmed."""
 
+import json
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,24 +12,49 @@ from typing import Any
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from lodger import clouds
-from lodger.access.caller import Caller
-from lodger.access.report import missing_report
-from lodger.access.required import needs_of, offline_blueprint
-from lodger.config.project import Project
+from lodger.config.project import Project, write_project
 from lodger.config.stack_config import CLUSTER, FROM
-from lodger.config.target import Loaded
-from lodger.errors import LodgerError
-from lodger.plan.model import Plan
+from lodger.config.target import Arguments, Loaded
+from lodger.errors import InputError, LodgerError
+from lodger.model import clouds
+from lodger.model.plan import Plan
+from lodger.planner.permissions import Caller, missing_report, needs_of, offline_blueprint
+from lodger.sandbox.azure.cloud import DEFAULT_SUBSCRIPTION
 from lodger.sandbox.azure.kinds import GROUP
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.gcp.cloud import DEFAULT_PROJECT
 from lodger.sandbox.runner import Sandbox
 from lodger.sandbox.store import Record, Store
+from lodger.sandbox.workspace import TRIAL_PREFIX
 from lodger.sandbox.world import caller_for
-from lodger.scaffold.project_files import write_project
-from lodger.spec.layers import merge, merge_layers
-from lodger.spec.models import Cloud
+from lodger.settings.layers import merge, merge_layers, value_at
+from lodger.settings.models import Cloud
+
+STAND_INS = (
+    "the ids of your own resources are the sandbox's. Where Pulumi or the cloud chooses a name, the real one differs."
+)
+
+
+def run_once(project: Project, stack: str) -> tuple[str, list[str]]:
+    """The exported state, and what is no part of a cluster."""
+    on_stack, outcomes = ("--stack", stack, "--non-interactive"), []
+    # Within the project, where the program finds its Git repository.
+    with tempfile.TemporaryDirectory(prefix=TRIAL_PREFIX, dir=project.root) as folder:
+        sandbox = Sandbox(project, Path(folder))
+        for command in (("up", "--yes", "--skip-preview"), ("stack", "export", "--show-secrets")):
+            outcomes.append(sandbox.run(["pulumi", *command, *on_stack], Conditions(roles=["Owner"]), capture=True))
+            if outcomes[-1].exit_status:
+                raise InputError.at(stack, f"its program failed in the sandbox.\n{outcomes[-1].diagnostics}")
+    return outcomes[1].stdout, outcomes[0].unchecked
+
+
+def without_own_account(arguments: Arguments) -> Arguments:
+    """Offline commands then show their placeholders, and not the sandbox's subscription or project."""
+    settings = json.loads(json.dumps(arguments.settings).replace(DEFAULT_SUBSCRIPTION, "<subscription>"))
+    if value_at(settings, ("gcp", "project")) == DEFAULT_PROJECT:
+        del settings["gcp"]["project"]
+    return replace(arguments, settings=settings)
+
 
 _STEPS = {
     "up": ("up", "--yes", "--skip-preview"),

@@ -1,24 +1,101 @@
-"""Everything that listens on loopback while a command runs in the sandbox."""
+"""Everything that listens on loopback while a command runs in the sandbox. No web request is forwarded.
+
+The program under test keeps its real URLs, and trusts a certificate authority that lives as long as the command.
+"""
 
 import json
 import os
 import secrets
+import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
-from http.server import ThreadingHTTPServer
+from functools import cache, partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingTCPServer
+from typing import Any
 
 import trustme
 
-from lodger.sandbox import endpoints
+from lodger.sandbox.azure import endpoints as azure
 from lodger.sandbox.clients import run_client
-from lodger.sandbox.proxy import proxy_server
+from lodger.sandbox.cloud import TOKEN, Reply, Request
+from lodger.sandbox.gcp import endpoints as gcp
 from lodger.sandbox.relay import ADDRESS_VARIABLE
+from lodger.sandbox.store import Call
 from lodger.sandbox.workspace import plugin_versions
 from lodger.sandbox.world import World
+
+
+def proxy_server(authority: trustme.CA, answer: Callable[[Request], tuple[int, Any]]) -> ThreadingHTTPServer:
+    @cache
+    def context_for(host: str) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert(host).configure_cert(context)
+        return context
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+        origin = ""
+
+        def handle(self) -> None:
+            with suppress(OSError):  # A client that hangs up, or does not trust the authority.
+                super().handle()
+
+        def do_CONNECT(self) -> None:
+            host = self.path.rpartition(":")[0]
+            self.send_response(200)
+            self.end_headers()
+            self.origin = f"https://{host}"
+            self.request = context_for(host).wrap_socket(self.connection, server_side=True)
+            self.setup()
+            self.close_connection = False
+
+        def do_GET(self) -> None:
+            raw = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+            body = json.loads(raw) if raw and self.headers.get_content_type() == "application/json" else None
+            status, content = answer(Request(self.origin + self.path, self.headers.get("Authorization"), body))
+            payload = json.dumps(content).encode()
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(payload)))
+            self.end_headers()
+            self.wfile.write(payload)
+
+        do_POST = do_GET
+
+        def log_message(self, format: str, *args: Any) -> None:
+            """The sandbox keeps its own log."""
+
+    return ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+
+
+#: For `--allow-from me`: an address that is set aside for examples.
+OWN_ADDRESS = "203.0.113.7"
+
+
+def answer(world: World, request: Request) -> Reply:
+    with world.lock:
+        call = Call("http", "GET" if request.body is None else "POST", request.url)
+        world.store.calls.append(call)
+        status, content = _route(world, request)
+        call.refused = None if status == 200 else str(status)
+        return status, content
+
+
+def _route(world: World, request: Request) -> Reply:
+    if request.host == "api.ipify.org":
+        return 200, {"ip": OWN_ADDRESS}
+    if request.host not in azure.HOSTS and not request.host.endswith(".googleapis.com"):
+        return 502, {"error": "The sandbox reaches no other host."}
+    if request.authorization != f"Bearer {TOKEN}":
+        return 401, {"error": "The token is missing or wrong."}
+    route = azure.route if request.host in azure.HOSTS else gcp.route
+    # Not 404, which a live check may take for a definite no.
+    return route(world, request) or (501, {"error": "The sandbox does not know this call."})
+
 
 # gRPC reads these as it loads. Its fork handlers are needless here, and noisy.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -33,7 +110,7 @@ def serving(world: World, folder: Path, before_provider: Callable[[], None] = la
     certificate.write_bytes(authority.cert_pem.bytes())
     with ExitStack() as servers:
         relay_port = servers.enter_context(_running(_relay_server(world, secret, before_provider)))
-        proxy_port = servers.enter_context(_running(proxy_server(authority, partial(endpoints.answer, world))))
+        proxy_port = servers.enter_context(_running(proxy_server(authority, partial(answer, world))))
         proxies = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{proxy_port}")
         proxies["no_proxy"] = "127.0.0.1,localhost"
         yield {

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from lodger import clouds
-from lodger.access.caller import Caller, parse_assignments
+from lodger.config.roles import parse_assignments
 from lodger.config.stack_config import ROLES, StackConfig
 from lodger.errors import InputError
-from lodger.plan.model import Plan
-from lodger.plan.names import slug
+from lodger.model import clouds
+from lodger.model.names import slug
+from lodger.model.plan import Plan
+from lodger.planner.permissions import Caller
 from lodger.sandbox.azure.cloud import DEFAULT_SUBSCRIPTION, SUBSCRIPTION_KEY, Azure
 from lodger.sandbox.azure.kinds import VM
 from lodger.sandbox.cloud import StandInCloud
 from lodger.sandbox.conditions import REQUEST_STATES, Conditions, check_choice
-from lodger.sandbox.diff import dig
 from lodger.sandbox.gcp import kinds as gcp_kinds
 from lodger.sandbox.gcp.cloud import DEFAULT_PROJECT, Gcp
-from lodger.sandbox.store import Properties, Record, Store
-from lodger.spec.models import CLOUD_NAMES, Cloud
+from lodger.sandbox.store import Properties, Record, Store, dig
+from lodger.settings.models import CLOUD_NAMES, Cloud
 
 
 def caller_for(cloud: Cloud, plan: Plan | None, config: StackConfig, roles: Sequence[str], root: Path) -> Caller:

@@ -1,17 +1,29 @@
-"""Runs the programs on the user's machine that these commands rely on."""
+"""Runs the programs on the user's machine that the commands rely on, and tunes Lodger's own process."""
 
+import atexit
+import gc
 import json
 import os
 import shlex
 import shutil
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from lodger.errors import LodgerError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
+
+def collect_rarely() -> None:
+    """Imports and the SDKs make objects that all live to the end, so a search for cycles is wasted, also at exit."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
 
 _WHAT_TO_INSTALL = {
     "az": "the Azure CLI",
@@ -98,3 +110,15 @@ def on_signal(number: int, handler: Callable[[int, Any], Any]) -> Iterator[None]
         yield
     finally:
         signal.signal(number, before)
+
+
+class Timeout:
+    def __init__(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+
+    def pauses(self, longest: float) -> Iterator[float]:
+        """Ever longer pauses, until the time is up."""
+        pause = 0.5
+        while (left := self._deadline - time.monotonic()) > 0:
+            yield min(pause, left)
+            pause = min(pause * 2, longest)

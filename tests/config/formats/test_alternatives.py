@@ -2,12 +2,12 @@
 
 import pytest
 
-from lodger.cluster.fallbacks import identity
+from lodger.config.project import write_project
 from lodger.config.target import Target
-from lodger.scaffold.new_stack import prepare
-from lodger.scaffold.places import move_to, places
-from lodger.scaffold.project_files import write_project
-from lodger.spec.models import MAX_FALLBACKS
+from lodger.launch.new_stack import prepare
+from lodger.launch.places import move_to, places
+from lodger.planner.fallbacks import identity
+from lodger.settings.models import MAX_FALLBACKS
 from support.common import KEY
 
 WEST = "infra: gcp/us-west1/us-west1-b"

@@ -7,7 +7,7 @@ import pytest
 
 from lodger.config.target import Target
 from lodger.errors import InputError
-from lodger.task.sign_in import propose_sign_in
+from lodger.planner.task_buckets import propose_sign_in
 from support.common import ROOT, shared
 
 REGIONS = {"azure": "westus", "gcp": "us-central1"}

@@ -9,9 +9,9 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from lodger.cluster.summary import as_settings
 from lodger.config.yaml_reader import MAX_BYTES
 from lodger.errors import InputError
+from lodger.planner.summary import as_settings
 from support.common import KEY, ROOT
 
 CLEAN = """\

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from lodger.config.project import write_project
 from lodger.config.target import Target
-from lodger.scaffold.new_stack import prepare
-from lodger.scaffold.project_files import write_project
+from lodger.launch.new_stack import prepare
 from support.common import KEY
 
 RAY = {"provider": {"type": "gcp", "region": "us-east1", "availability_zone": "us-east1-d"}}

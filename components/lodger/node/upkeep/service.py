@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Dict, Iterator
 
-from lodger.node.upkeep import disks, drivers, ending, keys
-from lodger.node.upkeep.metadata import Source
+from lodger.node.upkeep import setup, stopping
 from lodger.node.upkeep.stopping import Stopper
+from lodger.node.upkeep.system import Source
 
 NAME = "lodger-upkeep"
 #: The keys of the report's problems, besides one for each disk.
@@ -40,24 +40,24 @@ class Service:
             text = self._source.settings()
             self.state.update(settings={**json.loads(text or "{}")}, fingerprint=fingerprint(text))
         with self._duty(DRIVERS):
-            drivers.hold_drivers()
+            setup.hold_drivers()
         if "settings" in self.state:
             self._apply(self.state["settings"], self.state.setdefault("mounted", {}))
         for duty, problem in sorted(self._problems.items() - self.state.get("problems", {}).items()):
             print(f"{duty}: {problem}", flush=True)
         self.state["problems"] = self._problems
 
-    def _apply(self, settings: Dict[str, Any], mounted: disks.Mounted) -> None:
+    def _apply(self, settings: Dict[str, Any], mounted: setup.Mounted) -> None:
         user, data, scratch = settings.get("user", ""), settings.get("disks", []), settings.get("scratch")
         with self._duty(KEYS):
-            keys.keep_keys(user, settings.get("keys", ()))
-        disks.release_others([*data, *filter(None, [scratch])], mounted)
+            setup.keep_keys(user, settings.get("keys", ()))
+        setup.release_others([*data, *filter(None, [scratch])], mounted)
         for disk in data:
             with self._duty(disk["name"]):
-                disks.keep_data_disk(disk, user, mounted)
+                setup.keep_data_disk(disk, user, mounted)
         if scratch:
             with self._duty(scratch["name"]):
-                disks.keep_scratch(scratch, user, mounted)
+                setup.keep_scratch(scratch, user, mounted)
         with self._duty(AUTO_STOP):
             self._stopper.keep(settings.get("stop", {}))
 
@@ -72,7 +72,7 @@ class Service:
 def main(version: str, source: Source) -> None:
     source = source._replace(address=os.environ.get("LODGER_METADATA") or source.address)
     if sys.argv[1:] == ["wind-up"]:
-        ending.before_shutdown(source)
+        stopping.before_shutdown(source)
         return
     state: Dict[str, Any] = {}
     with suppress(OSError, ValueError):
@@ -80,7 +80,7 @@ def main(version: str, source: Source) -> None:
     if sys.argv[1:] != ["serve"]:
         print(json.dumps({"version": version, **{key: state.get(key) for key in ("fingerprint", "problems")}}))
         return
-    threading.Thread(target=ending.watch_for_eviction, args=(source,), daemon=True).start()
+    threading.Thread(target=stopping.watch_for_eviction, args=(source,), daemon=True).start()
     service = Service(source, state)
     while True:
         service.make_pass()

@@ -1,9 +1,11 @@
 """The Azure resource types that the sandbox knows: their ids, and what cannot change in place."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from lodger.model.plan import Plan
 
 GROUP = "azure-native:resources:ResourceGroup"
 VM = "azure-native:compute:VirtualMachine"
@@ -105,3 +107,23 @@ def guessed_id(subscription: str, type_: str, name: str, inputs: Mapping[str, An
     parents = (f"{key}s/{each}" for key, each in sorted(names.items()) if key != "display")
     path = [*parents, f"{kind[0].lower()}{kind[1:]}s/{name}"]
     return f"/subscriptions/{subscription}{group}/providers/Microsoft.{module.capitalize()}/{'/'.join(path)}"
+
+
+def named_ids(plan: Plan, subscription: str) -> Iterator[str]:
+    spec, groups = plan.spec, f"/subscriptions/{subscription}/resourceGroups"
+    if isinstance(spec.azure.resource_group, str):
+        yield f"{groups}/{spec.azure.resource_group}"
+    paths = {
+        "Microsoft.Network/virtualNetworks/{}/subnets/{}": spec.azure.subnet,
+        "Microsoft.Network/routeTables/{}": spec.azure.route_table,
+        "Microsoft.Compute/diskEncryptionSets/{}": spec.azure.disk_encryption_set,
+        "Microsoft.ManagedIdentity/userAssignedIdentities/{}": spec.identity.existing if spec.identity else None,
+    }
+    for path, written in paths.items():
+        if isinstance(written, str) and written.startswith("/"):
+            yield written.rstrip("/")
+        elif isinstance(written, str):
+            group, *names = [str(spec.azure.resource_group), *written.split("/")][-1 - path.count("{}") :]
+            yield f"{groups}/{group}/providers/{path.format(*names)}"
+    images = (str(pool.settings.image) for pool in plan.pools)
+    yield from (image for image in images if image.lower().startswith("/subscriptions/"))

@@ -1,16 +1,14 @@
-"""GCP behind the gcp provider."""
+"""GCP behind the gcp provider and gcloud's listings."""
 
 import ipaddress
 from collections.abc import Sequence
 from contextlib import suppress
 
-from lodger.plan.model import Plan
+from lodger.model.plan import Plan
 from lodger.sandbox.cloud import TOKEN, RefusedError, UnknownError
-from lodger.sandbox.diff import changed, dig, touches
-from lodger.sandbox.gcp import attachments, ids, images, kinds
-from lodger.sandbox.gcp.groups import Groups
-from lodger.sandbox.gcp.instances import DISK_LABELS, IMAGE, SUBNET, with_disk
-from lodger.sandbox.store import Properties, Record
+from lodger.sandbox.gcp import instances, kinds, rules
+from lodger.sandbox.gcp.instances import DISK_LABELS, IMAGE, SUBNET, Groups, with_disk
+from lodger.sandbox.store import Call, Properties, Record, Store, changed, dig, touches
 
 DEFAULT_PROJECT = "sandbox-project"
 
@@ -32,8 +30,8 @@ class Gcp(Groups):
         return kinds.guessed_id(type_, {"project": self.account, "name": name, **inputs})
 
     def implied_by(self, id_: str) -> Properties:
-        project = ids.project_of(id_) if id_.startswith("projects/") else self.account
-        return {"name": id_.rpartition("/")[2], "project": project, "selfLink": ids.LINK + id_}
+        project = kinds.project_of(id_) if id_.startswith("projects/") else self.account
+        return {"name": id_.rpartition("/")[2], "project": project, "selfLink": kinds.LINK + id_}
 
     def derive(self, record: Record) -> None:
         if record.type == kinds.ACCOUNT:
@@ -53,22 +51,22 @@ class Gcp(Groups):
     def named_by(self, plan: Plan) -> list[str]:
         gcp, identity = plan.spec.gcp, plan.spec.identity
         project = str(gcp.project or DEFAULT_PROJECT)
-        network = gcp.network and ids.network_path(str(gcp.network), project)
+        network = gcp.network and kinds.network_path(str(gcp.network), project)
         named = [
             gcp.subnet
-            and ids.subnet_path(str(gcp.subnet), ids.project_of(network) if network else project, plan.region),
+            and kinds.subnet_path(str(gcp.subnet), kinds.project_of(network) if network else project, plan.region),
             network,
-            identity and identity.existing and ids.account_path(str(identity.existing), project),
+            identity and identity.existing and kinds.account_path(str(identity.existing), project),
         ]
         return [str(path) for path in named if path]
 
     def outputs(self, record: Record) -> Properties:
-        added: Properties = {"selfLink": ids.LINK + record.id, **record.state}
+        added: Properties = {"selfLink": kinds.LINK + record.id, **record.state}
         if record.type == kinds.DISK and (user := self.store.user_of(record.id)):
-            added["users"] = [ids.LINK + user.id]
+            added["users"] = [kinds.LINK + user.id]
         if record.type == kinds.INSTANCE:
             added["attachedDisks"] = self._held_by(record)
-        return {"project": ids.project_of(record.id), **record.inputs, **added}
+        return {"project": kinds.project_of(record.id), **record.inputs, **added}
 
     def diff(self, type_: str, old: Properties, new: Properties, stored: Properties) -> dict[str, str]:
         # The provider compares a stated size with the group's real one.
@@ -81,7 +79,7 @@ class Gcp(Groups):
             return changes
         # It holds the image against the one that the disk reports, and not against the last input.
         changes.pop(IMAGE, None)
-        if not images.provider_matches(dig(stored, IMAGE), dig(new, IMAGE)):
+        if not rules.provider_matches(dig(stored, IMAGE), dig(new, IMAGE)):
             changes[IMAGE] = "UPDATE_REPLACE"
         # It takes omitted labels of a disk for "as they are".
         if dig(new, DISK_LABELS) in (None, dig(stored, DISK_LABELS) or {}):
@@ -109,7 +107,7 @@ class Gcp(Groups):
         self._require_all(kind.create, id_, kind.prefix)
         if self._read(type_, id_) and type_ not in _MEMBERS:
             raise self.refusal(409, "alreadyExists", f"The resource '{id_}' already exists")
-        if kind.name_input and not ids.is_name(inputs[kind.name_input]):
+        if kind.name_input and not kinds.is_name(inputs[kind.name_input]):
             raise self.refusal(400, "invalid", f"Invalid value for field '{kind.name_input}'")
         record = Record(id_, type_, inputs, uses=self._uses(type_, inputs))
         if type_ in (kinds.NAT, kinds.REQUEST):
@@ -203,8 +201,8 @@ class Gcp(Groups):
     def _uses(self, type_: str, inputs: Properties) -> list[str]:
         paths: tuple[str, ...] = ("network", SUBNET, "versions.instanceTemplate")
         paths += ("resourcePolicies.workloadPolicy",) if type_ == kinds.GROUP else ("resourcePolicies",)
-        links = [*filter(None, (dig(inputs, path) for path in paths)), *attachments.sources(inputs)]
-        return [self.referenced(ids.path_of(link)).key for link in links]
+        links = [*filter(None, (dig(inputs, path) for path in paths)), *instances.sources(inputs)]
+        return [self.referenced(kinds.path_of(link)).key for link in links]
 
     def _check_overlap(self, subnet: Record) -> None:
         own = ipaddress.ip_network(subnet.inputs["ipCidrRange"])
@@ -215,3 +213,42 @@ class Gcp(Groups):
     def fail_deletes(self, id_: str) -> None:
         """From now on GCP accepts each delete of the resource, and then its operation fails."""
         self.find(id_).state["failsDeletes"] = True
+
+
+#: The API's collection, by the words of gcloud before `list`.
+COLLECTIONS = {
+    "compute instance-groups managed": "compute.instanceGroupManagers",
+    "compute instance-templates": "compute.instanceTemplates",
+    "compute disks": "compute.disks",
+    "compute resource-policies": "compute.resourcePolicies",
+    "compute firewall-rules": "compute.firewalls",
+    "compute routers": "compute.routers",
+    "compute networks subnets": "compute.subnetworks",
+    "compute networks": "compute.networks",
+    "iam service-accounts": "iam.serviceAccounts",
+}
+
+
+def listed(cloud: Gcp, collection: str, project: str) -> list[Properties]:
+    with cloud.logged(Call("client", f"gcloud {collection}.list", project)):
+        cloud.require(f"{collection}.list", project)
+    within = (each for each in cloud.store.records.values() if each.id.startswith(f"{project}/"))
+    return [_shown(cloud.store, each) for each in within if each.id.split("/")[-2] == collection.partition(".")[2]]
+
+
+def _shown(store: Store, record: Record) -> Properties:
+    if "/serviceAccounts/" in record.id:
+        return {"name": record.id, "email": record.name}
+    shown: Properties = {"name": record.name, "selfLink": kinds.LINK + record.id}
+    if "/disks/" in record.id:
+        # A boot disk is made from its instance's inputs.
+        user = store.get(record.parent or "") or store.user_of(record.id)
+        facts = record.inputs or _boot_disk(user)
+        zone = record.id.partition("/disks/")[0]
+        shown |= {"sizeGb": str(facts.get("size", 10)), "type": f"{kinds.LINK}{zone}/diskTypes/{facts.get('type')}"}
+        shown |= {"users": [kinds.LINK + user.id]} if user else {}
+    return shown
+
+
+def _boot_disk(instance: Record | None) -> Properties:
+    return dict(instance.inputs.get("bootDisk", {}).get("initializeParams", {})) if instance else {}

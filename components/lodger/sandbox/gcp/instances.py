@@ -1,12 +1,32 @@
-"""GCP's rules for making, changing, stopping and starting an instance."""
+"""GCP's rules for making, changing, stopping and starting instances, alone or in a managed group."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from lodger.sandbox.cloud import RefusedError, StandInCloud
-from lodger.sandbox.diff import changed, dig
-from lodger.sandbox.gcp import attachments, ids, images, kinds, machines, policies, quotas, tpus
-from lodger.sandbox.store import Call, Properties, Record
+from lodger.sandbox.gcp import kinds
+from lodger.sandbox.gcp import rules as images
+from lodger.sandbox.store import Call, Properties, Record, changed, dig
+
+KEY = "kmsKeySelfLink"
+
+
+def sources(instance: Properties) -> set[str]:
+    return {kinds.path_of(each["source"]) for each in instance.get("attachedDisks", ())}
+
+
+def attachment_entry(written: Properties, key: str | None) -> Properties:
+    """With every field that the provider compares. It detaches and attaches a disk when one of them changes."""
+    source = kinds.LINK + kinds.path_of(written["source"])
+    return {"source": source, "deviceName": written["deviceName"], "mode": written.get("mode", "READ_WRITE"), KEY: key}
+
+
+def planned(instance: Properties, held: Sequence[Properties] = ()) -> list[Properties]:
+    """An entry that states no key gets that of the entry which was in its place."""
+    pairs = zip_longest(instance.get("attachedDisks", ()), held)
+    return [attachment_entry(new, new.get(KEY) or (old or {}).get(KEY)) for new, old in pairs if new]
+
 
 IMAGE = "bootDisk.initializeParams.image"
 DISK_LABELS = "bootDisk.initializeParams.labels"
@@ -22,14 +42,14 @@ def with_disk(instance: Properties, **changes: object) -> Properties:
 class Instances(StandInCloud):
     def require(self, permission: str, scope: str) -> None:
         service = permission.partition(".")[0].replace("resourcemanager", "cloudresourcemanager")
-        if policies.is_off(self.conditions, service):
-            raise self.refusal(403, "accessNotConfigured", policies.off_message(service, self.account))
+        if images.is_off(self.conditions, service):
+            raise self.refusal(403, "accessNotConfigured", images.off_message(service, self.account))
         super().require(permission, scope)
 
     def _check_quota(self, wanted: Record, activity: str) -> None:
         if not self.conditions.quotas or not wanted.id.startswith("projects/"):
             return
-        if message := quotas.exceeded(self.conditions, self.store.records.values(), wanted):
+        if message := images.exceeded(self.conditions, self.store.records.values(), wanted):
             raise RefusedError(f"Error waiting for {activity}: {message}")
 
     def _require_all(self, permissions: str, scope: str, prefix: str = "compute") -> None:
@@ -38,18 +58,18 @@ class Instances(StandInCloud):
 
     def _held_by(self, instance: Record) -> list[Properties]:
         written = instance.inputs.get("attachedDisks", ())
-        return [attachments.entry(each, self._key_of(each["source"])) for each in written]
+        return [attachment_entry(each, self._key_of(each["source"])) for each in written]
 
     def _key_of(self, link: str) -> str | None:
-        disk = self.store.get(ids.path_of(link))
-        return dig(disk.inputs, f"diskEncryptionKey.{attachments.KEY}") if disk else None
+        disk = self.store.get(kinds.path_of(link))
+        return dig(disk.inputs, f"diskEncryptionKey.{KEY}") if disk else None
 
     def _check_node(self, node: Properties) -> None:
         """`node` is the inputs of an instance or a template."""
-        has_gpus = machines.has_built_in_gpus(node["machineType"]) or node.get("guestAccelerators")
+        has_gpus = images.has_built_in_gpus(node["machineType"]) or node.get("guestAccelerators")
         if has_gpus and dig(node, "scheduling.onHostMaintenance") != "TERMINATE":
             raise self.refusal(400, "invalid", "Instances with guest accelerators do not support live migration")
-        if rule := tpus.broken_node_rule(node):
+        if rule := images.broken_node_rule(node):
             raise self.refusal(400, "invalid", f"A TPU needs {rule}")
         disk_labels = dig(node, DISK_LABELS) or dig(node, "disks.labels") or {}
         self._check_labels(node.get("labels", {}).keys() & disk_labels.keys())
@@ -59,20 +79,20 @@ class Instances(StandInCloud):
     def _check_new_node(self, id_: str, node: Properties) -> None:
         """What a node that exists is not held to."""
         self._check_node(node)
-        project, image = ids.project_of(id_), ids.path_of(dig(node, IMAGE) or dig(node, "disks.sourceImage"))
+        project, image = kinds.project_of(id_), kinds.path_of(dig(node, IMAGE) or dig(node, "disks.sourceImage"))
         if "require-shielded-vm" in self.conditions.policies and not dig(
             node, "shieldedInstanceConfig.enableSecureBoot"
         ):
             reason = "Secure Boot is not enabled in the 'shielded_instance_config' field."
             raise self._violation("requireShieldedVm", project, reason)
-        trusted = policies.trusted_image_projects(self.conditions)
+        trusted = images.trusted_image_projects(self.conditions)
         # A program of the user's own may give an image by its name alone, and no size.
-        home = ids.project_of(image) if image.startswith("projects/") else project
+        home = kinds.project_of(image) if image.startswith("projects/") else project
         if trusted is not None and f"projects/{home}" not in trusted:
             raise self._violation("trustedImageProjects", project, f"Use of images from project {home} is prohibited.")
         if self.conditions.is_absent(image):
             raise self.refusal(404, "notFound", f"The resource '{image}' was not found")
-        if images.architecture(image) == ("X86_64" if machines.is_arm(node["machineType"]) else "ARM64"):
+        if images.architecture(image) == ("X86_64" if images.is_arm(node["machineType"]) else "ARM64"):
             raise self.refusal(400, "invalid", "The boot disk's architecture is not compatible with the machine type's")
         size = dig(node, "bootDisk.initializeParams.size") or dig(node, "disks.diskSizeGb")
         if size and size < images.size_gb(image):
@@ -90,18 +110,18 @@ class Instances(StandInCloud):
 
     def _attach(self, instance: Record, entries: Sequence[Properties]) -> None:
         for entry in entries:
-            source = ids.path_of(entry["source"])
+            source = kinds.path_of(entry["source"])
             self.require("compute.disks.use", source)
             if source.partition("/disks/")[0] != instance.id.partition("/instances/")[0]:
                 raise self.refusal(400, "invalid", f"'{source}' is not in the instance's zone")
             if user := self.store.user_of(source, other_than=instance.id):
                 raise self.refusal(400, "resourceInUseByAnotherResource", f"'{source}' is in use by '{user.id}'")
-            if entry[attachments.KEY] not in (None, self._key_of(source)):
+            if entry[KEY] not in (None, self._key_of(source)):
                 raise self.refusal(400, "invalid", f"'{source}' is not protected by that key")
 
     def _require_account(self, id_: str, node: Properties) -> None:
         if email := dig(node, "serviceAccount.email"):
-            account = ids.account_path(email, ids.project_of(id_))
+            account = kinds.account_path(email, kinds.project_of(id_))
             self.require("iam.serviceAccounts.actAs", account)
             self.referenced(account)
 
@@ -115,7 +135,7 @@ class Instances(StandInCloud):
         }
         self._require_all("instances.create disks.create instances.setLabels", id_)
         self._require_all(" ".join(permission for permission, value in optional.items() if value), id_)
-        subnet = ids.path_of(dig(node, SUBNET))
+        subnet = kinds.path_of(dig(node, SUBNET))
         self.require("compute.subnetworks.use", subnet)
         if dig(node, "networkInterfaces.accessConfigs"):
             self.require("compute.subnetworks.useExternalIp", subnet)
@@ -127,7 +147,7 @@ class Instances(StandInCloud):
     def _create_instance(self, instance: Record) -> Record:
         self._require_making_vms(instance.id, instance.inputs)
         self._check_new_node(instance.id, instance.inputs)
-        self._attach(instance, attachments.planned(instance.inputs))
+        self._attach(instance, planned(instance.inputs))
         zone, machine = instance.inputs["zone"], instance.inputs["machineType"]
         region, path = zone.rpartition("-")[0], instance.id.partition("/instances/")[0]
         if self.conditions.fails("unsold", "create", instance.id, region, zone):
@@ -151,7 +171,7 @@ class Instances(StandInCloud):
     def _boot(self, instance: Record) -> Record:
         instance.state["instanceId"] = str(10**15 + self.store.next_serial())
         self._set_power(instance, instance.inputs, "RUNNING")
-        if machines.has_local_ssd(instance.inputs["machineType"]):
+        if images.has_local_ssd(instance.inputs["machineType"]):
             instance.state["scratchDisks"] = [{"interface": "NVME", "size": 375}]
         is_kept = dig(instance.inputs, "bootDisk.autoDelete") is False
         self.store.put(
@@ -192,10 +212,10 @@ class Instances(StandInCloud):
             verb = "add" if dig(inputs, "networkInterfaces.accessConfigs") else "delete"
             needed += f" instances.{verb}AccessConfig instances.setSecurityPolicy"
             if verb == "add":
-                self.require("compute.subnetworks.useExternalIp", ids.path_of(dig(inputs, SUBNET)))
+                self.require("compute.subnetworks.useExternalIp", kinds.path_of(dig(inputs, SUBNET)))
         held = reported["attachedDisks"]
         # The engine keeps an ignored list as it is, and the provider then leaves it alone.
-        wanted = attachments.planned(inputs, held) if changed(old, inputs, "attachedDisks") else held
+        wanted = planned(inputs, held) if changed(old, inputs, "attachedDisks") else held
         if added := [each for each in wanted if each not in held]:
             needed += " instances.attachDisk"
             self._attach(instance, added)
@@ -209,7 +229,7 @@ class Instances(StandInCloud):
             self._require_account(instance.id, inputs)
         if dig(inputs, "bootDisk.initializeParams.size") < dig(old, "bootDisk.initializeParams.size"):
             raise self.refusal(400, "invalid", "The new disk size must be larger than the existing size")
-        if not machines.can_resize(old["machineType"], inputs["machineType"]):
+        if not images.can_resize(old["machineType"], inputs["machineType"]):
             raise self.refusal(400, "invalid", f"The machine type cannot be changed to {inputs['machineType']}")
         self._check_quota(replace(instance, inputs=inputs), "instance to update")
         if "instances.stop" in needed:
@@ -223,12 +243,12 @@ class Instances(StandInCloud):
     def _stop(self, instance: Record, *, discard_local_ssd: bool) -> None:
         if instance.parent:
             raise self.refusal(400, "invalid", "An instance of this group cannot be stopped")
-        if machines.has_local_ssd(instance.inputs["machineType"]) and not discard_local_ssd:
+        if images.has_local_ssd(instance.inputs["machineType"]) and not discard_local_ssd:
             raise self.refusal(400, "invalid", "The VM has a Local SSD attached, so discardLocalSsd must be given")
         self._set_power(instance, instance.inputs, "TERMINATED")
 
     def _check_startable(self, instance: Record) -> None:
-        if tpus.chips(instance.inputs["machineType"]) and instance.state["currentStatus"] == "TERMINATED":
+        if images.tpu_chips(instance.inputs["machineType"]) and instance.state["currentStatus"] == "TERMINATED":
             raise self.refusal(400, "invalid", "A stopped TPU instance cannot be started")
 
     def act_on_instance(self, id_: str, action: str, *, discard_local_ssd: bool = False) -> None:
@@ -241,3 +261,85 @@ class Instances(StandInCloud):
                 self._check_startable(instance)
                 self._check_quota(replace(instance, state={}), "instance to start")
                 self._set_power(instance, instance.inputs, "RUNNING")
+
+
+_REQUEST_STATES = {"queued": "ACCEPTED", "granted": "SUCCEEDED", "failed": "FAILED", "expired": "SUCCEEDED"}
+_NO_ROOM = {"code": "ZONE_RESOURCE_POOL_EXHAUSTED", "message": "The zone does not have enough resources available."}
+
+
+class Groups(Instances):
+    def _prepare_group(self, group: Record) -> None:
+        template, *policies = map(self.find, group.uses)
+        self.require("compute.instanceTemplates.useReadOnly", template.key)
+        self._require_making_vms(group.id, template.inputs)
+        for policy in policies:
+            self.require("compute.resourcePolicies.use", policy.key)
+        if rule := images.broken_group_rule(group.inputs, template.inputs, policies[0].inputs if policies else None):
+            raise self.refusal(400, "invalid", f"The group needs {rule}")
+        group.state["targetSize"] = group.inputs.get("targetSize", 0)
+        if dig(group.inputs, "targetSizePolicies.mode") == "BULK":
+            group.state["bulk"] = "queued"
+
+    def requests(self) -> list[Record]:
+        """What waits for room: each resize request, and each group in bulk mode."""
+        bulk_groups = (each for each in self.store.of_type(kinds.GROUP) if "bulk" in each.state)
+        return [*self.store.of_type(kinds.REQUEST), *bulk_groups]
+
+    def _move_bulk_group(self, group: Record, state: str) -> None:
+        size = group.inputs["targetSize"]
+        self._resize(group, size if state == "granted" else 0)
+        group.state |= {"bulk": state, "targetSize": 0 if state == "expired" else size}
+
+    def described(self, group: Record) -> Properties:
+        """As gcloud describes a group in bulk mode."""
+        state = group.state["bulk"]
+        operation: Properties = {"inProgress": state == "queued"}
+        if state in ("queued", "failed"):
+            operation["lastProgressCheck"] = {"error": {"errors": [_NO_ROOM]}}
+        status: Properties = {"bulkInstanceOperation": operation}
+        if len(group.uses) > 1 and state == "granted":
+            hosts = [each for each in self.store.children(group) if each.state["currentStatus"] == "RUNNING"]
+            is_whole = len(hosts) == group.inputs["targetSize"]
+            status["appliedAcceleratorTopologies"] = [{"state": "ACTIVE" if is_whole else "FAILED"}]
+        return {"name": group.name, "targetSize": group.state["targetSize"], "status": status}
+
+    def _check_request(self, request: Record) -> None:
+        group = self.find(str(request.parent))
+        template = self.find(group.uses[0]).inputs
+        rules = {
+            "a FLEX_START template": dig(template, "scheduling.provisioningModel") == "FLEX_START",
+            "a group that does no repairs": dig(group.inputs, "instanceLifecyclePolicy.defaultActionOnFailure")
+            == "DO_NOTHING",
+            "a machine that is no TPU": not images.tpu_chips(template["machineType"]),
+            "a duration from 600 to 604800 seconds": 600
+            <= int(dig(request.inputs, "requestedRunDuration.seconds"))
+            <= 604800,
+        }
+        for rule, is_met in rules.items():
+            if not is_met:
+                raise self.refusal(400, "invalid", f"A resize request needs {rule}")
+
+    def _resize(self, group: Record, size: int) -> None:
+        members = [child for child in self.store.children(group) if child.type == kinds.INSTANCE]
+        for member in members[size:]:
+            self.store.remove(member)
+        for _ in range(size - len(members)):
+            name = f"{group.inputs['baseInstanceName']}-{self.store.next_serial():04x}"
+            template = self.find(group.uses[0])
+            id_ = f"{group.id.rsplit('/', 2)[0]}/instances/{name}"
+            self._boot(Record(id_, kinds.INSTANCE, template.inputs, parent=group.key, uses=template.uses))
+        group.state["targetSize"] = size
+
+    def move_request(self, request: Record, state: str) -> None:
+        if request.type == kinds.GROUP:
+            self._move_bulk_group(request, state)
+            return
+        group = self.find(str(request.parent))
+        was_granted = request.state["state"] == "SUCCEEDED"
+        if state == "expired":
+            self._resize(group, 0)
+        elif (state == "granted") != was_granted:
+            self._resize(
+                group, max(0, group.state["targetSize"] + request.inputs["resizeBy"] * (-1 if was_granted else 1))
+            )
+        request.state["state"] = _REQUEST_STATES[state]

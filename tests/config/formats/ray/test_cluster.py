@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from lodger.spec.layers import merge
+from lodger.settings.layers import merge
 from support.common import KEY
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from lodger.cluster.summary import as_settings
+from lodger.planner.summary import as_settings
 
 ON_GCP = ("cloud=gcp", "region=us-central1")
 ON_AZURE = ("cloud=azure", "region=westus")

@@ -1,1 +1,0 @@
-"""Permissions, roles and the live check of both."""

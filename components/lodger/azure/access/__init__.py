@@ -1,0 +1,1 @@
+"""Permissions, roles and sign-in to storage."""

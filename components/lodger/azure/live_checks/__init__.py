@@ -1,1 +1,0 @@
-"""Asks Azure what would make this run fail, before any write."""

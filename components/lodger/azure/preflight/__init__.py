@@ -1,0 +1,1 @@
+"""What Lodger asks the cloud before the first write."""

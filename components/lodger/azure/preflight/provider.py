@@ -1,0 +1,224 @@
+"""What Lodger asks of Azure's Pulumi provider and of the previous state before it declares a cluster.
+
+The engine would find these only half-way, or not at all. They are told from the last state, before any write.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import pulumi
+from pulumi_azure_native import compute, resources
+
+from lodger.azure import ids
+from lodger.azure.deployed.failed import FAILED, retry_failed
+from lodger.azure.deployed.state import GROUP_TYPE, VM_TYPE, Earlier, HeldDisk, existing_disk
+from lodger.azure.preflight.checker import connect as connect
+from lodger.azure.preflight.checker import subscription_in_use
+from lodger.azure.resources import blueprint
+from lodger.azure.resources.boot import installer_for
+from lodger.azure.resources.group import KEY, FoundGroup, generated_name, owner_mark
+from lodger.errors import InputError, Problem
+from lodger.model.blueprint import Blueprint
+from lodger.model.disks import DiskFacts, ExistingDisk
+from lodger.model.plan import Plan
+from lodger.model.stored import StoredCluster, StoredResource, has_secret
+from lodger.settings.layers import Layer, value_at
+
+T = TypeVar("T")
+
+
+def find_disk(wanted: DiskFacts, component: pulumi.Resource) -> ExistingDisk | None:
+    options = pulumi.InvokeOptions(parent=component)
+    disk = _if_found(wanted.name, lambda: compute.get_disk(wanted.name, wanted.home, options))
+    if disk is None or not disk.id:
+        return None
+    outputs = {
+        "location": disk.location,
+        "zones": disk.zones,
+        "diskSizeGB": disk.disk_size_gb,
+        "sku": {"name": disk.sku and disk.sku.name},
+        "encryption": {"diskEncryptionSetId": disk.encryption and disk.encryption.disk_encryption_set_id},
+        "managedBy": disk.managed_by,
+    }
+    return existing_disk(disk.id, outputs, is_kept=True)
+
+
+def find_attached(vm_ids: Mapping[str, str], component: pulumi.Resource, key: str) -> list[HeldDisk]:
+    if key not in vm_ids:
+        return []
+    name, group, options = (
+        vm_ids[key].rpartition("/")[2],
+        ids.group_of(vm_ids[key]),
+        pulumi.InvokeOptions(parent=component),
+    )
+    vm = _if_found(name, lambda: compute.get_virtual_machine(resource_group_name=group, vm_name=name, opts=options))
+    return [
+        HeldDisk(str(each.managed_disk.id), int(each.lun), each.create_option, each.caching)
+        for each in (vm and vm.storage_profile and vm.storage_profile.data_disks) or ()
+        if each.managed_disk
+    ]
+
+
+def find_principal(identity_id: str, component: pulumi.Resource) -> str:
+    from pulumi_azure_native import managedidentity
+
+    name, options = identity_id.rpartition("/")[2], pulumi.InvokeOptions(parent=component)
+    found = _if_found(
+        name, lambda: managedidentity.get_user_assigned_identity(ids.group_of(identity_id), name, options)
+    )
+    # The provider looks only in its own subscription.
+    if found is None or found.id.lower() != identity_id.lower():
+        raise pulumi.RunError(f"identity.existing: {identity_id} is not in the provider's subscription.")
+    return found.principal_id
+
+
+def _if_found(name: str, look_up: Callable[[], T]) -> T | None:
+    try:
+        return look_up()
+    except Exception as error:  # The SDK raises no narrower type.
+        if "Status=404" in str(error):
+            return None
+        raise pulumi.RunError(f"{name} cannot be looked up. {error}") from None
+
+
+def stored_group(stored: StoredCluster) -> StoredResource | None:
+    return stored.current.get(KEY) or next(iter(stored.of_type(GROUP_TYPE)), None)
+
+
+def subscription_problems(group: StoredResource, in_use: str | None) -> Iterator[Problem]:
+    """The provider reads and deletes by the stored id, but creates and updates in the subscription in use."""
+    own = ids.subscription_of(group.id)
+    if in_use and in_use.lower() != own.lower():
+        yield Problem(
+            ids.SUBSCRIPTION_KEY,
+            f"the cluster is in the subscription {own}, and the provider is set to {in_use}. Run: pulumi config set "
+            f"{ids.SUBSCRIPTION_KEY} {own} (or give a provider of your own that subscription_id). To move the "
+            "cluster, run pulumi destroy first.",
+        )
+
+
+def protection_problems(plan: Plan, stored: StoredCluster) -> Iterator[Problem]:
+    named = plan.spec.azure.resource_group
+    if not isinstance(named, str | None):
+        return
+    target = (named or generated_name(plan)).lower()
+    elsewhere = (each for each in stored.resources if each.type == VM_TYPE and ids.group_of(each.id) != target)
+    if protected := [vm for vm in elsewhere if vm.is_protected or plan.spec.protect]:
+        yield Problem(
+            "protect",
+            f"the move from the group '{ids.group_of(protected[0].id)}' to '{target}' would replace protected nodes. "
+            "Take the change back. To move and lose their disks, first run pulumi up with protect: false and no "
+            "other change.",
+        )
+
+
+def defaults(given: Mapping[str, Any], component: pulumi.Resource) -> list[Layer]:
+    return []
+
+
+def build(plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
+    try:
+        group = _find_group(plan, stored_group(stored), component)
+    except pulumi.RunError:
+        # In another subscription, the caller seldom holds a role on a group of that name.
+        _check_subscription(stored, None, component)
+        raise
+    _check_subscription(stored, group, component)
+    _stop_at(protection_problems(plan, stored))
+    built = blueprint.build(plan, group, _earlier(stored, component))
+    for warning in retry_failed(built, stored):
+        pulumi.log.warn(warning, component)
+    return built
+
+
+def watch(declared: Sequence[pulumi.CustomResource]) -> None:
+    """Fails a run that ends with a failed resource, as when only this run's refresh has found the failure."""
+
+    def check(found: list[list[str]]) -> None:
+        if failed := [id_.rpartition("/")[2] for id_, state in found if state == FAILED]:
+            message = f"Azure reports the state Failed for {', '.join(failed)}."
+            if not pulumi.runtime.is_dry_run():
+                raise pulumi.RunError(f"{message} Run pulumi up again, which tries each once more.")
+            # A preview saves nothing, so stopping here would stop every later run too.
+            pulumi.log.warn(message)
+
+    watched: list[Any] = [each for each in declared if hasattr(type(each), "provisioning_state")]
+    pulumi.Output.all(*([each.id, each.provisioning_state] for each in watched)).apply(check)
+
+
+def _stop_at(found: Iterable[Problem]) -> None:
+    if problems := list(found):
+        raise pulumi.RunError(str(InputError(problems)))
+
+
+def _check_subscription(stored: StoredCluster, found: FoundGroup | None, component: pulumi.Resource) -> None:
+    if last := stored_group(stored):
+        in_use = subscription_in_use(found.id if found else None, component)
+        _stop_at(subscription_problems(last, in_use))
+
+
+def _earlier(stored: StoredCluster, component: pulumi.Resource) -> Earlier:
+    def by_key(*path: str) -> dict[str, str]:
+        found = {each.key: value_at(each.outputs, path) for each in stored.current.values()}
+        return {key: value for key, value in found.items() if isinstance(value, str)}
+
+    def held_by(vm: StoredResource) -> list[HeldDisk]:
+        storage = vm.outputs.get("storageProfile", {})
+        if has_secret(storage):
+            return find(vm.key)
+        return [HeldDisk(each["managedDisk"]["id"], int(each["lun"])) for each in storage.get("dataDisks") or ()]
+
+    vms = stored.of_type(VM_TYPE)
+    find = partial(find_attached, {vm.key: vm.id for vm in vms}, component)
+    return Earlier(
+        disks=by_key("storageProfile", "osDisk", "name"),
+        principals=by_key("principalId") if pulumi.runtime.is_dry_run() else {},
+        attached={vm.key: held_by(vm) for vm in vms},
+        find_attached=find,
+        with_user_data={vm.key for vm in vms if "userData" in vm.inputs},
+        installers={vm.key: installer_for(vm.inputs) for vm in vms},
+    )
+
+
+def _find_group(plan: Plan, last: StoredResource | None, component: pulumi.Resource) -> FoundGroup | None:
+    named, options = plan.spec.azure.resource_group, pulumi.InvokeOptions(parent=component)
+    if not isinstance(named, str | None):
+        # An Output names a group of the caller's, which exists once it resolves.
+        return FoundGroup(resources.get_resource_group_output(resource_group_name=named, opts=options).id)
+    name = named or generated_name(plan)
+    made = last if last and last.is_made and ids.group_of(last.id) == name.lower() else None
+    if made and not named:
+        return None
+    try:
+        group = resources.get_resource_group(resource_group_name=name.lower(), opts=options)
+    except Exception as error:  # The SDK raises no narrower type.
+        # Whoever may not look for a generated group may not create one, which the preflight explains.
+        if "ResourceGroupNotFound" in str(error) or (not named and _is_denial(str(error))):
+            return None
+        raise pulumi.RunError(_lookup_failure(name, str(error))) from None
+    if not group.id and not named:
+        return None
+    if not group.id:
+        raise pulumi.RunError(
+            f"azure.resource_group: '{name}' cannot be looked up while the provider's settings are unknown. "
+            "Pass the name as an Output, or create what the provider depends on first."
+        )
+    tags = dict(group.tags or {})
+    # To the engine, an id in another letter case is another group, which replaces the first.
+    id_ = made.id if made and made.id.lower() == group.id.lower() else group.id
+    is_own = not named and tags.get(ids.OWNER_TAG) == owner_mark(plan)
+    return FoundGroup(id_, group.location, tags, needs_import=is_own and last is None)
+
+
+def _is_denial(error: str) -> bool:
+    return "Status=403" in error or "AuthorizationFailed" in error
+
+
+def _lookup_failure(name: str, error: str) -> str:
+    if _is_denial(error):
+        return (
+            f"azure.resource_group: '{name}' does not exist, or you hold no role on it. Check the name and the "
+            "subscription, or ask an administrator for a role. See: lodger permissions"
+        )
+    return f"azure.resource_group: '{name}' cannot be looked up. Are you logged in (az login)? {error}"

@@ -1,0 +1,267 @@
+"""Whether the region sells each pool's size to this subscription, and has the quota for what a run adds.
+
+Azure's usage includes the stack's own VMs, so one that stays as it is needs nothing, running or deallocated. One that
+is resized or replaced gives back what it holds. One that is removed does not, since Pulumi deletes it last.
+"""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from lodger.azure import ids
+from lodger.azure.catalog.machines import machines
+from lodger.azure.preflight.arm import Arm, Found, Reply, in_region
+from lodger.azure.preflight.changes import OldVm, VmWrite, Writes, distinct, setting_of
+from lodger.model.obstacles import Obstacle, Shortage
+from lodger.model.plan import Plan, PoolPlan
+from lodger.system.http import CannotTellError
+
+
+class _Zones(Reply):
+    location: str = ""
+    zones: list[str] | None = None
+
+
+class _Restriction(Reply):
+    type: str
+    restriction_info: _Zones = Field(default_factory=_Zones)
+
+
+class _Capability(Reply):
+    name: str
+    value: str
+
+
+class Size(Reply):
+    resource_type: str
+    name: str
+    family: str | None = None
+    location_info: list[_Zones] | None = None
+    restrictions: list[_Restriction] | None = None
+    capabilities: list[_Capability] | None = None
+
+    def number(self, capability: str) -> int | None:
+        values = (each.value for each in self.capabilities or () if each.name == capability)
+        return next((int(value) for value in values if value.isdecimal()), None)
+
+    @property
+    def is_barred(self) -> bool:
+        return any(each.type == "Location" for each in self.restrictions or ())
+
+    @property
+    def open_zones(self) -> list[str]:
+        barred = {zone for each in self.restrictions or () for zone in each.restriction_info.zones or ()}
+        return sorted({zone for each in self.location_info or () for zone in each.zones or ()} - barred)
+
+
+def read_sizes(arm: Arm, region: str) -> dict[str, Size]:
+    """By name in lower case."""
+    only_here = {"$filter": f"location eq '{region}'"}
+    listed = arm.listed(
+        Size, arm.url(f"{ids.SUBSCRIPTION}/providers/Microsoft.Compute/skus", "2021-07-01", **only_here)
+    )
+    here = (each for each in listed if any(info.location.lower() == region for info in each.location_info or ()))
+    if sizes := {each.name.lower(): each for each in here if each.resource_type == "virtualMachines"}:
+        return sizes
+    raise CannotTellError("the list was empty")
+
+
+def check_sizes(writes: Writes, sizes: Mapping[str, Size]) -> Found:
+    plan, found = writes.plan, Found()
+    for pool in writes.pools:
+        size = sizes.get(pool.machine.name.lower())
+        if size is None or size.is_barred:
+            why = "this subscription may not use it there" if size else "the region has no such size"
+            found |= not_sold(writes, pool.machine.name, plan.region, f"{why}. Set another region or machine.")
+        elif plan.zone and plan.zone not in size.open_zones:
+            fix = f"Set zone to {' or '.join(size.open_zones)}, or remove it." if size.open_zones else "Remove zone."
+            found |= not_sold(writes, pool.machine.name, _place(plan), f"the rest of the region has it. {fix}")
+    for pool in distinct([*writes.pools, *writes.with_new_disks]):
+        size = sizes.get(pool.machine.name.lower())
+        if size and (most := size.number("MaxDataDiskCount")) is not None:
+            found |= too_many_disks(pool, most)
+    return found
+
+
+def refused_sizes(writes: Writes, message: str) -> Found:
+    """Reads SkuNotAvailable, whose older wording names no size."""
+    words = set(message.lower().replace(",", " ").replace("'", " ").split())
+    names = list(dict.fromkeys(pool.machine.name for pool in writes.pools))
+    why = "it is not offered to this subscription, or has no capacity. Set another zone, region or machine."
+    found = Found()
+    for name in [name for name in names if name.lower() in words] or [" or ".join(names)]:
+        found |= not_sold(writes, name, _place(writes.plan), why)
+    return found
+
+
+def not_sold(writes: Writes, size: str, place: str, why: str) -> Found:
+    where = setting_of((pool for pool in writes.pools if pool.machine.name == size), "machine")
+    return {f"size {size}": Obstacle(where, f"Azure refuses {size} in {place}: {why}", Shortage.NOT_SOLD)}
+
+
+def too_many_disks(pool: PoolPlan, most: int) -> Found:
+    count = len(pool.settings.disks)
+    message = f"there are {count}, and {pool.machine.name} takes {most}. Remove some, or set a larger machine."
+    return {f"disks {pool.name}": Obstacle(setting_of([pool], "disks"), message)} if count > most else {}
+
+
+def _place(plan: Plan) -> str:
+    return ids.place(plan.region, plan.zone)
+
+
+_COMPUTE, _NETWORK = "Microsoft.Compute", "Microsoft.Network"
+_CORES, _SPOT_CORES = "cores", "lowPriorityCores"
+_ADDRESSES = ("PublicIPAddresses", "IPv4StandardSkuPublicIpAddresses")
+#: A quota's name in the usages, by the words of a refusal. A family has the same name in both.
+_NAMES = {"total regional cores": _CORES, "lowprioritycores": _SPOT_CORES}
+_REFUSAL = re.compile(
+    r"exceeding approved (.+?) quota\..*Current Limit: (\d+), Current Usage: (\d+), Additional Required: (\d+)",
+    re.DOTALL,
+)
+_FEWER_ADDRESSES = "Set public_ips to head or none, or another region."
+#: Stands for the cores of a size that nothing tells. Too many can only let a run pass.
+_UNKNOWN = 10**6
+
+
+class _Name(Reply):
+    value: str
+
+
+class _Usage(Reply):
+    name: _Name
+    current_value: int
+    limit: int
+
+
+@dataclass(frozen=True)
+class _Demand:
+    name: str
+    limit: int
+    used: int
+    needed: int
+    #: The VMs that need it.
+    vms: Sequence[VmWrite] = ()
+    #: What the VMs that make way hold, and what those in the state Failed would hold if Azure counted them.
+    freed: int = 0
+    perhaps_freed: int = 0
+
+    def total(self, freed: int) -> int:
+        return max(self.used - freed, 0) + self.needed
+
+    def found(self, arm: Arm, region: str) -> Found:
+        total = self.total(self.freed)
+        takes_more = self.needed > self.freed or any(vm.needs_a_host for vm in self.vms)
+        if not takes_more or not 0 <= self.limit < total:
+            return {}
+        is_address = self.name in _ADDRESSES
+        scope = arm.id(in_region(_NETWORK if is_address else _COMPUTE, region))
+        raising = ["az", "quota", "update", "--resource-name", self.name, "--scope", scope, "--limit-object"]
+        message = (
+            f"the quota {self.name} in {region} is {self.limit}, with {total - self.needed} in use besides the "
+            f"{self.needed} that this run needs. "
+            f"{_FEWER_ADDRESSES if is_address else 'Set a lower count, or another machine or region.'} "
+            f"Or an administrator asks for more: {shlex.join([*raising, f'value={total}'])}"
+        )
+        where = "public_ips" if is_address else setting_of(vm.pool for vm in self.vms)
+        blocks = self.total(self.freed + self.perhaps_freed) > self.limit
+        return {_cause(self.name): Obstacle(where, message, Shortage.QUOTA, blocks)}
+
+
+def check_compute_quota(arm: Arm, writes: Writes, sizes: Mapping[str, Size]) -> Found:
+    """`sizes` is empty when they cannot be read, which leaves out the families."""
+    usages, found = _usages(arm, _COMPUTE, "2024-07-01", writes.plan.region), Found()
+    draws = [
+        _draws(
+            vm.pool.machine.name, vm.pool.settings.spot, vm.os_disk["managed_disk"]["storage_account_type"], sizes, 0
+        )
+        for vm in writes.vms
+    ]
+    needed = Counter(_disk_quota(each.inputs["sku"]["name"]) for each in writes.others if each.kind == "Disk")
+    for each in draws:
+        needed.update(each)
+    held = [(old, _draws(old.size, old.spot, old.disk_type, sizes, _UNKNOWN)) for old in _making_way(writes)]
+    for name, count in needed.items():
+        if count and (usage := usages.get(name)):
+            vms = [vm for vm, each in zip(writes.vms, draws, strict=True) if each[name]]
+            freed = _freed([(old, each[name]) for old, each in held])
+            demand = _Demand(usage.name.value, usage.limit, usage.current_value, count, vms, *freed)
+            found |= demand.found(arm, writes.plan.region)
+    return found
+
+
+def check_address_quota(arm: Arm, writes: Writes) -> Found:
+    usages, found = _usages(arm, _NETWORK, "2024-05-01", writes.plan.region), Found()
+    for name in _ADDRESSES:
+        if usage := usages.get(name.lower()):
+            found |= _Demand(name, usage.limit, usage.current_value, new_addresses(writes)).found(
+                arm, writes.plan.region
+            )
+    return found
+
+
+def new_addresses(writes: Writes) -> int:
+    return sum(each.kind == "PublicIPAddress" for each in writes.others)
+
+
+def refused_quota(arm: Arm, writes: Writes, message: str) -> Found:
+    """The template has each VM as a new one, and a refusal does not say which of them count. So all that may, do."""
+    figures = _REFUSAL.search(message)
+    if not figures:
+        said = f"Azure says: {message.partition(' http')[0]} Set a lower count, or another machine or region."
+        return {"quota": Obstacle(setting_of(writes.pools), said, Shortage.QUOTA, not _making_way(writes))}
+    name = _NAMES.get(figures[1].lower(), figures[1].removesuffix(" Cores"))
+    limit, used, needed = map(int, figures.groups()[1:])
+    of_cores = name in _NAMES.values() or figures[1].endswith(" Cores")
+
+    def counts(spot: bool) -> bool:
+        return not of_cores or spot == (name == _SPOT_CORES)
+
+    vms = [vm for vm in writes.vms if counts(vm.pool.settings.spot)]
+    olds = (old for old in _making_way(writes) if counts(old.spot))
+    freed = _freed([(old, (_cores(old.size, {}) or _UNKNOWN) if of_cores else 1) for old in olds])
+    return _Demand(name, limit, used, needed, vms, *freed).found(arm, writes.plan.region)
+
+
+def refused_addresses(message: str) -> Found:
+    said = f"Azure says: {message} {_FEWER_ADDRESSES} Or an administrator raises the quota {_ADDRESSES[0]}."
+    return {_cause(_ADDRESSES[0]): Obstacle("public_ips", said, Shortage.QUOTA)}
+
+
+def _usages(arm: Arm, namespace: str, version: str, region: str) -> dict[str, _Usage]:
+    if listed := arm.listed(_Usage, arm.url(f"{in_region(namespace, region)}/usages", version)):
+        return {each.name.value.lower(): each for each in listed}
+    raise CannotTellError("the list was empty")
+
+
+def _making_way(writes: Writes) -> list[OldVm]:
+    return [vm.old for vm in writes.vms if vm.old and vm.old.region == writes.plan.region]
+
+
+def _freed(held: Sequence[tuple[OldVm, int]]) -> tuple[int, int]:
+    return sum(count for old, count in held if not old.has_failed), sum(count for old, count in held if old.has_failed)
+
+
+def _draws(size: str, spot: bool, disk_type: str, sizes: Mapping[str, Size], unknown_cores: int) -> Counter[str]:
+    """What one VM takes of each quota, by its name in lower case."""
+    listed = sizes.get(size.lower())
+    of_cores = [_SPOT_CORES] if spot else [*([listed.family] if listed and listed.family else ()), _CORES]
+    cores = dict.fromkeys(map(str.lower, of_cores), _cores(size, sizes) or unknown_cores)
+    return Counter({**cores, "virtualmachines": 1, _disk_quota(disk_type): 1})
+
+
+def _cores(size: str, sizes: Mapping[str, Size]) -> int | None:
+    if listed := sizes.get(size.lower()):
+        return listed.number("vCPUs")
+    return next((int(each.cpus or 0) for each in machines() if each.name.lower() == size.lower()), None)
+
+
+def _disk_quota(disk_type: str) -> str:
+    return f"{disk_type.partition('_')[0]}DiskCount".lower()
+
+
+def _cause(name: str) -> str:
+    return "addresses" if name in _ADDRESSES else f"quota {name.lower()}"

@@ -1,0 +1,56 @@
+"""A VM's custom data, which is fixed when it is made, and its user data, which changes in place."""
+
+import base64
+import json
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from lodger.model.migrations import late_installer
+from lodger.model.node_script import INSTALL_NVIDIA_DRIVER, boot_script, installer
+from lodger.node.upkeep.system import Source
+from lodger.settings.layers import value_at
+
+SETTINGS_SOURCE = Source(
+    "http://169.254.169.254",
+    "/metadata/instance/compute/userData?api-version=2021-01-01&format=text",
+    {"Metadata": "true"},
+    is_base64=True,
+    eviction_path="/metadata/scheduledevents?api-version=2020-07-01",
+    priority_path="/metadata/instance/compute/priority?api-version=2021-01-01&format=text",
+)
+
+
+@cache
+def custom_data(*, installs_driver: bool, node_script: bool, has_work: bool = True) -> str | None:
+    text = INSTALL_NVIDIA_DRIVER if installs_driver else "#cloud-config\n" if node_script else ""
+    if node_script:
+        text += f"bootcmd:\n  - {json.dumps(['sh', '-c', boot_script(SETTINGS_SOURCE, has_work=has_work)])}\n"
+    return encoded(text)
+
+
+def boot_data_in(inputs: Mapping[str, Any]) -> str:
+    return decoded(value_at(inputs, ("osProfile", "customData")))
+
+
+def settings_in(inputs: Mapping[str, Any]) -> str:
+    return decoded(inputs.get("userData"))
+
+
+def installer_for(inputs: Mapping[str, Any]) -> str | None:
+    """For the running VM that has these stored inputs."""
+    return late_installer(_installer, boot_data_in(inputs), settings_in(inputs))
+
+
+@cache
+def _installer() -> str:
+    return installer(SETTINGS_SOURCE, at_boot=False)
+
+
+def encoded(text: str) -> str | None:
+    return base64.b64encode(text.encode()).decode() or None
+
+
+def decoded(data: object) -> str:
+    """No text for a value that is missing, or encrypted in the state."""
+    return base64.b64decode(data).decode() if isinstance(data, str) else ""

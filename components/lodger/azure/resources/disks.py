@@ -1,0 +1,84 @@
+"""A node's data disks, and how its VM holds them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from lodger.azure import ids
+from lodger.azure.catalog.machine_setup import disk_type
+from lodger.azure.deployed.state import Earlier, HeldDisk
+from lodger.azure.resources import azure_native
+from lodger.azure.resources.group import Site
+from lodger.model.blueprint import Blueprint
+from lodger.model.deferred import Resource, apply
+from lodger.model.disks import DataDisk, DiskFacts, disks_of
+from lodger.model.plan import Node
+
+if TYPE_CHECKING:
+    from pulumi_azure_native.compute import DataDiskArgsDict
+
+#: The links under azure/ need azure-vm-utils, which Ubuntu 22.04 and later have.
+LOCAL_DEVICES = ("/dev/disk/azure/local/by-serial/*", "/dev/disk/by-id/nvme-Microsoft_NVMe_Direct_Disk*")
+
+
+@dataclass(frozen=True)
+class Attachments:
+    #: None leaves the VM's list as it is. Only an empty one detaches the last disk.
+    entries: "list[DataDiskArgsDict] | None"
+    #: Whether the stack's disks differ from those that the VM holds.
+    has_changed: bool
+    #: Patterns for the devices on the node, by the disk's name in the config.
+    devices: Mapping[str, Sequence[str]]
+
+
+def attach_disks(blueprint: Blueprint, site: Site, node: Node, earlier: Earlier) -> Attachments:
+    """`earlier` is empty for a VM that is made anew."""
+    disks, is_own = disks_of(blueprint.plan, node), blueprint.plan.names.made
+    held = earlier.attached.get(node.key, ())
+    has_changed = {each.name for each in held if is_own(each.name)} != {disk.cloud_name for disk in disks}
+    if has_changed:
+        # The list is written whole, and must have any disk that a person has attached since the last refresh.
+        held = earlier.find_attached(node.key)
+    luns = {each.name: each.lun for each in held}
+    # Azure does not let a LUN pass from one disk to another in one update.
+    free = (lun for lun in count() if lun not in luns.values())
+    chosen = {disk.name: luns[disk.cloud_name] if disk.cloud_name in luns else next(free) for disk in disks}
+    entries = [_entry(_add_disk(blueprint, site, disk).id, chosen[disk.name]) for disk in disks]
+    entries += [_as_it_is(each) for each in held if not is_own(each.name)]
+    devices = {name: _devices(lun) for name, lun in chosen.items()}
+    return Attachments(entries if disks or has_changed else None, has_changed, devices)
+
+
+def _add_disk(blueprint: Blueprint, site: Site, disk: DataDisk) -> Resource:
+    plan, settings = blueprint.plan, disk.settings
+    type_, written = disk_type(disk.node.pool, settings.tier), plan.spec.azure.disk_encryption_set
+    call = azure_native.compute.Disk(
+        disk.key,
+        disk_name=disk.cloud_name,
+        **site.common_inputs,
+        zones=[plan.zone] if plan.zone else None,
+        sku={"name": type_},
+        creation_data={"create_option": "Empty"},
+        disk_size_gb=settings.gb,
+        encryption=None if written is None else {"disk_encryption_set_id": site.reference(written, ids.ENCRYPTION_SET)},
+    )
+    key = "" if written is None else site.stable_reference(written, ids.ENCRYPTION_SET)
+    facts = apply(
+        DiskFacts, disk.cloud_name, site.group_name, ids.place(plan.region, plan.zone), settings.gb, type_, key
+    )
+    return blueprint.add_disk(disk, call, facts, depends_on=[site.group])
+
+
+def _entry(disk_id: Any, lun: int) -> "DataDiskArgsDict":
+    # No size: that is the disk's own to change.
+    return {"lun": lun, "create_option": "Attach", "delete_option": "Detach", "managed_disk": {"id": disk_id}}
+
+
+def _as_it_is(held: HeldDisk) -> "DataDiskArgsDict":
+    return {**_entry(held.id, held.lun), "create_option": held.create_option, "caching": held.caching}
+
+
+def _devices(lun: int) -> list[str]:
+    by_id = f"/dev/disk/by-id/nvme-MSFT_NVMe_Accelerator_*_{lun + 2}"
+    return [f"/dev/disk/azure/data/by-lun/{lun}", f"/dev/disk/azure/scsi1/lun{lun}", by_id]

@@ -1,0 +1,142 @@
+"""The security group, and the network with its way out unless the config names a subnet."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lodger.azure import ids
+from lodger.azure.resources import azure_native
+from lodger.azure.resources.group import Site
+from lodger.model.blueprint import Blueprint, HashedName
+from lodger.model.deferred import Input, Resource
+
+if TYPE_CHECKING:
+    from pulumi_azure_native.network import PublicIPAddress, SecurityRuleArgsDict, SubnetArgsDict
+
+_ADDRESS_SPACE = "10.42.0.0/16"
+_SUBNET_RANGE = "10.42.0.0/20"
+_SUBNET_NAME = "nodes"
+_OTHERS = "VirtualNetwork"
+
+
+@dataclass(frozen=True)
+class Network:
+    subnet_id: Input[str]
+    #: Changes exactly when the nodes must move to another subnet.
+    hash_key: Input[str]
+    #: For each NIC, when the subnet is not ours to attach it to.
+    nic_security_group: Resource | None
+    #: Each NIC joins it, so that the security group can tell the nodes from the network's other hosts.
+    members: Resource | None = None
+
+
+def add_network(blueprint: Blueprint, site: Site) -> Network:
+    plan = blueprint.plan
+    if (written := plan.spec.azure.subnet) is not None:
+        hash_key = site.stable_reference(written, ids.SUBNET)
+        members = _add_members(blueprint, site, hash_key) if plan.declares_firewall else None
+        for_nics = _add_security_group(blueprint, site, _rules_among_others(members)) if members else None
+        return Network(site.reference(written, ids.SUBNET), hash_key, for_nics, members)
+
+    # Azure's default rules let the hosts of a network reach each other, and deny the internet.
+    security_group = _add_security_group(blueprint, site, []) if plan.declares_firewall else None
+    # Inline, and complete in its first write: policies deny a subnet that has no security group.
+    subnet: SubnetArgsDict = {"name": _SUBNET_NAME, "address_prefix": _SUBNET_RANGE, "default_outbound_access": False}
+    if security_group:
+        subnet["network_security_group"] = {"id": security_group.id}
+    if plan.needs_nat:
+        subnet["nat_gateway"] = {"id": _add_nat(blueprint, site).id}
+    if plan.spec.azure.route_table is not None:
+        subnet["route_table"] = {"id": site.reference(plan.spec.azure.route_table, ids.ROUTE_TABLE)}
+    names = blueprint.hashed_name("vnet", inputs=site.place)
+    network = blueprint.add(
+        azure_native.network.VirtualNetwork(
+            names.key,
+            virtual_network_name=names.name,
+            **site.common_inputs,
+            address_space={"address_prefixes": [_ADDRESS_SPACE]},
+            subnets=[subnet],
+        ),
+        depends_on=[site.group],
+    )
+    return Network(network.id.apply(lambda id_: f"{id_}/subnets/{_SUBNET_NAME}"), "own", None)
+
+
+def _add_members(blueprint: Blueprint, site: Site, subnet_key: Input[str]) -> Resource:
+    """It lies in the cluster's group, and takes no right on the network. Its NICs must all be in one network."""
+    names = blueprint.hashed_name("asg", inputs=(*site.place, subnet_key))
+    return blueprint.add(
+        azure_native.network.ApplicationSecurityGroup(
+            names.key, application_security_group_name=names.name, **site.common_inputs
+        ),
+        depends_on=[site.group],
+    )
+
+
+def _rules_among_others(members: Resource) -> list["SecurityRuleArgsDict"]:
+    """Azure's default rules would open every port to the whole network, its peers and its VPNs."""
+    inbound: Any = {"direction": "Inbound", "source_port_range": "*", "destination_address_prefix": "*"}
+    everything = {**inbound, "protocol": "*", "destination_port_range": "*"}
+    ssh = {**inbound, "protocol": "Tcp", "destination_port_range": "22"}
+    nodes, network = {"source_application_security_groups": [{"id": members.id}]}, {"source_address_prefix": _OTHERS}
+    rules: list[Any] = [
+        {"name": "allow-nodes", "priority": 1010, "access": "Allow", **nodes, **everything},
+        {"name": "allow-network-ssh", "priority": 1020, "access": "Allow", **network, **ssh},
+        {"name": "deny-network", "priority": 4096, "access": "Deny", **network, **everything},
+    ]
+    return rules
+
+
+def _add_security_group(blueprint: Blueprint, site: Site, more: list["SecurityRuleArgsDict"]) -> Resource:
+    plan = blueprint.plan
+    rule: SecurityRuleArgsDict = {
+        "name": "allow-from",
+        "priority": 1000,
+        "direction": "Inbound",
+        "access": "Allow",
+        "protocol": "Tcp",
+        "source_address_prefixes": plan.allowed_ranges,
+        "source_port_range": "*",
+        "destination_address_prefix": "*",
+        "destination_port_ranges": plan.open_ports,
+    }
+    names = blueprint.hashed_name("nsg", inputs=site.place)
+    return blueprint.add(
+        azure_native.network.NetworkSecurityGroup(
+            names.key,
+            network_security_group_name=names.name,
+            **site.common_inputs,
+            # Never omitted: the provider would then leave the last rule in place.
+            security_rules=[rule, *more] if plan.allowed_ranges else more,
+        ),
+        depends_on=[site.group],
+    )
+
+
+def add_address(blueprint: Blueprint, site: Site, names: HashedName, *, for_nat: bool = False) -> "PublicIPAddress":
+    return blueprint.add(
+        azure_native.network.PublicIPAddress(
+            names.key,
+            public_ip_address_name=names.name,
+            **site.common_inputs,
+            sku={"name": "Standard"},
+            public_ip_allocation_method="Static",
+        ),
+        depends_on=[site.group],
+        # Azure fills this in once the gateway exists, and a refresh copies it into the inputs.
+        ignore_changes=["natGateway"] if for_nat else (),
+    )
+
+
+def _add_nat(blueprint: Blueprint, site: Site) -> Resource:
+    address = add_address(blueprint, site, blueprint.hashed_name("nat", "ip", inputs=site.place), for_nat=True)
+    names = blueprint.hashed_name("nat", inputs=site.place)
+    return blueprint.add(
+        azure_native.network.NatGateway(
+            names.key,
+            nat_gateway_name=names.name,
+            **site.common_inputs,
+            sku={"name": "Standard"},
+            public_ip_addresses=[{"id": address.id}],
+        ),
+        depends_on=[site.group],
+    )

@@ -1,0 +1,296 @@
+"""A pool's placement, and each node's address, NIC, VM and driver extension."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lodger.azure import ids
+from lodger.azure.catalog.machine_setup import grid_version, setup_for
+from lodger.azure.catalog.machines import traits
+from lodger.azure.deployed.state import Earlier
+from lodger.azure.resources import azure_native
+from lodger.azure.resources.auto_stop import add_auto_stop, rules_for_node
+from lodger.azure.resources.boot import custom_data, encoded
+from lodger.azure.resources.disks import LOCAL_DEVICES, Attachments, attach_disks
+from lodger.azure.resources.group import Site
+from lodger.azure.resources.identity import NodeIdentity
+from lodger.azure.resources.network import Network, add_address
+from lodger.model.blueprint import Blueprint, HashedName, node_record
+from lodger.model.deferred import Input, Resource, apply
+from lodger.model.migrations import immutable_inputs
+from lodger.model.node_script import node_settings, with_installer
+from lodger.model.plan import Node, PoolPlan
+from lodger.model.record import NodeRecord
+
+if TYPE_CHECKING:
+    from pulumi_azure_native.compute import (
+        ImageReferenceArgsDict,
+        ManagedDiskParametersArgsDict,
+        OSProfileArgsDict,
+        PlanArgsDict,
+        SecurityProfileArgsDict,
+        VirtualMachine,
+    )
+    from pulumi_azure_native.network import NetworkInterface, NetworkInterfaceIPConfigurationArgsDict
+
+#: The only input that replaces a VM: the disk's name holds a hash of all that Azure cannot change. The inputs
+#: themselves would be unsafe triggers, since a refresh alters them. A stopped VM reports no disk size, for one.
+REPLACEMENT_TRIGGER = "storageProfile.osDisk.name"
+
+
+@dataclass
+class PoolBuilder:
+    """Declares the pool's placement when it is made, and then one node at a time."""
+
+    blueprint: Blueprint
+    site: Site
+    network: Network
+    identity: NodeIdentity | None
+    pool: PoolPlan
+    earlier: Earlier
+
+    def __post_init__(self) -> None:
+        self.plan = self.blueprint.plan
+        self.setup = setup_for(self.pool)
+        self.proximity_group: Resource | None = None
+        self.availability_set: Resource | None = None
+        if self.setup.close_placement and self.pool.count:
+            self._add_placement()
+
+    def add_node(self, node: Node) -> Input[NodeRecord]:
+        # An address serves one NIC at a time, so a new NIC needs a new one.
+        immutable = (*self.site.place, self.network.hash_key, self.setup.accelerated_networking)
+        address = None
+        if node.public:
+            names = self.blueprint.hashed_name(self.pool.name, node.index, "ip", inputs=immutable)
+            address = add_address(self.blueprint, self.site, names)
+        nic_names = self.blueprint.hashed_name(self.pool.name, node.index, "nic", inputs=immutable)
+        nic = self._add_nic(nic_names, address)
+        vm = self._add_vm(node, nic, nic_names.name)
+        if self.setup.driver == "grid-extension":
+            self._add_grid_driver(node, vm)
+        add_auto_stop(self.blueprint, self.site, node, vm, self.identity)
+        public_ip = address.ip_address if address else None
+        return apply(_record, node, nic.ip_configurations, public_ip, vm.id, vm.vm_id)
+
+    def _add_placement(self) -> None:
+        site, settings = self.site, self.pool.settings
+        immutable = (*site.place, self.plan.zone, self.pool.machine.name, settings.spot)
+        names = self.blueprint.hashed_name(self.pool.name, "ppg", inputs=immutable)
+        self.proximity_group = self.blueprint.add(
+            azure_native.compute.ProximityPlacementGroup(
+                names.key,
+                proximity_placement_group_name=names.name,
+                **site.common_inputs,
+            ),
+            depends_on=[site.group],
+        )
+        if not traits(self.pool.machine.name).infiniband or self.plan.zone or settings.spot:
+            return
+        # InfiniBand joins the VMs of one availability set; closeness alone does not.
+        names = self.blueprint.hashed_name(self.pool.name, "set", inputs=immutable)
+        self.availability_set = self.blueprint.add(
+            azure_native.compute.AvailabilitySet(
+                names.key,
+                availability_set_name=names.name,
+                **site.common_inputs,
+                sku={"name": "Aligned"},
+                platform_fault_domain_count=1,
+                platform_update_domain_count=1,
+                proximity_placement_group={"id": self.proximity_group.id},
+            ),
+            depends_on=[site.group],
+            # Azure lists the members here, and a refresh copies them into the inputs.
+            ignore_changes=["virtualMachines"],
+        )
+
+    def _add_nic(self, names: HashedName, address: Resource | None) -> "NetworkInterface":
+        site, security_group = self.site, self.network.nic_security_group
+        configuration: NetworkInterfaceIPConfigurationArgsDict = {
+            "name": "primary",
+            "subnet": {"id": self.network.subnet_id},
+            "private_ip_allocation_method": "Dynamic",
+        }
+        if address:
+            configuration["public_ip_address"] = {"id": address.id}
+        if self.network.members:
+            configuration["application_security_groups"] = [{"id": self.network.members.id}]
+        return self.blueprint.add(
+            azure_native.network.NetworkInterface(
+                names.key,
+                network_interface_name=names.name,
+                **site.common_inputs,
+                enable_accelerated_networking=self.setup.accelerated_networking,
+                ip_configurations=[configuration],
+                network_security_group={"id": security_group.id} if security_group else None,
+            ),
+            depends_on=[site.group],
+        )
+
+    def _add_vm(self, node: Node, nic: Resource, nic_name: Input[str]) -> "VirtualMachine":
+        plan, site, settings, identity = self.plan, self.site, self.pool.settings, self.identity
+        disk = self.blueprint.hashed_name(self.pool.name, node.index, "disk", inputs=self._immutable_inputs(nic_name))
+        keeps_disk = isinstance(disk.name, str) and self.earlier.disks.get(node.key) == disk.name
+        is_new_vm = isinstance(disk.name, str) and not keeps_disk
+        attached = attach_disks(self.blueprint, site, node, Earlier() if is_new_vm else self.earlier)
+        user_data = self._user_data(node, attached)
+        return self.blueprint.add(
+            azure_native.compute.VirtualMachine(
+                node.key,
+                vm_name=node.name,
+                **site.common_inputs,
+                zones=[plan.zone] if plan.zone else None,
+                hardware_profile={"vm_size": self.pool.machine.name},
+                network_profile={"network_interfaces": [{"id": nic.id, "primary": True}]},
+                os_profile=self._os_profile(node, has_settings=user_data is not None),
+                storage_profile={
+                    "image_reference": apply(_image_reference, self.setup.image),
+                    "os_disk": {
+                        "name": disk.name,
+                        "create_option": "FromImage",
+                        "delete_option": "Delete",
+                        "disk_size_gb": settings.disk_gb,
+                        "managed_disk": self._managed_boot_disk(),
+                    },
+                    "data_disks": attached.entries,
+                },
+                user_data=user_data,
+                plan=_purchase_plan(settings.image_plan) if settings.image_plan else None,
+                priority="Spot" if settings.spot else None,
+                eviction_policy="Deallocate" if self.pool.stops_on_eviction else "Delete" if settings.spot else None,
+                billing_profile={"max_price": settings.max_price or -1} if settings.spot else None,
+                security_profile=self._security_profile(),
+                identity={"type": _USER_ASSIGNED, "user_assigned_identities": [identity.id]} if identity else None,
+                proximity_placement_group={"id": self.proximity_group.id} if self.proximity_group else None,
+                availability_set={"id": self.availability_set.id} if self.availability_set else None,
+            ),
+            depends_on=[site.group, *(identity.grants if identity else ())],
+            replace_on_changes=[REPLACEMENT_TRIGGER],
+            # All of osProfile is in the hash but the node script, which is to reach new VMs alone.
+            ignore_changes=["osProfile", *(_settled_storage(attached) if keeps_disk else ())],
+            # The engine heeds protect only once it is stored. Until then, creating first fails on the name.
+            delete_before_replace=not plan.spec.protect,
+            protect=plan.spec.protect,
+        )
+
+    def _immutable_inputs(self, nic_name: Input[str]) -> tuple[Any, ...]:
+        """A change to these replaces every running VM. Add a new one by keyword."""
+        plan, settings, setup, facts = self.plan, self.pool.settings, self.setup, traits(self.pool.machine.name)
+        written = plan.spec.azure.disk_encryption_set
+        return immutable_inputs(
+            nic_name,
+            plan.zone,
+            plan.spec.ssh.user,
+            plan.public_keys,
+            apply(str.lower, setup.image),
+            settings.image_plan,
+            setup.driver,
+            # Azure resizes a boot disk only while the VM is stopped, which a provider cannot arrange.
+            settings.disk_gb,
+            setup.disk_type,
+            settings.spot and (settings.max_price or -1),
+            plan.spec.azure.trusted_launch,
+            # A VM cannot be resized across architectures or disk controllers, nor freely once it is placed.
+            facts.arm,
+            facts.nvme,
+            setup.close_placement and self.pool.machine.name,
+            stops_on_eviction=self.pool.stops_on_eviction,
+            encryption_at_host=plan.spec.azure.encryption_at_host,
+            encryption_set=None if written is None else self.site.stable_reference(written, ids.ENCRYPTION_SET),
+        )
+
+    def _managed_boot_disk(self) -> "ManagedDiskParametersArgsDict":
+        disk: ManagedDiskParametersArgsDict = {"storage_account_type": self.setup.disk_type}
+        if (written := self.plan.spec.azure.disk_encryption_set) is not None:
+            disk["disk_encryption_set"] = {"id": self.site.reference(written, ids.ENCRYPTION_SET)}
+        return disk
+
+    def _security_profile(self) -> "SecurityProfileArgsDict | None":
+        profile: SecurityProfileArgsDict = {}
+        if self.plan.spec.azure.trusted_launch:
+            profile["security_type"] = "TrustedLaunch"
+            profile["uefi_settings"] = {"secure_boot_enabled": True, "v_tpm_enabled": True}
+        if self.plan.spec.azure.encryption_at_host:
+            profile["encryption_at_host"] = True
+        return profile or None
+
+    def _user_data(self, node: Node, attached: Attachments) -> Any:
+        stop = rules_for_node(self.plan, self.site, node, self.identity)
+        settings = apply(node_settings, self.plan, self.pool, attached.devices, LOCAL_DEVICES, stop)
+        if not settings and node.key in self.earlier.with_user_data:
+            settings = "{}"  # Left out, the old user data might stay, and with it a revoked key.
+        return apply(encoded, apply(with_installer, settings, self.earlier.installers.get(node.key)))
+
+    def _os_profile(self, node: Node, *, has_settings: bool) -> "OSProfileArgsDict":
+        user = self.plan.spec.ssh.user
+        path = f"/home/{user}/.ssh/authorized_keys"
+        profile: OSProfileArgsDict = {
+            "computer_name": node.name,
+            "admin_username": user,
+            "linux_configuration": {
+                "disable_password_authentication": True,
+                "ssh": {"public_keys": [{"path": path, "key_data": key} for key in self.plan.public_keys]},
+            },
+        }
+        if data := custom_data(
+            installs_driver=self.setup.driver == "cloud-init",
+            node_script=self.plan.spec.node_script,
+            has_work=has_settings or self.pool.machine.accelerator,
+        ):
+            profile["custom_data"] = data
+        return profile
+
+    def _add_grid_driver(self, node: Node, vm: "VirtualMachine") -> None:
+        version = grid_version(self.pool.machine.name)
+        self.blueprint.add(
+            azure_native.compute.VirtualMachineExtension(
+                f"{node.key}-driver",
+                vm_extension_name="nvidia-driver",
+                # An output, not the plain name: only that has the engine make it again with its VM.
+                vm_name=vm.name,
+                **self.site.common_inputs,
+                publisher="Microsoft.HpcCompute",
+                type="NvidiaGpuDriverLinux",
+                type_handler_version="1.6",
+                auto_upgrade_minor_version=True,
+                settings={"driverVersion": version} if version else {},
+            ),
+            # Azure refuses to change or remove the extension of a stopped VM. It goes with the VM.
+            retain_on_delete=True,
+            # A version reaches new VMs alone, since an install may reboot the node.
+            ignore_changes=["tags", *(["settings"] if version else ())],
+            delete_before_replace=True,
+        )
+
+
+_USER_ASSIGNED: Any = "UserAssigned"  # The SDK types this as its enum alone, which only Pulumi could import.
+
+
+def _settled_storage(attached: Attachments) -> list[str]:
+    """What to ignore of a VM that stays. A refresh takes the boot disk's size and type out of a stopped VM's inputs.
+
+    To ignore these always would be unsafe: the engine carries an ignored value into a replacement, unless it is a
+    top-level one.
+    """
+    return ["storageProfile.osDisk", "storageProfile.imageReference"] if attached.has_changed else ["storageProfile"]
+
+
+def _image_reference(image: str) -> "ImageReferenceArgsDict":
+    if image.lower().startswith("/communitygalleries/"):
+        return {"community_gallery_image_id": image}
+    if image.lower().startswith("/sharedgalleries/"):
+        return {"shared_gallery_image_id": image}
+    if image.startswith("/"):
+        return {"id": image}
+    publisher, offer, sku, version = image.split(":")
+    return {"publisher": publisher, "offer": offer, "sku": sku, "version": version}
+
+
+def _purchase_plan(written: str) -> "PlanArgsDict":
+    publisher, product, name = written.split(":")
+    return {"publisher": publisher, "product": product, "name": name}
+
+
+def _record(node: Node, configurations: Any, public_ip: str | None, arm_id: str, uid: str) -> NodeRecord:
+    private_ip = configurations[0].get("private_ip_address") if configurations else None
+    has_scratch = node.pool.settings.scratch is not None
+    return node_record(node, private_ip=private_ip, public_ip=public_ip, id=arm_id, uid=uid, local_ssd=has_scratch)

@@ -1,1 +1,0 @@
-"""Facts about machines, and the choice of one for a pool."""

@@ -1,1 +1,0 @@
-"""One cluster on whichever cloud: from merged settings to a checked plan, and both in words."""

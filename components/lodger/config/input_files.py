@@ -1,0 +1,257 @@
+"""Recognizes each input file by its content and turns it into a layer."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import reduce
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from lodger.config.alternatives import with_fallbacks
+from lodger.config.draft import Draft, FileLayer, without_missing_keys
+from lodger.config.location import Context, Location, Offer, choose_location
+from lodger.config.ray import cluster as ray_cluster
+from lodger.config.skypilot import config as sky_config
+from lodger.config.skypilot import resources as sky_resources
+from lodger.config.skypilot import task as sky_task
+from lodger.config.stack_file import rewritten
+from lodger.config.yaml_reader import Document, read_file
+from lodger.errors import InputError, Problem
+from lodger.settings import first_choice
+from lodger.settings.layers import Layer, dotted, leaves, merge_layers, overlay, value_at
+from lodger.settings.models import CLOUD_NAMES, Azure, ClusterSpec, Gcp, Ssh
+
+
+class Format(Enum):
+    """In the order that breaks a tie."""
+
+    LODGER = "Lodger settings"
+    SKY_TASK = "SkyPilot task"
+    RAY = "Ray cluster file"
+    SKY_CONFIG = "SkyPilot config"
+
+
+def _keys(top_level: Iterable[str], one_level_down: Iterable[str] = ()) -> frozenset[str]:
+    return frozenset(top_level) | {f"*.{key}" for key in one_level_down}
+
+
+_KEYS = {
+    Format.LODGER: _keys(ClusterSpec.model_fields, [*Azure.model_fields, *Gcp.model_fields, *Ssh.model_fields]),
+    Format.SKY_TASK: _keys(
+        ("name", "resources", "run", "setup", "num_nodes", "envs", "secrets", "managed_secrets", "workdir",
+         "file_mounts", "config", "experimental", "service", "pool", "volumes", "event_callback")
+    ),
+    Format.RAY: _keys(
+        ("cluster_name", "provider", "auth", "docker", "available_node_types", "head_node_type", "head_node",
+         "worker_nodes", "min_workers", "max_workers", "initialization_commands", "setup_commands",
+         "head_setup_commands", "worker_setup_commands", "head_start_ray_commands", "worker_start_ray_commands",
+         "rsync_exclude", "rsync_filter")
+    ),
+    Format.SKY_CONFIG: _keys(
+        ("azure", "gcp", "aws", "kubernetes", "oci", "nebius", "slurm", "docker", "jobs", "serve", "allowed_clouds",
+         "workspaces", "active_workspace", "api_server", "admin_policy", "provision", "nvidia_gpus", "rbac", "logs",
+         "daemons", "db", "spot", "ssh"),
+        ("resource_group_vm", "storage_account", "remote_identity", "vpc_name", "subnet_names", "use_internal_ips",
+         "force_enable_external_ips", "ssh_proxy_command", "labels", "instance_tags", "capabilities",
+         "specific_reservations", "prioritize_reservations", "managed_instance_group", "enable_gvnic",
+         "enable_gpu_direct", "placement_policy", "allowed_node_pools", "pod_config"),
+    ),
+}  # fmt: skip
+_PIPELINE_HEADER = {"name", "execution", "primary_tasks", "termination_delay"}
+
+
+def only_document(documents: Sequence[Document], source: str) -> Document:
+    """The one map in a file. SkyPilot lets a header with a name stand before a task."""
+    first = documents[0].data
+    if len(documents) > 1 and isinstance(first, dict) and set(first) <= _PIPELINE_HEADER:
+        documents = documents[1:]
+    if not all(isinstance(document.data, dict) for document in documents):
+        raise InputError.at(source, "must hold a map of settings, with a `key: value` on each line.")
+    if len(documents) == 1:
+        return documents[0]
+    if recognise(documents[-1]) is Format.SKY_TASK:
+        raise InputError.at(
+            source,
+            "is a multi-task pipeline or job group, and a stack runs one task. Put each in a file of its own.",
+        )
+    raise InputError.at(source, f"holds {len(documents)} YAML documents. Put each in a file of its own.")
+
+
+def recognise(document: Document) -> Format:
+    data = {key.lower(): value for key, value in document.data.items()}
+    if isinstance(config := data.get("config"), dict) and any(key.startswith("lodger:") for key in config):
+        raise InputError.at(document.source, "is a stack file. Name its stack, without --from.")
+    sections = [data[group] for group in (*CLOUD_NAMES, "ssh") if isinstance(data.get(group), dict)]
+    keys = {*data, *(f"*.{key.lower()}" for section in sections for key in section)}
+    if list(data) == ["docker"] and isinstance(data["docker"], dict) and list(data["docker"]) == ["run_options"]:
+        return Format.SKY_CONFIG
+    votes = Counter({each: len(keys & _KEYS[each]) for each in Format})
+    best, count = votes.most_common(1)[0]
+    if not count or "apiversion" in data:
+        raise InputError.at(
+            document.source,
+            "is not a SkyPilot task or config, a Ray cluster file, or Lodger's own settings. Check the path.",
+        )
+    return best
+
+
+#: Where a cluster is, besides its cloud and region. A change to any of these replaces every node.
+PINNED = (
+    *(("name",), ("zone",), ("azure", "resource_group"), ("azure", "subnet")),
+    *(("gcp", "project"), ("gcp", "network"), ("gcp", "subnet")),
+)
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: Path
+    #: Its name in messages: the path as the user wrote it.
+    source: str
+    from_command_line: bool = False
+
+    @classmethod
+    def given(cls, written: str) -> "InputFile":
+        """On the command line. As in a shell, a `~name` that is no user's stays as it is."""
+        return cls(Path(os.path.expanduser(written)), written, from_command_line=True)  # noqa: PTH111
+
+
+@dataclass(frozen=True)
+class _Opened:
+    file: InputFile
+    format: Format
+    draft: Draft
+
+
+Reader = Callable[[Draft, Context], None]
+
+# Configs come second, because their cloud-wide settings apply to the pools that the other files make.
+_ROUNDS: tuple[dict[Format, Reader], ...] = (
+    {Format.SKY_TASK: sky_task.read, Format.RAY: ray_cluster.read},
+    {Format.SKY_TASK: sky_config.read_in_task, Format.SKY_CONFIG: sky_config.read},
+)
+
+
+def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, default_sizes: bool = True) -> list[Layer]:
+    """The files' layers, in order. `overrides` will be merged over them, and may decide the cloud.
+
+    Without `default_sizes` the files give no more than they ask of nodes that are there, and so no fallbacks either.
+    """
+    opened: list[_Opened] = []
+    problems: list[Problem] = []
+    for file in files:
+        try:
+            opened.append(_open(file))
+        except InputError as error:
+            problems += error.problems
+    over = merge_layers(overrides)
+    location = choose_location([*map(_offer, opened), Offer([Location.in_settings(over)])])
+    for readers in _ROUNDS:
+        for index, each in enumerate(opened):
+            if reader := readers.get(each.format):
+                reader(each.draft, _context(opened, index, overrides, location))
+    _note_overruled_tasks(opened)
+    _note_pinned(opened, overrides)
+    for each in opened:
+        merged = merge_layers([*_so_far(opened), *overrides])
+        # A stack may have put pools of its own in the place of the task's.
+        if each.format is Format.SKY_TASK and value_at(merged, ("pools", sky_resources.POOL)) is not None:
+            each.draft.put(("task", "pools"), [sky_resources.POOL])
+        if default_sizes:
+            each.draft.fill_sizes(merged)
+        if not each.draft.document.data and "pools" not in merged:
+            each.draft.error((), "is empty, and nothing else describes a pool. Check the path.")
+        problems += each.draft.problems
+    if problems:
+        raise InputError(problems)
+    layers = [without_missing_keys(_layer(each)) for each in opened]
+    # The fallbacks of a stack that has moved are those that its files give at its first choice.
+    if default_sizes and not any(layer.data.get(first_choice.KEY) for layer in overrides):
+        # Backwards, so that a file can tell when a later one's fallbacks replace its own.
+        for index in reversed(range(len(opened))):
+            above = [*layers[index + 1 :], *overrides]
+            layers[index] = with_fallbacks(opened[index].draft, layers[index], layers[:index], above)
+    return list(layers)
+
+
+def _open(file: InputFile) -> _Opened:
+    documents = read_file(file.path, file.source)
+    if not documents or [document.data for document in documents] == [{}]:
+        draft = Draft(Document(file.source, {}))
+        draft.note((), "is empty.")
+        return _Opened(file, Format.LODGER, draft)
+    draft = Draft(only_document(documents, file.source))
+    kind = recognise(draft.document)
+    if kind is Format.LODGER:
+        # `lodger show --json` adds these to what is otherwise a file of settings.
+        draft.data = {key: value for key, value in draft.document.data.items() if key not in ("notes", "cost")}
+        draft.places = draft.document.places_under()
+        draft.warnings += rewritten(draft.document, (), "YAML")
+    return _Opened(file, kind, draft)
+
+
+def _note_overruled_tasks(opened: Sequence[_Opened]) -> None:
+    """In SkyPilot a task wins over config.yaml, whereas here the later file does."""
+    for task, config in combinations(opened, 2):
+        if (task.format, config.format) != (Format.SKY_TASK, Format.SKY_CONFIG):
+            continue
+        for path, place in task.draft.places.items():
+            own, later = value_at(task.draft.data, path), value_at(config.draft.data, path)
+            if path in config.draft.places and not isinstance(own, dict) and own != later:
+                task.draft.notes.append(
+                    f"{dotted(path)} ({place}): gives way to {config.draft.places[path]}, which comes later. "
+                    f"For the task to win, as in SkyPilot, name {config.file.source} first."
+                )
+
+
+def _note_pinned(opened: Sequence[_Opened], overrides: Sequence[Layer]) -> None:
+    """init writes these and each machine into the stack file, so a later edit of them in a file does nothing."""
+    over: dict[str, Any] = reduce(overlay, (layer.data for layer in overrides), {})
+    moved = leaves(way_back) if isinstance(way_back := over.get(first_choice.KEY), Mapping) else {}
+    for draft in (each.draft for each in opened):
+        for path, place in draft.places.items():
+            if path in moved or (path not in PINNED and (path[:1], path[2:]) != (("pools",), ("machine",))):
+                continue
+            own, group = value_at(draft.data, path), value_at(over, path[:-1])
+            if not own or not isinstance(group, Mapping) or path[-1] not in group:
+                continue
+            if str(own).strip().lower() != str(pinned := group[path[-1]] or "null").strip().lower():
+                draft.notes.append(
+                    f"{dotted(path)} ({place}): {own} gives way to {pinned}. "
+                    f"To use it, remove {dotted(path)} from the stack file or from --set."
+                )
+
+
+def _offer(opened: _Opened) -> Offer:
+    scratch = Draft(opened.draft.document)
+    match opened.format:
+        case Format.SKY_TASK:
+            return sky_resources.offer(scratch.root.section("resources"))
+        case Format.RAY:
+            return Offer([ray_cluster.location_of(scratch.root.section("provider"))])
+        case _:
+            return Offer([Location.in_settings(opened.draft.data)])
+
+
+def _so_far(opened: Sequence[_Opened]) -> list[Layer]:
+    return [Layer(each.file.source, each.draft.data) for each in opened]
+
+
+def _context(opened: Sequence[_Opened], index: int, overrides: Sequence[Layer], location: Location) -> Context:
+    layers = [*_so_far(opened), *overrides]
+    merged = merge_layers(layers)
+    # A task's alternatives may have settled the region in the first round.
+    region = location.region or Location.in_settings(merged).implied_region
+    return Context(
+        replace(location, region=region),
+        earlier=merge_layers(layers[:index]),
+        later=merge_layers(layers[index + 1 :]),
+        merged=merged,
+        same_format=[each.draft.document for each in opened if each.format is opened[index].format],
+    )
+
+
+def _layer(opened: _Opened) -> FileLayer:
+    return opened.draft.layer(from_command_line=opened.file.from_command_line)

@@ -1,0 +1,1 @@
+"""What the cloud sells, and how settings become a plan on it."""

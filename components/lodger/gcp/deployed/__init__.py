@@ -1,0 +1,1 @@
+"""A deployed cluster, in the Pulumi state and in the cloud."""

@@ -1,0 +1,277 @@
+"""Reads GCP's resources in the Pulumi state."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lodger.gcp import ids
+from lodger.gcp.catalog.machine_setup import UBUNTU_PROJECT
+from lodger.gcp.catalog.machines import gpu_of_type, traits
+from lodger.gcp.catalog.tpus import chips_of
+from lodger.gcp.resources.boot import installer_for
+from lodger.gcp.resources.boot import settings_in as settings_in
+from lodger.model.deferred import Input, offline
+from lodger.model.disks import DiskFacts, ExistingDisk
+from lodger.model.live import Located
+from lodger.model.plan import ExistingCluster, ExistingPool
+from lodger.model.record import NodeRecord, QueuedPoolRecord, TpuRecord
+from lodger.model.stored import StoredCluster, StoredResource, has_secret
+from lodger.settings.layers import value_at
+
+
+@dataclass(frozen=True)
+class HeldDisk:
+    """A disk that is attached to an instance, other than its boot disk."""
+
+    source: str
+    device_name: str
+    mode: str
+    #: The customer's key, or no text.
+    key: str
+
+    @property
+    def name(self) -> str:
+        return _name(self.source)
+
+
+#: Asks GCP for the disks that an instance holds, by its project, zone and name.
+FindAttached = Callable[[str, str, str], Sequence[HeldDisk]]
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The default is a stack that holds nothing yet."""
+
+    #: By an instance's name, the family that it was made from and that the provider may not match to its image.
+    families: Mapping[str, str] = field(default_factory=dict)
+    #: The names of the instances that have tags.
+    tagged: frozenset[str] = frozenset()
+    #: By an instance's name, that of its boot device, which holds a hash of what cannot change in place.
+    boot_devices: Mapping[str, str] = field(default_factory=dict)
+    #: The name of each queued pool's group, by the pool.
+    groups: Mapping[str, str] = field(default_factory=dict)
+    #: The names of the groups whose resize request was made and is gone.
+    spent: frozenset[str] = frozenset()
+    #: The disks that each instance held, by its name.
+    attached: Mapping[str, Sequence[HeldDisk]] = field(default_factory=dict)
+    find_attached: FindAttached | None = None
+    #: By an instance's name, the node script's installer if its settings must bring that.
+    installers: Mapping[str, str | None] = field(default_factory=dict)
+    #: Gives an input's value, or None for one that a preview cannot know.
+    wait_for: Callable[[Input[str]], str | None] = offline
+
+    def has_family(self, instance: str, image: Input[str]) -> bool:
+        return instance in self.families and self.families[instance] == self.wait_for(image)
+
+    def is_spent(self, group: Input[str]) -> bool:
+        return bool(self.spent) and self.wait_for(group) in self.spent
+
+    def attached_now(self, project: Input[str], zone: str, instance: str) -> Sequence[HeldDisk]:
+        """As this run's refresh leaves them: the stored ones in their order, and then those attached since."""
+        stored = self.attached.get(instance)
+        if stored is None or self.find_attached is None or (known := self.wait_for(project)) is None:
+            return stored or ()
+        places = {disk.name: index for index, disk in enumerate(stored)}
+        return sorted(self.find_attached(known, zone, instance), key=lambda disk: places.get(disk.name, len(places)))
+
+
+def family_in(image: object) -> str | None:
+    return image if isinstance(image, str) and "/images/family/" in image else None
+
+
+def from_state(
+    stored: StoredCluster,
+    is_gone: Callable[[str], bool],
+    find_attached: FindAttached | None = None,
+) -> Earlier:
+    """`stored` may be from before this run's refresh, so `is_gone` asks the cloud about a request's id."""
+    record, instances = stored.record, [each for each in stored.current.values() if each.kind == "Instance"]
+    requests = [each.id for each in stored.resources if each.kind == "ResizeRequest"]
+
+    # The record names a group only once its request was made, and a request has its group's name.
+    groups = {pool["pool"]: pool["group"] for pool in record.get("queued_pools", ())}
+    made = {*groups.values()} | {_name(id_) for id_ in requests}
+    recorded = {node["uid"]: node.get("image_family") for node in record.get("nodes", ())}
+    families = {each.cloud_name: _family(each, recorded) for each in instances}
+    devices = {each.cloud_name: value_at(each.inputs, ("bootDisk", "deviceName")) for each in instances}
+    return Earlier(
+        families={name: family for name, family in families.items() if family},
+        tagged=frozenset(each.cloud_name for each in instances if each.inputs.get("labels")),
+        boot_devices={name: device for name, device in devices.items() if isinstance(device, str)},
+        groups=groups,
+        attached={each.cloud_name: _held(each, find_attached) for each in instances},
+        find_attached=find_attached,
+        installers={each.cloud_name: installer_for(each.inputs) for each in instances},
+        spent=frozenset(made - {_name(id_) for id_ in requests if not is_gone(id_)}),
+    )
+
+
+def _held(instance: StoredResource, find_attached: FindAttached | None) -> Sequence[HeldDisk]:
+    if find_attached and has_secret(instance.outputs.get("attachedDisks")):
+        return find_attached(*instance.id.split("/")[1::2])
+    return [
+        HeldDisk(each["source"], each["deviceName"], each["mode"], each.get("kmsKeySelfLink") or "")
+        for each in instance.outputs.get("attachedDisks") or ()
+    ]
+
+
+def _family(instance: StoredResource, recorded: Mapping[str, str | None]) -> str | None:
+    """None too where the provider is sure to match the names, so that a new disk there gets the newest image."""
+    written, image = _image(instance.inputs), _image(instance.outputs)
+    # The input serves for a node that no finished run recorded, until a refresh writes the image over it.
+    family = recorded.get(instance.outputs.get("instanceId", "")) or family_in(written)
+    is_plain = family and _name(family) in _name(image) and not re.search("-amd64|-arm64", _name(image))
+    return None if is_plain else family
+
+
+def _image(properties: Mapping[str, Any]) -> str:
+    return str(properties.get("bootDisk", {}).get("initializeParams", {}).get("image"))
+
+
+def _name(id_: str) -> str:
+    return id_.rpartition("/")[2]
+
+
+VM_TYPE = "gcp:compute/instance:Instance"
+DISK_TYPE = "gcp:compute/disk:Disk"
+COMPUTE_TYPES: Sequence[str] = (VM_TYPE, "gcp:compute/instanceGroupManager:InstanceGroupManager")
+RESTARTING_INPUTS: Sequence[str] = ("machineType", "serviceAccount")
+GROUP_TYPES: Sequence[str] = ()
+REVOKES = re.compile(r"gcloud [a-z -]+ (remove-iam-policy-binding|delete) ")
+
+
+def as_refreshed(node: NodeRecord, vm: StoredResource) -> NodeRecord:
+    cards = vm.outputs.get("networkInterfaces")
+    if not isinstance(cards, list) or not cards[0].get("accessConfigs"):
+        return node
+    address = cards[0]["accessConfigs"][0].get("natIp")
+    # A stopped public node has no way in: its private address is not one.
+    return node.model_copy(update={"public_ip": address} if address else {"public_ip": None, "private_ip": None})
+
+
+def as_reported(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+    return inputs
+
+
+def scheduled_vms(entries: Sequence[StoredResource]) -> set[str]:
+    """The node script keeps the time here."""
+    return set()
+
+
+def existing_disk(id_: str, outputs: Mapping[str, Any], is_kept: bool) -> ExistingDisk:
+    _, project, _, zone, _, name = id_.split("/")
+    encryption = outputs.get("diskEncryptionKey") or {}
+    is_hidden = has_secret(encryption.get("kmsKeySelfLink", encryption))
+    key = None if is_hidden else ids.key_path(encryption.get("kmsKeySelfLink") or "")
+    facts = DiskFacts(name, project, zone, int(outputs["size"]), outputs["type"].rpartition("/")[2], key)
+    return ExistingDisk(id_, facts, next(map(ids.relative, outputs.get("users") or ()), None), is_kept)
+
+
+def identity_of(vm: StoredResource) -> None:
+    """An instance has at most one service account, which is its default."""
+
+
+def located(entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
+    inputs, (pool, _, index) = entry.inputs, entry.key.rpartition("-")
+    name, project, zone = inputs["name"], inputs["project"], inputs["zone"]
+    if entry.type == VM_TYPE:
+        return in_zone(NodeRecord(name=name, pool=pool, index=int(index), machine=inputs["machineType"]), project, zone)
+    template = inputs["versions"][0]["instanceTemplate"].rpartition("/")[2]
+    # The request has its group's name. Either may have left the state already.
+    count, machine = _input_of(entries, name, "resizeBy") or 1, _input_of(entries, template, "machineType") or ""
+    tpu = None
+    if inputs.get("targetSizePolicies"):
+        count = int(inputs.get("targetSize") or 1)
+        tpu = TpuRecord(chips=chips_of(machine) or 0, hosts=count if inputs.get("resourcePolicies") else 1)
+    return Located(QueuedPoolRecord(pool=pool, count=count, machine=machine, tpu=tpu, group=name), "gcp", project, zone)
+
+
+def _input_of(entries: Sequence[StoredResource], name: str, key: str) -> Any:
+    named = (each.inputs for each in entries if each.inputs.get("name") == name)
+    return next((inputs[key] for inputs in named if key in inputs), None)
+
+
+def in_zone(node: NodeRecord, project: str, zone: str) -> Located:
+    facts = {
+        "id": f"projects/{project}/zones/{zone}/instances/{node.name}",
+        "local_ssd": traits(node.machine).local_ssd,
+        "tpu": TpuRecord(chips=chips) if (chips := chips_of(node.machine)) else None,
+    }
+    return Located(node.model_copy(update=facts), "gcp", project, zone)
+
+
+def has_failed(entry: StoredResource) -> bool:
+    return entry.type in COMPUTE_TYPES and entry.has_init_errors
+
+
+def made_name(entry: StoredResource) -> str:
+    inputs = entry.inputs
+    name = entry.id or inputs.get("name") or inputs.get("accountId")
+    return name.rpartition("/")[2].partition("@")[0] if isinstance(name, str) and "member" not in inputs else ""
+
+
+def name_in(entry: StoredResource) -> str:
+    inputs = entry.inputs
+    name = (
+        f"{inputs['role']} for {inputs['member']}" if "member" in inputs else inputs.get("name") or inputs["accountId"]
+    )
+    return " in ".join([name, *(inputs[key] for key in ("bucket", "zone", "region", "project") if key in inputs)])
+
+
+_UBUNTU_IMAGE = re.compile(rf"(projects/{UBUNTU_PROJECT}/global/images)/(ubuntu-\d{{4}})-[a-z]+-(amd64|arm64)-v\w+")
+
+
+def existing(stored: StoredCluster) -> ExistingCluster:
+    pools: dict[str, ExistingPool] = {}
+    for name, pool in _pools(stored):
+        pools.setdefault(name, pool)
+    disks = (_zone(each) for each in stored.current.values() if each.kind == "Disk")
+    zones = [*(each.zone for each in pools.values()), *disks, stored.record.get("zone")]
+    return ExistingCluster(pools, zones[0])
+
+
+def _pools(stored: StoredCluster) -> Iterator[tuple[str, ExistingPool]]:
+    templates = {each.cloud_name: each.inputs for each in stored.resources if each.kind == "RegionInstanceTemplate"}
+    for each in stored.current.values():
+        name = each.key.rpartition("-")[0]
+        if each.kind == "Instance":
+            disk = value_at(each.inputs, ("bootDisk", "initializeParams")) or {}
+            yield name, _pool(each.inputs, _zone(each), _family_of(disk.get("image")), disk.get("size"))
+        elif each.kind == "InstanceGroupManager" and (template := templates.get(_template_of(each))):
+            disk = template["disks"][0]
+            yield name, _pool(template, _zone(each), disk.get("sourceImage"), disk.get("diskSizeGb"))
+
+
+def _pool(inputs: Mapping[str, Any], zone: str, image: object, disk_gb: Any) -> ExistingPool:
+    scheduling = inputs.get("scheduling") or {}
+    gpus = (f"{gpu_of_type(each['type'])}:{int(each['count'])}" for each in inputs.get("guestAccelerators") or ())
+    on_eviction: Any = "delete" if scheduling.get("instanceTerminationAction") == "DELETE" else "stop"
+    machine = inputs["machineType"].rpartition("/")[2]
+    return ExistingPool(
+        region=ids.region_of(zone) or "",
+        zone=zone,
+        machine=machine,
+        # A refresh also lists the GPUs that are built in.
+        gpus=next(gpus, None) if machine.startswith("n1-") else None,
+        image=ids.relative(image) if isinstance(image, str) else None,
+        boot_data=inputs.get("metadata") or {},
+        disk_gb=disk_gb and int(disk_gb),
+        on_eviction=on_eviction if scheduling.get("provisioningModel") == "SPOT" else None,
+    )
+
+
+def _zone(resource: StoredResource) -> str:
+    return ids.relative(resource.id).split("/")[3]
+
+
+def _template_of(group: StoredResource) -> str:
+    """No text if the state has it encrypted."""
+    link = group.inputs["versions"][0]["instanceTemplate"]
+    return link.rpartition("/")[2] if isinstance(link, str) else ""
+
+
+def _family_of(image: object) -> object:
+    """A refresh writes the image over its family, and new nodes should get the family's newest."""
+    found = _UBUNTU_IMAGE.fullmatch(ids.relative(image)) if isinstance(image, str) else None
+    return f"{found[1]}/family/{found[2]}-lts-{found[3]}" if found else image

@@ -1,1 +1,0 @@
-"""Asks GCP, before any write, what would make this run fail in this project."""

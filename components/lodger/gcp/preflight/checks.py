@@ -1,0 +1,280 @@
+"""The live checks of images, machines on sale, organization policies and enabled APIs."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lodger.gcp import ids
+from lodger.gcp.catalog.machine_setup import setup_for
+from lodger.gcp.catalog.machines import accelerator_type
+from lodger.gcp.preflight.api import Reader, Reply, refusal_in
+from lodger.gcp.preflight.changes import Changes
+from lodger.model.catalog import Machine
+from lodger.model.obstacles import Obstacle, Shortage
+from lodger.model.plan import PoolPlan
+from lodger.system.http import CannotTellError, StatusError
+
+# A deprecated image still works, and a pending one may be ready in time.
+_UNUSABLE = {"OBSOLETE", "DELETED", "FAILED", "DELETING"}
+
+
+class _Deprecation(Reply):
+    state: str = ""
+
+
+class _Image(Reply):
+    status: str = ""
+    architecture: str = ""
+    disk_size_gb: int = 0
+    deprecated: _Deprecation = _Deprecation()
+
+
+def image_of(pool: PoolPlan) -> str:
+    return str(setup_for(pool).image)
+
+
+def check_image(reader: Reader, changes: Changes, path: str) -> Iterator[Obstacle]:
+    image = reader.find(_Image, path)
+    for pool in (pool for pool in changes.pools if image_of(pool) == path):
+        for key, message in _problems(path, image, pool):
+            yield Obstacle(".".join(pool.path(key)), message, blocks=changes.creates(pool))
+
+
+def _problems(path: str, image: _Image | None, pool: PoolPlan) -> Iterator[tuple[str, str]]:
+    choose = f"Set it to one from: gcloud compute images list --project={ids.project_of(path)} --no-standard-images"
+    if image is None:
+        yield "image", f"{path} does not exist, so no new node can be made from it. {choose}"
+        return
+    for word in _UNUSABLE & {image.status, image.deprecated.state}:
+        yield "image", f"{path} is marked {word}, so no new node can be made from it. {choose}"
+    wanted, other = ("ARM64", "X86_64") if pool.machine.arm else ("X86_64", "ARM64")
+    if image.architecture == other:
+        yield "image", f"{path} is built for {other}, and {pool.machine.name} needs an image for {wanted}. {choose}"
+    if pool.settings.disk_gb < image.disk_size_gb:
+        size = image.disk_size_gb
+        yield "disk_gb", f"is {pool.settings.disk_gb}, and the image {path} takes {size} GB. Set it to {size} or more."
+
+
+class _Region(Reply):
+    zones: list[str]
+
+
+def check_offer(reader: Reader, changes: Changes, machine: Machine) -> Iterator[Obstacle]:
+    zone, region = str(changes.plan.zone), changes.plan.region
+    lacking = _lacking(reader, zone, machine)
+    if lacking is None:
+        return
+    try:
+        zones = sorted(link.rpartition("/")[2] for link in reader.read(_Region, "compute", f"/regions/{region}").zones)
+        selling = [each for each in zones if each != zone and _lacking(reader, each, machine) is None]
+    except CannotTellError:
+        advice = "Choose another zone or machine."
+    else:
+        nowhere = f"No other zone of {region} sells it. Choose another region or machine."
+        advice = f"Set zone to {' or '.join(selling)}." if selling else nowhere
+    for pool in (pool for pool in changes.pools if pool.machine == machine):
+        blocks = any(node.is_created or node.is_resized for node in changes.nodes if node.pool is pool)
+        yield Obstacle(f"pools.{pool.name}", f"{lacking} {advice}", Shortage.NOT_SOLD, blocks)
+
+
+def _lacking(reader: Reader, zone: str, machine: Machine) -> str | None:
+    # No zone lists the custom sizes.
+    parts = {} if "custom-" in machine.name else {"machineTypes": machine.name}
+    if machine.gpu and machine.gpu_is_attached:
+        parts["acceleratorTypes"] = accelerator_type(machine.gpu.name)
+    for collection, name in parts.items():
+        try:
+            if reader.find(Reply, f"projects/{reader.project}/zones/{zone}/{collection}/{name}") is None:
+                return f"{zone} has no {name}."
+        except StatusError as error:
+            if error.status == 400 and "Unknown zone" in refusal_in(error).message:
+                return f"GCP has no zone {zone}."
+            raise
+    return None
+
+
+_USE_OS_LOGIN = "Set gcp.os_login to true, and ssh.user to your OS Login name."
+
+
+class _Boolean(Reply):
+    enforced: bool = False
+
+
+class _List(Reply):
+    all_values: str = ""
+    allowed_values: tuple[str, ...] = ()
+    denied_values: tuple[str, ...] = ()
+
+    def refuses(self, value: str) -> bool:
+        allowed = [each.removeprefix("is:") for each in self.allowed_values]
+        if self.all_values == "DENY" or value in (each.removeprefix("is:") for each in self.denied_values):
+            return True
+        if not allowed or value in allowed:
+            return False
+        if any(re.match(r"under:|in:|projects/\d+(/|$)", each) for each in allowed):
+            raise CannotTellError("it allows a folder, a group of values or a project by its number")
+        return True
+
+
+class _Policy(Reply):
+    boolean_policy: _Boolean = _Boolean()
+    list_policy: _List = _List()
+
+
+class _Item(Reply):
+    key: str
+    value: str = ""
+
+
+class _Metadata(Reply):
+    items: tuple[_Item, ...] = ()
+
+
+class _Project(Reply):
+    common_instance_metadata: _Metadata = _Metadata()
+
+
+def _policy(reader: Reader, constraint: str) -> _Policy:
+    return reader.read(_Policy, "projects", ":getEffectiveOrgPolicy", {"constraint": f"constraints/{constraint}"})
+
+
+def _allow_line(reader: Reader, constraint: str, values: list[str]) -> str:
+    return f"gcloud resource-manager org-policies allow {constraint} {' '.join(values)} --project={reader.project}"
+
+
+def check_shielded_vm(reader: Reader, changes: Changes) -> Iterator[Obstacle]:
+    if not changes.plan.spec.gcp.shielded_vm and _policy(reader, "compute.requireShieldedVm").boolean_policy.enforced:
+        message = "the policy compute.requireShieldedVm refuses a new node without Secure Boot. Set it to true."
+        if any(pool.machine.accelerator for pool in changes.pools):
+            message += " A GPU pool then needs an image with a signed driver, and gpu_driver: signed."
+        yield Obstacle("gcp.shielded_vm", message, blocks=changes.creates())
+
+
+def check_addresses(reader: Reader, changes: Changes) -> Iterator[Obstacle]:
+    constraint = "compute.vmExternalIpAccess"
+    public = {
+        f"projects/{reader.project}/zones/{node.new.zone}/instances/{node.new.name or '*'}": node
+        for node in sorted(changes.nodes, key=lambda node: node.gains_address)
+        if node.new.is_public
+    }
+    if not public:
+        return
+    policy = _policy(reader, constraint).list_policy
+    if refused := {path: node for path, node in public.items() if policy.refuses(path)}:
+        message = f"the policy {constraint} refuses the nodes a public address. Set it to none, and gcp.iap to true."
+        # A list can grow only if it is one of allowed values, and a group's VMs have no names yet.
+        if policy.allowed_values and all(node.new.name for node in refused.values()):
+            message += f" Or have an administrator run: {_allow_line(reader, constraint, list(refused))}"
+        yield Obstacle("public_ips", message, blocks=any(node.gains_address for node in refused.values()))
+
+
+def check_image_projects(reader: Reader, changes: Changes) -> Iterator[Obstacle]:
+    constraint = "compute.trustedImageProjects"
+    policy = _policy(reader, constraint).list_policy
+    for pool in changes.pools:
+        home = ids.project_of(image_of(pool))
+        if policy.refuses(f"projects/{home}"):
+            trusted = f"one from {' or '.join(policy.allowed_values)}" if policy.allowed_values else "another"
+            yield Obstacle(
+                ".".join(pool.path("image")),
+                f"the policy {constraint} refuses images from {home}. Set it to {trusted}, "
+                f"or have an administrator run: {_allow_line(reader, constraint, [f'projects/{home}'])}",
+                # It is not certain that the policy holds for the project's own images.
+                blocks=changes.creates(pool) and home != reader.project,
+            )
+
+
+def check_os_login(reader: Reader, changes: Changes) -> Iterator[Obstacle]:
+    """GCP makes such a node, and then ignores its keys. The nodes do not override the project's setting."""
+    if changes.plan.spec.gcp.os_login:
+        return
+    try:
+        items = reader.read(_Project, "compute", "?fields=commonInstanceMetadata").common_instance_metadata.items
+    except CannotTellError:
+        yield from _os_login_policy(reader)
+        raise
+    if any(each.key == "enable-oslogin" and each.value.lower() == "true" for each in items):
+        message = f"the project's metadata turns OS Login on, so the nodes ignore ssh.public_key. {_USE_OS_LOGIN}"
+        # Whoever has nodes already may have another way in.
+        yield Obstacle("gcp.os_login", message, blocks=changes.creates() and not changes.stored)
+    else:
+        yield from _os_login_policy(reader)
+
+
+def _os_login_policy(reader: Reader) -> Iterator[Obstacle]:
+    """It turns OS Login on only in projects that are newer than it."""
+    if _policy(reader, "compute.requireOsLogin").boolean_policy.enforced:
+        message = (
+            f"the policy compute.requireOsLogin is enforced, so the nodes may ignore ssh.public_key. {_USE_OS_LOGIN}"
+        )
+        yield Obstacle("gcp.os_login", message, blocks=False)
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    #: The kind of resource that needs it. None: all do.
+    kind: str | None
+    setting: str
+    #: The endpoint, and what follows the project's path, of a cheap read.
+    probe: tuple[str, str]
+
+
+_SERVICES = (
+    Service("compute.googleapis.com", None, "gcp.project", ("compute", "?fields=name")),
+    Service("iam.googleapis.com", "Account", "identity", ("iam", "/serviceAccounts?pageSize=1")),
+    Service("cloudresourcemanager.googleapis.com", "IAMMember", "identity.assign_roles", ("projects", "")),
+)
+
+
+class _State(Reply):
+    state: str
+    #: The project, by its number.
+    parent: str = ""
+
+
+def needed_services(changes: Changes) -> list[Service]:
+    kinds = {None, *(each.kind for each in changes.blueprint.declarations)}
+    return [each for each in _SERVICES if each.kind in kinds]
+
+
+def check_service(reader: Reader, changes: Changes, service: Service) -> Iterator[Obstacle]:
+    names = {f"projects/{reader.project}"}
+    try:
+        found = reader.read(_State, "services", f"/services/{service.name}?fields=state,parent")
+    except CannotTellError:
+        if not _is_refused(reader, service, names):
+            raise
+        is_definite = True
+    else:
+        if found.state != "DISABLED":
+            return
+        # The others go by the quota project of the caller's credentials, which may be another and have them on.
+        is_definite = service.kind is None or _is_refused(reader, service, {*names, found.parent})
+    creates = any(service.kind in (None, each.kind) for each in changes.added) or (
+        not service.kind and changes.creates()
+    )
+    yield Obstacle(
+        service.setting,
+        f"the API {service.name} is off in {reader.project}. "
+        f"Have an administrator run: gcloud services enable {service.name} --project={reader.project}",
+        blocks=is_definite and creates,
+    )
+
+
+def _is_refused(reader: Reader, service: Service, projects: set[str]) -> bool:
+    """Whether the API itself says that it is off in this project, and not in that of the credentials."""
+    try:
+        reader.read(Reply, *service.probe)
+    except StatusError as error:
+        return any(
+            each.reason == "SERVICE_DISABLED"
+            and each.metadata.get("service") == service.name
+            and not projects.isdisjoint(
+                [each.metadata.get("consumer"), f"projects/{each.metadata.get('containerInfo')}"]
+            )
+            for each in refusal_in(error).details
+        )
+    except CannotTellError:
+        pass
+    return False

@@ -1,0 +1,47 @@
+"""Everything that a cluster on GCP consists of."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lodger.gcp.deployed.state import Earlier
+from lodger.gcp.ids import cluster_project
+from lodger.gcp.resources.groups import add_queued_pool, add_tpu_group
+from lodger.gcp.resources.identity import add_identity, group_grant_lines, key_grant_lines
+from lodger.gcp.resources.network import add_network
+from lodger.gcp.resources.node_settings import NodeSettings
+from lodger.gcp.resources.nodes import add_instances
+from lodger.model.blueprint import AdminStep, Blueprint, cluster_record
+from lodger.model.deferred import apply
+from lodger.model.plan import Plan, PoolKind
+from lodger.model.record import ClusterRecord
+
+
+def build(plan: Plan, earlier: Earlier) -> Blueprint:
+    blueprint = Blueprint(plan)
+    project = cluster_project(plan)
+    network = add_network(blueprint, project)
+    blueprint.subnet_id = network.subnet
+    identity = add_identity(blueprint, project)
+    nodes, queued_pools = [], []
+    for pool in plan.pools:
+        shared = NodeSettings(plan, pool, project, network, identity, earlier)
+        if pool.kind is PoolKind.VMS:
+            nodes += add_instances(blueprint, shared)
+        elif pool.count and pool.machine.tpu:
+            queued_pools.append(add_tpu_group(blueprint, shared, pool.machine.tpu))
+        elif pool.count:
+            queued_pools.append(add_queued_pool(blueprint, shared))
+    blueprint.admin_steps += [
+        *(AdminStep("The right of Google's account to make queued nodes", line) for line in group_grant_lines(plan)),
+        *(AdminStep("Compute Engine's right to use the disks' key", line) for line in key_grant_lines(plan)),
+    ]
+    blueprint.record = apply(_record, plan, nodes, project, queued_pools)
+    return blueprint
+
+
+def build_offline(plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
+    return build(plan, Earlier())
+
+
+def _record(plan: Plan, nodes: list[Any], project: str, queued_pools: list[Any]) -> ClusterRecord:
+    return cluster_record(plan, nodes, project=project, queued_pools=tuple(queued_pools))

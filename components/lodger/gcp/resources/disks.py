@@ -1,0 +1,93 @@
+"""A node's data disks, and how its instance holds them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from lodger.gcp import ids
+from lodger.gcp.catalog.machines import traits
+from lodger.gcp.deployed.state import HeldDisk
+from lodger.gcp.resources import gcp
+from lodger.gcp.resources.node_settings import NodeSettings, device_name
+from lodger.model.blueprint import Blueprint
+from lodger.model.deferred import apply
+from lodger.model.disks import DataDisk, DiskFacts, disks_of
+from lodger.model.plan import Node
+
+if TYPE_CHECKING:
+    from pulumi_gcp.compute import Disk, InstanceAttachedDiskArgsDict
+
+
+@dataclass(frozen=True)
+class Attachments:
+    entries: "list[InstanceAttachedDiskArgsDict] | None"
+    #: Whether the stack's disks differ from those that the instance holds.
+    has_changed: bool
+
+
+def attach_disks(blueprint: Blueprint, shared: NodeSettings, node: Node) -> Attachments:
+    plan, earlier = shared.plan, shared.earlier
+    own: dict[str, InstanceAttachedDiskArgsDict] = {
+        disk.cloud_name: {
+            "source": _add_disk(blueprint, shared, disk).self_link,
+            "device_name": device_name(disk.name),
+            "kms_key_self_link": shared.kms_key,
+        }
+        for disk in disks_of(plan, node)
+    }
+    if own.keys() == {disk.name for disk in earlier.attached.get(node.name, ()) if plan.names.made(disk.name)}:
+        return Attachments([*own.values()] or None, has_changed=False)
+
+    # The provider would detach a disk that a person has attached, from under a running job.
+    held = earlier.attached_now(shared.project, str(plan.zone), node.name)
+    others = [_entry(disk) for disk in held if not plan.names.made(disk.name)]
+    entries = _arranged([*own.values(), *others], held)
+    if entries is None:
+        # No order works, so the removed disks stay listed. The provider detaches a disk when it deletes it.
+        removed = [_entry(disk) for disk in held if plan.names.made(disk.name) and disk.name not in own]
+        entries = _arranged([*own.values(), *removed, *others], held)
+    return Attachments(entries or None, has_changed=True)
+
+
+def _entry(disk: HeldDisk) -> "InstanceAttachedDiskArgsDict":
+    return {
+        "source": disk.source,
+        "device_name": disk.device_name,
+        "mode": disk.mode,
+        "kms_key_self_link": disk.key or None,
+    }
+
+
+def _arranged(
+    entries: "list[InstanceAttachedDiskArgsDict]", held: Sequence[HeldDisk]
+) -> "list[InstanceAttachedDiskArgsDict] | None":
+    """An order in which no disk without a key takes the place of one with a key, if there is such an order.
+
+    The provider would give it that key, detach it for the change, and fail to attach it again.
+    """
+    plain = [each for each in entries if each["kms_key_self_link"] is None]
+    keyed = [each for each in entries if each["kms_key_self_link"] is not None]
+    arranged = []
+    for place in range(len(entries)):
+        had_key = place < len(held) and held[place].key
+        if had_key and not keyed:
+            return None
+        arranged.append((keyed if had_key or not plain else plain).pop(0))
+    return arranged
+
+
+def _add_disk(blueprint: Blueprint, shared: NodeSettings, disk: DataDisk) -> "Disk":
+    settings, zone, key = disk.settings, str(shared.plan.zone), shared.kms_key
+    type_ = traits(shared.pool.machine.name).boot_disk(settings.tier)
+    call = gcp.compute.Disk(
+        disk.key,
+        name=disk.cloud_name,
+        project=shared.project,
+        zone=zone,
+        type=type_,
+        size=settings.gb,
+        labels=shared.labels,
+        disk_encryption_key=None if key is None else {"kms_key_self_link": key},
+    )
+    facts = apply(DiskFacts, disk.cloud_name, shared.project, zone, settings.gb, type_, apply(ids.key_path, key or ""))
+    return blueprint.add_disk(disk, call, facts)

@@ -1,0 +1,150 @@
+"""The nodes' service account, and the grants that it and Google's own accounts need. By default there are none.
+
+It has rights only in the cluster's project. No line revokes a grant: every managed group of the project relies on it.
+"""
+
+import shlex
+from dataclasses import dataclass
+
+from lodger.gcp import ids
+from lodger.gcp.catalog.machine_setup import PUBLIC_IMAGE_PROJECTS, setup_for
+from lodger.gcp.ids import cluster_project
+from lodger.gcp.resources import gcp
+from lodger.model.blueprint import AdminStep, Blueprint
+from lodger.model.deferred import Input, Resource, apply
+from lodger.model.names import digest
+from lodger.model.plan import Plan
+
+
+def grant_line(scope: str, member: str, role: str) -> str:
+    """`member` is a shell word."""
+    return _line("add", scope, member, role)
+
+
+def google_account(project: str, email: str) -> str:
+    """A shell word for one of Google's own accounts. `email` has braces for the project's number."""
+    # The administrator looks the number up, so that the stack needs no right to read the project.
+    number = shlex.join(["gcloud", "projects", "describe", project, "--format=value(projectNumber)"])
+    return '"serviceAccount:' + email.format(f"$({number})") + '"'
+
+
+def revoke_line(scope: str, member: str, role: str) -> str:
+    return unless_gone(_line("remove", scope, member, role), "binding with the specified .* not found")
+
+
+def unless_gone(line: str, pattern: str) -> str:
+    """gcloud fails when there is nothing to remove. A second try tells that from every other failure."""
+    return f"{line} || ({line} || true) 2>&1 | grep {shlex.quote(pattern)}"
+
+
+def _line(verb: str, scope: str, member: str, role: str) -> str:
+    group, target = _target(scope)
+    # gcloud asks for a condition once any binding in the policy has one. Its command for subnets knows of none.
+    rest = shlex.join([f"--role={role}", *([] if "/subnetworks/" in scope else ["--condition=None"])])
+    return f"gcloud {group} {verb}-iam-policy-binding {shlex.join(target)} --member={member} {rest}"
+
+
+def _target(scope: str) -> tuple[str, list[str]]:
+    match scope.split("/"):
+        case ["buckets", bucket]:
+            return "storage buckets", [f"gs://{bucket}"]
+        case ["projects", project, "regions", region, "subnetworks", subnet]:
+            return "compute networks subnets", [subnet, f"--project={project}", f"--region={region}"]
+        case ["projects", project, "serviceAccounts", email]:
+            return "iam service-accounts", [email, f"--project={project}"]
+        case ["projects", project, "global", "images", image]:
+            return "compute images", [image, f"--project={project}"]
+        case ["projects", project, "locations", location, "keyRings", ring, "cryptoKeys", key]:
+            return "kms keys", [key, f"--project={project}", f"--location={location}", f"--keyring={ring}"]
+    # Also for an image family, which has no policy of its own.
+    return "projects", [ids.project_of(scope)]
+
+
+_ACCOUNT_ID_LIMIT = 30
+
+
+@dataclass(frozen=True)
+class NodeIdentity:
+    email: Input[str]
+    #: Changes exactly when the nodes get another account.
+    hash_key: Input[str]
+    #: Nodes wait for these, so that they hold their rights at boot.
+    grants: list[Resource]
+
+
+def add_identity(blueprint: Blueprint, project: Input[str]) -> NodeIdentity | None:
+    settings = blueprint.plan.spec.identity
+    if settings is None:
+        return None
+    email: Input[str]
+    if settings.existing is None:
+        names = blueprint.hashed_name("node", inputs=(project,), limit=_ACCOUNT_ID_LIMIT)
+        account = blueprint.add(gcp.serviceaccount.Account(names.key, account_id=names.name, project=project))
+        email, hash_key = account.email, names.name
+    else:
+        email = hash_key = settings.existing
+    member = apply(_member, email, hash_key, project)
+    blueprint.identity_id, blueprint.principal = apply(ids.service_account_path, email, project), member
+
+    members: list[Resource] = []
+    wanted = (
+        (ids.role_name(grant.role), grant.scope and ids.grant_scope(str(grant.scope))) for grant in settings.grants
+    )
+    own_scope = f"projects/{project}" if isinstance(project, str) else None
+    for role, written in dict.fromkeys((role, scope or own_scope) for role, scope in wanted):
+        kind, target = str(written).split("/") if written else ("projects", project)
+        key = f"grant-{digest(role, written)}"
+        if not settings.assign_roles:
+            scope, word = written or apply("projects/{}".format, project), apply(shlex.quote, member)
+            grant, revoke = (apply(line, scope, word, role) for line in (grant_line, revoke_line))
+            blueprint.admin_steps.append(AdminStep(f"The role {role} for the nodes", grant, revoke))
+        elif kind == "buckets":
+            members.append(blueprint.add(gcp.storage.BucketIAMMember(key, bucket=target, role=role, member=member)))
+        else:
+            members.append(blueprint.add(gcp.projects.IAMMember(key, project=target, role=role, member=member)))
+    return NodeIdentity(email, hash_key, members)
+
+
+def _member(email: str, name: str, project: str) -> str:
+    """Offline, the email of an account that the stack makes is not known."""
+    return f"serviceAccount:{email or f'{name}@{project}.iam.gserviceaccount.com'}"
+
+
+def key_grant_lines(plan: Plan) -> list[Input[str]]:
+    key = plan.spec.gcp.kms_key
+    return [] if key is None else [apply(_key_grant_line, cluster_project(plan), key)]
+
+
+def _key_grant_line(project: str, key: str) -> str:
+    agent = google_account(project, "service-{}@compute-system.iam.gserviceaccount.com")
+    return grant_line(ids.key_path(key), agent, "roles/cloudkms.cryptoKeyEncrypterDecrypter")
+
+
+#: A line that waits for an output cannot be left out any more.
+_NOT_NEEDED = "# Queued nodes need no grant here."
+
+
+def group_grant_lines(plan: Plan) -> list[Input[str]]:
+    if not plan.queued_pools:
+        return []
+    settings, identity = plan.spec.gcp, plan.spec.identity
+    project = cluster_project(plan)
+    images = (apply(ids.relative, setup_for(pool).image) for pool in plan.queued_pools)
+    used: list[tuple[object, str]] = [(image, "roles/compute.imageUser") for image in images if not _is_public(image)]
+    if not plan.own_network:
+        subnet = apply(ids.subnet_path, settings.subnet, project, plan.region, settings.network)
+        used.append((subnet, "roles/compute.networkUser"))
+    if identity and identity.existing is not None:
+        used.append((apply(ids.service_account_path, identity.existing, project), "roles/iam.serviceAccountUser"))
+    lines = dict.fromkeys(apply(_group_grant_line, project, scope, role) for scope, role in used)
+    return [line for line in lines if line != _NOT_NEEDED]
+
+
+def _is_public(image: object) -> bool:
+    return isinstance(image, str) and ids.is_image_path(image) and ids.project_of(image) in PUBLIC_IMAGE_PROJECTS
+
+
+def _group_grant_line(project: str, scope: str | None, role: str) -> str:
+    if not scope or not scope.startswith("projects/") or ids.project_of(scope) == project or _is_public(scope):
+        return _NOT_NEEDED
+    return grant_line(scope, google_account(project, "{}@cloudservices.gserviceaccount.com"), role)

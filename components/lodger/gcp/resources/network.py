@@ -1,0 +1,190 @@
+"""The firewall rules, and the network with its way out unless the config names a subnet."""
+
+import shlex
+from dataclasses import dataclass
+from ipaddress import IPv4Network
+from typing import Any
+
+from lodger.gcp import ids
+from lodger.gcp.resources import gcp
+from lodger.gcp.resources.identity import unless_gone
+from lodger.model.blueprint import AdminStep, Blueprint
+from lodger.model.deferred import Input, Resource, apply
+from lodger.model.plan import Plan
+
+_SUBNET_RANGE = "10.42.0.0/20"
+_IAP_RANGE = "35.235.240.0/20"
+#: GCP's default priority is 1000, and at equal priority a rule that denies wins. So on someone else's network the
+#: closing rule prevails over the owner's ordinary rules, and the cluster's own come just before it.
+_AHEAD_OF_CLOSING = 999
+_PRIVATE_RANGES = ("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "224.0.0.0/3")
+_ALL_BUT_SSH = {"tcp": ["0-21", "23-65535"], **{name: [] for name in ("udp", "icmp", "sctp", "esp", "ah", "ipip")}}
+
+
+@dataclass(frozen=True)
+class Network:
+    subnet: Input[str]
+    #: Changes exactly when the nodes must move to another subnet.
+    hash_key: Input[str]
+    #: Marks the cluster's nodes for its firewall rules.
+    tag: str
+    #: Nodes wait for these, so that they can be reached, and reach out, at boot.
+    ready: list[Resource]
+
+
+@dataclass(frozen=True)
+class _Rule:
+    purpose: str
+    #: Empty: from the cluster's own nodes.
+    ranges: list[str]
+    #: The ports of each protocol. Empty: all of them.
+    traffic: dict[str, list[str]]
+    denies: bool = False
+
+    @property
+    def in_words(self) -> str:
+        if self.denies:
+            what = "all their ports but SSH" if self.traffic == _ALL_BUT_SSH else "their SSH to the internet"
+            return f"A firewall rule for the cluster's nodes that otherwise closes {what}"
+        if not self.ranges:
+            return "A firewall rule that lets the cluster's nodes reach each other"
+        source = "Identity-Aware Proxy" if self.purpose == "iap" else ", ".join(self.ranges)
+        return f"A firewall rule that lets {source} reach the nodes on TCP {', '.join(self.traffic['tcp'])}"
+
+
+def add_network(blueprint: Blueprint, project: Input[str]) -> Network:
+    plan = blueprint.plan
+    tag = plan.names.make("node")
+    if plan.own_network:
+        return _add_own_network(blueprint, project, tag)
+    settings = plan.spec.gcp
+    subnet = apply(_subnet_path, settings.subnet, project, plan.region, settings.network)
+    rules = []
+    if plan.declares_firewall:
+        network = apply(ids.network_path, settings.network, project)
+        rules = _add_rules(blueprint, apply(ids.project_of, network), network, network, tag)
+    elif plan.spec.firewall is None:
+        for rule in _rules(plan):
+            name = plan.names.make(rule.purpose)
+            lines = apply(_create_line, name, rule, tag, subnet), apply(_delete_line, name, subnet)
+            blueprint.admin_steps.append(AdminStep(rule.in_words, *lines))
+    return Network(subnet, subnet, tag, rules)
+
+
+def _subnet_path(written: str, project: str, region: str, network: str | None) -> str:
+    return ids.subnet_path(written, project, region, network) or written
+
+
+def _add_own_network(blueprint: Blueprint, project: Input[str], tag: str) -> Network:
+    plan = blueprint.plan
+    # With the region: a subnet in a new one would overlap the old, which lives until the nodes have moved.
+    immutable = (project, plan.region)
+    names = blueprint.hashed_name("net", inputs=immutable)
+    network = blueprint.add(
+        gcp.compute.Network(names.key, name=names.name, project=project, auto_create_subnetworks=False)
+    )
+    subnet_names = blueprint.hashed_name("subnet", inputs=immutable)
+    subnet = blueprint.add(
+        gcp.compute.Subnetwork(
+            subnet_names.key,
+            name=subnet_names.name,
+            project=project,
+            region=plan.region,
+            network=network.id,
+            ip_cidr_range=_SUBNET_RANGE,
+            private_ip_google_access=True,
+        )
+    )
+    ready = _add_rules(blueprint, project, network.id, immutable, tag) if plan.declares_firewall else []
+    if plan.needs_nat:
+        names = blueprint.hashed_name("nat", inputs=immutable)
+        router = blueprint.add(
+            gcp.compute.Router(names.key, name=names.name, project=project, region=plan.region, network=network.id)
+        )
+        nat = gcp.compute.RouterNat(
+            names.key,
+            name=names.name,
+            project=project,
+            region=plan.region,
+            router=router.name,
+            nat_ip_allocate_option="AUTO_ONLY",
+            source_subnetwork_ip_ranges_to_nat="ALL_SUBNETWORKS_ALL_IP_RANGES",
+        )
+        ready.append(blueprint.add(nat))
+    return Network(subnet.id, subnet_names.name, tag, ready)
+
+
+def _rules(plan: Plan) -> list[_Rule]:
+    rules = [_Rule("internal", [], {"all": []})]
+    if plan.allowed_ranges:
+        rules.append(_Rule("allow-from", plan.allowed_ranges, {"tcp": plan.open_ports}))
+    if plan.networking.uses_tunnel:
+        rules.append(_Rule("iap", [_IAP_RANGE], {"tcp": ["22"]}))
+    if not plan.own_network:
+        rules += _closing_rules(plan)
+    return rules
+
+
+def _closing_rules(plan: Plan) -> list[_Rule]:
+    """The network's own rules may admit anyone: GCP's default network opens SSH to all, and every port within.
+
+    They still decide which of its hosts reach SSH. These rules open nothing.
+    """
+    rules = [_Rule("closed", ["0.0.0.0/0"], _ALL_BUT_SSH, denies=True)]
+    if plan.spec.public_ips != "none":
+        rules.append(_Rule("closed-ssh", _internet(), {"tcp": ["22"]}, denies=True))
+    return rules
+
+
+def _internet() -> list[str]:
+    """A rule cannot leave a range out, so this lists all around the private ones."""
+    ranges = [IPv4Network("0.0.0.0/0")]
+    for private in map(IPv4Network, _PRIVATE_RANGES):
+        [wider] = (each for each in ranges if private.subnet_of(each))
+        ranges = [*(each for each in ranges if each != wider), *wider.address_exclude(private)]
+    return list(map(str, sorted(ranges)))
+
+
+def _add_rules(blueprint: Blueprint, project: Input[str], network: Any, network_key: Any, tag: str) -> list[Resource]:
+    added: list[Resource] = []
+    for rule in _rules(blueprint.plan):
+        names = blueprint.hashed_name(rule.purpose, inputs=(network_key,))
+        traffic: Any = [
+            {"protocol": name} | ({"ports": ports} if ports else {}) for name, ports in rule.traffic.items()
+        ]
+        firewall = gcp.compute.Firewall(
+            names.key,
+            name=names.name,
+            project=project,
+            network=network,
+            direction="INGRESS",
+            priority=None if blueprint.plan.own_network or rule.denies else _AHEAD_OF_CLOSING,
+            allows=None if rule.denies else traffic,
+            denies=traffic if rule.denies else None,
+            source_ranges=rule.ranges or None,
+            source_tags=None if rule.ranges else [tag],
+            target_tags=[tag],
+        )
+        # Running nodes must not lose each other in between.
+        added.append(blueprint.add(firewall, depends_on=added if rule.denies else ()))
+    return added
+
+
+def _create_line(name: str, rule: _Rule, tag: str, subnet: str) -> str:
+    # The administrator looks the network up, so that the stack needs no right to read the subnet.
+    _, host, _, region, _, subnet_name = subnet.split("/")
+    describe = [subnet_name, f"--project={host}", f"--region={region}", "--format=value(network)"]
+    network = f'--network="$(gcloud compute networks subnets describe {shlex.join(describe)})"'
+    spans = [[f"{protocol}:{port}" for port in ports] or [protocol] for protocol, ports in rule.traffic.items()]
+    traffic = ",".join(each for span in spans for each in span)
+    effect = [f"--rules={traffic}"] if rule.denies else [f"--allow={traffic}", f"--priority={_AHEAD_OF_CLOSING}"]
+    source = f"--source-ranges={','.join(rule.ranges)}" if rule.ranges else f"--source-tags={tag}"
+    options = [name, f"--project={host}", *effect, source, f"--target-tags={tag}"]
+    create = f"gcloud compute firewall-rules create {shlex.join(options)} {network}{' --action=DENY' * rule.denies}"
+    # On a second run, or after an edit of the ports or ranges, the rule is there already.
+    return f"{create} || gcloud compute firewall-rules update {shlex.join(options)}"
+
+
+def _delete_line(name: str, subnet: str) -> str:
+    options = [name, f"--project={ids.project_of(subnet)}", "--quiet"]
+    return unless_gone(f"gcloud compute firewall-rules delete {shlex.join(options)}", "/firewalls/.* was not found")

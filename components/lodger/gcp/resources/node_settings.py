@@ -1,0 +1,125 @@
+"""What plain instances and instance templates have in common."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from lodger.gcp import ids
+from lodger.gcp.catalog.machine_setup import Setup, setup_for
+from lodger.gcp.catalog.machines import accelerator_type, traits
+from lodger.gcp.deployed.state import Earlier
+from lodger.gcp.resources.boot import SETTINGS_KEY, startup_script
+from lodger.gcp.resources.identity import NodeIdentity
+from lodger.gcp.resources.migrations import keys_as_deployed
+from lodger.gcp.resources.network import Network
+from lodger.model.deferred import Input, Resource, apply
+from lodger.model.node_script import INSTALL_NVIDIA_DRIVER, node_settings, stop_rules
+from lodger.model.plan import Plan, PoolPlan
+from lodger.settings.values import seconds_in
+
+#: The account's roles decide what a node may do. Narrower scopes are a legacy second filter.
+SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_LOCAL_DEVICES = ("/dev/disk/by-id/google-local-nvme-ssd-*",)
+
+
+def device_name(disk: str) -> str:
+    return f"lodger-{disk}"
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    plan: Plan
+    pool: PoolPlan
+    project: Input[str]
+    network: Network
+    identity: NodeIdentity | None
+    earlier: Earlier
+
+    @cached_property
+    def setup(self) -> Setup:
+        return setup_for(self.pool)
+
+    @property
+    def labels(self) -> dict[str, str] | None:
+        return dict(self.plan.spec.tags) or None
+
+    @property
+    def nic_type(self) -> str | None:
+        return "GVNIC" if self.setup.gvnic else None
+
+    @property
+    def depends_on(self) -> list[Resource]:
+        return [*self.network.ready, *(self.identity.grants if self.identity else ())]
+
+    @property
+    def attached_gpus(self) -> list[tuple[str, int]]:
+        """The type and count for an N1 machine. Other families have their GPUs built in."""
+        gpu = self.pool.machine.gpu
+        return [(accelerator_type(gpu.name), int(gpu.count))] if gpu and self.pool.machine.gpu_is_attached else []
+
+    @property
+    def run_seconds(self) -> int | None:
+        flex_start = self.plan.spec.gcp.flex_start
+        return seconds_in(flex_start.run_duration) if flex_start and self.pool.is_flex_start else None
+
+    @property
+    def scheduling(self) -> Any:
+        """Without flex-start."""
+        pool, facts = self.pool, traits(self.pool.machine.name)
+        spot = pool.settings.spot
+        stays_put = spot or pool.machine.accelerator or pool.settings.close_placement
+        is_bound = pool.settings.reservation and (facts.reservation_bound or pool.machine.tpu)
+        return {
+            "provisioning_model": "SPOT" if spot else "RESERVATION_BOUND" if is_bound else "STANDARD",
+            "preemptible": spot,
+            "automatic_restart": not spot,
+            "instance_termination_action": "STOP" if pool.stops_on_eviction else "DELETE" if spot or is_bound else None,
+            "on_host_maintenance": "TERMINATE" if stays_put or not facts.live_migration else "MIGRATE",
+        }
+
+    @property
+    def reservation_affinity(self) -> Any:
+        if not (name := self.pool.settings.reservation):
+            return None
+        return {
+            "type": "SPECIFIC_RESERVATION",
+            "specific_reservation": {"key": "compute.googleapis.com/reservation-name", "values": [name]},
+        }
+
+    @property
+    def kms_key(self) -> Input[str] | None:
+        written = self.plan.spec.gcp.kms_key
+        return None if written is None else apply(ids.key_path, written)
+
+    @property
+    def startup_script(self) -> str | None:
+        has_work = bool(self.for_the_script) or self.pool.machine.accelerator
+        return startup_script(has_work=has_work) if self.plan.spec.node_script else None
+
+    @cached_property
+    def for_the_script(self) -> dict[str, str]:
+        """The metadata that changes in place."""
+        devices = {name: [f"/dev/disk/by-id/google-{device_name(name)}"] for name in self.pool.settings.disks}
+        stop = stop_rules(self.plan, ("idle", "after", "at")) if self.pool.can_stop else {}
+        text = node_settings(self.plan, self.pool, devices, _LOCAL_DEVICES, stop)
+        return {SETTINGS_KEY: text} if text else {}
+
+    @property
+    def all_metadata(self) -> dict[str, str]:
+        # Otherwise everyone who has a key in the project's metadata could log in.
+        return self.metadata | self.for_the_script | {"block-project-ssh-keys": "TRUE"}
+
+    @cached_property
+    def metadata(self) -> dict[str, str]:
+        """The metadata that is in the hash, so that other text replaces the nodes."""
+        had = self.pool.boot_data
+        if self.plan.spec.gcp.os_login:
+            metadata = {"enable-oslogin": "TRUE"}
+        else:
+            lines = [f"{self.plan.spec.ssh.user}:{key}" for key in self.plan.public_keys]
+            metadata = {"ssh-keys": keys_as_deployed(lines, had.get("ssh-keys", ""))}
+        if self.setup.driver == "cloud-init":
+            metadata["user-data"] = had.get("user-data", INSTALL_NVIDIA_DRIVER)
+        elif self.setup.driver == "image-installer":
+            metadata["install-nvidia-driver"] = "True"
+        return metadata

@@ -1,0 +1,1 @@
+"""Runs tasks on a deployed cluster's nodes, over SSH."""

@@ -1,0 +1,147 @@
+"""Asks nodes about themselves: whether they have booted, their GPUs or TPU chips, and their local disks."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from lodger.errors import LodgerError
+from lodger.jobs.fleet import Fleet, open_fleet
+from lodger.jobs.ssh import NodeError, UnreachableError
+from lodger.model import clouds
+from lodger.model.record import ClusterRecord, NodeRecord
+from lodger.node.loader import LOADER
+
+
+@dataclass(frozen=True)
+class Health:
+    node: NodeRecord
+    #: Why the node did not answer.
+    error: str | None = None
+    #: Whether waiting cannot make it answer.
+    is_permanent: bool = False
+    #: cloud-init's word, like running, done or error. Empty where there is no cloud-init.
+    boot: str = ""
+    gpus: int = 0
+    tpu_chips: int = 0
+    #: Google's number for a host of a slice, if it told one.
+    tpu_worker: int | None = None
+    #: The network card that has its private address.
+    card: str = ""
+    #: Its records of the jobs that are running.
+    jobs: Sequence[Mapping[str, Any]] = ()
+    #: The node script's report. None where it is not installed. On a node without settings, the loader's counts.
+    script: Mapping[str, Any] | None = None
+    #: Of the disk that holds the home folder. It keeps no job from starting, since a job may free it.
+    is_disk_full: bool = False
+
+    @property
+    def answers(self) -> bool:
+        return self.error is None
+
+    @property
+    def lacks_gpus(self) -> bool:
+        expected = expected_gpus(self.node)
+        return self.gpus < (1 if expected is None else expected)
+
+    def problem(self, *, needs_gpus: bool = True) -> str | None:
+        """What keeps the node from being ready."""
+        if not self.answers:
+            return f"does not answer: {self.error}"
+        if self.boot == "running":
+            return "is still booting (cloud-init)"
+        if needs_gpus and self.lacks_gpus:
+            return f"sees {self.gpus} of {expected_gpus(self.node) or 'its'} GPUs"
+        if needs_gpus and self.node.tpu and self.tpu_chips < self.node.tpu.chips:
+            return f"sees {self.tpu_chips} of {self.node.tpu.chips} TPU chips"
+        return None
+
+
+def expected_gpus(node: NodeRecord) -> int | None:
+    """A share of a GPU shows as one."""
+    return None if node.gpus is None else math.ceil(node.gpus)
+
+
+def probe(fleet: Fleet, node: NodeRecord) -> Health:
+    try:
+        facts = fleet.ask(node, "probe", address=node.private_ip or "", tpu_hosts=node.tpu.hosts if node.tpu else 0)
+    except UnreachableError as error:
+        return Health(node, str(error), error.is_permanent)
+    except NodeError as error:
+        return Health(node, str(error))
+    worker, script = facts.get("tpu_worker", ""), json.loads(facts.get("script") or "null")
+    is_overdue = script and script["version"] == LOADER and node.settings
+    return Health(
+        node,
+        boot=facts.get("boot", ""),
+        gpus=int(facts.get("gpus") or 0),
+        tpu_chips=int(facts.get("tpu_chips") or 0),
+        tpu_worker=int(worker) if worker.isdecimal() else None,
+        card=facts.get("card", ""),
+        jobs=facts["jobs"],
+        script=None if is_overdue else script,
+        is_disk_full=facts["is_disk_full"],
+    )
+
+
+#: JAX's own default.
+_COORDINATOR_PORT = 8482
+
+
+def in_order_of_rank(healths: Sequence[Health]) -> list[Health]:
+    """Google numbers a slice's hosts by their place in its topology, which their names do not tell."""
+    ordered = []
+    for _, group in groupby(healths, lambda health: health.node.pool):
+        pool = list(group)
+        is_numbered = all(health.tpu_worker is not None for health in pool)
+        ordered += sorted(pool, key=lambda health: health.tpu_worker or 0) if is_numbered else pool
+    return ordered
+
+
+def slice_variables(own: Health, healths: Sequence[Health]) -> dict[str, str]:
+    """None unless all hosts of its slice take part. `healths` is in the order of rank."""
+    tpu = own.node.tpu
+    hosts = [health.node for health in healths if health.node.pool == own.node.pool]
+    if tpu is None or tpu.hosts == 1 or len(hosts) != tpu.hosts:
+        return {}
+    return {
+        "TPU_WORKER_ID": str(hosts.index(own.node)),
+        "TPU_WORKER_HOSTNAMES": ",".join(str(host.private_ip) for host in hosts),
+        "JAX_COORDINATOR_ADDRESS": f"{hosts[0].private_ip}:{_COORDINATOR_PORT}",
+    }
+
+
+#: Prints a word for each local disk. lsblk also lists the partitions and arrays on it. A filesystem that is not
+#: mounted, or cannot be read, may hold anything. Azure puts a text file on its temporary disk.
+_LOOK = r"""
+for disk in "${disks[@]}"; do
+  [[ -e $disk && $disk != *-part[0-9]* ]] || continue
+  folders=$(lsblk -nro MOUNTPOINT "$disk") && kinds=$(lsblk -nro FSTYPE "$disk") || exit 1
+  found=${kinds//$'\n'}
+  [[ $folders != */* ]] || found=$(grep ^/ <<<"$folders" | while read -r folder; do
+    find "$(printf %b "$folder")" -mindepth 1 -maxdepth 1 ! -name lost+found ! -name DATALOSS_WARNING_README.txt 2>&1
+  done)
+  [[ $found ]] && echo used || echo empty
+done
+"""
+
+
+def in_use(record: ClusterRecord, answering: Sequence[NodeRecord], silent: Sequence[NodeRecord]) -> list[NodeRecord]:
+    """A node that does not tell counts if it is known to have such disks."""
+    script = f"disks=({' '.join(clouds.live(record.cloud).ERASED_DEVICES)})\n{_LOOK}"
+
+    def look(node: NodeRecord) -> bool:
+        with suppress(NodeError):
+            done = fleet.ask(node, "prepare", script=script)
+            if done["output"] and not done["status"]:
+                return "used" in done["output"].split()
+        return node.local_ssd
+
+    answers = {node: node.local_ssd for node in (*answering, *silent)}
+    if answering:
+        with suppress(LodgerError), open_fleet(record) as fleet:
+            answers.update(zip(answering, fleet.each(answering, look), strict=True))
+    return [node for node, is_used in answers.items() if is_used]

@@ -1,0 +1,295 @@
+"""What each node does in a job, and in which order. Nothing here touches a node."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from lodger.jobs.copies import WORKDIR, node_path, shell_path
+from lodger.jobs.health import Health, expected_gpus, in_order_of_rank, slice_variables
+from lodger.jobs.pool_task import PoolTask, default_options, given_options, sees_the_nodes_cards, split_options
+from lodger.jobs.ssh import shell_file
+from lodger.model.record import NodeRecord
+from lodger.planner.task import BASH_OWN, cluster_variables, uses
+from lodger.planner.task_buckets import host_of
+from lodger.settings.task import Docker, Mirrors
+from lodger.settings.values import seconds_in
+
+#: Of the release that `mirrors.micromamba` names by default.
+MICROMAMBA_SHA256 = {
+    "linux-64": "366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3",
+    "linux-aarch64": "9f93b974adcb4d166996af969b6cd371287d1a3e52733704727884d9b74cb7a7",
+}
+#: `make lock-tools` writes each one's packages for x86 into locks/. conda is installed over python.
+PINS = {"python": "python=3.10.22 pip=26.2.1", "conda": "conda=26.3.2", "uv": "uv=0.12.21", "rclone": "rclone=1.73.3"}
+#: For a node whose login does not read ~/.bashrc.
+LOAD_PROFILE = "[[ ${lodger_tools-} || ! -f ~/.lodger/tools/profile.sh ]] || . ~/.lodger/tools/profile.sh"
+
+
+@cache
+def lock_of(name: str) -> str:
+    """A line for each package: its path in the channel, and its SHA-256."""
+    return files("lodger.jobs").joinpath("locks", f"{name}.txt").read_text(encoding="utf-8").strip()
+
+
+def tools_script(tools: Sequence[str], mirrors: Mirrors) -> str:
+    return _script(tools, mirrors, "If the task can do without it, set task.tools: none.")
+
+
+def rclone_script(mirrors: Mirrors) -> str:
+    return _script(["rclone"], mirrors, "")
+
+
+def _script(tools: Sequence[str], mirrors: Mirrors, without: str) -> str:
+    values = {
+        "micromamba_url": mirrors.micromamba,
+        "conda_forge": mirrors.conda_forge or "",
+        "profile": shell_file("profile.sh"),
+        "without": without,
+    }
+    arrays = {"sha256": MICROMAMBA_SHA256, "pins": PINS, "locks": {name: lock_of(name) for name in PINS}}
+    return "\n".join(
+        [
+            shell_file("prepare.sh"),
+            *(f"{name}={shlex.quote(value)}" for name, value in values.items()),
+            *(_array(name, items) for name, items in arrays.items()),
+            shell_file("tools.sh"),
+            *(f"need_{tool}" for tool in tools),
+        ]
+    )
+
+
+def _array(name: str, items: Mapping[str, str]) -> str:
+    return f"declare -A {name}=({' '.join(f'[{key}]={shlex.quote(value)}' for key, value in items.items())})"
+
+
+#: Uses sudo only where the user is not in the docker group, and then with the user's own registry logins.
+_RUN_DOCKER = (
+    "run_docker() { if docker version >/dev/null 2>&1 </dev/null; "
+    'then docker ${docker_config:+--config "$docker_config"} "$@"; '
+    'else sudo -n docker --config "${docker_config:-$HOME/.docker}" "$@"; fi; }'
+)
+_INFINIBAND = "[[ ! -e /dev/infiniband ]] || options+=(--device=/dev/infiniband --cap-add=IPC_LOCK --ulimit=memlock=-1)"
+
+
+def start_script(pool: PoolTask, health: Health, identity: str | None) -> str:
+    docker = pool.task.docker
+    name, given = shlex.quote(docker.container_name), given_options(docker)
+    lines = [
+        shell_file("prepare.sh"),
+        _RUN_DOCKER,
+        shell_file("docker.sh"),
+        f"image={shlex.quote(str(docker.image))}",
+        f"other_jobs={shlex.quote(', '.join(job['id'] for job in health.jobs))}",
+        f"options=({shlex.join(['--init', '--entrypoint=sleep', *default_options(docker)])})",
+        "additions=()",
+        _INFINIBAND,
+        "need_docker",
+    ]
+    if expected_gpus(health.node) != 0:
+        nvidia = "need_nvidia_toolkit" + ("" if "--gpus" in given else "; options+=(--gpus=all)")
+        amd = "options+=(--device=/dev/kfd --device=/dev/dri)"
+        lines.append(f"if [[ -e /dev/kfd ]]; then {amd}; else {nvidia}; name_nvidia_devices; fi")
+    if health.node.tpu and "--privileged" not in given:
+        # libtpu maps the chips through VFIO and pins memory for them.
+        lines.append("options+=(--privileged)")
+    lines.append(_pull_function(pool, identity))
+    lines.append("pull" if docker.pull else 'run_docker image inspect "$image" >/dev/null 2>&1 || pull')
+    targets = [*([WORKDIR] if pool.git_url else []), *(copy.target for copy in pool.copies)]
+    targets += [node_path(mount.target) for mount in pool.mounts]
+    targets += [mount["path"] for mount in health.node.mounts]
+    if any(target.startswith("~") for target in targets):
+        lines.append('image_home=$(run_docker run --rm --entrypoint=printenv "$image" HOME)')
+    for target in dict.fromkeys(targets):
+        # Docker reads the option as CSV.
+        field = target.replace('"', '""')
+        lines.append(
+            f"options+=(--mount 'type=bind,\"source='{shell_path(field)}'\",\"target='"
+            f"{shell_path(field, 'image_home')}'\"')"
+        )
+    lines.append(f'need_container {name} "$image" "${{options[@]}}" {shlex.join(split_options(docker))}')
+    if mounted := [node_path(mount.target) for mount in pool.mounts if mount.settings.mode == "mount"]:
+        lines.append(f"refresh_mounts {name} {' '.join(shell_path(path, 'image_home') for path in mounted)}")
+    return "\n".join(lines)
+
+
+def _pull_function(pool: PoolTask, identity: str | None) -> str:
+    docker, plain = pool.task.docker, 'run_docker pull "$image"'
+    host = host_of(str(docker.image))
+    if pool.registry_password:
+        user, password, otherwise = str(docker.username), f"printf %s {shlex.quote(pool.registry_password)}", ""
+    elif pool.cloud_image:
+        registry = pool.cloud_image.registry
+        user, password = registry.USER, registry.password_script(host, identity)
+        # The image may be public, or the user may have signed in under ray.initialization.
+        otherwise = f" || {{ echo 'lodger: the pull with the identity failed. Trying without it.'; {plain}; }}"
+    else:
+        return f"pull() {{ {plain}; }}"
+    signed_in = f'pull_signed_in "$image" {shlex.join([user, host or "docker.io"])}'
+    return f"registry_password() {{ {password}; }}\npull() {{ {signed_in}{otherwise}; }}"
+
+
+def enter_command(docker: Docker) -> list[str]:
+    """Runs its further arguments in the container, with stdin attached. Empty when the task has no container."""
+    if docker.image is None:
+        return []
+    return ["sh", "-c", f'{_RUN_DOCKER}; run_docker "$@"', "sh", "exec", "--interactive", docker.container_name]
+
+
+#: Each starts when all nodes have finished the one before.
+STAGES = ("mounts", "prepare", "ray head", "ray workers", "setup", "run")
+MOUNTS, RUN = STAGES[0], STAGES[-1]
+
+#: As `lodger.node.supervisor` takes it.
+Step = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    """What is the same on all nodes."""
+
+    task_id: str
+    skip_setup: bool
+    #: The cluster's head, which is Ray's, whether or not it takes part.
+    head: NodeRecord
+    #: None if the head takes no part.
+    ray_token: str | None = field(repr=False)
+    #: Of each node's GPUs, as many as the task asks for.
+    gpus: int | None
+    #: The id of the nodes' identity, where the cloud needs to be told.
+    identity: str | None
+
+
+@dataclass(frozen=True)
+class NodeWork:
+    node: NodeRecord
+    rank: int
+    pool: PoolTask
+    #: By stage.
+    steps: Mapping[str, Sequence[Step]] = field(repr=False)
+    secrets: Sequence[str] = field(repr=False)
+
+    def as_json(self, stages: Mapping[str, int]) -> dict[str, Any]:
+        return {
+            "node": self.node.key,
+            "secrets": self.secrets,
+            "grace_period": seconds_in(self.pool.task.grace_period),
+            "shell_files": {name: shell_file(name) for name in ("supervise.sh", "prepare.sh")},
+            "stages": [{"name": name, "steps": self.steps.get(name, ()), "is_run": name == RUN} for name in stages],
+        }
+
+
+def busy_stages(work: Sequence[NodeWork]) -> dict[str, int]:
+    counts = {stage: sum(bool(each.steps.get(stage)) for each in work) for stage in STAGES}
+    return {stage: count for stage, count in counts.items() if count}
+
+
+def plan_work(healths: Sequence[Health], tasks: Mapping[str, PoolTask], job: JobSettings) -> list[NodeWork]:
+    healths = in_order_of_rank(healths)
+    addresses = [str(health.node.private_ip) for health in healths]
+    work = []
+    for rank, health in enumerate(healths):
+        pool, expected = tasks[health.node.pool], expected_gpus(health.node)
+        gpus = job.gpus or (health.gpus if expected is None else expected)
+        variables = {
+            **slice_variables(health, healths),
+            **pool.variables,
+            **cluster_variables(rank, addresses, gpus, job.task_id, str(job.head.private_ip)),
+        }
+        steps = _NodeSteps(health, pool, variables, job).by_stage()
+        work.append(NodeWork(health.node, rank, pool, steps, [*pool.secrets, *filter(None, [job.ray_token])]))
+    return work
+
+
+class _NodeSteps:
+    def __init__(self, health: Health, pool: PoolTask, variables: Mapping[str, str], job: JobSettings) -> None:
+        self._health, self._pool, self._task, self._job = health, pool, pool.task, job
+        self._container = enter_command(pool.task.docker)
+        # Python holds back output that goes to a pipe, and the logs are to be live.
+        self._variables = {"PYTHONUNBUFFERED": "1", **variables}
+        if resources := pool.task.ray.resources:
+            # Ray refuses a count of CPUs or GPUs that is not written as a whole number.
+            amounts = {name: int(amount) if amount.is_integer() else amount for name, amount in resources.items()}
+            self._variables["RAY_OVERRIDE_RESOURCES"] = json.dumps(amounts)
+
+    def by_stage(self) -> dict[str, Sequence[Step]]:
+        task, is_head = self._task, self._health.node == self._job.head
+        role = "head" if is_head else "worker"
+        return {
+            MOUNTS: self._mounts(),
+            "prepare": [
+                *self._host(),
+                *self._buckets("copy"),
+                *self._ray_commands("initialization", inside=()),
+                *self._start_container(),
+                *self._ray_commands("setup", self._container),
+                *self._ray_commands(f"{role}_setup", self._container),
+            ],
+            f"ray {'head' if is_head else 'workers'}": self._start_ray(role),
+            "setup": self._own_script("setup", None if self._job.skip_setup else task.setup),
+            RUN: self._own_script("run", task.run),
+        }
+
+    def _mounts(self) -> list[Step]:
+        if not self._pool.buckets:
+            return []
+        install = _step("rclone", self._framed(rclone_script(self._pool.mirrors), "~"))
+        checks = [{"title": f"mounts.{each['target']}", "check": each} for each in self._pool.buckets]
+        return [install, *checks, *self._buckets("mount")]
+
+    def _buckets(self, mode: str) -> list[Step]:
+        return [
+            {"title": f"mounts.{each['target']}", mode: each} for each in self._pool.buckets if each["mode"] == mode
+        ]
+
+    def _host(self) -> list[Step]:
+        task, steps = self._task, []
+        has_setup = not self._job.skip_setup and task.commands != [task.run] and bool(task.commands)
+        if uses(task, r"apt(-get)?") or (has_setup and not self._container):
+            steps.append(_step("apt", f"{shell_file('prepare.sh')}\nwait_for_apt"))
+        if url := self._pool.git_url:
+            call = shlex.join(["clone", url, task.workdir_ref or "HEAD"])
+            steps.append(_step("workdir", self._framed(f"{shell_file('prepare.sh')}\n{call}", WORKDIR)))
+        if self._pool.tools:
+            steps.append(_step("tools", self._framed(tools_script(self._pool.tools, self._pool.mirrors), "~")))
+        return steps
+
+    def _start_container(self) -> list[Step]:
+        if not self._container:
+            return []
+        return [_step("docker", start_script(self._pool, self._health, self._job.identity))]
+
+    def _ray_commands(self, key: str, inside: Sequence[str]) -> list[Step]:
+        commands = () if self._job.skip_setup else getattr(self._task.ray, key)
+        return [_step(f"ray.{key}[{index}]", self._framed(text, "~"), inside) for index, text in enumerate(commands)]
+
+    def _start_ray(self, role: str) -> list[Step]:
+        commands = self._ray_commands(f"{role}_start", self._container)
+        if not commands or self._job.ray_token is None:
+            return commands
+        share = f"umask 077; mkdir -p ~/.ray && printf %s {shlex.quote(self._job.ray_token)} >~/.ray/auth_token"
+        return [_step("Ray's token", share, self._container), *commands]
+
+    def _own_script(self, key: str, text: str | None) -> list[Step]:
+        return [_step(key, self._framed(text, WORKDIR), self._container)] if text else []
+
+    def _framed(self, text: str, folder: str) -> str:
+        lines = ["unset lodger_script", f"mkdir -p {shell_path(folder)} && cd {shell_path(folder)} || exit"]
+        if not self._container:
+            lines.append(LOAD_PROFILE)
+        if self._health.card and sees_the_nodes_cards(self._task.docker):
+            # Left to itself, NCCL may choose a card that leads nowhere, such as that of accelerated networking.
+            lines.append(
+                f"[[ ${{NCCL_SOCKET_IFNAME-}} ]] || export NCCL_SOCKET_IFNAME={shlex.quote(self._health.card)}"
+            )
+        settable = {name: value for name, value in self._variables.items() if name not in BASH_OWN}
+        lines += [f"export {name}={shlex.quote(value)}" for name, value in settable.items()]
+        return "\n".join([*lines, f"eval {shlex.quote(text)}"])
+
+
+def _step(title: str, script: str, inside: Sequence[str] = ()) -> Step:
+    """`title` is the setting that it comes from, and `inside` the command that enters the container."""
+    return {"title": title, "script": script, "inside": inside}

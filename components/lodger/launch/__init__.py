@@ -1,0 +1,1 @@
+"""The work of `lodger init` and `lodger launch`."""

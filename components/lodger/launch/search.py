@@ -1,0 +1,199 @@
+"""Runs `pulumi up` in one place after another, until one takes the cluster.
+
+The stack file names each place before it is tried, and changes only once no node or disk is left in the last one.
+So the file and the state agree however the command ends.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pulumi.automation import OpType
+
+from lodger.errors import LodgerError
+from lodger.launch.consent import Consent
+from lodger.launch.losses import COMPUTE_TYPES, DISK_TYPES
+from lodger.launch.places import Place, move_to, places
+from lodger.model import clouds, obstacles
+from lodger.model.disks import TAKEN_UP
+from lodger.model.obstacles import Shortage
+from lodger.model.stored import NO_STATE
+from lodger.settings.models import LAUNCH_KEYS, Cloud
+from lodger.stack.engine import Engine, RunFailedError
+from lodger.stack.state import Export
+
+
+@dataclass(frozen=True)
+class Refusal:
+    shortages: frozenset[Shortage]
+    #: In the cloud's or the live check's own words, one for each kind of shortage.
+    details: tuple[str, ...]
+
+    @property
+    def in_short(self) -> str:
+        return " and ".join(each for each in Shortage if each in self.shortages)
+
+
+def refusal_in(failure: LodgerError, cloud: Cloud) -> Refusal | None:
+    """None unless every error is a shortage."""
+    if not isinstance(failure, RunFailedError):
+        # The cloud's own client has failed, in the same words as its provider would.
+        shortage = clouds.rules(cloud).shortage_in(str(failure))
+        return Refusal(frozenset([shortage]), (str(failure),)) if shortage else None
+    found: list[tuple[Shortage | None, str]] = []
+    for error in failure.errors:
+        if error.urn:
+            found.append((clouds.rules(cloud).shortage_in(error.message), " ".join(str(error).split())))
+        elif error.message.startswith(obstacles.HEADING):
+            found += [(each.shortage, f"{each.where}: {each.message}") for each in obstacles.reported_in(error.message)]
+        else:
+            return None
+    shortages = [shortage for shortage, _ in found if shortage]
+    if not found or len(shortages) < len(found):
+        return None
+    # Five hundred nodes fail in the same words, whereas each finding of the checks has its own fix.
+    details = dict(reversed(found)).values() if failure.errors[0].urn else (text for _, text in found)
+    return Refusal(frozenset(shortages), tuple(details))
+
+
+SECONDS_BETWEEN_ROUNDS = 60
+
+
+class NoPlaceError(LodgerError):
+    def __init__(self, refusals: Sequence[tuple[Place, Refusal]], anchor: str | None, removed: Export | None) -> None:
+        lines = ["No place took the cluster:"]
+        for place, refusal in refusals:
+            lines += [f"  - {place.label}: {refusal.in_short}", *(f"      {each}" for each in refusal.details)]
+        super().__init__("\n".join([*lines, *([f"The stack stays where it is, because {anchor}."] if anchor else [])]))
+        self.is_anchored = anchor is not None
+        #: The state before the last destroy, if there was one.
+        self.removed = removed
+
+
+@dataclass
+class Search:
+    engine: Engine
+    consent: Consent
+    #: Runs `pulumi up`, and returns the outputs.
+    up: Callable[[], dict[str, Any]]
+    #: Why the stack may not move. Nothing of such a stack is removed either.
+    anchor: str | None
+    say: Callable[[str], None]
+    _is_ours_to_remove: bool = field(init=False)
+    #: The data disks that this search made. No node has worked on them, so `keep` does not apply.
+    _blank_disks: set[str] = field(default_factory=set)
+    _removed: Export | None = None
+
+    def __post_init__(self) -> None:
+        self._is_ours_to_remove = self.anchor is None
+
+    def until_placed(self, retry_seconds: int) -> tuple[Place, dict[str, Any]]:
+        """The place that took the cluster, and the stack's outputs."""
+        deadline = time.monotonic() + retry_seconds
+        while True:
+            self.consent.check()
+            ring = places_for(self.consent.export, self.anchor)
+            refusals: list[tuple[Place, Refusal]] = []
+            for place in self._in_turn(ring, refusals):
+                self.say(f"==> {place.label}")
+                try:
+                    return place, self.up()
+                except RunFailedError as failure:
+                    refusals.append((place, self._refusal(failure, place)))
+            self._withdraw(ring)
+            is_hopeless = all(Shortage.NOT_SOLD in refusal.shortages for _, refusal in refusals)
+            if is_hopeless or not _pause(deadline, self.say):
+                raise NoPlaceError(refusals, self.anchor, self._removed)
+
+    def _in_turn(self, ring: Sequence[Place], refusals: list[tuple[Place, Refusal]]) -> Iterator[Place]:
+        """Moves the stack to each place before it yields it."""
+        yield (here := ring[0])
+        for place in ring[1:]:
+            if self.anchor:
+                return
+            if any(Shortage.QUOTA in refusal.shortages and _share_quota(place, tried) for tried, refusal in refusals):
+                refusals.append((place, Refusal(frozenset([Shortage.QUOTA]), ())))
+                continue
+            self._remove(everything=not _share_network(here, place))
+            self._move_to(place)
+            yield (here := place)
+
+    def _refusal(self, failure: RunFailedError, place: Place) -> Refusal:
+        refusal = refusal_in(failure, place.plan.cloud)
+        if refusal is None:
+            raise failure
+        self.say(f"{place.label}: {refusal.in_short}.")
+        self._blank_disks |= {
+            step.urn for step in failure.steps if step.type in DISK_TYPES and step.op is OpType.CREATE
+        }
+        if any(TAKEN_UP in warning for warning in failure.warnings):
+            self.anchor = self.anchor or "a data disk that it kept is here"
+        return refusal
+
+    def _withdraw(self, ring: Sequence[Place]) -> None:
+        """Leaves nothing that bills, and the stack file as the user wrote it."""
+        if self._is_ours_to_remove:
+            self._remove(everything=True)
+        if not self.anchor:
+            self._move_to(next(each for each in ring if each.is_first_choice))
+
+    def _move_to(self, place: Place) -> None:
+        with self.consent.moving():
+            move_to(self.engine.project, self.engine.stack, place)
+
+    def _remove(self, *, everything: bool) -> None:
+        export = self.consent.export
+        of_nodes = [entry.urn for entry in export.resources if entry.type in COMPUTE_TYPES | DISK_TYPES]
+        if not (export.resources if everything else of_nodes):
+            return
+        if everything:
+            self._removed = export
+        if self._blank_disks:
+            with self.consent.acting(), self.engine.editing_state() as state:
+                for entry in (each for each in state["resources"] if each["urn"] in self._blank_disks):
+                    entry.pop("retainOnDelete", None)
+            self._blank_disks = set()
+        self.engine.destroy(None if everything else of_nodes)
+
+
+def places_for(export: Export, anchor: str | None) -> list[Place]:
+    """A stack that may move takes nothing along."""
+    return places(export.project, export.stack, export if anchor else NO_STATE)
+
+
+def until_there_is_room(action: Callable[[], object], cloud: Cloud, seconds: float, say: Callable[[str], None]) -> None:
+    """Repeats what makes or starts nodes of a stack that cannot move."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            action()
+            return
+        except LodgerError as error:
+            if (refusal := refusal_in(error, cloud)) is None:
+                raise
+            say(f"The cloud refuses: {refusal.in_short}.")
+            if not _pause(deadline, say):
+                raise
+
+
+def _pause(deadline: float, say: Callable[[str], None]) -> bool:
+    """False once the time is up."""
+    if (seconds := min(deadline - time.monotonic(), SECONDS_BETWEEN_ROUNDS)) <= 0:
+        return False
+    say(f"Trying again in {seconds:.0f} seconds.")
+    time.sleep(seconds)
+    return True
+
+
+def _share_network(one: Place, other: Place) -> bool:
+    """If so, the next `up` keeps the network, which takes minutes to delete and make again."""
+    first, second = (
+        each.plan.spec.model_dump(exclude={"region", "zone", "pools", *LAUNCH_KEYS}) for each in (one, other)
+    )
+    return (one.plan.region, first) == (other.plan.region, second)
+
+
+def _share_quota(one: Place, other: Place) -> bool:
+    """Quotas are regional, so another zone changes nothing."""
+    return _share_network(one, other) and one.plan.pools == other.plan.pools

@@ -1,0 +1,207 @@
+"""What Lodger knows of machines, GPUs and prices on either cloud, and what a pool asks of a machine."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+from lodger.settings.models import Cloud
+
+#: Memory in GB of each GPU that either cloud sells or sold.
+GPU_MEMORY_GB = {
+    "K80": 12, "M60": 8, "P4": 8, "P40": 24, "P100": 16, "V100": 16, "V100-32GB": 32, "T4": 16, "L4": 24,
+    "A10": 24, "A100": 40, "A100-80GB": 80, "H100": 80, "H100-MEGA": 80, "H200": 141, "B200": 180, "GB200": 186,
+    "GB300": 279, "RTXPRO6000": 96, "MI25": 16, "MI300X": 192, "V710": 24,
+}  # fmt: skip
+AMD_GPUS = frozenset({"MI25", "MI300X", "V710"})
+#: GPUs from before Turing, which NVIDIA's open kernel modules do not drive.
+PRE_TURING_GPUS = frozenset({"K80", "M60", "P4", "P40", "P100", "V100", "V100-32GB"})
+#: GPUs that neither cloud sells any more.
+RETIRED_GPUS = frozenset({"K80", "P100"})
+#: GPUs that only the open modules drive.
+BLACKWELL_GPUS = frozenset({"B200", "GB200", "GB300", "RTXPRO6000"})
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    count: float
+    #: Of a variant that has more than `GPU_MEMORY_GB` says of its model.
+    memory_gb: int | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.count:.3g}"
+
+
+@dataclass(frozen=True)
+class Tpu:
+    #: As `pools.NAME.tpu` has it, like v6e-16.
+    name: str
+    #: How the chips are wired, like 4x4.
+    topology: str
+    hosts: int
+    chips_per_host: int
+
+    def __str__(self) -> str:
+        return f"TPU {self.name}"
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    family: str
+    #: None where the table lacks the machine and its name does not tell.
+    cpus: float | None = None
+    memory_gb: float | None = None
+    gpu: Gpu | None = None
+    #: True for every machine of a GPU family, also when `gpu` is not known.
+    accelerator: bool = False
+    arm: bool = False
+    #: Whether Lodger may choose it. The others are used only when named.
+    choosable: bool = False
+    retired: bool = False
+    #: Whether `gpu` is added to a machine that has none, so that the name does not tell it.
+    gpu_is_attached: bool = False
+    #: The TPU of which it is a host.
+    tpu: Tpu | None = None
+    #: Whether the cloud keeps it from new accounts.
+    is_closed: bool = False
+
+
+class Catalog(Protocol):
+    """The machines of one cloud, as its `machines.py` gives them."""
+
+    CLOUD: Cloud
+    #: A machine's name, for messages.
+    EXAMPLE: str
+
+    def machines(self) -> Sequence[Machine]: ...
+    def unlisted(self, name: str) -> Machine | None:
+        """What the name tells of a machine that the table lacks; None if it is no machine's name."""
+
+    def with_attached_gpus(self, machine: Machine, count: float) -> Iterable[Machine]:
+        """The machine with that many GPUs of each model that can be attached to it."""
+
+    def tpu_host(self, tpu: str | None, machine: str | None) -> Machine:
+        """The host of `tpu`, or else of the TPU that `machine` is. A `ValueError` says why there is none."""
+
+
+_SPELLINGS = {re.sub(r"[-_ ]", "", name): name for name in GPU_MEMORY_GB} | {
+    "A10040GB": "A100",
+    "H10080GB": "H100",
+    "H100MEGA80GB": "H100-MEGA",
+    "H200141GB": "H200",
+    "V10016GB": "V100",
+}
+_REQUEST = re.compile(r"(?:(?P<maker>nvidia|amd):)?(?P<name>[^:]+?)\s*(?::\s*(?P<count>\d{1,4}(?:\.\d+)?))?", re.I)
+_BY_MEMORY = re.compile(r"(\d{1,4})GB(\+?)", re.IGNORECASE)
+
+
+def is_tpu(name: str) -> bool:
+    return bool(re.match(r"tpu|ct\d|v[2-7][a-z]*-\d", name, re.IGNORECASE))
+
+
+def gpu_name(written: str) -> str:
+    """The table's spelling of a GPU, or the name as written if the table lacks it."""
+    bare = re.sub(r"^(NVIDIA)?(TESLA)?", "", re.sub(r"[-_ ]", "", written.upper()))
+    # The start of one name will do, unless it ends inside a number: an H20 is no H200.
+    longer = {name for each, name in _SPELLINGS.items() if re.fullmatch(rf"{re.escape(bare)}[A-Z]\w*", each)}
+    return _SPELLINGS.get(bare) or (longer.pop() if len(longer) == 1 and bare[-1:].isdigit() else written)
+
+
+@dataclass(frozen=True)
+class GpuRequest:
+    name: str
+    count: float
+    maker: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "GpuRequest":
+        parts = _REQUEST.fullmatch(text.strip())
+        if not parts or not float(parts["count"] or 1):
+            raise ValueError(f"'{text}' is not a GPU request. Write L4, A100-80GB:8 or 80GB+:2.")
+        return cls(gpu_name(parts["name"]), float(parts["count"] or 1), parts["maker"])
+
+    def __str__(self) -> str:
+        return str(Gpu(self.name, self.count))
+
+    def accepts_model(self, model: str, memory_gb: int | None = None) -> bool:
+        """A variant with `memory_gb` of its own also meets what its model does."""
+        if self.maker and (self.maker.lower() == "amd") != (model in AMD_GPUS):
+            return False
+        if by_memory := _BY_MEMORY.fullmatch(self.name):
+            amounts = (GPU_MEMORY_GB.get(model, 0), memory_gb or 0)
+            return max(amounts) >= int(by_memory[1]) if by_memory[2] else int(by_memory[1]) in filter(None, amounts)
+        return model == self.name
+
+    def accepts(self, gpu: Gpu | None) -> bool:
+        # A third of a GPU is written 0.33 or 0.333.
+        return gpu is not None and self.accepts_model(gpu.name, gpu.memory_gb) and abs(gpu.count - self.count) < 0.01
+
+
+def has_amount(asked: int | float | str | None, actual: float | None, cpus: float | None = None) -> bool:
+    """Whether `actual` satisfies 8, "8+" or "4x". What is not known is taken on trust."""
+    if asked is None or actual is None:
+        return True
+    if not isinstance(asked, str):
+        return actual == asked
+    return actual >= float(asked[:-1]) * ((cpus or 0) if asked.endswith("x") else 1)
+
+
+def describe(machine: Machine) -> str:
+    amounts = {"vCPUs": machine.cpus, "GB": machine.memory_gb}
+    size = "".join(f"{amount:g} {unit}, " for unit, amount in amounts.items() if amount)
+    if tpu := machine.tpu:
+        return f"{size}{tpu.chips_per_host} TPU chip{'s' * (tpu.chips_per_host > 1)}"
+    if gpu := machine.gpu:
+        return f"{size}{gpu}" + (f" of {gpu.memory_gb} GB" if gpu.memory_gb else "")
+    return size + ("GPUs" if machine.accelerator else "no GPU")
+
+
+HOURS_A_MONTH = 730
+#: How a group's `sold` text, which has one letter for each region, says what is known.
+SOLD_LETTERS = {True: "y", False: "n", None: "?"}
+_IS_SOLD = {letter: is_sold for is_sold, letter in SOLD_LETTERS.items()}
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What the table tells of an item in a region. None stands for what it does not tell."""
+
+    #: In US dollars, on demand.
+    price: float | None = None
+    #: The clouds also publish prices for regions in which they do not sell the item.
+    is_sold: bool | None = None
+
+
+@dataclass(frozen=True)
+class PriceTable:
+    as_of: str
+    #: The region whose prices are shown when none is named.
+    home: str
+    regions: list[str]
+    #: Each has `base`, a price by name, and `factors` and `sold` in the order of `regions`.
+    groups: list[dict[str, Any]]
+
+    def offer(self, name: str, region: str) -> Offer:
+        group = self._group_of(name)
+        if group is None or region not in self.regions:
+            return Offer()
+        index = self.regions.index(region)
+        factor = group["factors"][index]
+        return Offer(None if factor is None else group["base"][name.lower()] * factor, _IS_SOLD[group["sold"][index]])
+
+    def flat(self, price: float, region: str) -> float | None:
+        """A price that is the same in every region of the table. Other regions, such as China's, have their own."""
+        return price if region in self.regions else None
+
+    def _group_of(self, name: str) -> dict[str, Any] | None:
+        return next((group for group in self.groups if name.lower() in group["base"]), None)
+
+
+@cache
+def read_table(path: Path) -> PriceTable:
+    return PriceTable(**json.loads(path.read_text(encoding="utf-8")))

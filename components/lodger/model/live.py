@@ -1,0 +1,200 @@
+"""What a cloud says of a cluster at this moment: its VMs, and the leftovers under the stack's names."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from lodger.model.disks import disks_of
+from lodger.model.names import Names, slug
+from lodger.model.plan import Plan
+from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord
+from lodger.model.stored import StoredResource
+from lodger.settings.models import Cloud
+
+RUNNING = "running"
+#: No compute is billed.
+STOPPED = "stopped"
+GONE = "gone"
+#: The cloud keeps a VM whose last operation failed, and may bill for it.
+FAILED = "failed"
+
+
+def renewal_advice(pool: str) -> str:
+    """For a TPU that has stopped or ended."""
+    return f"To make it anew, with new boot disks, raise pools.{pool}.attempt and run pulumi up."
+
+
+def stopped_for_good(node: NodeRecord) -> str:
+    return f"{node.key} is stopped, and a stopped TPU never starts again. {renewal_advice(node.pool)}"
+
+
+@dataclass(frozen=True)
+class Located:
+    """A VM or a queued pool outside any record, with where to ask for it."""
+
+    item: NodeRecord | QueuedPoolRecord
+    cloud: Cloud
+    project: str = ""
+    #: Or whatever else keeps two VMs of one name apart.
+    zone: str = ""
+
+
+@dataclass(frozen=True)
+class Vm:
+    #: `RUNNING`, `STOPPED`, `FAILED`, or the cloud's own word for any other state.
+    power: str
+    #: None where the cloud was not asked, since the addresses never change.
+    private_ip: str | None = None
+    public_ip: str | None = None
+    uid: str = ""
+
+
+class RequestState(StrEnum):
+    QUEUED = "queued"
+    ENDED = "ended"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class PoolRequest:
+    """Why a queued pool has no nodes, or a TPU slice not all of them."""
+
+    state: RequestState
+    #: In whole sentences, with what to do about it.
+    explanation: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    #: With today's addresses and the granted nodes. Its `queued_pools` are those in `requests`.
+    record: ClusterRecord
+    #: By node name.
+    power: Mapping[str, str]
+    #: By the name of each pool that cannot take a task.
+    requests: Mapping[str, PoolRequest]
+
+    @classmethod
+    def of(
+        cls,
+        record: ClusterRecord,
+        vms: Mapping[str, Vm],
+        granted: Sequence[NodeRecord],
+        requests: Mapping[str, PoolRequest],
+    ) -> "Survey":
+        nodes = sorted((*record.nodes, *granted), key=lambda node: (node.pool != record.head, node.pool, node.index))
+        current = {
+            "nodes": tuple(_with_addresses(node, vms.get(node.name)) for node in nodes),
+            "queued_pools": tuple(pool for pool in record.queued_pools if pool.pool in requests),
+        }
+        power = {node.name: vms[node.name].power if node.name in vms else GONE for node in nodes}
+        return cls(record.model_copy(update=current), power, requests)
+
+    @property
+    def stopped(self) -> list[NodeRecord]:
+        return [node for node in self.record.nodes if self.power[node.name] == STOPPED]
+
+    @property
+    def explanations(self) -> list[str]:
+        """Of each pool and TPU that neither `lodger start` nor `pulumi up` would make ready."""
+        tpus = (node for node in self.stopped if node.tpu and node.pool not in self.requests)
+        return [*(request.explanation for request in self.requests.values()), *map(stopped_for_good, tpus)]
+
+    def moved_since(self, stored: ClusterRecord) -> list[NodeRecord]:
+        """The stored nodes whose public address is no longer theirs."""
+        addresses = {node.name: node.public_ip for node in self.record.nodes}
+        return [node for node in stored.nodes if node.public_ip != addresses[node.name]]
+
+
+def _with_addresses(node: NodeRecord, vm: Vm | None) -> NodeRecord:
+    if vm is None or vm.private_ip is None:
+        return node
+    return node.model_copy(update={"private_ip": vm.private_ip, "public_ip": vm.public_ip})
+
+
+@dataclass(frozen=True)
+class Leftover:
+    id: str
+    #: In the cloud's own words, like "network interface".
+    kind: str
+    #: The command that deletes it.
+    command: str
+    #: A disk's size, if it could be read.
+    gb: int | None = None
+    #: Whether the config asked for it to outlive destroy, or had an administrator make it.
+    is_kept: bool = False
+    #: What a disk costs, if Lodger has its price.
+    hourly: float | None = None
+
+
+@dataclass
+class Listing:
+    #: In an order in which they can be deleted.
+    found: list[Leftover] = field(default_factory=list)
+    #: The cloud's error, by what it would not list, like "the routers of my-project".
+    unknown: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sought:
+    """What a stack's state and config tell of its resources on one cloud."""
+
+    names: Collection[Names]
+    #: Those made without a unique id, which a teammate's stack of the same name has too.
+    shared_suffixes: Collection[str] = ()
+    #: The clusters' entries in the state before destroy. A pending create has no id.
+    entries: Sequence[StoredResource] = ()
+    #: None for a program of the user's own, and for a config that gives no place on this cloud.
+    plan: Plan | None = None
+    #: The stack's config, as far as it is text.
+    config: Mapping[str, str] = field(default_factory=dict)
+    admin_commands: Sequence[str] = ()
+
+    @property
+    def is_unique(self) -> bool:
+        return not any(each.suffix in self.shared_suffixes for each in self.names)
+
+    def has_suffix(self, name: str) -> bool:
+        return any(each.made(name) for each in self.names)
+
+    def owns(self, name: str) -> bool:
+        """Where a teammate has the same suffix, the cluster's name must match too."""
+        made_by = (each for each in self.names if each.made(name))
+        return any(each.suffix not in self.shared_suffixes or _starts_with_cluster(name, each) for each in made_by)
+
+    def node_named(self, name: str, machine: str) -> NodeRecord:
+        """For a VM of which only the cloud tells."""
+        starts = (f"{slug(each.cluster)}-" for each in self.names if each.made(name))
+        key = re.match(r"(.+)-(\d+)-\w+$", min(map(name.removeprefix, starts), key=len))
+        pool, index = (key[1], int(key[2])) if key else ("unknown", 0)
+        return NodeRecord(name=name, pool=pool, index=index, machine=machine)
+
+    def kept(self, type_: str) -> list[StoredResource]:
+        return [each for each in self.entries if each.type == type_ and each.id and each.is_retained]
+
+    def keeps_disk(self, id_: str) -> bool:
+        """A data disk that neither the state nor the config has can only have left the stack by being kept."""
+        name = id_.rpartition("/")[2].lower()
+        for entry in self.entries:
+            if entry.id.lower() == id_.lower():
+                return bool(entry.is_retained)
+        plan = self.plan
+        declared = (disk for node in plan.nodes for disk in disks_of(plan, node)) if plan else ()
+        return next((disk.settings.keep for disk in declared if disk.cloud_name == name), is_data_disk(name))
+
+
+def is_data_disk(name: str) -> bool:
+    return bool(re.search(r"-\d+-data-", name))
+
+
+def in_order(found: Iterable[Leftover], kinds: Sequence[str]) -> list[Leftover]:
+    """Each once, in the order of `kinds`."""
+    by_id = {each.id.lower(): each for each in found}
+    return sorted(by_id.values(), key=lambda each: (kinds.index(each.kind), each.id))
+
+
+def _starts_with_cluster(name: str, names: Names) -> bool:
+    # A name that would be too long is cut short before its suffix.
+    start, cluster = name.lower().rpartition(f"-{names.suffix}")[0], f"{slug(names.cluster)}-"
+    return start.startswith(cluster) or cluster.startswith(start)

@@ -1,0 +1,252 @@
+"""A resolved cluster: every default filled in and every machine chosen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from ipaddress import IPv4Network
+from typing import Literal
+
+from lodger.errors import InputError, Problem
+from lodger.model.catalog import Machine
+from lodger.model.names import Names, StackId
+from lodger.model.record import pool_title
+from lodger.settings.layers import KeyPath
+from lodger.settings.models import Cloud, ClusterSpec, Pool
+from lodger.settings.task import SignIn
+from lodger.settings.values import Output
+
+
+@dataclass(frozen=True)
+class ExistingPool:
+    """None stands for what the state does not tell. A default must be among these before a release may change it."""
+
+    region: str
+    zone: str | None
+    machine: str
+    #: Those that are attached to a machine whose name does not tell them, like T4:2.
+    gpus: str | None = None
+    image: str | None = None
+    #: What its nodes read at their first boot, by name, on a cloud where other text would replace them.
+    boot_data: Mapping[str, str] = field(default_factory=dict)
+    disk_gb: int | None = None
+    #: None unless its nodes are spot nodes.
+    on_eviction: Literal["delete", "stop"] | None = None
+
+
+@dataclass(frozen=True)
+class ExistingCluster:
+    pools: Mapping[str, ExistingPool] = field(default_factory=dict)
+    #: On a cloud that needs one. Data disks hold a cluster there even while it has no nodes.
+    zone: str | None = None
+
+
+Egress = Literal["nat", "route", "none"]
+
+
+class PoolKind(StrEnum):
+    #: The stack declares each VM.
+    VMS = "vms"
+    #: The stack declares a request, and the cloud makes the VMs when it has room.
+    QUEUED = "queued"
+    #: The stack declares a TPU of several hosts, and the cloud makes them all at once when it has room.
+    SLICE = "slice"
+
+
+@dataclass(frozen=True)
+class Networking:
+    """What a cloud makes of its own network settings."""
+
+    #: Whether the stack makes the network, as against using an existing subnet.
+    is_own: bool
+    #: Whether private nodes have a way out that the stack does not make.
+    has_route: bool
+    firewall_by_default: bool
+    #: The setting that has SSH go through a tunnel of the cloud's, if it has one.
+    tunnel_key: str | None = None
+    uses_tunnel: bool = False
+
+
+@dataclass(frozen=True)
+class PoolPlan:
+    name: str
+    settings: Pool
+    machine: Machine
+    kind: PoolKind
+    image: str | Output[str]
+    #: That of the nodes which it has already.
+    boot_data: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    @property
+    def count(self) -> int:
+        """Of its nodes."""
+        return self.settings.count * (self.machine.tpu.hosts if self.machine.tpu else 1)
+
+    @property
+    def is_queued(self) -> bool:
+        return self.kind is not PoolKind.VMS
+
+    @property
+    def is_flex_start(self) -> bool:
+        return self.kind is PoolKind.QUEUED
+
+    @property
+    def can_stop(self) -> bool:
+        """A TPU that was stopped never starts again."""
+        return not self.is_queued and self.machine.tpu is None
+
+    @property
+    def title(self) -> str:
+        return pool_title(self.name, is_tpu=self.machine.tpu is not None)
+
+    @property
+    def stops_on_eviction(self) -> bool:
+        return self.settings.spot and self.settings.on_eviction == "stop"
+
+    @property
+    def mount_paths(self) -> dict[KeyPath, str]:
+        """Of its data disks and its scratch space, by the setting."""
+        paths: dict[KeyPath, str | None] = {
+            (*self.path("disks"), name, "path"): disk.path for name, disk in self.settings.disks.items()
+        }
+        paths[self.path("scratch")] = self.settings.scratch
+        return {key: path for key, path in paths.items() if path}
+
+    def path(self, key: str) -> tuple[str, str, str]:
+        return ("pools", self.name, key)
+
+
+def cost_of_replacing(pool: PoolPlan) -> str:
+    stay = ", but not the data disks" if pool.settings.disks else ""
+    return f"The cloud cannot change that in place, so it replaces the nodes and erases their boot disks{stay}."
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    pool: PoolPlan
+    index: int
+    public: bool
+
+    @property
+    def key(self) -> str:
+        """The stable part of the node's logical names."""
+        return f"{self.pool.name}-{self.index}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: ClusterSpec
+    stack: StackId
+    name: str
+    cloud: Cloud
+    region: str
+    zone: str | None
+    networking: Networking
+    public_keys: tuple[str, ...]
+    head: str
+    #: The head's pool first, then by name.
+    pools: tuple[PoolPlan, ...]
+    #: The ways in which the nodes sign in to the task's buckets.
+    sign_ins: frozenset[SignIn] = frozenset()
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    #: Those of the warnings that say what would keep the task from doing its work.
+    task_warnings: tuple[str, ...] = ()
+    #: Those of the task's warnings for which the commands refuse it.
+    task_problems: tuple[Problem, ...] = ()
+    extra_keys: tuple[str, ...] = ()
+    #: Those of the warnings that are mistakes in `fallbacks` or `first_choice`.
+    fallback_problems: tuple[Problem, ...] = ()
+    #: Those of the warnings that say what is unsafe on nodes that exist, and which edit mends it.
+    existing_warnings: tuple[str, ...] = ()
+
+    def require_sound_task(self) -> None:
+        """Raises for what `pulumi up` may only warn of."""
+        if problems := (*self.task_problems, *self.fallback_problems):
+            raise InputError(problems)
+
+    @cached_property
+    def names(self) -> Names:
+        return Names.of(self.name, self.stack, self.spec.unique_id)
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """The nodes that the stack declares itself, head first. The cloud makes a queued pool's."""
+        return tuple(
+            Node(self.names.make(pool.name, index), pool, index, self.is_public(pool, index))
+            for pool in self.pools
+            if pool.kind is PoolKind.VMS
+            for index in range(pool.count)
+        )
+
+    @property
+    def node_count(self) -> int:
+        """Unlike `nodes`, with those of the queued pools."""
+        return sum(pool.count for pool in self.pools)
+
+    @property
+    def queued_pools(self) -> tuple[PoolPlan, ...]:
+        return tuple(pool for pool in self.pools if pool.is_queued and pool.count)
+
+    @property
+    def unstoppable_pools(self) -> tuple[PoolPlan, ...]:
+        return tuple(pool for pool in self.pools if pool.count and not pool.can_stop)
+
+    def is_public(self, pool: PoolPlan, index: int) -> bool:
+        is_head = pool.name == self.head and index == 0
+        return self.spec.public_ips == "all" or (self.spec.public_ips == "head" and is_head)
+
+    def has_private_nodes(self, pool: PoolPlan) -> bool:
+        return pool.count > 0 and not self.is_public(pool, pool.count - 1)
+
+    @property
+    def own_network(self) -> bool:
+        return self.networking.is_own
+
+    @property
+    def egress(self) -> Egress:
+        return self.spec.egress or ("route" if self.networking.has_route else "nat")
+
+    @property
+    def needs_nat(self) -> bool:
+        return self.egress == "nat" and any(map(self.has_private_nodes, self.pools))
+
+    @property
+    def declares_firewall(self) -> bool:
+        return self.networking.firewall_by_default if self.spec.firewall is None else self.spec.firewall
+
+    @property
+    def open_ports(self) -> list[str]:
+        """SSH and `ports`, as ranges that do not overlap: Azure refuses a rule whose ranges do."""
+        spans: list[list[int]] = []
+        written = ([int(end) for end in str(port).split("-")] for port in (22, *self.spec.ports))
+        for first, last in sorted((ends[0], ends[-1]) for ends in written):
+            if spans and first <= spans[-1][1]:
+                spans[-1][1] = max(spans[-1][1], last)
+            else:
+                spans.append([first, last])
+        return [str(first) if first == last else f"{first}-{last}" for first, last in spans]
+
+    @cached_property
+    def allowed_ranges(self) -> list[str]:
+        """`ssh.allow_from` less the ranges that lie inside another, for the same reason."""
+        widest: list[IPv4Network] = []
+        # In this order a range follows the one that holds it.
+        for each in sorted(map(IPv4Network, self.spec.ssh.allow_from)):
+            if not (widest and each.subnet_of(widest[-1])):
+                widest.append(each)
+        return list(map(str, widest))
+
+
+def total_cpus(pool: PoolPlan) -> str:
+    return f"{pool.machine.cpus * pool.count:g}" if pool.machine.cpus else "an unknown number of"
+
+
+def reused(**ids: object) -> list[str]:
+    """Like "route table NAME", for each id that is given."""
+    return [
+        f"{what.replace('_', ' ')} {id_ if isinstance(id_, str) else 'from the program'}"
+        for what, id_ in ids.items()
+        if id_ is not None
+    ]

@@ -1,0 +1,147 @@
+"""What a task is on each pool: its merged settings, its variables, its workdir and its tools."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lodger.model.plan import Plan
+from lodger.settings.layers import KeyPath, merge, value_at
+from lodger.settings.models import ClusterSpec
+from lodger.settings.task import VARIABLE_NAME, Task
+
+_REFERENCE = re.compile(rf"\$(?:\{{({VARIABLE_NAME})\}}|({VARIABLE_NAME}))")
+#: How the names of variables that hold a credential end.
+CREDENTIAL_NAME = (
+    r"\b\w*(?:TOKEN|SECRET|PASSWORD|PASSWD|(?:API|ACCESS|SECRET|ACCOUNT|PRIVATE|STORAGE)_?KEY|CONNECTION_STRING)"
+)
+#: A shorter value is a placeholder or a switch, and masking it would garble the log.
+_SHORTEST_CREDENTIAL = 8
+#: Bash refuses or ignores a value for these, or changes them by itself.
+BASH_OWN = frozenset((
+    "BASHOPTS", "BASHPID", "BASH_COMMAND", "BASH_LINENO", "BASH_SOURCE", "BASH_SUBSHELL", "BASH_VERSINFO", "DIRSTACK",
+    "EPOCHREALTIME", "EPOCHSECONDS", "EUID", "FUNCNAME", "GROUPS", "HISTCMD", "LINENO", "PIPESTATUS", "PPID", "RANDOM",
+    "SECONDS", "SHELLOPTS", "SRANDOM", "UID", "_",
+))  # fmt: skip
+
+#: Each variable's value, or None for one that is known only to `lodger run`.
+Variables = Mapping[str, str | None]
+
+
+def cluster_variables(rank: int, addresses: Sequence[str], gpus: int, task_id: str, head: str) -> dict[str, str]:
+    place = {"NODE_RANK": str(rank), "NODE_IPS": "\n".join(addresses), "NUM_GPUS_PER_NODE": str(gpus)}
+    return {
+        **{f"{prefix}_{name}": value for prefix in ("SKYPILOT", "SKYPILOT_SETUP") for name, value in place.items()},
+        "SKYPILOT_NUM_NODES": str(len(addresses)),
+        "SKYPILOT_TASK_ID": task_id,
+        "RAY_HEAD_IP": head,
+    }
+
+
+SET_BY_LODGER = frozenset(cluster_variables(0, (), 0, "", ""))
+
+
+def credentials_in(variables: Mapping[str, str]) -> list[str]:
+    """The values that seem to be secret, though the task does not list them as such."""
+    named = (value for name, value in variables.items() if re.fullmatch(CREDENTIAL_NAME, name, re.IGNORECASE))
+    return [value for value in named if len(value) >= _SHORTEST_CREDENTIAL]
+
+
+def names_in(text: str) -> list[str]:
+    return [found[1] or found[2] for found in _REFERENCE.finditer(text)]
+
+
+def fill_in(text: str, variables: Variables) -> str:
+    """`text` with the values that are known. Other variables stay as they are, as in SkyPilot."""
+
+    def value_of(found: re.Match[str]) -> str:
+        value = variables.get(found[1] or found[2])
+        return found[0] if value is None else value
+
+    return _REFERENCE.sub(value_of, text)
+
+
+@dataclass(frozen=True)
+class MergedTask:
+    pool: str
+    task: Task
+    #: What the pool's own task sets.
+    own: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, spec: ClusterSpec, pool: str) -> "MergedTask":
+        own = spec.pools[pool].task.model_dump(exclude_unset=True) if pool in spec.pools else {}
+        task = Task.model_validate(merge(spec.task.model_dump(exclude_unset=True), own)) if own else spec.task
+        return cls(pool, task, own)
+
+    @property
+    def known_variables(self) -> Variables:
+        """Without a value for those that only `lodger run` learns."""
+        return {**dict.fromkeys(self.task.required_envs), **self.task.envs, **dict.fromkeys(self.task.secrets)}
+
+    def path(self, *keys: str) -> KeyPath:
+        """Where the setting that holds for this pool was written."""
+        return ("pools", self.pool, "task", *keys) if value_at(self.own, keys) is not None else ("task", *keys)
+
+
+def merged_tasks(spec: ClusterSpec) -> list[MergedTask]:
+    """For each pool on which the task runs."""
+    return [MergedTask.of(spec, pool) for pool in spec.pools if pool in (spec.task.pools or spec.pools)]
+
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|[\w.-]+@[\w.-]+:")
+_ONLY_GIT = re.compile(r"(ssh|git)://.+|[\w.-]+@[\w.-]+:.+|(https?|file)://.+(\.git/?|/_git/.+)")
+_MAYBE_GIT = re.compile(r"(https?|file)://.+")
+_LOGIN = re.compile(r"https?://[^/]*@")
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
+
+
+def git_url(task: Task) -> str | None:
+    """None for a local folder. Raises a `ValueError` for a URL that cannot be cloned."""
+    url = task.workdir or ""
+    if not is_url(url):
+        return None
+    if _LOGIN.match(url):
+        raise ValueError("holds a login, which would be stored. Take it out, and list GIT_TOKEN under task.secrets.")
+    if _ONLY_GIT.fullmatch(url) or (task.workdir_ref and _MAYBE_GIT.fullmatch(url)):
+        return url
+    raise ValueError(
+        "is a URL, but not one of a Git repository. For a repository, end it with .git or set task.workdir_ref. "
+        "For a bucket, use task.mounts with mode: copy."
+    )
+
+
+def task_digest(plan: Plan) -> str:
+    """Covers the task's settings, and not the files that it copies. Defaults are left out, since releases add some."""
+    tasks = {"": plan.spec.task, **{pool.name: pool.settings.task for pool in plan.pools}}
+    given = {name: task.model_dump(mode="json", exclude_defaults=True) for name, task in tasks.items()}
+    text = json.dumps({name: task for name, task in given.items() if task}, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+#: In the order in which they are provided, each with the commands that show its use.
+_COMMANDS = {"pip": r"pip3?", "python": r"python|python3\.10", "uv": r"uvx?", "conda": r"conda|source +activate"}
+_COMMENT = re.compile(r"(?:^|[ \t])#[^\n\"']*$|^[ \t]*#.*$", re.MULTILINE)
+
+
+def uses(task: Task, command: str) -> bool:
+    """Whether a pattern occurs as a whole word of the task's commands, and not in a path, an option or a comment."""
+    word = re.compile(rf"(?<![^\s;&|(`\"'{{])(?:{command})(?![^\s;&|)`\"'<>])")
+    return any(word.search(_COMMENT.sub("", text)) for text in task.commands)
+
+
+def wanted_tools(task: Task) -> list[str]:
+    """A container has the tools of its image."""
+    if task.docker.image:
+        return []
+    detects = "auto" in task.tools
+    return [tool for tool, command in _COMMANDS.items() if tool in task.tools or (detects and uses(task, command))]
+
+
+def can_download(spec: ClusterSpec) -> bool:
+    return spec.egress != "none" or spec.public_ips == "all" or spec.mirrors.conda_forge is not None

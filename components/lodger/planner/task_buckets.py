@@ -1,0 +1,190 @@
+"""A task's buckets and registry, and how the nodes sign in to each."""
+
+import json
+import shlex
+from dataclasses import dataclass, field
+from typing import Any
+
+from lodger.model import clouds
+from lodger.model.clouds import Registry, Storage
+from lodger.planner import s3
+from lodger.planner.task import Variables, fill_in, merged_tasks, names_in
+from lodger.settings.models import CLOUD_NAMES, Cloud, ClusterSpec, Grant
+from lodger.settings.task import URL_FORMS, Bucket, Docker, Mount, SignIn, Store
+
+_CLOUD_OF_STORE: dict[Store, Cloud] = {"azure": "azure", "gs": "gcp"}
+#: Keys that only temporary credentials have.
+OPTIONAL_KEYS = ("session_token",)
+
+
+class MountError(Exception):
+    """The mount cannot be made. The message says why, and how to fix it."""
+
+
+@dataclass(frozen=True)
+class PlannedMount:
+    #: As the config has it, which may differ from `target` by a variable.
+    key: str
+    target: str
+    settings: Mount
+    bucket: Bucket
+    sign_in: SignIn
+    #: Why that way of signing in will probably fail, and what to do.
+    doubt: str | None
+
+    @property
+    def storage(self) -> Storage:
+        return storage_of(self.bucket)
+
+    @property
+    def will_fail(self) -> bool:
+        """A bucket may turn out to be public, but hardly for writing."""
+        return self.doubt is not None and self.sign_in == "none" and self.settings.writes
+
+
+def storage_of(bucket: Bucket) -> Storage:
+    cloud = _CLOUD_OF_STORE.get(bucket.store)
+    return clouds.storage(cloud) if cloud else s3
+
+
+def set_flag(key: str, setting: str, value: str) -> str:
+    """The flag that changes one setting of a mount."""
+    if set(key) & set(".=["):
+        return "--set " + shlex.quote(f"task.mounts={{{json.dumps(key)}: {{{setting}: {value}}}}}")
+    return "--set " + shlex.quote(f"task.mounts.{key}.{setting}={value}")
+
+
+def plan_mount(spec: ClusterSpec, key: str, mount: Mount, variables: Variables) -> PlannedMount:
+    if mount.source is None:
+        raise MountError(f"names no bucket. Pass {set_flag(key, 'source', 'URL')}")
+    source, target = fill_in(mount.source, variables), fill_in(key, variables)
+    if unset := names_in(f"{source} {target}"):
+        raise MountError(f"depends on ${unset[0]}, which has no value yet. Pass --set task.envs.{unset[0]}=VALUE")
+    bucket = Bucket.parse(source, spec.buckets.storage_account)
+    if bucket is None:
+        raise MountError(f"'{source.partition('?')[0]}' is not a bucket that Lodger can mount. Write {URL_FORMS}.")
+    if missing := storage_of(bucket).missing_setting(bucket, spec):
+        raise MountError(missing)
+    return PlannedMount(key, target, mount, bucket, *_sign_in(spec, mount, bucket))
+
+
+def planned_mounts(spec: ClusterSpec) -> list[PlannedMount]:
+    """Those of all the task's pools that can be worked out from the config alone."""
+    mounts = []
+    for merged in merged_tasks(spec):
+        for key, mount in merged.task.mounts.items():
+            try:
+                mounts.append(plan_mount(spec, key, mount, merged.known_variables))
+            except MountError:
+                continue
+    return mounts
+
+
+def required_keys(bucket: Bucket) -> str:
+    """Their variables, for a message."""
+    variables = storage_of(bucket).key_variables(bucket)
+    return " and ".join(name for option, name in variables.items() if option not in OPTIONAL_KEYS)
+
+
+def is_granted(spec: ClusterSpec, bucket: Bucket, *, writes: bool) -> bool:
+    grants = spec.identity.grants if spec.identity else ()
+    return any(storage_of(bucket).allows(grant, bucket, writes=writes) for grant in grants)
+
+
+def _sign_in(spec: ClusterSpec, mount: Mount, bucket: Bucket) -> tuple[SignIn, str | None]:
+    storage = storage_of(bucket)
+    is_own_cloud = spec.cloud == storage.CLOUD
+    identity = spec.identity if is_own_cloud else None
+    # What an existing identity may do is not in the config.
+    is_allowed = identity is not None and (
+        identity.existing is not None or is_granted(spec, bucket, writes=mount.writes)
+    )
+    grant = storage.narrowest_grant(bucket, writes=mount.writes) if is_own_cloud else None
+    add_grant = grant and f"Add {{role: {grant.role}, scope: '{grant.scope}'}} to identity.grants, as lodger init does."
+    if mount.sign_in == "sas" and storage.make_sas is None:
+        raise MountError("sign_in: sas is for Azure containers. Remove it.")
+    if mount.sign_in == "identity" and identity is None:
+        raise MountError(f"the nodes have no identity that {bucket.root_url} knows. {add_grant or 'Remove sign_in.'}")
+    if mount.sign_in not in ("auto", "identity"):
+        return mount.sign_in, None
+    if mount.sign_in == "auto" and bucket.store in spec.buckets.keys:
+        return "keys", None
+    if is_allowed:
+        return "identity", None
+    if mount.sign_in == "auto" and storage.make_sas:
+        return "sas", None
+    if identity is not None:
+        return "identity", f"no grant lets the nodes {'write to' if mount.writes else 'read'} {bucket.url}. {add_grant}"
+    fix = add_grant or f"Add {bucket.store} to buckets.keys, and export {required_keys(bucket)} before lodger run."
+    public = ("read_only: true and " if mount.writes else "") + "sign_in: none"
+    return "none", f"the nodes have no way to sign in to {bucket.url}. {fix} If it is public, set {public}."
+
+
+@dataclass(frozen=True)
+class CloudImage:
+    registry: Registry
+    grant: Grant
+    #: Whether the registry is in the cluster's cloud.
+    knows_identity: bool
+
+
+def host_of(image: str) -> str:
+    """Empty for Docker Hub."""
+    first, slash, _ = image.partition("/")
+    return first if slash and (set(first) & set(".:") or first == "localhost") else ""
+
+
+def cloud_image(spec: ClusterSpec, docker: Docker) -> CloudImage | None:
+    """None where the task brings a password, or the image seems to need none."""
+    if not docker.image or docker.password_secret:
+        return None
+    for cloud in CLOUD_NAMES:
+        registry = clouds.registry(cloud)
+        if grant := registry.pull_grant(docker.image):
+            return CloudImage(registry, grant, cloud == spec.cloud)
+    return None
+
+
+@dataclass
+class Proposal:
+    #: To merge over the cluster's.
+    settings: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def propose_sign_in(spec: ClusterSpec) -> Proposal:
+    proposal = Proposal()
+    open_mounts = [mount for mount in planned_mounts(spec) if mount.settings.sign_in in ("auto", "identity")]
+    if grants := _missing_grants(spec, open_mounts):
+        before = spec.identity.grants if spec.identity else ()
+        proposal.settings["identity"] = {"grants": [each.model_dump(exclude_none=True) for each in (*before, *grants)]}
+        listed = "; ".join(f"{grant.role} on {grant.scope}" for grant in grants)
+        is_assigned = spec.identity is not None and spec.identity.assign_roles
+        then = "" if is_assigned else " After pulumi up, run the lines in admin_commands, or have them run."
+        proposal.notes.append(f"identity.grants: added {listed}.{then}")
+    keyless = {mount.bucket.store: mount for mount in open_mounts if spec.cloud != mount.storage.CLOUD and mount.doubt}
+    if keyless:
+        proposal.settings["buckets"] = {"keys": [*spec.buckets.keys, *keyless]}
+    for store, mount in keyless.items():
+        names = required_keys(mount.bucket)
+        proposal.notes.append(f"buckets.keys: added {store}. lodger run sends the nodes your {names}.")
+    return proposal
+
+
+def _missing_grants(spec: ClusterSpec, mounts: list[PlannedMount]) -> list[Grant]:
+    # A SAS needs no administrator, so an Azure container gets a grant only where the nodes have an identity anyway.
+    by_identity = [
+        mount
+        for mount in mounts
+        if spec.cloud == mount.storage.CLOUD and mount.sign_in != "keys" and (spec.identity or mount.sign_in != "sas")
+    ]
+    written = {mount.bucket.root_url for mount in by_identity if mount.settings.writes}
+    grants = [
+        mount.storage.narrowest_grant(mount.bucket, writes=mount.bucket.root_url in written)
+        for mount in by_identity
+        if not is_granted(spec, mount.bucket, writes=mount.settings.writes)
+    ]
+    images = (cloud_image(spec, merged.task.docker) for merged in merged_tasks(spec))
+    grants += [image.grant for image in images if image and image.knows_identity]
+    before = spec.identity.grants if spec.identity else ()
+    return [grant for grant in dict.fromkeys(grants) if grant and grant not in before]

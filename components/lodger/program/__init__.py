@@ -1,0 +1,49 @@
+"""The Pulumi program, which declares the cluster that the stack's config describes."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pulumi
+
+from lodger.config.overrides import check_overrides
+from lodger.config.project import Project
+from lodger.config.stack_config import CLUSTER, SECRET_REFUSAL
+from lodger.config.toolchain import toolchain_warnings
+from lodger.errors import InputError
+from lodger.model.names import StackId
+from lodger.planner.resolve import resolve
+from lodger.program.component import COMPONENTS, Cluster, as_run_error, last_state, program_config
+from lodger.system.programs import collect_rarely
+
+
+def main() -> None:
+    collect_rarely()
+    with as_run_error():
+        cluster = _declare()
+    pulumi.export("nodes", cluster.nodes)
+    pulumi.export("ssh_config", cluster.ssh_config)
+    pulumi.export("admin_commands", cluster.admin_commands)
+    pulumi.export("revoke_commands", cluster.revoke_commands)
+
+
+def _declare() -> Cluster:
+    if pulumi.runtime.config.is_config_secret(CLUSTER):
+        raise InputError.at(CLUSTER, SECRET_REFUSAL)
+    config = program_config()
+    stack = StackId(pulumi.get_project(), pulumi.get_stack())
+    _warn_of_files(stack.stack)
+    layers, problems = config.layers(Path.cwd())
+    plan = resolve(layers, stack, Path.cwd(), earlier=problems, state=last_state())
+    check_overrides(config, Path.cwd(), task=False)
+    return COMPONENTS[plan.cloud](stack.component, plan, preflight=True)
+
+
+def _warn_of_files(stack: str) -> None:
+    """What Pulumi has dropped or rewritten can be seen only in the files themselves."""
+    # Pulumi has accepted them, even if Lodger's stricter reader does not.
+    with suppress(InputError):
+        project = Project.require(Path.cwd())
+        for warning in (*project.warnings, *toolchain_warnings(project)):
+            pulumi.log.warn(warning)
+        for problem in project.config_if_any(stack).warnings:
+            pulumi.log.warn(str(problem))

@@ -1,1 +1,0 @@
-"""What `lodger init` writes: a Pulumi project and its stack files."""

@@ -1,0 +1,189 @@
+"""Turns merged data into a `ClusterSpec`, reporting each bad value and carrying on without it."""
+
+from collections.abc import Mapping, Sequence
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from lodger.errors import closest, near_miss
+from lodger.settings.findings import Findings
+from lodger.settings.layers import KeyPath, dotted, value_at
+from lodger.settings.models import CLOUD_NAMES, LAUNCH_KEYS, Cloud, ClusterSpec, cloud_named
+from lodger.settings.values import Output, Settings, SizeLimit, limit_of
+
+
+def is_setting(path: KeyPath) -> bool:
+    return type_at(path) is not None
+
+
+def is_list(path: KeyPath) -> bool:
+    return get_origin(type_at(path)) is tuple
+
+
+def is_map(path: KeyPath) -> bool:
+    """One whose keys the user chooses."""
+    return get_origin(type_at(path)) is dict
+
+
+def takes_text(path: KeyPath) -> bool:
+    """Also for a list of text, which may be written as its only item."""
+    kind = _item(type_at(path))
+    return kind is str or get_origin(kind) is Literal
+
+
+def type_at(path: KeyPath) -> Any:
+    kind: Any = ClusterSpec
+    for key in path:
+        kind = _item(kind)
+        if isinstance(key, int):
+            continue
+        if get_origin(kind) is dict:
+            kind = _bare(get_args(kind)[1])
+        elif kind is ClusterSpec and key in LAUNCH_KEYS:
+            continue  # They hold overrides, in the shape of the cluster.
+        elif isinstance(kind, type) and issubclass(kind, Settings) and key in kind.model_fields:
+            kind = _bare(kind.model_fields[key].annotation)
+        else:
+            return None
+    return kind
+
+
+def _item(kind: Any) -> Any:
+    return _bare(get_args(kind)[0]) if get_origin(kind) is tuple else kind
+
+
+def _bare(kind: Any) -> Any:
+    """Without its validators, and without the alternatives that no one can type."""
+    if get_origin(kind) is Annotated:
+        return _bare(get_args(kind)[0])
+    if get_origin(kind) in (Union, UnionType):
+        typed = [each for each in get_args(kind) if each is not NoneType and get_origin(each) is not Output]
+        return _bare(typed[0]) if len(typed) == 1 else kind
+    return kind
+
+
+_MESSAGES = {
+    "missing": "is required.",
+    "model_type": "must be a map of settings.",
+    "dict_type": "must be a map.",
+    "tuple_type": "must be a list.",
+    "bool_parsing": "must be true or false.",
+    "bool_type": "must be true or false.",
+    "int_parsing": "must be a whole number.",
+    "int_type": "must be a whole number.",
+    "int_from_float": "must be a whole number.",
+    "float_parsing": "must be a number.",
+    "float_type": "must be a number.",
+}
+
+
+def validate(data: Mapping[str, Any], findings: Findings) -> ClusterSpec:
+    while True:
+        try:
+            return ClusterSpec.model_validate(data)
+        except ValidationError as invalid:
+            bad_paths, meant_paths = [], []
+            for error in invalid.errors():
+                path = tuple(key for key in error["loc"] if key != "[key]")
+                if error["type"] == "extra_forbidden":
+                    message, meant = _unknown_key(path)
+                    findings.unreadable(path, message)
+                    meant_paths += [meant] if meant and value_at(data, meant) is None else []
+                else:
+                    findings.unreadable(path, _message(error))
+                bad_paths.append(path)
+            data = _without(data, bad_paths)
+            for meant in meant_paths:
+                findings.mute(meant)
+
+
+def readable(data: Mapping[str, Any]) -> ClusterSpec:
+    """The settings less their bad values, for a caller that leaves those to be reported later."""
+    return validate({key: value for key, value in data.items() if key not in LAUNCH_KEYS}, Findings([]))
+
+
+def _message(error: ErrorDetails) -> str:
+    if error["type"] == "literal_error":
+        expected = error["ctx"]["expected"]
+        choices = expected.split("'")[1::2]
+        return f"must be {expected}.{near_miss(str(error['input']), choices)}"
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    return _MESSAGES.get(error["type"]) or error["msg"].replace("Input should", "must") + "."
+
+
+def _unknown_key(path: KeyPath) -> tuple[str, KeyPath | None]:
+    """The message for an unknown key, and the setting that was probably meant."""
+    key = str(path[-1])
+    known = list(_model_at(path[:-1]).model_fields)
+    if meant := closest(key, known):
+        return f"is not a setting. Did you mean '{meant}'?", (*path[:-1], meant)
+    for group in (("pools", "NAME"), ("ssh",), *((cloud,) for cloud in CLOUD_NAMES), ("task",), ()):
+        if key in _model_at(group).model_fields:
+            return f"is not a setting here. Did you mean '{dotted((*group, key))}'?", (*group, key)
+    return f"is not a setting. The settings here are {', '.join(known)}.", None
+
+
+def model_in(annotation: Any) -> type[Settings] | None:
+    """The group of settings that a field holds, alone or in a list or map."""
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        return annotation
+    return next(filter(None, map(model_in, get_args(annotation))), None)
+
+
+def _model_at(path: KeyPath) -> type[Settings]:
+    model = model_in(type_at(path))
+    assert model
+    return model
+
+
+def _without(data: Mapping[Any, Any], paths: Sequence[KeyPath]) -> dict[Any, Any]:
+    """`data` less the value at each path, or less the whole list that holds it."""
+    inside: dict[str | int, list[KeyPath]] = {}
+    for path in paths:
+        inside.setdefault(path[0], []).append(path[1:])
+    pruned = dict(data)
+    for key, rests in inside.items():
+        below = pruned.pop(key, None)
+        if isinstance(below, Mapping) and all(rest and rest[0] in below for rest in rests):
+            pruned[key] = _without(below, rests)
+    return pruned
+
+
+def within_limits(data: Mapping[str, Any], findings: Findings) -> dict[str, Any]:
+    """`data` less what is refused for its size, so that no time goes into reading that."""
+    cloud = cloud_named(str(data.get("cloud")).strip().lower())
+
+    def group(model: type[Settings], given: Any, path: KeyPath) -> Any:
+        if isinstance(given, model):  # A program may put a model into a plain dict of arguments.
+            given = {key: getattr(given, key) for key in given.model_fields_set}
+        if not isinstance(given, Mapping):
+            return given
+        kept = dict(given)
+        for key in filter(model.model_fields.__contains__, given):
+            field, value, here = model.model_fields[key], given[key], (*path, key)
+            limit, inner = limit_of(field), model_in(field.annotation)
+            is_map = get_origin(field.annotation) is dict
+            is_collection = isinstance(value, Mapping if is_map else list | tuple)
+            if limit and is_collection and is_refused(limit, len(value), cloud, here, findings):
+                del kept[key]
+            elif inner and is_map and is_collection:
+                kept[key] = {name: group(inner, each, (*here, name)) for name, each in value.items()}
+            elif inner and not limit:
+                kept[key] = group(inner, value, here)
+        return kept
+
+    return dict(group(ClusterSpec, data, ()))
+
+
+def is_refused(limit: SizeLimit, count: int, cloud: Cloud | None, path: KeyPath, findings: Findings) -> bool:
+    if count > limit.on(cloud):
+        findings.unreadable(path, too_many(limit, count, cloud))
+    return count > limit.on(cloud)
+
+
+def too_many(limit: SizeLimit, count: int, cloud: Cloud | None = None) -> str:
+    there = f" on {CLOUD_NAMES[cloud]}" if cloud and limit.on_gcp else ""
+    return f"holds {count:,} {limit.of}, and the most is {limit.on(cloud):,}{there}. Remove some."

@@ -1,1 +1,0 @@
-"""The settings that describe a cluster: models, merging and errors."""

@@ -1,0 +1,1 @@
+"""Reads and operates a deployed Pulumi stack."""

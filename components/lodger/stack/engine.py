@@ -1,0 +1,284 @@
+"""Runs Pulumi's operations on a stack through the Automation API, and turns their events into steps."""
+
+import os
+import re
+import signal
+import socket
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from pulumi import automation as auto
+from pulumi.automation import EngineEvent, OpType, StepEventMetadata
+
+from lodger.config.project import Project, require_state
+from lodger.config.toolchain import pin_toolchain
+from lodger.errors import LodgerError
+from lodger.model import clouds
+from lodger.model.stored import logical_name, type_in
+from lodger.settings.models import CLOUD_NAMES
+from lodger.stack import state as passphrase
+from lodger.system.programs import Timeout, on_signal, require
+
+_CHANGES_NOTHING = (OpType.SAME, OpType.READ, OpType.READ_REPLACEMENT, OpType.REFRESH)
+_SAYS_NOTHING = re.compile(r"(update|preview) failed|an unhandled error occurred: .* non-zero exit code: \d+")
+
+
+@dataclass(frozen=True)
+class Step:
+    """What Pulumi does to one cloud resource."""
+
+    op: OpType
+    urn: str
+    type: str
+    #: Whether a delete only takes it out of the state.
+    is_kept: bool = field(default=False, compare=False)
+    #: The top-level inputs that an update changes.
+    changed: Sequence[str] = field(default=(), compare=False)
+
+
+def label(urn: str) -> str:
+    """The resource's kind and logical name."""
+    return f"{type_in(urn).rpartition(':')[2]} {logical_name(urn)}"
+
+
+@dataclass(frozen=True)
+class RunError:
+    #: None for an error of the program or of the engine.
+    urn: str | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{label(self.urn)}: {self.message}" if self.urn else self.message
+
+
+class RunFailedError(LodgerError):
+    def __init__(self, errors: Sequence[RunError], steps: Sequence[Step], warnings: Sequence[str] = ()) -> None:
+        super().__init__("\n".join(map(str, errors)))
+        self.errors = errors
+        #: Those that were begun.
+        self.steps = steps
+        self.warnings = warnings
+
+
+class StepListener(Protocol):
+    def began(self, step: Step) -> None: ...
+    def ended(self, step: Step, *, has_failed: bool) -> None: ...
+    def note(self, text: str) -> None: ...
+    def warning(self, text: str) -> None: ...
+
+
+@dataclass
+class Run:
+    listener: StepListener
+    is_preview: bool = False
+    steps: list[Step] = field(default_factory=list)
+    _errors: list[RunError] = field(default_factory=list)
+    _warnings: list[str] = field(default_factory=list)
+    #: What the program wrote to stderr, which is where a crash shows.
+    _printed: list[str] = field(default_factory=list)
+
+    def take(self, event: EngineEvent) -> None:
+        if diagnostic := event.diagnostic_event:
+            self._diagnose(diagnostic.severity, diagnostic.urn or "", diagnostic.message.strip())
+        elif event.resource_pre_event and (step := _step(event.resource_pre_event.metadata)):
+            self.steps.append(step)
+            if not self.is_preview:
+                self.listener.began(step)
+        elif (end := event.res_outputs_event or event.res_op_failed_event) and (step := _step(end.metadata)):
+            self.listener.ended(step, has_failed=end is event.res_op_failed_event)
+
+    def _diagnose(self, severity: str, urn: str, message: str) -> None:
+        if severity == "error":
+            self._errors.append(RunError(urn if _is_cloud_resource(urn) else None, message))
+        elif severity == "warning":
+            self._warnings.append(message)
+            self.listener.warning(message)
+        elif severity == "info#err":
+            self._printed.append(message)
+        # What the component says is the summary, which the commands print themselves.
+        elif severity == "info" and message and "::lodger:" not in urn:
+            self.listener.note(message)
+
+    def failure(self, stderr: str) -> RunFailedError:
+        """Once a resource has failed, the program's and the engine's errors only follow from that."""
+        errors = [each for each in self._errors if not _SAYS_NOTHING.fullmatch(each.message)]
+        of_resources = [each for each in errors if each.urn]
+        of_program = "\n".join([*(each.message for each in errors), *self._printed])
+        return RunFailedError(of_resources or [RunError(None, of_program or stderr)], self.steps, self._warnings)
+
+
+def _is_cloud_resource(urn: str) -> bool:
+    own_type = type_in(urn)
+    return bool(urn) and not own_type.startswith(("pulumi:", "lodger:"))
+
+
+def _step(metadata: StepEventMetadata) -> Step | None:
+    if metadata.op in _CHANGES_NOTHING or not _is_cloud_resource(metadata.urn):
+        return None
+    is_kept = bool(metadata.old and metadata.old.retain_on_delete)
+    return Step(metadata.op, metadata.urn, metadata.type, is_kept, metadata.diffs or ())
+
+
+T = TypeVar("T")
+
+_LOCK_HOLDER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
+#: Beyond the time for which a cloud says that it holds a resource.
+_SPARE_SECONDS = 60
+
+
+class Listener(StepListener, Protocol):
+    def during(self, operation: str) -> AbstractContextManager[object]: ...
+    def ask_passphrase(self, stack: str) -> str | None:
+        """None when nobody can be asked."""
+
+
+@dataclass
+class Engine:
+    """Ctrl-C lets Pulumi wind down and save its state, and only then raises `KeyboardInterrupt`."""
+
+    project: Project
+    stack: str
+    listener: Listener
+    #: Entered around each attempt at an `up` or a destroy.
+    guard: Callable[[], AbstractContextManager[object]] = nullcontext
+    _stack: auto.Stack = field(init=False)
+
+    @classmethod
+    def select(cls, project: Project, stack: str, listener: Listener, *, create: bool = False) -> "Engine":
+        require("pulumi")
+        require_state(project)
+        for note in pin_toolchain(project):
+            listener.note(note)
+        engine = cls(project, stack, listener)
+        engine._unlock()
+        open_stack = auto.create_or_select_stack if create else auto.select_stack
+        options = auto.LocalWorkspaceOptions(env_vars={"PULUMI_SKIP_UPDATE_CHECK": "true"})
+        engine._stack = engine._call(partial(open_stack, stack, work_dir=str(project.root), opts=options))
+        return engine
+
+    def preview(self) -> list[Step]:
+        run = Run(self.listener, is_preview=True)
+        self._operate("Previewing", run, partial(self._stack.preview, refresh=True))
+        return run.steps
+
+    def up(self, replace: Sequence[str] = ()) -> dict[str, Any]:
+        """Also makes the resources with the URNs in `replace` anew. Returns the stack's outputs."""
+        up = partial(self._stack.up, refresh=True, show_secrets=False, replace=list(replace) or None)
+        result = self._patiently("Updating", up)
+        return {key: output.value for key, output in result.outputs.items() if not output.secret}
+
+    def destroy(self, targets: Sequence[str] | None = None) -> None:
+        """With `targets`, only the resources of those URNs and what depends on them."""
+        only: dict[str, Any] = {"target": list(targets), "target_dependents": True} if targets else {}
+        self._patiently("Destroying", partial(self._stack.destroy, refresh=True, show_secrets=False, **only))
+
+    def refresh(self) -> None:
+        self._operate("Refreshing", Run(self.listener), partial(self._stack.refresh, show_secrets=False))
+
+    @contextmanager
+    def editing_state(self) -> Iterator[dict[str, Any]]:
+        """Yields the exported deployment, and imports it again if it has changed."""
+        exported = self._call(self._stack.export_stack)
+        edited = deepcopy(dict(exported.deployment or {}))
+        yield edited
+        if edited != exported.deployment:
+            self._call(partial(self._stack.import_stack, auto.Deployment(exported.version, edited)))
+
+    def retain(self, urns: Collection[str]) -> None:
+        """Has Pulumi leave these in the cloud when it deletes them. The next `up` sets the option anew."""
+        if urns:
+            with self.editing_state() as state:
+                for entry in (each for each in state["resources"] if each["urn"] in urns):
+                    entry["retainOnDelete"] = True
+
+    def _unlock(self) -> None:
+        salt = passphrase.salt_of(self.project, self.stack)
+        passphrase.supply_if_empty(self.project, self.stack)
+        if passphrase.is_given():
+            return
+        typed = self.listener.ask_passphrase(self.stack) if salt else ""
+        if typed is None or (salt and not passphrase.opens(typed, salt)):
+            problem = "has a passphrase" if typed is None else "has another passphrase"
+            raise LodgerError(f"The stack {self.stack} {problem}. Export it as {passphrase.VARIABLE}.")
+        os.environ[passphrase.VARIABLE] = typed
+
+    def _patiently(self, name: str, operation: Callable[..., T]) -> T:
+        """Repeats an operation that fails only on what the cloud holds for a while."""
+        pauses = None
+        earlier: list[Step] = []
+        while True:
+            run = Run(self.listener, steps=earlier)
+            try:
+                with self.guard():
+                    return self._operate(name, run, operation)
+            except RunFailedError as error:
+                if not (seconds := _held_for(error)):
+                    raise
+                if pauses is None:
+                    self.listener.note(f"The cloud holds a resource for up to {seconds} seconds. Waiting for it.")
+                    pauses = Timeout(seconds + _SPARE_SECONDS).pauses(30)
+                if (pause := next(pauses, None)) is None:
+                    raise
+            earlier = run.steps
+            time.sleep(pause)
+
+    def _operate(self, name: str, run: Run, operation: Callable[..., T]) -> T:
+        call = partial(operation, on_event=run.take, color="never", suppress_outputs=True)
+        with self.listener.during(name):
+            try:
+                return self._call(call, run)
+            except _StaleLockError:
+                self.listener.note("Removing the lock of a Pulumi that was killed on this computer.")
+                self._call(self._stack.cancel)
+                return self._call(call, run)
+
+    def _call(self, call: Callable[[], T], run: Run | None = None) -> T:
+        interrupts: list[int] = []
+
+        def note_signal(number: int, _frame: object) -> None:
+            interrupts.append(number)
+            with suppress(OSError):
+                os.write(2, b"Waiting for Pulumi to finish the steps that it has begun, so that none is lost.\n")
+
+        try:
+            with on_signal(signal.SIGINT, note_signal), on_signal(signal.SIGTERM, note_signal):
+                return call()
+        except auto.StackNotFoundError:
+            raise LodgerError(f"Pulumi's backend has no stack {self.stack}. See: pulumi stack ls") from None
+        except auto.ConcurrentUpdateError as error:
+            holders = _LOCK_HOLDER.findall(str(error))
+            is_stale = holders and all(host == socket.gethostname() and not _runs(int(pid)) for host, pid in holders)
+            raise (_StaleLockError if is_stale else LodgerError)(
+                f"Another Pulumi is working on the stack {self.stack}. Wait for it to end. "
+                f"If it was killed, run: pulumi cancel --stack {self.stack}"
+            ) from None
+        except auto.CommandError as error:
+            stderr = str(error).rpartition("\n stderr: ")[2].strip().removeprefix("error: ")
+            raise (run.failure(stderr) if run else LodgerError(f"Pulumi failed: {stderr}")) from None
+        except auto.InvalidVersionError as error:
+            raise LodgerError(str(error)) from None
+        finally:
+            if interrupts:
+                raise KeyboardInterrupt
+
+
+class _StaleLockError(LodgerError):
+    """Each holder of the stack's lock was a process on this computer, and is gone."""
+
+
+def _runs(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _held_for(error: RunFailedError) -> int:
+    seconds = [max(clouds.rules(cloud).held_for(each.message) or 0 for cloud in CLOUD_NAMES) for each in error.errors]
+    return max(seconds) if all(seconds) else 0

@@ -1,0 +1,269 @@
+"""Reads a deployed stack from its exported Pulumi state."""
+
+import hashlib
+import json
+import os
+from base64 import b64decode
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from lodger.config.project import Project, check_stack_name, require_state
+from lodger.config.target import Arguments
+from lodger.errors import InputError, LodgerError, near_miss
+from lodger.model import clouds
+from lodger.model.clouds import BOOT_DISKS, Charge
+from lodger.model.live import Survey
+from lodger.model.record import COMPONENT_TYPES, OUTPUT, SETTINGS_OUTPUT, ClusterRecord, NodeRecord
+from lodger.model.stored import STACK_TYPE, StoredResource, StoredState, cloud_of_cluster, has_secret, logical_name
+from lodger.planner.summary import Total
+from lodger.settings.models import Cloud
+from lodger.system.programs import call_for_json, call_interactively, call_quietly
+
+VARIABLE = "PULUMI_CONFIG_PASSPHRASE"
+#: Pulumi's, for a key from a passphrase.
+_ROUNDS = 1_000_000
+
+
+def is_given() -> bool:
+    return VARIABLE in os.environ or bool(os.environ.get(f"{VARIABLE}_FILE"))
+
+
+def salt_of(project: Project, stack: str) -> str | None:
+    try:
+        salt = project.read_stack(stack).data.get("encryptionsalt")
+    except InputError:
+        return None
+    return salt if isinstance(salt, str) else None
+
+
+def opens(passphrase: str, salt: str) -> bool:
+    """Beside the salt itself, `encryptionsalt` holds a word that the passphrase has encrypted."""
+    from cryptography.exceptions import InvalidTag
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    try:
+        _, own, _, nonce, word = salt.split(":")
+        key = hashlib.pbkdf2_hmac("sha256", passphrase.encode(), b64decode(own), _ROUNDS)
+        return bool(AESGCM(key).decrypt(b64decode(nonce), b64decode(word), None))
+    except (InvalidTag, ValueError):
+        return False
+
+
+def supply_if_empty(project: Project, stack: str) -> None:
+    """`lodger launch` makes a stack with an empty passphrase, which Pulumi would still ask for."""
+    if not is_given() and (salt := salt_of(project, stack)) and opens("", salt):
+        os.environ[VARIABLE] = ""
+
+
+@dataclass(frozen=True)
+class Component:
+    urn: str
+    cloud: Cloud
+    #: None until a `pulumi up` has finished.
+    record: ClusterRecord | None
+
+    @property
+    def logical_name(self) -> str:
+        return logical_name(self.urn)
+
+    @property
+    def name(self) -> str:
+        return self.record.name if self.record else self.logical_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(StoredState):
+    project: Project
+    stack: str
+
+    @classmethod
+    def read(cls, folder: Path, stack: str) -> "Export":
+        check_stack_name(stack)
+        export = cls._read(Project.require(folder), stack)
+        # One secret id from the caller's program makes the whole output secret.
+        return export.revealing([_output(each) for each in export.resources])
+
+    @classmethod
+    def _read(cls, project: Project, stack: str, *flags: str) -> "Export":
+        require_state(project)
+        try:
+            answer = call_for_json(["pulumi", "stack", "export", f"--stack={stack}", *flags], project.root)
+        except LodgerError as error:
+            if "failed to load checkpoint: EOF" not in str(error):
+                raise
+            raise LodgerError(
+                f"{error}\nIf Pulumi was killed as it saved to a local backend, the state itself is whole. Delete the "
+                f"empty file .pulumi/stacks/{project.name}/{check_stack_name(stack)}.json.attrs in that backend."
+            ) from None
+        return cls.of(project, stack, answer)
+
+    @classmethod
+    def of(cls, project: Project, stack: str, answer: Mapping[str, Any]) -> "Export":
+        """`answer` is what `pulumi stack export` prints."""
+        return cls(**vars(StoredState.parse(answer)), project=project, stack=stack)
+
+    def revealing(self, needed: Any) -> "Export":
+        """Asks for the secrets, and so perhaps for a passphrase, only if `needed` holds one."""
+        if not has_secret(needed):
+            return self
+        supply_if_empty(self.project, self.stack)
+        return self._read(self.project, self.stack, "--show-secrets")
+
+    def all_components(self) -> list[Component]:
+        outputs = {each.urn: _output(each) for each in self.resources if cloud_of_cluster(each.urn)}
+        # A pending create outlives a destroy, which removes its component.
+        urns = dict.fromkeys([*outputs, *(each.parent for each in self.pending_creates)])
+        return [
+            Component(urn, cloud, self._record(outputs.get(urn))) for urn in urns if (cloud := cloud_of_cluster(urn))
+        ]
+
+    def arguments(self, components: Sequence[Component]) -> list[Arguments]:
+        """Of those that a program of the user's own has finished, by their logical names."""
+        names = {each.urn: each.logical_name for each in components}
+
+        def texts(export: Export) -> dict[str, Any]:
+            own = (each for each in export.resources if each.urn in names)
+            return {each.urn: text for each in own if (text := each.outputs.get(SETTINGS_OUTPUT))}
+
+        found = [Arguments(names[urn], json.loads(text)) for urn, text in texts(self.revealing(texts(self))).items()]
+        return sorted(found, key=lambda each: each.component)
+
+    def components(self, cluster: str | None) -> list[Component]:
+        """Those of one cluster. It has two while a move to the other cloud is unfinished."""
+        found = self.all_components()
+        named = [each for each in found if each.name == cluster] or [
+            each for each in found if cluster in (None, each.logical_name)
+        ]
+        if not found or len({each.urn.replace(COMPONENT_TYPES[each.cloud], "") for each in named}) == 1:
+            return named
+        names = [each.name for each in found]
+        if len(set(names)) < len(names) or not all(each.record for each in found):
+            names = [each.logical_name for each in found]
+        hint = near_miss(cluster, names) if cluster else ""
+        raise InputError.at("--cluster", f"must name one of the stack's clusters: {', '.join(names)}.{hint}")
+
+    def _record(self, output: Any) -> ClusterRecord | None:
+        try:
+            record = ClusterRecord.model_validate(output) if output else None
+        except ValidationError:
+            raise LodgerError(
+                f"The cluster in the stack {self.stack} cannot be read. Run: pulumi up --stack {self.stack}"
+            ) from None
+        if record and record.format > ClusterRecord.model_fields["format"].default:
+            raise LodgerError(f"The stack {self.stack} was deployed by a newer Lodger. Upgrade this one.")
+        return record
+
+
+def _output(entry: StoredResource) -> Any:
+    return entry.outputs.get(OUTPUT) if cloud_of_cluster(entry.urn) else None
+
+
+#: For the steps that follow a refresh, in a project that would otherwise refresh again.
+_NO_REFRESH = "--refresh=false"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    project: Project
+    stack: str
+    record: ClusterRecord
+    #: The URN of the stack itself.
+    root_urn: str
+    #: The id by which the nodes ask for their identity's token, where the cloud needs one.
+    identity: str | None
+    export: Export
+    components: Sequence[Component]
+
+    @classmethod
+    def among(cls, components: Sequence[Component], export: Export) -> "Deployment | None":
+        record = next((each.record for each in components if each.record), None)
+        if record is None:
+            return None
+        root_urn = next(each.urn for each in export.resources if each.type == STACK_TYPE)
+        state = clouds.state(record.cloud)
+        entries = [each for each in export.resources if each.type == state.VM_TYPE and not each.is_superseded]
+        vms = {each.id: each for each in entries if each.id}
+        scheduled = state.scheduled_vms(export.resources)
+
+        def current(node: NodeRecord) -> NodeRecord:
+            vm = vms[node.id]
+            facts = {"settings": state.settings_in(vm.inputs), "is_scheduled": node.id.lower() in scheduled}
+            return state.as_refreshed(node, vm).model_copy(update=facts)
+
+        nodes = tuple(current(node) if node.id in vms else node for node in record.nodes)
+        identity = next((state.identity_of(vms[node.id]) for node in nodes if node.id in vms), None)
+        record = record.model_copy(update={"nodes": nodes})
+        return cls(export.project, export.stack, record, root_urn, identity, export, components)
+
+    def refresh(self) -> None:
+        supply_if_empty(self.project, self.stack)
+        self._pulumi("refresh", "--yes", "--skip-preview")
+
+    def has_pending_changes(self) -> bool:
+        preview = ["pulumi", "preview", "--json", _NO_REFRESH, f"--stack={self.stack}"]
+        steps = call_for_json(preview, self.project.root).get("steps")
+        return any(step["op"] not in ("same", "read") and step["urn"] != self.root_urn for step in steps or ())
+
+    def update_outputs(self) -> None:
+        """Writes to no resource. With changes pending, though, the engine would fail and drop the outputs."""
+        self._pulumi("up", "--yes", "--skip-preview", _NO_REFRESH, "--target", self.root_urn)
+
+    def _pulumi(self, *arguments: str) -> None:
+        # Its output is of use only when it fails, or asks for a passphrase.
+        asks = not is_given() and salt_of(self.project, self.stack)
+        run = call_interactively if asks else call_quietly
+        run(["pulumi", *arguments, "--suppress-outputs", f"--stack={self.stack}"], self.project.root)
+
+
+def find_deployment(folder: Path, stack: str, cluster: str | None = None) -> Deployment:
+    export = Export.read(folder, stack)
+    if deployment := Deployment.among(export.components(cluster), export):
+        return deployment
+    raise LodgerError(unfinished(stack))
+
+
+def unfinished(stack: str) -> str:
+    return f"The stack {stack} holds no finished cluster in this backend. To make one, run: pulumi up --stack {stack}"
+
+
+def survey(record: ClusterRecord) -> Survey:
+    return clouds.live(record.cloud).survey(record)
+
+
+def existing_and_gone(record: ClusterRecord, *, if_unknown: bool = True) -> tuple[list[NodeRecord], list[NodeRecord]]:
+    """The stack's own nodes: those to stop or start, and those that are gone, like an evicted spot node.
+
+    `if_unknown` says whether they count as existing when the cloud cannot be asked.
+    """
+    try:
+        vms = clouds.live(record.cloud).list_vms(record)
+    except LodgerError:
+        # The right to stop and start is enough. Any other trouble shows in the next call.
+        return list(record.nodes) if if_unknown else [], []
+    return [node for node in record.nodes if node.name in vms], [node for node in record.nodes if node.name not in vms]
+
+
+def stopped_total(export: Export, cluster: str | None, stopped: Sequence[NodeRecord]) -> Total:
+    return Total(tuple(_charges(export, cluster, {node.id.lower() for node in stopped})))
+
+
+def _charges(export: Export, cluster: str | None, vm_ids: set[str]) -> Iterator[Charge]:
+    cloud_of = {component.urn: component.cloud for component in export.components(cluster)}
+    not_in_state = set(vm_ids)
+    for entry in export.resources:
+        cloud, id_ = cloud_of.get(entry.parent), entry.id.lower()
+        # One whose replacement failed is deleted, but still in the state.
+        if cloud is None or entry.awaits_replacement:
+            continue
+        # So is an evicted spot VM, whose boot disk went with it.
+        if entry.type == clouds.state(cloud).VM_TYPE and id_ not in not_in_state:
+            continue
+        not_in_state.discard(id_)
+        if charge := clouds.prices(cloud).stopped_charge(entry):
+            yield charge
+    if not_in_state:
+        yield Charge(BOOT_DISKS, None)

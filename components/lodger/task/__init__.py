@@ -1,1 +1,0 @@
-"""What a task needs, worked out offline: its pools, tools and buckets, and what would keep it from its work."""

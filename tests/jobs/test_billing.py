@@ -1,0 +1,62 @@
+"""The cost that `lodger stop` reads from the state."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from lodger.planner.summary import estimate
+from lodger.stack.state import Export, stopped_total
+from support.common import AZURE, GCP, plan_of, pool
+from support.released import RELEASED, Released
+
+SECRET = {"4dabf18193072939515e22adb298388d": "1b47061264138c4ac30d75fd1eb44270", "ciphertext": "v1:abc"}
+
+
+def released(name):
+    export = Export.of(None, "dev", json.loads((RELEASED / name / "state.json").read_text()))
+    return export, export.components(None)[0].record.nodes
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("azure-own-group", {}), ("azure-existing-group", {}), ("gcp", {"pools": {"flex": {"count": 0}}})],
+)
+def test_a_state_of_the_first_release_costs_what_its_config_does(name, changes):
+    export, nodes = released(name)
+    expected = estimate(Released(name).plan(**changes)).stopped_hourly
+    assert stopped_total(export, None, nodes).hourly == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_node_that_is_gone_has_no_boot_disk():
+    export, nodes = released("azure-own-group")
+    difference = stopped_total(export, None, nodes).hourly - stopped_total(export, None, nodes[:1]).hourly
+    assert difference == pytest.approx(38.01 / 730, abs=1e-4)
+
+
+def test_a_vm_that_the_state_lacks_makes_the_cost_unknown():
+    export, nodes = released("gcp")
+    total = stopped_total(export, None, [*nodes, nodes[0].model_copy(update={"id": "another"})])
+    assert total.in_full == "unknown, and at least $0.081 an hour; Lodger has no price for boot disks"
+
+
+@pytest.mark.parametrize("name", ["azure-own-group", "gcp"])
+@pytest.mark.parametrize("value", [None, SECRET])
+def test_what_the_state_hides_or_lacks_is_unknown(name, value):
+    export, nodes = released(name)
+    hidden = dict.fromkeys(("storageProfile", "bootDisk"), value)
+    entries = [replace(each, inputs=each.inputs | hidden, outputs=each.outputs | hidden) for each in export.resources]
+    total = stopped_total(replace(export, resources=entries), None, nodes)
+    assert (total.hourly, total.unknown) == (None, ["boot disks"])
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("base", [AZURE, GCP], ids=["azure", "gcp"])
+def test_stop_says_the_cost_of_what_is_deployed_and_not_of_a_later_edit(stack, base):
+    changes = {"public_ips": "head", **pool(count=2, disks={"data": {"gb": 600, "path": "/data", "tier": "low"}})}
+    stack.configure(base, **changes).up()
+    stack.edit(**pool(disk_gb=2000))
+    expected = estimate(plan_of(base, **changes))
+    said = stack.lodger("stop").stdout
+    assert f"Cost of the stopped nodes: {expected.while_stopped.in_full}." in said
+    assert f"US dollars as of {expected.as_of}" in said

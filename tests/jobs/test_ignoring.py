@@ -1,0 +1,122 @@
+"""What real rsync copies with Lodger's rules, against what real Git would track."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from lodger.errors import InputError
+from lodger.jobs.ignoring import MAX_PATTERNS, filter_rules
+from lodger.settings.task import Task
+from support.common import need
+
+SKY_TASK = Task(ignore_files=(".skyignore", ".gitignore"))
+NAMES = (
+    "config.json", "run.json", "a.py", "secret.env", "#note", "!x", "private", "data/big", "data/labels.txt",
+    "data/raw/a.py", "lib/data/loader.py", "lib/a.py", "lib/run.json", "lib/private", "cache", "lib/cache/x",
+    "odd [1]/a.py", "odd [1]/deep/run.json",
+)  # fmt: skip
+
+
+@pytest.fixture
+def source(tmp_path):
+    need(shutil.which("rsync") and shutil.which("git"), "rsync or git")
+    source = tmp_path / "source"
+    for name in NAMES:
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).touch()
+    return source
+
+
+def copied(source, task=SKY_TASK):
+    target = source.with_name("target")
+    filters = [f"--filter={rule}" for rule in filter_rules(source, task)]
+    subprocess.run(["rsync", "-r", "--exclude=.git", *filters, f"{source}/", target], check=True)
+    return {str(file.relative_to(target)) for file in target.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize(
+    "ignore_files",
+    [
+        {".gitignore": "*.json\n!config.json\n"},
+        {".gitignore": "data/*\n!data/labels.txt\n"},
+        {".gitignore": "*\n!*/\n!*.py\n"},
+        {".gitignore": "\ufeffsecret.env \r\n#note\r\n\\!x\r\ncache/\r\n/private"},
+        {".gitignore": "data/**\n!data/**/\n!data/**/*.py\n**/cache\n[^c]*.json\n"},
+        {".gitignore": "*.json\n", "lib/.gitignore": "!run.json\n/a.py\n", "odd [1]/.gitignore": "*.py\n!*.json"},
+        {".gitignore": "data\n!data/big\n", "data/.gitignore": "!*\n"},
+        {".git/info/exclude": "private\n", "lib/.gitignore": "!private\n"},
+    ],
+)
+def test_a_copy_holds_what_git_does_not_ignore(source, ignore_files):
+    git = ["git", "-C", source, "-c", "core.excludesFile="]
+    subprocess.run([*git, "init", "-q"], check=True)
+    for name, text in ignore_files.items():
+        (source / name).write_bytes(text.encode())
+    listed = subprocess.check_output([*git, "ls-files", "-z", "--others", "--exclude-standard"], text=True)
+    assert copied(source) == set(listed.split("\0")[:-1])
+
+
+def test_skyignore_takes_the_place_of_gitignore(source):
+    (source / ".gitignore").write_text("data\n")
+    (source / ".skyignore").write_text("*.json\n")
+    assert copied(source) == {".gitignore", ".skyignore", *(name for name in NAMES if not name.endswith(".json"))}
+
+
+def test_exclude_wins_over_a_line_that_brings_back(source):
+    (source / ".gitignore").write_text("*\n!*.json\n")
+    assert copied(source, Task(exclude=("run.*",), ignore_files=(".gitignore",))) == {"config.json"}
+
+
+@pytest.mark.parametrize("text", ["\ufeffsecret.env\n*.json", "secret.env \r\n*.json\r\n", "# é\r secret.env\r*.json"])
+def test_a_skyignore_is_read_as_people_save_it(source, text):
+    (source / ".skyignore").write_bytes(text.encode())
+    assert copied(source) == {".skyignore", *(name for name in NAMES if not name.endswith((".json", ".env")))}
+
+
+def test_other_ignore_files_mean_what_they_mean_to_rsync(source):
+    (source / ".skyignore").write_text("data/*\n/private\ncache/\n!x\n")
+    (source / "lib/.skyignore").write_text("/a.py\n*.json\n")
+    own = subprocess.check_output(["rsync", "-r", "--list-only", "--filter=:- .skyignore", f"{source}/"], text=True)
+    assert copied(source) == {line.split(maxsplit=4)[4] for line in own.splitlines() if line.startswith("-")}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("secret.env".encode("utf-16"), "Save it as UTF-8"),
+        ("*.log\r\n".encode("utf-16") + b"secrets.env\n", "Save it as UTF-8"),
+        (b"*.log\n" + "secret.env".encode("utf-16"), "Save it as UTF-8"),
+        ("secret.env".encode("utf-16") + b"x", "Save it as UTF-8"),
+        (b"x\n" * (MAX_PATTERNS + 1), "past 100000 lines"),
+        (b"**/a/" * 30, "has ** more than"),
+    ],
+    ids=["utf-16", "appended-by-bash", "appended-by-powershell", "cut-short", "long", "stars"],
+)
+def test_an_ignore_file_that_cannot_be_followed_is_refused(source, content, cause):
+    (source / ".skyignore").write_bytes(content)
+    with pytest.raises(InputError, match=re.escape(cause)):
+        filter_rules(source, SKY_TASK)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_an_ignore_file_means_the_same_however_it_is_saved(source, encoding, line_end):
+    (source / "données.csv").touch()
+    (source / ".skyignore").write_bytes(f"secret.env{line_end}données.csv{line_end}".encode(encoding))
+    assert copied(source) == {".skyignore", *NAMES} - {"secret.env"}
+
+
+def test_a_name_keeps_its_bytes_in_an_ascii_locale(tmp_path):
+    (tmp_path / ".skyignore").write_bytes("données.csv\n".encode("utf-8-sig"))
+    program = (
+        "import os, pathlib; from lodger.jobs.ignoring import Task, filter_rules\n"
+        "os.write(1, os.fsencode(filter_rules(pathlib.Path.cwd(), Task(ignore_files=['.skyignore']))[-1]))"
+    )
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=ascii_only)
+        == "- données.csv".encode()
+    )

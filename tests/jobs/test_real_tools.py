@@ -1,0 +1,159 @@
+"""Tasks that get through their real installs, on nodes that have no pip, uv, conda, sudo or systemd."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from jobs.isolated import HOME, UID, USER, cluster
+from jobs.loopback import finish, until, write_program
+from jobs.services import ENDPOINTS, INDEXES, MIRRORS, PARTS, S3_KEYS
+from support.common import shared
+
+pytestmark = pytest.mark.tasks
+
+#: This machine's own pip must not show through.
+WITHOUT_PIP = "for file in /usr/bin/pip*; do [ ! -e $file ] || mount --bind /bin/false $file; done"
+
+
+@pytest.fixture
+def node(loopback, services):
+    services.mirror()
+    loopback.configure(mirrors=MIRRORS, task={"envs": INDEXES})
+    return cluster(loopback, boot=WITHOUT_PIP)[0]
+
+
+def test_the_jupyter_example_serves_its_port(loopback, node):
+    task = shared("corpus", "sky", "zpoint__examples__jupyter_lab__jupyter_lab.yaml")
+    loopback.lodger("run", "dev", "-d", "--from", str(task))
+
+    def is_serving():
+        shown = loopback.lodger("logs", "dev")
+        assert "is running" in shown.stderr, shown.stdout + shown.stderr
+        return "Use Control-C to stop this server" in shown.stdout
+
+    until(is_serving, "Jupyter starts", seconds=400, pause=3)
+    assert "version" in json.loads(finish(loopback.spawn("curl", "-sS", "http://127.0.0.1:29324/api")).stdout)
+    loopback.lodger("cancel", "dev")
+    finish(loopback.spawn("curl", "-sS", "http://127.0.0.1:29324/api"), status=7)
+
+
+def test_a_corpus_task_creates_and_activates_a_conda_environment(loopback, node):
+    task = shared("corpus", "sky", "zpoint__tests__test_yamls__different_default_conda_env.yaml")
+    assert "main-0 | Python 3.6." in loopback.lodger("run", "dev", "--task", str(task)).stdout
+
+
+def test_conda_pip_and_uv_work_side_by_side_and_are_installed_once(loopback, services, node):
+    setup = "set -e\nconda create -y -q -n demo python=3.11\npip install -q numpy\nuv pip install --no-index rich"
+    run = "python -c 'import numpy, rich' && python -V && conda activate demo && python -V && which pip"
+    loopback.configure(mirrors=MIRRORS, task={"envs": INDEXES, "setup": setup, "run": run})
+    *_, default, activated, pip = loopback.lodger("run", "dev").stdout.splitlines()
+    assert "Python 3.10." in default
+    assert "Python 3.11." in activated
+    assert pip.endswith("/envs/demo/bin/pip")
+    services.running["mirror"].kill()
+    assert "installing" not in loopback.lodger("run", "dev", "--skip-setup").stdout
+    by_hand = "uv --version && python -c 'import numpy' && conda activate demo && python -V"
+    assert "Python 3.11." in loopback.lodger("ssh", "dev", "--", by_hand).stdout
+    assert node.read(".bashrc").count("profile.sh ]") == 1
+
+
+def test_uv_fills_the_tasks_own_environment_and_no_other(loopback, node):
+    setup = "uv venv --python 3.10 && uv pip install --no-index rich"
+    run = ".venv/bin/python -m rich.color >/dev/null && ! python -c 'import rich' 2>/dev/null"
+    loopback.configure(mirrors=MIRRORS, task={"envs": INDEXES, "setup": setup, "run": run})
+    assert "installing conda" not in loopback.lodger("run", "dev").stdout
+
+
+def test_what_the_image_has_stays_first_and_nothing_is_downloaded(loopback, services, node):
+    for name in ("python", "pip", "uv"):
+        node.program(name, f"echo the image has {name}")
+    # It is on the PATH, but no start-up file has defined the function that `conda activate` needs.
+    node.program("conda", "echo /mnt/conda")
+    write_program(node.folder / "conda/etc/profile.d/conda.sh", 'conda() { echo "the image has conda $1"; }')
+    loopback.configure(mirrors=MIRRORS, task={"run": "python; pip; uv; conda activate"})
+    shown = loopback.lodger("run", "dev").stdout.splitlines()
+    assert shown == [f"main-0 | the image has {name}" for name in ("python", "pip", "uv", "conda activate")]
+    assert services.log("mirror").count("GET") == 0
+
+
+def test_a_task_that_names_no_tool_changes_nothing_and_one_can_list_them(loopback, services, node):
+    (loopback.project / "go.sh").write_text("uv --version")
+    task = {"file_mounts": {"go.sh": "go.sh"}, "run": "python3 -V # and not pip\nbash go.sh"}
+    loopback.configure(mirrors=MIRRORS, task=task)
+    assert "list it under task.tools" in loopback.lodger("run", "dev", status=1).stderr
+    assert (services.log("mirror").count("GET"), node.read(".bashrc").count("lodger")) == (0, 0)
+    assert "main-0 | uv 0." in loopback.lodger("run", "dev", "--set", "task.tools=uv").stdout
+    assert "python-3" not in services.log("mirror")
+
+
+@pytest.mark.parametrize(("changed", "complaint"), [("micromamba-linux-64", "checksum"), ("*/linux-64/uv-*", "SHA256")])
+def test_a_download_that_was_changed_is_not_installed(loopback, services, changed, complaint):
+    mirror = shutil.copytree(PARTS / "mirror", loopback.folder / "mirror", copy_function=os.symlink)
+    (file,) = mirror.glob(changed)
+    original = file.resolve()
+    file.unlink()
+    # Both still work with a byte more, so only the checksum can tell.
+    file.write_bytes(original.read_bytes() + b"\0")
+    services.mirror(mirror)
+    cluster(loopback)
+    loopback.configure(mirrors=MIRRORS, task={"run": "uv --version"})
+    failed = loopback.lodger("run", "dev", status=1)
+    assert "main-0: tools: exit status 1" in failed.stderr
+    assert complaint in failed.stdout, failed.stdout
+    file.unlink()
+    file.symlink_to(original)
+    loopback.lodger("run", "dev")
+
+
+def test_a_job_runs_under_python_3_6_in_the_c_locale(loopback, services):
+    old = PARTS / "old-python"
+    layers = f"mount -t overlay -o lowerdir={old}/lib:/usr/lib none /usr/lib"
+    nodes = cluster(loopback, 2, boot=f"mount --bind {old}/bin/python /usr/bin/python3\n{layers}")
+    (loopback.project / "é").mkdir()
+    (loopback.project / "é" / "ü").write_text("训练")
+    services.mirror()
+    services.s3()
+    task = {"file_mounts": {"~/é": "é"}, "mounts": {"~/ö": {"source": "s3://things"}}, "secrets": "TOKEN"}
+    task["run"] = "python3 -V; cat ~/é/ü; echo $TOKEN; cp ~/é/ü ~/ö/ü$SKYPILOT_NODE_RANK"
+    loopback.configure(task=task, mirrors=MIRRORS, buckets={"endpoints": ENDPOINTS, "keys": "s3"})
+    lines = loopback.lodger("run", "dev", TOKEN="pässword", **S3_KEYS).stdout.splitlines()
+    assert services.rclone("cat", "s3:things/ü1") == "训练"
+    assert {"main-1 | Python 3.6.15", "main-1 | 训练***"} < set(lines)
+    assert json.loads(loopback.lodger("jobs", "dev", "--json").stdout)[0]["nodes"] == ["main-0", "main-1"]
+    assert not nodes[0].holds("pässword")
+
+
+def test_a_group_that_setup_adds_holds_in_run(loopback, node):
+    (node.folder / "group").chmod(0o666)
+    loopback.configure(task={"setup": f"echo docker:x:{UID + 1}:{USER} >>/etc/group", "run": "id -gn; id -G; pwd"})
+    shown = loopback.lodger("run", "dev").stdout.splitlines()
+    assert shown == [f"main-0 | {line}" for line in (USER, f"{UID} {UID + 1}", f"{HOME}/sky_workdir")]
+
+
+def test_a_task_that_kills_every_python_does_not_end_its_own_job(loopback, node):
+    loopback.configure(task={"tools": "none", "setup": "pkill python; pkill -f python; true", "run": "echo alive"})
+    assert loopback.lodger("run", "dev").stdout == "main-0 | alive\n"
+
+
+@pytest.mark.parametrize("is_allowed", [True, False])
+def test_with_systemd_the_user_lingers_or_is_warned(loopback, services, is_allowed):
+    (node,) = cluster(loopback, boot="mkdir -p /run/systemd/system")
+    node.program("loginctl", f'echo "$*" >~/loginctl.log; {str(is_allowed).lower()}')
+    warned = "delete this user's shared memory" in loopback.lodger("run", "dev", "--set", "task.run=true").stderr
+    assert node.read("loginctl.log").endswith(f"enable-linger {USER}\n")
+    assert warned != is_allowed
+
+
+def test_a_reboot_makes_the_job_lost_and_stops_the_other_ranks(loopback, services):
+    first, second = cluster(loopback, 2)
+    loopback.lodger("run", "dev", "-d", "--set", "task.run=trap 'touch ~/stopped' EXIT; echo up; touch ~/up; sleep 600")
+    until(lambda: all((each.home / "up").exists() for each in (first, second)), "both run")
+    first.stop()
+    until((second.home / "stopped").exists, "the other rank stops")
+    first.start()
+    shown = loopback.lodger("logs", "dev", "-f", status=1)
+    assert sorted(shown.stdout.splitlines())[0] == "main-0 | up"
+    assert "was lost" in shown.stderr
+    assert "main-0: went away" in shown.stderr

@@ -1,0 +1,58 @@
+from textwrap import dedent, indent
+
+import pytest
+import yaml
+
+from lodger.config.project import Project, write_project
+from lodger.config.target import Target
+from lodger.launch.places import move_to, places
+from lodger.settings.layers import merge, overlay
+
+
+class StackFile:
+    """The stack dev of a new project."""
+
+    def __init__(self, root):
+        write_project(root)
+        self.root = root
+        self.path = self.project.stack_path("dev")
+
+    @property
+    def project(self):
+        return Project.require(self.root)
+
+    def write(self, base, files=None, **changes):
+        """Nulls in `changes` are written down."""
+        config = {"lodger:from": list(files)} if files else {}
+        for name, text in (files or {}).items():
+            (self.root / name).write_text(dedent(text))
+        config["lodger:cluster"] = overlay(merge({}, base), changes)
+        self.path.write_text(yaml.safe_dump({"config": config}, sort_keys=False))
+        return self
+
+    def write_cluster(self, text):
+        self.path.write_text("config:\n  lodger:cluster:" + indent(dedent(text), "    "))
+        return self
+
+    @property
+    def cluster(self):
+        return self.project.config("dev").cluster
+
+    def plan(self):
+        return Target("dev").load(self.root).plan
+
+    def places(self):
+        return places(self.project, "dev")
+
+    def labels(self):
+        return [place.label for place in self.places()]
+
+    def move(self, label):
+        [place] = [each for each in self.places() if each.label == label]
+        move_to(self.project, "dev", place)
+        return place
+
+
+@pytest.fixture
+def dev(tmp_path):
+    return StackFile(tmp_path)

@@ -1,0 +1,68 @@
+import pytest
+
+from lodger.errors import LodgerError
+from lodger.launch.search import refusal_in
+from lodger.model.obstacles import Obstacle, Shortage, report
+from lodger.stack.engine import RunError, RunFailedError
+
+URN = "urn:pulumi:dev::lodger::lodger:azure:AzureCluster$azure-native:compute:VirtualMachine::cluster-main-0"
+EXCEEDS = "Operation could not be completed as it results in exceeding approved {} quota."
+
+
+def azure(status, code, message="..."):
+    return RunError(URN, f'Status={status} Code="{code}" Message="{message}"')
+
+
+def shortages(*errors):
+    refusal = refusal_in(RunFailedError(errors, []), "azure")
+    return refusal and set(refusal.shortages)
+
+
+@pytest.mark.parametrize(
+    ("error", "shortage"),
+    [
+        (azure(200, "ZonalAllocationFailed"), Shortage.CAPACITY),
+        (azure(200, "AllocationFailed"), Shortage.CAPACITY),
+        (azure(200, "OverconstrainedAllocationRequest"), Shortage.CAPACITY),
+        (azure(200, "OverconstrainedZonalAllocationRequest"), Shortage.CAPACITY),
+        (azure(409, "SkuNotAvailable"), Shortage.NOT_SOLD),
+        (azure(409, "OperationNotAllowed", EXCEEDS.format("standardNDSH100v5Family Cores")), Shortage.QUOTA),
+        (azure(409, "OperationNotAllowed", EXCEEDS.format("Total Regional Cores")), Shortage.QUOTA),
+        (azure(409, "OperationNotAllowed", EXCEEDS.format("LowPriorityCores")), Shortage.QUOTA),
+    ],
+)
+def test_azures_shortages(error, shortage):
+    assert shortages(error) == {shortage}
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        azure(409, "OperationNotAllowed", "The specified disk size 30 GB is smaller than the size of the image."),
+        azure(403, "AuthorizationFailed"),
+        azure(403, "RequestDisallowedByPolicy"),
+        # The VM is in the cloud and not in the state, so a move would leave it behind.
+        RunError(URN, 'resource partially created but read failed: timeout: Code="AllocationFailed"'),
+        RunError(None, "Status=200 Code=AllocationFailed, in a message of the program's"),
+    ],
+)
+def test_one_other_error_ends_the_search(error):
+    assert shortages(azure(200, "AllocationFailed"), error) is None
+
+
+def test_the_live_checks_count_only_when_every_finding_is_a_shortage():
+    quota = Obstacle("pools.main", "needs 8 vCPUs: ask for more.", Shortage.QUOTA)
+    lock = Obstacle("azure.resource_group", "is locked.")
+    assert shortages(RunError(None, report([quota]))) == {Shortage.QUOTA}
+    assert shortages(RunError(None, report([quota, lock]))) is None
+    assert shortages(RunError(None, f"You lack 2 permissions.\n{report([quota])}")) is None
+
+
+def test_many_nodes_give_one_reason():
+    refusal = refusal_in(RunFailedError([azure(200, "AllocationFailed", n) for n in range(50)], []), "azure")
+    assert len(refusal.details) == 1
+
+
+def test_a_start_that_finds_no_room_is_a_refusal_too():
+    assert refusal_in(LodgerError("`az vm start` failed:\nERROR: (AllocationFailed) No room."), "azure")
+    assert refusal_in(LodgerError("`az vm start` failed:\nERROR: Please run 'az login'."), "azure") is None

@@ -1,0 +1,56 @@
+"""What stored stacks need of later releases. tests/engine/test_upgrade.py takes whole stacks through the engine."""
+
+import json
+
+import pytest
+
+from lodger.gcp.resources.boot import SETTINGS_SOURCE
+from lodger.model.blueprint import Blueprint
+from lodger.model.migrations import immutable_inputs, late_installer
+from lodger.model.node_script import boot_script
+from lodger.planner.permissions import offline_blueprint
+from support.common import GCP, plan_of
+from support.released import Released
+
+
+def name_with(*inputs):
+    return Blueprint(plan_of(GCP)).hashed_name("disk", inputs=inputs).name
+
+
+@pytest.mark.parametrize("omitted", [None, False, "", (), {}])
+def test_a_new_immutable_input_keeps_the_released_name_until_it_is_set(omitted):
+    assert name_with(*immutable_inputs("westus", None, kms_key=omitted)) == name_with("westus", None)
+    assert name_with(*immutable_inputs("westus", None, kms_key="key")) != name_with("westus", None)
+
+
+def test_new_immutable_inputs_count_by_name_and_not_by_position():
+    assert immutable_inputs(a=True, b="x") == immutable_inputs(b="x", a=True, c=None)
+    assert name_with(*immutable_inputs(a=True)) != name_with(*immutable_inputs(b=True))
+
+
+def test_a_group_from_before_the_pools_attempt_is_queued_again_only_by_a_second_one():
+    released = Released("gcp")
+    assert released.changed_nodes(pools={"flex": {"attempt": 1}}) == []
+    assert released.changed_nodes(pools={"flex": {"attempt": 2}}) == ["flex-group"]
+
+
+def test_the_installer_that_a_nodes_settings_hold_stays():
+    loader = boot_script(SETTINGS_SOURCE, has_work=False)
+    assert late_installer(lambda: "new", loader, "") == "new"
+    assert late_installer(lambda: "new", loader, json.dumps({"installer": "stored"})) == "stored"
+    assert late_installer(lambda: "new", boot_script(SETTINGS_SOURCE, has_work=True), "") is None
+
+
+def test_removing_a_certificate_from_the_keys_replaces_no_node():
+    released = Released("gcp-by-hand")
+    metadata = released.inputs("head-0")["metadata"]
+    metadata["ssh-keys"] += "\nubuntu:ssh-ed25519-cert-v01@openssh.com AAAA"
+    [head] = [each for each in offline_blueprint(released.plan()).declarations if each.call.key == "head-0"]
+    assert head.inputs["metadata"]["ssh-keys"] == metadata["ssh-keys"]
+
+
+def test_a_machine_keeps_the_letter_case_in_which_it_was_deployed():
+    released = Released("azure-by-hand")
+    released.inputs("head-0")["hardwareProfile"]["vmSize"] = typed = "standard_nc8ads_a10_v4"
+    assert released.pool("head", machine=typed).machine.name == typed
+    assert released.pool("more", machine=typed).machine.name == "Standard_NC8ads_A10_v4"

@@ -1,0 +1,116 @@
+"""Mistakes in `fallbacks` and `first_choice`, and the zones that stand in for them."""
+
+import csv
+import time
+from collections import defaultdict
+
+import pytest
+
+from lodger.config.project import Project, write_project
+from lodger.config.target import Target
+from lodger.errors import InputError
+from lodger.model import clouds
+from lodger.settings.layers import merge
+from support.common import AZURE, GCP, KEY, plan_of, pool, shared
+
+EAST = {"zone": "us-east4-a"}
+KMS_KEY = "projects/vault/locations/{}/keyRings/ml/cryptoKeys/disks"
+L4 = merge(GCP, pool(machine="g2-standard-4"))
+
+MISTAKES = [
+    (GCP, "us-central1-b", "fallbacks[0] (lodger:cluster): must be a map"),
+    (GCP, [EAST, None], "fallbacks[1] (lodger:cluster): must be a map"),
+    (GCP, [EAST] * 51, "fallbacks (lodger:cluster): holds 51 items"),
+    (GCP, [{"zoen": "a"}], "fallbacks[0].zoen (lodger:cluster): is not a setting. Did you mean 'zone'?"),
+    (GCP, [{"zone": "b"}], "fallbacks[0].zone (lodger:cluster): 'b' is not a full zone name"),
+    (GCP, [{"region": "us-west1", **EAST}], "fallbacks[0].zone (lodger:cluster): lies outside"),
+    (GCP, [{"pools": {"mian": {}}}], "fallbacks[0].pools.mian (lodger:cluster): is not a pool of the cluster. Did"),
+    (GCP, [{"pools": {"main": 2}}], "fallbacks[0].pools.main (lodger:cluster): must be a map"),
+    (GCP, [pool(gpus="L40S")], "fallbacks[0].pools.main.gpus (lodger:cluster): GCP does not sell"),
+    (GCP, [pool(machine="big")], "fallbacks[0].pools.main.machine (lodger:cluster): 'big' is not the name"),
+    *(
+        (GCP, [{key: value}], f"fallbacks[0].{key} (lodger:cluster): cannot differ between places")
+        for key, value in {"name": "a", "unique_id": "a", "protect": True, "fallbacks": [], "first_choice": {}}.items()
+    ),
+    (L4, [pool(machine="e2-standard-4")], "e2-standard-4 has no GPU, and the pool has"),
+    (merge(L4, pool(gpus="L4")), [pool(machine="n1-standard-4")], "n1-standard-4 has no GPU, and the pool has"),
+    (merge(GCP, {"gcp": {"subnet": "ml"}}), [EAST], "leaves us-central1, where gcp.subnet lies"),
+    (merge(GCP, {"gcp": {"kms_key": KMS_KEY.format("us-central1")}}), [EAST], "leaves a mistake in gcp.kms_key"),
+    (merge(GCP, pool(reservation="r")), [{"region": "us-central1"}], "where pools.main.reservation lies"),
+    *(
+        (merge(AZURE, {"azure": {key: value}}), [{"region": "eastus", **more}], f"where azure.{key} lies")
+        for key, value in {"subnet": "g/net/ml", "route_table": "g/out", "disk_encryption_set": "g/keys"}.items()
+        for more in ({}, {"azure": {key: value}})
+    ),
+]
+
+
+@pytest.mark.parametrize(("base", "fallbacks", "message"), MISTAKES)
+def test_a_mistake_is_a_warning_that_the_commands_refuse(base, fallbacks, message):
+    plan = plan_of(base, fallbacks=fallbacks)
+    [problem] = plan.fallback_problems
+    assert message in str(problem)
+    assert str(problem) in plan.warnings
+    assert not plan.task_problems
+    with pytest.raises(InputError):
+        plan.require_sound_task()
+
+
+@pytest.mark.parametrize(
+    ("base", "fallback"),
+    [
+        (merge(GCP, {"gcp": {"kms_key": KMS_KEY.format("global")}}), EAST),
+        (merge(GCP, {"gcp": {"subnet": "ml"}}), {"zone": "us-central1-b"}),
+        (merge(GCP, pool(reservation="r")), {**EAST, **pool(reservation=None)}),
+        (merge(AZURE, {"azure": {"subnet": "g/net/ml"}}), {"region": "eastus", "azure": {"subnet": "g/east/ml"}}),
+        ({**GCP, "name": "same"}, {"name": "same", **EAST}),
+    ],
+)
+def test_what_can_come_along_is_no_mistake(base, fallback):
+    plan = plan_of(base, fallbacks=[fallback])
+    assert not plan.fallback_problems
+    assert plan.spec.fallbacks == (fallback,)
+
+
+def test_a_fallback_that_is_doubtful_or_idle_is_told_of():
+    plan = plan_of(GCP, fallbacks=[{"zone": "us-centarl1-a"}, {"zone": "us-central1-a"}])
+    assert any(each.startswith("fallbacks[0]: region: Lodger knows no region") for each in plan.warnings)
+    assert any(each.startswith("fallbacks[1] (lodger:cluster): has no effect") for each in plan.notes)
+
+
+def test_too_many_are_refused_before_any_is_resolved():
+    start = time.process_time()
+    assert plan_of(GCP, fallbacks=[EAST] * 20_000).fallback_problems
+    assert time.process_time() - start < 1
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("fallbacks:\n      - region: eastus\n        zone: 12", "fallbacks[0].zone (stacks/Pulumi.dev.yaml:9): '12'"),
+        ("first_choice:\n      zone: 12", "first_choice.zone (stacks/Pulumi.dev.yaml:8): '12' is not"),
+        ("first_choice: eastus", "first_choice (stacks/Pulumi.dev.yaml:7): must be a map"),
+        ("first_choice: {name: a}", "first_choice.name (stacks/Pulumi.dev.yaml:7): cannot differ"),
+        ("first_choice: {region: null}", "first_choice.region (stacks/Pulumi.dev.yaml:7): is required"),
+    ],
+)
+def test_a_mistake_has_its_line(tmp_path, lines, expected):
+    write_project(tmp_path)
+    cluster = ["cloud: azure", "region: westus", f"ssh: {{public_key: {KEY}}}", "pools: {main: {}}", lines]
+    Project.require(tmp_path).stack_path("dev").write_text("\n    ".join(["config:\n  lodger:cluster:", *cluster]))
+    [problem] = Target("dev").load(tmp_path).plan.fallback_problems
+    assert str(problem).startswith(expected)
+
+
+def test_gcps_zones_are_those_that_gcloud_lists():
+    listed = defaultdict(list)
+    with shared("reference", "gcp-machines", "zones.csv").open() as file:
+        for row in csv.DictReader(file, delimiter=";"):
+            listed[row["REGION"]].append(row["NAME"])
+    assert len(listed) > 30
+    assert {region: clouds.rules("gcp").zones(region) for region in listed} == listed
+
+
+def test_azure_has_zones_in_some_regions_only():
+    zones = clouds.rules("azure").zones
+    assert (zones("eastus"), zones("westus"), zones("east")) == (["1", "2", "3"], [], [])

@@ -1,0 +1,53 @@
+"""Reading the last state, from a stand-in for `pulumi stack export`."""
+
+import json
+
+import pulumi
+import pytest
+
+from lodger.model.stored import StoredState
+from lodger.program.component import last_state
+
+CLUSTER = "urn:pulumi:dev::p::lodger:azure:AzureCluster"
+
+
+@pytest.fixture(autouse=True)
+def _one_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    run = object()
+    monkeypatch.setattr(pulumi.runtime, "get_root_resource", lambda: run)
+    monkeypatch.setattr(pulumi.runtime.settings, "get_monitor", lambda: None)
+
+
+def exporting(folder, deployment):
+    (folder / "pulumi").write_text(f"#!/bin/sh\necho '{json.dumps({'deployment': deployment})}'\n")
+    (folder / "pulumi").chmod(0o755)
+
+
+def vm(component, name):
+    urn = f"{CLUSTER}$azure-native:compute:VirtualMachine::{name}"
+    return {"urn": urn, "id": "/subscriptions/s/resourceGroups/My-RG/x", "parent": f"{CLUSTER}::{component}"}
+
+
+def test_a_component_gets_only_its_own_resources_whatever_their_names(tmp_path):
+    exporting(tmp_path, {"resources": [vm("a", "a-b-a-0"), vm("a-b", "a-b-a-0"), vm("a", "of-the-program")]})
+    [found] = last_state().cluster("a", "azure").resources
+    assert (found.key, found.kind, found.cluster) == ("b-a-0", "VirtualMachine", "a")
+    assert last_state().cluster("a", "gcp").resources == []
+
+
+def test_a_stack_without_a_state_holds_nothing(tmp_path):
+    exporting(tmp_path, None)
+    assert last_state() == StoredState([], [])
+
+
+def test_the_state_is_read_once_in_a_run(tmp_path):
+    exporting(tmp_path, {"resources": [vm("a", "a-main-0")]})
+    first = last_state()
+    exporting(tmp_path, None)
+    assert last_state() == first != StoredState([], [])
+
+
+def test_a_state_that_cannot_be_read_stops_the_run():
+    with pytest.raises(pulumi.RunError, match="pulumi is not on PATH"):
+        last_state()
