@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: install demo preview test test-fast test-nodes test-real test-boot test-live lint sweep test-tasks test-ray bench docs picture lock lock-tools
+.PHONY: install demo preview test test-fast test-engine test-nodes test-real test-boot test-live lint sweep test-tasks test-ray bench docs picture lock lock-tools
 
 install: .venv/installed
 	@scripts/install-pulumi.sh
@@ -27,7 +27,10 @@ preview: install
 	done
 
 test: lint
-	$(PYTEST) -m 'not nodes and not sweep and not real and not boot'
+	$(PYTEST) -m 'smoke or not (engine or nodes or real or boot)'
+
+test-engine: install
+	$(PYTEST) -m 'engine and not (smoke or nodes or sweep or real or boot)'
 
 test-fast: install
 	$(PYTEST) -m 'not nodes and not engine and not real and not boot'

@@ -20,4 +20,5 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: make test
+      - run: make test-engine
       - run: make test-nodes
