@@ -1,19 +1,71 @@
-"""The two ways in which Lodger stops: bad input, or a refusal."""
+"""What Lodger has to tell the user: findings, and the two errors with which it stops."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
+from enum import StrEnum
+
+KeyPath = tuple[str | int, ...]
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+
+class Topic(StrEnum):
+    """What a finding is about. Code and tests branch on this, and never on the message."""
+
+    SETTINGS = "settings"
+    NO_WAY_IN = "no way in"
+    #: Something is unsafe on nodes that exist, and cannot be changed in place.
+    EXISTING_NODES = "existing nodes"
+    TASK = "task"
+    FALLBACKS = "fallbacks"
+    KEPT_DISK = "kept disk"
+    PERMISSIONS = "permissions"
+    LIVE_CHECK = "live check"
+    CAPACITY = "no capacity"
+    QUOTA = "not enough quota"
+    NOT_SOLD = "not sold here"
+
+
+#: Another zone, region or machine may not have these.
+SHORTAGES = (Topic.CAPACITY, Topic.QUOTA, Topic.NOT_SOLD)
 
 
 @dataclass(frozen=True)
-class Problem:
-    """One mistake: where it is, what is wrong, and how to fix it."""
+class Finding:
+    """An error, a warning or a note."""
 
+    #: The place as the user reads it, such as "pools.main.gpus (task.yaml:7)". It may be empty.
     where: str
+    #: What is wrong, and how to fix it.
     message: str
+    severity: Severity = Severity.ERROR
+    topic: Topic = Topic.SETTINGS
+    #: The key that `where` names, if it names one.
+    path: KeyPath = field(default=(), compare=False)
+
+    @classmethod
+    def of_check(cls, where: str, message: str, topic: Topic = Topic.LIVE_CHECK, blocks: bool = True) -> "Finding":
+        """A live check only warns if its answer is not definite, or if the run creates nothing that it concerns."""
+        return cls(where, " ".join(message.split()), Severity.ERROR if blocks else Severity.WARNING, topic)
+
+    @property
+    def blocks(self) -> bool:
+        """Whether it stops `pulumi up`, which uses neither the task nor the fallbacks."""
+        return self.severity is Severity.ERROR and self.topic not in (Topic.TASK, Topic.FALLBACKS)
 
     def __str__(self) -> str:
-        return f"{self.where}: {self.message}"
+        return ": ".join(filter(None, (self.where, self.topic if self.topic in SHORTAGES else "", self.message)))
+
+
+def select(findings: Iterable[Finding], severity: Severity | None = None, topic: Topic | None = None) -> list[Finding]:
+    """Returns the findings that have the given severity and topic, each once."""
+    matching = (each for each in findings if severity in (None, each.severity) and topic in (None, each.topic))
+    return list(dict.fromkeys(matching))
 
 
 class LodgerError(Exception):
@@ -27,7 +79,7 @@ class InputError(LodgerError):
 
     exit_status = 2
 
-    def __init__(self, problems: Iterable[Problem]) -> None:
+    def __init__(self, problems: Iterable[Finding]) -> None:
         self.problems = tuple(dict.fromkeys(problems))
         count = len(self.problems)
         heading = "1 problem" if count == 1 else f"{count} problems"
@@ -35,7 +87,7 @@ class InputError(LodgerError):
 
     @classmethod
     def at(cls, where: str, message: str) -> "InputError":
-        return cls([Problem(where, message)])
+        return cls([Finding(where, message)])
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

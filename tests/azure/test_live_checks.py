@@ -9,7 +9,7 @@ import pytest
 from lodger.azure.catalog.machines import machines
 from lodger.azure.preflight.validation import resource
 from lodger.config.stack_config import StackConfig
-from lodger.model.obstacles import Shortage
+from lodger.errors import Topic
 from lodger.sandbox import services
 from lodger.sandbox.azure import endpoints
 from lodger.sandbox.azure.rules import family
@@ -69,35 +69,41 @@ def test_a_guest_is_told_only_the_validation_and_the_locks():
 @pytest.mark.parametrize(
     ("changes", "conditions", "where", "shortage", "said"),
     [
-        ({}, {"quotas": ["cores=7"]}, "pools.main", Shortage.QUOTA, "--limit-object value=8"),
-        ({}, {"quotas": ["standardDSv5Family=0"]}, "pools.main", Shortage.QUOTA, "--resource-name standardDSv5Family"),
-        (pool(spot=True), {"quotas": ["lowPriorityCores=4", "cores=0"]}, "pools.main", Shortage.QUOTA, "lowPriority"),
-        ({}, {"quotas": ["virtualMachines=1"]}, "pools.main", Shortage.QUOTA, "value=2"),
-        ({}, {"quotas": ["PremiumDiskCount=1"]}, "pools.main", Shortage.QUOTA, "value=2"),
-        ({}, {"quotas": ["PublicIPAddresses=1"]}, "public_ips", Shortage.QUOTA, "PublicIPAddresses"),
-        ({}, {"faults": ["quota@westus"]}, "pools.main", Shortage.QUOTA, "cores in westus is 0"),
-        ({}, {"faults": ["quota@westus-1"]}, "pools.main", Shortage.QUOTA, "cores in westus is 0"),
-        ({}, {"faults": ["unsold@westus"]}, "pools.main.machine", Shortage.NOT_SOLD, "Standard_D4s_v5"),
-        ({}, {"faults": ["unsold@westus-1"]}, "pools.main.machine", Shortage.NOT_SOLD, "westus, zone 1"),
-        (pool(disks=DISKS), {}, "pools.main.disks", None, "takes 8"),
-        (pool(image=DSVM, disk_gb=60), {}, "pools.main.disk_gb", None, "Set 150 or more"),
-        (pool(image="a:b:c:latest"), {"absent": ["a:b:c:latest"]}, "pools.main.image", None, "--publisher a"),
-        ({}, {"policies": ["require-tag:team"]}, "tags", None, "Set tags.team"),
-        ({}, {"policies": ["no-public-ip"]}, "public_ips", None, "az policy exemption create"),
-        ({"firewall": False}, {"policies": ["subnet-needs-nsg"]}, "firewall", None, "Set it to true"),
-        ({}, {"policies": ["read-only-lock"]}, "azure.resource_group", None, "az lock delete --ids"),
+        ({}, {"quotas": ["cores=7"]}, "pools.main", Topic.QUOTA, "--limit-object value=8"),
+        ({}, {"quotas": ["standardDSv5Family=0"]}, "pools.main", Topic.QUOTA, "--resource-name standardDSv5Family"),
+        (pool(spot=True), {"quotas": ["lowPriorityCores=4", "cores=0"]}, "pools.main", Topic.QUOTA, "lowPriority"),
+        ({}, {"quotas": ["virtualMachines=1"]}, "pools.main", Topic.QUOTA, "value=2"),
+        ({}, {"quotas": ["PremiumDiskCount=1"]}, "pools.main", Topic.QUOTA, "value=2"),
+        ({}, {"quotas": ["PublicIPAddresses=1"]}, "public_ips", Topic.QUOTA, "PublicIPAddresses"),
+        ({}, {"faults": ["quota@westus"]}, "pools.main", Topic.QUOTA, "cores in westus is 0"),
+        ({}, {"faults": ["quota@westus-1"]}, "pools.main", Topic.QUOTA, "cores in westus is 0"),
+        ({}, {"faults": ["unsold@westus"]}, "pools.main.machine", Topic.NOT_SOLD, "Standard_D4s_v5"),
+        ({}, {"faults": ["unsold@westus-1"]}, "pools.main.machine", Topic.NOT_SOLD, "westus, zone 1"),
+        (pool(disks=DISKS), {}, "pools.main.disks", Topic.LIVE_CHECK, "takes 8"),
+        (pool(image=DSVM, disk_gb=60), {}, "pools.main.disk_gb", Topic.LIVE_CHECK, "Set 150 or more"),
+        (
+            pool(image="a:b:c:latest"),
+            {"absent": ["a:b:c:latest"]},
+            "pools.main.image",
+            Topic.LIVE_CHECK,
+            "--publisher a",
+        ),
+        ({}, {"policies": ["require-tag:team"]}, "tags", Topic.LIVE_CHECK, "Set tags.team"),
+        ({}, {"policies": ["no-public-ip"]}, "public_ips", Topic.LIVE_CHECK, "az policy exemption create"),
+        ({"firewall": False}, {"policies": ["subnet-needs-nsg"]}, "firewall", Topic.LIVE_CHECK, "Set it to true"),
+        ({}, {"policies": ["read-only-lock"]}, "azure.resource_group", Topic.LIVE_CHECK, "az lock delete --ids"),
         (
             {"azure": {"encryption_at_host": True}},
             {"policies": ["unregistered:EncryptionAtHost"]},
             "azure.encryption_at_host",
-            None,
+            Topic.LIVE_CHECK,
             "az feature register",
         ),
     ],
 )
 def test_one_cause_is_one_finding(account, changes, conditions, where, shortage, said):
     [found] = account.check(changes, **conditions).found
-    assert (found.where, found.shortage, found.blocks) == (where, shortage, True)
+    assert (found.where, found.topic, found.blocks) == (where, shortage, True)
     assert said in found.message
 
 
@@ -163,13 +169,13 @@ def test_only_what_is_new_is_validated(account):
 
 def test_a_move_is_validated_although_the_vms_name_is_taken(account):
     [found] = account.holding().check({"zone": "2"}, faults=["unsold@westus-2"]).blocking
-    assert found.shortage is Shortage.NOT_SOLD
+    assert found.topic is Topic.NOT_SOLD
 
 
 def test_a_failed_vm_is_to_be_created(account):
     account.holding("Failed")
     assert account.check(quotas=["cores=8"]).found == []
-    assert [each.shortage for each in account.check(quotas=["cores=7"]).blocking] == [Shortage.QUOTA]
+    assert [each.topic for each in account.check(quotas=["cores=7"]).blocking] == [Topic.QUOTA]
 
 
 def test_a_failed_vm_that_azure_may_have_counted_only_warns(account):

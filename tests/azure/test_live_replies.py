@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from lodger.azure.preflight import validation
-from lodger.model.obstacles import Shortage
+from lodger.errors import Topic
 from lodger.system.http import Api, CannotTellError
 from support.azure_checks import ARM, SUBSCRIPTION, Checked
 from support.common import AZURE, plan_of, pool, shared
@@ -49,8 +49,8 @@ def refusal(code, message, **more):
 )
 def test_the_recorded_sizes(machine, zone, said):
     found = check({"/skus": recorded("azure-skus", "eastus.json")}, zone=zone, **pool(machine=machine)).found
-    assert [(each.where, each.shortage, said in each.message) for each in found] == (
-        [("pools.main.machine", Shortage.NOT_SOLD, True)] if said else []
+    assert [(each.where, each.topic, said in each.message) for each in found] == (
+        [("pools.main.machine", Topic.NOT_SOLD, True)] if said else []
     )
 
 
@@ -82,7 +82,7 @@ def test_the_recorded_usages(count, spot, raised):
         f"az quota update --resource-name {name} --scope {scope} --limit-object value={limit}"
         for name, limit in raised.items()
     ]
-    assert all(each.shortage is Shortage.QUOTA for each in found)
+    assert all(each.topic is Topic.QUOTA for each in found)
 
 
 def test_the_recorded_lock_warns_only_in_its_own_group():
@@ -185,7 +185,7 @@ def test_a_policy_names_the_setting_that_it_looked_at(expression, path, where):
     }
     reply = refusal("RequestDisallowedByPolicy", "", additionalInfo=[{"type": "PolicyViolation", "info": info}])
     [found] = check({"/validate": reply}).blocking
-    assert (found.where, found.shortage) == (where, None)
+    assert (found.where, found.topic) == (where, Topic.LIVE_CHECK)
     assert f"--policy-definition-reference-ids one-rule --scope {SUBSCRIPTION}/resourceGroups/my-rg" in found.message
 
 
@@ -224,7 +224,7 @@ def test_an_accepted_validation_is_polled(status):
         is_poll = (request.method, request.url.path) == ("GET", "/result")
         return next(replies) if is_poll else accepted() if request.method == "POST" else httpx.Response(403)
 
-    assert [each.shortage for each in Checked(plan_of(AZURE), respond).blocking] == [Shortage.NOT_SOLD]
+    assert [each.topic for each in Checked(plan_of(AZURE), respond).blocking] == [Topic.NOT_SOLD]
 
 
 @pytest.mark.usefixtures("_no_waiting")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from lodger.model.obstacles import Shortage, reported_in
+from lodger.errors import Topic
+from lodger.model.obstacles import reported_in
 from support.common import AZURE, pool
 from support.engine import writes
 
@@ -14,7 +15,7 @@ def test_no_quota_stops_before_the_first_write_and_a_full_one_stops_nothing(stac
     stopped = stack.up(quotas=["StandardNCADSA100v4Family=0"], ok=False)
     assert not any(call.is_write for call in stopped.calls)
     [found] = reported_in(stopped.stdout)
-    assert (found.where, found.shortage) == ("pools.main", Shortage.QUOTA)
+    assert (found.where, found.topic) == ("pools.main", Topic.QUOTA)
 
     assert writes(stack.up())["create VirtualMachine"] == 2
     assert not writes(stack.up())

@@ -2,8 +2,9 @@
 
 import pytest
 
+from lodger.errors import Topic
 from lodger.gcp.catalog.rules import shortage_in
-from lodger.model.obstacles import Shortage, reported_in
+from lodger.model.obstacles import reported_in
 from support.common import GCP, OTHER_KEY, pool
 from support.engine import writes
 
@@ -11,15 +12,15 @@ from support.engine import writes
 def test_a_quota_of_0_stops_before_the_first_write_and_can_be_read_back(stack):
     stack.configure(GCP, **pool(gpus="L4"))
     stack.conditions = {"quotas": ["NVIDIA_L4_GPUS=0"], "policies": ["require-shielded-vm"]}
-    expected = [("pools.main", Shortage.QUOTA), ("gcp.shielded_vm", None)]
+    expected = [("pools.main", Topic.QUOTA), ("gcp.shielded_vm", Topic.LIVE_CHECK)]
     for stopped in (stack.pulumi("preview", ok=False), stack.up(ok=False)):
         assert not any(call.is_write for call in stopped.calls)
-        assert [(each.where, each.shortage) for each in reported_in(stopped.stdout + stopped.stderr)] == expected
+        assert [(each.where, each.topic) for each in reported_in(stopped.stdout + stopped.stderr)] == expected
 
     guest = stack.up(roles=["compute.instanceAdmin.v1"], ok=False).stdout
     assert "compute.networks.create: up would fail" in guest
     assert "The live checks could not tell" in guest
-    assert [(each.where, each.shortage) for each in reported_in(guest)] == expected[:1]
+    assert [(each.where, each.topic) for each in reported_in(guest)] == expected[:1]
 
 
 @pytest.mark.parametrize("limit", ["NVIDIA_L4_GPUS=1", "NETWORKS=0"])
@@ -29,7 +30,7 @@ def test_without_the_preflight_the_cloud_refuses_what_is_beyond_the_quota(stack,
     metric, most = limit.split("=")
     assert f"Quota '{metric}' exceeded.  Limit: {most}.0 " in refused
     assert len(stack.nodes()) == int(most)
-    assert shortage_in(refused) == (Shortage.QUOTA if int(most) else None)
+    assert shortage_in(refused) == (Topic.QUOTA if int(most) else None)
 
 
 def test_a_cluster_that_fills_its_quota_passes_again_and_can_replace_its_nodes(stack):

@@ -5,10 +5,10 @@ import json
 import httpx
 import pytest
 
+from lodger.errors import Topic
 from lodger.gcp.access.rights import BUILT_IN
 from lodger.gcp.catalog.rules import shortage_in
 from lodger.gcp.preflight.changes import Changes
-from lodger.model.obstacles import Shortage
 from lodger.settings.layers import merge
 from lodger.settings.values import Change
 from real.discovery import document
@@ -35,7 +35,7 @@ def reference(*path):
 
 def test_a_zone_that_lacks_the_machine_names_those_that_have_it():
     [found] = Account().check(pool(gpus="L4"), faults=["unsold@us-central1-a", "unsold@us-central1-c"])
-    assert (found.where, found.shortage, found.blocks) == ("pools.main", Shortage.NOT_SOLD, True)
+    assert (found.where, found.topic, found.blocks) == ("pools.main", Topic.NOT_SOLD, True)
     assert found.message == "us-central1-a has no g2-standard-4. Set zone to us-central1-b or us-central1-f."
     assert "No other zone of us-central1" in Account().check(faults=["unsold@us-central1"])[0].message
 
@@ -70,7 +70,7 @@ def test_faults_that_show_only_at_the_create(fault):
 @pytest.mark.parametrize("settings", [{}, {"gpus": "L4", "spot": True}, {"gpus": "H100:8"}])
 def test_a_place_without_quota_shows_beforehand(place, settings):
     [found] = Account().check(pool(**settings), faults=[f"quota@{place}"])
-    assert (found.shortage, found.blocks) == (Shortage.QUOTA, True)
+    assert (found.topic, found.blocks) == (Topic.QUOTA, True)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,9 @@ def test_images(settings, reply, text):
     found = Account({} if reply is None else {"/images/": reply}).check(
         pool(**{"machine": "n2-standard-4", **settings})
     )
-    assert [(text in str(each), each.blocks, each.shortage) for each in found] == [(True, True, None)] * bool(text)
+    assert [(text in str(each), each.blocks, each.topic) for each in found] == [(True, True, Topic.LIVE_CHECK)] * bool(
+        text
+    )
 
 
 @pytest.mark.parametrize(
@@ -287,4 +289,4 @@ ZONE = "projects/p/zones/us-central1-b"
     ],
 )
 def test_which_errors_another_place_may_not_have(text, shortage):
-    assert shortage_in(text) == (shortage and Shortage[shortage])
+    assert shortage_in(text) == (shortage and Topic[shortage])

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from lodger.errors import Topic
 from lodger.gcp.catalog.machines import machines
 from lodger.gcp.catalog.quotas import BY_FAMILY, machine_draws
-from lodger.model.obstacles import Shortage
 from lodger.planner.summary import summary
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.gcp import kinds, rules
@@ -26,7 +26,9 @@ def recorded(*path):
 
 
 def short_of(found):
-    return [re.search(r"needs \S+ of (\w+)", each.message)[1] for each in found if each.blocks and each.shortage]
+    return [
+        re.search(r"needs \S+ of (\w+)", each.message)[1] for each in found if each.blocks and each.topic is Topic.QUOTA
+    ]
 
 
 def listing(**limits):
@@ -85,14 +87,14 @@ def test_every_machine_draws_on_what_gcp_lists_and_on_what_the_sandbox_counts():
 
 def test_a_finding_names_the_setting_and_the_request():
     [found] = Account({REGION: listing(SSD_TOTAL_GB=(100, 500))}).check(pool(count=2))
-    assert (found.where, found.shortage, found.blocks) == ("pools.main.disk_gb", Shortage.QUOTA, True)
+    assert (found.where, found.topic, found.blocks) == ("pools.main.disk_gb", Topic.QUOTA, True)
     assert "needs 512 of SSD_TOTAL_GB in us-central1, where the limit is 500 with 100 in use" in found.message
     assert "SSD-TOTAL-GB-per-project-region --dimensions=region=us-central1 --preferred-value=612" in found.message
 
 
 def test_no_other_place_helps_with_the_quota_of_networks():
     [found] = Account().check(quotas=["NETWORKS=0"])
-    assert (found.where, found.shortage, found.blocks) == ("gcp.subnet", None, True)
+    assert (found.where, found.topic, found.blocks) == ("gcp.subnet", Topic.LIVE_CHECK, True)
     assert Account().verdict({"gcp": {"subnet": "ml"}}, quotas=["NETWORKS=0"]) == "passes"
 
 

@@ -13,6 +13,7 @@ from lodger.settings.findings import Findings
 from lodger.settings.layers import merge
 from support.blueprints import Declared
 from support.common import AZURE, GCP, plan_of, pool, problems_of, shared, warnings_of
+from support.findings import fallback_errors
 from support.gcp_checks import Account
 
 OF_GROUPS = {"RegionInstanceTemplate", "ResourcePolicy", "InstanceGroupManager", "ResizeRequest"}
@@ -182,11 +183,11 @@ def test_the_quota_check_counts_chips_and_a_slice_waits_for_them(settings, limit
 )
 def test_a_fallback_goes_between_tpus_and_gpus(first, fallback, machine):
     settings = merge(GCP, pool(**first))
-    assert not plan_of(settings, fallbacks=[pool(**fallback)]).fallback_problems
+    assert not fallback_errors(plan_of(settings, fallbacks=[pool(**fallback)]))
     [override] = completed(settings, pool(**fallback), Findings([]))
     assert plan_of(settings, **override).pools[0].machine.name == machine
 
 
 def test_a_fallback_does_not_drop_the_tpu_unasked():
-    [problem] = plan_of(GCP, fallbacks=[pool(machine="e2-standard-4")], **pool(tpu="v6e-8")).fallback_problems
+    [problem] = fallback_errors(plan_of(GCP, fallbacks=[pool(machine="e2-standard-4")], **pool(tpu="v6e-8")))
     assert "has no TPU, and the pool has" in problem.message

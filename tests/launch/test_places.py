@@ -12,6 +12,7 @@ from lodger.launch.places import move_to, places
 from lodger.planner.fallbacks import identity
 from lodger.settings.layers import merge
 from support.common import AZURE, GCP, KEY, pool
+from support.findings import fallback_errors
 
 L4 = merge(GCP, {"region": "us-central1", **pool(gpus="L4", machine="g2-standard-4")})
 EXAMPLE = [{"zone": "us-central1-b"}, {"region": "us-east4", "zone": "us-east4-c"}, pool(machine="a2-highgpu-1g")]
@@ -70,7 +71,7 @@ def go_round(dev):
         move_to(dev.project, "dev", place)
         plan = dev.plan()
         assert identity(plan) == identity(place.plan)
-        assert not plan.fallback_problems
+        assert not fallback_errors(plan)
         assert ("first_choice" in dev.cluster) != place.is_first_choice
         assert dev.labels() == [each.label for each in (*ring[index:], *ring[:index])]
     assert dev.path.read_bytes() == before

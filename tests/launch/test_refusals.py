@@ -1,8 +1,8 @@
 import pytest
 
-from lodger.errors import LodgerError
+from lodger.errors import Finding, LodgerError, Topic
 from lodger.launch.search import refusal_in
-from lodger.model.obstacles import Obstacle, Shortage, report
+from lodger.model.obstacles import report
 from lodger.stack.engine import RunError, RunFailedError
 
 URN = "urn:pulumi:dev::lodger::lodger:azure:AzureCluster$azure-native:compute:VirtualMachine::cluster-main-0"
@@ -21,14 +21,14 @@ def shortages(*errors):
 @pytest.mark.parametrize(
     ("error", "shortage"),
     [
-        (azure(200, "ZonalAllocationFailed"), Shortage.CAPACITY),
-        (azure(200, "AllocationFailed"), Shortage.CAPACITY),
-        (azure(200, "OverconstrainedAllocationRequest"), Shortage.CAPACITY),
-        (azure(200, "OverconstrainedZonalAllocationRequest"), Shortage.CAPACITY),
-        (azure(409, "SkuNotAvailable"), Shortage.NOT_SOLD),
-        (azure(409, "OperationNotAllowed", EXCEEDS.format("standardNDSH100v5Family Cores")), Shortage.QUOTA),
-        (azure(409, "OperationNotAllowed", EXCEEDS.format("Total Regional Cores")), Shortage.QUOTA),
-        (azure(409, "OperationNotAllowed", EXCEEDS.format("LowPriorityCores")), Shortage.QUOTA),
+        (azure(200, "ZonalAllocationFailed"), Topic.CAPACITY),
+        (azure(200, "AllocationFailed"), Topic.CAPACITY),
+        (azure(200, "OverconstrainedAllocationRequest"), Topic.CAPACITY),
+        (azure(200, "OverconstrainedZonalAllocationRequest"), Topic.CAPACITY),
+        (azure(409, "SkuNotAvailable"), Topic.NOT_SOLD),
+        (azure(409, "OperationNotAllowed", EXCEEDS.format("standardNDSH100v5Family Cores")), Topic.QUOTA),
+        (azure(409, "OperationNotAllowed", EXCEEDS.format("Total Regional Cores")), Topic.QUOTA),
+        (azure(409, "OperationNotAllowed", EXCEEDS.format("LowPriorityCores")), Topic.QUOTA),
     ],
 )
 def test_azures_shortages(error, shortage):
@@ -51,9 +51,9 @@ def test_one_other_error_ends_the_search(error):
 
 
 def test_the_live_checks_count_only_when_every_finding_is_a_shortage():
-    quota = Obstacle("pools.main", "needs 8 vCPUs: ask for more.", Shortage.QUOTA)
-    lock = Obstacle("azure.resource_group", "is locked.")
-    assert shortages(RunError(None, report([quota]))) == {Shortage.QUOTA}
+    quota = Finding.of_check("pools.main", "needs 8 vCPUs: ask for more.", Topic.QUOTA)
+    lock = Finding.of_check("azure.resource_group", "is locked.")
+    assert shortages(RunError(None, report([quota]))) == {Topic.QUOTA}
     assert shortages(RunError(None, report([quota, lock]))) is None
     assert shortages(RunError(None, f"You lack 2 permissions.\n{report([quota])}")) is None
 

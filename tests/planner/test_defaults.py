@@ -10,6 +10,7 @@ from lodger.gcp.resources import node_settings
 from lodger.model import clouds
 from lodger.model.catalog import Offer
 from support.common import AZURE, GCP, plan_of, pool_of
+from support.findings import existing_warnings
 from support.released import RELEASED, Released
 
 STACKS = sorted(each.name for each in RELEASED.iterdir())
@@ -23,7 +24,7 @@ def test_an_eviction_stops_a_new_spot_node(base):
 
 def test_a_spot_tpu_cannot_stop_and_needs_no_setting_for_it():
     plan = plan_of(GCP, pools={"main": {"tpu": "v6e-8", "spot": True}})
-    assert (plan.pools[0].settings.on_eviction, plan.existing_warnings) == ("delete", ())
+    assert (plan.pools[0].settings.on_eviction, existing_warnings(plan)) == ("delete", ())
 
 
 @pytest.mark.parametrize("size", ["Standard_ND96amsr_v4", "Standard_ND96ams_v4", "Standard_ND96asr_v4"])
@@ -56,18 +57,18 @@ def test_other_prices_images_zones_and_boot_data_change_no_deployed_node(name, m
 @pytest.mark.parametrize("name", ["azure-by-hand", "gcp-by-hand"])
 def test_a_pool_that_an_eviction_deletes_is_told_the_edit_and_its_cost(name):
     released = Released(name)
-    [warning] = [each for each in released.plan().existing_warnings if each.startswith("pools.spot.on_eviction:")]
+    [warning] = [each for each in existing_warnings(released.plan()) if each.startswith("pools.spot.on_eviction:")]
     assert "set it to stop" in warning
     assert "erases their boot disks" in warning
     assert warning in released.plan().warnings
     assert released.changed_nodes(pools={"spot": {"on_eviction": "stop"}}) == ["spot-0"]
     for policy in ("stop", "delete"):
-        assert "on_eviction" not in str(released.plan(pools={"spot": {"on_eviction": policy}}).existing_warnings)
+        assert "on_eviction" not in str(existing_warnings(released.plan(pools={"spot": {"on_eviction": policy}})))
 
 
 def test_an_a100_on_plain_ubuntu_is_told_the_edit_and_its_cost():
     released = Released("azure-by-hand")
-    [warning] = [each for each in released.plan().existing_warnings if each.startswith("pools.a100.image:")]
+    [warning] = [each for each in existing_warnings(released.plan()) if each.startswith("pools.a100.image:")]
     assert f"set it to {azure_setup.HPC}" in warning
     assert released.changed_nodes(pools={"a100": {"image": azure_setup.HPC}}) == ["a100-0"]
 
@@ -79,7 +80,7 @@ def test_a_pool_that_is_new_or_moves_gets_todays_defaults(name):
     assert released.pool("head", spot=True).stops_on_eviction
     moved = released.plan(region={"azure": "westus2", "gcp": "us-east4"}[released.config["cloud"]])
     assert [pool.stops_on_eviction for pool in moved.pools if pool.name == "spot"] == [True]
-    assert moved.existing_warnings == ()
+    assert existing_warnings(moved) == ()
 
 
 @pytest.mark.parametrize(

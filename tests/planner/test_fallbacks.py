@@ -12,6 +12,7 @@ from lodger.errors import InputError
 from lodger.model import clouds
 from lodger.settings.layers import merge
 from support.common import AZURE, GCP, KEY, plan_of, pool, shared
+from support.findings import fallback_errors, task_errors
 
 EAST = {"zone": "us-east4-a"}
 KMS_KEY = "projects/vault/locations/{}/keyRings/ml/cryptoKeys/disks"
@@ -48,10 +49,10 @@ MISTAKES = [
 @pytest.mark.parametrize(("base", "fallbacks", "message"), MISTAKES)
 def test_a_mistake_is_a_warning_that_the_commands_refuse(base, fallbacks, message):
     plan = plan_of(base, fallbacks=fallbacks)
-    [problem] = plan.fallback_problems
+    [problem] = fallback_errors(plan)
     assert message in str(problem)
     assert str(problem) in plan.warnings
-    assert not plan.task_problems
+    assert not task_errors(plan)
     with pytest.raises(InputError):
         plan.require_sound_task()
 
@@ -68,7 +69,7 @@ def test_a_mistake_is_a_warning_that_the_commands_refuse(base, fallbacks, messag
 )
 def test_what_can_come_along_is_no_mistake(base, fallback):
     plan = plan_of(base, fallbacks=[fallback])
-    assert not plan.fallback_problems
+    assert not fallback_errors(plan)
     assert plan.spec.fallbacks == (fallback,)
 
 
@@ -80,7 +81,7 @@ def test_a_fallback_that_is_doubtful_or_idle_is_told_of():
 
 def test_too_many_are_refused_before_any_is_resolved():
     start = time.process_time()
-    assert plan_of(GCP, fallbacks=[EAST] * 20_000).fallback_problems
+    assert fallback_errors(plan_of(GCP, fallbacks=[EAST] * 20_000))
     assert time.process_time() - start < 1
 
 
@@ -98,7 +99,7 @@ def test_a_mistake_has_its_line(tmp_path, lines, expected):
     write_project(tmp_path)
     cluster = ["cloud: azure", "region: westus", f"ssh: {{public_key: {KEY}}}", "pools: {main: {}}", lines]
     Project.require(tmp_path).stack_path("dev").write_text("\n    ".join(["config:\n  lodger:cluster:", *cluster]))
-    [problem] = Target("dev").load(tmp_path).plan.fallback_problems
+    [problem] = fallback_errors(Target("dev").load(tmp_path).plan)
     assert str(problem).startswith(expected)
 
 

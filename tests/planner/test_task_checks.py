@@ -9,6 +9,7 @@ from lodger.planner.task_buckets import planned_mounts, propose_sign_in
 from lodger.settings.task import Task
 from support.blueprints import Declared
 from support.common import AZURE, GCP, plan_of, pool, problems_of
+from support.findings import task_warnings
 
 CONTAINER = "https://acct.blob.core.windows.net/things"
 ACCOUNT = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Storage/storageAccounts/acct"
@@ -61,7 +62,7 @@ def test_the_tools_are_those_that_the_commands_name(script, tools):
 def test_how_a_mount_signs_in(base, settings, sign_in, warning):
     plan = plan_of(base, **settings)
     assert [mount.sign_in for mount in planned_mounts(plan.spec)] == [sign_in]
-    assert [warning in each for each in plan.task_warnings] == ([True] if warning else [])
+    assert [warning in each for each in task_warnings(plan)] == ([True] if warning else [])
 
 
 @pytest.mark.parametrize(
@@ -82,8 +83,8 @@ def test_how_a_mount_signs_in(base, settings, sign_in, warning):
 )
 def test_what_would_keep_a_task_from_its_work_is_a_warning_and_fails_no_up(settings, warning):
     plan = plan_of(GCP, **settings)
-    assert [warning in each for each in plan.task_warnings] == [True]
-    assert plan.task_warnings[0] in plan.warnings
+    assert [warning in each for each in task_warnings(plan)] == [True]
+    assert task_warnings(plan)[0] in plan.warnings
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,7 @@ def test_what_would_keep_a_task_from_its_work_is_a_warning_and_fails_no_up(setti
     ],
 )
 def test_nvcc_that_is_there_or_not_needed_gets_no_warning(base, task):
-    assert plan_of(base, task=task, **pool(gpus="A100-80GB")).task_warnings == ()
+    assert task_warnings(plan_of(base, task=task, **pool(gpus="A100-80GB"))) == ()
 
 
 def test_a_mistake_in_a_mount_is_located_and_a_signature_is_never_repeated():
@@ -134,7 +135,7 @@ def test_the_proposed_grants_are_the_narrowest_and_keep_those_that_are_there():
         },
     }
     after = plan_of(GCP, **{**settings, **proposed})
-    assert (after.task_warnings, propose_sign_in(after.spec).settings) == ((), {})
+    assert (task_warnings(after), propose_sign_in(after.spec).settings) == ((), {})
 
 
 def test_an_azure_contributor_gets_no_identity_and_learns_what_a_sas_takes():

@@ -8,9 +8,9 @@ import httpx
 import pytest
 
 from lodger.azure.preflight.checker import AzureChecker, resource_manager
-from lodger.errors import LodgerError
+from lodger.errors import Finding, LodgerError, Severity, Topic
 from lodger.gcp.preflight.checker import GcpChecker, endpoints
-from lodger.model.obstacles import Obstacle, Shortage, reported_in
+from lodger.model.obstacles import reported_in
 from lodger.model.stored import StoredCluster
 from lodger.program import preflight
 from lodger.system.http import Api, CannotTellError
@@ -186,8 +186,8 @@ class Scripted:
         return self.script
 
 
-FULL = Obstacle("pools.a, pools.b", "the limit is 0. Run: gcloud x --y=z", Shortage.QUOTA)
-LOCKED = Obstacle("gcp.shielded_vm", "a policy: it refuses\nthe node.")
+FULL = Finding.of_check("pools.a, pools.b", "the limit is 0. Run: gcloud x --y=z", Topic.QUOTA)
+LOCKED = Finding.of_check("gcp.shielded_vm", "a policy: it refuses\nthe node.")
 
 
 def run(checker):
@@ -195,7 +195,9 @@ def run(checker):
 
 
 def test_every_finding_is_reported_at_once_and_can_be_read_back(warnings):
-    checker = Scripted("networks.create", a=lambda: [FULL, replace(LOCKED, blocks=False)], b=lambda: [FULL, LOCKED])
+    checker = Scripted(
+        "networks.create", a=lambda: [FULL, replace(LOCKED, severity=Severity.WARNING)], b=lambda: [FULL, LOCKED]
+    )
     with pytest.raises(LodgerError, match=r"networks\.create: up would fail") as raised:
         run(checker)
     assert reported_in(str(raised.value)) == [FULL, replace(LOCKED, message="a policy: it refuses the node.")]
@@ -205,7 +207,7 @@ def test_every_finding_is_reported_at_once_and_can_be_read_back(warnings):
 @pytest.mark.parametrize("failure", [CannotTellError("refused"), KeyError("the-token")])
 def test_a_check_that_cannot_go_on_keeps_what_it_found_and_stops_nothing(failure, warnings, notes):
     def check():
-        yield replace(FULL, blocks=False)
+        yield replace(FULL, severity=Severity.WARNING)
         raise failure
 
     run(Scripted(one=check, two=check))

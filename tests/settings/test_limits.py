@@ -16,6 +16,7 @@ from lodger.settings.models import ClusterSpec, Pool
 from lodger.settings.validate import model_in
 from lodger.settings.values import limit_of
 from support.common import AZURE, GCP, ROOT, plan_of, problems_of
+from support.findings import fallback_errors
 
 CLOUDS = pytest.mark.parametrize("base", [AZURE, GCP], ids=["azure", "gcp"])
 
@@ -79,7 +80,7 @@ def sized(path, count):
 
 def refusals(base, changes):
     try:
-        return list(map(str, plan_of(base, **changes).fallback_problems))
+        return list(map(str, fallback_errors(plan_of(base, **changes))))
     except InputError as error:
         return list(map(str, error.problems))
 
@@ -142,5 +143,5 @@ def test_a_model_among_plain_arguments_has_its_limits():
 
 
 def test_a_fallback_has_the_limits_of_the_cluster():
-    [problem] = plan_of(GCP, fallbacks=[sized(("ports",), 1001)]).fallback_problems
+    [problem] = fallback_errors(plan_of(GCP, fallbacks=[sized(("ports",), 1001)]))
     assert str(problem).startswith("fallbacks[0].ports (lodger:cluster): holds 1,001 ")

@@ -34,7 +34,7 @@ from lodger.cli.wind_up import drop_uploads_option
 from lodger.config.overrides import check_overrides
 from lodger.config.project import Project
 from lodger.config.target import Target
-from lodger.errors import InputError, LodgerError
+from lodger.errors import InputError, LodgerError, Topic, select
 from lodger.jobs.request import check_ahead, has_task
 from lodger.launch.consent import Consent, cloud_settings
 from lodger.launch.losses import anchor_of, losses, removals, restarts
@@ -43,7 +43,6 @@ from lodger.launch.places import Place, places
 from lodger.launch.search import NoPlaceError, Search, places_for, until_there_is_room
 from lodger.model import clouds
 from lodger.model.live import RequestState, Survey
-from lodger.planner.checks import NO_WAY_IN
 from lodger.planner.summary import estimate, summary
 from lodger.program.guard import protected_loss
 from lodger.settings.models import Limit
@@ -205,8 +204,8 @@ def _check_task(project: Project, stack: str, *, runs: bool) -> None:
     notes = check_overrides(loaded.config, project.root, task=runs)
     # A run prints them itself.
     say_notes(() if runs else notes)
-    if runs and (closed := [warning for warning in loaded.plan.warnings if warning.startswith(NO_WAY_IN)]):
-        say_notes([], closed)
+    if runs and (closed := select(loaded.plan.findings, topic=Topic.NO_WAY_IN)):
+        say_notes([], map(str, closed))
         raise InputError.at(
             "task",
             "could not run, since there is no way in to the nodes. Pass --allow-from me, or do as the warning says. "

@@ -14,7 +14,7 @@ from lodger.cli.options import print_table, sandbox_options, say_notes, target_o
 from lodger.cli.own_program import NoClusterError, heading, is_left_to_program, load_clusters
 from lodger.config.project import Project, runs_own_program
 from lodger.config.target import Target
-from lodger.errors import InputError, LodgerError, Problem
+from lodger.errors import Finding, InputError, LodgerError
 from lodger.planner.summary import summary
 from lodger.sandbox.conditions import REQUEST_STATES, Conditions
 from lodger.sandbox.rehearsal import Rehearsal
@@ -146,7 +146,7 @@ def rehearse(
             results.print(Text.assemble(("  ok     ", "green"), f"{name:<12} {found}", seconds))
     if conditions.unmatched:
         raise InputError(
-            Problem(option, "matched nothing, so it was not rehearsed. Check the name.")
+            Finding(option, "matched nothing, so it was not rehearsed. Check the name.")
             for option in conditions.unmatched
         )
     results.print(Text("The rehearsal passed.", "bold green"))

@@ -7,6 +7,7 @@ from lodger.cli.options import cluster_option, say_notes, target_options
 from lodger.cli.own_program import heading, load_clusters, only_one
 from lodger.config.overrides import check_overrides
 from lodger.config.target import Target
+from lodger.errors import Finding, Severity
 from lodger.planner.defaults import left_open
 from lodger.planner.summary import as_settings, estimate, summary
 
@@ -28,10 +29,11 @@ def show(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], clust
         plan = each.plan
         plan.require_sound_task()
         if stack and (keys := left_open(plan)):
-            plan = replace(plan, notes=(*plan.notes, _AS_NEW.format(keys=", ".join(keys), stack=stack)))
+            as_new = Finding("", _AS_NEW.format(keys=", ".join(keys), stack=stack), Severity.NOTE)
+            plan = replace(plan, findings=(*plan.findings, as_new))
         if each.project:
             notes = check_overrides(each.config, each.project.root, target.input_files(), target.set_layers())
-            plan = replace(plan, notes=(*plan.notes, *notes))
+            plan = replace(plan, findings=(*plan.findings, *(Finding("", note, Severity.NOTE) for note in notes)))
         if as_json:
             more = {"cost": estimate(plan).as_data(), "notes": [*plan.notes, *plan.warnings]}
             click.echo(json.dumps(as_settings(plan) | more, indent=2))

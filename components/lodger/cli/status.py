@@ -19,7 +19,7 @@ from lodger.cli.deployed import (
 )
 from lodger.cli.options import print_table, say, say_notes
 from lodger.config.target import Target
-from lodger.errors import LodgerError
+from lodger.errors import LodgerError, Topic, select
 from lodger.jobs.fleet import open_fleet
 from lodger.jobs.health import Health, expected_gpus, probe
 from lodger.jobs.records import jobs_from
@@ -203,7 +203,8 @@ def _existing_warnings(deployment: Deployment, *, has_config: bool) -> Sequence[
     export = deployment.export
     try:
         arguments = None if has_config else next(iter(export.arguments(deployment.components)), None)
-        return Target(export.stack, arguments=arguments).load(export.project.root, state=export).plan.existing_warnings
+        plan = Target(export.stack, arguments=arguments).load(export.project.root, state=export).plan
+        return [str(each) for each in select(plan.findings, topic=Topic.EXISTING_NODES)]
     except LodgerError:
         # A mistake in the stack file must not hide the nodes.
         return ()

@@ -10,7 +10,7 @@ from typing import Any
 
 from lodger.config.draft import Alternative, Draft, FileLayer
 from lodger.config.location import Location
-from lodger.errors import InputError
+from lodger.errors import Finding, InputError, Severity
 from lodger.model import clouds
 from lodger.model.catalog import GpuRequest
 from lodger.model.names import StackId
@@ -61,13 +61,15 @@ def with_fallbacks(draft: Draft, own: FileLayer, below: Sequence[Layer], above: 
         except _RuledOutError as reason:
             reasons[each.origin].append(reason)
 
-    notes = [*own.notes, *(note for each, _ in listed for note in each.notes)]
+    notes = [*own.findings, *(note for each, _ in listed for note in each.notes)]
     for origin, why in reasons.items():
         is_used = origin == chosen.origin or any(each.origin == origin for each, _ in listed)
         what = "not all of it is a fallback" if is_used else "not used"
         if lost := dict.fromkeys(str(each) for each in why if not (is_used and isinstance(each, _RepeatedError))):
-            notes.append(f"{draft.where(origin)}: {what}, because {'; '.join(lost)}.")
-    own = replace(own, notes=list(dict.fromkeys(notes)))
+            notes.append(
+                Finding(draft.where(origin), f"{what}, because {'; '.join(lost)}.", Severity.NOTE, path=origin)
+            )
+    own = replace(own, findings=list(dict.fromkeys(notes)))
     if all(each is taken for each, _ in listed):
         return own
     places = dict(own.places)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lodger.config.yaml_reader import Document
-from lodger.errors import Problem, near_miss
+from lodger.errors import Finding, Severity, Topic, near_miss, select
 from lodger.settings.keys import KEY_PATH
 from lodger.settings.layers import KeyPath, Layer, dotted, merge, value_at
 from lodger.settings.models import SIZE_KEYS
@@ -32,7 +32,7 @@ class Alternative:
     #: All else that it decides, in the shape of `lodger:cluster`.
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: On its own keys, for when it becomes a fallback.
-    notes: Sequence[str] = ()
+    notes: Sequence[Finding] = ()
 
 
 def is_empty(value: object) -> bool:
@@ -46,10 +46,7 @@ class Draft:
         self.document = document
         self.data: dict[str, Any] = {}
         self.places: dict[KeyPath, str] = {}
-        self.notes: list[str] = []
-        self.warnings: list[Problem] = []
-        self.task_warnings: list[str] = []
-        self.problems: list[Problem] = []
+        self.findings: list[Finding] = []
         self.provider_config: dict[str, str] = {}
         #: By pool, the size that applies when no layer gives one.
         self.default_sizes: dict[str, tuple[str, str]] = {}
@@ -86,24 +83,25 @@ class Draft:
         return f"{', '.join(map(dotted, paths))} ({place})" if paths[0] else place
 
     def note(self, path: KeyPath, message: str) -> None:
-        self.notes.append(f"{self.where(path)}: {message}")
+        self.findings.append(Finding(self.where(path), message, Severity.NOTE, path=path))
 
     def error(self, path: KeyPath, message: str) -> None:
-        self.problems.append(Problem(self.where(path), message))
+        self.findings.append(Finding(self.where(path), message, path=path))
+
+    @property
+    def errors(self) -> list[Finding]:
+        return select(self.findings, Severity.ERROR)
 
     def layer(self, *, from_command_line: bool) -> FileLayer:
         for section in list(self._sections.values()):
             section.note_unknown_keys()
-        notes = list(dict.fromkeys(self.notes))
         return FileLayer(
             self.document.source,
             self.data,
             self.places,
-            notes,
+            [each for each in dict.fromkeys(self.findings) if not each.blocks],
             from_command_line,
             self.provider_config,
-            warnings=self.warnings,
-            task_warnings=self.task_warnings,
         )
 
 
@@ -211,7 +209,8 @@ class Section:
     def warn(self, key: str, message: str) -> None:
         """For what would keep the task from doing its work."""
         self.raw(key)
-        self.draft.task_warnings.append(f"{self.draft.where(self.at(key))}: {message}")
+        path = self.at(key)
+        self.draft.findings.append(Finding(self.draft.where(path), message, Severity.WARNING, Topic.TASK, path))
 
     def error(self, key: str, message: str) -> None:
         self.draft.error(self.at(key), message)
@@ -220,7 +219,8 @@ class Section:
         """One note for those of `keys` that have a value. `reason` says why they have no effect."""
         paths = [self.at(key) for key in ([keys] if isinstance(keys, str) else keys) if self.get(key) is not None]
         if paths:
-            self.draft.notes.append(f"{self.draft.where(*paths)}: not used, because {reason}")
+            where = self.draft.where(*paths)
+            self.draft.findings.append(Finding(where, f"not used, because {reason}", Severity.NOTE, path=paths[0]))
 
     def skip_each(self, reasons: Mapping[str, str]) -> None:
         for reason in dict.fromkeys(reasons.values()):
@@ -267,9 +267,10 @@ def without_missing_keys(layer: FileLayer) -> FileLayer:
     kept = [entry for entry in entries if entry not in missing]
     # The private key goes too, or it would be tried with the public half of another.
     unset = {"public_key": kept} if kept else {"public_key": None, "private_key": None}
-    note = f"ssh.public_key ({layer.place(KEY_PATH)}): not used, because {' and '.join(missing)} does not exist."
+    reason = f"not used, because {' and '.join(missing)} does not exist."
+    note = Finding(f"ssh.public_key ({layer.place(KEY_PATH)})", reason, Severity.NOTE, path=KEY_PATH)
     data = {**layer.data, "ssh": merge(layer.data["ssh"], unset)}
-    return replace(layer, data=data, notes=[*layer.notes, note])
+    return replace(layer, data=data, findings=[*layer.findings, note])
 
 
 def _is_missing_file(entry: object) -> bool:

@@ -19,7 +19,7 @@ from lodger.config.skypilot import resources as sky_resources
 from lodger.config.skypilot import task as sky_task
 from lodger.config.stack_file import rewritten
 from lodger.config.yaml_reader import Document, read_file
-from lodger.errors import InputError, Problem
+from lodger.errors import Finding, InputError, Severity
 from lodger.settings import first_choice
 from lodger.settings.layers import Layer, dotted, leaves, merge_layers, overlay, value_at
 from lodger.settings.models import CLOUD_NAMES, Azure, ClusterSpec, Gcp, Ssh
@@ -140,7 +140,7 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, defau
     Without `default_sizes` the files give no more than they ask of nodes that are there, and so no fallbacks either.
     """
     opened: list[_Opened] = []
-    problems: list[Problem] = []
+    problems: list[Finding] = []
     for file in files:
         try:
             opened.append(_open(file))
@@ -163,7 +163,7 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, defau
             each.draft.fill_sizes(merged)
         if not each.draft.document.data and "pools" not in merged:
             each.draft.error((), "is empty, and nothing else describes a pool. Check the path.")
-        problems += each.draft.problems
+        problems += each.draft.errors
     if problems:
         raise InputError(problems)
     layers = [without_missing_keys(_layer(each)) for each in opened]
@@ -188,7 +188,7 @@ def _open(file: InputFile) -> _Opened:
         # `lodger show --json` adds these to what is otherwise a file of settings.
         draft.data = {key: value for key, value in draft.document.data.items() if key not in ("notes", "cost")}
         draft.places = draft.document.places_under()
-        draft.warnings += rewritten(draft.document, (), "YAML")
+        draft.findings += [replace(each, severity=Severity.WARNING) for each in rewritten(draft.document, (), "YAML")]
     return _Opened(file, kind, draft)
 
 
@@ -200,9 +200,14 @@ def _note_overruled_tasks(opened: Sequence[_Opened]) -> None:
         for path, place in task.draft.places.items():
             own, later = value_at(task.draft.data, path), value_at(config.draft.data, path)
             if path in config.draft.places and not isinstance(own, dict) and own != later:
-                task.draft.notes.append(
-                    f"{dotted(path)} ({place}): gives way to {config.draft.places[path]}, which comes later. "
-                    f"For the task to win, as in SkyPilot, name {config.file.source} first."
+                task.draft.findings.append(
+                    Finding(
+                        f"{dotted(path)} ({place})",
+                        f"gives way to {config.draft.places[path]}, which comes later. "
+                        f"For the task to win, as in SkyPilot, name {config.file.source} first.",
+                        Severity.NOTE,
+                        path=path,
+                    )
                 )
 
 
@@ -218,9 +223,14 @@ def _note_pinned(opened: Sequence[_Opened], overrides: Sequence[Layer]) -> None:
             if not own or not isinstance(group, Mapping) or path[-1] not in group:
                 continue
             if str(own).strip().lower() != str(pinned := group[path[-1]] or "null").strip().lower():
-                draft.notes.append(
-                    f"{dotted(path)} ({place}): {own} gives way to {pinned}. "
-                    f"To use it, remove {dotted(path)} from the stack file or from --set."
+                draft.findings.append(
+                    Finding(
+                        f"{dotted(path)} ({place})",
+                        f"{own} gives way to {pinned}. "
+                        f"To use it, remove {dotted(path)} from the stack file or from --set.",
+                        Severity.NOTE,
+                        path=path,
+                    )
                 )
 
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from lodger.config.input_files import InputFile, read_layers
 from lodger.config.stack_config import CLUSTER, OVERRIDES, StackConfig
-from lodger.errors import InputError, Problem
+from lodger.errors import Finding, InputError
 from lodger.settings import first_choice
 from lodger.settings.findings import Findings
 from lodger.settings.layers import Layer, dotted, leaves, merge_layers, value_at
@@ -136,20 +136,20 @@ def _copies(files: Sequence[InputFile], config: StackConfig, root: Path) -> Iter
             yield Path(os.path.relpath(file.path.resolve(), root.resolve())).as_posix(), digest
 
 
-def _edited_copies(copied: Mapping[str, Any], root: Path) -> Iterator[Problem]:
+def _edited_copies(copied: Mapping[str, Any], root: Path) -> Iterator[Finding]:
     """A file that is not there may be on a teammate's computer."""
     for name, digest in copied.items():
         if _file_digest(path := root.resolve() / name) not in (None, digest):
-            yield Problem(
+            yield Finding(
                 os.path.relpath(path),
                 "was edited after it was copied into the stack file. To copy it again, pass it to lodger launch with "
                 f"--from. To keep the copy, remove the file's line from {OVERRIDES}.",
             )
 
 
-def _conflict(override: _Override) -> Problem:
+def _conflict(override: _Override) -> Finding:
     key, in_stack = dotted(override.path), _shown(override.in_stack)
-    return Problem(
+    return Finding(
         override.where,
         f"has changed to {_shown(override.in_files)}, and the stack file still overrides it with {in_stack}. "
         f"To use the new value, remove {key} from {CLUSTER}. "

@@ -10,7 +10,7 @@ from typing import Any
 from lodger.config.stack_config import CLUSTER, FROM, KEYS, StackConfig
 from lodger.config.stack_file import badly_started, read_project_file, read_stack_file, rewritten
 from lodger.config.yaml_reader import Document
-from lodger.errors import InputError, LodgerError, Problem, closest, near_miss
+from lodger.errors import Finding, InputError, LodgerError, closest, near_miss
 from lodger.settings.layers import KeyPath, value_at
 from lodger.settings.validate import is_setting
 
@@ -20,7 +20,7 @@ _DECLARATION = ("default", "description", "items", "secret", "type", "value")
 _INDENT = f"Indent it under {CLUSTER}."
 
 
-def in_stack_file(document: Document) -> Iterator[Problem]:
+def in_stack_file(document: Document) -> Iterator[Finding]:
     for key in document.data:
         # A key of the user's own may be there to hold an anchor.
         if key not in _STACK_FILE_KEYS and key not in document.aliased:
@@ -30,7 +30,7 @@ def in_stack_file(document: Document) -> Iterator[Problem]:
     yield from _later_documents(document)
 
 
-def in_project_file(document: Document) -> Iterator[Problem]:
+def in_project_file(document: Document) -> Iterator[Finding]:
     for key in document.data:
         if key != "name" and (key in KEYS or is_setting((key,))):
             yield _at(document, (key,), f"has no effect at the top level. Put it in a stack file's {CLUSTER}.")
@@ -41,7 +41,7 @@ def in_project_file(document: Document) -> Iterator[Problem]:
     yield from _later_documents(document)
 
 
-def beside_cluster(document: Document, project: str) -> Iterator[Problem]:
+def beside_cluster(document: Document, project: str) -> Iterator[Finding]:
     """Keys under `config` that look like Lodger's, and that Pulumi gives to the program or to a provider."""
     for key in document.data["config"]:
         namespace, _, name = key.rpartition(":")
@@ -54,7 +54,7 @@ def beside_cluster(document: Document, project: str) -> Iterator[Problem]:
             yield _at(document, ("config", key), f"has no effect on the cluster. Set {'.'.join(path)} under {CLUSTER}.")
 
 
-def hidden(document: Document, under: KeyPath, own: object) -> Iterator[Problem]:
+def hidden(document: Document, under: KeyPath, own: object) -> Iterator[Finding]:
     """The settings in Pulumi.yaml that a stack with a lodger:cluster of its own does without."""
     shared = value_at(document.data, under)
     for key in shared if isinstance(shared, dict) and isinstance(own, dict) else ():
@@ -67,16 +67,16 @@ def _fix(key: str) -> str:
     return "Indent it under config." if ":" in key else _INDENT
 
 
-def _later_documents(document: Document) -> Iterator[Problem]:
+def _later_documents(document: Document) -> Iterator[Finding]:
     if document.unread_from:
-        yield Problem(
+        yield Finding(
             f"{document.source}:{document.unread_from}",
             "what follows has no effect, because Pulumi reads only the first YAML document. Move it above this line.",
         )
 
 
-def _at(document: Document, path: KeyPath, message: str) -> Problem:
-    return Problem(f"{path[-1]} ({document.place(path)})", message)
+def _at(document: Document, path: KeyPath, message: str) -> Finding:
+    return Finding(f"{path[-1]} ({document.place(path)})", message)
 
 
 PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
@@ -167,7 +167,7 @@ class Project:
         describes_cluster = FROM in values or bool(value_at(values, (CLUSTER, "cloud")))
         return StackConfig(values, document, tuple(self._misread(document, describes_cluster)))
 
-    def _misread(self, stack: Document, describes_cluster: bool) -> Iterator[Problem]:
+    def _misread(self, stack: Document, describes_cluster: bool) -> Iterator[Finding]:
         yield from in_stack_file(stack)
         # A program that gives the cluster its arguments may have keys of its own with the same names.
         yield from beside_cluster(stack, self.name) if describes_cluster else ()

@@ -9,7 +9,7 @@ from typing import Any
 from lodger.config.input_files import InputFile, read_layers
 from lodger.config.stack_file import is_secure
 from lodger.config.yaml_reader import MAX_DEPTH, Document, too_deep
-from lodger.errors import InputError, Problem, near_miss
+from lodger.errors import Finding, InputError, Severity, near_miss
 from lodger.model import clouds
 from lodger.settings import first_choice
 from lodger.settings.keys import link_problem, project_file
@@ -30,7 +30,7 @@ class StackConfig:
     #: The stack file, to give errors a line.
     document: Document | None = None
     #: On what the stack file and Pulumi.yaml say that is not read as it was meant.
-    warnings: Sequence[Problem] = ()
+    warnings: Sequence[Finding] = ()
 
     def text(self, key: str) -> str | None:
         value = self.values.get(key)
@@ -62,7 +62,7 @@ class StackConfig:
 
     def layers(
         self, root: Path, files: Sequence[InputFile] = (), sets: Sequence[Layer] = ()
-    ) -> tuple[list[Layer], list[Problem]]:
+    ) -> tuple[list[Layer], list[Finding]]:
         """Every layer, lowest first, and the mistakes that do not keep the rest from being checked."""
         problems = self._key_problems()
         overrides = [*self._cluster_layer(lambda: self.at_first_choice().layers(root, files, sets)[0]), *sets]
@@ -71,9 +71,9 @@ class StackConfig:
         except InputError as error:
             raise InputError([*problems, *error.problems]) from None
         links = filter(None, (link_problem(root, written) for written in self.texts(FROM)))
-        problems += [Problem(self._where(FROM), message) for message in links]
+        problems += [Finding(self._where(FROM), message) for message in links]
         if len(self.texts(FROM)) > _MAX_FILES:
-            problems.append(Problem(self._where(FROM), f"lists more than {_MAX_FILES} files. Join some of them."))
+            problems.append(Finding(self._where(FROM), f"lists more than {_MAX_FILES} files. Join some of them."))
         layers = [*from_files, *overrides]
         return [*layers, *self._provider_layers(merge_layers(layers))], problems
 
@@ -105,14 +105,14 @@ class StackConfig:
     def _where(self, key: str) -> str:
         return f"{key} ({self.document.place(('config', key))})" if self.document else key
 
-    def _key_problems(self) -> list[Problem]:
+    def _key_problems(self) -> list[Finding]:
         problems = [
-            Problem(self._where(key), f"is not a key of Lodger's.{_hint(key)}")
+            Finding(self._where(key), f"is not a key of Lodger's.{_hint(key)}")
             for key in self.values
             if key.startswith("lodger:") and key not in KEYS
         ]
         if str(self.structured(PREFLIGHT)).lower() not in ("none", "true", "false"):
-            problems.append(Problem(self._where(PREFLIGHT), "must be true or false."))
+            problems.append(Finding(self._where(PREFLIGHT), "must be true or false."))
         return problems
 
     def _cluster_layer(self, unmoved: Callable[[], Sequence[Layer]]) -> list[Layer]:
@@ -122,7 +122,15 @@ class StackConfig:
             raise InputError.at(self._where(CLUSTER), SECRET_REFUSAL)
         places = self.document.places_under(("config", CLUSTER)) if self.document else {}
         has_moved = cluster.get(first_choice.KEY)
-        return [Layer(CLUSTER, cluster, places, warnings=self.warnings, unmoved=unmoved if has_moved else None)]
+        return [
+            Layer(
+                CLUSTER,
+                cluster,
+                places,
+                findings=[replace(each, severity=Severity.WARNING) for each in self.warnings],
+                unmoved=unmoved if has_moved else None,
+            )
+        ]
 
     def files(self, root: Path) -> list[InputFile]:
         files, problems = [], []
@@ -130,7 +138,7 @@ class StackConfig:
             try:
                 files.append(InputFile(project_file(root, written, "Read it once with lodger init --from"), written))
             except ValueError as error:
-                problems.append(Problem(self._where(FROM), str(error)))
+                problems.append(Finding(self._where(FROM), str(error)))
         if problems:
             raise InputError(problems)
         return files

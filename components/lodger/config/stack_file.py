@@ -23,7 +23,7 @@ from lodger.config.yaml_reader import (
     read_bytes,
     read_text,
 )
-from lodger.errors import InputError, Problem
+from lodger.errors import Finding, InputError
 from lodger.settings.layers import KeyPath, dotted
 from lodger.settings.validate import takes_text
 
@@ -110,11 +110,11 @@ def _timestamp(text: str) -> tuple[str, str, str] | None:
 _PADDED_NUMBER = re.compile(r"0[0-9]+")
 
 
-def rewritten(document: Document, under: KeyPath, reader: str) -> Iterator[Problem]:
+def rewritten(document: Document, under: KeyPath, reader: str) -> Iterator[Finding]:
     """`under` is where the document has the cluster's settings. These only warn, since stacks are up with them."""
 
-    def problem(path: KeyPath, what: str, typed: str, read: object) -> Problem:
-        return Problem(
+    def problem(path: KeyPath, what: str, typed: str, read: object) -> Finding:
+        return Finding(
             f"{dotted(path[len(under) :])} ({document.place(path)})",
             f'{reader} reads {what}{typed} as {read}. Put it in quotes: "{typed}". '
             f'To keep a running stack unchanged, write "{read}".',
@@ -131,14 +131,14 @@ def rewritten(document: Document, under: KeyPath, reader: str) -> Iterator[Probl
             yield problem(path, "", typed, value)
 
 
-def badly_started(document: Document, under: KeyPath) -> Iterator[Problem]:
+def badly_started(document: Document, under: KeyPath) -> Iterator[Finding]:
     """Pulumi passes a stack file through a YAML writer that gets these wrong, with quotes or without."""
     for path, text in document.written.items():
         if path[: len(under)] != under or path == under or "\n" not in text:
             continue
         lost = "" if path[-1] in ("run", "setup") else "\n\u2028\u2029"  # No script misses its first blank line.
         if text[0] in "\t" + lost:
-            yield Problem(
+            yield Finding(
                 f"{dotted(path[len(under) :])} ({document.place(path)})",
                 "has several lines and starts with white space, which Pulumi drops or refuses. Start it with a word.",
             )

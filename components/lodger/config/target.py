@@ -11,7 +11,7 @@ from lodger.config.project import Project, check_stack_name
 from lodger.config.stack_config import CLUSTER, StackConfig
 from lodger.config.stack_file import pulumi_scalar
 from lodger.config.yaml_reader import MAX_DEPTH, Document, read_text
-from lodger.errors import InputError, Problem
+from lodger.errors import Finding, InputError, Severity, Topic, select
 from lodger.model.names import StackId
 from lodger.model.plan import Plan
 from lodger.model.stored import NO_STATE, StoredState
@@ -123,7 +123,7 @@ class Target:
 
     def set_layers(self) -> list[Layer]:
         layers: list[Layer] = []
-        problems: list[Problem] = []
+        problems: list[Finding] = []
         for assignment in self.sets:
             try:
                 layers.append(set_layer(assignment))
@@ -151,6 +151,11 @@ class Target:
         except InputError as error:
             # A setting in the wrong place may be why another is missing.
             named = {problem.where for problem in error.problems}
-            more_problems = (each for layer in layers for each in layer.warnings if each.where not in named)
+            more_problems = (
+                each
+                for layer in layers
+                for each in select(layer.findings, Severity.WARNING, Topic.SETTINGS)
+                if each.where not in named
+            )
             raise InputError([*error.problems, *more_problems]) from None
         return Loaded(plan, layers, config, project, state)

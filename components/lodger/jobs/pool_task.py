@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lodger.errors import InputError
+from lodger.errors import InputError, Severity, select
 from lodger.jobs.buckets import BucketAccess, keys_for
 from lodger.jobs.copies import WORKDIR, Copy, node_path
 from lodger.planner.task import MergedTask, can_download, credentials_in, git_url, wanted_tools
@@ -84,8 +84,8 @@ class PoolTask:
 def pool_tasks(spec: ClusterSpec, pools: Iterable[str], local: Local, findings: Findings) -> dict[str, PoolTask]:
     """Raises an `InputError` with every mistake, before any node is touched."""
     tasks = {pool: _Reader(spec, pool, local, findings).read() for pool in pools}
-    if findings.problems:
-        raise findings.as_error()
+    if errors := select(findings.all, Severity.ERROR):
+        raise InputError(errors)
     return tasks
 
 
@@ -149,7 +149,7 @@ class _Reader:
                 try:
                     copies.append(Copy.of(source, target, task, local.own_files, mounted))
                 except InputError as error:
-                    self._findings.problems += error.problems
+                    self._findings.all += error.problems
         return tuple(copies)
 
     def _mounts(self, variables: Mapping[str, str]) -> tuple[PlannedMount, ...]:
@@ -198,7 +198,7 @@ class _Reader:
     def _without_autoscaling(self) -> Task:
         ray = self._task.ray
         commands = tuple(_AUTOSCALING_FLAG.sub("", command) for command in ray.head_start)
-        is_noted = any("--autoscaling-config" in note for note in self._findings.notes)
+        is_noted = any("--autoscaling-config" in each.message for each in self._findings.all)
         if commands != ray.head_start and not is_noted:
             self._findings.note(
                 self._path("ray", "head_start"),

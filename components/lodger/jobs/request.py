@@ -11,7 +11,7 @@ from typing import Any
 from lodger.config.input_files import InputFile, read_layers
 from lodger.config.project import Project, own_files
 from lodger.config.target import Loaded, Target
-from lodger.errors import InputError, LodgerError, near_miss
+from lodger.errors import Finding, InputError, LodgerError, Severity, Topic, near_miss, select
 from lodger.jobs.pool_task import Local, PoolTask, pool_tasks
 from lodger.model import clouds
 from lodger.model.catalog import GpuRequest, Machine, describe, has_amount
@@ -55,11 +55,11 @@ def with_task_file(
     (layer,) = read_layers([source], [here, *sets], default_sizes=False)
     findings = Findings([layer])
     asked = validate(merge_layers([layer]), findings)
-    if findings.problems:
+    if findings.errors:
         raise findings.as_error()
     if len(asked.pools) > 1:
         raise InputError.at(file, "describes a cluster of several pools, and not a task. Pass it with --from.")
-    notes, share, chosen = list(layer.notes), Share(), list(pools or asked.task.pools)
+    notes, share, chosen = list(layer.findings), Share(), list(pools or asked.task.pools)
     taken: dict[str, Any] = {key: layer.data[key] for key in RUN_KEYS if key in layer.data}
     for name, demand in asked.pools.items():
         taken = merge(taken, {"task": demand.task.model_dump(exclude_unset=True)})
@@ -69,11 +69,14 @@ def with_task_file(
         own = plan.spec.pools.get(pool, Pool())
         fixed = demand.model_fields_set - {"count", *SIZE_KEYS, "disk_gb", "task"}
         ignored = [("pools", name, key) for key in sorted(fixed) if getattr(demand, key) != getattr(own, key)]
-        notes += [f"{findings.where(path)}: has no effect on nodes that are running." for path in ignored]
+        notes += [
+            Finding(findings.where(path), "has no effect on nodes that are running.", Severity.NOTE) for path in ignored
+        ]
     for key in layer.data.keys() - {*RUN_KEYS, *_PLACE}:
         if getattr(asked, key) != getattr(plan.spec, key):
-            notes.append(f"{findings.where((key,))}: has no effect here. Put it in the stack file, and run pulumi up.")
-    task_layer = replace(layer, data=merge(taken, {"task": {"pools": chosen}}), notes=notes)
+            reason = "has no effect here. Put it in the stack file, and run pulumi up."
+            notes.append(Finding(findings.where((key,)), reason, Severity.NOTE))
+    task_layer = replace(layer, data=merge(taken, {"task": {"pools": chosen}}), findings=notes)
     kept = [_without_task(each) for each in loaded.layers if each not in sets]
     return loaded.with_layers([*kept, task_layer, *sets], root), share
 
@@ -85,7 +88,7 @@ def _without_task(layer: Layer) -> Layer:
             name: pool and {key: value for key, value in pool.items() if key != "task"}
             for name, pool in data["pools"].items()
         }
-    return replace(layer, data=data, notes=(), task_warnings=())
+    return replace(layer, data=data, findings=select(layer.findings, Severity.WARNING, Topic.SETTINGS))
 
 
 def _fit(plan: Plan, demand: Pool, candidates: Mapping[str, Deployed], file: str) -> tuple[str, Share]:
@@ -203,7 +206,7 @@ def _plan_run(
         chosen_here = Layer("--pool", {"task": {"pools": list(pools)}})
         loaded = loaded.with_layers([*loaded.layers, chosen_here], project.root)
     loaded = _with_exported_names(loaded, project.root)
-    spec, findings = loaded.plan.spec, Findings(loaded.layers, loaded.plan.task_problems)
+    spec, findings = loaded.plan.spec, Findings(loaded.layers, select(loaded.plan.findings, topic=Topic.TASK))
     chosen = [name for name in deployed if name in (spec.task.pools or deployed)]
     if not chosen:
         findings.error(("task", "pools"), "names no pool that has nodes. Run pulumi up, or pass --pool NAME.")
@@ -217,8 +220,8 @@ def _plan_run(
         )
     if any(each.copies for each in tasks.values()):
         programs.require("rsync")
-    warnings = dict.fromkeys([*loaded.plan.task_warnings, *findings.task_warnings])
-    return RunRequest(loaded.plan, tasks, share, list(dict.fromkeys(findings.notes)), list(warnings))
+    notes, warnings = select(findings.all, Severity.NOTE), select(findings.all, topic=Topic.TASK)
+    return RunRequest(loaded.plan, tasks, share, list(map(str, notes)), list(map(str, warnings)))
 
 
 def _with_exported_names(loaded: Loaded, root: Path) -> Loaded:

@@ -27,7 +27,7 @@ from lodger.config.stack_edit import stack_text
 from lodger.config.stack_file import read_stack_source, read_stack_text
 from lodger.config.target import Target
 from lodger.config.yaml_reader import Document
-from lodger.errors import InputError, LodgerError
+from lodger.errors import InputError, LodgerError, Severity, select
 from lodger.launch import environment
 from lodger.launch.initial_settings import choices, credential_warnings, in_project, stack_settings
 from lodger.launch.stack_draft import StackDraft
@@ -219,7 +219,7 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
     plan = resolve(layers, stack_id, project.root, leave_open=["key"], earlier=problems)
     # A file that the stack does not keep has its say only here.
     dropped = [layer for layer, file in zip(layers_seen, files, strict=False) if not in_project(file, project.root)]
-    from_files = [warning for layer in dropped for warning in (*map(str, layer.warnings), *layer.task_warnings)]
+    from_files = [str(warning) for layer in dropped for warning in select(layer.findings, Severity.WARNING)]
     warnings = [*plan.warnings, *project.warnings, *from_files, *credential_warnings(settings[CLUSTER], path.name)]
     return NewStack(stack, project, found is None, text, plan, notes, warnings, own_key[0] if own_key else None)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from lodger.config.project import Project
 from lodger.config.stack_config import StackConfig
-from lodger.errors import InputError
+from lodger.errors import InputError, Severity, Topic, select
 from lodger.launch.stack_draft import StackDraft, save_stack_text
 from lodger.model import clouds
 from lodger.model.plan import Plan
@@ -39,8 +39,8 @@ def places(project: Project, stack: str, state: StoredState = NO_STATE) -> list[
     draft, root = StackDraft.read(project, stack), project.root
     layers, problems = draft.config.layers(root)
     current = resolve(layers, draft.stack_id, root, earlier=problems, state=state)
-    if current.fallback_problems:
-        raise InputError(current.fallback_problems)
+    if errors := select(current.findings, Severity.ERROR, Topic.FALLBACKS):
+        raise InputError(errors)
 
     config = draft.config.at_first_choice()
     layers = config.layers(root)[0]

@@ -11,13 +11,12 @@ from typing import Any
 
 from pulumi.automation import OpType
 
-from lodger.errors import LodgerError
+from lodger.errors import SHORTAGES, LodgerError, Topic
 from lodger.launch.consent import Consent
 from lodger.launch.losses import COMPUTE_TYPES, DISK_TYPES
 from lodger.launch.places import Place, move_to, places
 from lodger.model import clouds, obstacles
 from lodger.model.disks import TAKEN_UP
-from lodger.model.obstacles import Shortage
 from lodger.model.stored import NO_STATE
 from lodger.settings.models import LAUNCH_KEYS, Cloud
 from lodger.stack.engine import Engine, RunFailedError
@@ -26,13 +25,13 @@ from lodger.stack.state import Export
 
 @dataclass(frozen=True)
 class Refusal:
-    shortages: frozenset[Shortage]
+    shortages: frozenset[Topic]
     #: In the cloud's or the live check's own words, one for each kind of shortage.
     details: tuple[str, ...]
 
     @property
     def in_short(self) -> str:
-        return " and ".join(each for each in Shortage if each in self.shortages)
+        return " and ".join(each for each in SHORTAGES if each in self.shortages)
 
 
 def refusal_in(failure: LodgerError, cloud: Cloud) -> Refusal | None:
@@ -41,15 +40,15 @@ def refusal_in(failure: LodgerError, cloud: Cloud) -> Refusal | None:
         # The cloud's own client has failed, in the same words as its provider would.
         shortage = clouds.rules(cloud).shortage_in(str(failure))
         return Refusal(frozenset([shortage]), (str(failure),)) if shortage else None
-    found: list[tuple[Shortage | None, str]] = []
+    found: list[tuple[Topic | None, str]] = []
     for error in failure.errors:
         if error.urn:
             found.append((clouds.rules(cloud).shortage_in(error.message), " ".join(str(error).split())))
         elif error.message.startswith(obstacles.HEADING):
-            found += [(each.shortage, f"{each.where}: {each.message}") for each in obstacles.reported_in(error.message)]
+            found += [(each.topic, f"{each.where}: {each.message}") for each in obstacles.reported_in(error.message)]
         else:
             return None
-    shortages = [shortage for shortage, _ in found if shortage]
+    shortages = [shortage for shortage, _ in found if shortage in SHORTAGES]
     if not found or len(shortages) < len(found):
         return None
     # Five hundred nodes fail in the same words, whereas each finding of the checks has its own fix.
@@ -102,7 +101,7 @@ class Search:
                 except RunFailedError as failure:
                     refusals.append((place, self._refusal(failure, place)))
             self._withdraw(ring)
-            is_hopeless = all(Shortage.NOT_SOLD in refusal.shortages for _, refusal in refusals)
+            is_hopeless = all(Topic.NOT_SOLD in refusal.shortages for _, refusal in refusals)
             if is_hopeless or not _pause(deadline, self.say):
                 raise NoPlaceError(refusals, self.anchor, self._removed)
 
@@ -112,8 +111,8 @@ class Search:
         for place in ring[1:]:
             if self.anchor:
                 return
-            if any(Shortage.QUOTA in refusal.shortages and _share_quota(place, tried) for tried, refusal in refusals):
-                refusals.append((place, Refusal(frozenset([Shortage.QUOTA]), ())))
+            if any(Topic.QUOTA in refusal.shortages and _share_quota(place, tried) for tried, refusal in refusals):
+                refusals.append((place, Refusal(frozenset([Topic.QUOTA]), ())))
                 continue
             self._remove(everything=not _share_network(here, place))
             self._move_to(place)

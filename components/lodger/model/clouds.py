@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
     from pulumi import ComponentResource, CustomResource
 
+    from lodger.errors import Finding, Topic
     from lodger.model.blueprint import Blueprint
     from lodger.model.catalog import Machine
     from lodger.model.disks import DiskFacts, ExistingDisk
     from lodger.model.live import Leftover, Listing, Located, Sought, Survey, Vm
-    from lodger.model.obstacles import Obstacle, Shortage
     from lodger.model.permissions import Assignment, Need, Role, RoleNeed
     from lodger.model.plan import ExistingCluster, Networking, Plan, PoolKind, PoolPlan
     from lodger.model.record import ClusterRecord, NodeRecord
@@ -114,7 +114,7 @@ class Rules(Protocol):
     def with_boot_disks(self, pools: Sequence[PoolPlan], findings: Findings) -> tuple[PoolPlan, ...]:
         """With the sizes that suit the whole cluster, where the settings give none."""
 
-    def shortage_in(self, error: str) -> Shortage | None:
+    def shortage_in(self, error: str) -> Topic | None:
         """`error` is the provider's, about one resource."""
 
     def held_for(self, error: str) -> int | None:
@@ -188,7 +188,7 @@ class Checker(Protocol):
 
     def checks(
         self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
-    ) -> Mapping[str, Callable[[], Iterable[Obstacle]]]:
+    ) -> Mapping[str, Callable[[], Iterable[Finding]]]:
         """Each by what it tells, like "the quota". They run in threads, and may raise `CannotTellError`.
 
         `stored` holds the cluster's entries in the last state, by the key of each one's declaration.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from lodger.errors import Problem
+from lodger.errors import Finding
 from lodger.model.plan import Node, Plan
 from lodger.settings.models import Disk
 
@@ -66,24 +66,24 @@ def disks_of(plan: Plan, node: Node) -> list[DataDisk]:
     return [DataDisk(node, name, plan.names.make(node.pool.name, node.index, "data", name)) for name in names]
 
 
-def change_problems(disk: DataDisk, existing: ExistingDisk, new: DiskFacts) -> Iterator[Problem]:
+def change_problems(disk: DataDisk, existing: ExistingDisk, new: DiskFacts) -> Iterator[Finding]:
     old, way_out = existing.facts, _FOR_A_KEPT_DISK if existing.is_kept else _TWO_STEPS
     back = f"Take the change back. {way_out}"
     if (old.home, old.place) != (new.home, new.place):
         move = f"from {old.home} in {old.place} to {new.home} in {new.place}"
-        yield Problem(disk.where, f"a disk cannot move {move}, so its data would be lost. {back}")
+        yield Finding(disk.where, f"a disk cannot move {move}, so its data would be lost. {back}")
     elif old.name != new.name:
-        yield Problem(disk.where, f"a new name or unique_id renames the disk, so its data would be lost. {back}")
+        yield Finding(disk.where, f"a new name or unique_id renames the disk, so its data would be lost. {back}")
     elif old.type != new.type:
         cause = f"this tier and machine take a {new.type} disk, and the one that exists is {old.type}"
-        yield Problem(f"{disk.where}.tier", f"{cause}. A new type would lose its data. {back}")
+        yield Finding(f"{disk.where}.tier", f"{cause}. A new type would lose its data. {back}")
     elif old.encryption not in (None, new.encryption):
-        yield Problem(disk.where, f"a change of the encryption key would lose the disk's data. {back}")
+        yield Finding(disk.where, f"a change of the encryption key would lose the disk's data. {back}")
     elif old.gb > new.gb:
-        yield Problem(f"{disk.where}.gb", f"a disk cannot shrink. Set it to {old.gb} or more. {way_out}")
+        yield Finding(f"{disk.where}.gb", f"a disk cannot shrink. Set it to {old.gb} or more. {way_out}")
 
 
-def removal_problems(plan: Plan, dropped: Mapping[str, ExistingDisk], added: Sequence[DataDisk]) -> Iterator[Problem]:
+def removal_problems(plan: Plan, dropped: Mapping[str, ExistingDisk], added: Sequence[DataDisk]) -> Iterator[Finding]:
     """`dropped` holds, by key, the stored disks that the config no longer declares."""
     for key in (key for key, disk in dropped.items() if not disk.is_kept):
         pool, name = pool_and_name(key)
@@ -91,9 +91,9 @@ def removal_problems(plan: Plan, dropped: Mapping[str, ExistingDisk], added: Seq
         where = f"pools.{pool}.disks.{name}"
         if settings and settings.keep:
             advice = "Run pulumi up with keep: true and the earlier count first."
-            yield Problem(f"{where}.keep", f"is not applied yet, so the lower count would delete disks. {advice}")
+            yield Finding(f"{where}.keep", f"is not applied yet, so the lower count would delete disks. {advice}")
         elif settings is None and added:
-            yield Problem(
+            yield Finding(
                 where,
                 f"is gone and {added[0].where} is new. A disk or a pool cannot be renamed, so the data would be lost. "
                 "Take the change back. If you do mean to delete it, remove and add in two runs of pulumi up.",

@@ -7,7 +7,7 @@ from functools import cached_property
 from ipaddress import IPv4Network
 from typing import Literal
 
-from lodger.errors import InputError, Problem
+from lodger.errors import Finding, InputError, Severity, Topic, select
 from lodger.model.catalog import Machine
 from lodger.model.names import Names, StackId
 from lodger.model.record import pool_title
@@ -149,22 +149,25 @@ class Plan:
     pools: tuple[PoolPlan, ...]
     #: The ways in which the nodes sign in to the task's buckets.
     sign_ins: frozenset[SignIn] = frozenset()
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    #: Those of the warnings that say what would keep the task from doing its work.
-    task_warnings: tuple[str, ...] = ()
-    #: Those of the task's warnings for which the commands refuse it.
-    task_problems: tuple[Problem, ...] = ()
     extra_keys: tuple[str, ...] = ()
-    #: Those of the warnings that are mistakes in `fallbacks` or `first_choice`.
-    fallback_problems: tuple[Problem, ...] = ()
-    #: Those of the warnings that say what is unsafe on nodes that exist, and which edit mends it.
-    existing_warnings: tuple[str, ...] = ()
+    #: None of them blocks `pulumi up`.
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(map(str, select(self.findings, Severity.NOTE)))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The lines to print. `pulumi up` only warns of an error in the task or the fallbacks."""
+        last = {Topic.EXISTING_NODES: 1, Topic.TASK: 2, Topic.FALLBACKS: 3}
+        said = (each for each in self.findings if each.severity is not Severity.NOTE)
+        return tuple(dict.fromkeys(map(str, sorted(said, key=lambda each: last.get(each.topic, 0)))))
 
     def require_sound_task(self) -> None:
         """Raises for what `pulumi up` may only warn of."""
-        if problems := (*self.task_problems, *self.fallback_problems):
-            raise InputError(problems)
+        if errors := select(self.findings, Severity.ERROR):
+            raise InputError(errors)
 
     @cached_property
     def names(self) -> Names:

@@ -7,7 +7,7 @@ from ipaddress import IPv4Network, collapse_addresses
 from itertools import combinations
 from pathlib import PurePosixPath
 
-from lodger.errors import near_miss
+from lodger.errors import Topic, near_miss
 from lodger.model import clouds
 from lodger.model.machine_choice import NoMachineError
 from lodger.model.node_script import needs_script
@@ -98,7 +98,6 @@ def _refuse_stops(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
 
 
 #: How the warning starts that nobody can log in.
-NO_WAY_IN = "There is no way in to the nodes"
 _NOT_ON_THE_INTERNET = tuple(
     map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8"))
 )
@@ -109,7 +108,7 @@ def check(plan: Plan, findings: Findings) -> None:
     regions = clouds.rules(plan.cloud).REGIONS
     if plan.region not in regions:
         hint = near_miss(plan.region, regions)
-        findings.warn(f"region: Lodger knows no region '{plan.region}', and uses it unchecked.{hint}")
+        findings.warn(("region",), f"Lodger knows no region '{plan.region}', and uses it unchecked.{hint}")
     _check_way_in(plan, findings)
     _check_way_out(plan, findings)
     _check_identity(plan, findings)
@@ -135,13 +134,15 @@ def _note_machine(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
         findings.note(pool.path("machine"), f"{machine.name} is not in Lodger's table, so it is used unchecked.")
     if machine.retired:
         findings.warn(
-            f"pools.{pool.name}.machine: {CLOUD_NAMES[plan.cloud]} has retired {machine.name} and will "
-            f"probably refuse it. See: lodger machines --cloud {plan.cloud}"
+            pool.path("machine"),
+            f"{CLOUD_NAMES[plan.cloud]} has retired {machine.name} and will "
+            f"probably refuse it. See: lodger machines --cloud {plan.cloud}",
         )
     if machine.is_closed:
         findings.warn(
-            f"pools.{pool.name}.machine: {CLOUD_NAMES[plan.cloud]} has closed the series of {machine.name} to new "
-            f"accounts, and raises no quota for it. {_instead_of(plan, pool)}"
+            pool.path("machine"),
+            f"{CLOUD_NAMES[plan.cloud]} has closed the series of {machine.name} to new "
+            f"accounts, and raises no quota for it. {_instead_of(plan, pool)}",
         )
     if not machine.accelerator and pool.settings.gpu_driver != "auto":
         findings.note(pool.path("gpu_driver"), f"has no effect, because {machine.name} has no GPU.")
@@ -173,9 +174,9 @@ def _check_way_in(plan: Plan, findings: Findings) -> None:
     if spec.firewall is not False and any(
         each.prefixlen == 0 for each in collapse_addresses(map(IPv4Network, ssh.allow_from))
     ):
-        findings.warn("ssh.allow_from opens SSH and the listed ports to the whole internet.")
+        findings.warn(("ssh", "allow_from"), "opens SSH and the listed ports to the whole internet.")
     if fix := _missing_way_in(plan, findings):
-        findings.warn(f"{NO_WAY_IN}: {fix}")
+        findings.warn((), f"There is no way in to the nodes: {fix}", Topic.NO_WAY_IN)
 
 
 def _missing_way_in(plan: Plan, findings: Findings) -> str | None:

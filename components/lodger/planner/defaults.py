@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lodger.errors import Topic
 from lodger.model import clouds
 from lodger.model.catalog import Machine, Offer
 from lodger.model.machine_choice import NoMachineError, is_known_to_fit, machine_for
@@ -57,7 +58,7 @@ def check(plan: Plan, findings: Findings) -> None:
         else:
             option = " --tpus" if machine.tpu else f" --gpus {machine.gpu.name}" if machine.gpu else ""
             fix = f"Nor does the rest of {plan.region}. See: lodger machines --cloud {plan.cloud}{option}"
-        findings.warn(f"zone: by Lodger's table, {plan.zone} does not sell the {what} of pool {pool.name}. {fix}")
+        findings.warn(("zone",), f"by Lodger's table, {plan.zone} does not sell the {what} of pool {pool.name}. {fix}")
     for pool in (pool for pool in plan.pools if pool.count and pool.settings.machine is None):
         # Where the zones are known, there is a warning.
         has_zones = clouds.rules(plan.cloud).zones_selling(pool.machine, plan.region) is not None
@@ -126,10 +127,11 @@ class Defaults:
         for pool in (pool for pool in plan.pools if pool.name in self.existing.pools):
             given = self.spec.pools[pool.name]
             if pool.settings.on_eviction != given.on_eviction and pool.can_stop:
-                findings.warn_of_existing(
+                findings.warn(
                     pool.path("on_eviction"),
                     "an eviction deletes this pool's nodes and their boot disks, as it did when they were made. "
                     f"To stop them instead, set it to stop. {cost_of_replacing(pool)}",
+                    Topic.EXISTING_NODES,
                 )
             with suppress(NoMachineError):
                 new = self._new_pool(pool.name, given, self.cheapest_machine(given))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lodger.errors import InputError, Problem, near_miss
+from lodger.errors import Finding, InputError, Severity, Topic, near_miss
 from lodger.model import clouds
 from lodger.model.catalog import GpuRequest, Machine
 from lodger.model.machine_choice import NoMachineError, machine_for
@@ -121,32 +121,30 @@ _LOCAL_NAMES = (("gcp", "subnet"), ("pools", "reservation"))
 
 def checked(plan: Plan, layers: Sequence[Layer], resolve: Resolver) -> Plan:
     """`plan` with its fallbacks, and with a warning for each mistake in them."""
-    findings = Findings(layers)
+    findings = Findings([replace(layer, findings=()) for layer in layers])
     listed = None
     try:
         first, first_layers = _first_choice(plan, layers, resolve, findings)
         listed = _listed(first_layers)
     except InputError as error:
-        for problem in error.problems:
-            findings.refuse_fallback(problem)
-    notes = []
+        findings.all += [replace(problem, topic=Topic.FALLBACKS) for problem in error.problems]
     for index, fallback in enumerate(listed or ()):
         layer = _part_of(_holder(first_layers), (KEY, index), fallback)
         try:
             other, overrides = tried(first, first_layers, layer, resolve)
         except InputError as error:
             for problem in error.problems:
-                findings.refuse_fallback(_in_override(problem, (KEY, index), layer))
+                findings.all.append(replace(_in_override(problem, (KEY, index), layer), topic=Topic.FALLBACKS))
             continue
-        findings.warnings += [f"{KEY}[{index}]: {each}" for each in other.warnings if each not in first.warnings]
+        for warning in (each for each in other.warnings if each not in first.warnings):
+            findings.warn((KEY, index), warning, Topic.FALLBACKS)
         if len(overrides) == 1 and identity(other) == identity(first):
-            notes.append(f"{KEY}[{index}] ({layer.source}): has no effect, because it is the same as the first choice.")
+            reason = "has no effect, because it is the same as the first choice."
+            findings.all.append(Finding(f"{KEY}[{index}] ({layer.source})", reason, Severity.NOTE, Topic.FALLBACKS))
     return replace(
         plan,
         spec=plan.spec.model_copy(update={} if listed is None else {KEY: tuple(listed)}),
-        notes=(*plan.notes, *notes),
-        warnings=(*plan.warnings, *findings.warnings),
-        fallback_problems=tuple(findings.fallback_problems),
+        findings=(*plan.findings, *findings.all),
     )
 
 
@@ -174,10 +172,10 @@ def tried(first: Plan, layers: Sequence[Layer], layer: Layer, resolve: Resolver)
     """The plan of a fallback's first place, and the overrides of all its places. Raises for a mistake in it."""
     base, findings = merge_layers(layers), Findings([*layers, layer])
     _check_keys(first, base, layer, findings)
-    overrides = [] if findings.problems else completed(base, layer.data, findings)
+    overrides = [] if findings.errors else completed(base, layer.data, findings)
     for override in overrides:
         _check_ties(first, base, override, layer, findings)
-    if findings.problems:
+    if findings.errors:
         raise findings.as_error()
     plan = resolve([*layers, replace(layer, data=overrides[0])])
     if len(overrides) > 1:
@@ -199,7 +197,7 @@ def _first_choice(
     if not isinstance(way_back, Mapping):
         raise InputError.at(findings.where(path), "must be a map of settings. Remove it to stay in this place.")
     if holder.unmoved is None:
-        findings.warn(f"{findings.where(path)}: has no effect outside a stack file's lodger:cluster.")
+        findings.warn_at_source(path, "has no effect outside a stack file's lodger:cluster.", Topic.FALLBACKS)
         return plan, layers
     layer = _part_of(holder, path, way_back)
     try:
@@ -223,7 +221,7 @@ def _listed(layers: Sequence[Layer]) -> list[dict[str, Any]] | None:
         raise InputError.at(where((KEY,)), too_many(FALLBACKS, len(listed)))
     message = "must be a map of settings, like {zone: us-central1-b} or {region: eastus}."
     if bad := [index for index, each in enumerate(listed) if not isinstance(each, Mapping)]:
-        raise InputError(Problem(where((KEY, index)), message) for index in bad)
+        raise InputError(Finding(where((KEY, index)), message) for index in bad)
     return listed
 
 
@@ -236,13 +234,13 @@ def _part_of(holder: Layer, path: KeyPath, data: Mapping[str, Any]) -> Layer:
     return Layer(holder.place(path), data, places)
 
 
-def _in_override(problem: Problem, path: KeyPath, layer: Layer) -> Problem:
+def _in_override(problem: Finding, path: KeyPath, layer: Layer) -> Finding:
     """Points at the override's own key, or else at the override, which has put another key in the wrong."""
     key = problem.where.partition(" (")[0]
     for leaf in leaves(layer.data):
         for own in (leaf[:length] for length in range(1, len(leaf) + 1) if dotted(leaf[:length]) == key):
-            return Problem(f"{dotted((*path, *own))} ({layer.place(own)})", problem.message)
-    return Problem(f"{dotted(path)} ({layer.source})", f"leaves a mistake in {problem}")
+            return Finding(f"{dotted((*path, *own))} ({layer.place(own)})", problem.message)
+    return Finding(f"{dotted(path)} ({layer.source})", f"leaves a mistake in {problem}")
 
 
 def _check_keys(first: Plan, base: Mapping[str, Any], layer: Layer, findings: Findings) -> None:
@@ -262,7 +260,7 @@ def _check_ties(
     merged = merge(base, override)
     spec, location = readable(merged), Findings([])
     region, zone = clouds.rules(first.cloud).location(spec, location)
-    if spec.cloud != first.cloud or location.problems:
+    if spec.cloud != first.cloud or location.errors:
         return
     for path, what in _ties(first, region, zone):
         is_kept = value_at(base, path) is not None and value_at(merged, path) == value_at(base, path)

@@ -7,7 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
-from lodger.errors import Problem, near_miss
+from lodger.errors import Finding, Severity, near_miss
 from lodger.model import clouds
 from lodger.model.clouds import Rules
 from lodger.model.machine_choice import NoMachineError
@@ -31,14 +31,17 @@ def for_the_state(plan: Plan) -> dict[str, Any]:
     return merge(plan.spec.model_dump(exclude_unset=True, exclude=left_out), {"ssh": keys})
 
 
-def notes_on_unused(given: Mapping[str, Any], source: str) -> Iterator[str]:
+def notes_on_unused(given: Mapping[str, Any], source: str) -> Iterator[Finding]:
     if any((path[2:3] if path[0] == "pools" else path[:1]) == ("task",) for path in leaves(given)):
-        yield (
-            f"task ({source}): has no effect, because it is kept out of the state. Give it to lodger run with "
-            "--task or --set, or put it under lodger:cluster in the stack file."
+        yield Finding(
+            f"task ({source})",
+            "has no effect, because it is kept out of the state. Give it to lodger run with "
+            "--task or --set, or put it under lodger:cluster in the stack file.",
+            Severity.NOTE,
         )
     if given.get("fallbacks"):
-        yield f"fallbacks ({source}): has no effect, because lodger launch moves only a stack file's cluster."
+        reason = "has no effect, because lodger launch moves only a stack file's cluster."
+        yield Finding(f"fallbacks ({source})", reason, Severity.NOTE)
 
 
 def check(layers: Sequence[Layer], findings: Findings) -> None:
@@ -49,9 +52,11 @@ def check(layers: Sequence[Layer], findings: Findings) -> None:
                 continue
             where = f"{dotted(path)} ({layer.place(path)})"
             if not is_setting(path):
-                findings.problems.append(Problem(where, f"is not a setting, and has no value. {_advice(path)}"))
+                findings.all.append(Finding(where, f"is not a setting, and has no value. {_advice(path)}", path=path))
             elif is_map(path[:-1]):
-                findings.warn(f"{where}: has no value, so it is ignored. {_advice(path)}")
+                findings.all.append(
+                    Finding(where, f"has no value, so it is ignored. {_advice(path)}", Severity.WARNING, path=path)
+                )
 
 
 def _advice(path: KeyPath) -> str:
@@ -71,7 +76,7 @@ def resolve(
     root: Path,
     *,
     leave_open: Collection[Open] = (),
-    earlier: Sequence[Problem] = (),
+    earlier: Sequence[Finding] = (),
     state: StoredState = NO_STATE,
 ) -> Plan:
     """The plan, or an `InputError` with every mistake. `earlier` holds those found in reading the layers.
@@ -89,7 +94,7 @@ def resolve_place(
     root: Path,
     *,
     leave_open: Collection[Open] = (),
-    earlier: Sequence[Problem] = (),
+    earlier: Sequence[Finding] = (),
     state: StoredState = NO_STATE,
 ) -> Plan:
     """Like `resolve`, but leaves out `fallbacks` and `first_choice`."""
@@ -131,18 +136,9 @@ def resolve_place(
     checks.check_upkeep(plan, findings)
     rules.check(plan, findings)
     task_checks.check(plan, rules.lacks_nvcc, findings)
-    if findings.problems:
+    if findings.errors:
         raise findings.as_error()
-    misread = [warning for layer in layers for warning in layer.warnings]
-    task_warnings = tuple(dict.fromkeys(findings.task_warnings))
-    return replace(
-        plan,
-        notes=tuple(dict.fromkeys(findings.notes)),
-        warnings=(*map(str, misread), *findings.warnings, *findings.existing_warnings, *task_warnings),
-        existing_warnings=tuple(findings.existing_warnings),
-        task_warnings=task_warnings,
-        task_problems=tuple(findings.task_problems),
-    )
+    return replace(plan, findings=tuple(dict.fromkeys(findings.all)))
 
 
 def _likely_rules(spec: ClusterSpec, findings: Findings) -> Rules:
@@ -159,7 +155,7 @@ def _mistakes_on(cloud: Cloud, spec: ClusterSpec) -> int:
     region, _ = clouds.rules(cloud).location(spec, trial)
     for name, pool in spec.pools.items():
         _pool(name, pool, Defaults(spec, cloud, region), trial)
-    return len(trial.problems)
+    return len(trial.errors)
 
 
 def _check_required(spec: ClusterSpec, rules: Rules, findings: Findings, leave_open: Collection[Open]) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from lodger.errors import Problem, near_miss
+from lodger.errors import Topic, near_miss
 from lodger.model.plan import Plan, PoolPlan
 from lodger.planner.task import (
     BASH_OWN,
@@ -50,7 +50,7 @@ def _check_pools(spec: ClusterSpec, findings: Findings) -> None:
     for name in chosen:
         if name not in spec.pools and not findings.is_unreadable(("pools", name)):
             hint = f"{near_miss(name, spec.pools)} Pools: {', '.join(spec.pools)}."
-            findings.refuse_task(Problem(findings.where(("task", "pools")), f"no pool is called '{name}'.{hint}"))
+            findings.error(("task", "pools"), f"no pool is called '{name}'.{hint}", Topic.TASK)
     for name, pool in spec.pools.items():
         if pool.task.pools:
             findings.note(("pools", name, "task", "pools"), "has no effect. Set task.pools for the whole cluster.")
@@ -62,7 +62,7 @@ def _check_workdir(merged: MergedTask, findings: Findings) -> None:
     try:
         git_url(merged.task)
     except ValueError as error:
-        findings.refuse_task(Problem(findings.where(merged.path("workdir")), str(error)))
+        findings.error(merged.path("workdir"), str(error), Topic.TASK)
 
 
 def _check_mounts(spec: ClusterSpec, merged: MergedTask, findings: Findings) -> None:

@@ -139,7 +139,7 @@ class Cluster(pulumi.ComponentResource):
             raise pulumi.RunError(
                 f"cloud (args of {name}): is {plan.cloud}, and the component is for {cloud}. Remove it."
             )
-        return replace(plan, notes=(*plan.notes, *arguments.notes_on_unused(given, f"args of {name}")))
+        return replace(plan, findings=(*plan.findings, *arguments.notes_on_unused(given, f"args of {name}")))
 
     def _check(self, blueprint: Blueprint, settings: _Settings, *, preflight: bool) -> None:
         try:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pulumi
 
-from lodger.errors import InputError, Problem
+from lodger.errors import Finding, InputError
 from lodger.model import clouds
 from lodger.model.blueprint import Blueprint, DeclaredDisk
 from lodger.model.deferred import awaited
@@ -46,11 +46,11 @@ def guard(blueprint: Blueprint, state: StoredState, component: pulumi.ComponentR
         pulumi.log.warn(warning, component)
 
 
-def group_problems(blueprint: Blueprint, state: StoredState) -> list[Problem]:
+def group_problems(blueprint: Blueprint, state: StoredState) -> list[Finding]:
     """Earlier releases did not retain a generated group. An `up` marks it, but only one that stays in that group."""
     stack = blueprint.plan.stack
     return [
-        Problem(
+        Finding(
             "azure.resource_group",
             f"Pulumi would delete the generated group '{each.cloud_name}', with all that anyone has put in it. To mark "
             f"it to stay, {'first run pulumi up with the earlier settings, or ' * (not each.is_superseded)}"
@@ -64,7 +64,7 @@ def group_problems(blueprint: Blueprint, state: StoredState) -> list[Problem]:
     ]
 
 
-def _protection_problems(blueprint: Blueprint, state: StoredState) -> list[Problem]:
+def _protection_problems(blueprint: Blueprint, state: StoredState) -> list[Finding]:
     """The engine heeds `protect` only once it is stored, and so never for what the same edit removes."""
     plan, declared = blueprint.plan, {each.call.key for each in blueprint.declarations}
     removed = [
@@ -77,15 +77,15 @@ def _protection_problems(blueprint: Blueprint, state: StoredState) -> list[Probl
     return [protected_loss(removed)] if plan.spec.protect and removed else []
 
 
-def protected_loss(names: Sequence[str]) -> Problem:
-    return Problem(
+def protected_loss(names: Sequence[str]) -> Finding:
+    return Finding(
         "protect",
         f"is true, and this change would delete {', '.join(names)}. Take the change back, or set protect to false.",
     )
 
 
-def _in_use(declared: DeclaredDisk, disk: ExistingDisk) -> Problem:
-    return Problem(
+def _in_use(declared: DeclaredDisk, disk: ExistingDisk) -> Finding:
+    return Finding(
         declared.disk.where,
         f"the kept disk {disk.facts.name} is attached to {disk.user}. Detach it. "
         "If it belongs to another stack of the same name, set a unique_id of your own.",

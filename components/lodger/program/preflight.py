@@ -5,11 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pulumi
 
-from lodger.errors import LodgerError
+from lodger.errors import Finding, LodgerError
 from lodger.model import obstacles
 from lodger.model.blueprint import Blueprint
 from lodger.model.clouds import Checker
-from lodger.model.obstacles import Obstacle
 from lodger.model.permissions import Need, by_scope
 from lodger.model.stored import StoredCluster
 from lodger.planner.permissions import missing_report, needs_of, rare_gaps_warning
@@ -55,7 +54,7 @@ def _missing_permissions(checker: Checker, blueprint: Blueprint) -> list[Need]:
     return missing
 
 
-def _obstacles(checker: Checker, blueprint: Blueprint, stored: StoredCluster) -> list[Obstacle]:
+def _obstacles(checker: Checker, blueprint: Blueprint, stored: StoredCluster) -> list[Finding]:
     checks = checker.checks(blueprint, stored.current)
     with ThreadPoolExecutor(_CHECKS_AT_ONCE) as threads:
         answers = dict(zip(checks, threads.map(_answer, checks.values()), strict=True))
@@ -70,9 +69,9 @@ def _obstacles(checker: Checker, blueprint: Blueprint, stored: StoredCluster) ->
     return list(dict.fromkeys(each for answer, _ in answers.values() for each in answer))
 
 
-def _answer(check: Callable[[], Iterable[Obstacle]]) -> tuple[list[Obstacle], str | None]:
+def _answer(check: Callable[[], Iterable[Finding]]) -> tuple[list[Finding], str | None]:
     """What the check found, and why it could not tell the rest."""
-    found: list[Obstacle] = []
+    found: list[Finding] = []
     try:
         for each in check():
             found.append(each)

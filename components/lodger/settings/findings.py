@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
-from lodger.errors import InputError, Problem
+from lodger.errors import Finding, InputError, Severity, Topic
 from lodger.settings import first_choice
 from lodger.settings.layers import KeyPath, Layer, dotted, layer_of, value_at
 
@@ -13,24 +13,22 @@ def config_set_line(key: str, value: str) -> str:
 
 
 class Findings:
-    def __init__(self, layers: Sequence[Layer], earlier: Sequence[Problem] = ()) -> None:
+    def __init__(self, layers: Sequence[Layer], earlier: Sequence[Finding] = ()) -> None:
         self.layers = layers
-        self.problems = list(earlier)
-        self.warnings: list[str] = []
-        self.notes = [note for layer in layers for note in layer.notes]
-        self.task_warnings = [warning for layer in layers for warning in layer.task_warnings]
-        self.existing_warnings: list[str] = []
-        self.task_problems: list[Problem] = []
-        self.fallback_problems: list[Problem] = []
+        self.all = [*earlier, *(finding for layer in layers for finding in layer.findings)]
         self._unreadable: set[KeyPath] = set()
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [each for each in self.all if each.blocks]
 
     def where(self, path: KeyPath) -> str:
         layer = layer_of(self.layers, path)
         return f"{dotted(path)} ({layer.place(path)})" if layer else dotted(path)
 
-    def error(self, path: KeyPath, message: str) -> None:
+    def error(self, path: KeyPath, message: str, topic: Topic = Topic.SETTINGS) -> None:
         if not self.is_unreadable(path):
-            self.problems.append(Problem(self.where(path), message))
+            self.all.append(Finding(self.where(path), message, Severity.ERROR, topic, path))
 
     def missing(self, path: KeyPath, what: str, example: str, key: str | None = None) -> None:
         if not self.is_unreadable(path) and not any(bad[: len(path)] == path for bad in self._unreadable):
@@ -47,29 +45,18 @@ class Findings:
     def is_unreadable(self, path: KeyPath) -> bool:
         return any(path[:length] in self._unreadable for length in range(len(path) + 1))
 
-    def warn(self, message: str) -> None:
-        self.warnings.append(message)
+    def warn(self, path: KeyPath, message: str, topic: Topic = Topic.SETTINGS) -> None:
+        self.all.append(Finding(dotted(path), message, Severity.WARNING, topic, path))
 
-    def warn_of_existing(self, path: KeyPath, message: str) -> None:
-        """For what is unsafe on nodes that exist, and cannot be changed in place."""
-        self.existing_warnings.append(f"{dotted(path)}: {message}")
+    def warn_at_source(self, path: KeyPath, message: str, topic: Topic = Topic.SETTINGS) -> None:
+        """Also names the file and line that the setting came from."""
+        self.all.append(Finding(self.where(path), message, Severity.WARNING, topic, path))
 
     def warn_of_task(self, path: KeyPath, message: str) -> None:
-        """For what would keep the task from doing its work."""
-        self.task_warnings.append(f"{self.where(path)}: {message}")
-
-    def refuse_task(self, problem: Problem) -> None:
-        """For a task that can never run. `pulumi up` only warns of it, since the cluster itself is sound."""
-        self.task_problems.append(problem)
-        self.task_warnings.append(str(problem))
-
-    def refuse_fallback(self, problem: Problem) -> None:
-        """For a mistake in `fallbacks` or `first_choice`. `pulumi up` only warns of it, since it uses neither."""
-        self.fallback_problems.append(problem)
-        self.warn(str(problem))
+        self.warn_at_source(path, message, Topic.TASK)
 
     def note(self, path: KeyPath, message: str) -> None:
-        self.notes.append(f"{dotted(path)}: {message}")
+        self.all.append(Finding(dotted(path), message, Severity.NOTE, path=path))
 
     def note_without_spot(self, path: KeyPath) -> None:
         """For a pool's spot setting. On an on-demand fallback it is still there for the first choice."""
@@ -78,4 +65,4 @@ class Findings:
             self.note(path, "has no effect without spot: true.")
 
     def as_error(self) -> InputError:
-        return InputError(self.problems)
+        return InputError(self.errors)

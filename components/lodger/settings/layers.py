@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from lodger.errors import Problem
-
-KeyPath = tuple[str | int, ...]
+from lodger.errors import Finding
+from lodger.errors import KeyPath as KeyPath
 
 
 @dataclass(frozen=True)
@@ -18,13 +17,9 @@ class Layer:
     data: Mapping[str, Any]
     #: Places more exact than `source`, such as "task.yaml:7". A key's place also covers what is under it.
     places: Mapping[KeyPath, str] = field(default_factory=dict)
-    notes: Sequence[str] = ()
+    findings: Sequence[Finding] = ()
     #: Only the command line may name files outside the project.
     from_command_line: bool = False
-    #: What the source says that is not read as it was meant.
-    warnings: Sequence[Problem] = field(default=(), kw_only=True)
-    #: What the source says that keeps its task from doing its work.
-    task_warnings: Sequence[str] = field(default=(), kw_only=True)
     #: On a stack that `lodger launch` has moved: reads all the layers again, as they were at its first choice.
     unmoved: Callable[[], Sequence["Layer"]] | None = field(default=None, kw_only=True, compare=False)
 

@@ -6,6 +6,7 @@ import yaml
 
 from lodger.config.target import Target
 from lodger.errors import InputError
+from support.findings import task_warnings
 
 
 class Files:
@@ -34,7 +35,7 @@ class Files:
 
     @staticmethod
     def warning(plan, start):
-        [only] = [warning for warning in plan.task_warnings if warning.startswith(start)]
+        [only] = [warning for warning in task_warnings(plan) if warning.startswith(start)]
         return only
 
 

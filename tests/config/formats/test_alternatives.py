@@ -9,6 +9,7 @@ from lodger.launch.places import move_to, places
 from lodger.planner.fallbacks import identity
 from lodger.settings.models import MAX_FALLBACKS
 from support.common import KEY
+from support.findings import fallback_errors
 
 WEST = "infra: gcp/us-west1/us-west1-b"
 EAST = "infra: azure/eastus"
@@ -133,7 +134,7 @@ def test_a_new_stack_goes_round_the_files_alternatives(init, text, sets, labels,
         move_to(new.project, "dev", place)
         plan = Target("dev").load(new.project.root).plan
         assert identity(plan) == identity(place.plan)
-        assert not plan.fallback_problems
+        assert not fallback_errors(plan)
     assert new.project.stack_path("dev").read_text() == new.text
 
 
@@ -176,7 +177,7 @@ def test_an_alternative_that_cannot_be_had_gets_a_note_and_changes_nothing(files
     plan = files.plan(sky(f"{WEST}, ordered: [{{}}, {item}, {{use_spot: true}}]"))
     assert cause in files.note(plan, "resources.ordered[1] (a.yaml:1): not used")
     assert plan.spec.fallbacks == (main(spot=True),)
-    assert not plan.fallback_problems
+    assert not fallback_errors(plan)
     assert identity(plan) == identity(files.plan(sky(WEST)))
 
 

@@ -9,6 +9,7 @@ from lodger.config.target import Target
 from lodger.errors import InputError
 from lodger.planner.task_buckets import propose_sign_in
 from support.common import ROOT, shared
+from support.findings import task_warnings
 
 REGIONS = {"azure": "westus", "gcp": "us-central1"}
 
@@ -51,7 +52,7 @@ def is_ready_to_run(file, cloud):
     if isinstance(plan, InputError):
         return False
     sign_in = [f"{key}={json.dumps(value)}" for key, value in propose_sign_in(plan.spec).settings.items()]
-    return not on_cloud(file, cloud, *sign_in).task_warnings
+    return not task_warnings(on_cloud(file, cloud, *sign_in))
 
 
 def test_at_least_half_of_the_tasks_resolve_with_nothing_that_would_keep_them_from_their_work():

@@ -19,11 +19,11 @@ from lodger.azure.catalog.machine_setup import (
 from lodger.azure.catalog.machines import traits
 from lodger.azure.ids import OWNER_TAG
 from lodger.azure.resources.auto_stop import BY_THE_NODE
-from lodger.errors import near_miss
+from lodger.errors import Topic, near_miss
 from lodger.model.node_script import check_driver_source, needs_script
 from lodger.model.plan import Plan, PoolPlan, cost_of_replacing
 from lodger.settings.findings import Findings
-from lodger.settings.layers import KeyPath, dotted
+from lodger.settings.layers import KeyPath
 
 _RESERVED_USERS = re.compile(
     r"a|actuser|adm|admin[12]?|administrator|aspnet|backup|console|david|guest|john|owner|root|server|sql"
@@ -152,14 +152,14 @@ def _check_disks(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
         if disk.gb > _MAX_DATA_DISK_GB:
             findings.error((*path, "gb"), f"must be {_MAX_DATA_DISK_GB} or less on Azure.")
         if disk.keep and not isinstance(plan.spec.azure.resource_group, str | None):
-            findings.warn(f"{dotted(path)}.keep: a disk goes with its group. Give your group retain_on_delete.")
+            findings.warn((*path, "keep"), "a disk goes with its group. Give your group retain_on_delete.")
         if disk.tier in ("high", "ultra", "best"):
             findings.note((*path, "tier"), f"gives {disk_type(pool, disk.tier)}, whose speed grows with gb.")
     for setting, folder in pool.mount_paths.items():
         if folder.startswith("/mnt/"):
             findings.error(setting, "could be hidden by the temporary disk that Azure mounts at /mnt. Choose another.")
     if settings.disks and settings.spot and plan.spec.pools[pool.name].on_eviction == "delete":
-        findings.warn(f"pools.{pool.name}: Azure may delete an evicted node's data disks. Set on_eviction: stop.")
+        findings.warn(("pools", pool.name), "Azure may delete an evicted node's data disks. Set on_eviction: stop.")
     if settings.scratch and not traits(pool.machine.name).local_nvme:
         findings.error(pool.path("scratch"), f"{pool.machine.name} has no local NVMe disk. Use disks, or another size.")
 
@@ -179,8 +179,9 @@ def _check_size(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
         )
     if facts.series == "NCC":
         findings.warn(
-            f"pools.{pool.name}.machine: {size} runs only as a confidential VM, which Lodger does not make. "
-            "Azure will probably refuse it. Standard_NC40ads_H100_v5 has the same GPU."
+            pool.path("machine"),
+            f"{size} runs only as a confidential VM, which Lodger does not make. "
+            "Azure will probably refuse it. Standard_NC40ads_H100_v5 has the same GPU.",
         )
     if settings.spot and facts.series == "B":
         findings.error(pool.path("spot"), "Azure sells no B-series size as spot. Choose another machine.")
@@ -224,22 +225,24 @@ def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) 
     if installs and is_amd_gpu(size):
         findings.error(pool.path("gpu_driver"), f"installs NVIDIA's driver, and {size} has AMD GPUs. Use auto.")
     elif is_amd_gpu(size) and setup.driver == "none" and settings.gpu_driver == "auto":
-        findings.warn(f"pools.{pool.name}: plain Ubuntu has no driver for {size}. Install AMD's, or bring an image.")
+        findings.warn(("pools", pool.name), f"plain Ubuntu has no driver for {size}. Install AMD's, or bring an image.")
     elif setup.driver == "cloud-init" and traits(size).arm:
         findings.error(
             pool.path("gpu_driver"),
             f"installs NVIDIA's closed modules, which do not drive {size}. Use auto, and no image of plain Ubuntu.",
         )
     elif setup.driver == "cloud-init" and settings.image is None and is_nvlinked and default == HPC:
-        findings.warn_of_existing(
+        findings.warn(
             pool.path("image"),
             f"this pool's nodes were made from plain Ubuntu, on which CUDA does not start on {size}. "
             f"To get Fabric Manager, set it to {HPC}. {cost_of_replacing(pool)}",
+            Topic.EXISTING_NODES,
         )
     elif setup.driver == "cloud-init" and traits(size).infiniband:
         findings.warn(
-            f"pools.{pool.name}: only the GPU driver is installed. The default image also has the InfiniBand "
-            "driver, and Fabric Manager, without which CUDA does not start on an ND A100 or later."
+            ("pools", pool.name),
+            "only the GPU driver is installed. The default image also has the InfiniBand "
+            "driver, and Fabric Manager, without which CUDA does not start on an ND A100 or later.",
         )
     check_driver_source(plan, pool, setup.driver, findings)
     if not plan.spec.azure.trusted_launch:
@@ -266,8 +269,9 @@ def _check_placement(plan: Plan, pool: PoolPlan, setup: Setup, findings: Finding
         )
     if setup.close_placement and (plan.zone or pool.settings.spot):
         findings.warn(
-            f"pools.{pool.name}: InfiniBand joins only nodes of one availability set, which Azure does not allow "
-            "with a zone or spot. The nodes will be close, but may reach each other only over Ethernet."
+            ("pools", pool.name),
+            "InfiniBand joins only nodes of one availability set, which Azure does not allow "
+            "with a zone or spot. The nodes will be close, but may reach each other only over Ethernet.",
         )
     elif setup.close_placement and pool.count > _MAX_AVAILABILITY_SET:
         findings.error(pool.path("count"), f"an InfiniBand pool holds up to {_MAX_AVAILABILITY_SET} nodes. Split it.")

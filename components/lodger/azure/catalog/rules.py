@@ -12,22 +12,22 @@ from lodger.azure.catalog.machines import quota_family
 from lodger.azure.deployed.state import existing as existing
 from lodger.azure.ids import account_config as account_config
 from lodger.azure.resources.auto_stop import BY_THE_NODE, deallocates_itself
+from lodger.errors import Topic
 from lodger.model import plan as wording
 from lodger.model.catalog import Machine
-from lodger.model.obstacles import Shortage
 from lodger.model.plan import Networking, Plan, PoolKind, PoolPlan
 from lodger.settings.findings import Findings
 from lodger.settings.models import ClusterSpec
 
 # An operation that fails late has Status=200, so only the code tells. OperationNotAllowed has many other causes.
 _PATTERNS = {
-    Shortage.CAPACITY: r"\b(Zonal)?AllocationFailed\b|\bOverconstrained(Zonal)?AllocationRequest\b",
-    Shortage.QUOTA: r"\bQuotaExceeded\b|\bOperationNotAllowed\b.*(exceeding approved|[Cc]ores quota|LowPriorityCores)",
-    Shortage.NOT_SOLD: r"\bSkuNotAvailable\b",
+    Topic.CAPACITY: r"\b(Zonal)?AllocationFailed\b|\bOverconstrained(Zonal)?AllocationRequest\b",
+    Topic.QUOTA: r"\bQuotaExceeded\b|\bOperationNotAllowed\b.*(exceeding approved|[Cc]ores quota|LowPriorityCores)",
+    Topic.NOT_SOLD: r"\bSkuNotAvailable\b",
 }
 
 
-def shortage_in(error: str) -> Shortage | None:
+def shortage_in(error: str) -> Topic | None:
     if "partially created but read failed" in error:
         # The VM exists and the state lacks it, so a move would leave it behind.
         return None

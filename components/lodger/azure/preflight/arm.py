@@ -9,12 +9,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from lodger.azure import ids
-from lodger.model.obstacles import Obstacle
+from lodger.errors import Finding
 from lodger.system.http import Api, CannotTellError
 
 M = TypeVar("M", bound=BaseModel)
 #: Each obstacle by a name for its cause, so that two checks that see one cause report it once.
-Found = dict[str, Obstacle]
+Found = dict[str, Finding]
 
 _MAX_PAGES = 50
 

@@ -20,9 +20,9 @@ from lodger.azure.preflight import quota
 from lodger.azure.preflight.arm import Arm, Found
 from lodger.azure.preflight.changes import Writes
 from lodger.azure.preflight.validation import validate
+from lodger.errors import Finding
 from lodger.model.blueprint import Blueprint
 from lodger.model.clouds import ConfigReader
-from lodger.model.obstacles import Obstacle
 from lodger.model.permissions import Role
 from lodger.model.stored import StoredResource
 from lodger.system.http import Api, CannotTellError, from_provider
@@ -66,16 +66,16 @@ class _Once(Generic[T]):
         return default
 
 
-def checks_for(arm: Arm, writes: Writes, held: images.Held) -> dict[str, Callable[[], Iterable[Obstacle]]]:
+def checks_for(arm: Arm, writes: Writes, held: images.Held) -> dict[str, Callable[[], Iterable[Finding]]]:
     reads = {what: _Once(check) for what, check in _reads(arm, writes, held).items()}
 
-    def validation() -> list[Obstacle]:
+    def validation() -> list[Finding]:
         # A read that sees the same cause knows more about it.
         found = validate(arm, writes, held)
         seen = {cause for read in reads.values() for cause in read.or_else({})}
         return [obstacle for cause, obstacle in found.items() if cause not in seen]
 
-    def obstacles(read: _Once[Found]) -> Iterable[Obstacle]:
+    def obstacles(read: _Once[Found]) -> Iterable[Finding]:
         return read().values()
 
     first = {"what Azure's validation says": validation} if writes.declarations else {}
@@ -133,7 +133,7 @@ class AzureChecker(Arm):
 
     def checks(
         self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
-    ) -> dict[str, Callable[[], Iterable[Obstacle]]]:
+    ) -> dict[str, Callable[[], Iterable[Finding]]]:
         return checks_for(self, Writes.of(blueprint, stored), self.held)
 
 

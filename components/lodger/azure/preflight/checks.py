@@ -10,7 +10,7 @@ from lodger.azure.access.permissions import ENCRYPTION_AT_HOST, KINDS, register_
 from lodger.azure.catalog.machine_setup import setup_for
 from lodger.azure.preflight.arm import Arm, Found, Refusal, Reply, in_region
 from lodger.azure.preflight.changes import Writes, setting_of
-from lodger.model.obstacles import Obstacle
+from lodger.errors import Finding
 from lodger.model.permissions import is_within
 from lodger.model.plan import PoolPlan
 from lodger.settings.layers import value_at
@@ -97,12 +97,12 @@ def _missing(writes: Writes, image: str) -> Found:
     if not image.startswith("/"):
         listing = f"az vm image list --all --location {region} --publisher {image.partition(':')[0]} --output table"
         message = f"Azure has no image {image} in {region}. Set one from: {listing}"
-    return {f"image {image}": Obstacle(setting_of(images_of(writes)[image], "image"), message)}
+    return {f"image {image}": Finding.of_check(setting_of(images_of(writes)[image], "image"), message)}
 
 
 def _too_small(pools: list[PoolPlan], gb: int) -> Found:
     return {
-        f"disk_gb {pool.name}": Obstacle(
+        f"disk_gb {pool.name}": Finding.of_check(
             setting_of([pool], "disk_gb"), f"is {pool.settings.disk_gb}, and the image takes {gb} GB. Set {gb} or more."
         )
         for pool in pools
@@ -142,13 +142,13 @@ def check_locks(arm: Arm, writes: Writes) -> Found:
             f"An owner removes it with: {shlex.join(['az', 'lock', 'delete', '--ids', lock.id])}"
         )
         is_first_to_block = blocks and level == "ReadOnly" and _READ_ONLY not in found
-        found[_READ_ONLY if is_first_to_block else lock.id] = Obstacle(_WHERE, message, blocks=blocks)
+        found[_READ_ONLY if is_first_to_block else lock.id] = Finding.of_check(_WHERE, message, blocks=blocks)
     return found
 
 
 def refused_by_lock(message: str) -> Found:
     said = f"Azure says: {message} An owner finds the lock with az lock list, and removes it with az lock delete."
-    return {_READ_ONLY: Obstacle(_WHERE, said)}
+    return {_READ_ONLY: Finding.of_check(_WHERE, said)}
 
 
 def _covers(scope: str, resource_ids: list[str]) -> bool:
@@ -201,7 +201,7 @@ def unregistered(namespace: str, held: Held) -> Found:
         f"the subscription has not registered {namespace}, which takes {action} on it. "
         f"{f'Remove {where}, or an' if where else 'An'} administrator runs: {register_line(namespace)}"
     )
-    return {} if may else {namespace: Obstacle(where or ids.SUBSCRIPTION_KEY, message, blocks=may is False)}
+    return {} if may else {namespace: Finding.of_check(where or ids.SUBSCRIPTION_KEY, message, blocks=may is False)}
 
 
 def check_encryption_at_host(arm: Arm, writes: Writes) -> Found:
@@ -213,5 +213,5 @@ def check_encryption_at_host(arm: Arm, writes: Writes) -> Found:
 def without_encryption_at_host(writes: Writes) -> Found:
     line = registrations(writes.plan).get(ENCRYPTION_AT_HOST)
     message = f"the subscription has not turned on the feature. Set this to false, or an administrator runs: {line}"
-    obstacle = Obstacle(".".join(ENCRYPTION_AT_HOST), message, blocks=bool(writes.pools_from_image))
+    obstacle = Finding.of_check(".".join(ENCRYPTION_AT_HOST), message, blocks=bool(writes.pools_from_image))
     return {"encryption at host": obstacle} if line else {}

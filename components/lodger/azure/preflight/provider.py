@@ -18,7 +18,7 @@ from lodger.azure.preflight.checker import subscription_in_use
 from lodger.azure.resources import blueprint
 from lodger.azure.resources.boot import installer_for
 from lodger.azure.resources.group import KEY, FoundGroup, generated_name, owner_mark
-from lodger.errors import InputError, Problem
+from lodger.errors import Finding, InputError
 from lodger.model.blueprint import Blueprint
 from lodger.model.disks import DiskFacts, ExistingDisk
 from lodger.model.plan import Plan
@@ -86,11 +86,11 @@ def stored_group(stored: StoredCluster) -> StoredResource | None:
     return stored.current.get(KEY) or next(iter(stored.of_type(GROUP_TYPE)), None)
 
 
-def subscription_problems(group: StoredResource, in_use: str | None) -> Iterator[Problem]:
+def subscription_problems(group: StoredResource, in_use: str | None) -> Iterator[Finding]:
     """The provider reads and deletes by the stored id, but creates and updates in the subscription in use."""
     own = ids.subscription_of(group.id)
     if in_use and in_use.lower() != own.lower():
-        yield Problem(
+        yield Finding(
             ids.SUBSCRIPTION_KEY,
             f"the cluster is in the subscription {own}, and the provider is set to {in_use}. Run: pulumi config set "
             f"{ids.SUBSCRIPTION_KEY} {own} (or give a provider of your own that subscription_id). To move the "
@@ -98,14 +98,14 @@ def subscription_problems(group: StoredResource, in_use: str | None) -> Iterator
         )
 
 
-def protection_problems(plan: Plan, stored: StoredCluster) -> Iterator[Problem]:
+def protection_problems(plan: Plan, stored: StoredCluster) -> Iterator[Finding]:
     named = plan.spec.azure.resource_group
     if not isinstance(named, str | None):
         return
     target = (named or generated_name(plan)).lower()
     elsewhere = (each for each in stored.resources if each.type == VM_TYPE and ids.group_of(each.id) != target)
     if protected := [vm for vm in elsewhere if vm.is_protected or plan.spec.protect]:
-        yield Problem(
+        yield Finding(
             "protect",
             f"the move from the group '{ids.group_of(protected[0].id)}' to '{target}' would replace protected nodes. "
             "Take the change back. To move and lose their disks, first run pulumi up with protect: false and no "
@@ -147,7 +147,7 @@ def watch(declared: Sequence[pulumi.CustomResource]) -> None:
     pulumi.Output.all(*([each.id, each.provisioning_state] for each in watched)).apply(check)
 
 
-def _stop_at(found: Iterable[Problem]) -> None:
+def _stop_at(found: Iterable[Finding]) -> None:
     if problems := list(found):
         raise pulumi.RunError(str(InputError(problems)))
 

@@ -16,7 +16,7 @@ from lodger.azure import ids
 from lodger.azure.catalog.machines import machines
 from lodger.azure.preflight.arm import Arm, Found, Reply, in_region
 from lodger.azure.preflight.changes import OldVm, VmWrite, Writes, distinct, setting_of
-from lodger.model.obstacles import Obstacle, Shortage
+from lodger.errors import Finding, Topic
 from lodger.model.plan import Plan, PoolPlan
 from lodger.system.http import CannotTellError
 
@@ -100,13 +100,13 @@ def refused_sizes(writes: Writes, message: str) -> Found:
 
 def not_sold(writes: Writes, size: str, place: str, why: str) -> Found:
     where = setting_of((pool for pool in writes.pools if pool.machine.name == size), "machine")
-    return {f"size {size}": Obstacle(where, f"Azure refuses {size} in {place}: {why}", Shortage.NOT_SOLD)}
+    return {f"size {size}": Finding.of_check(where, f"Azure refuses {size} in {place}: {why}", Topic.NOT_SOLD)}
 
 
 def too_many_disks(pool: PoolPlan, most: int) -> Found:
     count = len(pool.settings.disks)
     message = f"there are {count}, and {pool.machine.name} takes {most}. Remove some, or set a larger machine."
-    return {f"disks {pool.name}": Obstacle(setting_of([pool], "disks"), message)} if count > most else {}
+    return {f"disks {pool.name}": Finding.of_check(setting_of([pool], "disks"), message)} if count > most else {}
 
 
 def _place(plan: Plan) -> str:
@@ -168,7 +168,7 @@ class _Demand:
         )
         where = "public_ips" if is_address else setting_of(vm.pool for vm in self.vms)
         blocks = self.total(self.freed + self.perhaps_freed) > self.limit
-        return {_cause(self.name): Obstacle(where, message, Shortage.QUOTA, blocks)}
+        return {_cause(self.name): Finding.of_check(where, message, Topic.QUOTA, blocks)}
 
 
 def check_compute_quota(arm: Arm, writes: Writes, sizes: Mapping[str, Size]) -> Found:
@@ -212,7 +212,7 @@ def refused_quota(arm: Arm, writes: Writes, message: str) -> Found:
     figures = _REFUSAL.search(message)
     if not figures:
         said = f"Azure says: {message.partition(' http')[0]} Set a lower count, or another machine or region."
-        return {"quota": Obstacle(setting_of(writes.pools), said, Shortage.QUOTA, not _making_way(writes))}
+        return {"quota": Finding.of_check(setting_of(writes.pools), said, Topic.QUOTA, not _making_way(writes))}
     name = _NAMES.get(figures[1].lower(), figures[1].removesuffix(" Cores"))
     limit, used, needed = map(int, figures.groups()[1:])
     of_cores = name in _NAMES.values() or figures[1].endswith(" Cores")
@@ -228,7 +228,7 @@ def refused_quota(arm: Arm, writes: Writes, message: str) -> Found:
 
 def refused_addresses(message: str) -> Found:
     said = f"Azure says: {message} {_FEWER_ADDRESSES} Or an administrator raises the quota {_ADDRESSES[0]}."
-    return {_cause(_ADDRESSES[0]): Obstacle("public_ips", said, Shortage.QUOTA)}
+    return {_cause(_ADDRESSES[0]): Finding.of_check("public_ips", said, Topic.QUOTA)}
 
 
 def _usages(arm: Arm, namespace: str, version: str, region: str) -> dict[str, _Usage]:

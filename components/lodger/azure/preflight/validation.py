@@ -21,9 +21,9 @@ from lodger.azure.catalog.rules import shortage_in
 from lodger.azure.preflight import checks, quota
 from lodger.azure.preflight.arm import Arm, Found, Refusal, Reply
 from lodger.azure.preflight.changes import Writes, setting_of
+from lodger.errors import Finding, Topic
 from lodger.model.blueprint import Declaration
 from lodger.model.deferred import Ref, Source, evaluate
-from lodger.model.obstacles import Obstacle, Shortage
 from lodger.system.http import CannotTellError, StatusError
 
 #: A pattern for what the policy evaluated, the setting, and the fix. The first that matches wins.
@@ -73,7 +73,7 @@ def refused_by_policy(arm: Arm, writes: Writes, refusal: Refusal) -> Found:
         with suppress(ValidationError):
             found |= _explained(arm, writes, _Violation.model_validate(each.info))
     said = f"{refusal.code}: {refusal.message} Change what it objects to, or ask an administrator for an exemption."
-    return found or {"policy": Obstacle("azure", said)}
+    return found or {"policy": Finding.of_check("azure", said)}
 
 
 def _explained(arm: Arm, writes: Writes, violation: _Violation) -> Found:
@@ -100,7 +100,7 @@ def _explained(arm: Arm, writes: Writes, violation: _Violation) -> Found:
         f"the policy '{name}' denies this run (RequestDisallowedByPolicy). {details.reason or ''} {fix} "
         f"Or an administrator exempts {which}: {shlex.join(exempting)}"
     )
-    return {f"policy {assignment} {member}": Obstacle(where, message)}
+    return {f"policy {assignment} {member}": Finding.of_check(where, message)}
 
 
 def _setting(subjects: list[str]) -> tuple[str, str]:
@@ -311,6 +311,6 @@ def _read(arm: Arm, writes: Writes, held: checks.Held, cause: Refusal) -> Found:
     if "EncryptionAtHost' feature is not enabled" in message:
         return checks.without_encryption_at_host(writes)
     shortage = None if cause.details else shortage_in(f"{code} {message}")
-    if shortage is Shortage.QUOTA:
+    if shortage is Topic.QUOTA:
         return quota.refused_quota(arm, writes, message)
-    return quota.refused_sizes(writes, message) if shortage is Shortage.NOT_SOLD and writes.vms else {}
+    return quota.refused_sizes(writes, message) if shortage is Topic.NOT_SOLD and writes.vms else {}

@@ -9,11 +9,11 @@ from lodger.config.draft import Alternative, Draft, Section
 from lodger.config.location import Context, Location, Offer, put_region, put_zone, refuse_cloud
 from lodger.config.skypilot import gcp, values
 from lodger.config.skypilot.config import READERS
-from lodger.errors import Problem
+from lodger.errors import Finding, Severity
 from lodger.model import clouds, machine_choice
 from lodger.model.catalog import is_tpu
 from lodger.settings import first_choice
-from lodger.settings.layers import dotted, merge, value_at
+from lodger.settings.layers import merge, value_at
 from lodger.settings.models import CLOUD_NAMES, SIZE_KEYS, Pool, cloud_named
 
 POOL = "main"
@@ -148,7 +148,7 @@ def read(resources: Section, context: Context) -> None:
     _read_rest(chosen, context)
 
 
-def _read_apart(resources: Section, index: int, context: Context) -> tuple[Alternative, list[Problem]]:
+def _read_apart(resources: Section, index: int, context: Context) -> tuple[Alternative, list[Finding]]:
     """What an alternative would give if it were chosen, in a draft of its own."""
     trial = Draft(resources.draft.document)
     own = _alternatives(trial.section(resources.path, resources.data))[index]
@@ -159,9 +159,9 @@ def _read_apart(resources: Section, index: int, context: Context) -> tuple[Alter
     _read_rest(own, replace(context, location=replace(context.location, region=region)))
     trial.fill_sizes(merge(context.earlier, trial.data))
     origin = own.item.path if own.item is not own.outer else own.outer.at(own.holder("accelerators", "gpus")[1])
-    said = (*trial.layer(from_command_line=False).notes, *trial.task_warnings)
-    notes = [note for note in said if note.startswith(f"{dotted(origin)}.")]
-    return Alternative(origin, location.implied_region, location.zone, trial.data, notes), trial.problems
+    said = trial.layer(from_command_line=False).findings
+    notes = [replace(each, severity=Severity.NOTE) for each in said if each.path[: len(origin)] == origin != each.path]
+    return Alternative(origin, location.implied_region, location.zone, trial.data, notes), trial.errors
 
 
 def _rank_by_sale(resources: Section, index: int, context: Context) -> int:
@@ -177,7 +177,7 @@ def _rank_by_sale(resources: Section, index: int, context: Context) -> int:
     except (ValidationError, machine_choice.NoMachineError):
         return 2
     # A task that also lists other hardware may not be written for a TPU.
-    return 2 if trial.problems else int(machine.tpu is not None)
+    return 2 if trial.errors else int(machine.tpu is not None)
 
 
 def _read_location(chosen: _Alternative, context: Context) -> None:

@@ -37,11 +37,11 @@ def check_tpu(plan: Plan, pool: PoolPlan, tpu: Tpu, findings: Findings) -> None:
         )
     if generation_of(pool.machine.name) is TPU7X and (settings.spot or pool.is_flex_start):
         findings.warn(
-            f"pools.{pool.name}: GCP sells TPU7x as spot or flex-start only to projects on an allowlist. "
-            "Ask Google for access first."
+            ("pools", pool.name),
+            "GCP sells TPU7x as spot or flex-start only to projects on an allowlist. Ask Google for access first.",
         )
     if plan.spec.gcp.shielded_vm:
-        findings.warn(f"pools.{pool.name}: the TPU's driver may not load under the Secure Boot of gcp.shielded_vm.")
+        findings.warn(("pools", pool.name), "the TPU's driver may not load under the Secure Boot of gcp.shielded_vm.")
 
 
 _RUN_SECONDS = range(600, 604800 + 1)
@@ -233,16 +233,18 @@ def _check_capacity(pool: PoolPlan, findings: Findings) -> None:
     elif _SPOT_OR_FLEX_ONLY.fullmatch(machine) and not is_spot_or_flex:
         ways = "spot: true or gcp.flex_start"
     if ways:
-        findings.warn(f"pools.{pool.name}: GCP sells {machine} only with {ways}, and will probably refuse it.")
+        findings.warn(("pools", pool.name), f"GCP sells {machine} only with {ways}, and will probably refuse it.")
     if facts.family == "a4x" and pool.count > 1:
         findings.warn(
-            f"pools.{pool.name}: several {machine} nodes need a placement policy with a GPU topology, which Lodger "
-            "does not make. GCP may refuse them, or give them no NVLink between each other. Use one node."
+            ("pools", pool.name),
+            f"several {machine} nodes need a placement policy with a GPU topology, which Lodger "
+            "does not make. GCP may refuse them, or give them no NVLink between each other. Use one node.",
         )
     if settings.reservation and settings.close_placement and not facts.reservation_bound:
         findings.warn(
-            f"pools.{pool.name}: a node must have the placement policy of its reservation, and close_placement "
-            "makes a new one. GCP will probably refuse the pair. Remove one."
+            ("pools", pool.name),
+            "a node must have the placement policy of its reservation, and close_placement "
+            "makes a new one. GCP will probably refuse the pair. Remove one.",
         )
 
 
@@ -250,8 +252,9 @@ def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) 
     settings, gpu = pool.settings, pool.machine.gpu
     if gpu and gpu.count < 1 and (settings.image is None or plan.spec.identity is None):
         findings.warn(
-            f"pools.{pool.name}: part of a GPU works only with Google's vGPU driver, which the default image lacks, "
-            "and with a service account. Set the pool's image, and identity."
+            ("pools", pool.name),
+            "part of a GPU works only with Google's vGPU driver, which the default image lacks, "
+            "and with a service account. Set the pool's image, and identity.",
         )
     if gpu and gpu.name in BLACKWELL_GPUS and setup.driver == "cloud-init":
         findings.error(

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from lodger.errors import Topic
 from lodger.gcp import ids
 from lodger.gcp.catalog.checks import check as check
 from lodger.gcp.catalog.machine_setup import default_image as default_image
@@ -22,21 +23,20 @@ from lodger.gcp.resources.identity import group_grant_lines, key_grant_lines
 from lodger.model import plan as wording
 from lodger.model.catalog import Machine
 from lodger.model.clouds import ConfigReader
-from lodger.model.obstacles import Shortage
 from lodger.model.plan import Networking, Plan, PoolKind, PoolPlan
 from lodger.settings.findings import Findings
 from lodger.settings.models import ClusterSpec
 
 # The provider prints the message of a failed operation, and drops its code.
 _PATTERNS = {
-    Shortage.CAPACITY: r"does not have enough resources available|is currently unavailable in the \S+ zone",
-    Shortage.QUOTA: rf"Quota '(?!(?:{'|'.join(OF_NETWORKS.values())})')\w+' exceeded",
-    Shortage.NOT_SOLD: r"Machine type with name '[^']+' does not exist in zone"
+    Topic.CAPACITY: r"does not have enough resources available|is currently unavailable in the \S+ zone",
+    Topic.QUOTA: rf"Quota '(?!(?:{'|'.join(OF_NETWORKS.values())})')\w+' exceeded",
+    Topic.NOT_SOLD: r"Machine type with name '[^']+' does not exist in zone"
     r"|The resource '[^']+/(acceleratorTypes|machineTypes|zones)/[^'/]+' was not found|'\. Unknown zone\.",
 }
 
 
-def shortage_in(error: str) -> Shortage | None:
+def shortage_in(error: str) -> Topic | None:
     return next((each for each, pattern in _PATTERNS.items() if re.search(pattern, error)), None)
 
 

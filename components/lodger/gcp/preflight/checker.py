@@ -10,6 +10,7 @@ import pulumi
 from pulumi_gcp import organizations
 from pydantic import BaseModel
 
+from lodger.errors import Finding
 from lodger.gcp import ids
 from lodger.gcp.preflight import checks as policies
 from lodger.gcp.preflight.api import Reader
@@ -18,13 +19,12 @@ from lodger.gcp.preflight.checks import check_image, check_offer, check_service,
 from lodger.gcp.preflight.quota import check_quota
 from lodger.model.blueprint import Blueprint
 from lodger.model.clouds import ConfigReader
-from lodger.model.obstacles import Obstacle
 from lodger.model.stored import StoredResource
 from lodger.system.http import Api, CannotTellError, from_provider
 
 
-def checks_of(reader: Reader, changes: Changes) -> dict[str, Callable[[], Iterable[Obstacle]]]:
-    checks: dict[str, Callable[[Reader, Changes], Iterable[Obstacle]]] = {"the quota": check_quota}
+def checks_of(reader: Reader, changes: Changes) -> dict[str, Callable[[], Iterable[Finding]]]:
+    checks: dict[str, Callable[[Reader, Changes], Iterable[Finding]]] = {"the quota": check_quota}
     for service in needed_services(changes):
         checks[f"whether {service.name} is on"] = partial(check_service, service=service)
     for pool in changes.pools:
@@ -78,7 +78,7 @@ class GcpChecker:
 
     def checks(
         self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
-    ) -> dict[str, Callable[[], Iterable[Obstacle]]]:
+    ) -> dict[str, Callable[[], Iterable[Finding]]]:
         changes = Changes(blueprint, stored)
         return checks_of(Reader(self.api, self.endpoints, changes.project), changes)
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from lodger.errors import Finding, Topic
 from lodger.gcp import ids
 from lodger.gcp.catalog.machine_setup import setup_for
 from lodger.gcp.catalog.machines import accelerator_type
 from lodger.gcp.preflight.api import Reader, Reply, refusal_in
 from lodger.gcp.preflight.changes import Changes
 from lodger.model.catalog import Machine
-from lodger.model.obstacles import Obstacle, Shortage
 from lodger.model.plan import PoolPlan
 from lodger.system.http import CannotTellError, StatusError
 
@@ -33,11 +33,11 @@ def image_of(pool: PoolPlan) -> str:
     return str(setup_for(pool).image)
 
 
-def check_image(reader: Reader, changes: Changes, path: str) -> Iterator[Obstacle]:
+def check_image(reader: Reader, changes: Changes, path: str) -> Iterator[Finding]:
     image = reader.find(_Image, path)
     for pool in (pool for pool in changes.pools if image_of(pool) == path):
         for key, message in _problems(path, image, pool):
-            yield Obstacle(".".join(pool.path(key)), message, blocks=changes.creates(pool))
+            yield Finding.of_check(".".join(pool.path(key)), message, blocks=changes.creates(pool))
 
 
 def _problems(path: str, image: _Image | None, pool: PoolPlan) -> Iterator[tuple[str, str]]:
@@ -59,7 +59,7 @@ class _Region(Reply):
     zones: list[str]
 
 
-def check_offer(reader: Reader, changes: Changes, machine: Machine) -> Iterator[Obstacle]:
+def check_offer(reader: Reader, changes: Changes, machine: Machine) -> Iterator[Finding]:
     zone, region = str(changes.plan.zone), changes.plan.region
     lacking = _lacking(reader, zone, machine)
     if lacking is None:
@@ -74,7 +74,7 @@ def check_offer(reader: Reader, changes: Changes, machine: Machine) -> Iterator[
         advice = f"Set zone to {' or '.join(selling)}." if selling else nowhere
     for pool in (pool for pool in changes.pools if pool.machine == machine):
         blocks = any(node.is_created or node.is_resized for node in changes.nodes if node.pool is pool)
-        yield Obstacle(f"pools.{pool.name}", f"{lacking} {advice}", Shortage.NOT_SOLD, blocks)
+        yield Finding.of_check(f"pools.{pool.name}", f"{lacking} {advice}", Topic.NOT_SOLD, blocks)
 
 
 def _lacking(reader: Reader, zone: str, machine: Machine) -> str | None:
@@ -142,15 +142,15 @@ def _allow_line(reader: Reader, constraint: str, values: list[str]) -> str:
     return f"gcloud resource-manager org-policies allow {constraint} {' '.join(values)} --project={reader.project}"
 
 
-def check_shielded_vm(reader: Reader, changes: Changes) -> Iterator[Obstacle]:
+def check_shielded_vm(reader: Reader, changes: Changes) -> Iterator[Finding]:
     if not changes.plan.spec.gcp.shielded_vm and _policy(reader, "compute.requireShieldedVm").boolean_policy.enforced:
         message = "the policy compute.requireShieldedVm refuses a new node without Secure Boot. Set it to true."
         if any(pool.machine.accelerator for pool in changes.pools):
             message += " A GPU pool then needs an image with a signed driver, and gpu_driver: signed."
-        yield Obstacle("gcp.shielded_vm", message, blocks=changes.creates())
+        yield Finding.of_check("gcp.shielded_vm", message, blocks=changes.creates())
 
 
-def check_addresses(reader: Reader, changes: Changes) -> Iterator[Obstacle]:
+def check_addresses(reader: Reader, changes: Changes) -> Iterator[Finding]:
     constraint = "compute.vmExternalIpAccess"
     public = {
         f"projects/{reader.project}/zones/{node.new.zone}/instances/{node.new.name or '*'}": node
@@ -165,17 +165,17 @@ def check_addresses(reader: Reader, changes: Changes) -> Iterator[Obstacle]:
         # A list can grow only if it is one of allowed values, and a group's VMs have no names yet.
         if policy.allowed_values and all(node.new.name for node in refused.values()):
             message += f" Or have an administrator run: {_allow_line(reader, constraint, list(refused))}"
-        yield Obstacle("public_ips", message, blocks=any(node.gains_address for node in refused.values()))
+        yield Finding.of_check("public_ips", message, blocks=any(node.gains_address for node in refused.values()))
 
 
-def check_image_projects(reader: Reader, changes: Changes) -> Iterator[Obstacle]:
+def check_image_projects(reader: Reader, changes: Changes) -> Iterator[Finding]:
     constraint = "compute.trustedImageProjects"
     policy = _policy(reader, constraint).list_policy
     for pool in changes.pools:
         home = ids.project_of(image_of(pool))
         if policy.refuses(f"projects/{home}"):
             trusted = f"one from {' or '.join(policy.allowed_values)}" if policy.allowed_values else "another"
-            yield Obstacle(
+            yield Finding.of_check(
                 ".".join(pool.path("image")),
                 f"the policy {constraint} refuses images from {home}. Set it to {trusted}, "
                 f"or have an administrator run: {_allow_line(reader, constraint, [f'projects/{home}'])}",
@@ -184,7 +184,7 @@ def check_image_projects(reader: Reader, changes: Changes) -> Iterator[Obstacle]
             )
 
 
-def check_os_login(reader: Reader, changes: Changes) -> Iterator[Obstacle]:
+def check_os_login(reader: Reader, changes: Changes) -> Iterator[Finding]:
     """GCP makes such a node, and then ignores its keys. The nodes do not override the project's setting."""
     if changes.plan.spec.gcp.os_login:
         return
@@ -196,18 +196,18 @@ def check_os_login(reader: Reader, changes: Changes) -> Iterator[Obstacle]:
     if any(each.key == "enable-oslogin" and each.value.lower() == "true" for each in items):
         message = f"the project's metadata turns OS Login on, so the nodes ignore ssh.public_key. {_USE_OS_LOGIN}"
         # Whoever has nodes already may have another way in.
-        yield Obstacle("gcp.os_login", message, blocks=changes.creates() and not changes.stored)
+        yield Finding.of_check("gcp.os_login", message, blocks=changes.creates() and not changes.stored)
     else:
         yield from _os_login_policy(reader)
 
 
-def _os_login_policy(reader: Reader) -> Iterator[Obstacle]:
+def _os_login_policy(reader: Reader) -> Iterator[Finding]:
     """It turns OS Login on only in projects that are newer than it."""
     if _policy(reader, "compute.requireOsLogin").boolean_policy.enforced:
         message = (
             f"the policy compute.requireOsLogin is enforced, so the nodes may ignore ssh.public_key. {_USE_OS_LOGIN}"
         )
-        yield Obstacle("gcp.os_login", message, blocks=False)
+        yield Finding.of_check("gcp.os_login", message, blocks=False)
 
 
 @dataclass(frozen=True)
@@ -238,7 +238,7 @@ def needed_services(changes: Changes) -> list[Service]:
     return [each for each in _SERVICES if each.kind in kinds]
 
 
-def check_service(reader: Reader, changes: Changes, service: Service) -> Iterator[Obstacle]:
+def check_service(reader: Reader, changes: Changes, service: Service) -> Iterator[Finding]:
     names = {f"projects/{reader.project}"}
     try:
         found = reader.read(_State, "services", f"/services/{service.name}?fields=state,parent")
@@ -254,7 +254,7 @@ def check_service(reader: Reader, changes: Changes, service: Service) -> Iterato
     creates = any(service.kind in (None, each.kind) for each in changes.added) or (
         not service.kind and changes.creates()
     )
-    yield Obstacle(
+    yield Finding.of_check(
         service.setting,
         f"the API {service.name} is off in {reader.project}. "
         f"Have an administrator run: gcloud services enable {service.name} --project={reader.project}",

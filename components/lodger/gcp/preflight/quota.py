@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+from lodger.errors import Finding, Topic
 from lodger.gcp import ids
 from lodger.gcp.catalog.quotas import BY_FAMILY, OF_NETWORKS, PREEMPTIBLE, Draw, Metric, disk_metric, machine_draws
 from lodger.gcp.deployed import state
 from lodger.gcp.preflight.api import Reader, Reply
 from lodger.gcp.preflight.changes import Changes, NodeChange, Vm
 from lodger.model.deferred import offline
-from lodger.model.obstacles import Obstacle, Shortage
 from lodger.system.http import CannotTellError
 
 
@@ -213,7 +213,7 @@ class _Instances(Reply):
     next_page_token: str = ""
 
 
-def check_quota(reader: Reader, changes: Changes) -> Iterator[Obstacle]:
+def check_quota(reader: Reader, changes: Changes) -> Iterator[Finding]:
     is_running = _power(reader)
     if not demand_of(changes, lambda draw: draw.metric, is_running).taken:
         return
@@ -270,7 +270,7 @@ def _power(reader: Reader) -> IsRunning:
     return is_running
 
 
-def _shortage(project: str, metric: Metric, limit: Limit, demand: Demand, has_reservations: bool) -> Iterator[Obstacle]:
+def _shortage(project: str, metric: Metric, limit: Limit, demand: Demand, has_reservations: bool) -> Iterator[Finding]:
     used = max(0, (demand.held[metric] if limit.usage is None else limit.usage) - demand.freed[metric])
     taken = demand.taken[metric]
     if used + taken <= limit.most:
@@ -293,9 +293,9 @@ def _shortage(project: str, metric: Metric, limit: Limit, demand: Demand, has_re
         f"{next(way for word, way in _WAYS_OUT.items() if word in metric.name)}, or have an administrator run:",
         f"gcloud beta quotas preferences create {' '.join(request)}",
     ]
-    yield Obstacle(
+    yield Finding.of_check(
         ", ".join(demand.settings[metric]),
         " ".join(filter(None, sentences)),
-        None if metric.name in OF_NETWORKS.values() else Shortage.QUOTA,
+        Topic.LIVE_CHECK if metric.name in OF_NETWORKS.values() else Topic.QUOTA,
         blocks=fails and limit.is_definite and not may_be_reserved,
     )

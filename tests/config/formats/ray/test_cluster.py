@@ -5,6 +5,7 @@ import pytest
 
 from lodger.settings.layers import merge
 from support.common import KEY
+from support.findings import task_warnings
 
 
 def arm(**parameters):
@@ -182,5 +183,5 @@ def test_a_file_that_comes_to_no_workers_or_no_identity_says_so(files, provider)
     assert "identity.grants" in files.note(plan, "provider (")
     fix = files.warning(plan, "max_workers").rpartition("--set ")[2]
     fixed = files.plan(text, sets=[fix, "identity={}"])
-    assert fixed.task_warnings == files.plan(f"{text}max_workers: 0").task_warnings == ()
+    assert task_warnings(fixed) == task_warnings(files.plan(f"{text}max_workers: 0")) == ()
     assert not [note for note in fixed.notes if "identity" in note]

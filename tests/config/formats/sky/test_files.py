@@ -5,6 +5,7 @@ import json
 import pytest
 
 from lodger.planner.summary import as_settings
+from support.findings import task_warnings
 
 ON_GCP = ("cloud=gcp", "region=us-central1")
 ON_AZURE = ("cloud=azure", "region=westus")
@@ -34,7 +35,7 @@ def test_a_bucket_becomes_a_mount(files, written, source, mode, read_only):
 def test_on_azure_a_name_is_a_container_of_the_configs_account(files):
     plan = files.plan("file_mounts: {/a: {name: things}}", "azure: {storage_account: acct}", sets=ON_AZURE)
     assert (plan.spec.task.mounts["/a"].source, plan.spec.buckets.storage_account) == ("az://things", "acct")
-    assert plan.task_warnings == ()
+    assert task_warnings(plan) == ()
 
 
 def test_local_files_for_a_bucket_are_copied_or_warned_of(files):
@@ -78,7 +79,7 @@ def test_a_volume_is_a_mount_that_cannot_run_until_its_data_has_a_place(files, v
     assert "names no bucket" in files.warning(files.plan(task, sets=ON_GCP), "task.mounts./a (a.yaml:2)")
     for edit in ("task.mounts./a.source=gs://things", "task.mounts./a=null"):
         sets = (*ON_GCP, edit, "identity.existing=trainer@my-project.iam.gserviceaccount.com")
-        assert not files.plan(task, sets=sets).task_warnings
+        assert not task_warnings(files.plan(task, sets=sets))
     assert "is not supported" in files.problem("run: ls\nvolume_mounts: [{path: /a}]", sets=ON_GCP)
 
 
