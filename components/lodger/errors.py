@@ -1,7 +1,9 @@
 """What Lodger has to tell the user: findings, and the two errors with which it stops."""
 
+import json
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from difflib import get_close_matches
 from enum import StrEnum
 
@@ -24,6 +26,8 @@ class Topic(StrEnum):
     TASK = "task"
     FALLBACKS = "fallbacks"
     KEPT_DISK = "kept disk"
+    #: The run takes a kept disk back into the stack, which must then stay where the disk is.
+    ADOPTED_DISK = "adopted disk"
     PERMISSIONS = "permissions"
     LIVE_CHECK = "live check"
     CAPACITY = "no capacity"
@@ -66,6 +70,23 @@ def select(findings: Iterable[Finding], severity: Severity | None = None, topic:
     """Returns the findings that have the given severity and topic, each once."""
     matching = (each for each in findings if severity in (None, each.severity) and topic in (None, each.topic))
     return list(dict.fromkeys(matching))
+
+
+#: Where this variable is set, the Pulumi program also logs its findings as data, for the command that runs it.
+FINDINGS_VARIABLE = "LODGER_FINDINGS"
+
+
+def encode_findings(findings: Iterable[Finding]) -> str:
+    return f"{FINDINGS_VARIABLE}={json.dumps([astuple(each) for each in findings])}"
+
+
+def decode_findings(output: str) -> list[Finding]:
+    """Returns the findings of each line in the output that `encode_findings` wrote."""
+    return [
+        Finding(where, message, Severity(severity), Topic(topic), tuple(path))
+        for line in re.findall(rf"^\s*{FINDINGS_VARIABLE}=(.*)$", output, re.MULTILINE)
+        for where, message, severity, topic, path in json.loads(line)
+    ]
 
 
 class LodgerError(Exception):

@@ -2,10 +2,20 @@
 
 import pytest
 
-from lodger.errors import Topic
-from lodger.model.obstacles import reported_in
+from lodger.errors import FINDINGS_VARIABLE, Severity, Topic, decode_findings, select
+from lodger.sandbox import workspace
 from support.common import AZURE, pool
 from support.engine import writes
+
+
+@pytest.fixture(autouse=True)
+def findings_as_data(monkeypatch):
+    monkeypatch.setenv(FINDINGS_VARIABLE, "true")
+    monkeypatch.setattr(workspace, "_KEPT_VARIABLES", (*workspace._KEPT_VARIABLES, FINDINGS_VARIABLE))
+
+
+def errors_in(output):
+    return select(decode_findings(output), Severity.ERROR)
 
 
 @pytest.mark.parametrize(("role", "group"), [("Contributor@my-rg", "my-rg"), ("Contributor@subscription", None)])
@@ -14,7 +24,7 @@ def test_no_quota_stops_before_the_first_write_and_a_full_one_stops_nothing(stac
     stack.configure(AZURE, zone="1", azure={"resource_group": group}, **pool(gpus="A100-80GB", count=2))
     stopped = stack.up(quotas=["StandardNCADSA100v4Family=0"], ok=False)
     assert not any(call.is_write for call in stopped.calls)
-    [found] = reported_in(stopped.stdout)
+    [found] = errors_in(stopped.stdout)
     assert (found.where, found.topic) == ("pools.main", Topic.QUOTA)
 
     assert writes(stack.up())["create VirtualMachine"] == 2

@@ -2,11 +2,21 @@
 
 import pytest
 
-from lodger.errors import Topic
+from lodger.errors import FINDINGS_VARIABLE, Severity, Topic, decode_findings, select
 from lodger.gcp.catalog.rules import shortage_in
-from lodger.model.obstacles import reported_in
+from lodger.sandbox import workspace
 from support.common import GCP, OTHER_KEY, pool
 from support.engine import writes
+
+
+@pytest.fixture(autouse=True)
+def findings_as_data(monkeypatch):
+    monkeypatch.setenv(FINDINGS_VARIABLE, "true")
+    monkeypatch.setattr(workspace, "_KEPT_VARIABLES", (*workspace._KEPT_VARIABLES, FINDINGS_VARIABLE))
+
+
+def errors_in(output):
+    return select(decode_findings(output), Severity.ERROR)
 
 
 def test_a_quota_of_0_stops_before_the_first_write_and_can_be_read_back(stack):
@@ -15,12 +25,12 @@ def test_a_quota_of_0_stops_before_the_first_write_and_can_be_read_back(stack):
     expected = [("pools.main", Topic.QUOTA), ("gcp.shielded_vm", Topic.LIVE_CHECK)]
     for stopped in (stack.pulumi("preview", ok=False), stack.up(ok=False)):
         assert not any(call.is_write for call in stopped.calls)
-        assert [(each.where, each.topic) for each in reported_in(stopped.stdout + stopped.stderr)] == expected
+        assert [(each.where, each.topic) for each in errors_in(stopped.stdout + stopped.stderr)] == expected
 
     guest = stack.up(roles=["compute.instanceAdmin.v1"], ok=False).stdout
     assert "compute.networks.create: up would fail" in guest
     assert "The live checks could not tell" in guest
-    assert [(each.where, each.topic) for each in reported_in(guest)] == expected[:1]
+    assert [(each.where, each.topic) for each in errors_in(guest)] == [("", Topic.PERMISSIONS), expected[0]]
 
 
 @pytest.mark.parametrize("limit", ["NVIDIA_L4_GPUS=1", "NETWORKS=0"])
@@ -42,7 +52,7 @@ def test_a_cluster_that_fills_its_quota_passes_again_and_can_replace_its_nodes(s
     assert writes(again) == {}
     assert "could not tell" not in again.stdout
     assert writes(stack.edit(ssh={"public_key": OTHER_KEY}).up())["create Instance"] == 2
-    assert len(reported_in(stack.edit(**pool(count=3)).pulumi("preview", ok=False).stdout)) == 5
+    assert len(errors_in(stack.edit(**pool(count=3)).pulumi("preview", ok=False).stdout)) == 5
 
 
 def test_a_running_stack_passes_whatever_has_changed_in_the_project(stack):

@@ -2,7 +2,6 @@ import pytest
 
 from lodger.errors import Finding, LodgerError, Topic
 from lodger.launch.search import refusal_in
-from lodger.model.obstacles import report
 from lodger.stack.engine import RunError, RunFailedError
 
 URN = "urn:pulumi:dev::lodger::lodger:azure:AzureCluster$azure-native:compute:VirtualMachine::cluster-main-0"
@@ -13,8 +12,8 @@ def azure(status, code, message="..."):
     return RunError(URN, f'Status={status} Code="{code}" Message="{message}"')
 
 
-def shortages(*errors):
-    refusal = refusal_in(RunFailedError(errors, []), "azure")
+def shortages(*errors, findings=()):
+    refusal = refusal_in(RunFailedError(errors, [], findings), "azure")
     return refusal and set(refusal.shortages)
 
 
@@ -53,9 +52,10 @@ def test_one_other_error_ends_the_search(error):
 def test_the_live_checks_count_only_when_every_finding_is_a_shortage():
     quota = Finding.of_check("pools.main", "needs 8 vCPUs: ask for more.", Topic.QUOTA)
     lock = Finding.of_check("azure.resource_group", "is locked.")
-    assert shortages(RunError(None, report([quota]))) == {Topic.QUOTA}
-    assert shortages(RunError(None, report([quota, lock]))) is None
-    assert shortages(RunError(None, f"You lack 2 permissions.\n{report([quota])}")) is None
+    stopped, lacking = RunError(None, "..."), Finding("", "You lack 2 permissions.", topic=Topic.PERMISSIONS)
+    assert shortages(stopped, findings=[quota]) == {Topic.QUOTA}
+    assert shortages(stopped, findings=[quota, lock]) is None
+    assert shortages(stopped, findings=[lacking, quota]) is None
 
 
 def test_many_nodes_give_one_reason():

@@ -8,11 +8,10 @@ import httpx
 import pytest
 
 from lodger.azure.preflight.checker import AzureChecker, resource_manager
-from lodger.errors import Finding, LodgerError, Severity, Topic
+from lodger.errors import Finding, Severity, Topic, decode_findings, encode_findings
 from lodger.gcp.preflight.checker import GcpChecker, endpoints
-from lodger.model.obstacles import reported_in
 from lodger.model.stored import StoredCluster
-from lodger.program import preflight
+from lodger.program.preflight import run_preflight
 from lodger.system.http import Api, CannotTellError
 from support.blueprints import Declared
 from support.common import AZURE, GCP
@@ -43,18 +42,8 @@ def page(actions, **more):
     return httpx.Response(200, json={"value": [{"actions": actions, "notActions": []}], **more})
 
 
-@pytest.fixture
-def warnings(monkeypatch):
-    said = []
-    monkeypatch.setattr(preflight.pulumi.log, "warn", said.append)
-    return said
-
-
-@pytest.fixture(autouse=True)
-def notes(monkeypatch):
-    said = []
-    monkeypatch.setattr(preflight.pulumi.log, "info", said.append)
-    return said
+def run(checker, cluster=GCP, **more):
+    return run_preflight(lambda: checker, Declared(cluster, **more).blueprint, StoredCluster())
 
 
 def test_azure_pages_are_followed():
@@ -101,33 +90,34 @@ def time_out(request):
         lambda request: page([], nextLink=f"{ARM}/for-ever"),
     ],
 )
-def test_could_not_tell_is_a_warning_that_holds_no_token(respond, warnings):
-    preflight.run_preflight(lambda: azure(respond, []), Declared(AZURE).blueprint, StoredCluster())
-    [warning] = warnings
-    assert "could not tell" in warning
-    assert "the-token" not in warning
+def test_could_not_tell_is_a_warning_that_holds_no_token(respond):
+    found = run(azure(respond, []), AZURE)
+    [warning] = [each for each in found if each.severity is not Severity.NOTE]
+    assert (warning.severity, warning.topic) == (Severity.WARNING, Topic.PERMISSIONS)
+    assert "the-token" not in str(found)
 
 
-def test_a_host_that_timed_out_is_not_waited_for_again(warnings):
+def test_a_host_that_timed_out_is_not_waited_for_again():
     seen = []
-    preflight.run_preflight(
-        lambda: azure(time_out, seen), Declared(AZURE, azure={"subnet": "a/b/c"}).blueprint, StoredCluster()
-    )
-    assert (len(seen), len(warnings)) == (1, 2)
+    found = run(azure(time_out, seen), AZURE, azure={"subnet": "a/b/c"})
+    assert (len(seen), [each.severity for each in found].count(Severity.WARNING)) == (1, 2)
 
 
 def without(*missing):
     return azure(lambda request: httpx.Response(200, json={"value": [{"actions": ["*"], "notActions": missing}]}), [])
 
 
-def test_a_gap_that_only_destroy_would_hit_stops_the_run():
-    with pytest.raises(LodgerError, match="virtualMachines/delete: destroy would fail"):
-        preflight.run_preflight(lambda: without("*/virtualMachines/delete"), Declared(AZURE).blueprint, StoredCluster())
-
-
-def test_a_gap_on_a_rare_path_only_warns(warnings):
-    preflight.run_preflight(lambda: without("*/deallocate/action"), Declared(AZURE).blueprint, StoredCluster())
-    assert "you run lodger stop" in warnings[0]
+@pytest.mark.parametrize(
+    ("gap", "severity", "named"),
+    [
+        ("*/virtualMachines/delete", Severity.ERROR, "virtualMachines/delete: destroy would fail"),
+        ("*/deallocate/action", Severity.WARNING, "you run lodger stop"),
+    ],
+)
+def test_a_gap_stops_the_run_unless_it_is_on_a_rare_path(gap, severity, named):
+    [found] = [each for each in run(without(gap), AZURE) if each.topic is Topic.PERMISSIONS]
+    assert found.severity is severity
+    assert named in found.message
 
 
 def token_for(audience):
@@ -190,28 +180,20 @@ FULL = Finding.of_check("pools.a, pools.b", "the limit is 0. Run: gcloud x --y=z
 LOCKED = Finding.of_check("gcp.shielded_vm", "a policy: it refuses\nthe node.")
 
 
-def run(checker):
-    preflight.run_preflight(lambda: checker, Declared(GCP).blueprint, StoredCluster())
-
-
-def test_every_finding_is_reported_at_once_and_can_be_read_back(warnings):
-    checker = Scripted(
-        "networks.create", a=lambda: [FULL, replace(LOCKED, severity=Severity.WARNING)], b=lambda: [FULL, LOCKED]
-    )
-    with pytest.raises(LodgerError, match=r"networks\.create: up would fail") as raised:
-        run(checker)
-    assert reported_in(str(raised.value)) == [FULL, replace(LOCKED, message="a policy: it refuses the node.")]
-    assert warnings == [str(LOCKED)]
+def test_every_finding_is_reported_at_once_and_can_be_read_back():
+    warning = replace(LOCKED, severity=Severity.WARNING)
+    found = run(Scripted("networks.create", a=lambda: [FULL, warning], b=lambda: [FULL, LOCKED]))
+    assert (found[0].topic, found[0].blocks, found[1:]) == (Topic.PERMISSIONS, True, [FULL, warning, LOCKED])
+    assert decode_findings(f"Diagnostics:\n    {encode_findings(found)}\n    error: ...") == found
 
 
 @pytest.mark.parametrize("failure", [CannotTellError("refused"), KeyError("the-token")])
-def test_a_check_that_cannot_go_on_keeps_what_it_found_and_stops_nothing(failure, warnings, notes):
+def test_a_check_that_cannot_go_on_keeps_what_it_found_and_stops_nothing(failure):
     def check():
         yield replace(FULL, severity=Severity.WARNING)
         raise failure
 
-    run(Scripted(one=check, two=check))
-    [note] = notes
-    assert "could not tell one, two (" in note
-    assert "the-token" not in note
-    assert warnings == [str(FULL)]
+    warning, note = run(Scripted(one=check, two=check))
+    assert (warning.where, warning.severity, note.severity) == (FULL.where, Severity.WARNING, Severity.NOTE)
+    assert "one, two (" in note.message
+    assert "the-token" not in note.message

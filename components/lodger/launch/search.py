@@ -11,12 +11,11 @@ from typing import Any
 
 from pulumi.automation import OpType
 
-from lodger.errors import SHORTAGES, LodgerError, Topic
+from lodger.errors import SHORTAGES, LodgerError, Severity, Topic, select
 from lodger.launch.consent import Consent
 from lodger.launch.losses import COMPUTE_TYPES, DISK_TYPES
 from lodger.launch.places import Place, move_to, places
-from lodger.model import clouds, obstacles
-from lodger.model.disks import TAKEN_UP
+from lodger.model import clouds
 from lodger.model.stored import NO_STATE
 from lodger.settings.models import LAUNCH_KEYS, Cloud
 from lodger.stack.engine import Engine, RunFailedError
@@ -44,8 +43,8 @@ def refusal_in(failure: LodgerError, cloud: Cloud) -> Refusal | None:
     for error in failure.errors:
         if error.urn:
             found.append((clouds.rules(cloud).shortage_in(error.message), " ".join(str(error).split())))
-        elif error.message.startswith(obstacles.HEADING):
-            found += [(each.topic, f"{each.where}: {each.message}") for each in obstacles.reported_in(error.message)]
+        elif problems := select(failure.findings, Severity.ERROR):
+            found += [(each.topic, f"{each.where}: {each.message}") for each in problems]
         else:
             return None
     shortages = [shortage for shortage, _ in found if shortage in SHORTAGES]
@@ -126,7 +125,7 @@ class Search:
         self._blank_disks |= {
             step.urn for step in failure.steps if step.type in DISK_TYPES and step.op is OpType.CREATE
         }
-        if any(TAKEN_UP in warning for warning in failure.warnings):
+        if select(failure.findings, topic=Topic.ADOPTED_DISK):
             self.anchor = self.anchor or "a data disk that it kept is here"
         return refusal
 

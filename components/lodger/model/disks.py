@@ -8,9 +8,6 @@ from lodger.errors import Finding
 from lodger.model.plan import Node, Plan
 from lodger.settings.models import Disk
 
-#: In the warning about a kept disk that a run finds. `lodger launch` reads it, and then does not move the stack.
-TAKEN_UP = "is taken up again"
-
 _KEY = re.compile(r"(.+?)-(\d+)-data-(.+)")
 _TWO_STEPS = "To start with a blank disk, copy what you need, remove the disk from the config, and run pulumi up first."
 _FOR_A_KEPT_DISK = (

@@ -5,7 +5,8 @@ that has no state, and leaves out ids, protection and what is about to be delete
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
@@ -16,8 +17,8 @@ from typing import Any, ClassVar
 import pulumi
 
 from lodger.config.stack_config import StackConfig
-from lodger.errors import LodgerError
-from lodger.model import clouds, obstacles
+from lodger.errors import FINDINGS_VARIABLE, Finding, InputError, LodgerError, Severity, Topic, encode_findings, select
+from lodger.model import clouds
 from lodger.model.blueprint import Blueprint, Declaration
 from lodger.model.deferred import Applied, Ref, ResourceCall, Source, evaluate, sources
 from lodger.model.names import StackId
@@ -142,20 +143,21 @@ class Cluster(pulumi.ComponentResource):
         return replace(plan, findings=(*plan.findings, *arguments.notes_on_unused(given, f"args of {name}")))
 
     def _check(self, blueprint: Blueprint, settings: _Settings, *, preflight: bool) -> None:
-        try:
-            if preflight and program_config().preflight and not is_mocked():
-                self._preflight(blueprint, settings)
-        except pulumi.RunError as refusal:
-            # Whoever reads this may try another place, and must know of a kept disk in this one.
-            if str(refusal).startswith(obstacles.HEADING):
-                try:
-                    guard(blueprint, self._state, self)
-                except pulumi.RunError as loss:
-                    raise pulumi.RunError(f"{loss}\n{refusal}") from None
-            raise
-        guard(blueprint, self._state, self)
+        wanted = preflight and program_config().preflight and not is_mocked()
+        live = self._preflight(blueprint, settings) if wanted else []
+        # The guard also runs after a shortage, since launch may then try another place and must know of a kept disk.
+        guarded = [] if select(live, Severity.ERROR, Topic.PERMISSIONS) else guard(blueprint, self._state, self)
+        findings = list(dict.fromkeys([*live, *guarded]))
+        if os.environ.get(FINDINGS_VARIABLE):
+            pulumi.log.info(encode_findings(findings))
+        for note in select(findings, Severity.NOTE):
+            pulumi.log.info(str(note))
+        for warning in select(findings, Severity.WARNING):
+            pulumi.log.warn(str(warning))
+        if select(findings, Severity.ERROR):
+            raise pulumi.RunError(_refusal(select(guarded, Severity.ERROR), select(live, Severity.ERROR)))
 
-    def _preflight(self, blueprint: Blueprint, settings: _Settings) -> None:
+    def _preflight(self, blueprint: Blueprint, settings: _Settings) -> list[Finding]:
         checked: Blueprint | None = blueprint
         with as_run_error():
             if settings is not None:
@@ -165,9 +167,11 @@ class Cluster(pulumi.ComponentResource):
                 checked = blueprint.with_outputs(plan, value_of) if plan else None
             if checked is None:
                 pulumi.log.info("The preflight runs in pulumi up, once the ids in the arguments are known.", self)
-                return
+                return []
             connect = clouds.provider(self._cloud).connect
-            run_preflight(partial(connect, partial(provider_setting, self), checked, self), checked, self._stored)
+            return run_preflight(
+                partial(connect, partial(provider_setting, self), checked, self), checked, self._stored
+            )
 
     def _declare(self, name: str, blueprint: Blueprint) -> None:
         plan = blueprint.plan
@@ -265,6 +269,16 @@ def as_run_error() -> Iterator[None]:
         yield
     except LodgerError as error:
         raise pulumi.RunError(str(error)) from None
+
+
+def _refusal(guarded: Sequence[Finding], live: Sequence[Finding]) -> str:
+    lines = [str(InputError(guarded))] if guarded else []
+    lines += [each.message for each in live if each.topic is Topic.PERMISSIONS]
+    if obstacles := [f"  - {each}" for each in live if each.topic is not Topic.PERMISSIONS]:
+        lines += ["The live checks found what would fail, so no part of the cluster was changed:", *obstacles]
+    if live:
+        lines.append("To go on without this check, set lodger:preflight to false.")
+    return "\n".join(lines)
 
 
 def _drop_old_type_aliases(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import pulumi
 
-from lodger.errors import Finding, InputError
+from lodger.errors import Finding, Severity, Topic
 from lodger.model import clouds
 from lodger.model.blueprint import Blueprint, DeclaredDisk
 from lodger.model.deferred import awaited
-from lodger.model.disks import TAKEN_UP, DiskFacts, ExistingDisk, change_problems, removal_problems, removal_warnings
+from lodger.model.disks import DiskFacts, ExistingDisk, change_problems, removal_problems, removal_warnings
 from lodger.model.stored import StoredState
 from lodger.settings.models import CLOUD_NAMES
 from lodger.system.outputs import value_of
 
 
-def guard(blueprint: Blueprint, state: StoredState, component: pulumi.ComponentResource) -> None:
+def guard(blueprint: Blueprint, state: StoredState, component: pulumi.ComponentResource) -> list[Finding]:
     """Also has the blueprint adopt each kept disk that the state lacks."""
     # On both clouds, since a switch deletes all that is on the other.
     stored = {
@@ -35,15 +35,14 @@ def guard(blueprint: Blueprint, state: StoredState, component: pulumi.ComponentR
                 blueprint.adopt(declared.resource, old.id)
                 warnings.append(_adoption(old.facts, new))
             else:
-                warnings.append(f"{declared.disk.where}: {new.home} has no kept disk in {new.place}, so it is blank.")
+                blank = f"{new.home} has no kept disk in {new.place}, so it is blank."
+                warnings.append(Finding(declared.disk.where, blank, Severity.WARNING, Topic.KEPT_DISK))
         if new and old and (found := list(change_problems(declared.disk, old, new))):
             # The state is from before this run's refresh, and a person may have deleted the disk.
             has_moved = (old.facts.home, old.facts.place) != (new.home, new.place)
             problems += found if has_moved or provider.find_disk(old.facts, component) else ()
-    if problems := list(dict.fromkeys([*problems, *removal_problems(blueprint.plan, stored, added)])):
-        raise pulumi.RunError(str(InputError(problems)))
-    for warning in (*dict.fromkeys(warnings), *removal_warnings(stored)):
-        pulumi.log.warn(warning, component)
+    problems += removal_problems(blueprint.plan, stored, added)
+    return problems or [*warnings, *(Finding("", each, Severity.WARNING) for each in removal_warnings(stored))]
 
 
 def group_problems(blueprint: Blueprint, state: StoredState) -> list[Finding]:
@@ -92,6 +91,7 @@ def _in_use(declared: DeclaredDisk, disk: ExistingDisk) -> Finding:
     )
 
 
-def _adoption(old: DiskFacts, new: DiskFacts) -> str:
+def _adoption(old: DiskFacts, new: DiskFacts) -> Finding:
     growth = f" Run pulumi up once more to grow it to {new.gb} GB." if new.gb > old.gb else ""
-    return f"The kept disk {old.name} {TAKEN_UP}, as it is.{growth}"
+    text = f"The kept disk {old.name} is taken up again, as it is.{growth}"
+    return Finding("", text, Severity.WARNING, Topic.ADOPTED_DISK)

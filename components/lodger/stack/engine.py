@@ -17,7 +17,7 @@ from pulumi.automation import EngineEvent, OpType, StepEventMetadata
 
 from lodger.config.project import Project, require_state
 from lodger.config.toolchain import pin_toolchain
-from lodger.errors import LodgerError
+from lodger.errors import FINDINGS_VARIABLE, Finding, LodgerError, decode_findings
 from lodger.model import clouds
 from lodger.model.stored import logical_name, type_in
 from lodger.settings.models import CLOUD_NAMES
@@ -57,12 +57,13 @@ class RunError:
 
 
 class RunFailedError(LodgerError):
-    def __init__(self, errors: Sequence[RunError], steps: Sequence[Step], warnings: Sequence[str] = ()) -> None:
+    def __init__(self, errors: Sequence[RunError], steps: Sequence[Step], findings: Sequence[Finding] = ()) -> None:
         super().__init__("\n".join(map(str, errors)))
         self.errors = errors
         #: Those that were begun.
         self.steps = steps
-        self.warnings = warnings
+        #: What the preflight and the guard found, with their warnings and notes.
+        self.findings = findings
 
 
 class StepListener(Protocol):
@@ -78,7 +79,7 @@ class Run:
     is_preview: bool = False
     steps: list[Step] = field(default_factory=list)
     _errors: list[RunError] = field(default_factory=list)
-    _warnings: list[str] = field(default_factory=list)
+    _findings: list[Finding] = field(default_factory=list)
     #: What the program wrote to stderr, which is where a crash shows.
     _printed: list[str] = field(default_factory=list)
 
@@ -96,10 +97,11 @@ class Run:
         if severity == "error":
             self._errors.append(RunError(urn if _is_cloud_resource(urn) else None, message))
         elif severity == "warning":
-            self._warnings.append(message)
             self.listener.warning(message)
         elif severity == "info#err":
             self._printed.append(message)
+        elif message.startswith(FINDINGS_VARIABLE):
+            self._findings += decode_findings(message)
         # What the component says is the summary, which the commands print themselves.
         elif severity == "info" and message and "::lodger:" not in urn:
             self.listener.note(message)
@@ -109,7 +111,7 @@ class Run:
         errors = [each for each in self._errors if not _SAYS_NOTHING.fullmatch(each.message)]
         of_resources = [each for each in errors if each.urn]
         of_program = "\n".join([*(each.message for each in errors), *self._printed])
-        return RunFailedError(of_resources or [RunError(None, of_program or stderr)], self.steps, self._warnings)
+        return RunFailedError(of_resources or [RunError(None, of_program or stderr)], self.steps, self._findings)
 
 
 def _is_cloud_resource(urn: str) -> bool:
@@ -157,7 +159,7 @@ class Engine:
         engine = cls(project, stack, listener)
         engine._unlock()
         open_stack = auto.create_or_select_stack if create else auto.select_stack
-        options = auto.LocalWorkspaceOptions(env_vars={"PULUMI_SKIP_UPDATE_CHECK": "true"})
+        options = auto.LocalWorkspaceOptions(env_vars={"PULUMI_SKIP_UPDATE_CHECK": "true", FINDINGS_VARIABLE: "true"})
         engine._stack = engine._call(partial(open_stack, stack, work_dir=str(project.root), opts=options))
         return engine
 
