@@ -219,7 +219,13 @@ class Workspace:
         salt = project.read_stack(stack).data.get("encryptionsalt") if copy.exists() else None
         copy.write_text(as_yaml({**({"encryptionsalt": salt} if salt else {}), "config": _without_secrets(config)}))
 
+    def state_file(self, stack: str) -> Path:
+        return self.folder / "state" / ".pulumi" / "stacks" / self.project.name / f"{stack}.json"
+
     def has_stack(self, stack: str) -> bool:
+        # Starting Pulumi to ask would add a fifth of a second to every command.
+        if self.state_file(stack).exists():
+            return True
         try:
             return any(each["name"] == stack for each in self._stacks())
         except LodgerError:
