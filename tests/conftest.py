@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from lodger.sandbox.runner import Sandbox
 from support.common import ROOT
+from support.preload import preloading
 
 pytest.register_assert_rewrite("support.engine", "support.recovery")
 
@@ -37,6 +38,19 @@ def _engine_needs_its_marker(request, monkeypatch):
     """Keeps `make test-fast` fast."""
     if not request.node.get_closest_marker("engine"):
         monkeypatch.setattr(Sandbox, "run", lambda *_, **__: pytest.fail("Mark this test: @pytest.mark.engine"))
+
+
+@pytest.fixture(scope="session")
+def _preloaded():
+    with preloading() as folder:
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def _engine_uses_preloaded_sdks(request, monkeypatch):
+    markers = {marker.name for marker in request.node.iter_markers()}
+    if "engine" in markers and markers.isdisjoint({"cold", "nodes", "real", "boot"}):
+        monkeypatch.setenv("PYTHONPATH", str(request.getfixturevalue("_preloaded")))
 
 
 @pytest.fixture

@@ -47,6 +47,7 @@ def git_url(source):
 
 
 @pytest.mark.engine
+@pytest.mark.cold
 @pytest.mark.parametrize("origin", [wheel, git_url])
 def test_an_installed_lodger_inits_rehearses_and_serves_as_a_library(tmp_path, origin):
     source, project = tmp_path / "source", tmp_path / "project"
@@ -102,6 +103,7 @@ def test_offline_commands_import_no_pulumi_and_need_no_cli(arguments):
 
 
 @pytest.mark.parametrize(("cluster", "sdk"), [(AZURE, "pulumi_azure_native"), (GCP, "pulumi_gcp")])
+@pytest.mark.cold
 def test_a_stack_loads_only_its_own_clouds_sdk(stack, cluster, sdk):
     program = stack.root / "__main__.py"
     program.write_text(f"{program.read_text()}\nimport sys\nopen('modules.txt', 'w').write(' '.join(sys.modules))\n")

@@ -4,6 +4,8 @@ import json
 import shutil
 from collections import Counter
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from lodger.azure.ids import OWNER_TAG
 from lodger.config.project import Project, write_project
@@ -48,6 +50,18 @@ def longest_chain(state):
     return max(map(length, created))
 
 
+@cache
+def _empty_backend(project, stack):
+    """Returns a folder with the state of a new stack, and the stack file that has its salt."""
+    folder = TemporaryDirectory(prefix="lodger-")
+    root = Path(folder.name)
+    (root / "Pulumi.yaml").write_text(json.dumps({"name": project, "runtime": "python"}))
+    sandbox = Sandbox(Project.require(root), root / "sandbox")
+    assert sandbox.run(["pulumi", "stack", "init", stack], Conditions(), capture=True).exit_status == 0
+    (sandbox.folder / "state").rename(root / "state")
+    return folder, sandbox.workspace.mirrored_project().stack_path(stack).read_bytes()
+
+
 class Stack:
     """Keyword arguments of the commands are `Conditions`: roles, absent, faults and policies."""
 
@@ -82,7 +96,19 @@ class Stack:
         return outcome
 
     def pulumi(self, *arguments, **options):
+        if arguments[:2] != ("stack", "init") and not self.sandbox.folder.joinpath("state", ".pulumi").exists():
+            self._copy_empty_backend()
         return self.run("pulumi", *arguments, "--stack", self.name, "--non-interactive", **options)
+
+    def _copy_empty_backend(self):
+        """Saves the sandbox a `pulumi stack init`."""
+        workspace = self.sandbox.workspace
+        workspace.prepare()
+        file = workspace.mirrored_project().stack_path(self.name)
+        if not file.exists():
+            folder, salted = _empty_backend(self.project.name, self.name)
+            shutil.copytree(Path(folder.name, "state"), workspace.folder / "state", dirs_exist_ok=True)
+            file.write_bytes(salted)
 
     def lodger(self, command, *flags, **options):
         return self.run("lodger", command, self.name, *flags, **options)
@@ -108,10 +134,13 @@ class Stack:
         return self.pulumi("preview", "--expect-no-changes", **options)
 
     def outputs(self):
-        return json.loads(self.pulumi("stack", "output", "--json").stdout)
+        [root] = (each for each in self.state() if each["type"] == "pulumi:pulumi:Stack")
+        return root.get("outputs", {})
 
     def state(self):
-        return json.loads(self.pulumi("stack", "export").stdout)["deployment"].get("resources", [])
+        """The resources as `pulumi stack export` lists them, read from the backend's file."""
+        checkpoint = json.loads(self.sandbox.workspace.state_file(self.name).read_bytes())["checkpoint"]
+        return checkpoint.get("latest", {}).get("resources", [])
 
     def world(self):
         """A context in which to evict nodes or move requests."""
