@@ -77,8 +77,8 @@ def no_such_node(record: ClusterRecord, name: str) -> InputError:
 
 #: Each after those that it imports.
 _MODULES = (
-    "log", "background", "delivery", "wind_up", "jobs", "peers", "commands", "fuse_relay", "write_through", "sas_relay",
-    "rclone", "mounts", "job_mounts", "supervisor", "host", "agent",
+    "log", "background", "delivery", "wind_up", "jobs", "peers", "commands", "renames", "fuse_relay",
+    "write_through", "sas_relay", "rclone", "mounts", "job_mounts", "supervisor", "host", "agent",
 )  # fmt: skip
 _LOADER = """\
 import json, sys

@@ -64,7 +64,7 @@ class Agent:
         return file.read_text().strip()
 
     def listen(self, address: str, token: str) -> Dict[str, Any]:
-        """On a job's first node, whose clock also gives the job its time."""
+        """Runs on a job's first node, whose clock also gives the job its time."""
         with suppress(OSError):
             self._listener = peers.Listener(address, token) if token else None
         return {"port": self._listener and self._listener.port, "time": time.time()}
@@ -105,7 +105,7 @@ class Agent:
         return log.size(jobs.folder_of(job_id))
 
     def read(self, job_id: str, offset: int, seconds: float) -> Dict[str, Any]:
-        """The log from `offset` on. With nothing new, it waits up to `seconds` for a line or the job's end."""
+        """Returns the log from `offset` on. If nothing is new, it waits up to `seconds` for a line or the end."""
         folder, deadline = jobs.folder_of(job_id), time.monotonic() + seconds
         while True:
             # In this order, a job that has ended has no lines to come.

@@ -1,10 +1,11 @@
-"""Processes that outlive the login, and how a later login finds out whether they still run."""
+"""Runs processes on a node, also ones that outlive the login, and tells a later login whether they still run."""
 
 import os
+import subprocess
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Callable, Collection
+from typing import Any, Callable, Collection, Iterator, List, Union
 
 _PIPE = "alive"
 
@@ -21,7 +22,7 @@ def claim(folder: Path) -> int:
 
 
 def is_alive(folder: Path, message: bytes = b"") -> bool:
-    """Whether the process that claimed the folder still runs. If so, it is handed `message`."""
+    """Tells whether the process that claimed the folder still runs. If so, it is handed `message`."""
     try:
         pipe = os.open(folder / _PIPE, os.O_WRONLY | os.O_NONBLOCK)
     except OSError:
@@ -49,3 +50,19 @@ def detach(work: Callable[[], None], keep: Collection[int]) -> None:
 
 def in_background(work: Callable[..., Any], *arguments: Any) -> None:
     threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+@contextmanager
+def open_folder(folder: Union[str, Path]) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def succeeds(command: List[str]) -> bool:
+    nothing = subprocess.DEVNULL
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return subprocess.call(command, stdin=nothing, stdout=nothing, stderr=nothing, timeout=30) == 0
+    return False

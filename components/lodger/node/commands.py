@@ -13,9 +13,9 @@ from typing import IO, Callable, Dict, Iterator, List, Optional, Sequence, cast
 from lodger.node.log import WARNING, LineBuffer, Log, Masker
 from lodger.node.peers import Peers
 
-#: The only part of a script that is on a command line. A text that was cut short is not run.
+#: Only this is on a command line, and the script is not. A script that was cut short is not run.
 _RECEIVER = ("bash", "-c", 'IFS= read -rd "" text && eval "$text"')
-#: How long a command may take to end after its grace period.
+#: A command may take this long to end after its grace period.
 _SECONDS_TO_DIE = 10
 _NOT_BEGUN = (
     "the shell ended before the script began. Look in ~/.bashrc and ~/.profile for a line with exec or exit, and "
@@ -69,7 +69,7 @@ class Commands:
         self.run_script(f"{self._shell_files['prepare.sh']}\n{call}")
 
     def output_of(self, process: "subprocess.Popen[bytes]", stop: Callable[[], None]) -> Iterator[bytes]:
-        """Whole lines as they come. Calls `stop` if the job is interrupted."""
+        """Yields whole lines as they come. Calls `stop` if the job is interrupted."""
         stream, buffer = cast(IO[bytes], process.stdout).fileno(), LineBuffer(self.masker)
         deadline = None
         while deadline is None or time.monotonic() < deadline:

@@ -10,11 +10,24 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
-from lodger.node.background import home, is_alive
+from lodger.node.background import home, is_alive, open_folder
+
+STILL_OPEN = "a process has it open"
+_TRIES = 4
+#: rclone queues a file soon after it is closed. One that stays out of the queue for this long is still open.
+_SECONDS_OUTSIDE_THE_QUEUE = 5
+_SECONDS_TO_ANSWER = 2
+_SECONDS_OF_SILENCE = 60
+#: A program's close() sits out a failure of the storage service for this long.
+_SECONDS_OF_OUTAGE = 300
+#: A push stays short however long the queue is.
+_HURRIED_AT_ONCE = 32
+#: This is an entry of rclone's queue.
+Upload = Dict[str, Any]
 
 
 def pending_in(folder: Path, since: float = 0) -> List[Path]:
-    """rclone's note on each such file. The notes also cover files that are still open, which its queue does not."""
+    """Returns rclone's note on each file to upload. Unlike its queue, the notes cover files that are still open."""
     notes = (file for file in (folder / "cache" / "vfsMeta").rglob("*") if file.is_file())
     return [note for note in notes if is_pending(note, since)]
 
@@ -29,7 +42,7 @@ def is_pending(note: Path, since: float = 0) -> bool:
 
 
 def name_of(note: Path, folder: Path) -> Path:
-    """The file's bucket, and its path there."""
+    """Returns the file's bucket, and its path there."""
     return note.relative_to(folder / "cache" / "vfsMeta" / "mounted")
 
 
@@ -48,29 +61,14 @@ def set_aside(folder: Path) -> Optional[Path]:
     return kept if pending else None
 
 
-STILL_OPEN = "a process has it open"
-_TRIES = 4
-#: rclone queues a file soon after it is closed. One that stays out of the queue for this long is still open.
-_SECONDS_OUTSIDE_THE_QUEUE = 5
-_SECONDS_TO_ANSWER = 2
-_SECONDS_OF_SILENCE = 60
-#: A program's close() sits out a failure of the storage service for this long.
-_SECONDS_OF_OUTAGE = 300
-#: A push stays short however long the queue is.
-_HURRIED_AT_ONCE = 32
-
-#: An entry of rclone's queue.
-Upload = Dict[str, Any]
-
-
 class Backlog(NamedTuple):
     files: List[str]
-    #: Why waiting cannot help.
+    #: If set, this says why waiting cannot help.
     obstacle: Optional[str] = None
 
 
 class Delivery:
-    """Root uses it too, so it runs no program from the user's folder."""
+    """Hurries one mount's uploads. Root uses it too, so it runs no program from the user's folder."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -101,7 +99,7 @@ class Delivery:
         return "the bucket refuses it, or cannot be reached" if tries and min(tries) >= _TRIES else None
 
     def _moves(self) -> Dict[str, str]:
-        """The renames that an earlier release's keeper has yet to finish, each with its failure if it gave up."""
+        """Returns the renames that a mount of an earlier release has yet to finish, each with its failure if any."""
         found = {}
         for marker in self._folder.glob("moves/*"):
             with suppress(FileNotFoundError):
@@ -110,7 +108,7 @@ class Delivery:
 
 
 def ask(folder: Path, request: str, seconds: float = _SECONDS_TO_ANSWER, **arguments: Any) -> Any:
-    """The answer of the mount's rclone, or None if it gave none."""
+    """Returns the answer of the mount's rclone, or None if it gave none."""
     with suppress(OSError):
         return demand(folder, request, seconds, **arguments)
     return None
@@ -121,18 +119,14 @@ def demand(folder: Path, request: str, seconds: Optional[float] = None, **argume
     # The client's text arrives as escaped bytes, which must reach rclone as they were sent.
     body = json.dumps(arguments, ensure_ascii=False).encode("utf-8", "surrogateescape")
     try:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            with closing(http.client.HTTPConnection("rclone")) as connection:
-                connection.sock = socket.socket(socket.AF_UNIX)
-                connection.sock.settimeout(seconds)
-                # The path of a socket may have only 108 bytes.
-                connection.sock.connect(f"/proc/self/fd/{descriptor}/control")
-                connection.request("POST", f"/{request}", body, {"Content-Type": "application/json"})
-                response = connection.getresponse()
-                answer = json.loads(response.read())
-        finally:
-            os.close(descriptor)
+        with open_folder(folder) as descriptor, closing(http.client.HTTPConnection("rclone")) as connection:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.settimeout(seconds)
+            # The path of a socket may have only 108 bytes.
+            connection.sock.connect(f"/proc/self/fd/{descriptor}/control")
+            connection.request("POST", f"/{request}", body, {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            answer = json.loads(response.read())
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise OSError(f"rclone does not answer: {error}") from None
     if response.status != 200:

@@ -21,7 +21,7 @@ LOOKUP, GETATTR, SETATTR, MKDIR, UNLINK, RENAME = 1, 3, 4, 9, 10, 12
 OPEN, READ, WRITE, RELEASE, FSYNC, FLUSH, CREATE, POLL, FALLOCATE = 14, 15, 16, 18, 20, 25, 35, 40, 43
 ROOT = 1
 _NOTIFY_INVAL_INODE = 2
-#: Set in the numbers that Lodger hands out, which so never meet the kernel's or rclone's.
+#: This bit is set in the numbers that Lodger hands out, so that they never clash with the kernel's or rclone's.
 OWN = 1 << 63
 _REQUEST, _REPLY = struct.Struct("=IIQQIII4x"), struct.Struct("=IiQ")
 #: rclone takes 128 KiB at a time. Reads get the same limit, since a message must fit into a socket's buffer.
@@ -38,7 +38,7 @@ if "_FUSE_COMMFD" in os.environ:
 os.execv({program!r}, sys.argv)
 """
 
-#: Takes an error number, or 0, and the body of the reply. Returns the body for the kernel.
+#: A callback takes an error number, or 0, and the body of the reply. It returns the body for the kernel.
 OnReply = Callable[[int, bytes], bytes]
 
 
@@ -48,7 +48,7 @@ class Request(NamedTuple):
     node: int
     uid: int
     gid: int
-    #: The caller's thread.
+    #: This is the caller's thread, and not its process.
     pid: int
     body: bytes
 
@@ -62,7 +62,7 @@ class FuseRelay:
         self._notices: queue.Queue[bytes] = queue.Queue()
 
     def path_for_rclone(self, folder: Path) -> str:
-        """The PATH with which rclone, if it inherits `rclones_end`, mounts through the relay."""
+        """Returns the PATH with which rclone, if it inherits `rclones_end`, mounts through the relay."""
         program = folder / "bin" / "fusermount3"
         program.parent.mkdir(exist_ok=True)
         python, real = os.path.realpath("/proc/self/exe"), shutil.which(program.name)

@@ -12,9 +12,9 @@ import stat
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from typing import Dict, List, Optional, Set
+from typing import Dict, Optional, Set
 
-from lodger.node.background import home
+from lodger.node.background import home, succeeds
 
 #: The kernel lists AMD's GPUs beside the CPUs, whose id is 0.
 _PROBE = r"""
@@ -28,7 +28,7 @@ read -r _ card _ < <(ip -o -4 address show to "$1")
 echo "card=$card"
 echo "script=$(lodger-upkeep)"
 """
-#: The devices of v5p, v6e and TPU7x. A TPU7x chip is two functions of one device.
+#: These are the device ids of v5p, v6e and TPU7x. A TPU7x chip is two functions of one device.
 _PROBE_TPU = r"""
 chips=$(grep -lE '^pci:v00001AE0d000000(62|6F|76)' "$2"/*/modalias | sed 's,\.[0-7]/modalias$,,' | sort -u | wc -l)
 echo "tpu_chips=$chips"
@@ -45,12 +45,15 @@ _NO_LINGER = (
     "systemd will delete this user's shared memory at logout, which crashes PyTorch's data loaders. "
     "An administrator prevents that with: loginctl enable-linger {}"
 )
+FOLDER, LINK, FILE, MOUNT = "folder", "link", "file", "mount"
+_RECORD = "copied-links.json"
 
 
 def probe(address: str, tpu_hosts: int = 0) -> Dict[str, str]:
-    """cloud-init's status, the GPUs or TPU, the network card that has `address`, and the node script's report."""
+    """Returns cloud-init's status, the GPUs or TPU, the network card with `address`, and the node script's report."""
+    script = _PROBE + _PROBE_TPU if tpu_hosts else _PROBE
     done = subprocess.run(
-        ["bash", "-c", _PROBE + _PROBE_TPU * (tpu_hosts > 0), "probe", address, PCI_DEVICES, "slice" * (tpu_hosts > 1)],
+        ["bash", "-c", script, "probe", address, PCI_DEVICES, "slice" if tpu_hosts > 1 else ""],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -59,7 +62,7 @@ def probe(address: str, tpu_hosts: int = 0) -> Dict[str, str]:
 
 
 def is_disk_full() -> bool:
-    """Of the disk that holds the home folder, as this user finds it."""
+    """Looks at the disk that holds the home folder, as this user finds it."""
     disk = os.statvfs(Path.home())
     return disk.f_bavail * disk.f_frsize < _FEW_BYTES or (disk.f_files > 0 and disk.f_favail < _FEW_FILES)
 
@@ -70,13 +73,13 @@ def keep_shared_memory() -> Optional[str]:
     if not Path("/run/systemd/system").is_dir() or Path("/var/lib/systemd/linger", user).exists():
         return None
     command = ["loginctl", "--no-ask-password", "enable-linger", user]
-    if not shutil.which("loginctl") or _succeeds(command) or _succeeds(["sudo", "-n", *command]):
+    if not shutil.which("loginctl") or succeeds(command) or succeeds(["sudo", "-n", *command]):
         return None
     return _NO_LINGER.format(user)
 
 
 def raise_hard_limits() -> None:
-    """As far as sudo allows, and only where a login's are too low. supervise.sh raises the soft ones."""
+    """Raises a login's hard limits where they are too low and sudo allows it. supervise.sh raises the soft ones."""
     wanted = []
     if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < _FEW_OPEN_FILES:
         wanted.append(f"--nofile=:{OPEN_FILES}")
@@ -84,7 +87,7 @@ def raise_hard_limits() -> None:
     if Path("/dev/infiniband").exists() and resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] != resource.RLIM_INFINITY:
         wanted.append("--memlock=:unlimited")
     if wanted:
-        _succeeds(["sudo", "-n", "prlimit", f"--pid={os.getpid()}", *wanted])
+        succeeds(["sudo", "-n", "prlimit", f"--pid={os.getpid()}", *wanted])
 
 
 def raise_own_limit() -> None:
@@ -93,19 +96,8 @@ def raise_own_limit() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, OPEN_FILES), hard))
 
 
-def _succeeds(command: List[str]) -> bool:
-    nothing = subprocess.DEVNULL
-    with suppress(OSError, subprocess.TimeoutExpired):
-        return subprocess.call(command, stdin=nothing, stdout=nothing, stderr=nothing, timeout=30) == 0
-    return False
-
-
-FOLDER, LINK, FILE, MOUNT = "folder", "link", "file", "mount"
-_RECORD = "copied-links.json"
-
-
 def in_the_way(target: str, kinds: Dict[str, str], links: Dict[str, str], mounted: Set[str]) -> Dict[str, str]:
-    """What a copy would delete or write through, with its kind. `kinds` lists each folder before its content."""
+    """Returns what a copy would delete or write through, with its kind. `kinds` lists each folder before its files."""
     found: Dict[str, str] = {}
     entered, folder, copied = {""}, Path(target).expanduser(), _copied_links()
     for name, kind in kinds.items():

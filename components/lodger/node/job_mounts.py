@@ -7,30 +7,31 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, List, Set
 
-from lodger.node import delivery as cache
 from lodger.node import jobs, mounts, rclone, wind_up
-from lodger.node.background import in_background
+from lodger.node.background import in_background, open_folder
 from lodger.node.commands import Commands, StepError
 from lodger.node.delivery import STILL_OPEN, Delivery, is_pending, name_of, pending_in
 from lodger.node.log import WARNING, Masker
 from lodger.node.mounts import Mount
 
 _NAMES_SHOWN = 3
+#: A job must be over this long before its SAS ends, so that its last uploads arrive.
+_SECONDS_TO_UPLOAD = 15 * 60
 
 
 def wait_for_uploads(mount: Mount, commands: Commands, since: float = 0) -> List[Path]:
     """Covers the files that were written after the time `since`. Returns those that a process still has open."""
     pending, delivery = pending_in(mount.folder, since), Delivery(mount.folder)
     if pending:
-        commands.log.say(f"lodger: waiting for the upload of {listed(mount, pending)}")
+        commands.log.say(f"lodger: waiting for the upload of {_file_names(mount, pending)}")
     while pending:
         obstacle = delivery.push().obstacle
         if obstacle == STILL_OPEN:
             break
         if obstacle:
-            commands.log.write(mount.last_words())
+            commands.log.write(mount.log_tail())
             raise StepError(
-                f"{listed(mount, pending)} did not reach {mount.facts['url']}: {obstacle}. "
+                f"{_file_names(mount, pending)} did not reach {mount.facts['url']}: {obstacle}. "
                 f"The only copy is in {mount.folder}/cache/vfs on the node."
             )
         commands.peers.wait(0.2)
@@ -38,13 +39,9 @@ def wait_for_uploads(mount: Mount, commands: Commands, since: float = 0) -> List
     return pending
 
 
-def listed(mount: Mount, notes: List[Path]) -> str:
+def _file_names(mount: Mount, notes: List[Path]) -> str:
     names = ", ".join(str(name_of(note, mount.folder)) for note in notes[:_NAMES_SHOWN])
     return names + (f" and {len(notes) - _NAMES_SHOWN} more" if len(notes) > _NAMES_SHOWN else "")
-
-
-#: How long before its SAS ends a job must be over, so that its last uploads arrive.
-_SECONDS_TO_UPLOAD = 15 * 60
 
 
 class JobMounts:
@@ -79,8 +76,8 @@ class JobMounts:
         still_open = wait_for_uploads(mount, self._commands, 0 if mount.folder in self._own else self._started)
         if not still_open:
             return
-        message = f"{listed(mount, still_open)} cannot be uploaded while a process has it open."
-        is_this_jobs = len(jobs.running()) == 1 and any(cache.is_pending(note, self._started) for note in still_open)
+        message = f"{_file_names(mount, still_open)} cannot be uploaded while a process has it open."
+        is_this_jobs = len(jobs.running()) == 1 and any(is_pending(note, self._started) for note in still_open)
         if is_the_end and is_this_jobs:
             raise StepError(f"{message} End what the script starts in the background, or wait for it.")
         self._warn(message)
@@ -164,6 +161,6 @@ def _restore(mount: mounts.Mount, warnings: List[str]) -> None:
             warnings.append(f"{mount.facts['url']} could not be mounted again at {mount.target}: {error}")
     # An earlier release left its mount points open.
     if not mounts.is_locked(mount.folder) and not jobs.running() and not mounts.mount_holding(mount.target):
-        with suppress(OSError), mounts.opened(mount.target) as descriptor:
+        with suppress(OSError), open_folder(mount.target) as descriptor:
             if not os.listdir(descriptor):  # noqa: PTH208
                 mounts.lock_mount_point(mount.folder, descriptor)

@@ -18,7 +18,7 @@ RUNNING, SUCCEEDED, FAILED, CANCELLED, LOST = "running", "succeeded", "failed", 
 JOBS_KEPT, LOG_BYTES_KEPT = 200, 256 << 20
 _FACTS, _DRAFT, _RESULT = "job.json", "new", "result.json"
 _LONGEST_REASON = 2000
-#: Taken at the start, so that a job that fills the disk can still say how it ended.
+#: This room is taken at the start, so that a job that fills the disk can still say how it ended.
 _RESERVED = {_DRAFT: 4096, _RESULT: 16384, log.TAIL: log.TAIL_BYTES}
 _MEMORY = "/dev/shm"
 
@@ -27,7 +27,7 @@ class Result(NamedTuple):
     state: str
     exit_code: Optional[int] = None
     reason: str = ""
-    #: One of `wind_up.CAUSES`, if the job was wound up on any of its nodes.
+    #: This is one of `wind_up.CAUSES`, if the job was wound up on any of its nodes.
     ended_by: str = ""
 
 
@@ -96,7 +96,7 @@ def result_of(folder: Path) -> Result:
 
 
 def describe_all() -> List[Dict[str, Any]]:
-    """The facts and result of each job, oldest first."""
+    """Returns the facts and result of each job, oldest first."""
     found = []
     for file in home().glob(f"jobs/*/{_FACTS}"):
         with suppress(OSError, ValueError):

@@ -15,7 +15,7 @@ MASK = b"***"
 LONGEST_LINE = 1 << 20
 #: Shorter lines of a secret of several lines, like a lone brace, tell nothing and are everywhere.
 _SHORTEST_PART = 4
-#: The most bytes that any quoting makes of one.
+#: No quoting makes more bytes than this of one byte.
 _LONGEST_SPELLING = 10
 #: An escape that is quoted once more, as with JSON in JSON or a URL in a URL, has a longer start.
 _BACKSLASH, _PERCENT = rb"\\{1,3}", rb"%(?:25)?"
@@ -28,10 +28,20 @@ _OWN_SPELLINGS = {
     "<": (b"&lt;",),
     ">": (b"&gt;",),
 }
+#: Each line starts with one of these and a space.
+OUTPUT, STAGE, WARNING = "|", ">", "!"
+PART_BYTES = 8 << 20
+#: The first part is kept, since it shows how the job began. The others are the newest.
+PARTS_KEPT = 8
+#: This file is written beforehand, and takes the newest lines while the disk is full.
+TAIL, TAIL_BYTES = "tail", 128 << 10
+#: The header holds the offset and the size of the lines in that file.
+_TAIL_HEADER = b"%016d %016d\n"
+_READ_BYTES = 1 << 20
 
 
 def _spellings(character: str) -> bytes:
-    """A pattern for a character as it is, and as Bash, Python, JSON, HTML or a URL would escape it."""
+    """Returns a pattern for a character as it is, and as Bash, Python, JSON, HTML or a URL would escape it."""
     plain, number = character.encode("utf-8", "surrogateescape"), ord(character)
     if plain.isalnum():
         return plain
@@ -68,7 +78,7 @@ class Masker:
         return self._pattern.sub(MASK, lines)
 
     def safe_cut(self, text: bytes) -> int:
-        """A place near the end that is inside no secret, not even one that has yet to arrive in full."""
+        """Returns a position near the end that is inside no secret, not even one that has yet to arrive in full."""
         cut = max(0, len(text) - self._longest - 256)
         return next((found.start() for found in self._pattern.finditer(text) if found.start() < cut < found.end()), cut)
 
@@ -81,7 +91,7 @@ class LineBuffer:
         self._pending, self._after_return = b"", False
 
     def feed(self, chunk: bytes) -> bytes:
-        """The lines that are now whole, each with a line feed and not yet masked. An empty chunk is the end."""
+        """Returns the lines that are now whole, each with a line feed and not yet masked. An empty chunk is the end."""
         if not chunk:
             return self._pending and self._pending + b"\n"
         fresh = chunk[1:] if self._after_return and chunk.startswith(b"\n") else chunk
@@ -93,18 +103,6 @@ class LineBuffer:
             cut = self._masker.safe_cut(self._pending)
             lines, self._pending = lines + self._pending[:cut] + b"\n", self._pending[cut:]
         return lines
-
-
-#: Each line starts with one of these and a space.
-OUTPUT, STAGE, WARNING = "|", ">", "!"
-PART_BYTES = 8 << 20
-#: The first part, which shows how the job began, and the newest ones.
-PARTS_KEPT = 8
-#: A file that is written beforehand, and takes the newest lines while the disk is full.
-TAIL, TAIL_BYTES = "tail", 128 << 10
-#: The offset and the size of the lines in that file.
-_TAIL_HEADER = b"%016d %016d\n"
-_READ_BYTES = 1 << 20
 
 
 def parts(folder: Path) -> List[Path]:
@@ -119,7 +117,7 @@ class Log:
     def __init__(self, folder: Path, masker: Masker) -> None:
         self._folder, self._masker = folder, masker
         self._part_start = self._part_size = 0
-        #: The lines that no part has taken yet, and their offset.
+        #: These are the lines that no part has taken yet, and their offset.
         self._held, self._held_start = b"", 0
         self._has_gaps = False
 
@@ -166,7 +164,7 @@ class Log:
         self._held, self._held_start = b"", self._part_start + self._part_size
 
     def _drop_old_parts(self) -> None:
-        """By size, since each gap starts a part too."""
+        """Counts bytes and not parts, since each gap starts a part too."""
         newer = 0
         for part in reversed(parts(self._folder)[1:]):
             if newer >= (PARTS_KEPT - 2) * PART_BYTES:
@@ -193,7 +191,7 @@ def _tail(folder: Path) -> Tuple[int, bytes]:
 
 
 def size(folder: Path) -> int:
-    """Up to the last whole line, and with the lines that were dropped."""
+    """Counts up to the last whole line, and includes the lines that were dropped."""
     start, lines = _tail(folder)
     for part in reversed(parts(folder)):
         # A part that a full disk has left empty goes away again.
@@ -203,7 +201,7 @@ def size(folder: Path) -> int:
 
 
 def read(folder: Path, offset: int) -> Tuple[int, bytes]:
-    """Whole lines, and where they start: at `offset`, or later if the lines there were dropped."""
+    """Returns whole lines, and where they start: at `offset`, or later if the lines there were dropped."""
     # It is read first, since its lines move into a part once there is room.
     tail_start, tail = _tail(folder)
     for part in parts(folder):

@@ -14,14 +14,24 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
-from lodger.node import delivery, log, rclone, sas_relay, write_through
-from lodger.node.background import claim, detach, home, is_alive
+from lodger.node import delivery, log, rclone, renames, sas_relay
+from lodger.node.background import claim, detach, home, is_alive, open_folder, succeeds
 from lodger.node.commands import Commands, StepError
 from lodger.node.delivery import ask
 from lodger.node.log import Masker
 
-#: In a mount's own folder, the mode that its mount point had.
+#: This file in a mount's own folder holds the mode that its mount point had.
 _MODE = "mode"
+_FACTS = "mount.json"
+_SECONDS_TO_MOUNT = 120
+_OPTIONS = (
+    # A file is written to the disk first, so that appending and seeking work, and uploaded once it is closed.
+    "--vfs-cache-mode=writes", "--vfs-cache-max-age=10m", "--vfs-cache-min-free-space=10G", "--transfers=8",
+    # How long another node's writes can go unseen.
+    "--dir-cache-time=10s",
+    # Otherwise each file in a listing of S3 costs a request.
+    "--use-server-modtime",
+)  # fmt: skip
 
 
 def is_locked(folder: Path) -> bool:
@@ -47,21 +57,7 @@ def _set_mode(path: str, mode: int) -> None:
     try:
         Path(path).chmod(mode)
     except PermissionError:
-        with suppress(OSError):
-            quiet = subprocess.DEVNULL
-            subprocess.call(["sudo", "-n", "chmod", f"{mode:o}", path], stdin=quiet, stdout=quiet, stderr=quiet)
-
-
-_FACTS = "mount.json"
-_SECONDS_TO_MOUNT = 120
-_OPTIONS = (
-    # A file is written to the disk first, so that appending and seeking work, and uploaded once it is closed.
-    "--vfs-cache-mode=writes", "--vfs-cache-max-age=10m", "--vfs-cache-min-free-space=10G", "--transfers=8",
-    # How long another node's writes can go unseen.
-    "--dir-cache-time=10s",
-    # Otherwise each file in a listing of S3 costs a request.
-    "--use-server-modtime",
-)  # fmt: skip
+        succeeds(["sudo", "-n", "chmod", f"{mode:o}", path])
 
 
 class Mount:
@@ -82,12 +78,12 @@ class Mount:
         _write_facts(self.folder, self.facts)
 
     def finish_renames(self) -> None:
-        """Those that a power cut interrupted, on whichever node."""
+        """Finishes the renames that a power cut interrupted, on whichever node."""
         if self.facts["writes"] and "path" in self.facts:
-            write_through.finish_interrupted(self.folder, self.facts["path"])
+            renames.finish_interrupted(self.folder, self.facts["path"])
 
-    def last_words(self) -> bytes:
-        """The end of what rclone has logged since the last call."""
+    def log_tail(self) -> bytes:
+        """Returns the end of what rclone has logged since the last call."""
         start, self._log_read = self._log_read, log.size(self.folder)
         lines = log.read(self.folder, max(start, self._log_read - 65536))[1].splitlines(keepends=True)
         return b"".join(line[2:] for line in lines[-10:])
@@ -126,15 +122,6 @@ def one_at_a_time() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def opened(folder: str) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
 def target_of(settings: Dict[str, Any]) -> str:
     return str(Path(settings["target"]).expanduser())
 
@@ -158,7 +145,7 @@ def folder_of(settings: Dict[str, Any]) -> Path:
 
 
 def mount_holding(path: str) -> Optional[str]:
-    """Where a bucket is mounted at `path` or above it."""
+    """Returns where a bucket is mounted at `path` or above it."""
     return next((each.target for each in live_mounts() if _holds(each, path)), None)
 
 
@@ -209,14 +196,14 @@ def start(settings: Dict[str, Any], masker: Masker) -> Mount:
     options = [*_OPTIONS, f"--cache-dir={folder}/cache"]
     options += [] if settings["writes"] else ["--read-only"]
     options += ["--allow-other"] if _may_share() else []
-    with opened(target) as mount_point:
+    with open_folder(target) as mount_point:
         made, pipe = Mount(folder), claim(folder)
-        detach(lambda: rclone.keep(folder, settings, target, options, pipe, masker), keep=[pipe])
+        detach(lambda: rclone.run_mount(folder, settings, target, options, pipe, masker), keep=[pipe])
         os.close(pipe)
         deadline = time.monotonic() + _SECONDS_TO_MOUNT
         while not _is_mounted(target):
             if not is_alive(folder) or time.monotonic() > deadline:
-                raise StepError(f"rclone could not mount {settings['url']}: {os.fsdecode(made.last_words()).strip()}")
+                raise StepError(f"rclone could not mount {settings['url']}: {os.fsdecode(made.log_tail()).strip()}")
             time.sleep(0.05)
         lock_mount_point(folder, mount_point)
     if not settings["has_secret"]:
@@ -225,7 +212,7 @@ def start(settings: Dict[str, Any], masker: Masker) -> Mount:
 
 
 def sas_url_of(settings: Dict[str, Any]) -> Tuple[str, str]:
-    """The container's address and the SAS. Both are empty for a mount that signs in otherwise."""
+    """Returns the container's address and the SAS. Both are empty for a mount that signs in otherwise."""
     container, _, token = settings["rclone"].get("sas_url", "").partition("?")
     return container, token
 
@@ -249,7 +236,7 @@ def _write_facts(folder: Path, facts: Dict[str, Any]) -> None:
 
 
 def _fingerprint(settings: Dict[str, Any]) -> str:
-    """A mount takes a new SAS as it runs."""
+    """Leaves out the SAS, since a mount takes a new one as it runs."""
     return _digest(settings["url"], settings["writes"], {**settings["rclone"], "sas_url": sas_url_of(settings)[0]})
 
 
@@ -269,7 +256,7 @@ def _fusermount(*arguments: str) -> int:
 
 
 def _may_share() -> bool:
-    """Whether other users, such as root under sudo or in a container, can be let in."""
+    """Tells whether other users, such as root under sudo or in a container, can be let in."""
     with suppress(OSError):
         if b"user_allow_other" in Path("/etc/fuse.conf").read_bytes().splitlines():
             return True

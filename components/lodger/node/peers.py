@@ -17,11 +17,12 @@ from lodger.node.wind_up import cause_in
 #: A node that is silent for this long is taken to be gone. A shorter outage passes unnoticed.
 SECONDS_OF_SILENCE = 180
 _SECONDS_TO_CONNECT = 10
-#: Linux's number for it, which some builds of Python lack.
+#: Some builds of Python lack this constant of Linux's.
 _TCP_USER_TIMEOUT = 18
 _WELCOME = b"welcome\n"
 
 Links = Dict[str, socket.socket]
+_REACHED = "reached"
 
 
 class Listener:
@@ -54,7 +55,7 @@ class Listener:
             token, _, name = link.recv(512).partition(b" ")
             if token == self._token:
                 link.sendall(_WELCOME)
-                self._links[name.decode()] = _watched(link)
+                self._links[name.decode()] = _with_keepalive(link)
                 return
         link.close()
 
@@ -66,12 +67,12 @@ def connect(address: str, port: int, token: str, name: str) -> Optional[socket.s
         link.connect((address, port))
         link.sendall(f"{token} {name}".encode())
         if link.recv(len(_WELCOME)) == _WELCOME:
-            return _watched(link)
+            return _with_keepalive(link)
     link.close()
     return None
 
 
-def _watched(link: socket.socket) -> socket.socket:
+def _with_keepalive(link: socket.socket) -> socket.socket:
     """The kernel sends the heartbeat, so a node that is only busy or swapping is not taken to be gone."""
     link.settimeout(None)
     link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -82,14 +83,11 @@ def _watched(link: socket.socket) -> socket.socket:
     return link
 
 
-_REACHED = "reached"
-
-
 class Peers:
     def __init__(self, links: Links, cancel_pipe: int, *, is_first: bool) -> None:
-        #: Why the job cannot succeed, once any node knows.
+        #: This says why the job cannot succeed, once any node knows.
         self.verdict: Optional[Result] = None
-        #: Whether the running command must stop. Otherwise a node finishes its stage.
+        #: If this is set, the running command must stop. Otherwise a node finishes its stage.
         self.interrupted = False
         self._links, self._cancel_pipe, self._is_first = links, cancel_pipe, is_first
         self._names = {link.fileno(): name for name, link in links.items()}

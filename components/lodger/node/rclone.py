@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Dict, List, Optional, cast
 
-from lodger.node import write_through
+from lodger.node import renames
 from lodger.node.background import home, in_background
 from lodger.node.commands import Commands, StepError, finish, start
 from lodger.node.fuse_relay import FuseRelay
@@ -22,6 +22,13 @@ _NOT_FOUND = 3
 #: A refusal is final, and the user is waiting.
 _QUICKLY = ("--retries=1", "--low-level-retries=3", "--contimeout=20s", "--timeout=60s")
 _LOG_PREFIX = re.compile(r"^[\d/]+ [\d:]+ [A-Z]+ *: ")
+#: The path is relative, since the path of a socket may have only 108 bytes.
+SOCKET = "control"
+#: This file holds the settings of a mount that needs no secret, for as long as nobody has unmounted it.
+TO_RESTORE = "restore.json"
+_OPTIONS = ("--rc", "--rc-no-auth", f"--rc-addr=unix://{SOCKET}", "--log-format=nolevel", renames.OPTION)
+#: A SAS that came after the job began is not among the job's secrets.
+_SIGNATURE = re.compile(r"(?<=sig=)[\w%+/=]+")
 
 
 def path_of(settings: Dict[str, Any]) -> str:
@@ -29,7 +36,7 @@ def path_of(settings: Dict[str, Any]) -> str:
 
 
 def config_file(options: Dict[str, str]) -> IO[bytes]:
-    """A file with no name, which ends with the last process that has it open."""
+    """Returns a file with no name, which ends with the last process that has it open."""
     file, text = tempfile.TemporaryFile(dir="/dev/shm"), "".join(f"{key} = {options[key]}\n" for key in options)  # noqa: SIM115
     # Marker objects let a mount keep an empty folder.
     file.write(os.fsencode(f"[bucket]\n{text}[mounted]\n{text}directory_markers = true\n"))
@@ -85,7 +92,7 @@ class Bucket:
         return start(command(self._config, *arguments), [self._config.fileno()])
 
     def _first_file(self, path: str) -> Optional[str]:
-        """Empty for a folder without files, and None where there is no folder. The rest is never listed."""
+        """Returns "" for a folder without files, and None where there is no folder. It lists no further file."""
         process = self._start("lsf", "--recursive", "--fast-list", "--files-only", *_QUICKLY, f"bucket:{path}")
         text = ""
         for lines in self._commands.output_of(process, process.terminate):
@@ -112,17 +119,8 @@ class Bucket:
         return StepError(f"{self.url} cannot be {what}; the log has the cause. {advice}")
 
 
-#: Relative, since the path of a socket may have only 108 bytes.
-SOCKET = "control"
-#: The settings of a mount that needs no secret, for as long as nobody has unmounted it.
-TO_RESTORE = "restore.json"
-_OPTIONS = ("--rc", "--rc-no-auth", f"--rc-addr=unix://{SOCKET}", "--log-format=nolevel", write_through.OPTION)
-#: A SAS that came after the job began is not among the job's secrets.
-_SIGNATURE = re.compile(r"(?<=sig=)[\w%+/=]+")
-
-
-def keep(folder: Path, settings: Dict[str, Any], target: str, flags: List[str], pipe: int, masker: Masker) -> None:
-    """Each line that arrives through `pipe` is a new SAS."""
+def run_mount(folder: Path, settings: Dict[str, Any], target: str, flags: List[str], pipe: int, masker: Masker) -> None:
+    """Runs a mount's rclone until it ends. Each line that arrives through `pipe` is a new SAS."""
 
     def say(text: str) -> None:
         log.say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} rclone: {_SIGNATURE.sub('***', text)}")

@@ -25,7 +25,7 @@ from lodger.node.background import detach, in_background
 _COPY_SOURCE = "x-ms-copy-source"
 _OF_ONE_CONNECTION = ("host", "connection", "keep-alive", "transfer-encoding", "expect")
 _LONGEST_SAS, _CHUNK = 4095, 1 << 18
-#: As long as rclone itself waits for a silent server.
+#: rclone itself waits this long for a silent server.
 _SECONDS_OF_SILENCE = 300
 
 
@@ -35,9 +35,9 @@ class SasRelay(socketserver.ForkingTCPServer):
     def __init__(self, sas_url: str) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self._address, self._tls = urlsplit(sas_url), ssl.create_default_context()
-        #: It keeps the node's other users out.
+        #: The password keeps the node's other users out.
         self._password = f"sig={os.urandom(16).hex()}"
-        #: Memory that all the processes share.
+        #: All the processes share this memory.
         self._sas = mmap.mmap(-1, _LONGEST_SAS + 1)
         self.renew(self._address.query)
 
@@ -55,7 +55,7 @@ class SasRelay(socketserver.ForkingTCPServer):
     def renew(self, sas: str) -> None:
         self._sas[:] = sas.encode().ljust(len(self._sas))
 
-    def signed(self, url: str, *, is_whole: bool = False) -> str:
+    def sign(self, url: str, *, is_whole: bool = False) -> str:
         """Raises a `PermissionError` for a request that is not rclone's."""
         address, sas = urlsplit(url), self._sas[:].decode().strip()
         fields = address.query.split("&")
@@ -98,13 +98,13 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         headers = {name.lower(): value for name, value in _passed_on(self.headers)}
         if _COPY_SOURCE in headers:
-            headers[_COPY_SOURCE] = self._relay.signed(headers[_COPY_SOURCE], is_whole=True)
+            headers[_COPY_SOURCE] = self._relay.sign(headers[_COPY_SOURCE], is_whole=True)
         if self._azure.sock and select.select([self._azure.sock], [], [], 0)[0]:
             # Azure has closed the idle connection.
             self._azure.close()
         size = int(headers.get("content-length", 0))
         self._azure.request(
-            self.command, self._relay.signed(self.path), _exactly(size, self.rfile) if size else None, headers
+            self.command, self._relay.sign(self.path), _exactly(size, self.rfile) if size else None, headers
         )
         answer = self._azure.getresponse()
         # Only a list or an error comes without its size.

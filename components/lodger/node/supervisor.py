@@ -51,7 +51,7 @@ class Supervisor:
                 self._fail(failure, interrupt=stage["is_run"])
                 # To a script, a full cache or an expired SAS is only an input/output error.
                 for mount in self._mounts.all:
-                    self._log.write(mount.last_words())
+                    self._log.write(mount.log_tail())
         # Also after a failure or a cancellation: a checkpoint that was saved on the way out is the one that counts.
         for mount in self._mounts.all:
             failure = self._attempt(f"uploads from {mount.target}", self._mounts.deliver, mount, stage["is_run"])

@@ -11,25 +11,25 @@ from typing import Any, Collection, Dict, Iterable, List, NamedTuple, Optional
 from lodger.node.background import is_alive
 from lodger.node.delivery import Delivery
 
-#: Why a job is wound up. Nodes store these words, so none may change.
+#: These say why a job is wound up. Nodes store the words, so none may change.
 CAUSES = ("auto_stop", "stop", "deletion", "eviction", "shutdown", "sign_in_expiry")
 AUTO_STOP, STOP, DELETION, EVICTION, SHUTDOWN, SIGN_IN_EXPIRY = CAUSES
-#: How long the node script gives the jobs and uploads, where the cloud does not end the node sooner.
+#: The node script gives the jobs and uploads this long, unless the cloud ends the node sooner.
 SECONDS_TO_WIND_UP = 600
-#: With a cause, the name of an empty file in a job's folder. A supervisor of an earlier release records no cause.
+#: An empty file in a job's folder has this name and the cause. A supervisor of an earlier release records no cause.
 _ENDED_BY = "ended-by."
 _NAMES_TOLD = 3
 
 
 class Progress(NamedTuple):
-    #: The ids of the jobs that still run.
+    #: These are the ids of the jobs that still run.
     jobs: List[str]
-    #: For each mount with files to upload: their `count`, the first `names`, the `obstacle`, and `is_mounted`.
+    #: Each mount with files to upload has their `count`, the first `names`, the `obstacle` and `is_mounted`.
     uploads: List[Dict[str, Any]]
 
     @property
     def is_over(self) -> bool:
-        """Whether more waiting would achieve nothing."""
+        """Tells whether more waiting would achieve nothing."""
         return not self.jobs and all(each["obstacle"] for each in self.uploads)
 
 
@@ -63,12 +63,12 @@ def cancel(job: Path, cause: str) -> None:
 
 
 def cause_of(job: Path) -> str:
-    """No text for a job that was never wound up."""
+    """Returns no text for a job that was never wound up."""
     return next((cause for cause in CAUSES if (job / f"{_ENDED_BY}{cause}").exists()), "")
 
 
 def cause_in(message: bytes) -> str:
-    """Of what was written to a job's pipe. No text for a plain cancellation."""
+    """Reads what was written to a job's pipe. A plain cancellation has no cause."""
     return next((cause for cause in CAUSES if cause.encode() in message.split()), "")
 
 

@@ -1,8 +1,4 @@
-"""Makes the bucket change in the order in which programs change the mount, so that a power cut splits nothing.
-
-A bucket has no rename. All files are copied before any is deleted, and a note in the bucket lets the next mount, on
-any node, finish what was begun.
-
+"""Makes the bucket change in the order in which programs change the mount: close() waits for the upload.
 
 Left alone, rclone deletes at once and uploads later, so the old checkpoint would be gone before the new one arrives.
 It uploads when a file's last handle is released, which the kernel does only after close() has returned. So at close()
@@ -11,26 +7,38 @@ the handle is exchanged for a new one.
 
 import errno
 import itertools
-import json
 import os
 import queue
 import signal
 import stat
 import struct
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Optional, Tuple
 
 from lodger.node import fuse_relay as fuse
 from lodger.node.background import in_background
-from lodger.node.delivery import Upload, ask, await_uploads, demand, queue_of
+from lodger.node.delivery import Upload, await_uploads, demand, queue_of
 from lodger.node.fuse_relay import FuseRelay, Request
+from lodger.node.renames import (
+    moving_files,
+)
 
 STILL_OPEN, CLOSED, KILLED = "still open", "closed", "killed"
 _PF_SIGNALED = 0x400
 _SECONDS_TO_LOOK = 5
+_NUMBER, _FLAGS = struct.Struct("=Q"), struct.Struct("=I")
+#: This is the offset at which a request names its handle. rclone supports no other request that has one.
+_HANDLE_AT = {
+    **dict.fromkeys((fuse.READ, fuse.WRITE, fuse.RELEASE, fuse.FSYNC, fuse.FLUSH, fuse.POLL, fuse.FALLOCATE), 0),
+    **dict.fromkeys((fuse.GETATTR, fuse.SETATTR), 8),
+}
+#: This is the offset of the name in a request that makes an inode known.
+_NAME_AT = {fuse.LOOKUP: 0, fuse.MKDIR: 8, fuse.CREATE: 16}
+_MODE_IN_ENTRY, _SIZE_IN_SETATTR, _SETS_SIZE, _OPEN_REPLY_BYTES = 100, 16, 8, 16
+#: An entry is a folder's inode, and a name in that folder.
+Entry = Tuple[int, bytes]
 
 
 def process_of(thread: int) -> int:
@@ -78,7 +86,7 @@ def _holds(process: int, file: Path, *, if_hidden: bool) -> bool:
 
 
 def _is_running(process: int) -> bool:
-    """One that is ending has given up its memory."""
+    """A process that is ending has given up its memory."""
     return "VmSize" in _status(process)
 
 
@@ -99,113 +107,8 @@ def _status(thread: int) -> Dict[str, str]:
     return {}
 
 
-NOTES = ".lodger-renames"
-#: The mount does not show the notes.
-OPTION = f"--exclude=/{NOTES}/**"
-_AT_ONCE = 16
-_SECONDS_TO_TIDY = 60
-
-
-@contextmanager
-def files_moved(folder: Path, bucket_path: str, old: str, new: str) -> Iterator[None]:
-    """`folder` is the mount's own. The empty folders are left for rclone's rename, which the caller then makes."""
-    remote, note = _Remote(folder, bucket_path), os.urandom(8).hex()
-    # rclone cannot rename a folder of which nothing is left.
-    demand(folder, "operations/mkdir", fs=remote.files, remote=old)
-    files = remote.versions_in(old)
-    remote.write_note(note, {"old": old, "new": new, "files": files})
-    remote.move(old, new, list(files))
-    yield
-    remote.delete_note(note)
-
-
-def finish_interrupted(folder: Path, bucket_path: str) -> None:
-    """Other nodes may be doing the same, and a file that was written since the note is not the note's."""
-    remote = _Remote(folder, bucket_path)
-    for note in remote.versions_in(NOTES, remote.notes):
-        with suppress(FileNotFoundError):
-            rename = remote.read_note(note)
-            old, noted = rename["old"], rename["files"]
-            unchanged = [name for name, now in remote.versions_in(old).items() if now == noted.get(name)]
-            remote.move(old, rename["new"], unchanged)
-            # The marker of an empty folder would pass for a checkpoint.
-            ask(folder, "operations/rmdirs", _SECONDS_TO_TIDY, fs=remote.files, remote=old)
-            remote.delete_note(note)
-        demand(folder, "vfs/forget")
-
-
-class _Remote:
-    def __init__(self, folder: Path, bucket_path: str) -> None:
-        # The second makes no marker objects, so the notes' folder goes with the last note.
-        self._folder, self.files, self.notes = folder, f"mounted:{bucket_path}", f"bucket:{bucket_path}"
-
-    def versions_in(self, path: str, fs: str = "") -> Dict[str, List[Any]]:
-        """The size and time of each file."""
-        options = {"opt": {"recurse": True, "filesOnly": True, "noMimeType": True}, "_filter": {"ExcludeRule": []}}
-        with suppress(FileNotFoundError):
-            found = demand(self._folder, "operations/list", None, fs=fs or self.files, remote=path, **options)
-            return {each["Path"][len(path) + 1 :]: [each["Size"], each["ModTime"]] for each in found["list"]}
-        return {}
-
-    def move(self, old: str, new: str, names: List[str]) -> None:
-        _for_each(names, lambda name: self._copy(self.files, f"{old}/{name}", self.files, f"{new}/{name}"))
-        _for_each(names, lambda name: self._delete(self.files, f"{old}/{name}"))
-
-    def write_note(self, note: str, rename: Dict[str, Any]) -> None:
-        (self._folder / note).write_text(json.dumps(rename))
-        try:
-            self._copy(str(self._folder), note, self.notes, f"{NOTES}/{note}")
-        finally:
-            (self._folder / note).unlink()
-
-    def read_note(self, note: str) -> Any:
-        file = self._folder / os.urandom(8).hex()
-        self._copy(self.notes, f"{NOTES}/{note}", str(self._folder), file.name)
-        try:
-            return json.loads(file.read_text())
-        finally:
-            file.unlink()
-
-    def delete_note(self, note: str) -> None:
-        _for_each([note], lambda name: self._delete(self.notes, f"{NOTES}/{name}"))
-
-    def _copy(self, source_fs: str, source: str, target_fs: str, target: str) -> None:
-        places = {"srcFs": source_fs, "srcRemote": source, "dstFs": target_fs, "dstRemote": target}
-        demand(self._folder, "operations/copyfile", None, _config={"NoCheckDest": True}, **places)
-
-    def _delete(self, fs: str, path: str) -> None:
-        demand(self._folder, "operations/deletefile", fs=fs, remote=path)
-
-
-def _for_each(names: List[str], action: Callable[[str], None]) -> None:
-    def attempt(name: str) -> None:
-        # Another node may get there first, also in the middle of the first try.
-        with suppress(FileNotFoundError):
-            try:
-                action(name)
-            except OSError:
-                action(name)
-
-    with ThreadPoolExecutor(_AT_ONCE) as threads:
-        list(threads.map(attempt, names))
-
-
-_NUMBER, _FLAGS = struct.Struct("=Q"), struct.Struct("=I")
-#: Where a request names its handle. rclone supports no other request that has one.
-_HANDLE_AT = {
-    **dict.fromkeys((fuse.READ, fuse.WRITE, fuse.RELEASE, fuse.FSYNC, fuse.FLUSH, fuse.POLL, fuse.FALLOCATE), 0),
-    **dict.fromkeys((fuse.GETATTR, fuse.SETATTR), 8),
-}
-#: Where a request that makes a node known has its name.
-_NAME_AT = {fuse.LOOKUP: 0, fuse.MKDIR: 8, fuse.CREATE: 16}
-_MODE_IN_ENTRY, _SIZE_IN_SETATTR, _SETS_SIZE, _OPEN_REPLY_BYTES = 100, 16, 8, 16
-
-#: A folder's node, and a name in it.
-Entry = Tuple[int, bytes]
-
-
-class Names:
-    """The path of each node. rclone uses a node's number again once the kernel has forgotten it."""
+class _Paths:
+    """Keeps the path of each inode. rclone uses an inode's number again once the kernel has forgotten it."""
 
     def __init__(self) -> None:
         self._entries: Dict[int, Entry] = {}
@@ -229,7 +132,7 @@ class Names:
         return self._nodes.get(entry, (0, False))[1]
 
     def of_node(self, node: int) -> Optional[str]:
-        """None for a file that was deleted while it was open."""
+        """Returns None for a file that was deleted while it was open."""
         entry = self._entries.get(node)
         return entry and self.of_entry(entry)
 
@@ -239,14 +142,14 @@ class Names:
 
 
 class Handle:
-    """A file that is open for writing."""
+    """Stands for a file that is open for writing."""
 
     def __init__(self, request: Request, node: int, number: int) -> None:
         self.node, self.opener = node, process_of(request.pid)
-        #: rclone's.
+        #: This is the number by which rclone knows the handle.
         self.number = number
         self.is_new = self.has_changes = request.opcode == fuse.CREATE
-        #: Whether it has emptied a file that the bucket still holds whole.
+        #: This is set once it has emptied a file that the bucket still holds whole.
         self.overwrites = False
         self.has_failed = False
         self.access = os.O_RDWR
@@ -256,8 +159,8 @@ class WriteThrough:
     def __init__(self, relay: FuseRelay, folder: Path, path: str, target: str, say: Callable[[str], None]) -> None:
         """`folder` is the mount's own, `path` is in the storage service, and `target` is the mount point."""
         self._relay, self._folder, self._bucket_path, self._target, self._say = relay, folder, path, target, say
-        self._names = Names()
-        #: By the number that the kernel knows.
+        self._paths = _Paths()
+        #: The key is the number that the kernel knows.
         self._handles: Dict[int, Handle] = {}
         self._numbers = itertools.count(fuse.OWN)
         #: rclone would leave an upload that ends during a folder's rename under the old name.
@@ -290,7 +193,7 @@ class WriteThrough:
         node = request.node
         if request.opcode in _NAME_AT:
             node, (mode,) = _NUMBER.unpack_from(reply)[0], _FLAGS.unpack_from(reply, _MODE_IN_ENTRY)
-            self._names.add((request.node, request.body[_NAME_AT[request.opcode] : -1]), node, stat.S_ISDIR(mode))
+            self._paths.add((request.node, request.body[_NAME_AT[request.opcode] : -1]), node, stat.S_ISDIR(mode))
         flags = _FLAGS.unpack_from(request.body)[0] if request.opcode in (fuse.OPEN, fuse.CREATE) else 0
         # A log that is opened and closed for each line must not wait for an upload each time.
         if not flags & (os.O_WRONLY | os.O_RDWR) or flags & os.O_APPEND:
@@ -316,7 +219,7 @@ class WriteThrough:
             self._relay.answer(request, getattr(error, "errno", None) or errno.EIO)
 
     def _close(self, request: Request, handle: Handle) -> None:
-        name = self._names.of_node(handle.node)
+        name = self._paths.of_node(handle.node)
         if name:
             meaning = meaning_of_close(_local(self._target, name), handle.opener, request.pid)
             if handle.overwrites and (meaning == KILLED or (meaning == CLOSED and handle.has_failed)):
@@ -353,28 +256,28 @@ class WriteThrough:
     def _unlink(self, request: Request) -> None:
         def forget(error: int, body: bytes) -> bytes:
             if not error:
-                self._names.remove(entry)
+                self._paths.remove(entry)
             return body
 
         entry = request.node, request.body[:-1]
-        self._await_retries(request, self._names.of_entry(entry))
+        self._await_retries(request, self._paths.of_entry(entry))
         self._relay.forward(request, forget)
 
     def _rename(self, request: Request) -> None:
         old_name, new_name, _ = request.body[_NUMBER.size :].split(b"\0")
         old, new = (request.node, old_name), (_NUMBER.unpack_from(request.body)[0], new_name)
-        source, target = self._names.of_entry(old), self._names.of_entry(new)
+        source, target = self._paths.of_entry(old), self._paths.of_entry(new)
         self._await_retries(request, source)
-        if self._names.is_folder(old):
+        if self._paths.is_folder(old):
             with self._starting_uploads:
                 self._await(request, lambda item: item["name"].startswith(f"{source}/"))
-                with files_moved(self._folder, self._bucket_path, source, target):
+                with moving_files(self._folder, self._bucket_path, source, target):
                     # A log may have been closed meanwhile.
                     self._await(request, lambda item: item["name"].startswith(f"{source}/"))
                     self._relay.call(request)
         else:
             self._relay.call(request)
-        self._names.move(old, new)
+        self._paths.move(old, new)
         self._relay.answer(request)
 
     def _await_retries(self, request: Request, name: str) -> None:
@@ -389,7 +292,7 @@ class WriteThrough:
 
 
 def _local(folder: str, name: str) -> Path:
-    """Whatever the node's locale."""
+    """Builds the same path whatever the node's locale is."""
     return Path(folder, os.fsdecode(name.encode("utf-8", "surrogateescape")))
 
 

@@ -13,12 +13,15 @@ from lodger.node.delivery import pending_in
 from lodger.node.upkeep.system import UnmetError, run
 from lodger.node.wind_up import folders_in
 
-#: For one process. A sum would take the many sleeping daemons of a large node for work.
+#: These limits are for one process. A sum would take the many sleeping daemons of a large node for work.
 _CORES, _BYTES_A_SECOND = 0.2, 256 << 10
 _CGROUP = re.compile(r"^\d+:(?:name=systemd)?:(.*)", re.MULTILINE)
-#: Those of the kernel, of systemd and of its services. A login and a container each have a scope.
+#: This matches the cgroups of the kernel, systemd and its services. A login and a container each have a scope.
 _SYSTEM = re.compile(r"/|/init\.scope|/(?!user\.slice/).*\.service(/.*)?")
 _PEOPLE_START_AT = 1000
+#: This matches the process of a user who has signed in. Those of a scanner, which never does, end in brackets.
+_LOGIN = re.compile(rb"sshd(-session)?: [^\s\[]+\s*$")
+_SECONDS_TO_BOOT = 3600
 
 
 class _Use(NamedTuple):
@@ -33,7 +36,7 @@ class Load:
         self._looked_at: Optional[float] = None
 
     def has_work(self) -> bool:
-        """Since the last call. The first cannot tell, and so says yes."""
+        """Tells whether any program has worked since the last call. The first call cannot tell, and so says yes."""
         before, since = self._before, self._looked_at
         self._before, self._looked_at = self._uses(), time.monotonic()
         if since is None:
@@ -46,7 +49,7 @@ class Load:
         )
 
     def _uses(self) -> Dict[Tuple[str, str], _Use]:
-        """By each process's id and start. Each includes its children that have ended, as a build's do."""
+        """Returns each process's use, by its id and start. That includes children that have ended, as a build's do."""
         found = {}
         for process in self._processes.glob("[0-9]*"):
             with suppress(OSError):
@@ -69,11 +72,6 @@ def _disk_bytes(process: Path) -> int:
     return 0
 
 
-#: The process of a user who has signed in. Those of a scanner, which never does, end in brackets.
-_LOGIN = re.compile(rb"sshd(-session)?: [^\s\[]+\s*$")
-_SECONDS_TO_BOOT = 3600
-
-
 def busy_with() -> Optional[str]:
     for what, is_busy in (
         ("a job", _has_job),
@@ -93,7 +91,7 @@ def last_job_start() -> float:
 
 
 def homes() -> List[Path]:
-    """Each user's folder of jobs and mounts."""
+    """Returns each user's folder of jobs and mounts."""
     # OS Login's users are not listed.
     users = {Path(each.pw_dir) for each in pwd.getpwall()} | set(Path("/home").glob("*"))
     return [user / ".lodger" for user in users if os.path.isdir(user / ".lodger")]  # noqa: PTH112

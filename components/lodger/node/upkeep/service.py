@@ -15,7 +15,7 @@ from lodger.node.upkeep.stopping import Stopper
 from lodger.node.upkeep.system import Source
 
 NAME = "lodger-upkeep"
-#: The keys of the report's problems, besides one for each disk.
+#: These are the keys of the report's problems, besides one for each disk.
 METADATA, KEYS, AUTO_STOP, DRIVERS = "metadata", "ssh.extra_keys", "auto_stop", "drivers"
 #: systemd removes the folder when the service is stopped.
 _STATE = Path("/run", NAME, "state.json")

@@ -8,13 +8,21 @@ from typing import Any, Collection, Dict, Iterator, List, Sequence
 
 from lodger.node.upkeep.system import UnmetError, account, run
 
-#: By each path that is mounted here: its setting's name, and the size that its filesystem was last grown to.
+#: For each mounted path, this holds its setting's name and the size that its filesystem was last grown to.
 Mounted = Dict[str, Dict[str, Any]]
 
 _GB = 1 << 30
 _BYTES_LOOKED_AT = 16 << 20
 _SCRATCH = "lodger-scratch"
 _NO_SIGNATURE = 2
+_FILE = ".ssh/authorized_keys2"
+_MARK = b" lodger-extra-key"
+_NVIDIA = "0x10de"
+#: The kernel is held too, since the modules for a new one need the new libraries. An upgrade by hand still works.
+_RULE = r"""// Written by Lodger's node script.
+Unattended-Upgrade::Package-Blacklist { ".*nvidia"; "cuda"; "libcuda"; "libnccl"; "libxnvctrl"; "linux-"; };
+"""
+RULE_FILE = "etc/apt/apt.conf.d/52lodger-nvidia"
 
 
 def release_others(wanted: Collection[Dict[str, Any]], mounted: Mounted) -> None:
@@ -96,7 +104,7 @@ def _signature(device: str) -> Dict[str, str]:
 
 
 def _has_only_zeros(device: str) -> bool:
-    """At both ends. This also tells a device that cannot be read from a blank one, which blkid does not."""
+    """Reads both ends. This also tells a device that cannot be read from a blank one, which blkid does not."""
     with Path(device).open("rb") as file:
         start = file.read(_BYTES_LOOKED_AT)
         file.seek(-_BYTES_LOOKED_AT, os.SEEK_END)
@@ -142,10 +150,6 @@ def _grow(device: str, path: str, filesystem: str, mounted: Mounted) -> None:
         if filesystem in commands or filesystem.startswith("ext"):
             run(*commands.get(filesystem, ("resize2fs", device)))
         mounted[path]["size"] = size
-
-
-_FILE = ".ssh/authorized_keys2"
-_MARK = b" lodger-extra-key"
 
 
 def keep_keys(user: str, keys: Sequence[str]) -> None:
@@ -194,14 +198,6 @@ def _acting_as(owner: pwd.struct_passwd) -> Iterator[None]:
     finally:
         os.seteuid(user)
         os.setegid(group)
-
-
-_NVIDIA = "0x10de"
-#: The kernel too, since the modules for a new one need the new libraries. An upgrade by hand still works.
-_RULE = r"""// Written by Lodger's node script.
-Unattended-Upgrade::Package-Blacklist { ".*nvidia"; "cuda"; "libcuda"; "libnccl"; "libxnvctrl"; "linux-"; };
-"""
-RULE_FILE = "etc/apt/apt.conf.d/52lodger-nvidia"
 
 
 def hold_drivers(root: Path = Path("/")) -> None:

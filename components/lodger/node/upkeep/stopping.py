@@ -20,6 +20,7 @@ _SECONDS_BETWEEN_LOOKS = 1
 #: The first request for scheduled events takes up to two minutes.
 _SECONDS_TO_SUBSCRIBE = 150
 _SECONDS_TO_ANSWER_AT_SHUTDOWN = 1
+_SECONDS_BETWEEN_CHECKS = 60
 
 
 class Notices:
@@ -28,7 +29,7 @@ class Notices:
         self._can_be_evicted: Optional[bool] = None if source.priority_path else True
 
     def is_evicted(self) -> bool:
-        """False also if the server gives no sound answer."""
+        """Returns False also if the server gives no sound answer."""
         with suppress(Exception):
             if self._can_be_evicted is None:
                 self._can_be_evicted = self._read(self._source.priority_path) == "Spot"
@@ -55,7 +56,7 @@ class Notices:
 
 
 def watch_for_eviction(source: Source) -> None:
-    """Has a thread of its own, since a pass of the service can take minutes."""
+    """Runs in a thread of its own, since a pass of the service can take minutes."""
     notices = Notices(source, _SECONDS_TO_SUBSCRIBE)
     while True:
         if notices.is_evicted():
@@ -82,9 +83,6 @@ def _wind_up(cause: str) -> None:
         time.sleep(0.2)
         progress = wind_up.step(activity.homes(), cause)
     os.sync()
-
-
-_SECONDS_BETWEEN_CHECKS = 60
 
 
 class Stopper:
@@ -132,7 +130,7 @@ class Stopper:
         return bool(self._since("idle") >= rules["idle"])
 
     def _limit_reached(self, rules: Dict[str, Any]) -> Optional[str]:
-        """Each counts from when the node first saw it, so that adding one never ends a job at once."""
+        """Each limit counts from when the node first saw it, so that adding one never ends a job at once."""
         clocks, daily = self._clocks, [rules.get("at"), rules.get("time_zone")]
         if "after" not in rules:
             clocks.pop("after", None)
@@ -196,7 +194,7 @@ def _is_known(zone: str) -> bool:
 
 
 def next_time(at: str, zone: str, now: float) -> float:
-    """When the zone's clocks next show `at`."""
+    """Returns when the zone's clocks next show `at`."""
     os.environ["TZ"] = zone
     time.tzset()
     hour, minute = map(int, at.split(":"))

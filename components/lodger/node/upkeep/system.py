@@ -9,10 +9,13 @@ import urllib.request
 from typing import Dict, NamedTuple, Optional
 
 _SECONDS_FOR_A_COMMAND = 600
+# A proxy in the environment could not reach a link-local address.
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_SECONDS_TO_ANSWER = 15
 
 
 class UnmetError(Exception):
-    """Why a setting is not in effect. The next pass tries again."""
+    """Says why a setting is not in effect. The next pass tries again."""
 
 
 def run(*command: str, also_fine: int = 0, seconds: int = _SECONDS_FOR_A_COMMAND) -> str:
@@ -35,19 +38,14 @@ def account(user: str) -> pwd.struct_passwd:
         raise UnmetError(f"the user {user} does not exist yet.") from None
 
 
-# A proxy in the environment could not reach a link-local address.
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-_SECONDS_TO_ANSWER = 15
-
-
 class Source(NamedTuple):
-    """Where a cloud keeps the settings, and gives notice of an eviction."""
+    """Says where a cloud keeps the settings, and gives notice of an eviction."""
 
     address: str
     path: str
     headers: Dict[str, str]
     is_base64: bool
-    #: Answers TRUE or FALSE, or with a list of scheduled events.
+    #: This path answers TRUE or FALSE, or with a list of scheduled events.
     eviction_path: str = ""
     #: If there is one, only a node whose priority is Spot asks about evictions.
     priority_path: str = ""
@@ -58,7 +56,7 @@ class Source(NamedTuple):
             return bytes(answer.read())
 
     def settings(self) -> str:
-        """Their JSON, or no text if there are none."""
+        """Returns the settings as JSON, or no text if there are none."""
         try:
             data = self.read(self.path)
         except urllib.error.HTTPError as error:
