@@ -10,26 +10,39 @@ from typing import Any, Protocol
 
 from lodger.settings.models import Cloud
 
-#: Memory in GB of each GPU that either cloud sells or sold.
+#: This table has the memory in GB of each GPU that either cloud sells or sold.
 GPU_MEMORY_GB = {
     "K80": 12, "M60": 8, "P4": 8, "P40": 24, "P100": 16, "V100": 16, "V100-32GB": 32, "T4": 16, "L4": 24,
     "A10": 24, "A100": 40, "A100-80GB": 80, "H100": 80, "H100-MEGA": 80, "H200": 141, "B200": 180, "GB200": 186,
     "GB300": 279, "RTXPRO6000": 96, "MI25": 16, "MI300X": 192, "V710": 24,
 }  # fmt: skip
 AMD_GPUS = frozenset({"MI25", "MI300X", "V710"})
-#: GPUs from before Turing, which NVIDIA's open kernel modules do not drive.
+#: NVIDIA's open kernel modules do not drive these GPUs.
 PRE_TURING_GPUS = frozenset({"K80", "M60", "P4", "P40", "P100", "V100", "V100-32GB"})
-#: GPUs that neither cloud sells any more.
+#: Neither cloud sells these any more.
 RETIRED_GPUS = frozenset({"K80", "P100"})
-#: GPUs that only the open modules drive.
+#: Only the open kernel modules drive these.
 BLACKWELL_GPUS = frozenset({"B200", "GB200", "GB300", "RTXPRO6000"})
+_SPELLINGS = {re.sub(r"[-_ ]", "", name): name for name in GPU_MEMORY_GB} | {
+    "A10040GB": "A100",
+    "H10080GB": "H100",
+    "H100MEGA80GB": "H100-MEGA",
+    "H200141GB": "H200",
+    "V10016GB": "V100",
+}
+_REQUEST = re.compile(r"(?:(?P<maker>nvidia|amd):)?(?P<name>[^:]+?)\s*(?::\s*(?P<count>\d{1,4}(?:\.\d+)?))?", re.I)
+_BY_MEMORY = re.compile(r"(\d{1,4})GB(\+?)", re.IGNORECASE)
+HOURS_A_MONTH = 730
+#: A group's `sold` text has one of these letters for each region.
+SOLD_LETTERS = {True: "y", False: "n", None: "?"}
+_IS_SOLD = {letter: is_sold for is_sold, letter in SOLD_LETTERS.items()}
 
 
 @dataclass(frozen=True)
 class Gpu:
     name: str
     count: float
-    #: Of a variant that has more than `GPU_MEMORY_GB` says of its model.
+    #: This is set for a variant that has more memory than `GPU_MEMORY_GB` gives for its model.
     memory_gb: int | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
@@ -38,9 +51,9 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Tpu:
-    #: As `pools.NAME.tpu` has it, like v6e-16.
+    #: The name is spelled as in `pools.NAME.tpu`, like v6e-16.
     name: str
-    #: How the chips are wired, like 4x4.
+    #: This says how the chips are wired, like 4x4.
     topology: str
     hosts: int
     chips_per_host: int
@@ -53,51 +66,40 @@ class Tpu:
 class Machine:
     name: str
     family: str
-    #: None where the table lacks the machine and its name does not tell.
+    #: The sizes are None where the table lacks the machine and its name does not tell them.
     cpus: float | None = None
     memory_gb: float | None = None
     gpu: Gpu | None = None
-    #: True for every machine of a GPU family, also when `gpu` is not known.
+    #: This is true for every machine of a GPU family, also when `gpu` is not known.
     accelerator: bool = False
     arm: bool = False
-    #: Whether Lodger may choose it. The others are used only when named.
+    #: Lodger may choose such a machine. The others are used only when the settings name them.
     choosable: bool = False
     retired: bool = False
-    #: Whether `gpu` is added to a machine that has none, so that the name does not tell it.
+    #: This is true if `gpu` is added to a machine that has none, so that the name does not tell it.
     gpu_is_attached: bool = False
-    #: The TPU of which it is a host.
+    #: The machine is a host of this TPU.
     tpu: Tpu | None = None
-    #: Whether the cloud keeps it from new accounts.
+    #: The cloud does not sell such a machine to new accounts.
     is_closed: bool = False
 
 
 class Catalog(Protocol):
-    """The machines of one cloud, as its `machines.py` gives them."""
+    """Lists the machines of one cloud. Its `machines.py` meets this protocol."""
 
     CLOUD: Cloud
-    #: A machine's name, for messages.
+    #: Messages show this as an example of a machine's name.
     EXAMPLE: str
 
     def machines(self) -> Sequence[Machine]: ...
     def unlisted(self, name: str) -> Machine | None:
-        """What the name tells of a machine that the table lacks; None if it is no machine's name."""
+        """Returns what the name tells of a machine that the table lacks, or None if it is no machine's name."""
 
     def with_attached_gpus(self, machine: Machine, count: float) -> Iterable[Machine]:
-        """The machine with that many GPUs of each model that can be attached to it."""
+        """Returns the machine with that many GPUs of each model that can be attached to it."""
 
     def tpu_host(self, tpu: str | None, machine: str | None) -> Machine:
-        """The host of `tpu`, or else of the TPU that `machine` is. A `ValueError` says why there is none."""
-
-
-_SPELLINGS = {re.sub(r"[-_ ]", "", name): name for name in GPU_MEMORY_GB} | {
-    "A10040GB": "A100",
-    "H10080GB": "H100",
-    "H100MEGA80GB": "H100-MEGA",
-    "H200141GB": "H200",
-    "V10016GB": "V100",
-}
-_REQUEST = re.compile(r"(?:(?P<maker>nvidia|amd):)?(?P<name>[^:]+?)\s*(?::\s*(?P<count>\d{1,4}(?:\.\d+)?))?", re.I)
-_BY_MEMORY = re.compile(r"(\d{1,4})GB(\+?)", re.IGNORECASE)
+        """Returns the host of `tpu`, or else of the TPU that `machine` is. A `ValueError` says why there is none."""
 
 
 def is_tpu(name: str) -> bool:
@@ -105,7 +107,7 @@ def is_tpu(name: str) -> bool:
 
 
 def gpu_name(written: str) -> str:
-    """The table's spelling of a GPU, or the name as written if the table lacks it."""
+    """Returns the table's spelling of a GPU, or the name as written if the table lacks it."""
     bare = re.sub(r"^(NVIDIA)?(TESLA)?", "", re.sub(r"[-_ ]", "", written.upper()))
     # The start of one name will do, unless it ends inside a number: an H20 is no H200.
     longer = {name for each, name in _SPELLINGS.items() if re.fullmatch(rf"{re.escape(bare)}[A-Z]\w*", each)}
@@ -143,7 +145,7 @@ class GpuRequest:
 
 
 def has_amount(asked: int | float | str | None, actual: float | None, cpus: float | None = None) -> bool:
-    """Whether `actual` satisfies 8, "8+" or "4x". What is not known is taken on trust."""
+    """Tells whether `actual` satisfies 8, "8+" or "4x". What is not known is taken on trust."""
     if asked is None or actual is None:
         return True
     if not isinstance(asked, str):
@@ -161,17 +163,11 @@ def describe(machine: Machine) -> str:
     return size + ("GPUs" if machine.accelerator else "no GPU")
 
 
-HOURS_A_MONTH = 730
-#: How a group's `sold` text, which has one letter for each region, says what is known.
-SOLD_LETTERS = {True: "y", False: "n", None: "?"}
-_IS_SOLD = {letter: is_sold for is_sold, letter in SOLD_LETTERS.items()}
-
-
 @dataclass(frozen=True)
 class Offer:
-    """What the table tells of an item in a region. None stands for what it does not tell."""
+    """Holds what the table tells of an item in a region. None stands for what it does not tell."""
 
-    #: In US dollars, on demand.
+    #: The price is in US dollars, on demand.
     price: float | None = None
     #: The clouds also publish prices for regions in which they do not sell the item.
     is_sold: bool | None = None
@@ -180,10 +176,10 @@ class Offer:
 @dataclass(frozen=True)
 class PriceTable:
     as_of: str
-    #: The region whose prices are shown when none is named.
+    #: This region's prices are shown when no region is named.
     home: str
     regions: list[str]
-    #: Each has `base`, a price by name, and `factors` and `sold` in the order of `regions`.
+    #: Each group has `base`, a price by name, and `factors` and `sold` in the order of `regions`.
     groups: list[dict[str, Any]]
 
     def offer(self, name: str, region: str) -> Offer:
@@ -195,7 +191,7 @@ class PriceTable:
         return Offer(None if factor is None else group["base"][name.lower()] * factor, _IS_SOLD[group["sold"][index]])
 
     def flat(self, price: float, region: str) -> float | None:
-        """A price that is the same in every region of the table. Other regions, such as China's, have their own."""
+        """Returns a price that is the same in all of the table's regions. Others, such as China's, have their own."""
         return price if region in self.regions else None
 
     def _group_of(self, name: str) -> dict[str, Any] | None:

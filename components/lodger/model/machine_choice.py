@@ -145,7 +145,7 @@ def _is_allowed(machine: Machine, patterns: Sequence[str]) -> bool:
 
 
 def _fitting(catalog: Catalog, pool: Pool, allowed: Sequence[str]) -> list[list[Machine]]:
-    """The machines that fit, in one list for each entry of `gpus` that any machine fits."""
+    """Returns the machines that fit, in one list for each entry of `gpus` that any machine fits."""
     requests = _gpu_requests(pool.gpus)
     on_sale = [each for each in catalog.machines() if each.choosable]
     alternatives = [[machine for machine in on_sale if request.accepts(machine.gpu)] for request in requests]
@@ -159,7 +159,7 @@ def _fitting(catalog: Catalog, pool: Pool, allowed: Sequence[str]) -> list[list[
 
 
 def is_known_to_fit(machine: Machine, pool: Pool, allowed: Sequence[str]) -> bool:
-    """Unlike a machine that the pool names, nothing is taken on trust, and GPUs must have been asked for."""
+    """Takes nothing on trust, unlike for a machine that the pool names. GPUs must have been asked for."""
     if machine.tpu or pool.tpu:
         return False
     requests = _gpu_requests(pool.gpus)
@@ -179,7 +179,7 @@ def _size(machine: Machine, pool: Pool) -> tuple[float, ...]:
 
 
 def _starved_of(machine: Machine, pool: Pool) -> tuple[bool, bool]:
-    """Of vCPUs, and of memory."""
+    """Tells whether the machine has too few vCPUs, and whether it has too little memory."""
     cpus, memory_gb = machine.cpus or 0, machine.memory_gb or 0
     few_cpus = pool.cpus is None and cpus < (4 * machine.gpu.count if machine.gpu else 2)
     is_lone_core = cpus == 1 and pool.cpus != 1  # One family has it, and few zones have that.

@@ -11,7 +11,7 @@ from lodger.node.loader import INSTALLER
 
 
 def immutable_inputs(*released: object, **added: object) -> tuple[object, ...]:
-    """The inputs that a cloud cannot change in place, to hash into a name.
+    """Returns the inputs that a cloud cannot change in place, to hash into a name.
 
     Any change to `released` replaces every running resource, so a new input goes in by keyword. It joins the hash
     only when it is set, which means truthy. A stack that omits the setting thus keeps its names.
@@ -25,6 +25,6 @@ def spelled_as_deployed(machine: Machine, typed: str | None, old: ExistingPool) 
 
 
 def late_installer(current: Callable[[], str], boot_data: str, settings: str) -> str | None:
-    """What a running node's settings must bring. One that they hold stays, so that an upgrade changes no node."""
+    """Returns the installer that a running node's settings need. A stored one stays, so an upgrade changes no node."""
     stored: str | None = json.loads(settings or "{}").get(INSTALLER)
     return stored or (current() if LOADER_MARK in boot_data else None)

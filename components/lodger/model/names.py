@@ -6,7 +6,7 @@ import json
 import re
 from dataclasses import dataclass
 
-#: The tightest limit of most resources: a GCP name, and one less than an Azure computer name.
+#: This is the tightest limit of most resources: a GCP name, and one less than an Azure computer name.
 NAME_LIMIT = 63
 
 
@@ -22,7 +22,7 @@ def slug(text: str) -> str:
 
 @dataclass(frozen=True)
 class StackId:
-    """Where a cluster lives in Pulumi. The backend and organization are left out, so moving state is safe."""
+    """Says where a cluster lives in Pulumi. The backend and organization are left out, so moving state is safe."""
 
     project: str
     stack: str
@@ -32,7 +32,7 @@ class StackId:
 @dataclass(frozen=True)
 class Names:
     cluster: str
-    #: In every name that the stack makes.
+    #: Every name that the stack makes contains this.
     suffix: str
 
     @classmethod
@@ -49,5 +49,5 @@ class Names:
         return readable[: limit - len(ending)].rstrip("-") + ending
 
     def made(self, name: str) -> bool:
-        """Whether this stack made the resource of that name, under any cluster name."""
+        """Tells whether this stack made the resource of that name, under any cluster name."""
         return bool(re.search(rf"-{self.suffix}(-[a-z2-7]{{8}})?$", name.lower()))

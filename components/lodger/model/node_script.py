@@ -77,11 +77,27 @@ _IMPORT = re.compile(r"^from lodger\.node(?:\.(\w+))? import (.+)", re.MULTILINE
 LOADER_MARK = "# Installs the loader."
 #: The program stays, since boot data would otherwise install it again.
 TURN_OFF = f"systemctl disable --now --quiet {NAME} && rm -f /{RULE_FILE}"
+#: With this, cloud-init installs Ubuntu's build of NVIDIA's closed driver. 580 is the last branch for Pascal and Volta.
+#: ubuntu-drivers picks modules for the archive's newest kernel, so an image that lags behind builds its own.
+INSTALL_NVIDIA_DRIVER = """\
+#cloud-config
+package_update: true
+packages:
+  - nvidia-utils-580-server
+drivers:
+  nvidia:
+    license-accepted: true
+    version: "580-server"
+runcmd:
+  - export DEBIAN_FRONTEND=noninteractive
+  - modprobe nvidia || apt-get install --yes "linux-headers-$(uname -r)" nvidia-dkms-580-server
+  - modprobe nvidia
+"""
 
 
 @cache
 def _modules() -> dict[str, str]:
-    """Those of `upkeep`, and all that they import."""
+    """Returns the source of the modules in `upkeep`, and of all that they import."""
     node = files("lodger.node")
     wanted = [f"upkeep/{each.name}" for each in (node / "upkeep").iterdir() if each.name.endswith(".py")]
     sources: dict[str, str] = {}
@@ -100,7 +116,7 @@ def version() -> str:
 
 
 def program(source: Source) -> bytes:
-    """A zip archive that Python runs."""
+    """Returns a zip archive that Python runs."""
     start = f"from lodger.node.upkeep.service import Source, main\nmain({version()!r}, {source!r})\n"
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
@@ -158,7 +174,7 @@ def needs_script(plan: Plan, path: KeyPath, findings: Findings) -> None:
 
 
 def stop_rules(plan: Plan, keys: Sequence[str]) -> dict[str, Any]:
-    """Those of `keys` that are set, as the script takes them."""
+    """Returns those of `keys` that are set, in the form that the script takes."""
     stop = plan.spec.auto_stop
     rules = {key: seconds_in(getattr(stop, key)) for key in keys if key in stop.rules and key != "at"}
     return {**rules, "at": stop.at, "time_zone": stop.time_zone} if stop.at and "at" in keys else rules
@@ -167,7 +183,7 @@ def stop_rules(plan: Plan, keys: Sequence[str]) -> dict[str, Any]:
 def node_settings(
     plan: Plan, pool: PoolPlan, devices: Mapping[str, Sequence[str]], local: Sequence[str], stop: Mapping[str, Any]
 ) -> str:
-    """JSON, or no text if nothing is set. `devices` has patterns for each data disk, and `local` those for scratch."""
+    """Returns JSON, or no text if nothing is set. `devices` has patterns for data disks, and `local` for scratch."""
     settings = pool.settings
     wanted = {
         "keys": plan.extra_keys,
@@ -180,24 +196,6 @@ def node_settings(
     }
     given = {key: value for key, value in wanted.items() if value}
     return json.dumps({"user": plan.spec.ssh.user, **given}, sort_keys=True) if given and plan.spec.node_script else ""
-
-
-#: Has cloud-init install Ubuntu's build of NVIDIA's closed driver. 580 is the last branch for Pascal and Volta.
-#: ubuntu-drivers picks modules for the archive's newest kernel, so an image that lags behind builds its own.
-INSTALL_NVIDIA_DRIVER = """\
-#cloud-config
-package_update: true
-packages:
-  - nvidia-utils-580-server
-drivers:
-  nvidia:
-    license-accepted: true
-    version: "580-server"
-runcmd:
-  - export DEBIAN_FRONTEND=noninteractive
-  - modprobe nvidia || apt-get install --yes "linux-headers-$(uname -r)" nvidia-dkms-580-server
-  - modprobe nvidia
-"""
 
 
 def check_driver_source(plan: Plan, pool: PoolPlan, driver: str, findings: Findings) -> None:

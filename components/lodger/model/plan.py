@@ -16,6 +16,8 @@ from lodger.settings.models import Cloud, ClusterSpec, Pool
 from lodger.settings.task import SignIn
 from lodger.settings.values import Output
 
+Egress = Literal["nat", "route", "none"]
+
 
 @dataclass(frozen=True)
 class ExistingPool:
@@ -24,24 +26,21 @@ class ExistingPool:
     region: str
     zone: str | None
     machine: str
-    #: Those that are attached to a machine whose name does not tell them, like T4:2.
+    #: These are the GPUs attached to a machine whose name does not tell them, like T4:2.
     gpus: str | None = None
     image: str | None = None
-    #: What its nodes read at their first boot, by name, on a cloud where other text would replace them.
+    #: Its nodes read these at their first boot. It is set on a cloud where other text would replace them.
     boot_data: Mapping[str, str] = field(default_factory=dict)
     disk_gb: int | None = None
-    #: None unless its nodes are spot nodes.
+    #: This is None unless its nodes are spot nodes.
     on_eviction: Literal["delete", "stop"] | None = None
 
 
 @dataclass(frozen=True)
 class ExistingCluster:
     pools: Mapping[str, ExistingPool] = field(default_factory=dict)
-    #: On a cloud that needs one. Data disks hold a cluster there even while it has no nodes.
+    #: This is set on a cloud that needs a zone. Data disks hold a cluster there even while it has no nodes.
     zone: str | None = None
-
-
-Egress = Literal["nat", "route", "none"]
 
 
 class PoolKind(StrEnum):
@@ -55,14 +54,14 @@ class PoolKind(StrEnum):
 
 @dataclass(frozen=True)
 class Networking:
-    """What a cloud makes of its own network settings."""
+    """Holds what a cloud makes of its own network settings."""
 
-    #: Whether the stack makes the network, as against using an existing subnet.
+    #: This is true if the stack makes the network, and false if it uses an existing subnet.
     is_own: bool
-    #: Whether private nodes have a way out that the stack does not make.
+    #: This is true if private nodes have a way out that the stack does not make.
     has_route: bool
     firewall_by_default: bool
-    #: The setting that has SSH go through a tunnel of the cloud's, if it has one.
+    #: This setting sends SSH through the cloud's own tunnel, if the cloud has one.
     tunnel_key: str | None = None
     uses_tunnel: bool = False
 
@@ -74,12 +73,12 @@ class PoolPlan:
     machine: Machine
     kind: PoolKind
     image: str | Output[str]
-    #: That of the nodes which it has already.
+    #: This is the boot data of the nodes that the pool already has.
     boot_data: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def count(self) -> int:
-        """Of its nodes."""
+        """Counts the pool's nodes. A TPU has one for each host."""
         return self.settings.count * (self.machine.tpu.hosts if self.machine.tpu else 1)
 
     @property
@@ -105,7 +104,7 @@ class PoolPlan:
 
     @property
     def mount_paths(self) -> dict[KeyPath, str]:
-        """Of its data disks and its scratch space, by the setting."""
+        """Returns the paths of the data disks and the scratch space, by their setting."""
         paths: dict[KeyPath, str | None] = {
             (*self.path("disks"), name, "path"): disk.path for name, disk in self.settings.disks.items()
         }
@@ -130,7 +129,7 @@ class Node:
 
     @property
     def key(self) -> str:
-        """The stable part of the node's logical names."""
+        """Returns the stable part of the node's logical names."""
         return f"{self.pool.name}-{self.index}"
 
 
@@ -145,9 +144,9 @@ class Plan:
     networking: Networking
     public_keys: tuple[str, ...]
     head: str
-    #: The head's pool first, then by name.
+    #: The head's pool comes first, and the others are sorted by name.
     pools: tuple[PoolPlan, ...]
-    #: The ways in which the nodes sign in to the task's buckets.
+    #: The nodes sign in to the task's buckets in these ways.
     sign_ins: frozenset[SignIn] = frozenset()
     extra_keys: tuple[str, ...] = ()
     #: None of them blocks `pulumi up`.
@@ -159,7 +158,7 @@ class Plan:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """The lines to print. `pulumi up` only warns of an error in the task or the fallbacks."""
+        """Returns the lines to print. `pulumi up` only warns of an error in the task or the fallbacks."""
         last = {Topic.EXISTING_NODES: 1, Topic.TASK: 2, Topic.FALLBACKS: 3}
         said = (each for each in self.findings if each.severity is not Severity.NOTE)
         return tuple(dict.fromkeys(map(str, sorted(said, key=lambda each: last.get(each.topic, 0)))))
@@ -175,7 +174,7 @@ class Plan:
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """The nodes that the stack declares itself, head first. The cloud makes a queued pool's."""
+        """Returns the nodes that the stack declares itself, head first. The cloud makes a queued pool's."""
         return tuple(
             Node(self.names.make(pool.name, index), pool, index, self.is_public(pool, index))
             for pool in self.pools
@@ -185,7 +184,7 @@ class Plan:
 
     @property
     def node_count(self) -> int:
-        """Unlike `nodes`, with those of the queued pools."""
+        """Includes the nodes of queued pools, unlike `nodes`."""
         return sum(pool.count for pool in self.pools)
 
     @property
@@ -221,7 +220,7 @@ class Plan:
 
     @property
     def open_ports(self) -> list[str]:
-        """SSH and `ports`, as ranges that do not overlap: Azure refuses a rule whose ranges do."""
+        """Returns SSH and `ports`, as ranges that do not overlap: Azure refuses a rule whose ranges do."""
         spans: list[list[int]] = []
         written = ([int(end) for end in str(port).split("-")] for port in (22, *self.spec.ports))
         for first, last in sorted((ends[0], ends[-1]) for ends in written):
@@ -233,7 +232,7 @@ class Plan:
 
     @cached_property
     def allowed_ranges(self) -> list[str]:
-        """`ssh.allow_from` less the ranges that lie inside another, for the same reason."""
+        """Returns `ssh.allow_from` without the ranges that lie inside another, which Azure would refuse."""
         widest: list[IPv4Network] = []
         # In this order a range follows the one that holds it.
         for each in sorted(map(IPv4Network, self.spec.ssh.allow_from)):
@@ -247,7 +246,7 @@ def total_cpus(pool: PoolPlan) -> str:
 
 
 def reused(**ids: object) -> list[str]:
-    """Like "route table NAME", for each id that is given."""
+    """Returns a phrase such as "route table NAME" for each id that is given."""
     return [
         f"{what.replace('_', ' ')} {id_ if isinstance(id_, str) else 'from the program'}"
         for what, id_ in ids.items()

@@ -28,7 +28,7 @@ def availability_of(cloud: Cloud, machine: Machine, region: str) -> Offer:
 
 
 def lacks(cloud: Cloud, machine: Machine, region: str, zone: str | None) -> bool:
-    """Whether the zone is known not to sell the machine."""
+    """Tells whether the zone is known not to sell the machine."""
     rules = clouds.rules(cloud)
     selling = rules.zones_selling(machine, region)
     return selling is not None and zone in rules.zones(region) and zone not in selling
@@ -39,7 +39,7 @@ def _unsold(plan: Plan, zone: str | None) -> list[PoolPlan]:
 
 
 def best_zones(plan: Plan) -> list[str]:
-    """Those of the region's zones that lack the fewest machines. A CPU machine is the easier to change."""
+    """Returns the region's zones that lack the fewest machines. A CPU machine is easier to change than a GPU."""
 
     def lacking(zone: str) -> tuple[int, int]:
         machines = [pool.machine for pool in _unsold(plan, zone)]
@@ -79,7 +79,7 @@ class Defaults:
 
     @property
     def zone(self) -> str | None:
-        """None while it is free to follow the machines."""
+        """Returns None while the zone is free to follow the machines."""
         kept = self.existing.zone
         return self.spec.zone or (kept if kept and clouds.rules(self.cloud).region_of(kept) == self.region else None)
 
@@ -114,7 +114,7 @@ class Defaults:
         return replace(pool, boot_data=old.boot_data)
 
     def settled(self, plan: Plan, findings: Findings) -> Plan:
-        """`plan` with what depends on all of its pools."""
+        """Adds what depends on all of the pools together: the zone and the sizes of the boot disks."""
         if self.zone:
             plan = replace(plan, zone=self.zone)
         elif plan.zone and (zones := best_zones(plan)) and plan.zone not in zones:
@@ -153,7 +153,7 @@ class Defaults:
             return None
 
     def _keeps_image(self, pool: PoolPlan, image: str, had: Machine) -> bool:
-        """Not an image of the user's own that the settings no longer name, nor one that an edit has made unfit."""
+        """An image goes if it is the user's own and no longer named, or if an edit has made it unfit."""
         rules, driver = clouds.rules(self.cloud), pool.settings.gpu_driver
         if pool.settings.image is not None or (line := rules.image_line(image)) is None:
             return False
@@ -164,7 +164,7 @@ class Defaults:
 
 
 def left_open(plan: Plan) -> list[str]:
-    """The keys for which a deployed cluster may have other values than a new one."""
+    """Returns the keys for which a deployed cluster may have other values than a new one."""
     pools = plan.spec.pools.values()
     keys = [key for key in ("machine", "image", "disk_gb") if any(key not in pool.model_fields_set for pool in pools)]
     if any(pool.spot and "on_eviction" not in pool.model_fields_set for pool in pools):

@@ -28,7 +28,7 @@ def host_names(record: ClusterRecord, node: NodeRecord) -> list[str]:
 
 
 def route(record: ClusterRecord, node: NodeRecord) -> dict[str, str] | None:
-    """The options that lead to the node, or None when it has no address."""
+    """Returns the options that lead to the node, or None when it has no address."""
     if tunnel := clouds.live(record.cloud).tunnel(record, node):
         return {"HostName": quoted(node.name), "ProxyCommand": without_tokens(shlex.join(tunnel))}
     way_in = {"ProxyJump": record.jump_host} if record.jump_host else {}
@@ -47,7 +47,7 @@ def route(record: ClusterRecord, node: NodeRecord) -> dict[str, str] | None:
 
 
 def quoted(text: str) -> str:
-    """`text` as one argument of an option."""
+    """Returns `text` as one argument of an option."""
     if re.fullmatch(r"[\w@%+:,./~-]+", text):
         return text
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -17,14 +17,6 @@ from typing import Any
 from lodger.errors import LodgerError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-
-
-def collect_rarely() -> None:
-    """Imports and the SDKs make objects that all live to the end, so a search for cycles is wasted, also at exit."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
-
-
 _WHAT_TO_INSTALL = {
     "az": "the Azure CLI",
     "gcloud": "the Google Cloud CLI",
@@ -35,13 +27,19 @@ _WHAT_TO_INSTALL = {
 }
 
 
+def collect_rarely() -> None:
+    """Imports and the SDKs make objects that all live to the end, so a search for cycles is wasted, also at exit."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
 def pulumi_folder() -> Path:
-    """Where Pulumi's own installer puts the CLI, under `bin`."""
+    """Returns the folder under whose `bin` Pulumi's own installer puts the CLI."""
     return Path("~/.pulumi").expanduser()
 
 
 def look_in_pulumi_folder() -> None:
-    """For a CLI that was installed after the user's shell started."""
+    """Finds a CLI that was installed after the user's shell started."""
     if not is_installed("pulumi"):
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(pulumi_folder() / "bin")])
 
@@ -56,7 +54,7 @@ def require(program: str) -> None:
 
 
 def call(command: Sequence[str], folder: Path | None = None, variables: Mapping[str, str] | None = None) -> str:
-    """What the command printed. Its complaints are shown only when it fails."""
+    """Returns what the command printed. Its complaints are shown only when it fails."""
     require(command[0])
     done = subprocess.run(
         command,
@@ -82,14 +80,14 @@ def call_for_json(
 
 
 def call_interactively(command: Sequence[str], folder: Path) -> None:
-    """For a command that may ask something, such as a passphrase. All that it prints goes to stderr."""
+    """Runs a command that may ask something, such as a passphrase. All that it prints goes to stderr."""
     require(command[0])
     if subprocess.run(command, cwd=folder, stdout=2).returncode:
         raise LodgerError(f"{_shown(command)} failed.")
 
 
 def call_quietly(command: Sequence[str], folder: Path) -> None:
-    """For a command that may give the reason for a failure on either stream. Only then is its output shown."""
+    """Runs a command that may give the reason for a failure on either stream. Only then is its output shown."""
     require(command[0])
     done = subprocess.run(
         command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -117,7 +115,7 @@ class Timeout:
         self._deadline = time.monotonic() + seconds
 
     def pauses(self, longest: float) -> Iterator[float]:
-        """Ever longer pauses, until the time is up."""
+        """Yields ever longer pauses, until the time is up."""
         pause = 0.5
         while (left := self._deadline - time.monotonic()) > 0:
             yield min(pause, left)

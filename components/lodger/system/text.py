@@ -4,5 +4,5 @@ import json
 
 
 def decode(raw: bytes, errors: str = "strict") -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark: JSON's rule, which is also YAML's."""
+    """Reads UTF-8, UTF-16 or UTF-32, with or without a byte order mark, by the rule of JSON and YAML."""
     return raw.decode(json.detect_encoding(raw), errors)
