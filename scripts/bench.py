@@ -18,6 +18,7 @@ from typing import Any
 import click
 
 from lodger.config.project import PROGRAM, Project, write_project
+from lodger.config.stack_edit import edited
 from lodger.model.record import COMPONENT_TYPES
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.runner import Sandbox, unchecked_notes
@@ -122,6 +123,14 @@ def time_commands(folder: Path) -> None:
         click.echo(f"| `lodger {arguments}` | {statistics.median(seconds(run) for _ in range(7)):.2f} s |")
 
 
+def time_edits() -> None:
+    click.echo("\n| Values changed in a stack file, each with a comment | Time |\n|---|---|")
+    for count in (250, 1000, 4000, 16000):
+        text = "config:\n" + "".join(f"  key{index}: old  # A comment.\n" for index in range(count))
+        edit = partial(edited, text, {"config": {f"key{index}": "new" for index in range(count)}}, "bench")
+        click.echo(f"| {count:,} | {statistics.median(seconds(edit) for _ in range(3)):.2f} s |")
+
+
 @click.command(help=__doc__)
 @click.option(
     "--case", "cases", multiple=True, default=CASES, type=(click.Choice(list(PLACES)), int), help="CLOUD NODES"
@@ -133,6 +142,7 @@ def main(cases: Sequence[tuple[Cloud, int]], extra: dict[str, Any], runs: int) -
     compileall.compile_dir(HERE.parent / "components", quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         time_commands(Path(scratch, "commands"))
+        time_edits()
         header = ["Cloud", "Nodes", *STEPS, "State per node", "Lodger's memory"]
         click.echo(f"\nLodger / plain\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
         for cloud, count in cases:

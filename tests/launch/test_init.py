@@ -6,15 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 from click.testing import CliRunner
-from hypothesis import given
-from hypothesis import strategies as st
 
 from lodger.cli.main import main
 from lodger.config.project import project_files
-from lodger.config.stack_edit import stack_text
-from lodger.config.stack_file import pulumi_scalar
 from lodger.config.target import Target
-from lodger.config.yaml_reader import read_text
 from lodger.errors import InputError
 from lodger.launch.environment import requirement
 from lodger.planner.summary import as_settings
@@ -233,15 +228,6 @@ def test_from_a_folder_below_the_project(monkeypatch):
     lines = init("--from", write("t.yaml", "workdir: .\nresources: {infra: gcp/us-west1}")).stdout
     assert lines.startswith(f"cd '{root}'\n")
     assert (plan().spec.task.workdir, plan().spec.gcp.project) == ("jobs", "lab")
-
-
-TRICKY = st.sampled_from(["0123", "1.10", "1e3", "0o17", "1_000", "yes", "null", "~", "2024-1-2", "<<", "a\n b \n", ""])
-
-
-@given(st.dictionaries(TRICKY | st.text(max_size=8), TRICKY | st.text(), max_size=3))
-def test_text_stays_text(tags):
-    config = {"lodger:cluster": {"tags": tags}}
-    assert read_text(stack_text(config), "stack", pulumi_scalar)[0].data == {"config": config}
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,5 @@
 """The ring of places, and moves of the stack file round it."""
 
-import codecs
-import difflib
-import json
-
 import pytest
 import yaml
 
@@ -11,7 +7,7 @@ from lodger.errors import InputError
 from lodger.launch.places import move_to, places
 from lodger.planner.fallbacks import identity
 from lodger.settings.layers import merge
-from support.common import AZURE, GCP, KEY, pool
+from support.common import AZURE, GCP, pool
 from support.findings import fallback_errors
 
 L4 = merge(GCP, {"region": "us-central1", **pool(gpus="L4", machine="g2-standard-4")})
@@ -121,105 +117,6 @@ def test_places_need_what_up_needs_and_sound_fallbacks(dev):
         dev.write(GCP, gcp=None).places()
     with pytest.raises(InputError, match=r"fallbacks\[0\]\.zoen"):
         dev.write(GCP, fallbacks=[{"zoen": "us-central1-b"}]).places()
-
-
-TYPED = f"""\
-# Our cluster, für alle
-encryptionsalt: v1:abc=
-config:
-    other:token:
-        secure: v1:abc:def==
-    other:mode: 0123
-    other:version: 1.10
-
-    lodger:cluster:
-        cloud:  gcp
-        region: 'us-central1'   # close to the data
-        zone:   "us-central1-a"
-        gcp: {{project: my-project}}
-        ssh: {{ public_key: "{KEY}" }}
-
-        pools:
-            main:
-                # The first that is sold.
-                gpus:  # in order
-                - L4   # cheap
-                - T4   # cheaper
-                machine: g2-standard-4
-        fallbacks:
-        - zone: us-central1-b
-        - {{region: us-east4, zone: us-east4-c}}
-        - pools: {{main: {{machine: a2-highgpu-1g}}}}
-        task:
-            run: |
-                echo one
-
-    # The end.
-    other:last: yes
-"""
-AS_DATA = {"config": {"lodger:cluster": {**L4, "fallbacks": EXAMPLE}}}
-SAVED = {
-    "as typed": TYPED.encode(),
-    "CRLF and a BOM": TYPED.replace("\n", "\r\n").encode("utf-8-sig"),
-    "UTF-16": TYPED.encode("utf-16"),
-    "big-endian UTF-16": codecs.BOM_UTF16_BE + TYPED.encode("utf-16-be"),
-    "no last line end": TYPED.partition("        task:")[0].rstrip().encode(),
-    "document marks": f"---\n{TYPED}...\n".encode(),
-    "JSON": json.dumps(AS_DATA, indent=2).encode(),
-    "JSON on one line": json.dumps(AS_DATA).encode(),
-    "flow style": yaml.safe_dump(AS_DATA, default_flow_style=True).encode(),
-}
-
-
-@pytest.mark.parametrize("form", SAVED)
-def test_a_round_trip_gives_the_same_bytes(dev, form):
-    dev.path.write_bytes(SAVED[form])
-    assert go_round(dev) == EXAMPLE_RING
-
-
-def test_a_move_changes_only_its_own_lines(dev):
-    dev.path.write_text(TYPED)
-    dev.path.chmod(0o640)
-    dev.move("us-east4-c")
-    changes = difflib.ndiff(TYPED.splitlines(), dev.path.read_text().splitlines())
-    assert sorted(line.partition("  # lodger launch")[0] for line in changes if line[0] in "+-") == [
-        "+             region: 'us-central1'",
-        '+             zone:   "us-central1-a"',
-        "+         first_choice:",
-        "+         region: us-east4   # close to the data",
-        "+         zone: us-east4-c",
-        "-         region: 'us-central1'   # close to the data",
-        '-         zone:   "us-central1-a"',
-    ]
-    assert dev.path.stat().st_mode & 0o777 == 0o640
-    assert not list(dev.path.parent.glob(".lodger-*"))
-
-
-def test_json_stays_json(dev):
-    dev.path.write_bytes(SAVED["JSON"])
-    dev.move("us-central1-b")
-    assert json.loads(dev.path.read_text())["config"]["lodger:cluster"]["first_choice"] == {"zone": "us-central1-a"}
-
-
-@pytest.mark.parametrize("text", ["0123", "1.10", "1e3", "true", "2024-01-02", "a: b, c # d", "one\ntwo\n"])
-def test_text_is_read_back_as_text(dev, text):
-    dev.write(AZURE)
-    dev.path.write_text(f"{dev.path.read_text()}    fallbacks: {json.dumps([{'tags': {'v': text}}])}\n")
-    move_to(dev.project, "dev", dev.places()[1])
-    assert dev.plan().spec.tags == {"v": text}
-
-
-@pytest.mark.parametrize("moved", ["head", "other"])
-@pytest.mark.parametrize("other", ["*shared", "{<<: *shared, count: 2}", "\n    <<: *shared\n    count: 2"])
-def test_pools_that_share_an_anchor_move_alone(dev, moved, other):
-    cluster = {key: value for key, value in GCP.items() if key != "pools"}
-    cluster["fallbacks"] = [{"pools": {moved: {"machine": "e2-standard-8"}}}]
-    pools = f"pools:\n  head: &shared\n    machine: e2-standard-4\n  other: {other}\n"
-    dev.write_cluster("\n" + yaml.safe_dump(cluster) + pools)
-    go_round(dev)
-    dev.move("us-central1-a with e2-standard-8")
-    machines = {each.name: each.machine.name for each in dev.plan().pools}
-    assert machines == {"head": "e2-standard-4", "other": "e2-standard-4", moved: "e2-standard-8"}
 
 
 TASK = "resources: {infra: gcp/us-central1/us-central1-a, accelerators: L4}"

@@ -1,329 +1,87 @@
-"""Edits a stack file's text in place, so that every line that need not change stays as it is.
+"""Writes stack files and Pulumi.yaml, through ruamel.yaml's round trip.
 
-Loading and dumping would respell numbers and lay the file out anew. So this replaces one span of the text at a time,
-and reads the result as Pulumi does, until it gives the wanted data. That also mends the aliases of a changed anchor.
+The edits are made to ruamel's nodes, and not to Python values. A node holds a scalar as it was typed, so that 0123 and
+1.10 survive although ruamel and Pulumi read them differently.
 """
 
 import codecs
+import copy
+import io
 import json
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import yaml
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import CommentMark, YAMLError
+from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.resolver import VersionedResolver
+from ruamel.yaml.serializer import Serializer
+from ruamel.yaml.tokens import CommentToken
 
-from lodger.config.stack_file import first_document, plain_key, split_first
-from lodger.errors import InputError, LodgerError
-from lodger.settings.layers import dotted, leaves, value_at
+from lodger.config.stack_file import first_document, plain_key, read_stack_source, split_documents
+from lodger.errors import InputError, KeyPath, LodgerError
+from lodger.settings.layers import merge
 
-_PLAIN_START = re.compile(r"[A-Za-z/]")
-_TEXT_TAG = "tag:yaml.org,2002:str"
-_NO_WRAPPING = 1_000_000
-_OPTIONS: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": _NO_WRAPPING}
+#: The comment to put beside each of these keys when it is added.
+Comments = Mapping[Any, str]
 
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        # Indents lists as Pulumi does, so that its first write makes a small diff.
-        super().increase_indent(flow, False)
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        # PyYAML quotes only what it would misread itself, and Pulumi also takes 1e3 and 0o17 for numbers.
-        style = None if _PLAIN_START.match(data) and data.isprintable() else '"'
-        is_script = "\n" in data and data[0].isalnum() and data.replace("\n", "").isprintable()
-        return self.represent_scalar(_TEXT_TAG, data, "|" if is_script else style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
-
-
-def stack_text(config: Mapping[str, Any], before: str = "") -> str:
-    """A stack file with `config`. All else in `before`, such as its salt and the providers' settings, stays."""
-    root = yaml.compose(as_yaml({"config": dict(config)}), Loader=yaml.SafeLoader)
-    assert root is not None
-    own = root.value[0][1]
-    first, rest = split_first(before)
-    old = yaml.compose(first, Loader=yaml.SafeLoader)
-    for key, value in old.value if isinstance(old, yaml.MappingNode) else ():
-        if key.value != "config":
-            root.value.insert(-1, (key, value))
-        elif isinstance(value, yaml.MappingNode):
-            own.value += [entry for entry in value.value if entry[0].value not in config]
-    own.value = [(key, value) for key, value in own.value if config.get(key.value, "kept") is not None]
-    return str(yaml.serialize(root, Dumper=_Dumper, allow_unicode=True, width=_NO_WRAPPING)) + rest
-
-
-def one_line(value: Any) -> str:
-    """A value as it may stand after a key, in a block or between braces."""
-    return str(yaml.dump([value], Dumper=_Dumper, default_flow_style=True, **_OPTIONS)).strip()[1:-1]
-
-
-def as_yaml(data: Mapping[str, Any]) -> str:
-    return str(yaml.dump(data, Dumper=_Dumper, **_OPTIONS))
-
-
-@dataclass(frozen=True)
-class Span:
-    """A value. Positions are indexes into the text."""
-
-    start: int
-    end: int
-    #: The name that it is given with &, or that it stands for with *.
-    anchor: str | None = None
-    is_alias: bool = False
-    is_flow: bool = False
-    #: Those of a map, in the order written. A merge is the key <<.
-    entries: dict[str, "Entry"] = field(default_factory=dict)
-    is_map: bool = False
-
-
-@dataclass(frozen=True)
-class Entry:
-    start: int
-    column: int
-    #: Just after the colon, or after the value's anchor, which other values may need.
-    value_start: int
-    value: Span
-    in_flow: bool
-
-    @property
-    def end(self) -> int:
-        return max(self.value.end, self.value_start)
-
-
-def spans(text: str) -> Span:
-    """Of the first document."""
-    stream = iter(YAML(typ="safe", pure=True).parse(text))
-    return _span(next(event for event in stream if isinstance(event, events.NodeEvent)), stream, text)
-
-
-def entry_at(root: Span, path: tuple[str, ...]) -> Entry | None:
-    entry = root.entries.get(path[0])
-    return entry_at(entry.value, path[1:]) if entry and path[1:] else entry
-
-
-def _span(event: Any, stream: Iterator[Any], text: str) -> Span:
-    start, end = event.start_mark.index, event.end_mark.index
-    if not isinstance(event, events.CollectionStartEvent):
-        # A block scalar's mark lies past the blank lines that follow it, and an empty one's may lie anywhere.
-        end = start + len(text[start:end].rstrip()) if end > start else 0
-        return Span(start, end, event.anchor, is_alias=isinstance(event, events.AliasEvent))
-    is_map, is_flow = isinstance(event, events.MappingStartEvent), bool(event.flow_style)
-    entries = {}
-    while not isinstance(inner := next(stream), events.CollectionEndEvent):
-        first = _span(inner, stream, text)
-        if is_map:
-            value = _span(next(stream), stream, text)
-            entry = Entry(first.start, inner.start_mark.column, _value_start(first, value, text), value, is_flow)
-            entries[_name(inner)] = entry
-        end = entry.end if is_map else max(first.end, end)
-    return Span(start, inner.end_mark.index if is_flow else end, event.anchor, False, is_flow, entries, is_map)
-
-
-def _name(key: Any) -> str:
-    """As Pulumi reads it."""
-    if not isinstance(key, events.ScalarEvent):
-        return ""
-    return str(key.value) if key.style or key.tag else plain_key(key.value)
-
-
-def _value_start(key: Span, value: Span, text: str) -> int:
-    if value.anchor and not value.is_alias:
-        return text.index(f"&{value.anchor}", value.start) + len(value.anchor) + 1
-    return text.find(":", key.end) + 1
-
-
-Keys = tuple[str, ...]
-
-_MERGE = "<<"
-_LINE_END = re.compile(r"\r\n|\r|\n")
+_TAG = "tag:yaml.org,2002:"
+_LINE_END = re.compile(r"\r\n?|\n")
+#: Text that every YAML reader takes for text without quotes. Between braces, Pulumi's stops at a question mark.
+_PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off)\Z)[A-Za-z/][^?]*")
+_NO_WRAPPING = 10_000_000
+_RESOLVER = VersionedResolver()
 
 
 def data_in(text: str, source: str) -> dict[str, Any]:
     return dict(first_document(text, source).data)
 
 
-def edited(
-    text: str,
-    wanted: Mapping[str, Any],
-    source: str,
-    *,
-    copies: tuple[Keys, Keys] | None = None,
-    comments: Mapping[Keys, str] | None = None,
-) -> str:
-    """`text`, changed to read as `wanted`.
+def as_yaml(data: Mapping[str, Any]) -> str:
+    return _dump(_new_node(data, (), {}), indent=2, dash_offset=2)
 
-    A value written under the second path of `copies` is spelled like its equal under the first. `comments` go beside
-    new maps.
-    """
+
+def stack_text(config: Mapping[str, Any], before: str = "") -> str:
+    """Returns the stack file `before` with the keys of `config` replaced. None removes a key."""
+    source = "the stack file"
+    data = data_in(before, source)
+    values = {**(data.get("config") or {}), **config}
+    kept = {key: value for key, value in values.items() if value is not None or key not in config}
+    return edited(before, {**data, "config": kept}, source)
+
+
+def edited(text: str, wanted: Mapping[str, Any], source: str, *, comments: Comments | None = None) -> str:
+    """Returns `text`, changed so that Pulumi reads it as `wanted`."""
+    wanted, stored = json.loads(json.dumps(wanted)), data_in(text, source)  # JSON makes lists of tuples.
+    if stored == wanted:
+        return text
+    head, body, rest = split_documents(text)
     try:
-        return _Editor(text if data_in(text, source) else "config:\n", source, copies, comments or {}).run(wanted)
+        body = _edit_document(_LINE_END.sub("\n", body), stored, wanted, comments or {})
     except YAMLError as error:
-        line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
+        line = len(_LINE_END.findall(head)) + getattr(getattr(error, "problem_mark", None), "line", 0) + 1
         raise InputError.at(f"{source}:{line}", "cannot be edited. Use spaces, not tabs, and plain YAML.") from None
+    if head and not head.endswith(("\r", "\n")):
+        body = f"\n{body}"
+    result = head + body.replace("\n", found[0] if (found := _LINE_END.search(text)) else "\n") + rest
+    with suppress(InputError):
+        if data_in(result, source) == wanted:
+            return result
+    raise InputError.at(source, "cannot be edited without changing another value. Write out its aliases and tags.")
 
 
-def without_repeats(text: str, before: str, source: str) -> str:
-    """Drops each key that says the same as the << beside it, unless it already did so `before`."""
-    for path in sorted(_repeats(text, source) - _repeats(before, source)):
-        text = _without(text, path)
-        holder = entry_at(spans(text), path[:-1])
-        if holder and (bare := re.fullmatch(rf"{{{_MERGE}: (\*\S+)}}", text[holder.value.start : holder.end])):
-            text = _spliced(text, holder.value.start, holder.end, bare[1])
-    return text
-
-
-def _repeats(text: str, source: str) -> set[Keys]:
-    def beside_merges(span: Span, path: Keys) -> Iterator[Keys]:
-        for key, entry in span.entries.items():
-            yield from [(*path, key)] if key != _MERGE and _MERGE in span.entries else []
-            yield from beside_merges(entry.value, (*path, key))
-
-    paths = beside_merges(spans(text), ()) if _MERGE in text else ()
-    return {path for path in paths if _gives(_without(text, path), (), data_in(text, source))}
-
-
-@dataclass
-class _Editor:
-    original: str
-    source: str
-    copies: tuple[Keys, Keys] | None
-    comments: Mapping[Keys, str]
-    text: str = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.text = self.original
-        self._spans = spans(self.original)
-        self._data = data_in(self.original, self.source)
-        self._line_end = found[0] if (found := _LINE_END.search(self.original)) else "\n"
-        config = self._spans.entries.get("config")
-        first = next(iter(config.value.entries.values()), None) if config else None
-        self._indent = first.column - config.column if first and config and not first.in_flow else 2
-        self._is_json = False
-        with suppress(ValueError):
-            self._is_json = bool(json.loads(self.original))
-
-    def run(self, wanted: Mapping[str, Any]) -> str:
-        for _ in range(2 * (len(leaves(wanted)) + len(leaves(self._data))) + 1):
-            if (have := data_in(self.text, self.source)) == wanted:
-                return self.text
-            self.text = self._step(spans(self.text), None, have, wanted, ())
-        raise self._stuck(())
-
-    def _step(self, span: Span, holder: Entry | None, have: Any, want: Any, path: Keys) -> str:
-        """The text with the first difference under `path` put right."""
-        if not (isinstance(have, Mapping) and isinstance(want, Mapping) and want):
-            return self._replaced(holder, want, path)
-        key = next(key for key in {**have, **want} if (key in have, have.get(key)) != (key in want, want.get(key)))
-        entry = span.entries.get(key)
-        if span.is_alias and have.keys() <= want.keys():
-            return _spliced(self.text, span.start, span.end, f"{{{_MERGE}: *{span.anchor}}}")
-        if key not in want:
-            can_go = entry and len(span.entries) > 1
-            return _without(self.text, (*path, key)) if can_go else self._replaced(holder, want, path)
-        if entry:
-            return self._step(entry.value, entry, have[key], want[key], (*path, key))
-        return self._first_right(
-            (self._added(span, key, want[key], (*path, key), copy) for copy in (True, False)), (*path, key), want[key]
-        )
-
-    def _replaced(self, entry: Entry | None, value: Any, path: Keys) -> str:
-        if entry is None:
-            raise self._stuck(path)
-        column = None if entry.in_flow else entry.column
-        texts = (self._value(value, path, column, copy) for copy in (True, False))
-        return self._first_right(
-            (_spliced(self.text, entry.value_start, entry.end, each) for each in texts), path, value
-        )
-
-    def _added(self, span: Span, key: str, value: Any, path: Keys, copy: bool) -> str:
-        last = next(reversed(span.entries.values()), None)
-        new = f"{self._plain(key)}:{self._value(value, path, last.column if last and not span.is_flow else None, copy)}"
-        if last is None:
-            return _spliced(self.text, span.end - 1, span.end - 1, new)
-        if not span.is_flow:
-            end = _end_of_line(self.text, last.end)
-            return _spliced(self.text, end, end, self._new_line(last.column) + new)
-        starts_line = not self.text[last.start - last.column : last.start].strip()
-        return _spliced(self.text, last.end, last.end, f",{self._new_line(last.column) if starts_line else ' '}{new}")
-
-    def _value(self, value: Any, path: Keys, column: int | None, copy: bool) -> str:
-        """What follows the colon of a key at `column`, or of one between braces."""
-        if copy and (copied := self._copied(value, path, column)):
-            return copied
-        if not isinstance(value, Mapping) or not value:
-            return f" {self._plain(value)}"
-        inner = None if column is None else column + self._indent
-        parts = [f"{self._plain(key)}:{self._value(each, (*path, key), inner, copy)}" for key, each in value.items()]
-        if inner is None:
-            return f" {{{', '.join(parts)}}}"
-        comment = f"  # {self.comments[path]}" if path in self.comments else ""
-        return comment + "".join(self._new_line(inner) + part for part in parts)
-
-    def _copied(self, value: Any, path: Keys, column: int | None) -> str | None:
-        if self.copies is None or path[: len(self.copies[1])] != self.copies[1]:
-            return None
-        twin = (*self.copies[0], *path[len(self.copies[1]) :])
-        if (entry := entry_at(self._spans, twin)) is None or value_at(self._data, twin) != value:
-            return None
-        first, *rest = _LINE_END.split(self.original[entry.value_start : entry.end])
-        shift = (column or 0) - entry.column
-        moved = (" " * shift + line if shift >= 0 else line.removeprefix(" " * -shift) for line in rest)
-        return self._line_end.join([first, *(new if old else old for old, new in zip(rest, moved, strict=True))])
-
-    def _plain(self, value: Any) -> str:
-        return json.dumps(value, ensure_ascii=False) if self._is_json else one_line(value)
-
-    def _new_line(self, column: int) -> str:
-        return self._line_end + " " * column
-
-    def _first_right(self, texts: Iterator[str], path: Keys, value: Any) -> str:
-        if text := next((each for each in texts if _gives(each, path, value)), None):
-            return text
-        raise self._stuck(path)
-
-    def _stuck(self, path: Keys) -> InputError:
-        where = f"{dotted(path[2:])} ({self.source})" if path[2:] else self.source
-        return InputError.at(where, "cannot be edited without changing another value. Write its aliases out in full.")
-
-
-def _gives(text: str, path: Keys, value: Any) -> bool:
-    try:
-        return bool(value_at(data_in(text, ""), path) == value)
-    except InputError:
-        return False
-
-
-def _without(text: str, path: Keys) -> str:
-    """The inverse of adding a key to a map that has others."""
-    root = spans(text)
-    holder = entry_at(root, path[:-1]) if path[:-1] else None
-    entries = (holder.value if holder else root).entries
-    entry, index, listed = entries[path[-1]], list(entries).index(path[-1]), list(entries.values())
-    if entry.in_flow:
-        start, end = (listed[index - 1].end, entry.end) if index else (entry.start, listed[1].start)
-        return _spliced(text, start, end, "")
-    before = re.sub(r"(\r\n|\r|\n) *\Z", "", text[: entry.start])
-    return before + text[_end_of_line(text, entry.end) :]
-
-
-def _end_of_line(text: str, index: int) -> int:
-    return found.start() if (found := _LINE_END.search(text, index)) else len(text)
-
-
-def _spliced(text: str, start: int, end: int, new: str) -> str:
-    return text[:start] + new + text[end:]
+def update_file(path: Path, changes: Mapping[str, Any], comments: Comments | None = None) -> None:
+    """Merges `changes` into a file of Pulumi's."""
+    text = read_stack_source(path, path.name)
+    save_text(path, edited(text, merge(data_in(text, path.name), changes), path.name, comments=comments))
 
 
 def save_text(path: Path, text: str) -> None:
@@ -331,7 +89,11 @@ def save_text(path: Path, text: str) -> None:
     path = path.resolve()
     try:
         before = path.read_bytes()
-        if (raw := _encoded(text, before)) == before:
+        if before.startswith(codecs.BOM_UTF16_BE):  # Python's utf-16 would write this computer's byte order.
+            raw = codecs.BOM_UTF16_BE + text.encode("utf-16-be")
+        else:
+            raw = text.encode(json.detect_encoding(before))
+        if raw == before:
             return
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".lodger-") as folder:
             with (new := Path(folder, path.name)).open("wb") as file:
@@ -344,7 +106,188 @@ def save_text(path: Path, text: str) -> None:
         raise LodgerError(f"{path} cannot be written: {error.strerror}.") from None
 
 
-def _encoded(text: str, like: bytes) -> bytes:
-    if like.startswith(codecs.BOM_UTF16_BE):
-        return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
-    return text.encode(json.detect_encoding(like))
+def _edit_document(text: str, stored: Any, wanted: Any, comments: Comments) -> str:
+    with suppress(ValueError):
+        if json.loads(text):
+            found = re.search(r"\n([ \t]+)", text)
+            return json.dumps(wanted, indent=found[1] if found else None, ensure_ascii=False) + "\n"
+    root = YAML().compose(text)
+    if root is None:
+        return _dump(_new_node(wanted, (), comments), indent=2, dash_offset=2)
+    layout = _Layout(root, text)
+    root = _update(root, stored, wanted, (), comments)
+    indent = layout.indent or 2
+    # Pulumi indents a list as far as a map, so that is the default.
+    return _dump(root, indent, indent if layout.dash_offset is None else layout.dash_offset) + layout.pending
+
+
+def _update(node: Any, stored: Any, wanted: Any, path: KeyPath, comments: Comments, is_alias: bool = False) -> Any:
+    """Returns a node that reads as `wanted`. It never changes `node`, which an alias may repeat elsewhere."""
+    if stored == wanted:
+        return node
+    if not (stored and wanted and type(stored) is type(wanted) and isinstance(wanted, dict | list)):
+        new = _new_node(wanted, path, comments)
+        if node.comment and node.comment[0] and not is_alias:
+            new.comment = [node.comment[0], None]
+        return new
+    new = copy.copy(node)
+    new.anchor = None
+    if isinstance(wanted, list):
+        unused: dict[str, deque[Any]] = defaultdict(deque)
+        for value, item in zip(stored, node.value, strict=True):
+            unused[repr(value)].append(item)
+        new.value = [same.popleft() if (same := unused[repr(each)]) else _new_node(each, (), {}) for each in wanted]
+        return new
+    if is_alias and stored.keys() <= wanted.keys():
+        new.value, new.flow_style, new.comment = [(_plain_node("<<"), node)], True, None
+    new.value = _update_entries(new.value, stored, wanted, path, comments)
+    return new
+
+
+def _update_entries(entries: list[Any], stored: Any, wanted: Any, path: KeyPath, comments: Comments) -> list[Any]:
+    # A key that came through << can be overridden, but it can only be removed by writing out the others.
+    keeps_merges = stored.keys() <= wanted.keys()
+    updated, to_add = [], dict(wanted)
+    for key, value in entries:
+        if key.tag == f"{_TAG}merge":
+            updated += [(key, value)] if keeps_merges else []
+        elif (name := _key_name(key)) in to_add:
+            is_alias = value.anchor is not None and value.start_mark.index < key.start_mark.index
+            updated.append((key, _update(value, stored[name], to_add.pop(name), (*path, name), comments, is_alias)))
+    merged = stored if keeps_merges else {}
+    new = {name: value for name, value in to_add.items() if name not in merged or merged[name] != value}
+    return [*updated, *_new_node(new, path, comments).value]
+
+
+def _key_name(key: Any) -> str:
+    return str(key.value) if key.style or key.ctag.handle else plain_key(key.value)
+
+
+def _new_node(value: Any, path: KeyPath, comments: Comments) -> Any:
+    if isinstance(value, Mapping):
+        entries = [(_new_node(key, (), {}), _new_node(each, (*path, key), comments)) for key, each in value.items()]
+        comment = [_comment(f" # {comments[path]}\n"), None] if path in comments else None
+        return MappingNode(f"{_TAG}map", entries, flow_style=not value, comment=comment)
+    if isinstance(value, list | tuple):
+        return SequenceNode(f"{_TAG}seq", [_new_node(each, (), {}) for each in value], flow_style=not value)
+    if not isinstance(value, str):
+        return _plain_node(json.dumps(value))
+    if "\n" in value and value[0].isalnum() and value.replace("\n", "").isprintable() and not value.endswith("\n\n"):
+        return ScalarNode(f"{_TAG}str", value, style="|")
+    return ScalarNode(f"{_TAG}str", value, style=None if _PLAIN.fullmatch(value) and value.isprintable() else '"')
+
+
+def _plain_node(text: str) -> ScalarNode:
+    return ScalarNode(_RESOLVER.resolve(ScalarNode, text, (True, False)), text)
+
+
+def _comment(text: str) -> CommentToken:
+    return CommentToken(text, CommentMark(0))
+
+
+class _Layout:
+    """Measures a document's indentation, and gives each comment line to the key or list item below it.
+
+    ruamel gives such a line to the value above it, where it would be removed with the wrong key, and it drops the
+    comments between brackets.
+    """
+
+    def __init__(self, root: Any, text: str) -> None:
+        self.indent: int | None = None
+        self.dash_offset: int | None = None
+        #: The comment lines that no key has taken yet. In the end, they are those that close the document.
+        self.pending = ""
+        self._text = text
+        self._seen: set[Any] = set()
+        self._visit(root)
+
+    def _visit(self, node: Any, excess: int = 0, line_start: Any = None) -> None:
+        """`line_start` is the key or item that starts the node's line. The output indents it `excess` spaces less."""
+        if node in self._seen:
+            return
+        self._seen.add(node)
+        above, below, closing = _take_comment_lines(node)
+        if getattr(node, "flow_style", False):
+            above += self._take_inner_comments(node, (line_start or node).start_mark.column)
+        elif node is line_start and node.comment[1]:  # ruamel cannot write a comment after the | of a list item.
+            above += f"{node.comment[1].pop().strip()}\n"
+        self.pending += above
+        if line_start and self.pending:
+            line_start.comment[1], self.pending = [*(line_start.comment[1] or ()), _comment(self.pending)], ""
+        # A comment that kept more indentation than the block text above it would become a part of that text.
+        self.pending += re.sub(rf"(?m)^ {{0,{max(excess, 0)}}}", "", below)
+        for entry in node.value if _is_block(node) else ():
+            key, value = entry if isinstance(entry, tuple) else (entry, entry)
+            self._visit(key, excess, line_start=key)
+            if value not in self._seen and _is_block(value):
+                self._visit(value, excess + self._measure(key, value))
+            else:
+                self._visit(value, excess, line_start=key)
+        self.pending += closing
+
+    def _measure(self, key: Any, block: Any) -> int:
+        """The first block of its kind sets the indentation. Returns by how much this one exceeds it."""
+        if isinstance(block, SequenceNode):
+            offset = max(block.value[0].start_mark.column - len("- ") - key.start_mark.column, 0)
+            self.dash_offset = offset if self.dash_offset is None else self.dash_offset
+            return int(offset - self.dash_offset)
+        offset = block.value[0][0].start_mark.column - key.start_mark.column
+        self.indent = self.indent or offset
+        return int(offset - self.indent)
+
+    def _take_inner_comments(self, flow: Any, column: int) -> str:
+        """Returns the comments between a collection's brackets, each on a line of its own."""
+        text, nodes = self._text[flow.start_mark.index : flow.end_mark.index], [flow]
+        for node in nodes:
+            for entry in () if isinstance(node, ScalarNode) else node.value:
+                for child in set(entry if isinstance(entry, tuple) else [entry]) - self._seen:
+                    child.comment = None
+                    self._seen.add(child)
+                    nodes.append(child)
+        tokens = YAML(typ="safe", pure=True).scan(text) if "#" in text else ()
+        gaps = (text[left.end_mark.index : right.start_mark.index] for left, right in pairwise(tokens))
+        return "".join(f"{' ' * column}{comment}\n" for gap in gaps for comment in re.findall("#.*", gap))
+
+
+def _is_block(node: Any) -> bool:
+    return not (isinstance(node, ScalarNode) or node.flow_style)
+
+
+def _take_comment_lines(node: Any) -> tuple[str, str, str]:
+    """Leaves the node only the comment beside it. Returns the lines above it, below its start and at its end."""
+    beside, above, closing = [*(node.comment or ()), None, None, None][:3]
+    # The comment after a block text's | or > is among those above, as plain text.
+    node.comment = [None, [each for each in above or () if isinstance(each, str)] or None]
+    if not beside or getattr(node, "style", None) in ("|", ">"):
+        return _text_of(above), _text_of([beside]), _text_of(closing)
+    first, _, below = beside.value.partition("\n")
+    node.comment[0] = CommentToken(f"{first}\n", beside.start_mark) if first else None
+    return _text_of(above), below, _text_of(closing)
+
+
+def _text_of(tokens: Any) -> str:
+    comments = (each for each in tokens or () if isinstance(each, CommentToken))
+    return "".join(each.value if each.value[:1] == "\n" else " " * each.column + each.value for each in comments)
+
+
+class _Serializer(Serializer):
+    """Writes an alias only where the file had one, and under its name. ruamel would number every repeated node."""
+
+    def anchor_node(self, node: Any) -> None:
+        pass
+
+    def serialize_node(self, node: Any, parent: Any, index: Any) -> None:
+        self.anchors[node] = node.anchor
+        if node.anchor is None:
+            self.serialized_nodes.pop(node, None)
+        super().serialize_node(node, parent, index)
+        node.comment = None  # An edited copy may share the node, and one comment is enough.
+
+
+def _dump(root: Any, indent: int, dash_offset: int) -> str:
+    yaml, stream = YAML(), io.StringIO()
+    yaml.Serializer, yaml.width = _Serializer, _NO_WRAPPING
+    yaml.brace_single_entry_mapping_in_flow_sequence = True
+    yaml.indent(mapping=indent, sequence=dash_offset + 2, offset=dash_offset)
+    yaml.serialize(root, stream)
+    return stream.getvalue()

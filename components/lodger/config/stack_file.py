@@ -153,7 +153,7 @@ def _has_changed(value: object, typed: str, setting: KeyPath) -> bool:
 
 _PULUMIS_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
 _FILLER = r"(?:[ \t]*+(?:#[^\r\n]*+)?(?:\r\n?|\n|\Z))"
-_START = re.compile(rf"(?:{_FILLER}|%[^\r\n]*+)*+(?:---(?=\s|\Z))?")
+_START = re.compile(rf"(?:{_FILLER}|%[^\r\n]*+)*+(?:---(?=\s|\Z){_FILLER}*+)?")
 # YAML allows such a line nowhere inside a document.
 _MARKER = r"(?<=[\r\n])(?:---|\.\.\.)(?=\s|\Z)"
 _NOTHING = re.compile(rf"(?:{_FILLER}|{_MARKER})*+")
@@ -186,7 +186,7 @@ def read_stack_text(text: str, source: str, scalar: ScalarReader = pulumi_scalar
 
 
 def first_document(text: str, source: str, scalar: ScalarReader = pulumi_scalar) -> Document:
-    first, _ = split_first(text)
+    first = "".join(split_documents(text)[:2])
     documents = read_text(first, source, scalar, pulumi_key)
     is_all = _NOTHING.fullmatch(text, len(first))
     return replace(
@@ -195,11 +195,11 @@ def first_document(text: str, source: str, scalar: ScalarReader = pulumi_scalar)
     )
 
 
-def split_first(text: str) -> tuple[str, str]:
-    """The first document, and the rest, at which Pulumi never looks."""
-    start = _START.match(text)
-    end = re.compile(_MARKER).search(text, start.end() if start else 0)
-    return (text[: end.start()], text[end.start() :]) if end else (text, "")
+def split_documents(text: str) -> tuple[str, str, str]:
+    """Returns what comes before the first document's content, that content, and the rest, which Pulumi ignores."""
+    start = found.end() if (found := _START.match(text)) else 0
+    end = found.start() if (found := re.compile(_MARKER).search(text, start)) else len(text)
+    return text[:start], text[start:end], text[end:]
 
 
 def is_secure(value: object) -> bool:

@@ -6,9 +6,8 @@ From release 3.227 it does so where the project file names no toolchain, and ear
 import os
 
 from lodger.config.project import Project, reads_stack_config
-from lodger.config.stack_edit import data_in, edited, save_text
-from lodger.config.stack_file import read_stack_source
-from lodger.settings.layers import merge, value_at
+from lodger.config.stack_edit import update_file
+from lodger.settings.layers import value_at
 
 
 def _lacks_toolchain(project: Project) -> bool:
@@ -23,9 +22,7 @@ def pin_toolchain(project: Project) -> list[str]:
     if not _lacks_toolchain(project):
         return []
     file = project.root / f"Pulumi{project.suffix}"
-    text = read_stack_source(file, file.name)
-    wanted = merge(data_in(text, file.name), {"runtime": {"options": {"toolchain": "pip"}}})
-    save_text(file, edited(text, wanted, file.name))
+    update_file(file, {"runtime": {"options": {"toolchain": "pip"}}})
     return [f"{file.name} now has toolchain: pip, so that no uv.lock or poetry.lock chooses the program's packages."]
 
 

@@ -14,8 +14,7 @@ from typing import Any
 from pulumi import automation as auto
 
 from lodger.config.project import STATE_FOLDER, STATE_URL, Project, lacks_state
-from lodger.config.stack_edit import data_in, edited, save_text
-from lodger.config.stack_file import read_stack_source
+from lodger.config.stack_edit import update_file
 from lodger.errors import InputError, LodgerError
 from lodger.settings.layers import value_at
 from lodger.system.programs import call, pulumi_folder
@@ -91,9 +90,7 @@ def provide_backend(project: Project) -> str | None:
     folder.mkdir(exist_ok=True)
     (folder / ".gitignore").write_text("*\n", encoding="utf-8")
     if not url:
-        text = read_stack_source(file, file.name)
-        wanted = data_in(text, file.name) | {"backend": {"url": STATE_URL}}
-        save_text(file, edited(text, wanted, file.name, comments={("backend",): "The state is on one computer only."}))
+        update_file(file, {"backend": {"url": STATE_URL}}, {("backend",): "The state is on one computer only."})
     return (
         f"The state is kept in {STATE_FOLDER}, which git ignores, and {file.name} names it as the backend. Do not "
         "delete that folder while a cluster is up, and run pulumi from the project's own folder. Teammates and CI do "

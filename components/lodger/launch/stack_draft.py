@@ -9,7 +9,7 @@ from lodger.config.input_files import InputFile
 from lodger.config.overrides import record_of
 from lodger.config.project import Project, check_stack_name
 from lodger.config.stack_config import CLUSTER, OVERRIDES, StackConfig
-from lodger.config.stack_edit import data_in, edited, save_text, without_repeats
+from lodger.config.stack_edit import data_in, edited, save_text
 from lodger.config.stack_file import read_stack_source, read_stack_text
 from lodger.config.yaml_reader import Document
 from lodger.model.names import StackId
@@ -53,12 +53,11 @@ class StackDraft:
         first = self.config.at_first_choice()
         from_files = [layer for layer in first.layers(self.project.root)[0] if layer.source != CLUSTER]
         cluster = _without_emptied(first.cluster, self.config.cluster, merge_layers(from_files))
-        draft = self.with_cluster(cluster, copies=((first_choice.KEY,), ()))
-        return replace(draft, text=without_repeats(draft.text, self.text, self.source))
+        return self.with_cluster(cluster)
 
     def moved(self, move: Mapping[str, Any]) -> "StackDraft":
         """From the first choice."""
-        return self.with_cluster(first_choice.moved(self.config.cluster, move), copies=((), (first_choice.KEY,)))
+        return self.with_cluster(first_choice.moved(self.config.cluster, move))
 
     def recorded(
         self, before: StackConfig, sets: Sequence[Layer] = (), files: Sequence[InputFile] = ()
@@ -68,14 +67,14 @@ class StackDraft:
         record = record_of(self.config, self.project.root, before=before, chosen=chosen, given=files)
         return self if record == self.config.structured(OVERRIDES) else self.with_config({OVERRIDES: record})
 
-    def with_cluster(self, cluster: Mapping[str, Any], copies: Sequence[tuple[str, ...]] = ()) -> "StackDraft":
+    def with_cluster(self, cluster: Mapping[str, Any]) -> "StackDraft":
         if cluster == self.config.cluster:
             return self
         shared = self.project.config_in(Document(self.source, {"config": {}})).cluster
-        return self.with_config({CLUSTER: None if cluster == shared else cluster}, copies)
+        return self.with_config({CLUSTER: None if cluster == shared else cluster})
 
-    def with_config(self, values: Mapping[str, Any], copies: Sequence[tuple[str, ...]] = ()) -> "StackDraft":
-        """None removes a key. `copies` are two paths under lodger:cluster, as `edited` takes them."""
+    def with_config(self, values: Mapping[str, Any]) -> "StackDraft":
+        """None removes a key."""
         data = data_in(self.text, self.source)
         config = dict(data.get("config") or {})
         for key, value in values.items():
@@ -87,7 +86,6 @@ class StackDraft:
             self.text,
             {**data, "config": config},
             self.source,
-            copies=((*at, *copies[0]), (*at, *copies[1])) if copies else None,
             comments={(*at, first_choice.KEY): _COMMENT, ("config", self._key(OVERRIDES)): _OVERRIDES_COMMENT},
         )
         return replace(self, text=text)
