@@ -2,7 +2,13 @@
 
     python scripts/build_prices.py FOLDER
 
-docs/prices.md describes the folder, and gives the source of each figure below.
+NOTICE gives the source of each figure. The folder must hold these files, with these columns:
+
+    azure-prices/machines.csv              size, region, usd_hour
+    gcp-prices/machines.csv                machine, region, usd_hour, sold_there (0 or 1)
+    gcp-prices/disks.csv                   type (hdd, balanced or ssd), region, usd_gb_month
+    gcp-machines/acceleratortypezone.csv   NAME, ZONE (separated by semicolons)
+    SOURCES.tsv                            file, data_date (a row for each cloud's machines.csv)
 """
 
 import argparse
@@ -136,15 +142,15 @@ def errors(folder: Path, cloud: Cloud, *, gpus: bool) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Rebuilds Lodger's price tables.")
-    parser.add_argument("folder", type=Path, help="The reference prices. See docs/prices.md.")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="The reference prices.")
     folder = parser.parse_args().folder
     try:
         texts = {cloud: table_text(folder, cloud) for cloud in CLOUD_NAMES}
     except OSError as error:
-        parser.error(f"{error.filename} cannot be read: {error.strerror}. See docs/prices.md.")
+        parser.error(f"{error.filename} cannot be read: {error.strerror}. See --help.")
     except (KeyError, ValueError) as error:
-        parser.error(f"{folder} does not hold what docs/prices.md describes: {error!r}")
+        parser.error(f"{folder} does not hold what --help describes: {error!r}")
     for cloud, text in texts.items():
         table_path(cloud).write_text(text, encoding="utf-8")
         for kind in ("GPU", "CPU"):
