@@ -20,16 +20,21 @@ DISKS = "Microsoft.Compute/disks"
 VM_PROFILES = {"hardwareProfile": {"vmSize": "Standard_D2s_v5"}, "osProfile": {}, "storageProfile": {}}
 #: In an order in which Azure lets them go.
 AZURE_TYPES = (
-    *("Microsoft.DevTestLab/schedules", VMS, DISKS),
+    *("Microsoft.DevTestLab/schedules", VMS),
     *("Microsoft.Compute/availabilitySets", "Microsoft.Compute/proximityPlacementGroups"),
-    *("Microsoft.Network/networkInterfaces", "Microsoft.Network/virtualNetworks", "Microsoft.Network/natGateways"),
+    *(
+        "Microsoft.Network/networkInterfaces",
+        DISKS,
+        "Microsoft.Network/virtualNetworks",
+        "Microsoft.Network/natGateways",
+    ),
     *("Microsoft.Network/publicIPAddresses", "Microsoft.Network/networkSecurityGroups"),
     *("Microsoft.Network/applicationSecurityGroups", "Microsoft.ManagedIdentity/userAssignedIdentities"),
 )
 #: Not where the config has them, since it may have changed.
 GCP_PLACES = (
     *("zones/us-east4-c/instanceGroupManagers", "regions/us-east4/instanceTemplates", "zones/us-east4-c/instances"),
-    *("zones/us-east4-c/disks", "regions/us-east4/resourcePolicies", "global/firewalls", "regions/us-east4/routers"),
+    *("regions/us-east4/resourcePolicies", "zones/us-east4-c/disks", "global/firewalls", "regions/us-east4/routers"),
     *("regions/us-east4/subnetworks", "global/networks"),
 )
 

@@ -9,7 +9,7 @@ from jsonschema import Draft4Validator
 from pydantic.alias_generators import to_camel
 from referencing import Registry
 
-from lodger.azure.preflight.validation import SENT_AS
+from lodger.azure.resources import blueprint
 from support.common import shared
 from support.engine import kind
 
@@ -112,8 +112,8 @@ def _schema_of(resource_kind, version):
 def arm_body(call):
     """It goes by the schemas alone, so that it can prove the template of the live checks wrong."""
     schema, document = _schema_of(kind(call.type), api_version(call.type))
-    naming = "scope role_assignment_name" if kind(call.type) == "RoleAssignment" else SENT_AS[kind(call.type)][1]
-    in_url = ["resourceGroupName", *(to_camel(each.rstrip("_")) for each in naming.split())]
+    naming = blueprint.KINDS[kind(call.type)].name_inputs or ("scope", "role_assignment_name")
+    in_url = ["resourceGroupName", *(to_camel(each.rstrip("_")) for each in naming)]
     inputs = {key: value for key, value in call.inputs.items() if key not in in_url}
     envelope = {
         "name": call.inputs[in_url[-1]],

@@ -16,7 +16,7 @@ from lodger.config.project import Project, check_stack_name
 from lodger.errors import LodgerError
 from lodger.launch.consent import ChangedError, Consent
 from lodger.launch.losses import DISK_TYPES, losses
-from lodger.model.clouds import Charge
+from lodger.model.kinds import Charge
 from lodger.model.live import Leftover
 from lodger.model.record import ClusterRecord
 from lodger.node.wind_up import DELETION
@@ -89,9 +89,9 @@ def _print_list(heading: str, leftovers: Sequence[Leftover]) -> None:
 
 
 def _cost(leftover: Leftover) -> str:
-    if leftover.gb is None:
-        return ""
     total = Total((Charge(leftover.kind, leftover.hourly),))
+    if leftover.gb is None:
+        return "" if total.unknown else f": {total.in_full}"
     return f": {leftover.gb} GB, {total.phrase if total.unknown else total.in_full}"
 
 

@@ -36,6 +36,12 @@ def project_of(path: str) -> str:
     return relative(path).split("/")[1]
 
 
+def place_in(path: str) -> str | None:
+    """Returns the zone or the region that a path names."""
+    found = re.search(r"/(?:zones|regions)/([^/]+)", path)
+    return found and found[1]
+
+
 def network_path(written: str, project: str) -> str | None:
     found = re.fullmatch(
         rf"projects/({_PROJECT_ID})/global/networks/({_NAME})|(?:({_PROJECT_ID})/)?({_NAME})",

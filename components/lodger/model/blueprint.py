@@ -29,7 +29,7 @@ class Declaration:
 
     @property
     def kind(self) -> str:
-        return self.call.resource_class.rpartition(".")[2]
+        return self.call.class_name
 
     @property
     def inputs(self) -> dict[str, Any]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 from lodger.model.catalog import Catalog, Machine, Offer, PriceTable
+from lodger.model.kinds import BOOT_DISKS as BOOT_DISKS
+from lodger.model.kinds import Charge as Charge
 from lodger.model.plan import PoolPlan
 from lodger.model.stored import StoredResource
 from lodger.settings.models import Cloud, Pool
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from lodger.model.blueprint import Blueprint
     from lodger.model.catalog import Machine
     from lodger.model.disks import DiskFacts, ExistingDisk
+    from lodger.model.kinds import ResourceKind
     from lodger.model.live import Leftover, Listing, Located, Sought, Survey, Vm
     from lodger.model.permissions import Assignment, Need, Role, RoleNeed
     from lodger.model.plan import ExistingCluster, Networking, Plan, PoolKind, PoolPlan
@@ -33,33 +35,14 @@ if TYPE_CHECKING:
     from lodger.settings.models import Cloud, ClusterSpec, Grant
     from lodger.settings.task import Bucket, SignIn
 
-BOOT_DISKS, DATA_DISKS, ADDRESSES, NAT = "boot disks", "data disks", "public addresses", "NAT"
-
-
-@dataclass(frozen=True)
-class Charge:
-    #: In words, for when the price is not known.
-    what: str
-    hourly: float | None
-    count: int = 1
-    #: Whether this is the on-demand price of something that is sold for less.
-    is_ceiling: bool = False
-
 
 class Prices(Protocol):
-    ADDRESS_HOURLY: float
-
     def table(self) -> PriceTable: ...
     def offer(self, machine: Machine, region: str) -> Offer: ...
     def suits(self, machine: Machine, pool: Pool, is_queued: bool) -> bool:
         """False for a machine that has the right size, but that the cloud is likely to refuse for this pool."""
 
-    def disk_hourly(self, pool: PoolPlan, tier: str, gb: int, region: str) -> float | None: ...
-    def nat_hourly(self, running_vms: int) -> float:
-        """With the NAT's own address."""
-
-    def stopped_charge(self, entry: StoredResource) -> Charge | None:
-        """What an entry of the Pulumi state costs while the nodes are stopped; None if it is free then."""
+    def stopped_charge(self, entry: StoredResource) -> Charge | None: ...
 
 
 # Every command loads this module, and few need all of these.
@@ -123,6 +106,9 @@ class Rules(Protocol):
 
 class Blueprints(Protocol):
     """Met by `blueprint.py`."""
+
+    @property
+    def KINDS(self) -> Mapping[str, ResourceKind]: ...
 
     def build_offline(self, plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
         """What the config names is taken to exist, unless `is_absent` says otherwise of its name."""
@@ -235,7 +221,7 @@ class Live(Protocol):
     def search(self, sought: Sought) -> Iterable[Located]:
         """The VMs and queued pools that have the stack's names."""
 
-    def leftovers(self, sought: Sought) -> Listing:
+    def leftovers(self, sought: Sought) -> Listing[Leftover]:
         """What has the stack's names, of every type that Lodger names. A list that fails is no error."""
 
     def kept_disk(self, entry: StoredResource) -> Leftover:

@@ -138,6 +138,10 @@ class ResourceCall:
     #: Set by `get`: the resource of this id is read, and never written.
     existing_id: Any = None
 
+    @property
+    def class_name(self) -> str:
+        return self.resource_class.rpartition(".")[2]
+
     def __getattr__(self, output: str) -> Ref:
         if output.startswith("_"):
             raise AttributeError(output)

@@ -4,13 +4,18 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any, Generic, TypeVar
 
+from lodger.errors import LodgerError
 from lodger.model.disks import disks_of
+from lodger.model.kinds import ResourceKind
 from lodger.model.names import Names, slug
 from lodger.model.plan import Plan
 from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord
 from lodger.model.stored import StoredResource
 from lodger.settings.models import Cloud
+
+T = TypeVar("T")
 
 RUNNING = "running"
 #: No compute is billed.
@@ -124,16 +129,35 @@ class Leftover:
     gb: int | None = None
     #: Whether the config asked for it to outlive destroy, or had an administrator make it.
     is_kept: bool = False
-    #: What a disk costs, if Lodger has its price.
+    #: What it costs, if it bills and Lodger has its price. A VM's depends on whether it runs, so it has none.
     hourly: float | None = None
 
 
+@dataclass(frozen=True)
+class Listed:
+    """A resource that has one of the stack's names, as the cloud's client gave it."""
+
+    kind: ResourceKind
+    id: str
+    properties: Mapping[str, Any]
+
+    def as_leftover(self, *, gb: int | None = None, is_kept: bool = False, is_priced: bool = True) -> Leftover:
+        prices = [each.hourly for each in self.kind.stopped_charges(self.id, self.properties) if is_priced]
+        hourly = sum(filter(None, prices)) if prices and None not in prices else None
+        return Leftover(self.id, self.kind.noun, self.kind.delete_command(self.id), gb, is_kept, hourly)
+
+
 @dataclass
-class Listing:
-    #: In an order in which they can be deleted.
-    found: list[Leftover] = field(default_factory=list)
+class Listing(Generic[T]):
+    #: Leftovers come in an order in which they can be deleted.
+    found: list[T] = field(default_factory=list)
     #: The cloud's error, by what it would not list, like "the routers of my-project".
     unknown: dict[str, str] = field(default_factory=dict)
+
+    def require_all(self) -> list[T]:
+        for error in self.unknown.values():
+            raise LodgerError(error)
+        return self.found
 
 
 @dataclass(frozen=True)
@@ -181,17 +205,23 @@ class Sought:
                 return bool(entry.is_retained)
         plan = self.plan
         declared = (disk for node in plan.nodes for disk in disks_of(plan, node)) if plan else ()
-        return next((disk.settings.keep for disk in declared if disk.cloud_name == name), is_data_disk(name))
+        return next((disk.settings.keep for disk in declared if disk.cloud_name == name), _is_data_disk(name))
+
+    def disk_leftover(self, disk: Listed, gb: int | None, *, is_attached: bool) -> Leftover | None:
+        """A boot disk that is attached is no leftover of its own, since it goes with its VM."""
+        is_kept = self.keeps_disk(disk.id)
+        if is_attached and not (is_kept or _is_data_disk(disk.id.rpartition("/")[2])):
+            return None
+        return disk.as_leftover(gb=gb, is_kept=is_kept)
 
 
-def is_data_disk(name: str) -> bool:
+def _is_data_disk(name: str) -> bool:
     return bool(re.search(r"-\d+-data-", name))
 
 
-def in_order(found: Iterable[Leftover], kinds: Sequence[str]) -> list[Leftover]:
-    """Each once, in the order of `kinds`."""
-    by_id = {each.id.lower(): each for each in found}
-    return sorted(by_id.values(), key=lambda each: (kinds.index(each.kind), each.id))
+def in_deletion_order(found: Iterable[Leftover | None], kinds: Iterable[ResourceKind]) -> list[Leftover]:
+    nouns, by_id = [kind.noun for kind in kinds], {each.id.lower(): each for each in found if each}
+    return sorted(by_id.values(), key=lambda each: (nouns.index(each.kind), each.id))
 
 
 def _starts_with_cluster(name: str, names: Names) -> bool:

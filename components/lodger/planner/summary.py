@@ -7,8 +7,9 @@ from typing import Any
 
 from lodger.model import clouds
 from lodger.model.catalog import HOURS_A_MONTH, describe
-from lodger.model.clouds import ADDRESSES, BOOT_DISKS, DATA_DISKS, NAT, Charge
+from lodger.model.kinds import Charge, Usage
 from lodger.model.plan import Plan, PoolKind, PoolPlan, reused
+from lodger.planner.permissions import offline_blueprint
 from lodger.settings.models import CLOUD_NAMES, RUN_KEYS
 
 
@@ -92,26 +93,18 @@ def basis(as_of: str, *, has_reservations: bool = False) -> str:
 
 
 def estimate(plan: Plan) -> Cost:
-    prices = clouds.prices(plan.cloud)
-    running: list[Charge] = []
-    stopped: list[Charge] = []
-    private_nodes = private_unstopped = 0
-    for pool in (pool for pool in plan.pools if pool.count):
-        public = sum(plan.is_public(pool, index) for index in range(pool.count))
-        private_nodes += pool.count - public
-        private_unstopped += 0 if pool.can_stop else pool.count - public
-        disks = [*_disks(plan, pool)]
-        addresses = [Charge(ADDRESSES, prices.table().flat(prices.ADDRESS_HOURLY, plan.region), public)] * bool(public)
-        everything = [_machines(plan, pool), *disks, *addresses]
-        running += everything
-        kept = [*disks, *addresses] if clouds.live(plan.cloud).KEEPS_ADDRESSES else disks
-        stopped += kept if pool.can_stop else everything
-    if plan.needs_nat:
-        running.append(Charge(NAT, prices.table().flat(prices.nat_hourly(private_nodes), plan.region)))
-        stopped.append(Charge(NAT, prices.table().flat(prices.nat_hourly(private_unstopped), plan.region)))
-    if plan.region not in prices.table().regions:
-        running, stopped = ([replace(each, what=plan.region) for each in some] for some in (running, stopped))
-    return Cost(Total(tuple(running)), Total(tuple(stopped)), prices.table().as_of)
+    table, kinds = clouds.prices(plan.cloud).table(), clouds.blueprint(plan.cloud).KINDS
+    declarations = offline_blueprint(plan).declarations
+
+    def total(*, is_stopped: bool) -> Total:
+        charges = [_machines(plan, pool) for pool in plan.pools if pool.count and not (is_stopped and pool.can_stop)]
+        for each in declarations:
+            charges += kinds[each.kind].price(Usage([each.inputs], plan.region, table, is_stopped, plan, each.call.key))
+        if plan.region not in table.regions:
+            charges = [replace(each, what=plan.region) for each in charges]
+        return Total(tuple(charges))
+
+    return Cost(total(is_stopped=False), total(is_stopped=True), table.as_of)
 
 
 def _machines(plan: Plan, pool: PoolPlan) -> Charge:
@@ -124,13 +117,6 @@ def _machines(plan: Plan, pool: PoolPlan) -> Charge:
         known = (each for region in clouds.rules(plan.cloud).REGIONS if (each := offer(region).price))
         what += f" (elsewhere pool {pool.name} costs from ${amount(min(known) * pool.count)} an hour)"
     return Charge(what, price, pool.count, is_ceiling=pool.settings.spot or pool.is_flex_start)
-
-
-def _disks(plan: Plan, pool: PoolPlan) -> Iterator[Charge]:
-    settings, hourly = pool.settings, clouds.prices(plan.cloud).disk_hourly
-    yield Charge(BOOT_DISKS, hourly(pool, settings.disk_tier, settings.disk_gb, plan.region), pool.count)
-    for disk in settings.disks.values():
-        yield Charge(DATA_DISKS, hourly(pool, disk.tier, disk.gb, plan.region), pool.count)
 
 
 def summary(plan: Plan) -> str:

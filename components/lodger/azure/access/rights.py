@@ -1,18 +1,163 @@
-"""Scopes and custom roles on Azure."""
+"""The actions that a blueprint needs on Azure, and the scopes and roles that hold them."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.access.permissions import needs_of as needs_of
-from lodger.azure.access.roles import BUILT_IN as BUILT_IN
 from lodger.azure.ids import intended_subscription
+from lodger.azure.resources import LIFECYCLE, WHEN_POLLED
+from lodger.azure.resources.blueprint import KINDS
 from lodger.azure.resources.identity import revoke_line
+from lodger.model.blueprint import Blueprint, Declaration
 from lodger.model.clouds import ConfigReader
-from lodger.model.permissions import Assignment, Need, RoleNeed, by_scope
+from lodger.model.deferred import offline
+from lodger.model.permissions import (
+    DESTROY,
+    REFRESH,
+    RUN,
+    UP,
+    UPDATE,
+    Assignment,
+    Need,
+    Role,
+    RoleNeed,
+    by_scope,
+)
 from lodger.model.plan import Plan
+from lodger.settings.layers import value_at
 from lodger.settings.models import ClusterSpec
+
+_GROUPS = "Microsoft.Resources/subscriptions/resourceGroups"
+_PREFLIGHT = "you want the preflight, which otherwise warns that it could not tell"
+_TIDIES = "you want lodger down to delete the group once it is empty"
+_POLLED = {
+    "Microsoft.Compute": ("locations/operations/read", "locations/diskOperations/read"),
+    "Microsoft.Network": ("locations/operations/read", "locations/operationResults/read"),
+}
+#: The type and the action for each input that links to a resource. The first four are of types that no stack declares.
+_LINKS = {
+    "subnet": (ids.SUBNET, "join/action"),
+    "route_table": (ids.ROUTE_TABLE, "join/action"),
+    "disk_encryption_set": (ids.ENCRYPTION_SET, "read"),
+    "disk_encryption_set_id": (ids.ENCRYPTION_SET, "read"),
+    **{key: (kind.arm_type, action) for kind in KINDS.values() for key, action in kind.linking_needs.items()},
+}
+
+
+def _under(prefix: str, actions: str) -> tuple[str, ...]:
+    return tuple(f"Microsoft.{prefix}/{action}" for action in actions.split())
+
+
+_READ_GROUPS = ("Microsoft.Authorization/*/read", "Microsoft.Resources/subscriptions/resourceGroups/read")
+
+
+#: From the narrowest to the widest, which is the order in which they are suggested.
+BUILT_IN = (
+    Role(
+        "Managed Identity Operator",
+        (*_READ_GROUPS, *_under("ManagedIdentity/userAssignedIdentities", "*/read */assign/action")),
+    ),
+    Role(
+        "Managed Identity Contributor",
+        (*_READ_GROUPS, *_under("ManagedIdentity/userAssignedIdentities", "read write delete")),
+    ),
+    Role("Reader", ("*/read",)),
+    Role("Network Contributor", (*_READ_GROUPS, "Microsoft.Network/*")),
+    Role(
+        "Virtual Machine Contributor",
+        (
+            *_READ_GROUPS,
+            *_under(
+                "Compute",
+                "availabilitySets/* locations/* virtualMachines/* disks/read disks/write disks/delete",
+            ),
+            *_under(
+                "Network",
+                "locations/* networkInterfaces/* virtualNetworks/read virtualNetworks/subnets/join/action",
+            ),
+            "Microsoft.DevTestLab/schedules/*",
+            *_under("Network/networkSecurityGroups", "read join/action"),
+            *_under("Network/publicIPAddresses", "read join/action"),
+        ),
+    ),
+    Role(
+        "Role Based Access Control Administrator",
+        ("*/read", *_under("Authorization/roleAssignments", "write delete")),
+    ),
+    Role("User Access Administrator", ("*/read", "Microsoft.Authorization/*")),
+    Role("Contributor", ("*",), _under("Authorization", "*/Delete */Write elevateAccess/Action")),
+    Role("Owner", ("*",)),
+)
+
+
+def needs_of(blueprint: Blueprint) -> Iterator[Need]:
+    needs = list(_stack_actions(blueprint))
+    yield from needs
+    for scope in dict.fromkeys(need.scope for need in needs):
+        yield Need("Microsoft.Authorization/permissions/read", scope, (UP,), "the preflight", only_when=_PREFLIGHT)
+
+
+def _stack_actions(blueprint: Blueprint) -> Iterator[Need]:
+    group, *others = blueprint.declarations
+    named = blueprint.plan.spec.azure.resource_group
+    # Rights in a group that the stack makes can only come from the subscription.
+    home = ids.group_id(str(named)) if group.is_read and named is not None else ids.SUBSCRIPTION
+    yield Need(f"{_GROUPS}/read", home, (UP, REFRESH), "the resource group")
+    if not group.is_read:
+        yield Need(f"{_GROUPS}/write", home, (UP, UPDATE), "the resource group", unless=KINDS[group.kind].unless)
+    if named is None:
+        for action in (f"{_GROUPS}/delete", "Microsoft.Resources/subscriptions/operationresults/read"):
+            yield Need(action, home, (DESTROY,), "the resource group", only_when=_TIDIES)
+    for declaration in others:
+        yield from _own_actions(declaration, home)
+        yield from _linked_actions(declaration, home)
+    for action in ("read", "listKeys/action") if "sas" in blueprint.plan.sign_ins else ():
+        when = "lodger run makes a SAS; on the storage account, if that is in another group"
+        yield Need(f"Microsoft.Storage/storageAccounts/{action}", home, (RUN,), "mounts", only_when=when)
+
+
+def _own_actions(declaration: Declaration, home: str) -> Iterator[Need]:
+    kind = KINDS[declaration.kind]
+    scope = offline(declaration.inputs.get("scope", home))
+    for action, steps in LIFECYCLE.items():
+        if not (action == "delete" and declaration.retain_on_delete):
+            yield Need(f"{kind.arm_type}/{action}", scope, steps, kind.purpose, unless=kind.unless)
+    namespace = kind.arm_type.split("/")[0]
+    for action in _POLLED.get(namespace, ()):
+        yield Need(f"{namespace}/{action}", home, (UP, UPDATE, DESTROY), "waiting for Azure", only_when=WHEN_POLLED)
+    yield from kind.also_needs(home)
+
+
+def _linked_actions(declaration: Declaration, home: str) -> Iterator[Need]:
+    for target, action, link in _links(declaration.inputs):
+        linked_id = offline(link)
+        scope = linked_id if linked_id.lower().startswith("/subscriptions/") else home
+        # A link to one of the stack's own resources goes when that resource does.
+        unless = next((kind.unless for kind in KINDS.values() if kind.arm_type == target and scope == home), None)
+        yield Need(f"{target}/{action}", scope, (UP, UPDATE), KINDS[declaration.kind].purpose, unless=unless)
+
+
+def _links(inputs: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """Yields the type, action and id of each resource that a write of these inputs also touches."""
+    fields = list(_nested_fields(inputs))
+    for key, (target, action) in _LINKS.items():
+        for link in (value for name, value in fields if name == key):
+            yield target, action, link["id"] if isinstance(link, dict) else link
+    if image := value_at(inputs, ("storage_profile", "image_reference", "id")):
+        in_gallery = "/galleries/" in image.lower()
+        yield f"Microsoft.Compute/{'galleries/images/versions' if in_gallery else 'images'}", "read", image
+
+
+def _nested_fields(inputs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yields the fields at every depth, and each item of a list under the list's key."""
+    for key, value in inputs.items():
+        for item in value if isinstance(value, list) else [value]:
+            yield key, item
+            # The names of tags are the user's own.
+            if isinstance(item, dict) and key != "tags":
+                yield from _nested_fields(item)
 
 
 def with_account_filled_in(needs: Sequence[Need], plan: Plan, config: ConfigReader) -> tuple[list[Need], list[str]]:

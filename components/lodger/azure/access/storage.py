@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from lodger.azure.access.roles import role_id
+from lodger.azure.ids import role_id
 from lodger.errors import LodgerError
 from lodger.settings.models import Cloud, ClusterSpec, Grant
 from lodger.settings.task import Bucket, SignIn

@@ -3,8 +3,6 @@
 import re
 
 from lodger.azure import ids
-from lodger.azure.access.permissions import registrations
-from lodger.azure.access.roles import ROLE_IDS, role_id
 from lodger.azure.access.storage import UrlScope
 from lodger.azure.catalog.machine_setup import (
     HPC,
@@ -17,8 +15,9 @@ from lodger.azure.catalog.machine_setup import (
     setup_for,
 )
 from lodger.azure.catalog.machines import traits
-from lodger.azure.ids import OWNER_TAG
+from lodger.azure.ids import OWNER_TAG, ROLE_IDS, role_id
 from lodger.azure.resources.auto_stop import BY_THE_NODE
+from lodger.azure.resources.blueprint import registrations
 from lodger.errors import Topic, near_miss
 from lodger.model.node_script import check_driver_source, needs_script
 from lodger.model.plan import Plan, PoolPlan, cost_of_replacing

@@ -8,17 +8,16 @@ Given several ids, az exits with 0 as long as one succeeds. Only a call with a s
 
 import os
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.catalog.prices import disk_hourly_of
 from lodger.azure.deployed.state import DISK_TYPE, GROUP_TYPE, beside
+from lodger.azure.resources.blueprint import KINDS
 from lodger.azure.resources.boot import SETTINGS_SOURCE as SETTINGS_SOURCE
 from lodger.azure.resources.disks import LOCAL_DEVICES
 from lodger.azure.resources.group import generated_name
@@ -28,13 +27,13 @@ from lodger.model.live import (
     RUNNING,
     STOPPED,
     Leftover,
+    Listed,
     Listing,
     Located,
     Sought,
     Survey,
     Vm,
-    in_order,
-    is_data_disk,
+    in_deletion_order,
 )
 from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.model.stored import StoredResource
@@ -44,81 +43,66 @@ from lodger.system.programs import call, call_for_json, require
 IS_GONE = re.compile(r"Resource(Group)?NotFound")
 #: As many as az itself works on at once.
 CALLS_AT_ONCE = 10
+_VM, _DISK = KINDS["VirtualMachine"], KINDS["Disk"]
+_BY_ARM_TYPE = {kind.arm_type.lower(): kind for kind in KINDS.values() if kind.cli}
 
 
-@dataclass(frozen=True)
-class _Kind:
-    name: str
-    #: The words of az before `show` and `delete`.
-    words: str
-    flags: tuple[str, ...] = ()
-
-    def command(self, verb: str, id_: str) -> list[str]:
-        return ["az", *self.words.split(), verb, "--ids", id_, *self.flags]
-
-
-_DISK = _Kind("disk", "disk")
-_DISKS = "microsoft.compute/disks"
-#: All that Lodger names, in an order in which it can be deleted.
-_KINDS = {
-    "microsoft.devtestlab/schedules": _Kind("shutdown schedule", "resource", ("--api-version", "2018-09-15")),
-    "microsoft.compute/virtualmachines": _Kind("VM", "vm"),
-    _DISKS: _DISK,
-    "microsoft.compute/availabilitysets": _Kind("availability set", "vm availability-set"),
-    "microsoft.compute/proximityplacementgroups": _Kind("proximity placement group", "ppg"),
-    "microsoft.network/networkinterfaces": _Kind("network interface", "network nic"),
-    "microsoft.network/virtualnetworks": _Kind("virtual network", "network vnet"),
-    "microsoft.network/natgateways": _Kind("NAT gateway", "network nat gateway"),
-    "microsoft.network/publicipaddresses": _Kind("public address", "network public-ip"),
-    "microsoft.network/networksecuritygroups": _Kind("network security group", "network nsg"),
-    "microsoft.network/applicationsecuritygroups": _Kind("application security group", "network asg"),
-    ids.IDENTITY.lower(): _Kind("managed identity", "identity"),
-}
-
-
-def leftovers(sought: Sought) -> Listing:
-    listing = Listing()
-    # A list may lack a disk that is new, or that the caller may not read, and a kept one must not bill unseen.
-    kept = (each.id for each in sought.kept(DISK_TYPE))
-    listed: dict[str, Mapping[str, Any]] = {
-        id_.lower(): {"id": id_, "name": id_.rpartition("/")[2], "type": _DISKS} for id_ in kept
-    }
-    for subscription, group in _scopes(sought):
-        try:
-            resources = _list(subscription, group)
-        except LodgerError as error:
-            listing.unknown[f"the resource group {group}" if group else "other resource groups"] = str(error)
-            continue
-        listed |= {each["id"].lower(): each for each in resources or () if _has_own_name(sought, each)}
+def _list_by_name(sought: Sought, of: str) -> Listing[Listed]:
+    """Lists what has the stack's names, with `az resource list` or with `az vm list`, which takes fewer rights."""
+    places, listing = _places(sought), Listing[Listed]()
+    # Only with a unique id do the names mean this stack in a group that it is not known to have used.
+    scopes = [*places, *((subscription, None) for subscription in dict(places) if sought.is_unique)]
     with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
-        listing.found += filter(None, threads.map(partial(_confirmed, sought), listed.values()))
-    listing.found = in_order(listing.found, [each.name for each in _KINDS.values()])
+        answers = [threads.submit(_list, subscription, group, of) for subscription, group in scopes]
+    for (_, group), answer in zip(scopes, answers, strict=True):
+        try:
+            resources = answer.result() or ()
+        except LodgerError as error:
+            # A guest may be refused the whole subscription, and can then have no VMs elsewhere in it either.
+            if group or of != "vm":
+                listing.unknown[f"the resource group {group}" if group else "other resource groups"] = str(error)
+            continue
+        for each in resources:
+            # The type counts too, since a snapshot often has the name of its disk.
+            kind = _BY_ARM_TYPE.get(each["type"].lower())
+            if kind and sought.owns(each["name"].removeprefix("shutdown-computevm-")):
+                listing.found.append(Listed(kind, each["id"], each))
     return listing
 
 
-def search(sought: Sought) -> Iterator[Located]:
-    def vms_in(scope: tuple[str | None, str | None]) -> list[Mapping[str, Any]]:
-        try:
-            return _list(*scope, of="vm") or []
-        except LodgerError:
-            # A guest may be refused the whole subscription, and can then have no VMs elsewhere in it either.
-            if scope[1] is None:
-                return []
-            raise
-
+def leftovers(sought: Sought) -> Listing[Leftover]:
+    listing = _list_by_name(sought, "resource")
+    # A list may lack a disk that is new, or that the caller may not read, and a kept one must not bill unseen.
+    kept = (Listed(_DISK, each.id, {}) for each in sought.kept(DISK_TYPE))
+    listed = {each.id.lower(): each for each in (*kept, *listing.found)}
     with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
-        vms = [vm for listed in threads.map(vms_in, _scopes(sought)) for vm in listed if sought.owns(vm["name"])]
-    return (beside(vm["id"], sought.node_named(vm["name"], vm["hardwareProfile"]["vmSize"])) for vm in vms)
+        found = list(threads.map(partial(_as_leftover, sought), listed.values()))
+    return Listing(in_deletion_order(found, KINDS.values()), listing.unknown)
+
+
+def _as_leftover(sought: Sought, listed: Listed) -> Leftover | None:
+    shown = _show(listed.id)
+    if shown is None:
+        return None
+    listed = replace(listed, properties={**listed.properties, **shown})
+    if listed.kind is _DISK:
+        return sought.disk_leftover(listed, _gb_of(listed), is_attached=bool(listed.properties.get("managedBy")))
+    return listed.as_leftover(is_priced=listed.kind is not _VM)
+
+
+def _gb_of(disk: Listed) -> int | None:
+    gb = _DISK.usage(disk.id, disk.properties).fact("disk_size_gb")
+    return int(gb) if gb else None
+
+
+def search(sought: Sought) -> Iterator[Located]:
+    for vm in _list_by_name(sought, "vm").require_all():
+        yield beside(vm.id, sought.node_named(vm.properties["name"], vm.properties["hardwareProfile"]["vmSize"]))
 
 
 def kept_disk(entry: StoredResource) -> Leftover:
-    return _disk(entry.id, {**entry.inputs, **entry.outputs}, is_kept=True)
-
-
-def _disk(id_: str, facts: Mapping[str, Any], *, is_kept: bool) -> Leftover:
-    gb = facts.get("diskSizeGB") or facts.get("diskSizeGb")  # The second is that of an older az.
-    command = shlex.join(_DISK.command("delete", id_))
-    return Leftover(id_, _DISK.name, command, gb and int(gb), is_kept, disk_hourly_of({**facts, "diskSizeGB": gb}))
+    disk = Listed(_DISK, entry.id, {**entry.inputs, **entry.outputs})
+    return disk.as_leftover(gb=_gb_of(disk), is_kept=True)
 
 
 def remove_empty_groups(sought: Sought, doomed: Sequence[StoredResource]) -> Iterator[str]:
@@ -160,22 +144,11 @@ def _require_empty(sought: Sought, group: str, listed: Sequence[Mapping[str, Any
     # The list may lack a disk that is new.
     tops |= {each.id for each in sought.kept(DISK_TYPE) if ids.group_of(each.id) == ids.group_of(group)}
     with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
-        held = sorted({id_.rpartition("/")[2] for id_ in threads.map(_if_there, tops) if id_})
-    if held:
+        shown = dict(zip(tops, threads.map(_show, tops), strict=True))
+    if held := sorted({id_.rpartition("/")[2] for id_, each in shown.items() if each is not None}):
         raise LodgerError(f"It holds {', '.join(held)}.")
     if not _may_read_all(group):
         raise LodgerError("Azure lists only what you may read, so it may not be empty.")
-
-
-def _if_there(id_: str) -> str | None:
-    type_ = "/".join(id_.lower().split("/")[6:8])
-    return id_ if type_ not in _KINDS or _shown({"id": id_, "type": type_}) is not None else None
-
-
-def _scopes(sought: Sought) -> list[tuple[str | None, str | None]]:
-    """Only with a unique id do the names mean this stack in a group that it is not known to have used."""
-    places = _places(sought)
-    return [*places, *((subscription, None) for subscription in dict(places) if sought.is_unique)]
 
 
 def _places(sought: Sought) -> list[tuple[str | None, str]]:
@@ -206,35 +179,13 @@ def _in(subscription: str | None) -> list[str]:
     return ["--subscription", subscription] if subscription else []
 
 
-def _has_own_name(sought: Sought, resource: Mapping[str, Any]) -> bool:
-    """The type counts too, since a snapshot often has the name of its disk."""
-    return resource["type"].lower() in _KINDS and sought.owns(resource["name"].removeprefix("shutdown-computevm-"))
-
-
-def _is_kept(sought: Sought, resource: Mapping[str, Any]) -> bool:
-    return _KINDS[resource["type"].lower()] is _DISK and sought.keeps_disk(resource["id"])
-
-
-def _shown(resource: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    """None if it is gone: Azure's list lags minutes behind a delete."""
+def _show(id_: str) -> Mapping[str, Any] | None:
+    """Returns None only if Azure says that the resource is gone. Its list lags minutes behind a delete."""
+    kind = _BY_ARM_TYPE.get("/".join(id_.lower().split("/")[6:8]))
     try:
-        command = _KINDS[resource["type"].lower()].command("show", resource["id"])
-        return dict(call_for_json([*command, "--output", "json"]))
+        return dict(call_for_json([*kind.command("show", id_), "--output", "json"])) if kind else {}
     except LodgerError as error:
-        return None if IS_GONE.search(str(error)) else resource
-
-
-def _confirmed(sought: Sought, resource: Mapping[str, Any]) -> Leftover | None:
-    kind, shown = _KINDS[resource["type"].lower()], _shown(resource)
-    if shown is None:
-        return None
-    if kind is not _DISK:
-        return Leftover(resource["id"], kind.name, shlex.join(kind.command("delete", resource["id"])))
-    is_kept = _is_kept(sought, resource)
-    # A boot disk goes with its VM.
-    if shown.get("managedBy") and not (is_kept or is_data_disk(resource["name"])):
-        return None
-    return _disk(resource["id"], shown, is_kept=is_kept)
+        return None if IS_GONE.search(str(error)) else {}
 
 
 def _top(id_: str) -> str:

@@ -52,7 +52,7 @@ RESTARTING_INPUTS: Sequence[str] = ("hardwareProfile",)
 GROUP_TYPE = "azure-native:resources:ResourceGroup"
 GROUP_TYPES: Sequence[str] = (GROUP_TYPE,)
 REVOKES = re.compile(r"az role assignment delete ")
-_SCHEDULE_TYPE = "azure-native:devtestlab:GlobalSchedule"
+SCHEDULE_TYPE = "azure-native:devtestlab:GlobalSchedule"
 
 
 def as_refreshed(node: NodeRecord, vm: StoredResource) -> NodeRecord:
@@ -67,7 +67,7 @@ def as_reported(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
 def scheduled_vms(entries: Sequence[StoredResource]) -> set[str]:
     # One whose replacement failed is deleted, but still in the state.
     existing = (each for each in entries if not each.awaits_replacement)
-    schedules = (each.outputs for each in existing if each.type == _SCHEDULE_TYPE)
+    schedules = (each.outputs for each in existing if each.type == SCHEDULE_TYPE)
     return {str(each.get("targetResourceId")).lower() for each in schedules if each.get("status") == "Enabled"}
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.access.permissions import ENCRYPTION_AT_HOST, KINDS, register_line, registrations
 from lodger.azure.catalog.machine_setup import setup_for
 from lodger.azure.preflight.arm import Arm, Found, Refusal, Reply, in_region
 from lodger.azure.preflight.changes import Writes, setting_of
+from lodger.azure.resources.blueprint import ENCRYPTION_AT_HOST, KINDS, register_line, registrations
 from lodger.errors import Finding
 from lodger.model.permissions import is_within
 from lodger.model.plan import PoolPlan

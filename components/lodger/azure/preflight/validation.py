@@ -16,11 +16,11 @@ from pydantic import Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from lodger.azure import ids
-from lodger.azure.access.permissions import KINDS
 from lodger.azure.catalog.rules import shortage_in
 from lodger.azure.preflight import checks, quota
 from lodger.azure.preflight.arm import Arm, Found, Refusal, Reply
 from lodger.azure.preflight.changes import Writes, setting_of
+from lodger.azure.resources.blueprint import KINDS
 from lodger.errors import Finding, Topic
 from lodger.model.blueprint import Declaration
 from lodger.model.deferred import Ref, Source, evaluate
@@ -113,24 +113,6 @@ def _setting(subjects: list[str]) -> tuple[str, str]:
 
 Json = dict[str, Any]
 
-_COMPUTE, _NETWORK = "2024-11-01", "2024-05-01"
-#: The API version that the provider uses, and the inputs that name the resource, its parent first.
-SENT_AS = {
-    "ResourceGroup": ("2024-03-01", "resource_group_name"),
-    "UserAssignedIdentity": ("2023-01-31", "resource_name_"),
-    "VirtualNetwork": (_NETWORK, "virtual_network_name"),
-    "NetworkSecurityGroup": (_NETWORK, "network_security_group_name"),
-    "ApplicationSecurityGroup": (_NETWORK, "application_security_group_name"),
-    "PublicIPAddress": (_NETWORK, "public_ip_address_name"),
-    "NatGateway": (_NETWORK, "nat_gateway_name"),
-    "NetworkInterface": (_NETWORK, "network_interface_name"),
-    "AvailabilitySet": (_COMPUTE, "availability_set_name"),
-    "ProximityPlacementGroup": (_COMPUTE, "proximity_placement_group_name"),
-    "Disk": ("2024-03-02", "disk_name"),
-    "GlobalSchedule": ("2018-09-15", "name"),
-    "VirtualMachine": (_COMPUTE, "vm_name"),
-    "VirtualMachineExtension": (_COMPUTE, "vm_name vm_extension_name"),
-}
 DEPLOYMENTS_VERSION = "2024-11-01"
 _MAX_RESOURCES = 800
 #: Under Azure's 4 MB, which counts the template as it has expanded it.
@@ -163,16 +145,14 @@ def validation_request(writes: Writes, subscription: str) -> tuple[str, Json]:
 
 
 def resource(declaration: Declaration, group_id: str) -> Json:
-    version, name_inputs = SENT_AS[declaration.kind]
-    in_url = ("resource_group_name", *name_inputs.split())
+    kind = KINDS[declaration.kind]
+    in_url = ("resource_group_name", *kind.name_inputs)
     inputs = {key: value for key, value in declaration.inputs.items() if key not in (*in_url, *_BOOT_DATA)}
     body = _nested(evaluate(inputs, lambda source: _output(source, group_id)))
     if declaration.kind == "UserAssignedIdentity":
         del body["properties"]  # It has none, whereas some other types demand even an empty one.
-    is_group = declaration.kind == "ResourceGroup"
-    arm_type = "Microsoft.Resources/resourceGroups" if is_group else KINDS[declaration.kind].arm_type
     name = "/".join(_names(declaration.kind, declaration.inputs, group_id))
-    return {"type": arm_type, "apiVersion": version, "name": name, **body}
+    return {"type": kind.arm_type, "apiVersion": kind.api_version, "name": name, **body}
 
 
 def _deployment(schema: str, resources: list[Json]) -> Json:
@@ -186,7 +166,7 @@ def _members(writes: Writes, group_id: str) -> Iterator[Json]:
     """One of each kind and pool comes first, and then the VMs, so that a template that is cut short still tells."""
     vms = {vm.declaration: vm for vm in writes.vms}
     # A role assignment is left out: its principal is not known yet, and its permission is checked apart.
-    sent = [each for each in writes.declarations if each.kind in SENT_AS]
+    sent = [each for each in writes.declarations if KINDS[each.kind].name_inputs]
     samples = {(each.kind, each in vms and vms[each].pool.name): each for each in sent}
     for each in dict.fromkeys([*samples.values(), *sent]):
         body = resource(each, group_id)
@@ -210,13 +190,13 @@ def _within_limits(resources: Iterator[Json]) -> Iterator[Json]:
 
 
 def _names(kind: str, inputs: Json, group_id: str) -> list[str]:
-    return [evaluate(inputs[key], lambda source: _output(source, group_id)) for key in SENT_AS[kind][1].split()]
+    return [evaluate(inputs[key], lambda source: _output(source, group_id)) for key in KINDS[kind].name_inputs]
 
 
 def _output(source: Source, group_id: str) -> str:
     """Inputs refer only to the ids and names of other resources, which follow from their own inputs."""
     assert isinstance(source, Ref), "the preflight has filled in the caller's Outputs"
-    kind = source.resource.resource_class.rpartition(".")[2]
+    kind = source.resource.class_name
     if kind == "ResourceGroup":
         return group_id
     [name] = _names(kind, source.resource.inputs, group_id)

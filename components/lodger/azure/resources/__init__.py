@@ -1,11 +1,18 @@
-"""The SDK to the type checker, and a recorder of its calls at run time.
+"""The cluster's resources. Each module declares some, and ends with `KINDS`, which describes their types.
 
-So blueprints are checked against the locked SDK, and still import no Pulumi.
+`azure_native` is the SDK to the type checker, and a recorder of its calls at run time. So blueprints are checked
+against the locked SDK, and still import no Pulumi.
 """
 
-from typing import TYPE_CHECKING
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
+from lodger.azure.catalog import price_table
 from lodger.model.deferred import Recorder
+from lodger.model.kinds import ResourceKind, Usage
+from lodger.model.permissions import DESTROY, REFRESH, UP, UPDATE, Need
 
 if TYPE_CHECKING:
     import pulumi_azure_native as azure_native
@@ -13,3 +20,34 @@ else:
     azure_native = Recorder("pulumi_azure_native")
 
 __all__ = ["azure_native"]
+
+COMPUTE_VERSION, NETWORK_VERSION = "2024-11-01", "2024-05-01"
+#: The steps that need each action on a type. The provider reads before it creates, so that it takes over nothing.
+LIFECYCLE = {"read": (UP, REFRESH, UPDATE), "write": (UP, UPDATE), "delete": (DESTROY,)}
+WHEN_POLLED = "a slow operation is polled, which a grant on the group also allows"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AzureKind(ResourceKind):
+    #: The stack needs the actions of `LIFECYCLE` on it.
+    arm_type: str
+    #: The version that the provider uses.
+    api_version: str
+    #: The inputs that name a resource, its parent's first. The preflight's template leaves out a type that has none.
+    name_inputs: tuple[str, ...]
+    #: The action on this type that another resource needs, by the input in which it links to one.
+    linking_needs: Mapping[str, str] = field(default_factory=dict)
+    #: Gives its further needs, from the scope of the cluster's group.
+    also_needs: Callable[[str], Iterable[Need]] = lambda home: ()
+
+    def command(self, verb: str, id_: str) -> list[str]:
+        # `az resource` takes any type, and would otherwise need the right to look up its versions.
+        version = ["--api-version", self.api_version] if self.cli == "resource" else []
+        return ["az", *str(self.cli).split(), verb, "--ids", id_, *version]
+
+    def delete_command(self, id_: str) -> str:
+        return shlex.join(self.command("delete", id_))
+
+    def usage(self, id_: str, *properties: Mapping[str, Any]) -> Usage:
+        usage = Usage(properties, "", price_table())
+        return replace(usage, region=str(usage.fact("location")))

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 from lodger.azure import ids
-from lodger.azure.resources import azure_native
+from lodger.azure.deployed.state import SCHEDULE_TYPE
+from lodger.azure.resources import AzureKind, azure_native
 from lodger.azure.resources.group import Site
 from lodger.azure.resources.identity import NodeIdentity, add_grant_commands
 from lodger.model.blueprint import Blueprint
@@ -78,3 +79,17 @@ def _rules(plan: Plan, vm_id: str, identity_id: str) -> dict[str, Any]:
         "stop": f"{endpoint}{quote(vm_id)}/deallocate?api-version=2024-11-01",
     }
     return {**stop_rules(plan, BY_THE_NODE), **_schedule(plan), "api": api}
+
+
+KINDS = (
+    AzureKind(
+        token=SCHEDULE_TYPE,
+        noun="shutdown schedule",
+        purpose="the daily stop",
+        unless="remove auto_stop.at",
+        cli="resource",
+        arm_type="Microsoft.DevTestLab/schedules",
+        api_version="2018-09-15",
+        name_inputs=("name",),
+    ),
+)

@@ -4,16 +4,27 @@ import shlex
 from collections.abc import Callable
 
 from lodger.azure import ids
-from lodger.azure.access.permissions import registrations
 from lodger.azure.deployed.state import Earlier
+from lodger.azure.resources.auto_stop import KINDS as STOP_KINDS
+from lodger.azure.resources.disks import KINDS as DISK_KINDS
+from lodger.azure.resources.group import KINDS as GROUP_KINDS
 from lodger.azure.resources.group import FoundGroup, add_group
+from lodger.azure.resources.identity import KINDS as IDENTITY_KINDS
 from lodger.azure.resources.identity import add_identity
+from lodger.azure.resources.network import KINDS as NETWORK_KINDS
 from lodger.azure.resources.network import add_network
+from lodger.azure.resources.nodes import KINDS as NODE_KINDS
 from lodger.azure.resources.nodes import PoolBuilder
 from lodger.model.blueprint import AdminStep, Blueprint, cluster_record
 from lodger.model.deferred import apply
 from lodger.model.plan import Plan
-from lodger.settings.layers import dotted
+from lodger.settings.layers import KeyPath, dotted
+
+#: Each type comes before those that it uses, so that leftovers can be deleted in this order.
+KINDS = {
+    kind.name: kind for kind in (*STOP_KINDS, *NODE_KINDS, *DISK_KINDS, *NETWORK_KINDS, *IDENTITY_KINDS, *GROUP_KINDS)
+}
+ENCRYPTION_AT_HOST = ("azure", "encryption_at_host")
 
 
 def build(plan: Plan, found_group: FoundGroup | None, earlier: Earlier | None = None) -> Blueprint:
@@ -39,4 +50,22 @@ def build(plan: Plan, found_group: FoundGroup | None, earlier: Earlier | None = 
 
 def build_offline(plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
     group = plan.spec.azure.resource_group
-    return build(plan, FoundGroup(ids.group_id(group)) if isinstance(group, str) and not is_absent(group) else None)
+    is_missing = group is None or (isinstance(group, str) and is_absent(group))
+    return build(plan, None if is_missing else FoundGroup(apply(ids.group_id, group)))
+
+
+def register_line(namespace: str) -> str:
+    return f"az provider register --namespace {namespace}"
+
+
+def registrations(plan: Plan) -> dict[KeyPath, str]:
+    """Returns what the subscription must have turned on, as an administrator's line for each setting."""
+    lines: dict[KeyPath, str] = {}
+    if plan.spec.auto_stop.at:
+        lines["auto_stop", "at"] = register_line("Microsoft.DevTestLab")
+    if plan.spec.azure.encryption_at_host:
+        lines[ENCRYPTION_AT_HOST] = (
+            "az feature register --namespace Microsoft.Compute --name EncryptionAtHost "
+            f"&& {register_line('Microsoft.Compute')}"
+        )
+    return lines

@@ -1,18 +1,20 @@
 """A node's data disks, and how its VM holds them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from lodger.azure import ids
 from lodger.azure.catalog.machine_setup import disk_type
-from lodger.azure.deployed.state import Earlier, HeldDisk
-from lodger.azure.resources import azure_native
+from lodger.azure.deployed.state import DISK_TYPE, Earlier, HeldDisk
+from lodger.azure.resources import AzureKind, azure_native
 from lodger.azure.resources.group import Site
 from lodger.model.blueprint import Blueprint
+from lodger.model.catalog import HOURS_A_MONTH
 from lodger.model.deferred import Resource, apply
 from lodger.model.disks import DataDisk, DiskFacts, disks_of
+from lodger.model.kinds import DATA_DISKS, Charge, Usage
 from lodger.model.plan import Node
 
 if TYPE_CHECKING:
@@ -20,6 +22,17 @@ if TYPE_CHECKING:
 
 #: The links under azure/ need azure-vm-utils, which Ubuntu 22.04 and later have.
 LOCAL_DEVICES = ("/dev/disk/azure/local/by-serial/*", "/dev/disk/by-id/nvme-Microsoft_NVMe_Direct_Disk*")
+#: A disk is billed as the smallest tier that holds it. Each type has a price a month for each tier's GB.
+_DISK_TIERS = {
+    "Premium_LRS": {
+        4: 0.72, 8: 1.44, 16: 2.88, 32: 5.28, 64: 10.21, 128: 19.71, 256: 38.01, 512: 73.22, 1024: 135.17,
+        2048: 259.05, 4096: 495.57, 8192: 946.08, 16384: 1802.06, 32768: 3604.11,
+    },
+    "StandardSSD_LRS": {2**power: 0.075 * 2**power for power in range(2, 16)},
+    "Standard_LRS": {32: 1.54, 64: 3.01, 128: 5.89, 256: 11.26, 512: 21.76}
+    | {2**power: 0.04 * 2**power for power in range(10, 16)},
+}  # fmt: skip
+_DISK_FACTORS = {"brazilsouth": 1.73, "brazilsoutheast": 2.25}
 
 
 @dataclass(frozen=True)
@@ -82,3 +95,29 @@ def _as_it_is(held: HeldDisk) -> "DataDiskArgsDict":
 def _devices(lun: int) -> list[str]:
     by_id = f"/dev/disk/by-id/nvme-MSFT_NVMe_Accelerator_*_{lun + 2}"
     return [f"/dev/disk/azure/data/by-lun/{lun}", f"/dev/disk/azure/scsi1/lun{lun}", by_id]
+
+
+def disk_hourly(usage: Usage, type_: object, gb: object) -> float | None:
+    if not isinstance(gb, int | float):
+        return None
+    monthly = next((price for size, price in _DISK_TIERS.get(str(type_), {}).items() if size >= gb), None)
+    return monthly and usage.prices.flat(monthly * _DISK_FACTORS.get(usage.region, 1) / HOURS_A_MONTH, usage.region)
+
+
+def _disk_price(usage: Usage) -> Iterator[Charge]:
+    yield Charge(DATA_DISKS, disk_hourly(usage, usage.fact("sku", "name"), usage.fact("disk_size_gb")))
+
+
+KINDS = (
+    AzureKind(
+        token=DISK_TYPE,
+        noun="disk",
+        purpose="data disks",
+        unless="remove disks",
+        cli="disk",
+        price=_disk_price,
+        arm_type="Microsoft.Compute/disks",
+        api_version="2024-03-02",
+        name_inputs=("disk_name",),
+    ),
+)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from lodger.azure import ids
+from lodger.azure.deployed.state import GROUP_TYPE
 from lodger.azure.ids import OWNER_TAG
-from lodger.azure.resources import azure_native
+from lodger.azure.resources import AzureKind, azure_native
 from lodger.model.blueprint import Blueprint
 from lodger.model.deferred import Input, Resource, apply, with_placeholder
 from lodger.model.names import Names
@@ -106,3 +107,17 @@ def add_group(blueprint: Blueprint, found: FoundGroup | None) -> Site:
     # The id of a group that is read stays unknown in a preview, so the lookup's is used.
     group_id = found.id if found else with_placeholder(group.id, ids.group_id(str(name)))
     return Site(group, group_id, apply(str.lower, name), plan.region, tags)
+
+
+KINDS = (
+    AzureKind(
+        token=GROUP_TYPE,
+        noun="resource group",
+        purpose="the resource group",
+        unless="name an existing group (azure.resource_group)",
+        cli=None,  # It is free, and `lodger down` deletes a generated one only if it is empty.
+        arm_type="Microsoft.Resources/resourceGroups",
+        api_version="2024-03-01",
+        name_inputs=("resource_group_name",),
+    ),
+)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.access.roles import role_id
 from lodger.azure.access.storage import UrlScope
-from lodger.azure.resources import azure_native
+from lodger.azure.ids import role_id
+from lodger.azure.resources import AzureKind, azure_native
 from lodger.azure.resources.group import Site
 from lodger.model.blueprint import AdminStep, Blueprint
 from lodger.model.deferred import Input, Resource, apply
@@ -128,3 +128,28 @@ def revoke_line(assignee_option: str, role: str, scope: str) -> str:
     # az fails when there is nothing to delete. That is fine if a list then shows no assignment and no error.
     remaining = f"(az role assignment list {which} --only-show-errors --output tsv) 2>&1"
     return f"az role assignment delete {which} || {remaining} | (! grep .)"
+
+
+KINDS = (
+    AzureKind(
+        token="azure-native:authorization:RoleAssignment",
+        noun="role assignment",
+        purpose="role assignments",
+        unless="set identity.assign_roles: false",
+        cli=None,  # Its name tells no stack, and it grants nothing once its identity is gone.
+        arm_type="Microsoft.Authorization/roleAssignments",
+        api_version="2022-04-01",
+        name_inputs=(),  # Its principal is not known when the template is validated.
+    ),
+    AzureKind(
+        token="azure-native:managedidentity:UserAssignedIdentity",
+        noun="managed identity",
+        purpose="the identity",
+        unless="name an existing identity (identity.existing)",
+        cli="identity",
+        arm_type=ids.IDENTITY,
+        api_version="2023-01-31",
+        name_inputs=("resource_name_",),
+        linking_needs={"user_assigned_identities": "assign/action"},
+    ),
+)

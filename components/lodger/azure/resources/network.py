@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from lodger.azure import ids
-from lodger.azure.resources import azure_native
+from lodger.azure.resources import NETWORK_VERSION, AzureKind, azure_native
 from lodger.azure.resources.group import Site
 from lodger.model.blueprint import Blueprint, HashedName
 from lodger.model.deferred import Input, Resource
+from lodger.model.kinds import ADDRESSES, NAT, flat_price
 
 if TYPE_CHECKING:
     from pulumi_azure_native.network import PublicIPAddress, SecurityRuleArgsDict, SubnetArgsDict
@@ -140,3 +141,66 @@ def _add_nat(blueprint: Blueprint, site: Site) -> Resource:
         ),
         depends_on=[site.group],
     )
+
+
+KINDS = (
+    AzureKind(
+        token="azure-native:network:VirtualNetwork",
+        noun="virtual network",
+        purpose="the network",
+        unless="name an existing subnet (azure.subnet)",
+        cli="network vnet",
+        arm_type="Microsoft.Network/virtualNetworks",
+        api_version=NETWORK_VERSION,
+        name_inputs=("virtual_network_name",),
+    ),
+    AzureKind(
+        token="azure-native:network:NatGateway",
+        noun="NAT gateway",
+        purpose="the NAT gateway",
+        unless="set egress: route",
+        cli="network nat gateway",
+        price=flat_price(NAT, 0.045),
+        arm_type="Microsoft.Network/natGateways",
+        api_version=NETWORK_VERSION,
+        name_inputs=("nat_gateway_name",),
+        linking_needs={"nat_gateway": "join/action"},
+    ),
+    AzureKind(
+        token="azure-native:network:PublicIPAddress",
+        noun="public address",
+        purpose="public addresses",
+        unless="set public_ips: none with egress: route",
+        cli="network public-ip",
+        price=flat_price(ADDRESSES, 0.005),
+        arm_type="Microsoft.Network/publicIPAddresses",
+        api_version=NETWORK_VERSION,
+        name_inputs=("public_ip_address_name",),
+        linking_needs={"public_ip_address": "join/action", "public_ip_addresses": "join/action"},
+    ),
+    AzureKind(
+        token="azure-native:network:NetworkSecurityGroup",
+        noun="network security group",
+        purpose="the security group",
+        unless="set firewall: false",
+        cli="network nsg",
+        arm_type="Microsoft.Network/networkSecurityGroups",
+        api_version=NETWORK_VERSION,
+        name_inputs=("network_security_group_name",),
+        linking_needs={"network_security_group": "join/action"},
+    ),
+    AzureKind(
+        token="azure-native:network:ApplicationSecurityGroup",
+        noun="application security group",
+        purpose="closing the nodes to the network",
+        unless="set firewall: false",
+        cli="network asg",
+        arm_type="Microsoft.Network/applicationSecurityGroups",
+        api_version=NETWORK_VERSION,
+        name_inputs=("application_security_group_name",),
+        linking_needs={
+            "application_security_groups": "joinIpConfiguration/action",
+            "source_application_security_groups": "joinNetworkSecurityRule/action",
+        },
+    ),
+)

@@ -1,23 +1,26 @@
 """A pool's placement, and each node's address, NIC, VM and driver extension."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from lodger.azure import ids
 from lodger.azure.catalog.machine_setup import grid_version, setup_for
 from lodger.azure.catalog.machines import traits
-from lodger.azure.deployed.state import Earlier
-from lodger.azure.resources import azure_native
+from lodger.azure.deployed.state import VM_TYPE, Earlier
+from lodger.azure.resources import COMPUTE_VERSION, LIFECYCLE, NETWORK_VERSION, WHEN_POLLED, AzureKind, azure_native
 from lodger.azure.resources.auto_stop import add_auto_stop, rules_for_node
 from lodger.azure.resources.boot import custom_data, encoded
-from lodger.azure.resources.disks import LOCAL_DEVICES, Attachments, attach_disks
+from lodger.azure.resources.disks import LOCAL_DEVICES, Attachments, attach_disks, disk_hourly
 from lodger.azure.resources.group import Site
 from lodger.azure.resources.identity import NodeIdentity
 from lodger.azure.resources.network import Network, add_address
 from lodger.model.blueprint import Blueprint, HashedName, node_record
 from lodger.model.deferred import Input, Resource, apply
+from lodger.model.kinds import BOOT_DISKS, Charge, Usage
 from lodger.model.migrations import immutable_inputs
 from lodger.model.node_script import node_settings, with_installer
+from lodger.model.permissions import START, STATUS, STOP, Need
 from lodger.model.plan import Node, PoolPlan
 from lodger.model.record import NodeRecord
 
@@ -35,6 +38,9 @@ if TYPE_CHECKING:
 #: The only input that replaces a VM: the disk's name holds a hash of all that Azure cannot change. The inputs
 #: themselves would be unsafe triggers, since a refresh alters them. A stopped VM reports no disk size, for one.
 REPLACEMENT_TRIGGER = "storageProfile.osDisk.name"
+_USER_ASSIGNED: Any = "UserAssigned"  # The SDK types this as its enum alone, which only Pulumi could import.
+_VMS = "Microsoft.Compute/virtualMachines"
+_NO_PLACEMENT = "set close_placement: false"
 
 
 @dataclass
@@ -262,9 +268,6 @@ class PoolBuilder:
         )
 
 
-_USER_ASSIGNED: Any = "UserAssigned"  # The SDK types this as its enum alone, which only Pulumi could import.
-
-
 def _settled_storage(attached: Attachments) -> list[str]:
     """What to ignore of a VM that stays. A refresh takes the boot disk's size and type out of a stopped VM's inputs.
 
@@ -294,3 +297,77 @@ def _record(node: Node, configurations: Any, public_ip: str | None, arm_id: str,
     private_ip = configurations[0].get("private_ip_address") if configurations else None
     has_scratch = node.pool.settings.scratch is not None
     return node_record(node, private_ip=private_ip, public_ip=public_ip, id=arm_id, uid=uid, local_ssd=has_scratch)
+
+
+def _vm_needs(home: str) -> Iterator[Need]:
+    implicit = "Azure checks it for a VM's own boot disk, which its documents leave open"
+    for action, steps in LIFECYCLE.items():
+        yield Need(f"Microsoft.Compute/disks/{action}", home, steps, "boot disks", only_when=implicit)
+    # az gets a VM's instance view as a part of the VM, so instanceView/read would not do.
+    for action, step in (("deallocate/action", STOP), ("start/action", START), ("read", STATUS)):
+        yield Need(f"{_VMS}/{action}", home, (step,), "VMs", only_when=f"you run lodger {step}")
+    yield Need("Microsoft.Compute/locations/operations/read", home, (STOP, START), "waiting for Azure", WHEN_POLLED)
+
+
+def _vm_price(usage: Usage) -> Iterator[Charge]:
+    # The disk's type and size are both missing after a refresh of a stopped VM.
+    disk = ("storage_profile", "os_disk")
+    type_, gb = usage.fact(*disk, "managed_disk", "storage_account_type"), usage.fact(*disk, "disk_size_gb")
+    yield Charge(BOOT_DISKS, disk_hourly(usage, type_, gb))
+
+
+KINDS = (
+    AzureKind(
+        token="azure-native:compute:VirtualMachineExtension",
+        noun="VM extension",
+        purpose="the GRID driver",
+        unless="bring an image with the driver",
+        cli=None,  # It goes with its VM.
+        arm_type=f"{_VMS}/extensions",
+        api_version=COMPUTE_VERSION,
+        name_inputs=("vm_name", "vm_extension_name"),
+    ),
+    AzureKind(
+        token=VM_TYPE,
+        noun="VM",
+        purpose="VMs",
+        cli="vm",
+        price=_vm_price,
+        arm_type=_VMS,
+        api_version=COMPUTE_VERSION,
+        name_inputs=("vm_name",),
+        also_needs=_vm_needs,
+    ),
+    AzureKind(
+        token="azure-native:compute:AvailabilitySet",
+        noun="availability set",
+        purpose="the InfiniBand fabric",
+        unless=_NO_PLACEMENT,
+        cli="vm availability-set",
+        arm_type="Microsoft.Compute/availabilitySets",
+        api_version=COMPUTE_VERSION,
+        name_inputs=("availability_set_name",),
+        linking_needs={"availability_set": "write"},  # It has no join action.
+    ),
+    AzureKind(
+        token="azure-native:compute:ProximityPlacementGroup",
+        noun="proximity placement group",
+        purpose="close placement",
+        unless=_NO_PLACEMENT,
+        cli="ppg",
+        arm_type="Microsoft.Compute/proximityPlacementGroups",
+        api_version=COMPUTE_VERSION,
+        name_inputs=("proximity_placement_group_name",),
+        linking_needs={"proximity_placement_group": "write"},  # It has no join action.
+    ),
+    AzureKind(
+        token="azure-native:network:NetworkInterface",
+        noun="network interface",
+        purpose="NICs",
+        cli="network nic",
+        arm_type="Microsoft.Network/networkInterfaces",
+        api_version=NETWORK_VERSION,
+        name_inputs=("network_interface_name",),
+        linking_needs={"network_interfaces": "join/action"},
+    ),
+)

@@ -1,31 +1,36 @@
-"""Scopes, predefined roles and custom roles on GCP."""
+"""The permissions that a blueprint needs on GCP, and the scopes and roles that hold them."""
 
 import shlex
 from collections.abc import Iterator, Sequence
 
 from lodger.gcp import ids
-from lodger.gcp.access.permissions import needs_of as needs_of
+from lodger.gcp.catalog.tpus import chips_of
 from lodger.gcp.ids import cluster_project
+from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, NETWORK_USER, SECURITY_ADMIN, NeedBuilder, qualify
+from lodger.gcp.resources.blueprint import KINDS
 from lodger.gcp.resources.identity import grant_line, revoke_line
+from lodger.model.blueprint import Blueprint, Declaration
 from lodger.model.clouds import ConfigReader
-from lodger.model.permissions import Assignment, Need, Role, RoleNeed
+from lodger.model.deferred import Ref, ResourceCall, sources
+from lodger.model.permissions import DESTROY, REFRESH, UP, UPDATE, Assignment, Need, Role, RoleNeed
 from lodger.model.plan import Plan
 from lodger.settings.models import ClusterSpec
 
 
 def _compute(permissions: str) -> tuple[str, ...]:
-    return tuple(f"compute.{permission}" for permission in permissions.split())
+    return tuple(map(qualify, permissions.split()))
+
+
+def _compute_role(name: str, *more: str) -> Role:
+    """The rows say what such a role allows on each type that Lodger declares."""
+    verbs = ((kind.collection, verb) for kind in KINDS.values() for verb in kind.roles.get(name, "").split())
+    on_kinds = (qualify(f"{collection}.{verb}") for collection, verb in verbs)
+    return Role(name, (*on_kinds, *_compute("projects.get regions.get zones.get"), _SEE_APIS, *more))
 
 
 _SEE_APIS = "serviceusage.services.get"
-_LOOK_AROUND = (
-    *_compute("projects.get regions.get zones.get networks.get subnetworks.get firewalls.get routers.get"),
-    *_compute("networks.list subnetworks.list firewalls.list routers.list"),
-    _SEE_APIS,
-)
 _SEE_OFFERS = _compute("machineTypes.get acceleratorTypes.get")
 _POLL = _compute("zoneOperations.get regionOperations.get globalOperations.get")
-_USE_SUBNETS = _compute("subnetworks.use subnetworks.useExternalIp")
 _ACCOUNTS = tuple(f"iam.serviceAccounts.{verb}" for verb in ("create", "get", "list", "delete"))
 _ACT_AS = "iam.serviceAccounts.actAs"
 _SEE_LIMITS = ("orgpolicy.policy.get", "cloudquotas.quotas.get")
@@ -35,45 +40,51 @@ _READ_POLICY = "resourcemanager.projects.getIamPolicy"
 BUILT_IN = (
     Role("roles/compute.imageUser", (*_compute("images.useReadOnly images.get images.getFromFamily"), _SEE_APIS)),
     Role("roles/iam.serviceAccountUser", (_ACT_AS, "iam.serviceAccounts.get", "iam.serviceAccounts.list")),
-    Role("roles/compute.networkUser", (*_LOOK_AROUND, *_USE_SUBNETS)),
+    _compute_role(NETWORK_USER),
     Role("roles/compute.viewer", (*_compute("*.get *.list images.getFromFamily"), _SEE_APIS)),
     Role("roles/iam.serviceAccountAdmin", _ACCOUNTS),
-    Role(
-        "roles/compute.securityAdmin",
-        (
-            *_LOOK_AROUND,
-            *_POLL,
-            *_compute("firewalls.* networks.updatePolicy instances.list instances.updateShieldedInstanceConfig"),
-        ),
-    ),
-    Role(
-        "roles/compute.networkAdmin",
-        (
-            *_LOOK_AROUND,
-            *_POLL,
-            *_SEE_OFFERS,
-            *_compute("networks.* subnetworks.* routers.* instances.get instances.list instanceGroups.get"),
-            *_compute("instanceGroupManagers.get instanceGroupManagers.list instanceGroupManagers.update"),
-            "compute.autoscalers.list",
-        ),
-    ),
-    Role(
-        "roles/compute.instanceAdmin.v1",
-        (
-            *_LOOK_AROUND,
-            *_POLL,
-            *_USE_SUBNETS,
-            *_SEE_OFFERS,
-            *_compute("instances.* disks.* images.* resourcePolicies.*"),
-            *_compute("instanceTemplates.* instanceGroupManagers.* instanceGroups.* autoscalers.list"),
-        ),
-    ),
+    _compute_role(SECURITY_ADMIN, *_POLL),
+    _compute_role(NETWORK_ADMIN, *_POLL, *_SEE_OFFERS, *_compute("instanceGroups.get autoscalers.list")),
+    _compute_role(INSTANCE_ADMIN, *_POLL, *_SEE_OFFERS, *_compute("images.* instanceGroups.* autoscalers.list")),
     Role("roles/compute.admin", ("compute.*", _SEE_APIS)),
     Role("roles/storage.admin", ("storage.*",)),
     Role("roles/resourcemanager.projectIamAdmin", (_READ_POLICY, "resourcemanager.projects.setIamPolicy")),
     Role("roles/editor", ("compute.*", *_ACCOUNTS, _ACT_AS, _READ_POLICY, _SEE_APIS, *_SEE_LIMITS)),
     Role("roles/owner", ("*",)),
 )
+
+
+def needs_of(blueprint: Blueprint) -> list[Need]:
+    home = f"projects/{cluster_project(blueprint.plan)}"
+    needs = (need for declaration in blueprint.declarations for need in _declaration_needs(declaration))
+    return sorted(needs, key=lambda need: need.scope != home)
+
+
+def _declaration_needs(declaration: Declaration) -> Iterator[Need]:
+    kind = KINDS[declaration.kind]
+    builder = NeedBuilder(declaration, *_reasons(declaration.call))
+    if kind.collection:
+        yield builder.need(f"{kind.collection}.create", UP)
+        yield builder.need(f"{kind.collection}.get", UP, REFRESH, UPDATE)
+        if not declaration.retain_on_delete:
+            yield builder.need(f"{kind.collection}.delete", DESTROY)
+    if kind.operations:
+        yield builder.need(f"{kind.operations}Operations.get", UP, UPDATE, DESTROY)
+    for permission, steps in kind.also_needs.items():
+        yield builder.need(permission, *steps)
+    for linked in (each.resource for each in sources(declaration.inputs) if isinstance(each, Ref)):
+        for permission, steps in KINDS[linked.class_name].linking_needs.items():
+            yield builder.need(permission, *steps, unless=_reasons(linked)[1])
+    yield from kind.needs_by_inputs(builder)
+
+
+def _reasons(call: ResourceCall) -> tuple[str, str | None]:
+    """Returns a resource's `purpose` and `unless`. A TPU's group has the types of a flex-start pool."""
+    kind, inputs = KINDS[call.class_name], call.inputs
+    is_tpu_template = kind.name == "RegionInstanceTemplate" and chips_of(inputs["machine_type"])
+    if is_tpu_template or "target_size_policies" in inputs or "workload_policy" in inputs:
+        return "the TPU's group", "use TPUs of one host, without gcp.flex_start"
+    return kind.purpose, kind.unless
 
 
 def with_account_filled_in(needs: Sequence[Need], plan: Plan, config: ConfigReader) -> tuple[list[Need], list[str]]:

@@ -135,7 +135,8 @@ def _name(id_: str) -> str:
 
 VM_TYPE = "gcp:compute/instance:Instance"
 DISK_TYPE = "gcp:compute/disk:Disk"
-COMPUTE_TYPES: Sequence[str] = (VM_TYPE, "gcp:compute/instanceGroupManager:InstanceGroupManager")
+MANAGER_TYPE = "gcp:compute/instanceGroupManager:InstanceGroupManager"
+COMPUTE_TYPES: Sequence[str] = (VM_TYPE, MANAGER_TYPE)
 RESTARTING_INPUTS: Sequence[str] = ("machineType", "serviceAccount")
 GROUP_TYPES: Sequence[str] = ()
 REVOKES = re.compile(r"gcloud [a-z -]+ (remove-iam-policy-binding|delete) ")

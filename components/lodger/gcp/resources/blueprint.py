@@ -5,15 +5,23 @@ from typing import Any
 
 from lodger.gcp.deployed.state import Earlier
 from lodger.gcp.ids import cluster_project
+from lodger.gcp.resources.disks import KINDS as DISK_KINDS
+from lodger.gcp.resources.groups import KINDS as GROUP_KINDS
 from lodger.gcp.resources.groups import add_queued_pool, add_tpu_group
+from lodger.gcp.resources.identity import KINDS as IDENTITY_KINDS
 from lodger.gcp.resources.identity import add_identity, group_grant_lines, key_grant_lines
+from lodger.gcp.resources.network import KINDS as NETWORK_KINDS
 from lodger.gcp.resources.network import add_network
 from lodger.gcp.resources.node_settings import NodeSettings
+from lodger.gcp.resources.nodes import KINDS as NODE_KINDS
 from lodger.gcp.resources.nodes import add_instances
 from lodger.model.blueprint import AdminStep, Blueprint, cluster_record
 from lodger.model.deferred import apply
 from lodger.model.plan import Plan, PoolKind
 from lodger.model.record import ClusterRecord
+
+#: Each type comes before those that it uses, so that leftovers can be deleted in this order.
+KINDS = {kind.name: kind for kind in (*GROUP_KINDS, *NODE_KINDS, *DISK_KINDS, *NETWORK_KINDS, *IDENTITY_KINDS)}
 
 
 def build(plan: Plan, earlier: Earlier) -> Blueprint:

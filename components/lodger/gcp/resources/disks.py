@@ -1,21 +1,26 @@
 """A node's data disks, and how its instance holds them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lodger.gcp import ids
 from lodger.gcp.catalog.machines import traits
-from lodger.gcp.deployed.state import HeldDisk
-from lodger.gcp.resources import gcp
+from lodger.gcp.deployed.state import DISK_TYPE, HeldDisk
+from lodger.gcp.resources import INSTANCE_ADMIN, GcpKind, NeedBuilder, gcp
 from lodger.gcp.resources.node_settings import NodeSettings, device_name
 from lodger.model.blueprint import Blueprint
+from lodger.model.catalog import HOURS_A_MONTH
 from lodger.model.deferred import apply
 from lodger.model.disks import DataDisk, DiskFacts, disks_of
+from lodger.model.kinds import DATA_DISKS, Charge, Usage
+from lodger.model.permissions import DESTROY, UP, UPDATE, Need
 from lodger.model.plan import Node
 
 if TYPE_CHECKING:
     from pulumi_gcp.compute import Disk, InstanceAttachedDiskArgsDict
+
+NO_DISKS = "remove disks"
 
 
 @dataclass(frozen=True)
@@ -91,3 +96,40 @@ def _add_disk(blueprint: Blueprint, shared: NodeSettings, disk: DataDisk) -> "Di
     )
     facts = apply(DiskFacts, disk.cloud_name, shared.project, zone, settings.gb, type_, apply(ids.key_path, key or ""))
     return blueprint.add_disk(disk, call, facts)
+
+
+def disk_hourly(usage: Usage, type_: object, gb: object) -> float | None:
+    name = str(type_).rpartition("/")[2]
+    per_gb = usage.prices.offer(name, usage.region).price
+    if per_gb is None or not isinstance(gb, int | float):
+        return None
+    if name == "hyperdisk-balanced":
+        # GCP provisions IOPS and MiB/s by the size, and bills what exceeds 3,000 and 140. One IOPS costs a
+        # sixteenth of a GB, and one MiB/s half of one.
+        gb += min(6 * gb, 160_000 - 3000) / 16 + min(1.5 * gb, 2400 - 140) / 2
+    return gb * per_gb / HOURS_A_MONTH
+
+
+def _disk_needs(builder: NeedBuilder) -> Iterator[Need]:
+    if not builder.declaration.retain_on_delete:
+        # Before a delete, the provider looks for instances that still hold the disk.
+        yield builder.need("disks.get", DESTROY)
+
+
+KINDS = (
+    GcpKind(
+        token=DISK_TYPE,
+        noun="disk",
+        purpose="data disks",
+        unless=NO_DISKS,
+        cli="compute disks",
+        price=lambda usage: [Charge(DATA_DISKS, disk_hourly(usage, usage.fact("type"), usage.fact("size")))],
+        collection="disks",
+        operations="zone",
+        also_needs={"disks.setLabels": [UP, UPDATE], "disks.resize": [UPDATE]},
+        linking_needs={"disks.use": [UP, UPDATE]},
+        needs_by_inputs=_disk_needs,
+        roles={INSTANCE_ADMIN: "*"},
+        is_always_listed=True,
+    ),
+)

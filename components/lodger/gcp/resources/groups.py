@@ -1,15 +1,22 @@
 """The pools whose VMs GCP makes in a managed instance group: flex-start pools and TPU slices."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from lodger.gcp.resources import gcp
+from lodger.gcp.catalog.machine_setup import setup_for
+from lodger.gcp.deployed.state import MANAGER_TYPE
+from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, GcpKind, NeedBuilder, gcp
 from lodger.gcp.resources.boot import SETTINGS_KEY, STARTUP_SCRIPT
+from lodger.gcp.resources.disks import disk_hourly
 from lodger.gcp.resources.migrations import later_attempt
-from lodger.gcp.resources.node_settings import SCOPES, NodeSettings
+from lodger.gcp.resources.network import ADDRESS_HOURLY
+from lodger.gcp.resources.node_settings import SCOPES, NodeSettings, act_as_need, vm_creation_needs
 from lodger.model.blueprint import Blueprint, gpu_count, tpu_record
 from lodger.model.catalog import Tpu
-from lodger.model.deferred import Input, apply
+from lodger.model.deferred import Input, Ref, apply
+from lodger.model.kinds import ADDRESSES, BOOT_DISKS, Charge, Usage
 from lodger.model.migrations import immutable_inputs
+from lodger.model.permissions import DESTROY, REFRESH, STATUS, UP, Need
 from lodger.model.plan import PoolPlan
 from lodger.model.record import QueuedPoolRecord
 
@@ -17,6 +24,7 @@ if TYPE_CHECKING:
     from pulumi_gcp.compute import InstanceGroupManager, RegionInstanceTemplate
 
 _BASE_NAME_LIMIT = 58  # GCP adds five characters for each VM.
+_NO_FLEX_START = "remove gcp.flex_start"
 
 
 def group_key(pool: PoolPlan) -> str:
@@ -208,3 +216,75 @@ def _add_policy(blueprint: Blueprint, shared: NodeSettings, tpu: Tpu) -> Input[s
         workload_policy={"type": "HIGH_THROUGHPUT", "accelerator_topology": tpu.topology},
     )
     return blueprint.add(policy).self_link
+
+
+def _group_needs(builder: NeedBuilder) -> Iterator[Need]:
+    link: Ref = builder.inputs["versions"][0]["instance_template"]
+    template = link.resource.inputs
+    disk = template["disks"][0]
+    yield from vm_creation_needs(builder, template, disk["source_image"], bool(disk["labels"]))
+    yield builder.need("instanceGroups.get", DESTROY, only_when="deleting the group times out")
+    yield builder.need(
+        "images.useReadOnly", UP, only_when="the image is in this project; a public one grants it to all"
+    )
+    for permission in ("instances.list", "instanceGroupManagers.get"):
+        yield builder.need(permission, STATUS, only_when="you run lodger status, ssh or run")
+    if "target_size_policies" in builder.inputs:  # gcloud looks for one whenever it describes a group.
+        yield builder.need("autoscalers.list", STATUS, only_when="you run lodger status, ssh or run")
+
+
+def _template_needs(builder: NeedBuilder) -> Iterator[Need]:
+    if "service_account" in builder.inputs:
+        yield act_as_need(builder, builder.inputs)
+
+
+def _group_price(usage: Usage) -> Iterator[Charge]:
+    """Only the plan tells how many nodes a group will have. They never stop."""
+    plan = usage.plan
+    if plan is None:
+        return
+    [pool] = (each for each in plan.queued_pools if group_key(each) == usage.key)
+    yield Charge(BOOT_DISKS, disk_hourly(usage, setup_for(pool).disk_type, pool.settings.disk_gb), pool.count)
+    if plan.is_public(pool, 0):
+        yield usage.flat(ADDRESSES, ADDRESS_HOURLY, pool.count)
+
+
+KINDS = (
+    GcpKind(
+        token="gcp:compute/resizeRequest:ResizeRequest",
+        noun="resize request",
+        purpose="the flex-start request",
+        unless=_NO_FLEX_START,
+        cli=None,  # It goes with its group, and so do its VMs.
+        also_needs={
+            "instanceGroupManagers.update": [UP],
+            "instanceGroupManagers.get": [UP, REFRESH],
+            "zoneOperations.get": [UP],
+        },
+    ),
+    GcpKind(
+        token=MANAGER_TYPE,
+        noun="managed instance group",
+        purpose="the flex-start group",
+        unless=_NO_FLEX_START,
+        cli="compute instance-groups managed",
+        price=_group_price,
+        collection="instanceGroupManagers",
+        operations="zone",
+        also_needs={"instanceGroups.create": [UP], "instanceGroups.delete": [DESTROY]},
+        needs_by_inputs=_group_needs,
+        roles={INSTANCE_ADMIN: "*", NETWORK_ADMIN: "get list update"},
+    ),
+    GcpKind(
+        token="gcp:compute/regionInstanceTemplate:RegionInstanceTemplate",
+        noun="instance template",
+        purpose="the flex-start template",
+        unless=_NO_FLEX_START,
+        cli="compute instance-templates",
+        collection="instanceTemplates",
+        operations="region",
+        linking_needs={"instanceTemplates.useReadOnly": [UP]},
+        needs_by_inputs=_template_needs,
+        roles={INSTANCE_ADMIN: "*"},
+    ),
+)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from lodger.gcp import ids
 from lodger.gcp.catalog.machine_setup import PUBLIC_IMAGE_PROJECTS, setup_for
 from lodger.gcp.ids import cluster_project
-from lodger.gcp.resources import gcp
+from lodger.gcp.resources import GcpKind, gcp
 from lodger.model.blueprint import AdminStep, Blueprint
 from lodger.model.deferred import Input, Resource, apply
 from lodger.model.names import digest
+from lodger.model.permissions import DESTROY, REFRESH, UP
 from lodger.model.plan import Plan
 
 
@@ -148,3 +149,28 @@ def _group_grant_line(project: str, scope: str | None, role: str) -> str:
     if not scope or not scope.startswith("projects/") or ids.project_of(scope) == project or _is_public(scope):
         return _NOT_NEEDED
     return grant_line(scope, google_account(project, "{}@cloudservices.gserviceaccount.com"), role)
+
+
+def _binding_kind(token: str, collection: str) -> GcpKind:
+    return GcpKind(
+        token=token,
+        noun="role binding",
+        purpose="role bindings",
+        unless="set identity.assign_roles: false",
+        cli=None,  # It has no name, and grants nothing once its account is gone.
+        also_needs={f"{collection}.getIamPolicy": [UP, REFRESH, DESTROY], f"{collection}.setIamPolicy": [UP, DESTROY]},
+    )
+
+
+KINDS = (
+    _binding_kind("gcp:projects/iAMMember:IAMMember", "resourcemanager.projects"),
+    _binding_kind("gcp:storage/bucketIAMMember:BucketIAMMember", "storage.buckets"),
+    GcpKind(
+        token="gcp:serviceaccount/account:Account",
+        noun="service account",
+        purpose="the service account",
+        unless="name an existing account (identity.existing)",
+        cli="iam service-accounts",
+        collection="iam.serviceAccounts",
+    ),
+)

@@ -1,15 +1,18 @@
 """The firewall rules, and the network with its way out unless the config names a subnet."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 from typing import Any
 
 from lodger.gcp import ids
-from lodger.gcp.resources import gcp
+from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, NETWORK_USER, SECURITY_ADMIN, GcpKind, NeedBuilder, gcp
 from lodger.gcp.resources.identity import unless_gone
 from lodger.model.blueprint import AdminStep, Blueprint
 from lodger.model.deferred import Input, Resource, apply
+from lodger.model.kinds import NAT, Charge, Usage
+from lodger.model.permissions import DESTROY, REFRESH, UP, UPDATE, Need
 from lodger.model.plan import Plan
 
 _SUBNET_RANGE = "10.42.0.0/20"
@@ -19,6 +22,7 @@ _IAP_RANGE = "35.235.240.0/20"
 _AHEAD_OF_CLOSING = 999
 _PRIVATE_RANGES = ("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "224.0.0.0/3")
 _ALL_BUT_SSH = {"tcp": ["0-21", "23-65535"], **{name: [] for name in ("udp", "icmp", "sctp", "esp", "ah", "ipip")}}
+ADDRESS_HOURLY = 0.005
 
 
 @dataclass(frozen=True)
@@ -188,3 +192,85 @@ def _create_line(name: str, rule: _Rule, tag: str, subnet: str) -> str:
 def _delete_line(name: str, subnet: str) -> str:
     options = [name, f"--project={ids.project_of(subnet)}", "--quiet"]
     return unless_gone(f"gcloud compute firewall-rules delete {shlex.join(options)}", "/firewalls/.* was not found")
+
+
+def _firewall_needs(builder: NeedBuilder) -> Iterator[Need]:
+    # Only this rule holds settings that an edit may change.
+    if builder.declaration.call.key.startswith("allow-from"):
+        yield builder.need("firewalls.update", UPDATE)
+
+
+def _nat_price(usage: Usage) -> Iterator[Charge]:
+    """GCP bills a NAT for its address, and for each running VM that uses it, up to a cap."""
+    running = 0
+    if plan := usage.plan:
+        pools = (pool for pool in plan.pools if not (usage.nodes_are_stopped and pool.can_stop))
+        running = sum(not plan.is_public(pool, index) for pool in pools for index in range(pool.count))
+    yield usage.flat(NAT, min(0.0014 * running, 0.044) + ADDRESS_HOURLY)
+
+
+_NAME_A_SUBNET = "name an existing subnet (gcp.subnet)"
+_JOINING = {"networks.updatePolicy": [UP, UPDATE, DESTROY]}
+_READERS = dict.fromkeys((INSTANCE_ADMIN, NETWORK_ADMIN, NETWORK_USER, SECURITY_ADMIN), "get list")
+
+KINDS = (
+    GcpKind(
+        token="gcp:compute/firewall:Firewall",
+        noun="firewall rule",
+        purpose="firewall rules",
+        unless="set firewall: false",
+        cli="compute firewall-rules",
+        collection="firewalls",
+        operations="global",
+        also_needs=_JOINING,
+        needs_by_inputs=_firewall_needs,
+        roles=_READERS | {SECURITY_ADMIN: "*"},
+        is_always_listed=True,
+    ),
+    GcpKind(
+        token="gcp:compute/routerNat:RouterNat",
+        noun="NAT",
+        purpose="NAT",
+        unless=_NAME_A_SUBNET,
+        cli=None,  # It is a part of its router.
+        price=_nat_price,
+        also_needs={"routers.get": [UP, REFRESH, DESTROY], "routers.update": [UP, DESTROY]},
+    ),
+    GcpKind(
+        token="gcp:compute/router:Router",
+        noun="router",
+        purpose="NAT",
+        unless=_NAME_A_SUBNET,
+        cli="compute routers",
+        collection="routers",
+        operations="region",
+        also_needs=_JOINING,
+        roles=_READERS | {NETWORK_ADMIN: "*"},
+        is_always_listed=True,
+    ),
+    GcpKind(
+        token="gcp:compute/subnetwork:Subnetwork",
+        noun="subnet",
+        purpose="the subnet",
+        unless=_NAME_A_SUBNET,
+        cli="compute networks subnets",
+        collection="subnetworks",
+        operations="region",
+        also_needs=_JOINING,
+        roles=_READERS
+        | dict.fromkeys((INSTANCE_ADMIN, NETWORK_USER), "get list use useExternalIp")
+        | {NETWORK_ADMIN: "*"},
+        is_always_listed=True,
+    ),
+    GcpKind(
+        token="gcp:compute/network:Network",
+        noun="network",
+        purpose="the network",
+        unless=_NAME_A_SUBNET,
+        cli="compute networks",
+        collection="networks",
+        operations="global",
+        roles=_READERS | {NETWORK_ADMIN: "*", SECURITY_ADMIN: "get list updatePolicy"},
+        is_always_listed=True,
+    ),
+)

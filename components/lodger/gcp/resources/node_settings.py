@@ -1,19 +1,22 @@
 """What plain instances and instance templates have in common."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from lodger.gcp import ids
-from lodger.gcp.catalog.machine_setup import Setup, setup_for
+from lodger.gcp.catalog.machine_setup import PUBLIC_IMAGE_PROJECTS, Setup, setup_for
 from lodger.gcp.catalog.machines import accelerator_type, traits
 from lodger.gcp.deployed.state import Earlier
+from lodger.gcp.resources import NeedBuilder
 from lodger.gcp.resources.boot import SETTINGS_KEY, startup_script
 from lodger.gcp.resources.identity import NodeIdentity
 from lodger.gcp.resources.migrations import keys_as_deployed
 from lodger.gcp.resources.network import Network
-from lodger.model.deferred import Input, Resource, apply
+from lodger.model.deferred import Input, Resource, apply, offline
 from lodger.model.node_script import INSTALL_NVIDIA_DRIVER, node_settings, stop_rules
+from lodger.model.permissions import UP, Need
 from lodger.model.plan import Plan, PoolPlan
 from lodger.settings.values import seconds_in
 
@@ -123,3 +126,29 @@ class NodeSettings:
         elif self.setup.driver == "image-installer":
             metadata["install-nvidia-driver"] = "True"
         return metadata
+
+
+def vm_creation_needs(builder: NeedBuilder, node: dict[str, Any], image: str, has_disk_labels: bool) -> Iterator[Need]:
+    """GCP checks these of whoever makes a VM, also through a group. `node` is an instance or a template."""
+    # The provider labels everything, and keys and network tags go in with the create call.
+    for permission in ("create", "setMetadata", "setTags", "setLabels"):
+        yield builder.need(f"instances.{permission}", UP)
+    yield builder.need("disks.create", UP)
+    if has_disk_labels:
+        yield builder.need("disks.setLabels", UP)
+    interface = node["network_interfaces"][0]
+    subnet = offline(interface["subnetwork"]) or None
+    yield builder.need("subnetworks.use", UP, scope=subnet)
+    if interface.get("access_configs"):
+        yield builder.need("subnetworks.useExternalIp", UP, scope=subnet, unless="set public_ips: none")
+    if "service_account" in node:
+        yield builder.need("instances.setServiceAccount", UP, unless="remove identity")
+        yield act_as_need(builder, node)
+    if ids.project_of(image) not in PUBLIC_IMAGE_PROJECTS:
+        yield builder.need("images.useReadOnly", UP, scope=image, unless="use a public image")
+
+
+def act_as_need(builder: NeedBuilder, node: dict[str, Any]) -> Need:
+    email = offline(node["service_account"]["email"])
+    scope = ids.service_account_path(email, node["project"]) if email else None
+    return builder.need("iam.serviceAccounts.actAs", UP, scope=scope, unless="remove identity")

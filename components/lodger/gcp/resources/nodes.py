@@ -1,19 +1,31 @@
 """Plain instances: every pool but a queued one."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from lodger.gcp.catalog.machines import traits
-from lodger.gcp.deployed.state import family_in
-from lodger.gcp.resources import gcp, migrations
+from lodger.gcp.deployed.state import VM_TYPE, family_in
+from lodger.gcp.resources import (
+    INSTANCE_ADMIN,
+    NETWORK_ADMIN,
+    SECURITY_ADMIN,
+    GcpKind,
+    NeedBuilder,
+    gcp,
+    migrations,
+)
 from lodger.gcp.resources.boot import STARTUP_SCRIPT
-from lodger.gcp.resources.disks import attach_disks
+from lodger.gcp.resources.disks import NO_DISKS, attach_disks, disk_hourly
 from lodger.gcp.resources.migrations import later_attempt
-from lodger.gcp.resources.node_settings import SCOPES, NodeSettings
+from lodger.gcp.resources.network import ADDRESS_HOURLY
+from lodger.gcp.resources.node_settings import SCOPES, NodeSettings, vm_creation_needs
 from lodger.model.blueprint import Blueprint, node_record
 from lodger.model.deferred import Input, Resource, apply
+from lodger.model.kinds import ADDRESSES, BOOT_DISKS, Charge, Usage
 from lodger.model.migrations import immutable_inputs
 from lodger.model.names import digest
 from lodger.model.node_script import with_installer
+from lodger.model.permissions import REFRESH, START, STATUS, STOP, UP, UPDATE, Need
 from lodger.model.plan import Node
 from lodger.model.record import NodeRecord
 
@@ -162,3 +174,79 @@ def _record(node: Node, interfaces: Any, path: str, uid: str, family: str | None
         image_family=family,
         local_ssd=traits(node.pool.machine.name).local_ssd,
     )
+
+
+def _instance_needs(builder: NeedBuilder) -> Iterator[Need]:
+    inputs, disk = builder.inputs, builder.inputs["boot_disk"]["initialize_params"]
+    yield from vm_creation_needs(builder, inputs, disk["image"], bool(disk["labels"]))
+    if "attached_disks" in inputs:
+        yield builder.need("instances.attachDisk", UPDATE, unless=NO_DISKS)
+        yield builder.need("instances.detachDisk", UPDATE, only_when="an edit removes a data disk")
+    yield from _edit_needs(builder)
+    yield builder.need("instances.list", STATUS, only_when=f"you run lodger {STATUS}")
+    if not inputs["allow_stopping_for_update"]:
+        return
+    for permission, step in (("stop", STOP), ("start", START)):
+        yield builder.need(f"instances.{permission}", step, only_when=f"you run lodger {step}")
+    yield builder.need("zoneOperations.get", STOP, START, only_when="you run lodger stop or start")
+    for permission in ("instances.get", "disks.get"):  # Start ends with a refresh.
+        yield builder.need(permission, START, only_when="you run lodger start")
+
+
+def _edit_needs(builder: NeedBuilder) -> Iterator[Need]:
+    """An edit may take a setting away, so its permissions are listed whether or not the setting is there."""
+    inputs = builder.inputs
+    for permission in ("instances.setLabels", "instances.setMetadata", "disks.resize"):
+        yield builder.need(permission, UPDATE)
+    if inputs["boot_disk"]["initialize_params"]["labels"]:
+        yield builder.need("disks.setLabels", UPDATE)
+    else:
+        yield builder.need("disks.setLabels", UPDATE, only_when="an edit adds the first tag or removes the last")
+    for permission in ("addAccessConfig", "deleteAccessConfig", "setSecurityPolicy"):
+        yield builder.need(f"instances.{permission}", UPDATE, only_when="an edit adds or removes a public address")
+    # The provider cannot stop a machine with local SSD, and a TPU must not, so there these edits replace it.
+    if traits(inputs["machine_type"]).local_ssd or not inputs["allow_stopping_for_update"]:
+        return
+    for permission in ("stop", "setServiceAccount", "start"):
+        yield builder.need(f"instances.{permission}", UPDATE, only_when="an edit changes or removes identity")
+    if "resource_policies" not in inputs and "reservation_affinity" not in inputs:
+        for permission in ("stop", "setMachineType", "start"):
+            yield builder.need(f"instances.{permission}", UPDATE)
+
+
+def _instance_price(usage: Usage) -> Iterator[Charge]:
+    disk = ("boot_disk", "initialize_params")
+    yield Charge(BOOT_DISKS, disk_hourly(usage, usage.fact(*disk, "type"), usage.fact(*disk, "size")))
+    # A stop releases an ephemeral address. A reserved one is a resource with a price of its own.
+    if usage.plan and not (usage.nodes_are_stopped and usage.fact("allow_stopping_for_update")):
+        configs = usage.fact("network_interfaces")[0].get("access_configs", ())
+        yield from (usage.flat(ADDRESSES, ADDRESS_HOURLY) for config in configs if "nat_ip" not in config)
+
+
+KINDS = (
+    GcpKind(
+        token=VM_TYPE,
+        noun="VM",
+        purpose="instances",
+        cli="compute instances",
+        price=_instance_price,
+        collection="instances",
+        operations="zone",
+        also_needs={"zones.get": [UP], "disks.get": [UP, REFRESH, UPDATE]},
+        needs_by_inputs=_instance_needs,
+        roles={INSTANCE_ADMIN: "*", NETWORK_ADMIN: "get list", SECURITY_ADMIN: "list updateShieldedInstanceConfig"},
+        is_always_listed=True,
+    ),
+    GcpKind(
+        token="gcp:compute/resourcePolicy:ResourcePolicy",
+        noun="resource policy",
+        purpose="placement",
+        unless="remove close_placement",
+        cli="compute resource-policies",
+        collection="resourcePolicies",
+        operations="region",
+        linking_needs={"resourcePolicies.use": [UP]},
+        roles={INSTANCE_ADMIN: "*"},
+        is_always_listed=True,
+    ),
+)
