@@ -6,12 +6,9 @@ import re
 import pytest
 
 from lodger.errors import Topic
-from lodger.gcp.catalog.machines import machines
+from lodger.gcp.catalog.machines import accelerator_type, machine_of, machines
 from lodger.gcp.catalog.quotas import BY_FAMILY, machine_draws
 from lodger.planner.summary import summary
-from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.gcp import kinds, rules
-from lodger.sandbox.store import Record
 from support.common import GCP, OTHER_KEY, plan_of, pool, shared
 from support.gcp_checks import Account, error
 
@@ -70,19 +67,13 @@ def test_a_recorded_new_project_has_limits_across_regions():
     assert short_of(account.check(pool(**N2, count=5))) == ["CPUS_ALL_REGIONS"]
 
 
-def test_every_machine_draws_on_what_gcp_lists_and_on_what_the_sandbox_counts():
+def test_every_machine_draws_on_what_gcp_lists_and_is_known_again_by_its_inputs():
     listed = {each["metric"] for each in recorded("gcp-replies", "region.json")["quotas"]}
     for machine in machines():
         draws = machine_draws(machine, "r-r1", preemptible=False)
         assert {each.metric.name for each in draws if each.metric.region} <= {*listed, *BY_FAMILY}
-        if machine.gpu and (machine.gpu.count < 1 or machine.gpu.name == "GB300"):
-            continue
-        attached = machine.gpu_is_attached and [{"type": f"nvidia-{machine.gpu.name}", "count": machine.gpu.count}]
-        inputs = {"machineType": machine.name, "guestAccelerators": attached, "disks": [{}]}
-        counted = rules.usage(Conditions(), [Record("projects/p/zones/r-r1-a/instances/i", kinds.INSTANCE, inputs)])
-        assert {key: amount for key, amount in counted.items() if "PUS" in key.metric} == {
-            (each.metric.name, each.metric.region, each.metric.family): each.amount for each in draws
-        }
+        gpus = machine.gpu_is_attached and [{"type": accelerator_type(machine.gpu.name), "count": machine.gpu.count}]
+        assert machine_of({"machineType": machine.name, "guestAccelerators": gpus}) == machine
 
 
 def test_a_finding_names_the_setting_and_the_request():

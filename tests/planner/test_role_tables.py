@@ -13,7 +13,7 @@ from lodger.gcp.access import permissions as gcp_permissions
 from lodger.gcp.access import rights as gcp_roles
 from lodger.model.permissions import Role
 from lodger.planner.permissions import needs_of, offline_blueprint
-from lodger.sandbox.gcp import cloud as listing
+from lodger.sandbox.gcp import kinds as sandbox
 from support import wire
 from support.blueprints import Declared, declarable_kinds
 from support.common import AZURE, ROOT, shared
@@ -75,7 +75,7 @@ def test_gcp_roles_allow_what_the_published_definitions_do():
 
 def test_gcp_roles_list_what_the_published_definitions_do():
     published = reference("gcp-predefined-roles.json")["roles"]
-    lists = {f"{each}.list" for each in (*listing.COLLECTIONS.values(), "compute.instances")}
+    lists = {f"{each.service}.{each.collection}.list" for each in sandbox.KINDS.values() if each.gcloud}
     for role in (each for each in gcp_roles.BUILT_IN if each.name in published):
         assert set(filter(role.allows, lists)) == lists & set(published[role.name]), role.name
 

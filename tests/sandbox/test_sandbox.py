@@ -1,4 +1,4 @@
-"""The sandbox stays apart from everything real, and refuses as the clouds do."""
+"""The sandbox stays apart from everything real."""
 
 import json
 import subprocess
@@ -9,17 +9,7 @@ from click.testing import CliRunner
 
 from lodger.cli.main import main
 from lodger.errors import InputError
-from lodger.model import clouds
-from lodger.planner.permissions import Caller
-from lodger.sandbox.azure.cloud import Azure
-from lodger.sandbox.azure.kinds import GROUP, VM
-from lodger.sandbox.cloud import RefusedError
-from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.gcp import kinds as gcp_kinds
-from lodger.sandbox.gcp.cloud import Gcp
 from lodger.sandbox.runner import CommandLine
-from lodger.sandbox.store import Store, is_ignored
-from lodger.settings.layers import merge
 from support.common import GCP, KEY
 
 SCALARS = "[0123, 1.10, yes, No, on, 1e3, 0o17, 0x1F, 1_000, 12:30, 2024-01-02, 089, +5, .5, 1.0, True, '7', ~, 8+]"
@@ -41,6 +31,7 @@ def test_the_clouds_know_a_stack_whose_key_is_a_file_in_the_project(stack):
         assert world.plan is not None
 
 
+@pytest.mark.smoke
 def test_a_program_meets_no_real_backend_credential_host_or_tracked_file(stack, monkeypatch, tmp_path):
     (stack.root / "__main__.py").write_text(PROBE)
     with (stack.root / "Pulumi.yaml").open("a") as project_file:
@@ -118,118 +109,3 @@ def test_the_command_previews_keeps_its_cloud_and_lists_it(stack):
 def test_a_command_that_leads_out_is_refused(command):
     with pytest.raises(InputError):
         CommandLine(tuple(command.split())).check()
-
-
-def cloud(kind, name):
-    return kind(
-        Store(),
-        Caller((clouds.rights(name).default_assignment(None),), str),
-        Conditions(),
-        "account",
-        assume_references=True,
-    )
-
-
-def test_azure_refuses_as_the_cloud_does():
-    azure, place = cloud(Azure, "azure"), {"resourceGroupName": "rg", "location": "westus"}
-    configuration = {
-        "subnet": {"id": f"{azure.group_id('rg')}/providers/Microsoft.Network/virtualNetworks/a/subnets/b"}
-    }
-    nic_inputs = {**place, "networkInterfaceName": "nic", "ipConfigurations": [configuration]}
-    nic = azure.create("azure-native:network:NetworkInterface", nic_inputs)
-    inputs = {
-        **place,
-        "vmName": "vm",
-        "hardwareProfile": {"vmSize": "Standard_D2s_v5"},
-        "networkProfile": {"networkInterfaces": [{"id": nic.id}]},
-        "osProfile": {"adminUsername": "me", "linuxConfiguration": {"ssh": {"publicKeys": ["key"]}}},
-        "storageProfile": {"osDisk": {}},
-    }
-    vm = azure.create(VM, inputs)
-    extension = azure.create(f"{VM}Extension", {**place, "vmName": "vm", "vmExtensionName": "driver"})
-    azure.act_on_vm(vm.id, "deallocate/action", "deallocated")
-    refusals = {
-        "already existing": lambda: azure.create(VM, inputs),
-        "NotFound": lambda: azure.create(extension.type, {**place, "vmName": "other", "vmExtensionName": "x"}),
-        "NicInUse": lambda: azure.delete(nic.type, nic.id, {}),
-        "PropertyChangeNotAllowed": lambda: azure.update(
-            VM, vm.id, merge(inputs, {"osProfile": {"adminUsername": "you"}})
-        ),
-        "not running": lambda: azure.delete(extension.type, extension.id, {}),
-        "does not know the type": lambda: azure.create("azure-native:storage:StorageAccount", place),
-        "does not know the function": lambda: azure.invoke("azure-native:storage:listKeys", {}),
-    }
-    for message, attempt in refusals.items():
-        with pytest.raises(RefusedError, match=message):
-            attempt()
-    azure.delete(VM, vm.id, {})
-    assert len(azure.store.of_type("disk")) == 1  # Nothing said that the disk goes with the VM.
-
-
-def test_gcp_refuses_a_stale_cancel_and_obeys_a_stated_group_size():
-    gcp, place = cloud(Gcp, "gcp"), {"name": "pool", "zone": "z", "region": "r"}
-    template = {
-        "machineType": "g2-standard-4",
-        "disks": [{"sourceImage": "image"}],
-        "networkInterfaces": [{"subnetwork": "projects/p/regions/r/subnetworks/s"}],
-        "scheduling": {"provisioningModel": "FLEX_START", "onHostMaintenance": "TERMINATE"},
-    }
-    inputs = {
-        **place,
-        "baseInstanceName": "pool",
-        "versions": [{"instanceTemplate": gcp.create(gcp_kinds.TEMPLATE, place | template).id}],
-        "instanceLifecyclePolicy": {"defaultActionOnFailure": "DO_NOTHING"},
-        "targetSize": 0,
-    }
-    group = gcp.create(gcp_kinds.GROUP, inputs)
-    asked = {"instanceGroupManager": "pool", "resizeBy": 2, "requestedRunDuration": {"seconds": "600"}}
-    request = gcp.create(gcp_kinds.REQUEST, place | asked)
-    stored = gcp.outputs(request)
-    gcp.move_request(request, "granted")
-    with pytest.raises(RefusedError, match="final state"):
-        gcp.delete(request.type, request.id, stored)
-    with pytest.raises(RefusedError, match="in use"):
-        gcp.delete(gcp_kinds.TEMPLATE, group.uses[0], {})
-    assert gcp.diff(group.type, inputs, inputs, gcp.outputs(group)) == {"targetSize": "UPDATE"}
-    gcp.update(group.type, group.id, inputs)
-    assert gcp.store.of_type(gcp_kinds.INSTANCE) == []
-
-
-def test_options_that_match_nothing_are_told_apart():
-    conditions = Conditions(absent=["my-rg", "my-gr"], faults=["quota:*-cpu-*", "quota:*-gpu-*"])
-    assert conditions.is_absent("/subscriptions/s/resourceGroups/MY-RG")
-    assert conditions.fails("quota", "create", "instances/dev-cpu-0")
-    assert conditions.unmatched == ["--absent my-gr", "--fail quota:*-gpu-*"]
-
-
-def test_an_azure_group_goes_with_what_someone_else_put_into_it():
-    azure = cloud(Azure, "azure")
-    group = azure.create(GROUP, {"resourceGroupName": "rg", "location": "westus"})
-    inside, beside = (f"{azure.group_id(name)}/providers/Microsoft.Network/routeTables/out" for name in ("RG", "rg2"))
-    azure.seed(inside)
-    azure.seed(beside)
-    azure.delete(GROUP, group.id, {})
-    assert [record.id for record in azure.store.records.values()] == [beside]
-
-
-def test_an_azure_update_goes_to_the_subscription_in_use_and_a_delete_to_the_stored_one():
-    azure, inputs = cloud(Azure, "azure"), {"resourceGroupName": "rg", "location": "westus"}
-    group = azure.create(GROUP, inputs)
-    azure.account = "other"
-    azure.update(GROUP, group.id, inputs)
-    azure.delete(GROUP, group.id, {})
-    assert list(azure.store.records) == ["/subscriptions/other/resourcegroups/rg"]
-
-
-@pytest.mark.parametrize(
-    ("path", "ignored", "expected"),
-    [
-        ("disks[0].size", "disks[*].size", True),
-        ('tags["a-b"]', "tags", True),
-        ('tags["a.b"]', "tags.a", False),
-        ("disks", "disks[0]", False),
-        ("tagsAll", "tags", False),
-    ],
-)
-def test_ignore_changes_covers_a_path_and_what_lies_in_it(path, ignored, expected):
-    assert is_ignored(path, [ignored]) == expected

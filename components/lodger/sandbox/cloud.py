@@ -1,16 +1,20 @@
-"""What the two stand-in clouds share: logging, permission checks, injected failures and things in use."""
+"""What the two mock clouds share: the call log, permission checks, injected failures and resources in use."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from string import Formatter
+from typing import Any, ClassVar, Literal, TypeVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from lodger.model.plan import Plan
 from lodger.planner.permissions import Caller
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.store import Call, Properties, Record, Store, differences, touches
+
+#: The only token that the mock providers hand out.
+TOKEN = "sandbox-access-token"
 
 #: The status and the JSON.
 Reply = tuple[int, Any]
@@ -35,12 +39,8 @@ class Request:
         return parse_qs(urlsplit(self.url).query)
 
 
-#: The only token that the stand-in providers hand out.
-TOKEN = "sandbox-access-token"
-
-
 class RefusedError(Exception):
-    """The cloud's no. `partial` is a resource that exists although its creation failed."""
+    """The cloud refused a call. `partial` is a resource that exists although its creation failed."""
 
     def __init__(self, message: str, partial: Record | None = None) -> None:
         super().__init__(message)
@@ -48,7 +48,38 @@ class RefusedError(Exception):
 
 
 class UnknownError(RefusedError):
-    """The sandbox has no model of a type or function."""
+    """The sandbox has no model of a type, a function or a command."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"The sandbox does not know {what}. It stands in for what Lodger declares, and no more.")
+
+
+@dataclass(frozen=True)
+class BaseKind:
+    """The part of a resource type's row that means the same on both clouds."""
+
+    #: The id, with the inputs that fill it in braces.
+    id: str
+    #: The inputs on which the real provider replaces, besides those in the id.
+    replaces: tuple[str, ...] = ()
+    #: The outputs that the cloud makes up once, each with its form.
+    makes: Mapping[str, Literal["public ip", "guid"]] = field(default_factory=dict)
+    #: The quota that counts resources of this type.
+    quota: str | None = None
+
+    @property
+    def id_inputs(self) -> list[str]:
+        return [name for _, name, _, _ in Formatter().parse(self.id) if name]
+
+
+K = TypeVar("K", bound=BaseKind)
+
+
+class Kinds(dict[str, K]):
+    """A cloud's rows by Pulumi's type token. Looking up any other type is refused."""
+
+    def __missing__(self, type_: str) -> K:
+        raise UnknownError(f"the type {type_}")
 
 
 @dataclass
@@ -63,16 +94,14 @@ class StandInCloud(ABC):
     #: For a program of the user's own, whose settings the sandbox cannot read: what it refers to exists.
     assume_references: bool = False
 
-    @abstractmethod
-    def knows(self, type_: str) -> bool: ...
+    rows: ClassVar[Mapping[str, BaseKind]]
 
     @abstractmethod
-    def unchecked_id(self, type_: str, name: str, inputs: Properties) -> str:
-        """For any type and any inputs. `name` is for a resource that they do not name."""
+    def _guess_id(self, type_: str, name: str, inputs: Properties) -> str: ...
 
     @abstractmethod
     def implied_by(self, id_: str) -> Properties:
-        """The outputs that follow from an id."""
+        """Returns the outputs that follow from an id."""
 
     @abstractmethod
     def derive(self, record: Record) -> None:
@@ -80,14 +109,7 @@ class StandInCloud(ABC):
 
     @abstractmethod
     def name_input(self, type_: str) -> str | None:
-        """The input that names a resource of this type. Refuses a type that the sandbox lacks."""
-
-    @abstractmethod
-    def id_for(self, type_: str, inputs: Properties) -> str: ...
-
-    @abstractmethod
-    def replacing_inputs(self, type_: str) -> Sequence[str]:
-        """What the real provider replaces on, which is less than what the cloud cannot change."""
+        """Returns the input that names a resource of this type, and refuses a type that the sandbox lacks."""
 
     @abstractmethod
     def outputs(self, record: Record) -> Properties: ...
@@ -115,7 +137,22 @@ class StandInCloud(ABC):
 
     @abstractmethod
     def named_by(self, plan: Plan) -> list[str]:
-        """The ids of what the config names, and so takes to exist."""
+        """Returns the ids of what the config names, and so takes to exist."""
+
+    def id_for(self, type_: str, inputs: Properties) -> str:
+        return self.rows[type_].id.format_map({"project": self.account, "subscription": self.account, **inputs})
+
+    def unchecked_id(self, type_: str, name: str, inputs: Properties) -> str:
+        """Returns an id for any type and any inputs. `name` is for a resource that the inputs do not name."""
+        with suppress(KeyError, UnknownError):
+            return self.id_for(type_, inputs)
+        return self._guess_id(type_, name, inputs)
+
+    def _make_outputs(self, record: Record) -> None:
+        makes = self.rows[record.type].makes if record.type in self.rows else {}
+        for name, form in makes.items():
+            if name not in record.state:
+                record.state[name] = self.store.new_guid() if form == "guid" else self.store.new_address(public=True)
 
     def create(self, type_: str, inputs: Properties) -> Record:
         id_ = self.id_for(type_, inputs)
@@ -147,16 +184,16 @@ class StandInCloud(ABC):
                 return if_unknown(function, arguments)
 
     def diff(self, type_: str, old: Properties, new: Properties, stored: Properties) -> dict[str, str]:
-        """Each changed path with its kind, as the provider protocol names them."""
-        replacing = self.replacing_inputs(type_)
-        return {path: kind + "_REPLACE" * touches(path, replacing) for path, kind in differences(old, new)}
+        """Returns each changed path with its kind, as the provider protocol names them."""
+        replacing = [*self.rows[type_].id_inputs, *self.rows[type_].replaces]
+        return {path: f"{kind}_REPLACE" if touches(path, replacing) else kind for path, kind in differences(old, new)}
 
     def refreshed_inputs(self, record: Record, inputs: Properties, outputs: Properties) -> Properties:
-        """What a refresh makes of the stored `inputs`. `outputs` are the stored ones too."""
+        """Returns what a refresh makes of the stored `inputs`. `outputs` are the stored ones too."""
         return record.inputs
 
     def foreseen_outputs(self, inputs: Properties, outputs: Properties) -> Properties:
-        """What an update's preview knows, from the new `inputs` and the stored `outputs`. The rest is unknown."""
+        """Returns what an update's preview knows from the new `inputs` and the stored `outputs`."""
         return outputs
 
     @contextmanager
@@ -205,6 +242,3 @@ class StandInCloud(ABC):
             if other.key not in family and not family.isdisjoint(other.uses):
                 raise self.refusal(400, code, f"'{record.id}' is in use by '{other.id}' and cannot be deleted.")
         self.store.remove(record)
-
-    def unknown(self, what: str) -> UnknownError:
-        return UnknownError(f"The sandbox does not know {what}. It stands in for what Lodger declares, and no more.")

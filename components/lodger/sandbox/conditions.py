@@ -49,7 +49,7 @@ class Conditions:
         for quota in self.quotas:
             if not re.fullmatch(r".+=[0-9]{1,9}", quota):
                 raise InputError.at(f"--quota {quota}", "must be NAME=LIMIT, like NVIDIA_L4_GPUS=1 or cores=8.")
-        if "" in self.required_tags:
+        if "" in self.policy_values("require-tag"):
             raise InputError.at("--policy require-tag", "needs the tag's name, like require-tag:team")
 
     def is_absent(self, id_: str) -> bool:
@@ -80,7 +80,7 @@ class Conditions:
         return limits.get(quota.lower())
 
     def loses_answer(self, verb: str, id_: str) -> bool:
-        """Asked once a write has taken effect: whether the provider's connection is lost, or Pulumi is killed."""
+        """Whether the provider's connection is lost, or Pulumi is killed, once a write has taken effect."""
         if not self.fails("kill", verb, id_):
             return self.fails("lost", verb, id_)
         for kill in self.on_kill:
@@ -93,17 +93,17 @@ class Conditions:
 
     @property
     def unmatched(self) -> list[str]:
-        """The options that have met nothing so far."""
+        """Returns the options that have met nothing so far."""
         given = [*(f"--absent {name}" for name in self.absent), *(f"--fail {fault}" for fault in self.faults)]
         return [option for option in given if option not in self._matched]
 
-    @property
-    def required_tags(self) -> list[str]:
-        return [policy.partition(":")[2] for policy in self.policies if policy.startswith("require-tag")]
+    def policy_values(self, kind: str) -> list[str]:
+        """Returns what follows the colon in each policy of that kind, such as the tags of require-tag."""
+        return [policy.partition(":")[2] for policy in self.policies if policy.partition(":")[0] == kind]
 
 
 def _parts(fault: str) -> tuple[str, str | None, str]:
-    """The kind, the place and the pattern."""
+    """Returns the kind, the place and the pattern."""
     head, _, pattern = fault.partition(":")
     kind, has_place, place = head.partition("@")
     return kind, place.lower() if has_place else None, pattern.lower() or "*"

@@ -52,7 +52,7 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
         _, _, types, name = urn.split("::", 3)
         is_in_cluster = not set(types.split("$")).isdisjoint(COMPONENT_TYPES.values())
         # A program may make a cluster the parent of a resource of its own.
-        if self._cloud and is_in_cluster and (self._cloud.knows(_type_of(urn)) or not self._world.is_own_program):
+        if self._cloud and is_in_cluster and (_type_of(urn) in self._cloud.rows or not self._world.is_own_program):
             return self._cloud
         self._world.unchecked.add(f"{types.rpartition(':')[2]} {name}")
         made_up = made_up_name(name, urn)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from itertools import zip_longest
@@ -10,10 +11,10 @@ from typing import Any, Literal
 
 from lodger.errors import LodgerError
 
-Kind = Literal["ADD", "DELETE", "UPDATE"]
+Properties = dict[str, Any]
 
 
-def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Kind]]:
+def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Literal["ADD", "DELETE", "UPDATE"]]]:
     if old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
@@ -52,15 +53,35 @@ def changed(old: Any, new: Any, *fields: str) -> list[str]:
     return [path for path, _ in differences(old, new) if touches(path, fields)]
 
 
+def patch(value: Any, before: Any, now: Any) -> Any:
+    """Returns `value` with each change between `before` and `now`."""
+    if before == now:
+        return value
+    if all(isinstance(each, dict) for each in (value, before, now)):
+        patched = {key: patch(value.get(key), before.get(key), now.get(key)) for key in value | now}
+        return {key: item for key, item in patched.items() if item is not None}
+    if all(isinstance(each, list) for each in (value, before, now)):
+        common = [patch(*items) for items in zip(value, before, now, strict=False)]
+        return common + now[len(common) :]
+    return now
+
+
 def dig(value: Any, path: str) -> Any:
-    """The value at a dotted path, through the first item of any list; None if it is absent."""
+    """Returns the value at a dotted path, through the first item of any list, or None if it is absent."""
     for key in path.split("."):
         value = value[0] if isinstance(value, list) and value else value
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-Properties = dict[str, Any]
+def texts_at(value: Any, path: str) -> list[str]:
+    """Returns each text at a dotted path, through every item of any list."""
+    if isinstance(value, list):
+        return [text for item in value for text in texts_at(item, path)]
+    if not path:
+        return [value] if value and isinstance(value, str) else []
+    key, _, rest = path.partition(".")
+    return texts_at(value.get(key), rest) if isinstance(value, dict) else []
 
 
 @dataclass
@@ -107,7 +128,7 @@ class Call:
 @dataclass
 class Store:
     records: dict[str, Record] = field(default_factory=dict)
-    #: Makes every address and unique id a new one.
+    #: This counter makes every address and unique id a new one.
     serial: int = 0
     #: The calls since the store was loaded.
     calls: list[Call] = field(default_factory=list)
@@ -141,7 +162,7 @@ class Store:
         return [each for each in self.records.values() if each.parent == record.key]
 
     def family(self, record: Record) -> list[Record]:
-        """The record and all that goes with it."""
+        """Returns the record and all that goes with it."""
         return [record, *(member for child in self.children(record) for member in self.family(child))]
 
     def remove(self, record: Record) -> None:
@@ -163,6 +184,9 @@ class Store:
         # Public ones come from the range that is set aside for tests and never routed.
         high, low = divmod(self.next_serial(), 250)
         return f"{'198.18' if public else '10.42'}.{high % 256}.{low + 4}"
+
+    def new_guid(self) -> str:
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, str(self.next_serial())))
 
     def contents(self) -> dict[str, Properties]:
         return {key: asdict(record) for key, record in self.records.items()}

@@ -88,7 +88,7 @@ class Unchecked:
 
     @property
     def _is_modelled(self) -> bool:
-        return bool(self.cloud and self.cloud.knows(self.type))
+        return bool(self.cloud and self.type in self.cloud.rows)
 
     def name_input(self, type_: str) -> str | None:
         return self.cloud.name_input(type_) if self.cloud and self._is_modelled else None

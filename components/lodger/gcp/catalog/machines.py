@@ -1,11 +1,12 @@
 """GCP's machine types, and the zones that sell them. One set of family traits drives GPUs, maintenance and disks."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
-from lodger.gcp.catalog.tpus import V5P, generation_of
+from lodger.gcp.catalog.tpus import V5P, chips_of, generation_of
 from lodger.gcp.catalog.tpus import tpu_host as tpu_host
 from lodger.gcp.ids import region_of
 from lodger.model.catalog import Gpu, Machine
@@ -200,6 +201,17 @@ def unlisted(name: str) -> Machine | None:
         return None
     custom = _CUSTOM.search(name)
     return _machine(name, int(custom[1]), int(custom[2]) / 1024) if custom else _machine(name, None, None)
+
+
+def machine_of(instance: Mapping[str, Any]) -> Machine:
+    """Returns the machine that the inputs of an instance or a template ask for, whether or not the table has it."""
+    name = str(instance["machineType"]).rpartition("/")[2]
+    if chips_of(name):
+        return tpu_host(None, name)
+    listed = (each for each in machines() if each.name == name and not each.gpu_is_attached)
+    plain = next(listed, None) or unlisted(name) or Machine(name, "")
+    gpus = (Gpu(gpu_of_type(each["type"]), each["count"]) for each in instance.get("guestAccelerators") or ())
+    return next(filter(None, (_attach(plain, gpu) for gpu in gpus)), plain)
 
 
 _REGIONS = """

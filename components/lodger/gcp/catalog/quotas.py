@@ -21,8 +21,9 @@ BY_FAMILY = {
 OF_NETWORKS = {"Network": "NETWORKS", "Subnetwork": "SUBNETWORKS", "Firewall": "FIREWALLS", "Router": "ROUTERS"}
 
 _SHARED_CPUS = ("n1", "e2", "f1", "g1")
-_OWN_CPUS = ("n2", "n2d", "t2d", "t2a", "m1", "m2", "m3", "c2", "c2d", "c3")
-_OWN_GPUS = ("T4", "P4", "V100", "L4", "A100", "A100-80GB")
+#: These families and GPUs have a quota of their own, which Compute Engine lists.
+OWN_CPUS = ("n2", "n2d", "t2d", "t2a", "m1", "m2", "m3", "c2", "c2d", "c3")
+OWN_GPUS = ("T4", "P4", "V100", "L4", "A100", "A100-80GB")
 _DISKS = {"pd-standard": "DISKS_TOTAL_GB", "hyperdisk-balanced": "HDB_TOTAL_GB"}
 
 
@@ -64,7 +65,7 @@ def machine_draws(machine: Machine, region: str, *, preemptible: bool) -> list[D
     if gpu := machine.gpu:
         model = f"NVIDIA_{gpu.name.replace('RTXPRO', 'RTX-PRO-').replace('-', '_')}"
         metric = (
-            Metric(f"{model}_GPUS", region) if gpu.name in _OWN_GPUS else Metric("GPUS_PER_GPU_FAMILY", region, model)
+            Metric(f"{model}_GPUS", region) if gpu.name in OWN_GPUS else Metric("GPUS_PER_GPU_FAMILY", region, model)
         )
         draws.append(Draw(metric, gpu.count, Metric(f"{PREEMPTIBLE}{model}_GPUS", region)))
     if machine.accelerator:
@@ -87,7 +88,7 @@ def _cpus(machine: Machine) -> float:
 def _cpu_metric(family: str, region: str) -> Metric:
     if family in _SHARED_CPUS:
         return Metric("CPUS", region)
-    if family in _OWN_CPUS:
+    if family in OWN_CPUS:
         return Metric(f"{family.upper()}_CPUS", region)
     return Metric("CPUS_PER_VM_FAMILY", region, family.upper())
 

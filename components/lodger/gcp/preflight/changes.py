@@ -6,12 +6,10 @@ The engine decides that later. Where the state leaves a doubt, a resource counts
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from lodger.gcp import ids
 from lodger.gcp.catalog import machines
 from lodger.gcp.catalog.machine_setup import setup_for
-from lodger.gcp.catalog.tpus import chips_of, tpu_host
 from lodger.gcp.deployed import state
 from lodger.gcp.deployed.state import family_in
 from lodger.gcp.resources.groups import group_key, request_key
@@ -119,26 +117,13 @@ def _stored_vm(entry: StoredResource) -> Vm:
     _, project, _, zone, _, name = ids.relative(entry.id).split("/")
     inputs = entry.inputs
     return Vm(
-        *(project, zone, name, _machine(inputs)),
+        *(project, zone, name, machines.machine_of(inputs)),
         is_preemptible=bool(value_at(inputs, ("scheduling", "preemptible"))),
         is_reserved=value_at(inputs, ("reservationAffinity", "type")) == "SPECIFIC_RESERVATION",
         is_public=bool(inputs["networkInterfaces"][0].get("accessConfigs")),
         disk_type=_last_part(value_at(inputs, (*_DISK, "type"))),
         disk_gb=int(value_at(inputs, (*_DISK, "size"))),
     )
-
-
-def _machine(inputs: Mapping[str, Any]) -> Machine:
-    name = _last_part(inputs["machineType"])
-    if chips_of(name):
-        return tpu_host(None, name)
-    listed = (each for each in machines.machines() if each.name == name and not each.gpu_is_attached)
-    plain = next(listed, None) or machines.unlisted(name) or Machine(name, "")
-    for attached in inputs.get("guestAccelerators") or ():
-        for machine in machines.with_attached_gpus(plain, attached["count"]):
-            if machine.gpu and machines.accelerator_type(machine.gpu.name) == _last_part(attached["type"]):
-                return machine
-    return plain
 
 
 def _is_replaced(old: Vm, new: Vm, entry: StoredResource, declaration: Declaration) -> bool:

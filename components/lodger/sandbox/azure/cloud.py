@@ -1,57 +1,40 @@
-"""Azure behind the azure-native provider."""
+"""Azure as the azure-native provider meets it. The rows in kinds.py decide all that is not special to one type."""
 
 import re
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import Any
 
 from lodger.model.plan import Plan
-from lodger.sandbox.azure import rules
-from lodger.sandbox.azure.kinds import (
-    ADDRESS,
-    ASSIGNMENT,
-    AVAILABILITY_SET,
-    DISK,
-    EXTENSION,
-    GROUP,
-    IDENTITY,
-    KINDS,
-    NAT,
-    NETWORK,
-    NIC,
-    SCHEDULE,
-    SUBNET,
-    VM,
-    Kind,
-    guessed_id,
-    named_ids,
-)
-from lodger.sandbox.azure.rules import Vms, broken_by_attaching, broken_by_update, data_disks
-from lodger.sandbox.cloud import TOKEN, RefusedError, UnknownError
-from lodger.sandbox.store import Call, Properties, Record, Store, changed, dig
+from lodger.sandbox.azure import kinds, rules
+from lodger.sandbox.azure.kinds import DISK, GROUP, GROUP_TYPE, IDENTITY, KINDS, NIC, VM, arm_type
+from lodger.sandbox.cloud import TOKEN, RefusedError, StandInCloud, UnknownError
+from lodger.sandbox.store import Call, Properties, Record, Store, changed, dig, patch
 
-#: By the type that is linked to: the type that links to it, and the property in which Azure then says so.
-_BACK_LINKS = {ADDRESS: (NAT, "natGateway"), AVAILABILITY_SET: (VM, "virtualMachines")}
+DEFAULT_SUBSCRIPTION = str(uuid.UUID(int=0))
+SUBSCRIPTION_KEY = "azure-native:subscriptionId"
+
+#: A group that a stack generates exists only once the stack has made it.
+_GENERATED_GROUP = re.compile(r"lodger-.+-[a-z2-7]{6}(-[a-z2-7]{8})?")
 #: These belong to the disk, which can be edited while its VM is deallocated. The VM does not report them then.
 _OF_THE_DISK = ("diskSizeGB", "managedDisk")
-#: Outputs that are no inputs.
+#: These outputs are no inputs.
 _READ_ONLY = ("name", "type", "provisioningState", "powerState", "vmId", "principalId", "clientId", "managedBy")
 
 
-def as_reported(record: Record, store: Store) -> Properties:
+def _as_reported(record: Record, store: Store) -> Properties:
     reported = deepcopy(record.inputs)
-    if record.type in _BACK_LINKS:
-        user_type, key = _BACK_LINKS[record.type]
+    if record.type in KINDS and (back_link := KINDS[record.type].back_link):
+        user_type, key = back_link
         if links := [{"id": each.id} for each in store.of_type(user_type) if record.key in each.uses]:
-            reported[key] = links if record.type == AVAILABILITY_SET else links[0]
+            reported[key] = links[0] if KINDS[record.type].has_one_user else links
     if record.type == DISK and (user := store.user_of(record.id)):
         reported["managedBy"] = user.id
     if record.type == VM:
         reported.pop("userData", None)
         reported["osProfile"].pop("customData", None)
-        for entry in data_disks(reported):
+        for entry in rules.data_disks(reported):
             attached = store.get(entry["managedDisk"]["id"])
             entry["diskSizeGB"] = attached and attached.inputs.get("diskSizeGB")
     if record.state.get("powerState") == "deallocated":
@@ -61,11 +44,11 @@ def as_reported(record: Record, store: Store) -> Properties:
     return reported
 
 
-def as_taken(record: Record, sent: Properties) -> Properties:
-    """What Azure keeps of an update. It decides the back links itself, and keeps disks and user data if not told."""
+def _as_taken(record: Record, sent: Properties) -> Properties:
+    """Azure decides the back links itself, and keeps the disks and user data that an update leaves out."""
     taken = deepcopy(sent)
-    if record.type in _BACK_LINKS:
-        taken.pop(_BACK_LINKS[record.type][1], None)
+    if back_link := KINDS[record.type].back_link:
+        taken.pop(back_link[1], None)
     if record.type == VM:
         storage = record.inputs["storageProfile"]
         before, disk = storage["osDisk"], taken["storageProfile"]["osDisk"]
@@ -74,50 +57,6 @@ def as_taken(record: Record, sent: Properties) -> Properties:
             if key in held:
                 kept.setdefault(key, held[key])
     return taken
-
-
-def with_drift(inputs: Properties, before: Properties, now: Properties) -> Properties:
-    """The stored inputs, with each change between the stored outputs and today's."""
-    writable = ({key: value for key, value in each.items() if key not in _READ_ONLY} for each in (before, now))
-    return dict(_patched(inputs, *writable))
-
-
-def _patched(value: Any, before: Any, now: Any) -> Any:
-    if before == now:
-        return value
-    if all(isinstance(each, dict) for each in (value, before, now)):
-        patched = {key: _patched(value.get(key), before.get(key), now.get(key)) for key in value | now}
-        return {key: item for key, item in patched.items() if item is not None}
-    if all(isinstance(each, list) for each in (value, before, now)):
-        common = [_patched(*items) for items in zip(value, before, now, strict=False)]
-        return common + now[len(common) :]
-    return now
-
-
-DEFAULT_SUBSCRIPTION = str(uuid.UUID(int=0))
-SUBSCRIPTION_KEY = "azure-native:subscriptionId"
-
-_GROUPS = "Microsoft.Resources/subscriptions/resourceGroups"
-#: The action that linking to each collection takes, where it is not join.
-_LINK_ACTIONS = {
-    "userassignedidentities": "assign/action",
-    "proximityplacementgroups": "write",
-    "availabilitysets": "write",
-    "disks": "write",
-    "diskencryptionsets": "read",
-    "images": "read",
-    "versions": "read",
-}
-#: A group that a stack generates exists only once the stack has made it.
-_GENERATED_GROUP = re.compile(r"lodger-.+-[a-z2-7]{6}(-[a-z2-7]{8})?")
-_ONE_USER_ONLY = ("publicipaddresses", "networkinterfaces", "disks")
-
-
-def arm_type(id_: str) -> str:
-    if "/providers/" not in id_:
-        return _GROUPS
-    namespace, *rest = id_.rpartition("/providers/")[2].split("/")
-    return "/".join([namespace, *rest[::2]])
 
 
 def _linked_ids(value: Any, key: str = "") -> Iterator[str]:
@@ -129,22 +68,14 @@ def _linked_ids(value: Any, key: str = "") -> Iterator[str]:
         yield value
 
 
-class Azure(Vms):
+class Azure(StandInCloud):
+    rows = KINDS
+
     def group_id(self, name: str) -> str:
         return f"/subscriptions/{self.account}/resourceGroups/{name}"
 
-    def _kind(self, type_: str) -> Kind:
-        if type_ not in KINDS:
-            raise self.unknown(f"the type {type_}")
-        return KINDS[type_]
-
-    def knows(self, type_: str) -> bool:
-        return type_ in KINDS
-
-    def unchecked_id(self, type_: str, name: str, inputs: Properties) -> str:
-        with suppress(KeyError, UnknownError):
-            return self.id_for(type_, inputs)
-        return guessed_id(self.account, type_, name, inputs)
+    def _guess_id(self, type_: str, name: str, inputs: Properties) -> str:
+        return kinds.guess_id(self.account, type_, name, inputs)
 
     def implied_by(self, id_: str) -> Properties:
         return {"name": id_.rpartition("/")[2], "type": arm_type(id_)}
@@ -156,28 +87,23 @@ class Azure(Vms):
         self._settle(record)
 
     def name_input(self, type_: str) -> str:
-        return ["resourceGroupName", *self._kind(type_).name_inputs][-1]
-
-    def replacing_inputs(self, type_: str) -> Sequence[str]:
-        return ["resourceGroupName", *self._kind(type_).name_inputs, *self._kind(type_).replaces]
-
-    def id_for(self, type_: str, inputs: Properties) -> str:
-        base = inputs["scope"] if type_ == ASSIGNMENT else self.group_id(inputs["resourceGroupName"])
-        return base if type_ == GROUP else f"{base}/providers/{self._kind(type_).path.format(**inputs)}"
+        return KINDS[type_].id_inputs[-1]
 
     def named_by(self, plan: Plan) -> list[str]:
-        return list(named_ids(plan, self.account))
+        return list(kinds.named_ids(plan, self.account))
 
     def outputs(self, record: Record) -> Properties:
         added = self.implied_by(record.id) | record.state
-        outputs = as_reported(record, self.store) | added
+        outputs = _as_reported(record, self.store) | added
         if identities := dig(outputs, "identity.userAssignedIdentities"):
             outputs["identity"] = {**outputs["identity"], "userAssignedIdentities": {id_: {} for id_ in identities}}
         return outputs
 
     def refreshed_inputs(self, record: Record, inputs: Properties, outputs: Properties) -> Properties:
-        # An import or a `get` has no stored inputs.
-        return with_drift(inputs, outputs, self.outputs(record)) if inputs else record.inputs
+        if not inputs:  # An import or a `get` has no stored inputs.
+            return record.inputs
+        before, now = ({key: each[key] for key in each.keys() - _READ_ONLY} for each in (outputs, self.outputs(record)))
+        return dict(patch(inputs, before, now))
 
     def foreseen_outputs(self, inputs: Properties, outputs: Properties) -> Properties:
         return inputs | {key: outputs[key] for key in ("name", "location") if key in outputs}
@@ -199,16 +125,15 @@ class Azure(Vms):
         return self.refusal(403, code, f"The caller may not perform action '{permission}' over scope '{scope}'.")
 
     def _seed(self, id_: str) -> None:
-        if arm_type(id_).lower().endswith("/userassignedidentities"):
+        if kinds.type_of(id_) == IDENTITY:
             self._settle(Record(id_, IDENTITY, foreign=True))
-            return None
-        if arm_type(id_) != _GROUPS:
-            return super()._seed(id_)
-        inputs = {"resourceGroupName": id_.rpartition("/")[2], "location": "eastus", "tags": {"owner": "someone-else"}}
-        group = self.store.put(Record(id_, GROUP, inputs, foreign=True))
-        neighbour = f"{id_}/providers/Microsoft.Storage/storageAccounts/someoneelses"
-        self.store.put(Record(neighbour, "existing", parent=group.key, foreign=True))
-        return None
+        elif kinds.type_of(id_) == GROUP:
+            name, tags = id_.rpartition("/")[2], {"owner": "someone-else"}
+            group = Record(id_, GROUP, {"resourceGroupName": name, "location": "eastus", "tags": tags}, foreign=True)
+            neighbour = f"{id_}/providers/Microsoft.Storage/storageAccounts/someoneelses"
+            self.store.put(Record(neighbour, "existing", parent=self.store.put(group).key, foreign=True))
+        else:
+            super()._seed(id_)
 
     def _read(self, type_: str, id_: str) -> Record | None:
         self.require(f"{arm_type(id_)}/read", id_)
@@ -227,12 +152,12 @@ class Azure(Vms):
 
     def _update(self, record: Record, inputs: Properties) -> Record:
         self.require(f"{arm_type(record.id)}/write", record.id)
-        inputs = as_taken(record, inputs)
-        if immutable := changed(record.inputs, inputs, *self._kind(record.type).immutable):
+        inputs = _as_taken(record, inputs)
+        if immutable := changed(record.inputs, inputs, *KINDS[record.type].immutable):
             raise self.refusal(409, "PropertyChangeNotAllowed", f"Changing property '{immutable[0]}' is not allowed.")
         old_size, new_size = (dig(each, "hardwareProfile.vmSize") for each in (record.inputs, inputs))
-        if record.type == VM:
-            self._check_resize(old_size, new_size)
+        if record.type == VM and not rules.can_resize(old_size, new_size):
+            raise self.refusal(409, "OperationNotAllowed", f"A VM of size {old_size} cannot be resized to {new_size}.")
         self._accept(record, inputs)
         if record.type == VM and (old_size != new_size or record.state["provisioningState"] == "Failed"):
             self._allocate(record)
@@ -261,15 +186,14 @@ class Azure(Vms):
         if function == "azure-native:authorization:getClientConfig":
             if "no-graph-token" in self.conditions.policies:
                 raise RefusedError("The tenant's access policy refused a token for Microsoft Graph.")
-            return dict.fromkeys(("clientId", "objectId", "tenantId"), DEFAULT_SUBSCRIPTION) | {
-                "subscriptionId": self.account
-            }
+            of_caller = dict.fromkeys(("clientId", "objectId", "tenantId"), DEFAULT_SUBSCRIPTION)
+            return {**of_caller, "subscriptionId": self.account}
         if (type_ := function.replace(":get", ":")) in (DISK, VM, IDENTITY):
             id_ = self.id_for(type_, arguments)
             self._read(type_, id_)
             return {**self.outputs(self.referenced(id_) if type_ == IDENTITY else self.find(id_)), "id": id_}
         if function != "azure-native:resources:getResourceGroup":
-            raise self.unknown(f"the function {function}")
+            raise UnknownError(f"the function {function}")
         group = self._group(arguments["resourceGroupName"], read=True)
         return {**self.outputs(group), "id": group.id}
 
@@ -281,7 +205,7 @@ class Azure(Vms):
     def read_group(self, name: str) -> Record:
         id_ = self.group_id(name)
         # No role can be held on a missing group, so only a wider reader is told that it is missing.
-        self.require(f"{_GROUPS}/read", id_ if self.store.get(id_) else f"/subscriptions/{self.account}")
+        self.require(f"{GROUP_TYPE}/read", id_ if self.store.get(id_) else f"/subscriptions/{self.account}")
         return self.existing_group(name)
 
     def existing_group(self, name: str) -> Record:
@@ -290,14 +214,14 @@ class Azure(Vms):
         raise self.refusal(404, "ResourceGroupNotFound", f"Resource group '{name}' could not be found.")
 
     def _parent(self, type_: str, id_: str, inputs: Properties) -> str | None:
-        if type_ == ASSIGNMENT:
+        if type_ == kinds.ASSIGNMENT:
             return inputs["scope"].lower() if self.store.get(inputs["scope"]) else None
-        if type_ == SCHEDULE:
+        if type_ == kinds.SCHEDULE:
             vm = self.find(inputs["targetResourceId"])
             if inputs["name"] != f"shutdown-computevm-{vm.name}":
                 raise self.refusal(400, "InvalidScheduleName", "A shutdown schedule must be named after its VM.")
             return vm.key
-        if type_ in (EXTENSION, SUBNET):
+        if arm_type(id_).count("/") > 1 and type_ != GROUP:
             return self.find(id_.rsplit("/", 2)[0]).key
         return None if type_ == GROUP else self._group(inputs["resourceGroupName"]).key
 
@@ -311,40 +235,38 @@ class Azure(Vms):
         if record.type == VM:
             self._obey(rules.by_size(inputs))
         self._check_quota(record, inputs)
-        if record.type == ASSIGNMENT and inputs.get("principalType") != "ServicePrincipal":
+        if record.type == kinds.ASSIGNMENT and inputs.get("principalType") != "ServicePrincipal":
             raise self.refusal(400, "UnmatchedPrincipalType", "The principal is a ServicePrincipal.")
-        if record.type == SCHEDULE:
+        if record.type == kinds.SCHEDULE:
             self.require("Microsoft.Compute/virtualMachines/write", inputs["targetResourceId"])
-        if check := {DISK: broken_by_update, VM: broken_by_attaching}.get(record.type):
+        if check := {DISK: rules.broken_by_update, VM: rules.broken_by_attaching}.get(record.type):
             for rule in check(record, inputs, self.store):
                 raise self.refusal(409, "OperationNotAllowed", rule)
         links = list(_linked_ids(inputs))
         for linked in links:
-            collection = linked.split("/")[-2].lower()
-            action = _LINK_ACTIONS.get(collection, "join/action")
-            if collection == "applicationsecuritygroups":
-                action = "joinIpConfiguration/action" if record.type == NIC else "joinNetworkSecurityRule/action"
-            self.require(f"{arm_type(linked)}/{action}", linked)
-            self.referenced(linked)
-            if collection in _ONE_USER_ONLY and (user := self.store.user_of(linked, other_than=record.id)):
-                raise self.refusal(400, "ResourceInUse", f"'{linked}' is in use by '{user.id}'.")
+            self._check_link(record, linked)
         record.inputs, record.uses = inputs, [linked.lower() for linked in links]
+
+    def _check_link(self, record: Record, linked: str) -> None:
+        kind, collection = kinds.kind_of(linked), linked.split("/")[-2].lower()
+        action = "read" if collection in kinds.READ_WHEN_USED else kind.use
+        if record.type == NIC and collection == "applicationsecuritygroups":
+            action = "joinIpConfiguration/action"
+        self.require(f"{arm_type(linked)}/{action}", linked)
+        self.referenced(linked)
+        if kind.has_one_user and (user := self.store.user_of(linked, other_than=record.id)):
+            raise self.refusal(400, "ResourceInUse", f"'{linked}' is in use by '{user.id}'.")
 
     def _settle(self, record: Record) -> Record:
         """Stores the record, with what Azure derives from its inputs."""
-        if record.type == ADDRESS and "ipAddress" not in record.state:
-            record.state["ipAddress"] = self.store.new_address(public=True)
-        if record.type == IDENTITY and "principalId" not in record.state:
-            record.state |= {"principalId": self._guid(), "clientId": self._guid()}
+        self._make_outputs(record)
         if record.type == VM:
             self._boot(record)
-        if record.type == NETWORK:
-            subnets = [
-                {**each, "id": f"{record.id}/subnets/{each.get('name')}"} for each in record.inputs.get("subnets", ())
-            ]
-            record.state["subnets"] = subnets
-            for subnet in subnets:
-                self.store.put(Record(subnet["id"], SUBNET, parent=record.key))
+        if record.type == kinds.NETWORK:
+            subnets = record.inputs.get("subnets", ())
+            record.state["subnets"] = [{**each, "id": f"{record.id}/subnets/{each.get('name')}"} for each in subnets]
+            for subnet in record.state["subnets"]:
+                self.store.put(Record(subnet["id"], kinds.SUBNET, parent=record.key))
         if record.type == NIC and record.inputs.get("ipConfigurations"):
             address = dig(record.state, "ipConfigurations.privateIPAddress") or self.store.new_address(public=False)
             record.state["ipConfigurations"] = [{**record.inputs["ipConfigurations"][0], "privateIPAddress": address}]
@@ -366,3 +288,53 @@ class Azure(Vms):
         region, zone = inputs.get("location", ""), rules.zone_of(inputs)
         for code, message in rules.exceeded(self.store, self.conditions, more, region, zone):
             raise self.refusal(409 if code == "OperationNotAllowed" else 400, code, message)
+
+    def _create_vm(self, vm: Record) -> None:
+        profile = vm.inputs.get("osProfile")
+        if not dig(profile, "adminUsername") or not dig(profile, "linuxConfiguration.ssh.publicKeys"):
+            raise self.refusal(400, "InvalidParameter", "A Linux VM needs an admin user and a key or password.")
+        if self._fails("unsold", vm):
+            self._obey([rules.not_sold(vm.inputs)])
+        self._obey(rules.of_new_vm(self.conditions, vm.inputs))
+        if self._fails("quota", vm):
+            name = rules.SPOT_CORES if vm.inputs.get("priority") == "Spot" else rules.CORES
+            needed = rules.draws(VM, vm.inputs)[name]
+            raise self.refusal(409, *rules.quota_refusal(name, vm.inputs["location"], 0, 0, needed))
+        group, os_disk = vm.id.partition("/providers/")[0], vm.inputs["storageProfile"]["osDisk"]
+        disk_id = f"{group}/providers/Microsoft.Compute/disks/{os_disk.get('name', vm.name)}"
+        if self.store.get(disk_id):
+            raise self.refusal(409, "ConflictingUserInput", f"Disk '{disk_id}' already exists.")
+        # Unless told otherwise, Azure keeps the disk of a deleted VM.
+        self.store.put(Record(disk_id, "disk", parent=vm.key if os_disk.get("deleteOption") == "Delete" else vm.parent))
+        self._boot(vm)
+        self._allocate(self.store.put(vm))
+
+    def _boot(self, vm: Record) -> None:
+        if "vmId" not in vm.state:
+            vm.state |= {"vmId": self.store.new_guid(), "powerState": "running"}
+
+    def _allocate(self, vm: Record) -> None:
+        # Azure has taken the write by the time it finds no room, so the VM stays, failed.
+        if self._fails("capacity", vm):
+            vm.state["provisioningState"] = "Failed"
+            code = "ZonalAllocationFailed" if vm.inputs.get("zones") else "AllocationFailed"
+            refusal = self.refusal(200, code, "There is not enough capacity for the requested VM size.")
+            raise RefusedError(str(refusal), partial=vm)
+
+    def _fails(self, kind: str, vm: Record) -> bool:
+        return self.conditions.fails(kind, "create", vm.id, vm.inputs["location"], rules.zone_of(vm.inputs))
+
+    def _check_vm_is_running(self, record: Record) -> None:
+        if record.type == kinds.EXTENSION and self.find(str(record.parent)).state["powerState"] != "running":
+            raise self.refusal(409, "OperationNotAllowed", "Cannot modify extensions in the VM when it is not running.")
+
+    def act_on_vm(self, id_: str, action: str, power_state: str | None = None) -> Record:
+        with self.logged(Call("client", f"az vm {action}", id_)):
+            self.require(f"Microsoft.Compute/virtualMachines/{action}", id_)
+            vm = self.find(id_)
+            vm.state["powerState"] = power_state or vm.state["powerState"]
+            return vm
+
+    def _obey(self, refusals: Iterable[rules.Violation]) -> None:
+        for each in refusals:
+            raise self.refusal(each.status, each.code, each.message)

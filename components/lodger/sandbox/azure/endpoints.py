@@ -6,17 +6,23 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from lodger.model import clouds
+from lodger.azure.catalog.machines import machines
 from lodger.model.permissions import is_within
 from lodger.sandbox.azure import rules
-from lodger.sandbox.azure.cloud import Azure, arm_type
-from lodger.sandbox.azure.kinds import GROUP, KINDS, VM
-from lodger.sandbox.azure.rules import No, cores, family, image_gb, most_data_disks
+from lodger.sandbox.azure.cloud import Azure
+from lodger.sandbox.azure.kinds import GROUP, KINDS, VM, arm_type
+from lodger.sandbox.azure.rules import Violation, cores, family, image_gb, most_data_disks
 from lodger.sandbox.cloud import Reply, Request
 from lodger.sandbox.store import Properties, changed
 from lodger.sandbox.world import World
 
-_TYPES = {arm_type(f"/providers/{kind.path}"): token for token, kind in KINDS.items() if kind.path}
+HOSTS = ("management.azure.com", "management.usgovcloudapi.net", "management.chinacloudapi.cn")
+
+_SUBSCRIPTION = r"(?P<scope>/subscriptions/[^/]+)"
+_SCOPE = r"(?P<scope>/subscriptions/[^/]+(?:/resourceGroups/[^/]+)?)"
+_ZONES = ["1", "2", "3"]
+_IMAGE_VERSION = "1.0.0"
+_TYPES = {arm_type(kind.id): token for token, kind in KINDS.items()}
 _MOST_RESOURCES = 800
 
 
@@ -24,17 +30,18 @@ _MOST_RESOURCES = 800
 class _Resource:
     id: str
     type: str
-    #: Flat, as the provider takes them.
+    #: They are flat, as the provider takes them.
     inputs: Properties
 
 
-def validate(azure: Azure, scope: str, body: Properties) -> Reply:
+def _validate(world: World, request: Request, found: re.Match[str]) -> Reply:
+    azure, scope = world.azure(), found["scope"]
     if "/resourcegroups/" in scope.lower() and not azure.store.get(scope):
-        return _refusal_reply(No(404, "ResourceGroupNotFound", f"Resource group '{scope}' could not be found."))
+        return _refusal_reply(Violation(404, "ResourceGroupNotFound", f"Resource group '{scope}' could not be found."))
     try:
-        resources = list(_resources(scope, body))
+        resources = list(_resources(scope, request.body))
     except (KeyError, TypeError, ValueError) as error:
-        return _refusal_reply(No(400, "InvalidTemplate", f"Deployment template validation failed: {error!r}"))
+        return _refusal_reply(Violation(400, "InvalidTemplate", f"Deployment template validation failed: {error!r}"))
     for refusal in rules.by_locks(azure.conditions, "write", scope):
         return _refusal_reply(refusal)
     for stage in (_permission_refusals, _policies, _registrations, _vms, _quotas):
@@ -46,7 +53,7 @@ def validate(azure: Azure, scope: str, body: Properties) -> Reply:
     return 200, {"properties": {"provisioningState": "Succeeded", "validatedResources": validated}}
 
 
-def _refusal_reply(refusal: No) -> Reply:
+def _refusal_reply(refusal: Violation) -> Reply:
     return refusal.status, {"error": refusal.as_json()}
 
 
@@ -74,28 +81,28 @@ def _flat(value: Any) -> Any:
     return flat.pop("properties", {}) | flat
 
 
-def _permission_refusals(azure: Azure, resources: list[_Resource]) -> Iterator[No]:
+def _permission_refusals(azure: Azure, resources: list[_Resource]) -> Iterator[Violation]:
     for each in resources:
         if not azure.caller.may(action := f"{arm_type(each.id)}/write", each.id):
-            yield No(403, "AuthorizationFailed", f"The caller may not perform action '{action}' at '{each.id}'.")
+            yield Violation(403, "AuthorizationFailed", f"The caller may not perform action '{action}' at '{each.id}'.")
 
 
-def _policies(azure: Azure, resources: list[_Resource]) -> Iterator[No]:
+def _policies(azure: Azure, resources: list[_Resource]) -> Iterator[Violation]:
     for each in resources:
         yield from rules.by_policies(azure.conditions, azure.account, each.type, each.inputs["name"], each.inputs)
 
 
-def _registrations(azure: Azure, resources: list[_Resource]) -> Iterator[No]:
+def _registrations(azure: Azure, resources: list[_Resource]) -> Iterator[Violation]:
     for namespace in sorted({arm_type(each.id).partition("/")[0] for each in resources}):
         if not azure.registers(namespace):
             yield from rules.by_registration(azure.conditions, namespace)
 
 
-def _vms(azure: Azure, resources: list[_Resource]) -> Iterator[No]:
+def _vms(azure: Azure, resources: list[_Resource]) -> Iterator[Violation]:
     for vm in (each for each in resources if each.type == VM):
         existing = azure.store.get(vm.id)
         if existing and (fixed := changed(existing.inputs, vm.inputs, "location", "zones", "storageProfile.osDisk")):
-            yield No(409, "PropertyChangeNotAllowed", f"Changing property '{fixed[0]}' is not allowed.")
+            yield Violation(409, "PropertyChangeNotAllowed", f"Changing property '{fixed[0]}' is not allowed.")
             return
         if azure.conditions.fails_in("unsold", vm.inputs["location"], rules.zone_of(vm.inputs)):
             yield rules.not_sold(vm.inputs)
@@ -103,7 +110,7 @@ def _vms(azure: Azure, resources: list[_Resource]) -> Iterator[No]:
         yield from () if existing else rules.of_new_vm(azure.conditions, vm.inputs)
 
 
-def _quotas(azure: Azure, resources: list[_Resource]) -> Iterator[No]:
+def _quotas(azure: Azure, resources: list[_Resource]) -> Iterator[Violation]:
     needed: dict[tuple[str, str | None], Counter[str]] = {}
     for each in resources:
         existing = azure.store.get(each.id)
@@ -111,16 +118,8 @@ def _quotas(azure: Azure, resources: list[_Resource]) -> Iterator[No]:
         needed.setdefault((each.inputs["location"], rules.zone_of(each.inputs)), Counter()).update(more)
     for place, counts in needed.items():
         for code, message in rules.exceeded(azure.store, azure.conditions, counts, *place):
-            yield No(400, "QuotaExceeded" if code == "OperationNotAllowed" else code, message)
+            yield Violation(400, "QuotaExceeded" if code == "OperationNotAllowed" else code, message)
             return
-
-
-HOSTS = ("management.azure.com", "management.usgovcloudapi.net", "management.chinacloudapi.cn")
-
-_SUBSCRIPTION = r"(?P<scope>/subscriptions/[^/]+)"
-_SCOPE = r"(?P<scope>/subscriptions/[^/]+(?:/resourceGroups/[^/]+)?)"
-_ZONES = ["1", "2", "3"]
-_IMAGE_VERSION = "1.0.0"
 
 
 def route(world: World, request: Request) -> Reply | None:
@@ -151,14 +150,10 @@ def _permissions(world: World, scope: str, page: int, url: str) -> Reply:
     return 200, content
 
 
-def _validation(world: World, request: Request, found: re.Match[str]) -> Reply:
-    return validate(world.azure(), found["scope"], request.body)
-
-
 def _sizes_on_sale(world: World) -> list[str]:
-    """The names alone are Lodger's: every size of its table, and any other that the config names."""
+    """Returns every size of the catalog, and any other that the config names."""
     named = [pool.machine for pool in world.plan.pools] if world.plan and world.plan.cloud == "azure" else []
-    return sorted({each.name for each in (*clouds.machines("azure").machines(), *named)})
+    return sorted({each.name for each in (*machines(), *named)})
 
 
 def _skus(world: World, request: Request, found: re.Match[str]) -> Reply:
@@ -225,12 +220,12 @@ def _locks(world: World, request: Request, found: re.Match[str]) -> Reply:
 
 
 _COMPUTE = f"{_SUBSCRIPTION}/providers/Microsoft.Compute"
-#: The path, the action that it takes on its scope (by default, to read its type), and the answer.
+#: A row has the path, the action that it takes on its scope (by default, to read its type), and the answer.
 _ROUTES: list[tuple[str, str, Callable[[World, Request, re.Match[str]], Reply]]] = [
     (
         f"{_SCOPE}/providers/Microsoft.Resources/deployments/[^/]+/validate",
         "Microsoft.Resources/deployments/validate/action",
-        _validation,
+        _validate,
     ),
     (f"{_COMPUTE}/skus", "", _skus),
     (f"{_SUBSCRIPTION}/providers/Microsoft.(?:Compute|Network)/locations/(?P<region>[^/]+)/usages", "", _usages),

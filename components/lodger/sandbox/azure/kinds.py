@@ -1,4 +1,7 @@
-"""The Azure resource types that the sandbox knows: their ids, and what cannot change in place."""
+"""The Azure resource types that the sandbox knows, one row each, and the forms of their ids.
+
+A type's permissions follow from its id, as they do in Azure. None comes from Lodger's own lists, which they check.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -6,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lodger.model.plan import Plan
+from lodger.sandbox.cloud import BaseKind, Kinds
 
 GROUP = "azure-native:resources:ResourceGroup"
 VM = "azure-native:compute:VirtualMachine"
@@ -21,62 +25,89 @@ AVAILABILITY_SET = "azure-native:compute:AvailabilitySet"
 IDENTITY = "azure-native:managedidentity:UserAssignedIdentity"
 ASSIGNMENT = "azure-native:authorization:RoleAssignment"
 
+GROUP_TYPE = "Microsoft.Resources/subscriptions/resourceGroups"
+_GROUP_ID = "/subscriptions/{subscription}/resourceGroups/{resourceGroupName}"
 
-@dataclass(frozen=True)
-class Kind:
-    #: The id after its group, with the inputs that fill it in braces.
-    path: str
-    #: Besides the path's inputs.
-    replaces: tuple[str, ...] = ()
-    #: What the provider plans as an update, and Azure refuses.
+
+@dataclass(frozen=True, kw_only=True)
+class Kind(BaseKind):
+    #: The provider plans a change of these inputs as an update, which Azure refuses.
     immutable: tuple[str, ...] = ("location",)
+    #: The action that a reference to one takes. Any input called `id` is a reference.
+    use: str = "join/action"
+    has_one_user: bool = False
+    #: The type that refers to one, and the output in which Azure then says so.
+    back_link: tuple[str, str] | None = None
+    #: Whether it has tags, and is in `az resource list`.
+    is_tracked: bool = True
+    #: The words of az before `show`. `az resource show` takes any type.
+    az: str | None = None
 
-    @property
-    def name_inputs(self) -> list[str]:
-        return [part.strip("{}") for part in self.path.split("/") if part.startswith("{")]
+
+def _in_group(path: str, **facts: Any) -> Kind:
+    return Kind(f"{_GROUP_ID}/providers/Microsoft.{path}", **facts)
 
 
-KINDS = {
-    GROUP: Kind("", ("location",)),
-    NETWORK: Kind("Microsoft.Network/virtualNetworks/{virtualNetworkName}", ("location",)),
-    SUBNET: Kind("Microsoft.Network/virtualNetworks/{virtualNetworkName}/subnets/{subnetName}"),
-    "azure-native:network:NetworkSecurityGroup": Kind(
-        "Microsoft.Network/networkSecurityGroups/{networkSecurityGroupName}"
+KINDS: Kinds[Kind] = Kinds({
+    GROUP: Kind(_GROUP_ID, replaces=("location",)),
+    NETWORK: _in_group("Network/virtualNetworks/{virtualNetworkName}", replaces=("location",), az="network vnet"),
+    SUBNET: _in_group("Network/virtualNetworks/{virtualNetworkName}/subnets/{subnetName}", is_tracked=False),
+    "azure-native:network:NetworkSecurityGroup": _in_group(
+        "Network/networkSecurityGroups/{networkSecurityGroupName}", az="network nsg"
     ),
-    "azure-native:network:ApplicationSecurityGroup": Kind(
-        "Microsoft.Network/applicationSecurityGroups/{applicationSecurityGroupName}"
+    "azure-native:network:ApplicationSecurityGroup": _in_group(
+        "Network/applicationSecurityGroups/{applicationSecurityGroupName}",
+        use="joinNetworkSecurityRule/action", az="network asg",
     ),
-    ADDRESS: Kind("Microsoft.Network/publicIPAddresses/{publicIpAddressName}", ("location", "sku")),
-    NAT: Kind("Microsoft.Network/natGateways/{natGatewayName}"),
-    NIC: Kind(
-        "Microsoft.Network/networkInterfaces/{networkInterfaceName}",
+    ADDRESS: _in_group(
+        "Network/publicIPAddresses/{publicIpAddressName}",
+        replaces=("location", "sku"), makes={"ipAddress": "public ip"}, quota="PublicIPAddresses",
+        has_one_user=True, back_link=(NAT, "natGateway"), az="network public-ip",
+    ),
+    NAT: _in_group("Network/natGateways/{natGatewayName}", az="network nat gateway"),
+    NIC: _in_group(
+        "Network/networkInterfaces/{networkInterfaceName}",
         immutable=("location", "enableAcceleratedNetworking", "ipConfigurations.subnet"),
+        has_one_user=True, az="network nic",
     ),
-    VM: Kind(
-        "Microsoft.Compute/virtualMachines/{vmName}",
-        ("location",),
+    VM: _in_group(
+        "Compute/virtualMachines/{vmName}",
+        replaces=("location",),
         immutable=(
-            *("storageProfile.osDisk", "storageProfile.imageReference"),
-            *("osProfile", "networkProfile", "securityProfile", "zones", "plan"),
-            *("priority", "evictionPolicy", "billingProfile", "availabilitySet", "proximityPlacementGroup"),
+            "availabilitySet", "billingProfile", "evictionPolicy", "networkProfile", "osProfile", "plan", "priority",
+            "proximityPlacementGroup", "securityProfile", "storageProfile.imageReference", "storageProfile.osDisk",
+            "zones",
         ),
+        az="vm",
     ),
-    DISK: Kind("Microsoft.Compute/disks/{diskName}", ("location",), ("zones", "creationData")),
-    SCHEDULE: Kind("Microsoft.DevTestLab/schedules/{name}", immutable=("location", "targetResourceId")),
-    EXTENSION: Kind("Microsoft.Compute/virtualMachines/{vmName}/extensions/{vmExtensionName}"),
-    "azure-native:compute:ProximityPlacementGroup": Kind(
-        "Microsoft.Compute/proximityPlacementGroups/{proximityPlacementGroupName}"
+    DISK: _in_group(
+        "Compute/disks/{diskName}",
+        replaces=("location",), immutable=("zones", "creationData"), use="write", has_one_user=True, az="disk",
     ),
-    AVAILABILITY_SET: Kind("Microsoft.Compute/availabilitySets/{availabilitySetName}"),
-    IDENTITY: Kind("Microsoft.ManagedIdentity/userAssignedIdentities/{resourceName}"),
+    SCHEDULE: _in_group("DevTestLab/schedules/{name}", immutable=("location", "targetResourceId")),
+    EXTENSION: _in_group("Compute/virtualMachines/{vmName}/extensions/{vmExtensionName}"),
+    "azure-native:compute:ProximityPlacementGroup": _in_group(
+        "Compute/proximityPlacementGroups/{proximityPlacementGroupName}", use="write", az="ppg"
+    ),
+    AVAILABILITY_SET: _in_group(
+        "Compute/availabilitySets/{availabilitySetName}",
+        use="write", back_link=(VM, "virtualMachines"), az="vm availability-set",
+    ),
+    IDENTITY: _in_group(
+        "ManagedIdentity/userAssignedIdentities/{resourceName}",
+        makes={"principalId": "guid", "clientId": "guid"}, use="assign/action", az="identity",
+    ),
     ASSIGNMENT: Kind(
-        "Microsoft.Authorization/roleAssignments/{roleAssignmentName}", ("scope", "principalId"), ("roleDefinitionId",)
+        "{scope}/providers/Microsoft.Authorization/roleAssignments/{roleAssignmentName}",
+        replaces=("principalId",), immutable=("roleDefinitionId",), is_tracked=False,
     ),
-}
+})  # fmt: skip
 
+#: A cluster refers to these collections and never makes one. A reference to them takes only a read.
+READ_WHEN_USED = ("diskencryptionsets", "images", "versions")
 
 _GALLERY_IMAGE = "Microsoft.Compute/galleries/{galleryName}/images"
-#: Types that a cluster's arguments may name and whose ids cannot be guessed: the path, and the input with the name.
+#: A cluster's arguments may name these types, whose ids cannot be guessed. Each has its path and its name's input.
 _IRREGULAR = {
     "azure-native:compute:Gallery": ("Microsoft.Compute/galleries", "galleryName"),
     "azure-native:compute:GalleryImage": (_GALLERY_IMAGE, "galleryImageName"),
@@ -92,8 +123,26 @@ _IRREGULAR = {
 }
 
 
-def guessed_id(subscription: str, type_: str, name: str, inputs: Mapping[str, Any]) -> str:
-    """For a type that is not listed here. It has the form of Azure's ids, and is often the real one."""
+def arm_type(id_: str) -> str:
+    if "/providers/" not in id_:
+        return GROUP_TYPE
+    namespace, *rest = id_.rpartition("/providers/")[2].split("/")
+    return "/".join([namespace, *rest[::2]])
+
+
+def type_of(id_: str) -> str | None:
+    """Returns the token of the row that has such ids, for a resource that no stack need have made."""
+    wanted = arm_type(id_).lower()
+    return next((type_ for type_, kind in KINDS.items() if arm_type(kind.id).lower() == wanted), None)
+
+
+def kind_of(id_: str) -> Kind:
+    """A type without a row gets the defaults."""
+    return KINDS.get(type_of(id_) or "", Kind(id_))
+
+
+def guess_id(subscription: str, type_: str, name: str, inputs: Mapping[str, Any]) -> str:
+    """Returns an id in the form of Azure's, and often the real one, for a type that has no row."""
     _, module, kind = type_.split(":")
     names = {key.removesuffix("Name"): each for key, each in inputs.items() if key.endswith("Name")}
     group = f"/resourceGroups/{names.pop('resourceGroup')}" if "resourceGroup" in names else ""

@@ -1,40 +1,30 @@
 """What a subscription refuses of a write: its sizes, disks, quotas and policies."""
 
 import re
-import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from lodger.sandbox.azure.kinds import ADDRESS, ASSIGNMENT, DISK, EXTENSION, SUBNET, VM
-from lodger.sandbox.cloud import RefusedError, StandInCloud
+from lodger.azure.catalog.machines import quota_family, unlisted
+from lodger.sandbox.azure.kinds import ADDRESS, DISK, KINDS, VM
 from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.store import Call, Properties, Record, Store, changed, dig
+from lodger.sandbox.store import Properties, Record, Store, changed, dig
 
+CORES, SPOT_CORES, ADDRESSES = "cores", "lowPriorityCores", "PublicIPAddresses"
+COMPUTE = (CORES, SPOT_CORES, "virtualMachines", "PremiumDiskCount", "StandardSSDDiskCount", "StandardDiskCount")
+_OUT_OF_REACH = 1_000_000
+_ENCRYPTION_AT_HOST = "EncryptionAtHost"
+_LOCKS = {"read-only-lock": "ReadOnly", "delete-lock": "CanNotDelete"}
 _ARM = re.compile(r"standard_[a-z]+\d+[a-z]*p[a-z]*_v\d+|.*_gb\d00_.*")
 _NVME_ONLY = re.compile(r".*_v[6-9]")
-_NAME = re.compile(r"standard_([a-z]+)(\d+)(?:-\d+)?(.*)")
-#: The families whose name is not the size's own without its number.
-_FAMILIES = {
-    "ncas_t4_v3": "Standard NCASv3_T4 Family",
-    "ncadis_h100_v5": "StandardNCadsH100v5Family",
-    "nvadms_a10_v5": "StandardNVADSA10v5Family",
-    "nvadms_v710_v5": "StandardNVadsV710v5Family",
-    "ndasr_v4": "Standard NDASv4_A100 Family",
-    "ndamsr_a100_v4": "standard NDAMSv4_A100Family",
-    "ndisr_h100_v5": "standardNDSH100v5Family",
-    "ndisr_mi300x_v5": "standardNDISv5MI300XFamily",
-    "ndis_mi300x_v5": "standardNDISv5MI300XFamily",
-    "nccads_h100_v5": "StandardNCCads2023Family",
-    "ndrs_v2": "standardNDSv2Family",
-    "ndisr_ndr_gb200_v6": "standardNDISRGB200V6NDRFamily",
-    "ncds_xl_rtxpro6000bse_v6": "StandardNCdsRTXPRO6000BSEv6XLFamily",
-    "nclds_xl_rtxpro6000bse_v6": "StandardNCdsRTXPRO6000BSEv6XLFamily",
-    "hbrs_v3": "standardHBv3Family",
-    "hbrs_v4": "standardHBv4Family",
+#: Azure spells the quotas of these families with spaces.
+_SPACED_FAMILIES = {
+    "NCASv3_T4": "Standard NCASv3_T4 Family",
+    "NDASv4_A100": "Standard NDASv4_A100 Family",
+    "NDAMSv4_A100": "standard NDAMSv4_A100Family",
 }
-#: By the start of a marketplace image's name. Any other image takes 30 GB.
+#: These go by the start of a marketplace image's name. Any other image takes 30 GB.
 _IMAGE_GB = {"microsoft-dsvm:ubuntu-hpc:": 64, "microsoft-dsvm:": 150}
 
 
@@ -44,19 +34,20 @@ def can_resize(old: str, new: str) -> bool:
 
 
 def cores(size: str) -> int:
-    parts = _NAME.fullmatch(size.lower())
-    return int(parts[2]) if parts else 1
+    number = re.match(r"standard_[a-z]+(\d+)", size.lower())
+    return int(number[1]) if number else 1
 
 
 def family(size: str) -> str:
-    """The name of its quota."""
-    short = _NAME.sub(r"\1\3", size.lower())
-    plain = re.sub(r"V(\d+)$", r"v\1", short.replace("_", "").upper())
-    return _FAMILIES.get(short, f"standard{plain}Family")
+    """Returns the name of the size's quota."""
+    machine = unlisted(size)
+    name = quota_family(machine) if machine else size
+    plain = re.sub(r"V(\d+)$", r"v\1", name.replace("_", "").upper())
+    return _SPACED_FAMILIES.get(name, f"standard{plain}Family")
 
 
 def most_data_disks(size: str) -> int:
-    """Azure's rule for most general-purpose sizes."""
+    """This is Azure's rule for most general-purpose sizes."""
     return min(2 * cores(size), 32)
 
 
@@ -92,11 +83,6 @@ def broken_by_attaching(vm: Record, inputs: Properties, store: Store) -> Iterato
             yield "A managed disk cannot be resized through its VM."
 
 
-CORES, SPOT_CORES, ADDRESSES = "cores", "lowPriorityCores", "PublicIPAddresses"
-COMPUTE = (CORES, SPOT_CORES, "virtualMachines", "PremiumDiskCount", "StandardSSDDiskCount", "StandardDiskCount")
-_OUT_OF_REACH = 1_000_000
-
-
 def draws(type_: str, inputs: Properties) -> Counter[str]:
     if type_ == VM:
         size, disk = dig(inputs, "hardwareProfile.vmSize"), dig(inputs, "storageProfile.osDisk.managedDisk")
@@ -105,7 +91,7 @@ def draws(type_: str, inputs: Properties) -> Counter[str]:
         return Counter({**dict.fromkeys(of_cores, cores(size)), "virtualMachines": 1, boot_disk: 1})
     if type_ == DISK:
         return Counter([_disks(dig(inputs, "sku.name") or "Standard_LRS")])
-    return Counter([ADDRESSES] if type_ == ADDRESS else [])
+    return Counter([kind.quota] if (kind := KINDS.get(type_)) and kind.quota else [])
 
 
 def held_by(records: Iterable[Record]) -> Counter[str]:
@@ -131,7 +117,7 @@ def limit(conditions: Conditions, name: str, region: str, zone: str | None = Non
 def exceeded(
     store: Store, conditions: Conditions, needed: Counter[str], region: str, zone: str | None
 ) -> Iterator[tuple[str, str]]:
-    """The code and the message for each quota that has no room for `needed` more."""
+    """Yields the code and the message for each quota that has no room for `needed` more."""
     limits = {name: limit(conditions, name, region, zone) for name in needed}
     # Counting goes through the whole store, so it is done only for a limit that may be met.
     used = usage(store, region) if any(each < _OUT_OF_REACH for each in limits.values()) else Counter()
@@ -157,16 +143,14 @@ def _disks(disk_type: str) -> str:
     return f"{disk_type.removesuffix('_LRS')}DiskCount"
 
 
-ENCRYPTION_AT_HOST = "EncryptionAtHost"
-_LOCKS = {"read-only-lock": "ReadOnly", "delete-lock": "CanNotDelete"}
-
-
 @dataclass(frozen=True)
-class No:
+class Violation:
+    """A broken rule, which Azure reports alike for a write and for a validation."""
+
     status: int
     code: str
     message: str
-    #: What a policy says of itself.
+    #: A policy says this of itself.
     info: Properties | None = None
 
     def as_json(self) -> dict[str, Any]:
@@ -175,33 +159,35 @@ class No:
 
 
 def locks(conditions: Conditions) -> dict[str, str]:
-    """The level of each lock on the subscription, by its name."""
+    """Returns the level of each lock on the subscription, by its name."""
     return {name: level for name, level in _LOCKS.items() if name in conditions.policies}
 
 
-def by_locks(conditions: Conditions, verb: str, id_: str) -> Iterator[No]:
+def by_locks(conditions: Conditions, verb: str, id_: str) -> Iterator[Violation]:
     if any(level == "ReadOnly" or verb == "delete" for level in locks(conditions).values()):
         scope = "/".join(id_.split("/")[:3])
         locked = f"cannot perform {verb} operation because following scope(s) are locked: '{scope}'"
-        yield No(409, "ScopeLocked", f"The scope '{id_}' {locked}. Please remove the lock and try again.")
+        yield Violation(409, "ScopeLocked", f"The scope '{id_}' {locked}. Please remove the lock and try again.")
 
 
 def is_registered(conditions: Conditions, name: str) -> bool:
     """`name` is a provider's namespace or a feature."""
-    return f"unregistered:{name}".lower() not in (each.lower() for each in conditions.policies)
+    return name.lower() not in map(str.lower, conditions.policy_values("unregistered"))
 
 
-def by_registration(conditions: Conditions, namespace: str) -> Iterator[No]:
+def by_registration(conditions: Conditions, namespace: str) -> Iterator[Violation]:
     if not is_registered(conditions, namespace):
         message = f"The subscription is not registered to use namespace '{namespace}'."
-        yield No(409, "MissingSubscriptionRegistration", message)
+        yield Violation(409, "MissingSubscriptionRegistration", message)
 
 
-def by_policies(conditions: Conditions, subscription: str, type_: str, name: str, inputs: Properties) -> Iterator[No]:
-    #: The field that each broken policy looks at, with its value.
+def by_policies(
+    conditions: Conditions, subscription: str, type_: str, name: str, inputs: Properties
+) -> Iterator[Violation]:
+    # Each broken policy has the field that it looks at, and that field's value.
     broken: dict[str, tuple[str, str | None]] = {}
-    for tag in conditions.required_tags:
-        if type_ not in (ASSIGNMENT, SUBNET) and tag not in inputs.get("tags", {}):
+    for tag in conditions.policy_values("require-tag"):
+        if KINDS[type_].is_tracked and tag not in inputs.get("tags", {}):
             broken[f"require-tag:{tag}"] = (f"tags[{tag}]", None)
     if "no-public-ip" in conditions.policies and type_ == ADDRESS:
         broken["no-public-ip"] = ("type", "Microsoft.Network/publicIPAddresses")
@@ -217,94 +203,34 @@ def by_policies(conditions: Conditions, subscription: str, type_: str, name: str
                 "evaluatedExpressions": [{"expression": path, "path": path, "expressionValue": value}]
             },
         }
-        yield No(403, "RequestDisallowedByPolicy", f"'{name}' was disallowed by policy {policy}.", info)
+        yield Violation(403, "RequestDisallowedByPolicy", f"'{name}' was disallowed by policy {policy}.", info)
 
 
-def by_size(vm: Properties) -> Iterator[No]:
+def by_size(vm: Properties) -> Iterator[Violation]:
     if len(data_disks(vm)) > (most := most_data_disks(vm["hardwareProfile"]["vmSize"])):
         message = f"The maximum number of data disks allowed to be attached to a VM of this size is {most}."
-        yield No(409, "OperationNotAllowed", message)
+        yield Violation(409, "OperationNotAllowed", message)
 
 
-def of_new_vm(conditions: Conditions, vm: Properties) -> Iterator[No]:
+def of_new_vm(conditions: Conditions, vm: Properties) -> Iterator[Violation]:
     reference, asked = dig(vm, "storageProfile.imageReference") or {}, dig(vm, "storageProfile.osDisk.diskSizeGB")
     image = ":".join(reference.get(key, "") for key in ("publisher", "offer", "sku", "version"))
     if "publisher" in reference and conditions.is_absent(image):
-        yield No(404, "PlatformImageNotFound", f"The platform image '{image}' is not available.")
+        yield Violation(404, "PlatformImageNotFound", f"The platform image '{image}' is not available.")
     if asked and asked < (gb := image_gb(image)):
         smaller = f"is smaller than the size of the corresponding disk in the VM image: {gb} GB. This is not allowed."
-        yield No(409, "OperationNotAllowed", f"The specified disk size {asked:.0f} GB {smaller}")
-    if dig(vm, "securityProfile.encryptionAtHost") and not is_registered(conditions, ENCRYPTION_AT_HOST):
-        why = f"the 'Microsoft.Compute/{ENCRYPTION_AT_HOST}' feature is not enabled for this subscription."
-        yield No(400, "InvalidParameter", f"The property 'securityProfile.encryptionAtHost' is not valid because {why}")
+        yield Violation(409, "OperationNotAllowed", f"The specified disk size {asked:.0f} GB {smaller}")
+    if dig(vm, "securityProfile.encryptionAtHost") and not is_registered(conditions, _ENCRYPTION_AT_HOST):
+        why = f"the 'Microsoft.Compute/{_ENCRYPTION_AT_HOST}' feature is not enabled for this subscription."
+        message = f"The property 'securityProfile.encryptionAtHost' is not valid because {why}"
+        yield Violation(400, "InvalidParameter", message)
 
 
-def not_sold(vm: Properties) -> No:
+def not_sold(vm: Properties) -> Violation:
     sizes = f"Following SKUs have failed for Capacity Restrictions: {vm['hardwareProfile']['vmSize']}"
     message = f"The requested VM size for resource '{sizes}' is currently not available in location '{vm['location']}'."
-    return No(409, "SkuNotAvailable", message)
+    return Violation(409, "SkuNotAvailable", message)
 
 
 def zone_of(inputs: Properties) -> str | None:
     return next(iter(inputs.get("zones") or ()), None)
-
-
-class Vms(StandInCloud):
-    def _create_vm(self, vm: Record) -> None:
-        if not dig(vm.inputs, "osProfile.adminUsername") or not dig(
-            vm.inputs, "osProfile.linuxConfiguration.ssh.publicKeys"
-        ):
-            raise self.refusal(400, "InvalidParameter", "A Linux VM needs an admin user and a key or password.")
-        if self._fails("unsold", vm):
-            self._obey([not_sold(vm.inputs)])
-        self._obey(of_new_vm(self.conditions, vm.inputs))
-        if self._fails("quota", vm):
-            name = SPOT_CORES if vm.inputs.get("priority") == "Spot" else CORES
-            raise self.refusal(409, *quota_refusal(name, vm.inputs["location"], 0, 0, draws(VM, vm.inputs)[name]))
-        os_disk = vm.inputs["storageProfile"]["osDisk"]
-        disk_id = (
-            f"{vm.id.partition('/providers/')[0]}/providers/Microsoft.Compute/disks/{os_disk.get('name', vm.name)}"
-        )
-        if self.store.get(disk_id):
-            raise self.refusal(409, "ConflictingUserInput", f"Disk '{disk_id}' already exists.")
-        # Unless told otherwise, Azure keeps the disk of a deleted VM.
-        self.store.put(Record(disk_id, "disk", parent=vm.key if os_disk.get("deleteOption") == "Delete" else vm.parent))
-        self._boot(vm)
-        self._allocate(self.store.put(vm))
-
-    def _boot(self, vm: Record) -> None:
-        if "vmId" not in vm.state:
-            vm.state |= {"vmId": self._guid(), "powerState": "running"}
-
-    def _allocate(self, vm: Record) -> None:
-        # Azure has taken the write by the time it finds no room, so the VM stays, failed.
-        if self._fails("capacity", vm):
-            vm.state["provisioningState"] = "Failed"
-            code = "ZonalAllocationFailed" if vm.inputs.get("zones") else "AllocationFailed"
-            refusal = self.refusal(200, code, "There is not enough capacity for the requested VM size.")
-            raise RefusedError(str(refusal), partial=vm)
-
-    def _fails(self, kind: str, vm: Record) -> bool:
-        return self.conditions.fails(kind, "create", vm.id, vm.inputs["location"], zone_of(vm.inputs))
-
-    def _check_resize(self, old: str, new: str) -> None:
-        if not can_resize(old, new):
-            raise self.refusal(409, "OperationNotAllowed", f"A VM of size {old} cannot be resized to {new}.")
-
-    def _check_vm_is_running(self, record: Record) -> None:
-        if record.type == EXTENSION and self.find(str(record.parent)).state["powerState"] != "running":
-            raise self.refusal(409, "OperationNotAllowed", "Cannot modify extensions in the VM when it is not running.")
-
-    def act_on_vm(self, id_: str, action: str, power_state: str | None = None) -> Record:
-        with self.logged(Call("client", f"az vm {action}", id_)):
-            self.require(f"Microsoft.Compute/virtualMachines/{action}", id_)
-            vm = self.find(id_)
-            vm.state["powerState"] = power_state or vm.state["powerState"]
-            return vm
-
-    def _obey(self, refusals: Iterable[No]) -> None:
-        for each in refusals:
-            raise self.refusal(each.status, each.code, each.message)
-
-    def _guid(self) -> str:
-        return str(uuid.uuid5(uuid.NAMESPACE_OID, str(self.store.next_serial())))

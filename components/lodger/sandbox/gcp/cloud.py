@@ -1,60 +1,44 @@
-"""GCP behind the gcp provider and gcloud's listings."""
+"""GCP as the gcp provider meets it. The rows in kinds.py decide all that is not special to one type."""
 
 import ipaddress
-from collections.abc import Sequence
-from contextlib import suppress
 
 from lodger.model.plan import Plan
 from lodger.sandbox.cloud import TOKEN, RefusedError, UnknownError
-from lodger.sandbox.gcp import instances, kinds, rules
-from lodger.sandbox.gcp.instances import DISK_LABELS, IMAGE, SUBNET, Groups, with_disk
-from lodger.sandbox.store import Call, Properties, Record, Store, changed, dig, touches
+from lodger.sandbox.gcp import kinds, rules
+from lodger.sandbox.gcp.instances import DISK_LABELS, IMAGE, Groups, with_disk
+from lodger.sandbox.gcp.kinds import KINDS
+from lodger.sandbox.store import Properties, Record, changed, dig, touches
 
 DEFAULT_PROJECT = "sandbox-project"
 
-_MEMBERS = (kinds.PROJECT_MEMBER, kinds.BUCKET_MEMBER)
-
 
 class Gcp(Groups):
-    def _kind(self, type_: str) -> kinds.Kind:
-        if type_ not in kinds.KINDS:
-            raise self.unknown(f"the type {type_}")
-        return kinds.KINDS[type_]
+    rows = KINDS
 
-    def knows(self, type_: str) -> bool:
-        return type_ in kinds.KINDS
-
-    def unchecked_id(self, type_: str, name: str, inputs: Properties) -> str:
-        with suppress(KeyError, UnknownError):
-            return self.id_for(type_, inputs)
-        return kinds.guessed_id(type_, {"project": self.account, "name": name, **inputs})
+    def _guess_id(self, type_: str, name: str, inputs: Properties) -> str:
+        return kinds.guess_id(type_, {"project": self.account, "name": name, **inputs})
 
     def implied_by(self, id_: str) -> Properties:
         project = kinds.project_of(id_) if id_.startswith("projects/") else self.account
         return {"name": id_.rpartition("/")[2], "project": project, "selfLink": kinds.LINK + id_}
 
     def derive(self, record: Record) -> None:
+        self._make_outputs(record)
         if record.type == kinds.ACCOUNT:
             record.state |= {"email": record.name, "member": f"serviceAccount:{record.name}", "name": record.id}
         if record.type == kinds.INSTANCE and record.inputs.get("networkInterfaces") and not record.state:
             self._boot(record)
 
     def name_input(self, type_: str) -> str | None:
-        return self._kind(type_).name_input
-
-    def replacing_inputs(self, type_: str) -> Sequence[str]:
-        return [*self._kind(type_).id_inputs, *self._kind(type_).replaces]
-
-    def id_for(self, type_: str, inputs: Properties) -> str:
-        return self._kind(type_).id.format(**{"project": self.account, **inputs})
+        return KINDS[type_].name_input
 
     def named_by(self, plan: Plan) -> list[str]:
         gcp, identity = plan.spec.gcp, plan.spec.identity
         project = str(gcp.project or DEFAULT_PROJECT)
         network = gcp.network and kinds.network_path(str(gcp.network), project)
+        host = kinds.project_of(network) if network else project
         named = [
-            gcp.subnet
-            and kinds.subnet_path(str(gcp.subnet), kinds.project_of(network) if network else project, plan.region),
+            gcp.subnet and kinds.subnet_path(str(gcp.subnet), host, plan.region),
             network,
             identity and identity.existing and kinds.account_path(str(identity.existing), project),
         ]
@@ -99,68 +83,71 @@ class Gcp(Groups):
         return self.refusal(403, "forbidden", f"Required '{permission}' permission for '{scope}'")
 
     def _read(self, type_: str, id_: str) -> Record | None:
-        self._require_all(self._kind(type_).read, id_, self._kind(type_).prefix)
+        self._require_all(KINDS[type_].read, id_, KINDS[type_].service)
         return self.store.get(id_)
 
     def _create(self, type_: str, id_: str, inputs: Properties) -> Record:
-        kind = self._kind(type_)
-        self._require_all(kind.create, id_, kind.prefix)
-        if self._read(type_, id_) and type_ not in _MEMBERS:
+        kind = KINDS[type_]
+        self._require_all(kind.create, id_, kind.service)
+        # A binding has no name, and may be made twice.
+        if self._read(type_, id_) and kind.name_input:
             raise self.refusal(409, "alreadyExists", f"The resource '{id_}' already exists")
         if kind.name_input and not kinds.is_name(inputs[kind.name_input]):
             raise self.refusal(400, "invalid", f"Invalid value for field '{kind.name_input}'")
-        record = Record(id_, type_, inputs, uses=self._uses(type_, inputs))
-        if type_ in (kinds.NAT, kinds.REQUEST):
-            record.parent = self.find(id_.rsplit("/", 2)[0]).key
-        if type_ == kinds.SUBNET:
-            self._check_overlap(record)
-        if type_ == kinds.DISK:
-            self._check_labels(inputs.get("labels", {}))
-        if type_ == kinds.ACCOUNT:
-            self.derive(record)
+        record = Record(id_, type_, inputs, uses=self._uses(inputs))
         if type_ == kinds.TEMPLATE:
+            # GCP checks a template's references only once a group uses it.
             self._check_new_node(id_, inputs)
             self._require_account(id_, inputs)
+        else:
+            self._require_links(inputs)
+        if type_ == kinds.INSTANCE:
+            return self._create_instance(record)
+        if type_ in (kinds.NAT, kinds.REQUEST):
+            record.parent = self.find(id_.rsplit("/", 2)[0]).key
+        if "labels" in kind.updates:
+            self._check_labels(inputs.get("labels", {}))
+        if type_ == kinds.SUBNET:
+            self._check_overlap(record)
         if type_ == kinds.GROUP:
             self._prepare_group(record)
         if type_ == kinds.REQUEST:
             self._check_request(record)
             record.state["state"] = "ACCEPTED"
-        if type_ == kinds.INSTANCE:
-            return self._create_instance(record)
         self._check_quota(record, f"Creating {type_.rpartition(':')[2]}")
+        self.derive(record)
         return self.store.put(record)
 
     def _update(self, record: Record, inputs: Properties) -> Record:
-        if record.type == kinds.INSTANCE:
-            self._update_instance(record, inputs)
-        elif record.type == kinds.DISK:
-            needed = (each for field, each in kinds.DISK_UPDATES.items() if changed(record.inputs, inputs, field))
-            self._require_all(f"{' '.join(needed)} zoneOperations.get", record.id)
-            self._check_quota(Record(record.id, record.type, inputs), "Updating Disk")
-        elif record.type == kinds.FIREWALL:
-            self._require_all("firewalls.update networks.updatePolicy globalOperations.get", record.id)
-        elif record.type == kinds.GROUP:
-            self._require_all("instanceGroupManagers.update zoneOperations.get", record.id)
-            if "bulk" in record.state:
-                raise self.refusal(400, "invalid", "A group in bulk mode cannot be updated")
-            if "targetSize" in inputs:
-                self._resize(record, inputs["targetSize"])
-        else:
+        kind = KINDS[record.type]
+        if not kind.updates:
             raise self.refusal(400, "invalid", f"'{record.id}' cannot be changed in place")
+        of_changes = (each for path, each in kind.updates.items() if not path or changed(record.inputs, inputs, path))
+        needed, uses = " ".join([*of_changes, kind.wait]), self._uses(inputs)
+        self._require_links(inputs, held=record.uses)
+        if record.type == kinds.INSTANCE:
+            self._update_instance(record, inputs, needed)
+        else:
+            self._require_all(needed, record.id, kind.service)
+            self._check_quota(Record(record.id, record.type, inputs), f"Updating {record.type.rpartition(':')[2]}")
+        if "bulk" in record.state:
+            raise self.refusal(400, "invalid", "A group in bulk mode cannot be updated")
+        if record.type == kinds.GROUP and "targetSize" in inputs:
+            self._resize(record, inputs["targetSize"])
         self._read(record.type, record.id)
-        record.inputs, record.uses = inputs, self._uses(record.type, inputs)
+        record.inputs, record.uses = inputs, uses
         return record
 
     def _delete(self, type_: str, id_: str, stored: Properties) -> None:
         if stored.get("deletionPolicy") == "ABANDON":
             return
-        self._require_all(self._kind(type_).delete, id_, self._kind(type_).prefix)
+        kind = KINDS[type_]
+        self._require_all(kind.delete, id_, kind.service)
         record = self.store.get(id_)
         if record is None:
-            if noun := kinds.MUST_EXIST_TO_DELETE.get(type_):
+            if kind.missing_is_error:
                 missing = self.refusal(404, "notFound", f"The resource '{id_}' was not found")
-                raise RefusedError(f"Error deleting {noun}: {missing}")
+                raise RefusedError(f"Error deleting {kind.missing_is_error}: {missing}")
             return
         if record.state.get("failsDeletes"):
             # The provider overlooks the failed operation of an instance, and of a group whose stored size is 0.
@@ -189,7 +176,7 @@ class Gcp(Groups):
             instance = self._look_up(kinds.INSTANCE, arguments)
             return {key: instance[key] for key in ("id", "attachedDisks")}
         if function != "gcp:organizations/getClientConfig:getClientConfig":
-            raise self.unknown(f"the function {function}")
+            raise UnknownError(f"the function {function}")
         return {"accessToken": TOKEN, "project": self.account, "id": f"projects/{self.account}"}
 
     def _look_up(self, type_: str, arguments: Properties) -> Properties:
@@ -198,11 +185,8 @@ class Gcp(Groups):
             raise RefusedError(f"{id_} not found")
         return {**self.outputs(record), "id": id_}
 
-    def _uses(self, type_: str, inputs: Properties) -> list[str]:
-        paths: tuple[str, ...] = ("network", SUBNET, "versions.instanceTemplate")
-        paths += ("resourcePolicies.workloadPolicy",) if type_ == kinds.GROUP else ("resourcePolicies",)
-        links = [*filter(None, (dig(inputs, path) for path in paths)), *instances.sources(inputs)]
-        return [self.referenced(kinds.path_of(link)).key for link in links]
+    def _uses(self, inputs: Properties) -> list[str]:
+        return [self.referenced(id_).key for _, id_ in self._links(inputs)]
 
     def _check_overlap(self, subnet: Record) -> None:
         own = ipaddress.ip_network(subnet.inputs["ipCidrRange"])
@@ -213,42 +197,3 @@ class Gcp(Groups):
     def fail_deletes(self, id_: str) -> None:
         """From now on GCP accepts each delete of the resource, and then its operation fails."""
         self.find(id_).state["failsDeletes"] = True
-
-
-#: The API's collection, by the words of gcloud before `list`.
-COLLECTIONS = {
-    "compute instance-groups managed": "compute.instanceGroupManagers",
-    "compute instance-templates": "compute.instanceTemplates",
-    "compute disks": "compute.disks",
-    "compute resource-policies": "compute.resourcePolicies",
-    "compute firewall-rules": "compute.firewalls",
-    "compute routers": "compute.routers",
-    "compute networks subnets": "compute.subnetworks",
-    "compute networks": "compute.networks",
-    "iam service-accounts": "iam.serviceAccounts",
-}
-
-
-def listed(cloud: Gcp, collection: str, project: str) -> list[Properties]:
-    with cloud.logged(Call("client", f"gcloud {collection}.list", project)):
-        cloud.require(f"{collection}.list", project)
-    within = (each for each in cloud.store.records.values() if each.id.startswith(f"{project}/"))
-    return [_shown(cloud.store, each) for each in within if each.id.split("/")[-2] == collection.partition(".")[2]]
-
-
-def _shown(store: Store, record: Record) -> Properties:
-    if "/serviceAccounts/" in record.id:
-        return {"name": record.id, "email": record.name}
-    shown: Properties = {"name": record.name, "selfLink": kinds.LINK + record.id}
-    if "/disks/" in record.id:
-        # A boot disk is made from its instance's inputs.
-        user = store.get(record.parent or "") or store.user_of(record.id)
-        facts = record.inputs or _boot_disk(user)
-        zone = record.id.partition("/disks/")[0]
-        shown |= {"sizeGb": str(facts.get("size", 10)), "type": f"{kinds.LINK}{zone}/diskTypes/{facts.get('type')}"}
-        shown |= {"users": [kinds.LINK + user.id]} if user else {}
-    return shown
-
-
-def _boot_disk(instance: Record | None) -> Properties:
-    return dict(instance.inputs.get("bootDisk", {}).get("initializeParams", {})) if instance else {}

@@ -3,12 +3,42 @@
 import re
 from collections.abc import Callable
 
+from lodger.gcp.catalog.machines import zones
+from lodger.gcp.catalog.quotas import BY_FAMILY
 from lodger.sandbox.cloud import Reply, Request
 from lodger.sandbox.gcp import kinds, rules
 from lodger.sandbox.store import Properties, Record
 from lodger.sandbox.world import World
 
-_ZONES = {"us-central1": "abcf", "us-east1": "bcd", "europe-west1": "bcd"}
+_MOST_PERMISSIONS = 100
+
+
+def route(world: World, request: Request) -> Reply | None:
+    path, query = request.path, request.query
+    if found := re.fullmatch(r"/storage/v1/b/([^/]+)/iam/testPermissions", path):
+        return _permissions(world, f"buckets/{found[1]}", query.get("permissions", []))
+    if found := re.fullmatch(r"/(?:compute/)?v1/(projects/.+)[:/]testIamPermissions", path):
+        scope = found[1]
+        if scope.startswith("projects/-/"):
+            scope = kinds.account_path(scope.rpartition("/")[2], str(world.plan and world.plan.spec.gcp.project))
+        return _permissions(world, scope, request.body["permissions"])
+    if found := re.fullmatch(r"/compute/v1/(projects/.+/resizeRequests/[^/]+)", path):
+        return _resize_request(world, found[1])
+    return _read_project(world, request)
+
+
+def _resize_request(world: World, id_: str) -> Reply:
+    if not world.gcp().caller.may("compute.instanceGroupManagers.get", id_):
+        return 403, {"error": "Required 'compute.instanceGroupManagers.get' permission"}
+    request = world.store.get(id_)
+    return (200, request.state) if request else (404, {"error": f"The resource '{id_}' was not found"})
+
+
+def _permissions(world: World, scope: str, permissions: list[str]) -> Reply:
+    if len(permissions) > _MOST_PERMISSIONS or any("*" in permission for permission in permissions):
+        return 400, {"error": f"Up to {_MOST_PERMISSIONS} permissions can be tested, without wildcards."}
+    held = [permission for permission in permissions if world.gcp().caller.may(permission, scope)]
+    return 200, {"permissions": held} if held else {}
 
 
 def _read_project(world: World, request: Request) -> Reply | None:
@@ -55,25 +85,26 @@ class _Project:
         has_os_login = "require-os-login" in self._conditions.policies
         return {
             "name": self._name,
-            "quotas": rules.listed(self._conditions, self._records(), None, has_fault=False),
+            "quotas": rules.list_quotas(self._conditions, self._records(), None, fails=False),
             "commonInstanceMetadata": {"items": [{"key": "enable-oslogin", "value": "true"}]} if has_os_login else {},
         }
 
     def region(self, region: str) -> Properties:
+        names = zones(region) or [f"{region}-{letter}" for letter in "abc"]
         return {
-            "zones": [f"projects/{self._name}/zones/{region}-{letter}" for letter in _ZONES.get(region, "abc")],
-            "quotas": rules.listed(self._conditions, self._records(), region, self._has_no_quota(region)),
+            "zones": [f"projects/{self._name}/zones/{zone}" for zone in names],
+            "quotas": rules.list_quotas(self._conditions, self._records(), region, self._has_no_quota(region)),
         }
 
     def family_quota(self, name: str) -> Properties | None:
-        """One limit for every family."""
+        """Every family has the same limit."""
         metric, plan = name.replace("-", "_"), self._world.plan
-        if metric not in rules.FAMILY_DIMENSIONS:
+        if metric not in BY_FAMILY:
             return None
         slices: list[Properties] = [{"details": {"value": str(rules.limit(self._conditions, metric))}}]
         if plan and self._has_no_quota(plan.region):
             slices.insert(0, {"dimensions": {"region": plan.region}, "details": {"value": "0"}})
-        return {"dimensions": ["region", rules.FAMILY_DIMENSIONS[metric]], "dimensionsInfos": slices}
+        return {"dimensions": ["region", BY_FAMILY[metric]], "dimensionsInfos": slices}
 
     def instances(self, zone: str) -> Properties:
         found = [each for each in self._records(f"zones/{zone}/") if each.type == kinds.INSTANCE]
@@ -93,14 +124,14 @@ class _Project:
 
     def policy(self) -> Properties:
         constraint = self._request.body["constraint"]
-        return {"constraint": constraint, **rules.effective(self._conditions, constraint)}
+        return {"constraint": constraint, **rules.effective_policy(self._conditions, constraint)}
 
     def service(self, name: str) -> Properties:
         state = "DISABLED" if rules.is_off(self._conditions, name) else "ENABLED"
         return {"state": state, "parent": f"projects/{rules.PROJECT_NUMBER}"}
 
 
-# The service with what follows the project's path, the permission, and the answer.
+#: A row has the service with what follows the project's path, the permission, and the answer.
 _ROUTES: list[tuple[str, str, Callable[..., Properties | None]]] = [
     (r"compute", "compute.projects.get", _Project.itself),
     (r"compute/regions/([^/]+)", "compute.regions.get", _Project.region),
@@ -117,40 +148,3 @@ _ROUTES: list[tuple[str, str, Callable[..., Properties | None]]] = [
         _Project.family_quota,
     ),
 ]
-
-
-_MOST_PERMISSIONS = 100
-
-
-def route(world: World, request: Request) -> Reply | None:
-    path, query = request.path, request.query
-    if found := re.fullmatch(r"/storage/v1/b/([^/]+)/iam/testPermissions", path):
-        return _permissions(world, f"buckets/{found[1]}", query.get("permissions", []))
-    if found := re.fullmatch(r"/(?:compute/)?v1/(projects/.+)[:/]testIamPermissions", path):
-        scope = found[1]
-        if scope.startswith("projects/-/"):
-            scope = scope.replace("-", _home_of(scope.rpartition("/")[2], world), 1)
-        return _permissions(world, scope, request.body["permissions"])
-    if found := re.fullmatch(r"/compute/v1/(projects/.+/resizeRequests/[^/]+)", path):
-        return _resize_request(world, found[1])
-    return _read_project(world, request)
-
-
-def _resize_request(world: World, id_: str) -> Reply:
-    if not world.gcp().caller.may("compute.instanceGroupManagers.get", id_):
-        return 403, {"error": "Required 'compute.instanceGroupManagers.get' permission"}
-    request = world.store.get(id_)
-    return (200, request.state) if request else (404, {"error": f"The resource '{id_}' was not found"})
-
-
-def _home_of(email: str, world: World) -> str:
-    """The project of a service account. The email of one of Google's default accounts does not name it."""
-    project, _, rest = email.partition("@")[2].partition(".")
-    return project if rest == "iam.gserviceaccount.com" else str(world.plan and world.plan.spec.gcp.project)
-
-
-def _permissions(world: World, scope: str, permissions: list[str]) -> Reply:
-    if len(permissions) > _MOST_PERMISSIONS or any("*" in permission for permission in permissions):
-        return 400, {"error": f"Up to {_MOST_PERMISSIONS} permissions can be tested, without wildcards."}
-    held = [permission for permission in permissions if world.gcp().caller.may(permission, scope)]
-    return 200, {"permissions": held} if held else {}

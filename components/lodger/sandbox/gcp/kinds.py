@@ -1,15 +1,199 @@
-"""The GCP resource types that the sandbox knows: their ids, and what the provider replaces on."""
+"""The GCP resource types that the sandbox knows, one row each, and the forms of their ids.
+
+The permissions come from Google's documentation and the real provider, never from Lodger's own lists, which they check.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lodger.sandbox.cloud import BaseKind, Kinds
 
 LINK = "https://www.googleapis.com/compute/v1/"
+NETWORK = "gcp:compute/network:Network"
+SUBNET = "gcp:compute/subnetwork:Subnetwork"
+FIREWALL = "gcp:compute/firewall:Firewall"
+ROUTER = "gcp:compute/router:Router"
+NAT = "gcp:compute/routerNat:RouterNat"
+INSTANCE = "gcp:compute/instance:Instance"
+DISK = "gcp:compute/disk:Disk"
+PLACEMENT = "gcp:compute/resourcePolicy:ResourcePolicy"
+TEMPLATE = "gcp:compute/regionInstanceTemplate:RegionInstanceTemplate"
+GROUP = "gcp:compute/instanceGroupManager:InstanceGroupManager"
+REQUEST = "gcp:compute/resizeRequest:ResizeRequest"
+ACCOUNT = "gcp:serviceaccount/account:Account"
+PROJECT_MEMBER = "gcp:projects/iAMMember:IAMMember"
+BUCKET_MEMBER = "gcp:storage/bucketIAMMember:BucketIAMMember"
+
+#: The inputs of an instance that link to its subnet and to a reserved address.
+SUBNET_LINK = "networkInterfaces.subnetwork"
+NAT_IP = "networkInterfaces.accessConfigs.natIp"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind(BaseKind):
+    """Permissions are written without `service`, with spaces between them."""
+
+    service: str = "compute"
+    create: str
+    read: str
+    delete: str
+    #: The permissions that a change of each input takes, or of any input under "". Without any, GCP refuses an update.
+    updates: Mapping[str, str] = field(default_factory=dict)
+    #: The permission to wait for an update's operation.
+    wait: str = ""
+    #: The inputs of other resources that refer to one, by its id or by an output that it `makes`. It is then in use.
+    linked_by: tuple[str, ...] = ()
+    #: The permission that such a reference takes.
+    use: str = ""
+    #: The words of gcloud before `list`.
+    gcloud: str | None = None
+    name_input: str | None = "name"
+    #: The provider's word for one that is gone at its delete, where it takes that for an error.
+    missing_is_error: str | None = None
+
+    @property
+    def collection(self) -> str:
+        return self.id.split("/")[-2]
+
+
+def _compute(place: str, collection: str, also: str = "", also_create: str = "", **facts: Any) -> Kind:
+    """Returns the row of an ordinary type of Compute Engine, in which `facts` replace what is usual.
+
+    `place` is global, regions or zones. Both a create and a delete take the permissions in `also`. A type that hands
+    out a public address to instances adds `makes={"address": "public ip"}, linked_by=(NAT_IP,)`.
+    """
+    scope = place.removesuffix("s")
+    where, wait = "global" if place == "global" else f"{place}/{{{scope}}}", f"{scope}Operations.get"
+    usual = Kind(
+        f"projects/{{project}}/{where}/{collection}/{{name}}",
+        create=f"{collection}.create {also_create} {also} {wait}",
+        read=f"{collection}.get",
+        delete=f"{collection}.delete {also} {wait}",
+        wait=wait,
+        use=f"{collection}.use",
+        gcloud="compute " + re.sub("([A-Z])", r"-\1", collection).lower(),
+    )
+    return replace(usual, **facts)
+
+
+def _binding(service: str, collection: str, scope: str) -> Kind:
+    get, set_ = f"{collection}.getIamPolicy", f"{collection}.setIamPolicy"
+    id_ = f"{collection}/{{{scope}}}/bindings/{{role}}/{{member}}"
+    return Kind(id_, service=service, create=set_, read=get, delete=f"{get} {set_}", name_input=None)
+
+
+_IN_A_NETWORK = "networks.updatePolicy"
+
+KINDS: Kinds[Kind] = Kinds({
+    NETWORK: _compute(
+        "global", "networks", replaces=("autoCreateSubnetworks",), linked_by=("network",), use="", quota="NETWORKS"
+    ),
+    SUBNET: _compute(
+        "regions", "subnetworks", _IN_A_NETWORK,
+        replaces=("network",), linked_by=(SUBNET_LINK,), gcloud="compute networks subnets", quota="SUBNETWORKS",
+    ),
+    FIREWALL: _compute(
+        "global", "firewalls", _IN_A_NETWORK,
+        replaces=("direction",), updates={"": f"firewalls.update {_IN_A_NETWORK}"},
+        gcloud="compute firewall-rules", quota="FIREWALLS",
+    ),
+    ROUTER: _compute("regions", "routers", _IN_A_NETWORK, replaces=("network",), quota="ROUTERS"),
+    NAT: Kind(
+        "projects/{project}/regions/{region}/routers/{router}/nats/{name}",
+        create="routers.update regionOperations.get",
+        read="routers.get",
+        delete="routers.get routers.update regionOperations.get",
+    ),
+    INSTANCE: _compute(
+        "zones", "instances", also_create="zones.get",
+        read="instances.get disks.get",
+        replaces=(
+            "bootDisk.deviceName", "bootDisk.initializeParams.image", "bootDisk.initializeParams.type",
+            "bootDisk.kmsKeySelfLink", "guestAccelerators", "metadataStartupScript", "networkInterfaces.nicType",
+            "reservationAffinity", "scheduling.preemptible", "scheduling.provisioningModel",
+        ),
+        # The provider stops the instance for those that say so.
+        updates={
+            "metadata": "instances.setMetadata",
+            "tags": "instances.setTags",
+            "labels": "instances.setLabels",
+            "scheduling": "instances.setScheduling",
+            "bootDisk.initializeParams.size": "disks.resize",
+            "machineType": "instances.stop instances.setMachineType instances.start",
+            "serviceAccount": "instances.stop instances.setServiceAccount instances.start",
+            "shieldedInstanceConfig": "instances.stop instances.updateShieldedInstanceConfig instances.start",
+            SUBNET_LINK: "instances.stop instances.updateNetworkInterface instances.start",
+        },
+        missing_is_error="instance",
+    ),
+    DISK: _compute(
+        "zones", "disks", also_create="disks.setLabels",
+        delete="disks.get disks.delete zoneOperations.get",
+        replaces=("type", "diskEncryptionKey"),
+        updates={"size": "disks.resize", "labels": "disks.setLabels"},
+        linked_by=("attachedDisks.source",),
+    ),
+    PLACEMENT: _compute(
+        "regions", "resourcePolicies",
+        replaces=("workloadPolicy",), linked_by=("resourcePolicies", "resourcePolicies.workloadPolicy"),
+    ),
+    TEMPLATE: _compute(
+        "regions", "instanceTemplates",
+        replaces=(
+            "disks", "guestAccelerators", "labels", "machineType", "metadata", "metadataStartupScript",
+            "networkInterfaces", "reservationAffinity", "scheduling", "serviceAccount", "shieldedInstanceConfig",
+            "tags",
+        ),
+        linked_by=("versions.instanceTemplate",), use="instanceTemplates.useReadOnly",
+    ),
+    GROUP: _compute(
+        "zones", "instanceGroupManagers", also_create="instanceGroups.create",
+        delete="instanceGroupManagers.delete zoneOperations.get instanceGroups.delete",
+        replaces=("baseInstanceName", "targetSizePolicies"),
+        updates={"": "instanceGroupManagers.update"},
+        gcloud="compute instance-groups managed",
+        missing_is_error="instance group manager",
+    ),
+    REQUEST: Kind(
+        "projects/{project}/zones/{zone}/instanceGroupManagers/{instanceGroupManager}/resizeRequests/{name}",
+        create="instanceGroupManagers.update zoneOperations.get",
+        read="instanceGroupManagers.get",
+        delete="instanceGroupManagers.update zoneOperations.get",
+        replaces=("resizeBy", "requestedRunDuration"),
+    ),
+    ACCOUNT: Kind(
+        "projects/{project}/serviceAccounts/{accountId}@{project}.iam.gserviceaccount.com",
+        service="iam",
+        create="serviceAccounts.create",
+        read="serviceAccounts.get",
+        delete="serviceAccounts.delete",
+        gcloud="iam service-accounts",
+        name_input="accountId",
+    ),
+    PROJECT_MEMBER: _binding("resourcemanager", "projects", "project"),
+    BUCKET_MEMBER: _binding("storage", "buckets", "bucket"),
+})  # fmt: skip
+
+#: A cluster's arguments may name these types, whose ids cannot be guessed.
+_IRREGULAR = {
+    "gcp:compute/image:Image": "projects/{project}/global/images/{name}",
+    "gcp:kms/cryptoKey:CryptoKey": "{keyRing}/cryptoKeys/{name}",
+    "gcp:kms/keyRing:KeyRing": "projects/{project}/locations/{location}/keyRings/{name}",
+}
+
+
+def guess_id(type_: str, inputs: Mapping[str, object]) -> str:
+    """Returns an id in the form of Google's, for a type that has no row."""
+    kind = type_.rpartition(":")[2]
+    usual = f"projects/{{project}}/{kind[0].lower()}{kind[1:]}s/{{name}}"
+    return _IRREGULAR.get(type_, usual).format_map(defaultdict(str, inputs))
 
 
 def path_of(link: str) -> str:
-    """A link or a path, from projects/ on."""
+    """Returns a link or a path from projects/ on."""
     return link[max(link.find("projects/"), 0) :].rstrip("/")
 
 
@@ -28,7 +212,7 @@ def account_path(email: str, project: str) -> str:
 
 
 def network_path(written: str, project: str) -> str:
-    """From the config's NAME, HOST/NAME or path."""
+    """The config may give NAME, HOST/NAME or a path."""
     if "projects/" in written:
         return path_of(written)
     host, _, name = written.rpartition("/")
@@ -36,140 +220,5 @@ def network_path(written: str, project: str) -> str:
 
 
 def subnet_path(written: str, project: str, region: str) -> str:
-    """From the config's NAME or path."""
+    """The config may give a name or a path."""
     return path_of(written) if "/" in written else f"projects/{project}/regions/{region}/subnetworks/{written}"
-
-
-NETWORK = "gcp:compute/network:Network"
-SUBNET = "gcp:compute/subnetwork:Subnetwork"
-FIREWALL = "gcp:compute/firewall:Firewall"
-ROUTER = "gcp:compute/router:Router"
-NAT = "gcp:compute/routerNat:RouterNat"
-INSTANCE = "gcp:compute/instance:Instance"
-DISK = "gcp:compute/disk:Disk"
-PLACEMENT = "gcp:compute/resourcePolicy:ResourcePolicy"
-TEMPLATE = "gcp:compute/regionInstanceTemplate:RegionInstanceTemplate"
-GROUP = "gcp:compute/instanceGroupManager:InstanceGroupManager"
-REQUEST = "gcp:compute/resizeRequest:ResizeRequest"
-ACCOUNT = "gcp:serviceaccount/account:Account"
-PROJECT_MEMBER = "gcp:projects/iAMMember:IAMMember"
-BUCKET_MEMBER = "gcp:storage/bucketIAMMember:BucketIAMMember"
-
-
-@dataclass(frozen=True)
-class Kind:
-    id: str
-    #: The permissions, less their prefix, to create, read and delete one.
-    create: str
-    read: str
-    delete: str
-    replaces: tuple[str, ...] = ()
-    prefix: str = "compute"
-    name_input: str | None = "name"
-
-    @property
-    def id_inputs(self) -> list[str]:
-        return [part.partition("}")[0] for part in self.id.split("{")[1:]]
-
-
-def _compute(place: str, collection: str, replaces: str = "", also: str = "", also_create: str = "") -> Kind:
-    writes = f"{also} {place.removesuffix('s')}Operations.get"
-    where = "global" if place == "global" else f"{place}/{{{place.removesuffix('s')}}}"
-    return Kind(
-        f"projects/{{project}}/{where}/{collection}/{{name}}",
-        create=f"{collection}.create {also_create} {writes}",
-        read=f"{collection}.get" + " disks.get" * (collection == "instances"),
-        delete=f"{collection}.delete {writes}" + " instanceGroups.delete" * (collection == "instanceGroupManagers"),
-        replaces=tuple(replaces.split()),
-    )
-
-
-KINDS = {
-    NETWORK: _compute("global", "networks", "autoCreateSubnetworks"),
-    SUBNET: _compute("regions", "subnetworks", "network", "networks.updatePolicy"),
-    FIREWALL: _compute("global", "firewalls", "direction", "networks.updatePolicy"),
-    ROUTER: _compute("regions", "routers", "network", "networks.updatePolicy"),
-    NAT: Kind(
-        "projects/{project}/regions/{region}/routers/{router}/nats/{name}",
-        *("routers.update regionOperations.get", "routers.get", "routers.get routers.update regionOperations.get"),
-    ),
-    INSTANCE: _compute(
-        "zones",
-        "instances",
-        "bootDisk.deviceName bootDisk.initializeParams.image bootDisk.initializeParams.type guestAccelerators "
-        "networkInterfaces.nicType scheduling.preemptible scheduling.provisioningModel reservationAffinity "
-        "bootDisk.kmsKeySelfLink metadataStartupScript",
-        also_create="zones.get",
-    ),
-    DISK: replace(
-        _compute("zones", "disks", "type diskEncryptionKey", also_create="disks.setLabels"),
-        delete="disks.get disks.delete zoneOperations.get",
-    ),
-    PLACEMENT: _compute("regions", "resourcePolicies", "workloadPolicy"),
-    TEMPLATE: _compute(
-        "regions",
-        "instanceTemplates",
-        "machineType guestAccelerators disks networkInterfaces tags labels metadata scheduling reservationAffinity "
-        "serviceAccount shieldedInstanceConfig metadataStartupScript",
-    ),
-    GROUP: _compute(
-        "zones", "instanceGroupManagers", "baseInstanceName targetSizePolicies", "", "instanceGroups.create"
-    ),
-    REQUEST: Kind(
-        "projects/{project}/zones/{zone}/instanceGroupManagers/{instanceGroupManager}/resizeRequests/{name}",
-        create="instanceGroupManagers.update zoneOperations.get",
-        read="instanceGroupManagers.get",
-        delete="instanceGroupManagers.update zoneOperations.get",
-        replaces=("resizeBy", "requestedRunDuration"),
-    ),
-    ACCOUNT: Kind(
-        "projects/{project}/serviceAccounts/{accountId}@{project}.iam.gserviceaccount.com",
-        *("serviceAccounts.create", "serviceAccounts.get", "serviceAccounts.delete"),
-        prefix="iam",
-        name_input="accountId",
-    ),
-    PROJECT_MEMBER: Kind(
-        "projects/{project}/bindings/{role}/{member}",
-        *("projects.setIamPolicy", "projects.getIamPolicy", "projects.getIamPolicy projects.setIamPolicy"),
-        prefix="resourcemanager",
-        name_input=None,
-    ),
-    BUCKET_MEMBER: Kind(
-        "buckets/{bucket}/bindings/{role}/{member}",
-        *("buckets.setIamPolicy", "buckets.getIamPolicy", "buckets.getIamPolicy buckets.setIamPolicy"),
-        prefix="storage",
-        name_input=None,
-    ),
-}
-
-#: What changing each of an instance's inputs takes. The provider stops the instance for those that say so.
-INSTANCE_UPDATES = {
-    "metadata": "instances.setMetadata",
-    "tags": "instances.setTags",
-    "labels": "instances.setLabels",
-    "scheduling": "instances.setScheduling",
-    "bootDisk.initializeParams.size": "disks.resize",
-    "machineType": "instances.stop instances.setMachineType instances.start",
-    "serviceAccount": "instances.stop instances.setServiceAccount instances.start",
-    "shieldedInstanceConfig": "instances.stop instances.updateShieldedInstanceConfig instances.start",
-    "networkInterfaces.subnetwork": "instances.stop instances.updateNetworkInterface instances.start",
-}
-
-DISK_UPDATES = {"size": "disks.resize", "labels": "disks.setLabels"}
-
-#: The provider takes a 404 on the delete of these for an error, and calls them so. For the rest it is a success.
-MUST_EXIST_TO_DELETE = {INSTANCE: "instance", GROUP: "instance group manager"}
-
-#: Types that a cluster's arguments may name and whose ids cannot be guessed.
-_IRREGULAR = {
-    "gcp:compute/image:Image": "projects/{project}/global/images/{name}",
-    "gcp:kms/cryptoKey:CryptoKey": "{keyRing}/cryptoKeys/{name}",
-    "gcp:kms/keyRing:KeyRing": "projects/{project}/locations/{location}/keyRings/{name}",
-}
-
-
-def guessed_id(type_: str, inputs: Mapping[str, object]) -> str:
-    """For a type that is not listed here. It has the form of Google's ids."""
-    kind = type_.rpartition(":")[2]
-    usual = f"projects/{{project}}/{kind[0].lower()}{kind[1:]}s/{{name}}"
-    return _IRREGULAR.get(type_, usual).format_map(defaultdict(str, inputs))
