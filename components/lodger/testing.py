@@ -16,6 +16,7 @@ from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.gcp.cloud import DEFAULT_PROJECT, Gcp
 from lodger.sandbox.store import Properties, Store
 from lodger.sandbox.unchecked import Unchecked, made_up_name, unchecked_answer
+from lodger.system.outputs import all_config
 
 __all__ = ["Call", "Mocks", "Resource"]
 
@@ -25,12 +26,12 @@ _PROVIDER = "pulumi:providers:"
 
 @dataclass(frozen=True)
 class Resource:
-    #: Like "azure-native:compute:VirtualMachine".
+    #: The type is written like "azure-native:compute:VirtualMachine".
     type: str
-    #: The logical name.
+    #: This is the logical name.
     name: str
     id: str
-    #: Both by the provider's own names, like "hardwareProfile".
+    #: Both use the provider's own names, like "hardwareProfile".
     inputs: dict[str, Any]
     outputs: dict[str, Any]
 
@@ -41,7 +42,7 @@ class Resource:
 
 @dataclass(frozen=True)
 class Call:
-    #: Like "azure-native:resources:getResourceGroup".
+    #: The function is written like "azure-native:resources:getResourceGroup".
     function: str
     arguments: dict[str, Any]
 
@@ -54,9 +55,9 @@ class Mocks(pulumi.runtime.Mocks):
     """
 
     def __init__(self, *, missing_groups: Iterable[str] = (), forbidden_groups: Iterable[str] = ()) -> None:
-        #: The resources that the program has declared, without its components and providers.
+        #: The program has declared these resources. Its components and providers are left out.
         self.declared: list[Resource] = []
-        #: Those that it has read with `get`.
+        #: It has read these with `get`.
         self.read: list[Resource] = []
         self.calls: list[Call] = []
         self._missing, self._forbidden = _names(missing_groups), _names(forbidden_groups)
@@ -73,7 +74,7 @@ class Mocks(pulumi.runtime.Mocks):
         return results[0] if results else None
 
     def of_kind(self, kind: str) -> list[Resource]:
-        """The declared resources of a class's name, like "VirtualMachine", in the order of their logical names."""
+        """Returns the declared resources of a class, like "VirtualMachine", in the order of their logical names."""
         return sorted((each for each in self.declared if each.kind == kind), key=lambda each: each.name)
 
     def new_resource(self, args: MockResourceArgs) -> tuple[str | None, dict[str, Any]]:
@@ -114,7 +115,7 @@ class Mocks(pulumi.runtime.Mocks):
         self, token: str, provider: str | None, *, is_forbidden: bool = False
     ) -> tuple[StandInCloud | None, Properties]:
         package = token.partition(":")[0]
-        prefix, config = f"{package}:", pulumi.runtime.config.CONFIG.get()
+        prefix, config = f"{package}:", all_config()
         configured = {key.removeprefix(prefix): value for key, value in config.items() if key.startswith(prefix)}
         settings = self._providers.get((provider or "").rpartition("::")[2], configured)
         world = self._store, Caller(() if is_forbidden else _EVERYTHING, str), Conditions(absent=self._missing)

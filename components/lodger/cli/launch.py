@@ -43,12 +43,12 @@ from lodger.launch.places import Place, places
 from lodger.launch.search import NoPlaceError, Search, places_for, until_there_is_room
 from lodger.model import clouds
 from lodger.model.live import RequestState, Survey
+from lodger.model.stored import protect_problems
 from lodger.planner.summary import estimate, summary
-from lodger.program.guard import protected_loss
 from lodger.settings.models import Limit
 from lodger.settings.values import seconds_in
 from lodger.stack import state
-from lodger.stack.engine import Step, label
+from lodger.stack.engine import Step
 from lodger.stack.interrupted import settled_state
 from lodger.stack.inventory import find_inventory
 from lodger.stack.state import Deployment, Export
@@ -168,8 +168,9 @@ def launch(
             warn_of_interrupted(find_inventory(project.root, stack, None), stack)
         steps = engine.preview() if anchor else None
         # The engine would refuse a replacement only once the node's jobs have been wound up.
-        if plan.spec.protect and (lost := sorted({label(step.urn) for step in removals(steps or ())})):
-            raise InputError([protected_loss(lost)])
+        lost = {step.urn for step in removals(steps or ())}
+        if problems := protect_problems((each for each in export.made if each.urn in lost), is_set=plan.spec.protect):
+            raise InputError(problems)
         work = work_ended_by(steps or (), export)
         if say_what_follows(export, ring, steps, stopped):
             work.show()

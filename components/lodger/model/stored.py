@@ -1,11 +1,12 @@
 """The one reader of Pulumi's state, for the program and for the commands."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from lodger.errors import Finding
 from lodger.model.record import COMPONENT_TYPES, OUTPUT
 from lodger.settings.layers import value_at
 from lodger.settings.models import CLOUD_NAMES, Cloud
@@ -194,6 +195,20 @@ class StoredState:
 
 #: That of a stack which was never deployed.
 NO_STATE = StoredState()
+
+
+def protect_problems(lost: Iterable[StoredResource], *, is_set: bool) -> list[Finding]:
+    """Refuses to lose what the state protects, and to lose anything while the settings say `protect`.
+
+    The engine heeds `protect` only once it is stored, and then refuses only when it reaches that resource.
+    """
+    if not (names := dict.fromkeys(each.key for each in lost if is_set or each.is_protected)):
+        return []
+    message = (
+        f"is true in the {'config' if is_set else 'state'}, and this change would delete {', '.join(names)}. "
+        "Take the change back. To lose them, first run pulumi up with protect: false and no other change."
+    )
+    return [Finding("protect", message, path=("protect",))]
 
 
 def _revealed(value: Any) -> Any:

@@ -7,12 +7,13 @@ import pulumi
 
 from lodger.config.overrides import check_overrides
 from lodger.config.project import Project
-from lodger.config.stack_config import CLUSTER, SECRET_REFUSAL
+from lodger.config.stack_config import CLUSTER, SECRET_REFUSAL, StackConfig
 from lodger.config.toolchain import toolchain_warnings
 from lodger.errors import InputError
 from lodger.model.names import StackId
 from lodger.planner.resolve import resolve
-from lodger.program.component import COMPONENTS, Cluster, as_run_error, last_state, program_config
+from lodger.program.component import COMPONENTS, Cluster, as_run_error, previous_state
+from lodger.system.outputs import all_config
 from lodger.system.programs import collect_rarely
 
 
@@ -29,11 +30,11 @@ def main() -> None:
 def _declare() -> Cluster:
     if pulumi.runtime.config.is_config_secret(CLUSTER):
         raise InputError.at(CLUSTER, SECRET_REFUSAL)
-    config = program_config()
+    config = StackConfig(all_config())
     stack = StackId(pulumi.get_project(), pulumi.get_stack())
     _warn_of_files(stack.stack)
     layers, problems = config.layers(Path.cwd())
-    plan = resolve(layers, stack, Path.cwd(), earlier=problems, state=last_state())
+    plan = resolve(layers, stack, Path.cwd(), earlier=problems, state=previous_state())
     check_overrides(config, Path.cwd(), task=False)
     return COMPONENTS[plan.cloud](stack.component, plan, preflight=True)
 

@@ -1,12 +1,8 @@
-"""`AzureCluster` and `GcpCluster`, which turn a blueprint into Pulumi resources and outputs.
-
-It comes from `pulumi stack export`. The engine's own `readStackResourceOutputs` crashes CLIs before 3.135 on a stack
-that has no state, and leaves out ids, protection and what is about to be deleted.
-"""
+"""`AzureCluster` and `GcpCluster`, which turn a blueprint into Pulumi resources and outputs."""
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
@@ -17,7 +13,7 @@ from typing import Any, ClassVar
 import pulumi
 
 from lodger.config.stack_config import StackConfig
-from lodger.errors import FINDINGS_VARIABLE, Finding, InputError, LodgerError, Severity, Topic, encode_findings, select
+from lodger.errors import FINDINGS_VARIABLE, Finding, LodgerError, Severity, Topic, encode_findings, select
 from lodger.model import clouds
 from lodger.model.blueprint import Blueprint, Declaration
 from lodger.model.deferred import Applied, Ref, ResourceCall, Source, evaluate, sources
@@ -25,59 +21,39 @@ from lodger.model.names import StackId
 from lodger.model.plan import Plan
 from lodger.model.record import COMPONENT_TYPES, OUTPUT, SETTINGS_OUTPUT, ClusterRecord
 from lodger.model.stored import StoredState
-from lodger.planner import resolve as arguments
 from lodger.planner import ssh_config
-from lodger.planner.resolve import resolve
+from lodger.planner.resolve import for_the_state, notes_on_unused, resolve
 from lodger.planner.summary import summary
 from lodger.program.guard import guard
-from lodger.program.preflight import run_preflight
+from lodger.program.preflight import refusal, run_preflight
 from lodger.settings.layers import Layer
 from lodger.settings.models import Cloud, ClusterSpec
-from lodger.system.outputs import alias_urns, is_mocked, provider_setting, value_of
-from lodger.system.programs import call_for_json
+from lodger.stack.state import export_stack
+from lodger.system.outputs import alias_urns, all_config, is_mocked, provider_setting, value_of
 
-
-def last_state() -> StoredState:
-    return StoredState() if is_mocked() else _export(pulumi.runtime.get_root_resource())
-
-
-@lru_cache(maxsize=1)
-def _export(run: object) -> StoredState:
-    """Once for each `run`. With the Automation API, one process holds many runs."""
-    stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
-    command = ["pulumi", "stack", "export", "--non-interactive", f"--stack={stack}"]
-    try:
-        return StoredState.parse(call_for_json(command, variables={"PULUMI_SKIP_UPDATE_CHECK": "true"}))
-    except LodgerError as error:
-        raise pulumi.RunError(
-            "Lodger cannot read the stack's state, which tells it what to keep, so it has changed nothing. "
-            f"The program needs the pulumi command on its PATH, logged in to this stack's backend.\n{error}"
-        ) from None
-
-
-#: A map in the shape of `lodger:cluster`, or the same as a model. Ids in either may be `Output`s.
-#: A `Plan` is for Lodger's own program.
+#: The settings are a map in the shape of `lodger:cluster`, or the same as a model. Ids in either may be `Output`s.
+#: Only Lodger's own program passes a `Plan`.
 ClusterArgs = Mapping[str, Any] | ClusterSpec | Plan
 _Settings = pulumi.Output[dict[str, Any]] | None
 
 
 class Cluster(pulumi.ComponentResource):
     _cloud: ClassVar[Cloud]
-    #: Each with `name`, `pool`, `machine`, `private_ip` and `public_ip`. The head comes first.
+    #: Each node has `name`, `pool`, `machine`, `private_ip` and `public_ip`. The head comes first.
     nodes: pulumi.Output[list[dict[str, Any]]]
-    #: For `ssh -F`.
+    #: This is a file's text for `ssh -F`.
     ssh_config: pulumi.Output[str]
-    #: What an administrator must run.
+    #: An administrator must run these.
     admin_commands: pulumi.Output[list[str]]
     grant_commands: pulumi.Output[list[str]]
-    #: What undoes that. It is a list of its own, so that nobody runs a grant and its revoke together.
+    #: These undo the grants. They are a list of their own, so that nobody runs a grant and its revoke together.
     revoke_commands: pulumi.Output[list[str]]
-    #: By node, like "gpu-0". The nodes of a flex-start pool or a TPU slice are not among them.
+    #: The keys are nodes, like "gpu-0". The nodes of a flex-start pool or a TPU slice are not among them.
     vm_ids: dict[str, pulumi.Output[str]]
-    #: By node, and then by the data disk's name.
+    #: The keys are nodes, and then the names of data disks.
     disk_ids: dict[str, dict[str, pulumi.Output[str]]]
     subnet_id: pulumi.Output[str]
-    #: None for a cluster without `identity`.
+    #: This is None for a cluster without `identity`.
     identity_id: pulumi.Output[str] | None
 
     def __init__(
@@ -92,9 +68,9 @@ class Cluster(pulumi.ComponentResource):
         """`review` sees the blueprint before any cloud resource is declared, and may raise to stop the run.
         `preflight` first asks the cloud whether the caller may make the cluster, and what else would fail.
         """
-        self._state = last_state()
+        self._state = previous_state()
         # This comes first, since registering the component would record its new name in the state.
-        aliases = alias_urns(name, COMPONENT_TYPES[self._cloud], opts or pulumi.ResourceOptions())
+        aliases = alias_urns(name, COMPONENT_TYPES[self._cloud], opts)
         if renaming := self._state.renaming(name, aliases):
             old, new = renaming
             raise pulumi.RunError(
@@ -106,7 +82,7 @@ class Cluster(pulumi.ComponentResource):
         self._stored = self._state.cluster(name, self._cloud)
         plan = args if isinstance(args, Plan) else self._plan(name, args)
         blueprint = clouds.provider(self._cloud).build(plan, self._stored, self)
-        settings = None if isinstance(args, Plan) else pulumi.Output.from_input(arguments.for_the_state(plan))
+        settings = None if isinstance(args, Plan) else pulumi.Output.from_input(for_the_state(plan))
         if review:
             review(blueprint)
         self._check(blueprint, settings, preflight=preflight)
@@ -118,7 +94,7 @@ class Cluster(pulumi.ComponentResource):
 
     @cached_property
     def principal(self) -> pulumi.Output[str] | None:
-        """The identity as a grant names it: a principal id on Azure, and serviceAccount:EMAIL on GCP.
+        """Names the identity as a grant does: a principal id on Azure, and serviceAccount:EMAIL on GCP.
 
         For an existing identity on Azure, the first use looks it up, which takes the right to read it.
         """
@@ -140,13 +116,15 @@ class Cluster(pulumi.ComponentResource):
             raise pulumi.RunError(
                 f"cloud (args of {name}): is {plan.cloud}, and the component is for {cloud}. Remove it."
             )
-        return replace(plan, findings=(*plan.findings, *arguments.notes_on_unused(given, f"args of {name}")))
+        return replace(plan, findings=(*plan.findings, *notes_on_unused(given, f"args of {name}")))
 
     def _check(self, blueprint: Blueprint, settings: _Settings, *, preflight: bool) -> None:
-        wanted = preflight and program_config().preflight and not is_mocked()
+        wanted = preflight and StackConfig(all_config()).preflight and not is_mocked()
         live = self._preflight(blueprint, settings) if wanted else []
         # The guard also runs after a shortage, since launch may then try another place and must know of a kept disk.
-        guarded = [] if select(live, Severity.ERROR, Topic.PERMISSIONS) else guard(blueprint, self._state, self)
+        find_disk = partial(clouds.provider(self._cloud).find_disk, component=self)
+        may_look = not select(live, Severity.ERROR, Topic.PERMISSIONS)
+        guarded = guard(blueprint, self._state, find_disk, value_of) if may_look else []
         findings = list(dict.fromkeys([*live, *guarded]))
         if os.environ.get(FINDINGS_VARIABLE):
             pulumi.log.info(encode_findings(findings))
@@ -155,23 +133,22 @@ class Cluster(pulumi.ComponentResource):
         for warning in select(findings, Severity.WARNING):
             pulumi.log.warn(str(warning))
         if select(findings, Severity.ERROR):
-            raise pulumi.RunError(_refusal(select(guarded, Severity.ERROR), select(live, Severity.ERROR)))
+            raise pulumi.RunError(refusal(select(guarded, Severity.ERROR), select(live, Severity.ERROR)))
 
     def _preflight(self, blueprint: Blueprint, settings: _Settings) -> list[Finding]:
-        checked: Blueprint | None = blueprint
         with as_run_error():
-            if settings is not None:
-                values = value_of(settings)
-                layers = [Layer("the component", values or {})]
-                plan = resolve(layers, blueprint.plan.stack, Path.cwd(), state=self._state) if values else None
-                checked = blueprint.with_outputs(plan, value_of) if plan else None
-            if checked is None:
-                pulumi.log.info("The preflight runs in pulumi up, once the ids in the arguments are known.", self)
-                return []
-            connect = clouds.provider(self._cloud).connect
-            return run_preflight(
-                partial(connect, partial(provider_setting, self), checked, self), checked, self._stored
-            )
+            if (known := blueprint if settings is None else self._with_known_ids(blueprint, settings)) is None:
+                text = "The preflight runs in pulumi up, once the ids in the arguments are known."
+                return [Finding("", text, Severity.NOTE, Topic.LIVE_CHECK)]
+            connect = partial(clouds.provider(self._cloud).connect, partial(provider_setting, self), known, self)
+            return run_preflight(connect, known, self._stored)
+
+    def _with_known_ids(self, blueprint: Blueprint, settings: pulumi.Output[dict[str, Any]]) -> Blueprint | None:
+        """Returns a copy, since the declared resources need the `Output`s for their dependencies and secrecy."""
+        if not (values := value_of(settings)):
+            return None
+        plan = resolve([Layer("the component", values)], blueprint.plan.stack, Path.cwd(), state=self._state)
+        return blueprint.with_outputs(plan, value_of)
 
     def _declare(self, name: str, blueprint: Blueprint) -> None:
         plan = blueprint.plan
@@ -213,7 +190,7 @@ class Cluster(pulumi.ComponentResource):
         options.depends_on = [self._declared[each.call] for each in declaration.depends_on]
         options.replace_on_changes = list(declaration.replace_on_changes) or None
         options.ignore_changes = list(declaration.ignore_changes) or None
-        # Always stated: left to themselves, both providers delete a named resource before they replace it.
+        # This is always stated, since by default both providers delete a named resource before they replace it.
         options.delete_before_replace = declaration.delete_before_replace
         options.protect = declaration.protect or None
         options.retain_on_delete = declaration.retain_on_delete or None
@@ -233,7 +210,7 @@ class Cluster(pulumi.ComponentResource):
         return getattr(self._declared[source.resource], source.attribute) if isinstance(source, Ref) else source
 
     def _applied(self, value: Applied) -> pulumi.Output[Any]:
-        # One Output for the whole value, however deep: each costs several tasks on the event loop.
+        # The whole value gets one Output, however deep it is, since each costs several tasks on the event loop.
         waited_for = {id(source): self._source(source) for source in sources(value)}
 
         def compute(results: list[Any]) -> Any:
@@ -258,8 +235,25 @@ class GcpCluster(Cluster):
 COMPONENTS: dict[Cloud, type[Cluster]] = {each._cloud: each for each in (AzureCluster, GcpCluster)}
 
 
-def program_config() -> StackConfig:
-    return StackConfig({**pulumi.runtime.config.get_config_env(), **pulumi.runtime.config.CONFIG.get()})
+def previous_state() -> StoredState:
+    return StoredState() if is_mocked() else _read_state(pulumi.runtime.get_root_resource())
+
+
+@lru_cache(maxsize=1)
+def _read_state(run: object) -> StoredState:
+    """Reads the state once for each `run`. With the Automation API, one process holds many runs.
+
+    The engine's own `readStackResourceOutputs` would not do. It crashes CLIs before 3.135 on a stack that has no state,
+    and leaves out ids, protection and what is about to be deleted.
+    """
+    try:
+        stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
+        return StoredState.parse(export_stack(stack))
+    except LodgerError as error:
+        raise pulumi.RunError(
+            "Lodger cannot read the stack's state, which tells it what to keep, so it has changed nothing. "
+            f"The program needs the pulumi command on its PATH, logged in to this stack's backend.\n{error}"
+        ) from None
 
 
 @contextmanager
@@ -269,16 +263,6 @@ def as_run_error() -> Iterator[None]:
         yield
     except LodgerError as error:
         raise pulumi.RunError(str(error)) from None
-
-
-def _refusal(guarded: Sequence[Finding], live: Sequence[Finding]) -> str:
-    lines = [str(InputError(guarded))] if guarded else []
-    lines += [each.message for each in live if each.topic is Topic.PERMISSIONS]
-    if obstacles := [f"  - {each}" for each in live if each.topic is not Topic.PERMISSIONS]:
-        lines += ["The live checks found what would fail, so no part of the cluster was changed:", *obstacles]
-    if live:
-        lines.append("To go on without this check, set lodger:preflight to false.")
-    return "\n".join(lines)
 
 
 def _drop_old_type_aliases(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult:

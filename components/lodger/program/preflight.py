@@ -1,9 +1,9 @@
 """Asks the cloud what the caller may do and what would fail, before any write. Only a definite no stops the run."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from lodger.errors import Finding, Severity, Topic
+from lodger.errors import Finding, InputError, Severity, Topic
 from lodger.model.blueprint import Blueprint
 from lodger.model.clouds import Checker
 from lodger.model.permissions import Need, by_scope
@@ -20,6 +20,17 @@ def run_preflight(connect: Callable[[], Checker], blueprint: Blueprint, stored: 
     except CannotTellError as reason:
         return [_could_not_tell("your permissions", reason)]
     return list(dict.fromkeys([*_check_permissions(checker, blueprint), *_check_live(checker, blueprint, stored)]))
+
+
+def refusal(guarded: Sequence[Finding], live: Sequence[Finding]) -> str:
+    """Returns the text with which the errors of the guard and of the preflight stop the run."""
+    lines = [str(InputError(guarded))] if guarded else []
+    lines += [each.message for each in live if each.topic is Topic.PERMISSIONS]
+    if obstacles := [f"  - {each}" for each in live if each.topic is not Topic.PERMISSIONS]:
+        lines += ["The live checks found what would fail, so no part of the cluster was changed:", *obstacles]
+    if live:
+        lines.append("To go on without this check, set lodger:preflight to false.")
+    return "\n".join(lines)
 
 
 def _check_permissions(checker: Checker, blueprint: Blueprint) -> Iterator[Finding]:
@@ -56,7 +67,7 @@ def _check_live(checker: Checker, blueprint: Blueprint, stored: StoredCluster) -
 
 
 def _answer(check: Callable[[], Iterable[Finding]]) -> tuple[list[Finding], str | None]:
-    """What the check found, and why it could not tell the rest."""
+    """Returns what the check found, and why it could not tell the rest."""
     found: list[Finding] = []
     try:
         for each in check():

@@ -59,6 +59,12 @@ def supply_if_empty(project: Project, stack: str) -> None:
         os.environ[VARIABLE] = ""
 
 
+def export_stack(stack: str, folder: Path | None = None, *flags: str) -> Any:
+    """This reads the state without the Automation API, whose import and start would double the time of `status`."""
+    command = ["pulumi", "stack", "export", f"--stack={stack}", "--non-interactive", *flags]
+    return call_for_json(command, folder, {"PULUMI_SKIP_UPDATE_CHECK": "true"})
+
+
 @dataclass(frozen=True)
 class Component:
     urn: str
@@ -91,7 +97,7 @@ class Export(StoredState):
     def _read(cls, project: Project, stack: str, *flags: str) -> "Export":
         require_state(project)
         try:
-            answer = call_for_json(["pulumi", "stack", "export", f"--stack={stack}", *flags], project.root)
+            answer = export_stack(stack, project.root, *flags)
         except LodgerError as error:
             if "failed to load checkpoint: EOF" not in str(error):
                 raise

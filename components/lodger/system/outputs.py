@@ -1,27 +1,33 @@
-"""Waits for a Pulumi `Output`. Whether a resource is declared, and with which options, cannot be left to an `apply`."""
+"""Every use of the private parts of Pulumi's SDK, above all the wait for an `Output`.
+
+Any release of the SDK may move these. Each is imported where it is used, so that only what needs it would break.
+"""
 
 from typing import Any
 
 import pulumi
-from pulumi.runtime.mocks import MockMonitor
-from pulumi.runtime.resource import all_aliases
-from pulumi.runtime.sync_await import _sync_await
 from pydantic.alias_generators import to_snake
 
 
 def value_of(output: Any) -> Any:
-    """None for one that a preview cannot know."""
+    """Returns None if a preview cannot know it. An `apply` cannot decide whether and how a resource is declared."""
+    from pulumi.runtime.sync_await import _sync_await
+
     return _sync_await(output.future())
 
 
-def alias_urns(name: str, type_: str, options: pulumi.ResourceOptions) -> list[str]:
-    """Those that a resource is given, and those that it inherits from its parent."""
+def alias_urns(name: str, type_: str, options: pulumi.ResourceOptions | None) -> list[str]:
+    """Returns the aliases that a resource is given, and those that it inherits from its parent."""
+    if options is None:
+        return []
+    from pulumi.runtime.resource import all_aliases
+
     aliases = all_aliases(options.aliases, name, type_, options.parent)
     return [urn for each in aliases if (urn := value_of(pulumi.Output.from_input(each)))]
 
 
 def provider_setting(component: pulumi.Resource, key: str) -> str | None:
-    """What a config key, like gcp:project, is for the provider that the component uses."""
+    """Returns the value that a config key, like gcp:project, has for the provider that the component uses."""
     package, _, name = key.partition(":")
     if (provider := component.get_provider(f"{package}::")) is None:
         return pulumi.runtime.get_config(key) or None
@@ -29,5 +35,12 @@ def provider_setting(component: pulumi.Resource, key: str) -> str | None:
     return value_of(output) if output else None
 
 
+def all_config() -> dict[str, Any]:
+    """The SDK can look up a key, but it has no public way to list them."""
+    return {**pulumi.runtime.config.get_config_env(), **pulumi.runtime.config.CONFIG.get()}
+
+
 def is_mocked() -> bool:
+    from pulumi.runtime.mocks import MockMonitor
+
     return isinstance(pulumi.runtime.settings.get_monitor(), MockMonitor)

@@ -98,21 +98,6 @@ def subscription_problems(group: StoredResource, in_use: str | None) -> Iterator
         )
 
 
-def protection_problems(plan: Plan, stored: StoredCluster) -> Iterator[Finding]:
-    named = plan.spec.azure.resource_group
-    if not isinstance(named, str | None):
-        return
-    target = (named or generated_name(plan)).lower()
-    elsewhere = (each for each in stored.resources if each.type == VM_TYPE and ids.group_of(each.id) != target)
-    if protected := [vm for vm in elsewhere if vm.is_protected or plan.spec.protect]:
-        yield Finding(
-            "protect",
-            f"the move from the group '{ids.group_of(protected[0].id)}' to '{target}' would replace protected nodes. "
-            "Take the change back. To move and lose their disks, first run pulumi up with protect: false and no "
-            "other change.",
-        )
-
-
 def defaults(given: Mapping[str, Any], component: pulumi.Resource) -> list[Layer]:
     return []
 
@@ -125,7 +110,6 @@ def build(plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blue
         _check_subscription(stored, None, component)
         raise
     _check_subscription(stored, group, component)
-    _stop_at(protection_problems(plan, stored))
     built = blueprint.build(plan, group, _earlier(stored, component))
     for warning in retry_failed(built, stored):
         pulumi.log.warn(warning, component)

@@ -1,4 +1,4 @@
-"""Reading the last state, from a stand-in for `pulumi stack export`."""
+"""Reading the previous state, from a stand-in for `pulumi stack export`."""
 
 import json
 
@@ -6,7 +6,7 @@ import pulumi
 import pytest
 
 from lodger.model.stored import StoredState
-from lodger.program.component import last_state
+from lodger.program.component import previous_state
 
 CLUSTER = "urn:pulumi:dev::p::lodger:azure:AzureCluster"
 
@@ -31,23 +31,23 @@ def vm(component, name):
 
 def test_a_component_gets_only_its_own_resources_whatever_their_names(tmp_path):
     exporting(tmp_path, {"resources": [vm("a", "a-b-a-0"), vm("a-b", "a-b-a-0"), vm("a", "of-the-program")]})
-    [found] = last_state().cluster("a", "azure").resources
+    [found] = previous_state().cluster("a", "azure").resources
     assert (found.key, found.kind, found.cluster) == ("b-a-0", "VirtualMachine", "a")
-    assert last_state().cluster("a", "gcp").resources == []
+    assert previous_state().cluster("a", "gcp").resources == []
 
 
 def test_a_stack_without_a_state_holds_nothing(tmp_path):
     exporting(tmp_path, None)
-    assert last_state() == StoredState([], [])
+    assert previous_state() == StoredState([], [])
 
 
 def test_the_state_is_read_once_in_a_run(tmp_path):
     exporting(tmp_path, {"resources": [vm("a", "a-main-0")]})
-    first = last_state()
+    first = previous_state()
     exporting(tmp_path, None)
-    assert last_state() == first != StoredState([], [])
+    assert previous_state() == first != StoredState([], [])
 
 
 def test_a_state_that_cannot_be_read_stops_the_run():
     with pytest.raises(pulumi.RunError, match="pulumi is not on PATH"):
-        last_state()
+        previous_state()
