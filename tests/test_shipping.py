@@ -14,7 +14,7 @@ import pytest
 
 from support.common import AZURE, GCP, KEY, ROOT
 
-SOURCES = ("pyproject.toml", "README.md", "LICENSE", "components")
+SOURCES = ("pyproject.toml", "README.md", "LICENSE", "NOTICE", "components")
 
 
 def run(*command, cwd, **variables):

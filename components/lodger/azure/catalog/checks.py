@@ -33,6 +33,7 @@ _DISK_GB = range(30, 4096)
 _MAX_DATA_DISK_GB = 32767
 #: The marketplace's images that are known to take more than the least. The preflight asks for the size of any other.
 _IMAGE_GB = {r".*:ubuntu-hpc:.*": 64, r"(?i)microsoft-dsvm:ubuntu-(1804|2004):.*:(latest|2[1-9]\..*)": 150}
+#: InfiniBand connects only the VMs of one availability set, which holds at most this many.
 _MAX_AVAILABILITY_SET = 200
 _IMAGE_ID = re.compile(r"/(subscriptions|communitygalleries|sharedgalleries)/\S+", re.IGNORECASE)
 

@@ -14,6 +14,7 @@ UBUNTU_ARM = "Canonical:ubuntu-24_04-lts:server-arm64:latest"
 UBUNTU_GENERATION_1 = "Canonical:ubuntu-24_04-lts:server-gen1:latest"
 #: The newest Ubuntu that the GRID extension has long supported.
 UBUNTU_FOR_GRID = "Canonical:0001-com-ubuntu-server-jammy:22_04-lts-gen2:latest"
+#: The HPC images have the InfiniBand drivers and Fabric Manager. Only the -v100 ones drive a V100.
 HPC = "microsoft-dsvm:ubuntu-hpc:2404:latest"
 HPC_VOLTA = "microsoft-dsvm:ubuntu-hpc:2404-v100:latest"
 HPC_AMD = "microsoft-dsvm:ubuntu-hpc:2404-rocm:latest"

@@ -1,4 +1,4 @@
-"""What Azure charges, in US dollars. docs/prices.md gives the source of each figure."""
+"""What Azure charges, in US dollars. NOTICE gives the source of each figure."""
 
 from lodger.azure.catalog import price_table
 from lodger.azure.catalog.machines import traits

@@ -1,4 +1,4 @@
-"""What GCP charges, in US dollars. docs/prices.md gives the source of each figure."""
+"""What GCP charges, in US dollars. NOTICE gives the source of each figure."""
 
 import re
 
