@@ -202,6 +202,7 @@ def _edit_needs(builder: NeedBuilder) -> Iterator[Need]:
         yield builder.need("disks.setLabels", UPDATE)
     else:
         yield builder.need("disks.setLabels", UPDATE, only_when="an edit adds the first tag or removes the last")
+    # Only the beta provider, which pulumi-gcp wraps, calls setSecurityPolicy when an address changes.
     for permission in ("addAccessConfig", "deleteAccessConfig", "setSecurityPolicy"):
         yield builder.need(f"instances.{permission}", UPDATE, only_when="an edit adds or removes a public address")
     # The provider cannot stop a machine with local SSD, and a TPU must not, so there these edits replace it.
