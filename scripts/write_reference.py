@@ -8,9 +8,9 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic_core import PydanticUndefined
 
-from lodger.settings.models import ClusterSpec
+from lodger.settings.models import FALLBACKS, SIZE_LIMITS, ClusterSpec, SizeLimit
 from lodger.settings.validate import model_in
-from lodger.settings.values import Settings, SizeLimit, limit_of
+from lodger.settings.values import Settings
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs" / "config.md"
@@ -20,6 +20,9 @@ MARKER = "<!-- From here on, make docs writes this page from the models. -->\n"
 #: Described in a row of their own, and not key by key.
 _WHOLE = ("identity.grants", "pools.NAME.task")
 _MAP_KEYS = {"pools": "NAME", "pools.NAME.disks": "DISK", "task.mounts": "PATH"}
+_LIMITS = {**SIZE_LIMITS, "fallbacks": FALLBACKS}
+#: The schema has one definition for each group of settings.
+_GROUPS = {"Cluster": "", "Ssh": "ssh.", "Pool": "pools.NAME.", "Identity": "identity."}
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Entry:
 def entries(model: type[Settings] = ClusterSpec, prefix: str = "") -> Iterator[Entry]:
     for name, field in model.model_fields.items():
         key, inner = prefix + name, model_in(field.annotation)
-        meaning = " ".join(filter(None, [field.description, _choices(field.annotation), _limit(limit_of(field))]))
+        meaning = " ".join(filter(None, [field.description, _choices(field.annotation), _limit(_LIMITS.get(key))]))
         extra: Any = field.json_schema_extra
         if inner and key not in _WHOLE:
             yield Entry(key, "", meaning, {})
@@ -83,21 +86,19 @@ def schema() -> str:
         "if": {"required": ["config"]},
         "then": {"properties": {"config": {"properties": {"lodger:cluster": settings}}}},
         "else": settings,
-        "$defs": {name: _allow_null(definition) for name, definition in definitions.items()},
+        "$defs": {name: _allow_null(name, definition) for name, definition in definitions.items()},
     }
     return json.dumps(whole, indent=1) + "\n"
 
 
-def _allow_null(definition: dict[str, Any]) -> dict[str, Any]:
+def _allow_null(group: str, definition: dict[str, Any]) -> dict[str, Any]:
     """A null unsets any setting of a layer below."""
     properties = {}
     for name, field in definition["properties"].items():
         about = {key: field.pop(key) for key in ("description", "default") if key in field}
-        if limit := field.get("x-limit"):
-            about["maxProperties" if field.get("type") == "object" else "maxItems"] = max(
-                limit["most"], limit["on_gcp"] or 0
-            )
-        shape = {key: value for key, value in field.items() if key not in ("title", "x-change", "x-limit")}
+        if group in _GROUPS and (limit := _LIMITS.get(_GROUPS[group] + name)):
+            about["maxProperties" if field.get("type") == "object" else "maxItems"] = max(limit.most, limit.on_gcp or 0)
+        shape = {key: value for key, value in field.items() if key not in ("title", "x-change")}
         shapes = [each for each in shape.get("anyOf", [shape]) if each != {"type": "null"}]
         properties[name] = {**about, "anyOf": [*shapes, {"type": "null"}]}
     return {**definition, "properties": properties}

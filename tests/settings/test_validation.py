@@ -109,3 +109,9 @@ def test_any_value_gives_either_a_plan_or_located_errors(key, base, value):
         outcome = [problem.where for problem in error.problems]
     assert outcome
     assert all(outcome)
+
+
+@pytest.mark.parametrize("tier", ["high", "Ultra", "best"])
+def test_the_three_fastest_tiers_are_read_as_one(tier):
+    pool = plan_of(GCP, pools={"main": {"disk_tier": tier, "disks": {"a": {"gb": 100, "path": "/a", "tier": tier}}}})
+    assert (pool.spec.pools["main"].disk_tier, pool.spec.pools["main"].disks["a"].tier) == ("high", "high")

@@ -9,47 +9,22 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from lodger.settings.findings import Findings
-from lodger.settings.layers import KeyPath, layer_of
-from lodger.settings.models import EXTRA_KEYS, PUBLIC_KEYS
-from lodger.settings.validate import is_refused
+from lodger.settings.layers import KeyPath, dotted, layer_of
+from lodger.settings.models import SIZE_LIMITS
+from lodger.settings.validate import is_too_large
 from lodger.system.text import decode
 
-#: Where a project is a stand-in made of links to another's files, this file in a folder above it names the other.
+#: The sandbox's copy of a project links to the original's files. This file, in a folder above it, names the original.
 ORIGINAL_PROJECT = ".original-project"
+KEY_PATH = ("ssh", "public_key")
+EXTRA_KEYS_PATH = ("ssh", "extra_keys")
 
-
-def project_file(root: Path, written: str, otherwise: str) -> Path:
-    leaves_project = Path(os.path.normpath(written)).parts[:1] == ("..",)
-    if written.startswith(("~", "$")) or PureWindowsPath(written).anchor or leaves_project:
-        raise ValueError(
-            f"'{written}' is outside the project, so it would differ between teammates. "
-            f"{otherwise}, or copy the file into the project and give its relative path."
-        )
-    return root / written
-
-
-def link_problem(root: Path, written: str) -> str | None:
-    """Says so if the file, or a folder on the way to it, is a link that leaves the project."""
-    # Unlike pathlib's, these raise neither for a loop of links nor for a name that no file can have.
-    if not os.path.exists(root / written):  # noqa: PTH110
-        return None
-    real = Path(os.path.realpath(root / written))
-    marks = (folder / ORIGINAL_PROJECT for folder in root.absolute().parents)
-    projects = (root, *(Path(os.fsdecode(each.read_bytes())) for each in marks if each.exists()))
-    if any(real.is_relative_to(os.path.realpath(each)) for each in projects):
-        return None
-    return (
-        f"'{written}' leads out of the project through a link, so it would differ between teammates. "
-        "Replace the link with a copy."
-    )
-
-
-#: Says why a cloud refuses a type of key, if it does.
+#: It says why a cloud refuses a type of key, if it does.
 TypeCheck = Callable[[str], str | None]
 
 _TYPE = r"(?:sk-)?(?:ssh-(?:rsa|dss|ed25519)|ecdsa-sha2-nistp\d{3})(?:-cert-v01)?(?:@openssh\.com)?"
-#: Where a key starts, in any format.
-KEY_START = re.compile(rf"{_TYPE}\s+AAAA|-{{4,5}} ?BEGIN ")
+#: This finds where a key starts, in any format.
+_KEY_START = re.compile(rf"{_TYPE}\s+AAAA|-{{4,5}} ?BEGIN ")
 _BLOCK = re.compile(r"-{4,5} ?BEGIN ([A-Z0-9 ]{1,40}?) ?-{4,5}(.*?)-{4,5} ?END \1 ?-{4,5}(.*)")
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]+")
 #: An RSA key of 16,384 bits, the largest that OpenSSH takes, has under 2,800 characters.
@@ -66,16 +41,50 @@ _OTHER_BLOCKS = {
     "CERTIFICATE": "is an X.509 certificate. Give the output of: openssl x509 -in FILE -pubkey -noout",
     "PGP PUBLIC KEY BLOCK": "is a PGP key. Give the output of: gpg --export-ssh-key KEY_ID",
 }
-SEVERAL_ON_A_LINE = "holds several keys on one line. Give each its own line in a file, or its own dash in a YAML list."
+_SEVERAL_ON_A_LINE = "holds several keys on one line. Give each its own line in a file, or its own dash in a YAML list."
+_TEXT_START = re.compile(r"(ssh-|ecdsa-|sk-)\S+\s+\S|----")
+_MAX_FILE_BYTES = 64 * 1024
+_TOO_LARGE = f"is a file of more than {_MAX_FILE_BYTES // 1024} KiB, the most that Lodger reads. Split it into several."
+#: Nodes that are up have only the keys that were read then, and more keys here would replace them.
+_TO_KEEP_NODES = {
+    _SEVERAL_ON_A_LINE: " To keep any nodes that are up, leave the first key here and move the rest to ssh.extra_keys.",
+    _TOO_LARGE: " To keep any nodes that are up, keep only that much here, and move the rest to ssh.extra_keys.",
+}
 
 
-def is_private(text: str) -> bool:
+def project_file(root: Path, written: str, otherwise: str) -> Path:
+    leaves_project = Path(os.path.normpath(written)).parts[:1] == ("..",)
+    if written.startswith(("~", "$")) or PureWindowsPath(written).anchor or leaves_project:
+        raise ValueError(
+            f"'{written}' is outside the project, so it would differ between teammates. "
+            f"{otherwise}, or copy the file into the project and give its relative path."
+        )
+    return root / written
+
+
+def link_problem(root: Path, written: str) -> str | None:
+    """Returns a message if the file, or a folder on the way to it, is a link that leaves the project."""
+    # Unlike pathlib's, these raise neither for a loop of links nor for a name that no file can have.
+    if not os.path.exists(root / written):  # noqa: PTH110
+        return None
+    real = Path(os.path.realpath(root / written))
+    marks = (folder / ORIGINAL_PROJECT for folder in root.absolute().parents)
+    projects = (root, *(Path(os.fsdecode(each.read_bytes())) for each in marks if each.exists()))
+    if any(real.is_relative_to(os.path.realpath(each)) for each in projects):
+        return None
+    return (
+        f"'{written}' leads out of the project through a link, so it would differ between teammates. "
+        "Replace the link with a copy."
+    )
+
+
+def _is_private(text: str) -> bool:
     return "PRIVATE KEY" in text or "PuTTY-User-Key-File" in text
 
 
 def parse_keys(text: str, check_type: TypeCheck | None, *, several_on_a_line: bool = False) -> list[str]:
-    """Each key as "type base64". Raises a `ValueError`."""
-    if is_private(text):
+    """Returns each key as "type base64", or raises a `ValueError`."""
+    if _is_private(text):
         raise ValueError("is a private key. Give the public half, the .pub file, and keep this one secret.")
     lines = deque(line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#"))
     if not lines:
@@ -85,18 +94,19 @@ def parse_keys(text: str, check_type: TypeCheck | None, *, several_on_a_line: bo
         key, comment = _take_block(lines) if lines[0].startswith("----") else _take_line(lines)
         if "-cert-" in key.split()[0]:
             raise ValueError(_CERTIFICATE)
-        keys.append(_checked(key, check_type))
-        if another := KEY_START.search(comment):
+        _check_strength(key, check_type)
+        keys.append(key)
+        if another := _KEY_START.search(comment):
             if not several_on_a_line:
-                raise ValueError(SEVERAL_ON_A_LINE)
+                raise ValueError(_SEVERAL_ON_A_LINE)
             lines.appendleft(comment[another.start() :])
     return keys
 
 
 def _take_line(lines: deque[str]) -> tuple[str, str]:
-    """A key in OpenSSH's format, and what follows it. Mail and terminals wrap a key, and YAML makes spaces of that."""
+    """Returns an OpenSSH key and what follows it. Mail and terminals wrap a key, and YAML makes spaces of that."""
     line = lines.popleft()
-    if (start := KEY_START.search(line)) and start.start():
+    if (start := _KEY_START.search(line)) and start.start():
         raise ValueError(
             "has options or a host's name before the key, and Lodger cannot pass those on. To do without them, "
             "give the output of: grep -oE '(sk|ssh|ecdsa)-[^ ]+ AAAA[^ ]+' FILE"
@@ -115,7 +125,7 @@ def _take_line(lines: deque[str]) -> tuple[str, str]:
 
 
 def _take_block(lines: deque[str]) -> tuple[str, str]:
-    """A key between BEGIN and END, and what follows it."""
+    """Returns a key between BEGIN and END, and what follows it."""
     taken = [lines.popleft()]
     while lines and not re.search("---- ?END ", taken[-1]):
         taken.append(lines.popleft())
@@ -150,7 +160,7 @@ def _from_pem(body: str) -> str:
 
 
 def _load(key: str) -> object | None:
-    # Imported here: a command that meets no key starts faster without it.
+    # A command that meets no key starts faster without this import.
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
@@ -161,31 +171,18 @@ def _load(key: str) -> object | None:
         return None
 
 
-def _checked(key: str, check_type: TypeCheck | None) -> str:
+def _check_strength(key: str, check_type: TypeCheck | None) -> None:
     kind = key.split()[0]
     if check_type and (problem := check_type(kind)):
         raise ValueError(f"{problem} {_REMAKE}")
     if kind == "ssh-rsa" and (bits := getattr(_load(key), "key_size", 0)) < _MIN_RSA_BITS:
         raise ValueError(f"is an RSA key of {bits} bits, and {_MIN_RSA_BITS} are the least. {_REMAKE}")
-    return key
-
-
-KEY_PATH = ("ssh", "public_key")
-EXTRA_KEYS_PATH = ("ssh", "extra_keys")
-_TEXT_START = re.compile(r"(ssh-|ecdsa-|sk-)\S+\s+\S|----")
-_MAX_FILE_BYTES = 64 * 1024
-_TOO_LARGE = f"is a file of more than {_MAX_FILE_BYTES // 1024} KiB, the most that Lodger reads. Split it into several."
-#: Nodes that are up have only the keys that were read then, and more keys here would replace them.
-_TO_KEEP_NODES = {
-    SEVERAL_ON_A_LINE: " To keep any nodes that are up, leave the first key here and move the rest to ssh.extra_keys.",
-    _TOO_LARGE: " To keep any nodes that are up, keep only that much here, and move the rest to ssh.extra_keys.",
-}
 
 
 def public_keys(
     entries: Sequence[str], path: KeyPath, root: Path, check_type: TypeCheck | None, findings: Findings
 ) -> tuple[str, ...]:
-    """Each key as "type base64", sorted: a new comment or order must not replace a node."""
+    """Returns each key as "type base64", sorted: a new comment or order must not replace a node."""
     keys: set[str] = set()
     layer = layer_of(findings.layers, path)
     for index, entry in enumerate(entries):
@@ -197,7 +194,7 @@ def public_keys(
             more = _TO_KEEP_NODES.get(str(error), "") if path == KEY_PATH else ""
             findings.unreadable(place, f"{error}{more}")
     # One entry may be a file of many keys.
-    if is_refused(EXTRA_KEYS if path == EXTRA_KEYS_PATH else PUBLIC_KEYS, len(keys), None, path, findings):
+    if is_too_large(SIZE_LIMITS[dotted(path)], len(keys), None, path, findings):
         return ()
     return tuple(sorted(keys))
 
@@ -212,10 +209,10 @@ def read_key_file(path: Path) -> str:
 
 
 def _text_of(entry: str, root: Path, *, any_path: bool) -> str:
-    if not entry or _TEXT_START.match(entry) or "\n" in entry or KEY_START.search(entry) or is_private(entry):
+    if not entry or _TEXT_START.match(entry) or "\n" in entry or _KEY_START.search(entry) or _is_private(entry):
         # A path that YAML has folded onto a key's line would pass for its comment.
         if any(word.endswith(".pub") and os.path.isfile(root / word) for word in entry.split()[2:]):  # noqa: PTH113
-            raise ValueError(SEVERAL_ON_A_LINE)
+            raise ValueError(_SEVERAL_ON_A_LINE)
         return entry
     if len(entry) > 60 and re.fullmatch(r"[A-Za-z0-9+/=]+", entry) and entry.count("/") < len(entry) / 12:
         raise ValueError("is neither a path nor a whole public key, which starts like 'ssh-ed25519 AAAA'.")

@@ -2,13 +2,13 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
 from tzlocal.windows_tz import tz_win
 
 from lodger.errors import near_miss
-from lodger.settings.task import POOLS, Buckets, Mirrors, Task
+from lodger.settings.task import Buckets, Mirrors, Task
 from lodger.settings.values import (
     AddressRange,
     AnyCase,
@@ -24,16 +24,65 @@ from lodger.settings.values import (
     Port,
     Settings,
     Several,
-    SizeLimit,
     Text,
+    check_host_port,
     matching,
     seconds_in,
     setting,
 )
 
+Cloud = Literal["azure", "gcp"]
+CLOUD_NAMES: dict[Cloud, str] = {"azure": "Azure", "gcp": "GCP"}
+
+#: These pool settings decide the pool's machine.
+SIZE_KEYS = ("machine", "gpus", "tpu", "cpus", "memory_gb")
+#: Only `lodger launch` acts on these top-level keys.
+LAUNCH_KEYS = ("fallbacks", "first_choice")
+#: Only `lodger run` acts on these top-level keys.
+RUN_KEYS = ("task", "buckets", "mirrors")
+
+MAX_NODES = 1000
+MAX_FALLBACKS = 50
+
+
+class SizeLimit(NamedTuple):
+    most: int
+    #: This plural noun names the entries in a message.
+    of: str
+    on_gcp: int | None = None
+
+
+FALLBACKS = SizeLimit(MAX_FALLBACKS, "items")
+#: The reader's cap on a file's size bounds every other list and map.
+SIZE_LIMITS = {
+    # Azure takes 50 and GCP 64. A generated resource group has one tag of Lodger's, and GCP's provider adds a label.
+    "tags": SizeLimit(49, "tags", on_gcp=63),
+    # Azure takes so many in a network security group, and GCP in a firewall rule.
+    "ssh.allow_from": SizeLimit(6000, "ranges", on_gcp=5000),
+    # These go into each VM's metadata or into one firewall rule, whose size the clouds limit.
+    "ssh.public_key": SizeLimit(1000, "keys"),
+    "ssh.extra_keys": SizeLimit(50, "keys"),
+    "ports": SizeLimit(1000, "ports or port ranges"),
+    # Each entry of these becomes resources of its own.
+    "pools": SizeLimit(200, "pools"),
+    "pools.NAME.disks": SizeLimit(16, "data disks"),
+    "identity.grants": SizeLimit(500, "grants"),
+    # Each of these is compared with every machine type, for every fallback.
+    "pools.NAME.gpus": SizeLimit(100, "alternatives"),
+    "allowed_machines": SizeLimit(2000, "patterns"),
+}
+
 #: Azure's schedules know only Windows's names. The same list serves both clouds, whatever this computer has.
 WINDOWS_ZONES: dict[str, str] = tz_win
 _BY_LOWER_CASE = {name.lower(): name for name in WINDOWS_ZONES}
+_SYSTEM_PATH = re.compile(
+    r"/(home(/[^/]+)?|lost\+found|mnt|root|tmp|usr|var)?|/(boot|dev|etc|lib|lib64|proc|run|s?bin|sys)(/.*)?"
+    r"|.*/\.(ssh|lodger)(/.*)?"
+)
+
+
+def cloud_named(name: str | None) -> Cloud | None:
+    return next((cloud for cloud in CLOUD_NAMES if cloud == name), None)
 
 
 def _a_minute_or_more(duration: int | str) -> int | str:
@@ -58,7 +107,51 @@ def _time_zone(written: str) -> str:
     return _BY_LOWER_CASE[written.lower()]
 
 
+def _mount_path(written: str) -> str:
+    path = PurePosixPath("/", written.lstrip("/"))
+    if not written.startswith("/") or ".." in path.parts:
+        raise ValueError(f"'{written}' is not a full path. Write it like /data.")
+    if _SYSTEM_PATH.fullmatch(str(path)):
+        raise ValueError(f"the node needs {path} for itself. Choose a new folder, like /data.")
+    return str(path)
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a path, like /scratch.")
+    return value
+
+
+def _check_hops(hops: str) -> str:
+    return ",".join(map(check_host_port, hops.split(",")))
+
+
+def _merge_fast_tiers(tier: str) -> str:
+    """SkyPilot's three fastest tiers give the same disk on both clouds."""
+    return "high" if tier in ("ultra", "best") else tier
+
+
 Limit = Annotated[Duration, AfterValidator(_a_minute_or_more)]
+DiskTier = Annotated[AnyCase[Literal["low", "medium", "high", "ultra", "best"]], AfterValidator(_merge_fast_tiers)]
+MountPath = Annotated[Line, BeforeValidator(_not_a_flag), AfterValidator(_mount_path)]
+DiskName = Annotated[
+    Line,
+    matching(r"[a-z]([a-z0-9-]{0,18}[a-z0-9])?", "up to 20 lower-case letters, digits and hyphens, a letter first"),
+]
+PoolName = Annotated[
+    Name, matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "letters, digits, hyphens and underscores for a pool's name")
+]
+UserName = Annotated[
+    Line,
+    matching(
+        r"[A-Za-z_][A-Za-z0-9_.-]{0,31}", "up to 32 letters, digits, dots, hyphens or underscores, a letter first"
+    ),
+]
+JumpHost = Annotated[
+    Line,
+    matching(r"\w[\w.@:\[\]-]*(,\w[\w.@:\[\]-]*)*", "[user@]host[:port], with commas between hops"),
+    AfterValidator(_check_hops),
+]
 
 
 class AutoStop(Settings):
@@ -75,7 +168,7 @@ class AutoStop(Settings):
 
     @property
     def rules(self) -> dict[str, str]:
-        """Each that is set, in words, by its key."""
+        """Describes each rule that is set, by its key."""
         words = {
             "idle": f"when idle for {self.idle}",
             "after": f"{self.after} after each start",
@@ -84,38 +177,8 @@ class AutoStop(Settings):
         return {key: text for key, text in words.items() if getattr(self, key)}
 
 
-DiskTier = Literal["low", "medium", "high", "ultra", "best"]
-
-_THE_SYSTEMS = re.compile(
-    r"/(home(/[^/]+)?|lost\+found|mnt|root|tmp|usr|var)?|/(boot|dev|etc|lib|lib64|proc|run|s?bin|sys)(/.*)?"
-    r"|.*/\.(ssh|lodger)(/.*)?"
-)
-
-
-def _mount_path(written: str) -> str:
-    path = PurePosixPath("/", written.lstrip("/"))
-    if not written.startswith("/") or ".." in path.parts:
-        raise ValueError(f"'{written}' is not a full path. Write it like /data.")
-    if _THE_SYSTEMS.fullmatch(str(path)):
-        raise ValueError(f"the node needs {path} for itself. Choose a new folder, like /data.")
-    return str(path)
-
-
-def _not_a_flag(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("must be a path, like /scratch.")
-    return value
-
-
-MountPath = Annotated[Line, BeforeValidator(_not_a_flag), AfterValidator(_mount_path)]
-DiskName = Annotated[
-    Line,
-    matching(r"[a-z]([a-z0-9-]{0,18}[a-z0-9])?", "up to 20 lower-case letters, digits and hyphens, a letter first"),
-]
-
-
 class Disk(Settings):
-    # Not assigned, since a type checker would take that for a default.
+    # These are not assigned, since a type checker would take that for a default.
     gb: Annotated[
         Count,
         Field(gt=0),
@@ -126,50 +189,12 @@ class Disk(Settings):
         ),
     ]
     path: Annotated[MountPath, setting(..., "The path at which the disk is mounted. It is required.", Change.IN_PLACE)]
-    tier: AnyCase[DiskTier] = setting("medium", "The performance tier of the disk, as for `disk_tier`.", Change.REFUSED)
+    tier: DiskTier = setting("medium", "The performance tier of the disk, as for `disk_tier`.", Change.REFUSED)
     keep: bool = setting(
         False,
         "Whether the disk survives `pulumi destroy`. The stack's next `pulumi up` then imports it again. Apply this "
         "setting in a separate `pulumi up`, before other changes.",
     )
-
-
-Cloud = Literal["azure", "gcp"]
-CLOUD_NAMES: dict[Cloud, str] = {"azure": "Azure", "gcp": "GCP"}
-
-MAX_NODES = 1000
-MAX_FALLBACKS = 50
-FALLBACKS = SizeLimit(MAX_FALLBACKS, "items")
-PUBLIC_KEYS = SizeLimit(1000, "keys")
-EXTRA_KEYS = SizeLimit(50, "keys")
-#: What Azure takes in a network security group, and GCP in a firewall rule.
-RANGES = SizeLimit(6000, "ranges", on_gcp=5000)
-#: Azure takes 50 and GCP 64. A generated resource group has one tag of Lodger's, and GCP's provider adds a label.
-_TAGS = SizeLimit(49, "tags", on_gcp=63)
-#: The pool settings that decide its machine.
-SIZE_KEYS = ("machine", "gpus", "tpu", "cpus", "memory_gb")
-#: The top-level keys that only `lodger launch` acts on.
-LAUNCH_KEYS = ("fallbacks", "first_choice")
-#: The top-level keys that only `lodger run` acts on.
-RUN_KEYS = ("task", "buckets", "mirrors")
-
-PoolName = Annotated[
-    Name, matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "letters, digits, hyphens and underscores for a pool's name")
-]
-UserName = Annotated[
-    Line,
-    matching(
-        r"[A-Za-z_][A-Za-z0-9_.-]{0,31}",
-        "up to 32 letters, digits, dots, hyphens or underscores, a letter first",
-    ),
-]
-JumpHost = Annotated[
-    Line, matching(r"\w[\w.@:\[\]-]*(,\w[\w.@:\[\]-]*)*", "[user@]host[:port], with commas between hops")
-]
-
-
-def cloud_named(name: str | None) -> Cloud | None:
-    return next((cloud for cloud in CLOUD_NAMES if cloud == name), None)
 
 
 class Ssh(Settings):
@@ -183,17 +208,15 @@ class Ssh(Settings):
         "The SSH public keys that can log in, each as text or as a path relative to the project. It is required "
         "unless you use OS Login.",
         Change.REPLACE,
-        limit=PUBLIC_KEYS,
     )
     extra_keys: Several[Text] = setting(
-        (), "Additional public keys for `user`, in the same form as `public_key`.", Change.IN_PLACE, limit=EXTRA_KEYS
+        (), "Additional public keys for `user`, in the same form as `public_key`.", Change.IN_PLACE
     )
     private_key: Line | None = setting(None, "The path of the private key. Only the SSH client reads the file.")
     allow_from: Several[AddressRange] = setting(
         (),
         "The source IP ranges that can reach SSH and `ports`. Lodger opens them to no other address.",
         Change.IN_PLACE,
-        limit=RANGES,
     )
     jump_host: JumpHost | None = setting(None, "An SSH jump host through which to reach the nodes.")
     proxy_command: Line | None = setting(None, "An OpenSSH `ProxyCommand` through which to reach the nodes.")
@@ -218,7 +241,6 @@ class Pool(Settings):
         "The GPUs of each node, by name as `NAME[:COUNT]` or by memory as `80GB+[:COUNT]`. If you give a list, Lodger "
         "uses the first that the cloud offers. A change takes effect by changing `machine`.",
         Change.REPLACE,
-        limit=SizeLimit(100, "alternatives"),
     )
     tpu: Line | None = setting(
         None,
@@ -263,16 +285,16 @@ class Pool(Settings):
         Change.REPLACE,
         on_gcp=Change.IN_PLACE,
     )
-    disk_tier: AnyCase[DiskTier] = setting(
+    disk_tier: DiskTier = setting(
         "medium",
-        "The performance tier of the boot disk. The machine family limits which disk types are available.",
+        "The performance tier of the boot disk. The machine family limits which disk types are available. `ultra` and "
+        "`best` are read as `high`.",
         Change.REPLACE,
     )
     disks: dict[DiskName, Disk] = setting(
         dict,
         "The data disks, by name. Each node gets its own disk for each entry, and the disk survives when the node is "
         "replaced.",
-        limit=SizeLimit(16, "data disks"),
     )
     scratch: MountPath | None = setting(
         None,
@@ -340,10 +362,7 @@ class Identity(Settings):
         on_gcp=Change.REBOOT,
     )
     grants: Items[Grant] = setting(
-        (),
-        "The roles to grant to the nodes. Each entry has a `role` and a `scope`.",
-        Change.IN_PLACE,
-        limit=SizeLimit(500, "grants"),
+        (), "The roles to grant to the nodes. Each entry has a `role` and a `scope`.", Change.IN_PLACE
     )
     assign_roles: bool = setting(
         False,
@@ -388,7 +407,9 @@ class FlexStart(Settings):
         "seconds.",
         Change.REPLACE,
     )
-    attempt: Count = setting(1, "Raise this number to queue a new request after a run has ended.", Change.REPLACE)
+    attempt: Count = setting(
+        1, "Raising this number does for all flex-start pools what a pool's `attempt` does.", Change.REPLACE
+    )
 
 
 class Gcp(Settings):
@@ -444,7 +465,7 @@ class ClusterSpec(Settings):
         Change.REPLACE,
     )
     tags: dict[Name, Text] = setting(
-        dict, "The Azure tags or GCP labels to put on every resource that supports them.", Change.IN_PLACE, limit=_TAGS
+        dict, "The Azure tags or GCP labels to put on every resource that supports them.", Change.IN_PLACE
     )
     public_ips: AnyCase[Literal["all", "head", "none"]] = setting(
         "all", "Which nodes get a public IP address.", Change.IN_PLACE
@@ -462,12 +483,7 @@ class ClusterSpec(Settings):
         "existing GCP subnet, where the commands that create the rules go into `admin_commands`.",
         Change.IN_PLACE,
     )
-    ports: Several[Port] = setting(
-        (),
-        "The TCP ports or port ranges to open to `ssh.allow_from`.",
-        Change.IN_PLACE,
-        limit=SizeLimit(1000, "ports or port ranges"),
-    )
+    ports: Several[Port] = setting((), "The TCP ports or port ranges to open to `ssh.allow_from`.", Change.IN_PLACE)
     ssh: Ssh = setting(Ssh, "The settings for logging in to the nodes.")
     protect: bool = setting(
         False,
@@ -492,10 +508,9 @@ class ClusterSpec(Settings):
         "Patterns, such as `Standard_D*`, for the machine types that your organization's policy allows. A change "
         "takes effect by changing `machine`.",
         Change.REBOOT,
-        limit=SizeLimit(2000, "patterns"),
     )
     pools: dict[PoolName, Pool] = setting(
-        dict, "The groups of identical nodes, by name. At least one pool is required.", limit=POOLS
+        dict, "The groups of identical nodes, by name. At least one pool is required."
     )
     identity: Identity | None = setting(
         None, "The managed identity or service account of the nodes. By default, they have none."
@@ -507,7 +522,6 @@ class ClusterSpec(Settings):
         "The alternatives that `lodger launch` tries when there is no capacity. Each is an override that is merged "
         "over the cluster. The default is the region's other zones, and `[]` turns fallbacks off. `pulumi up` ignores "
         "this setting.",
-        limit=FALLBACKS,
     )
     first_choice: dict[str, Any] | None = setting(
         None,

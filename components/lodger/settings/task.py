@@ -13,16 +13,17 @@ from lodger.settings.values import (
     Name,
     Settings,
     Several,
-    SizeLimit,
     Text,
     Url,
+    check_host_port,
+    check_url_port,
     matching,
     setting,
     without_credentials,
 )
 
 Store = Literal["azure", "gs", "r2", "s3"]
-#: How a node proves who it is.
+#: This says how a node signs in to a bucket.
 SignIn = Literal["identity", "keys", "none", "sas"]
 
 ACCOUNT = r"[a-z0-9]{3,24}"
@@ -32,18 +33,18 @@ _AZURE_URL = re.compile(rf"(?P<endpoint>https://(?P<account>{ACCOUNT})\.blob\.co
 _STORES: dict[str, Store] = {"az": "azure", "gs": "gs", "r2": "r2", "s3": "s3"}
 URL_FORMS = "gs://BUCKET, https://ACCOUNT.blob.core.windows.net/CONTAINER, az://CONTAINER, s3://BUCKET or r2://BUCKET"
 
+VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+VariableName = Annotated[Line, matching(VARIABLE_NAME, "letters, digits and underscores, not starting with a digit")]
+
 
 class Buckets(Settings):
     keys: Several[AnyCase[Store]] = setting(
-        (),
-        "The storage services whose access keys `lodger run` takes from your environment and sends to the nodes.",
-        limit=SizeLimit(20, "items"),
+        (), "The storage services whose access keys `lodger run` takes from your environment and sends to the nodes."
     )
     endpoints: dict[AnyCase[Store], Url] = setting(
         dict,
         "A map from a storage service to a custom endpoint URL, such as that of an S3-compatible service. `r2` "
         "requires one.",
-        limit=SizeLimit(20, "items"),
     )
     storage_account: Annotated[Line, matching(ACCOUNT, "3 to 24 lower-case letters and digits")] | None = setting(
         None, "The Azure storage account that `az://CONTAINER` sources refer to."
@@ -55,18 +56,18 @@ class Buckets(Settings):
 
 @dataclass(frozen=True)
 class Bucket:
-    """A bucket or an Azure container, and a path in it."""
+    """A URL names a bucket or an Azure container, and a path in it."""
 
     store: Store
     name: str
     path: str = ""
     account: str | None = None
-    #: For an Azure container, the account's address.
+    #: An Azure container has its account's address here.
     endpoint: str | None = None
 
     @classmethod
     def parse(cls, url: str, account: str | None = None) -> "Bucket | None":
-        """`account` is that of an `az://` URL."""
+        """An `az://` URL names no account, so it gets `account`."""
         if found := _SHORT_URL.fullmatch(url):
             store = _STORES[found["scheme"].lower()]
             place = (account, f"https://{account}.blob.core.windows.net") if store == "azure" and account else ()
@@ -84,23 +85,19 @@ class Bucket:
         return f"{self.root_url}/{self.path}".rstrip("/")
 
 
-VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-VariableName = Annotated[Line, matching(VARIABLE_NAME, "letters, digits and underscores, not starting with a digit")]
-
-POOLS = SizeLimit(200, "pools")
-_COMMANDS = SizeLimit(1000, "commands")
-_VARIABLES = SizeLimit(1000, "variables")
+def _check_registry_port(image: str) -> str:
+    if "/" in image:  # Without a slash, what follows the colon is the image's tag.
+        check_host_port(image.partition("/")[0])
+    return image
 
 
 class Docker(Settings):
-    image: Line | None = setting(
+    image: Annotated[Line, AfterValidator(_check_registry_port)] | None = setting(
         None, "A container image. The commands run in a container of this image, with access to the node's GPUs."
     )
     container_name: Line = setting("lodger", "The name of the container.")
     run_options: Several[Line] = setting(
-        (),
-        "Additional options for `docker run`. Each is split into words as a shell would split it.",
-        limit=SizeLimit(1000, "options"),
+        (), "Additional options for `docker run`. Each is split into words as a shell would split it."
     )
     pull: bool = setting(
         True, "Whether to pull the image before each run. Otherwise, it is pulled only if the node does not have it."
@@ -114,22 +111,14 @@ class Docker(Settings):
 
 
 class Ray(Settings):
-    initialization: Several[Text] = setting(
-        (), "The commands that run first on every node, outside any container.", limit=_COMMANDS
-    )
-    setup: Several[Text] = setting((), "The commands that run on every node after `initialization`.", limit=_COMMANDS)
-    head_setup: Several[Text] = setting((), "The commands that run on the head node after `setup`.", limit=_COMMANDS)
-    worker_setup: Several[Text] = setting(
-        (), "The commands that run on the other nodes after `setup`.", limit=_COMMANDS
-    )
-    head_start: Several[Text] = setting((), "The commands that start Ray on the head node.", limit=_COMMANDS)
-    worker_start: Several[Text] = setting(
-        (), "The commands that connect the other nodes to `$RAY_HEAD_IP`.", limit=_COMMANDS
-    )
+    initialization: Several[Text] = setting((), "The commands that run first on every node, outside any container.")
+    setup: Several[Text] = setting((), "The commands that run on every node after `initialization`.")
+    head_setup: Several[Text] = setting((), "The commands that run on the head node after `setup`.")
+    worker_setup: Several[Text] = setting((), "The commands that run on the other nodes after `setup`.")
+    head_start: Several[Text] = setting((), "The commands that start Ray on the head node.")
+    worker_start: Several[Text] = setting((), "The commands that connect the other nodes to `$RAY_HEAD_IP`.")
     resources: dict[str, float] = setting(
-        dict,
-        "The resources that a node offers to Ray. They override the ones that Ray detects.",
-        limit=SizeLimit(1000, "resources"),
+        dict, "The resources that a node offers to Ray. They override the ones that Ray detects."
     )
 
 
@@ -166,46 +155,30 @@ class Mirrors(Settings):
 
 
 class Task(Settings):
-    pools: Several[Name] = setting(
-        (), "The pools that the task runs on. By default, it runs on all of them.", limit=POOLS
-    )
-    workdir: Line | None = setting(
+    pools: Several[Name] = setting((), "The pools that the task runs on. By default, it runs on all of them.")
+    workdir: Annotated[Line, AfterValidator(check_url_port)] | None = setting(
         None,
         "A local folder to copy, or a Git URL to clone, to `~/sky_workdir`. The `setup` and `run` scripts start there.",
     )
     workdir_ref: Line | None = setting(
         None, "The branch, tag or commit to check out when `workdir` is a Git URL. The default is `HEAD`."
     )
-    file_mounts: dict[Line, Line] = setting(
-        dict, "A map from each path on the nodes to the local path to copy there.", limit=SizeLimit(1000, "paths")
-    )
-    mounts: dict[Line, Mount] = setting(
-        dict, "A map from each path on the nodes to the bucket to mount or copy there.", limit=SizeLimit(100, "mounts")
-    )
-    exclude: Several[Line] = setting(
-        (), "The rsync patterns of files to leave out when copying.", limit=SizeLimit(1000, "patterns")
-    )
+    file_mounts: dict[Line, Line] = setting(dict, "A map from each path on the nodes to the local path to copy there.")
+    mounts: dict[Line, Mount] = setting(dict, "A map from each path on the nodes to the bucket to mount or copy there.")
+    exclude: Several[Line] = setting((), "The rsync patterns of files to leave out when copying.")
     ignore_files: Several[Line] = setting(
-        (),
-        "The names of files, such as `.gitignore`, that list more patterns to leave out.",
-        limit=SizeLimit(100, "names"),
+        (), "The names of files, such as `.gitignore`, that list more patterns to leave out."
     )
-    envs: dict[VariableName, Text] = setting(
-        dict, "The environment variables to set for the commands.", limit=_VARIABLES
-    )
-    required_envs: Several[VariableName] = setting(
-        (), "The variables to take from your own environment at each run.", limit=_VARIABLES
-    )
+    envs: dict[VariableName, Text] = setting(dict, "The environment variables to set for the commands.")
+    required_envs: Several[VariableName] = setting((), "The variables to take from your own environment at each run.")
     secrets: Several[VariableName] = setting(
         (),
         "The secret variables to take from your own environment at each run. They are never stored, logged or put on "
         "a command line.",
-        limit=_VARIABLES,
     )
     tools: Several[AnyCase[Literal["auto", "none", "python", "pip", "uv", "conda"]]] = setting(
         ("auto",),
         "The tools to install on a node that lacks them. `auto` installs the tools that the commands mention.",
-        limit=SizeLimit(20, "items"),
     )
     setup: Text | None = setting(None, "A Bash script that runs on every node before `run`.")
     run: Text | None = setting(None, "A Bash script that runs on every node after all nodes have finished `setup`.")
@@ -217,7 +190,7 @@ class Task(Settings):
 
     @property
     def commands(self) -> list[str]:
-        """Every script and command, in the order in which they run."""
+        """Lists every script and command, in the order in which they run."""
         ray = self.ray
         for_ray = (ray.initialization, ray.setup, ray.head_setup, ray.worker_setup, ray.head_start, ray.worker_start)
         return [text for group in (*for_ray, (self.setup, self.run)) for text in group if text]

@@ -1,6 +1,6 @@
 """Turns merged data into a `ClusterSpec`, reporting each bad value and carrying on without it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -10,30 +10,44 @@ from pydantic_core import ErrorDetails
 from lodger.errors import closest, near_miss
 from lodger.settings.findings import Findings
 from lodger.settings.layers import KeyPath, dotted, value_at
-from lodger.settings.models import CLOUD_NAMES, LAUNCH_KEYS, Cloud, ClusterSpec, cloud_named
-from lodger.settings.values import Output, Settings, SizeLimit, limit_of
+from lodger.settings.models import CLOUD_NAMES, LAUNCH_KEYS, SIZE_LIMITS, Cloud, ClusterSpec, SizeLimit, cloud_named
+from lodger.settings.values import Output, Settings
+
+_MESSAGES = {
+    "missing": "is required.",
+    "model_type": "must be a map of settings.",
+    "dict_type": "must be a map.",
+    "tuple_type": "must be a list.",
+    "bool_parsing": "must be true or false.",
+    "bool_type": "must be true or false.",
+    "int_parsing": "must be a whole number.",
+    "int_type": "must be a whole number.",
+    "int_from_float": "must be a whole number.",
+    "float_parsing": "must be a number.",
+    "float_type": "must be a number.",
+}
 
 
 def is_setting(path: KeyPath) -> bool:
-    return type_at(path) is not None
+    return _type_at(path) is not None
 
 
 def is_list(path: KeyPath) -> bool:
-    return get_origin(type_at(path)) is tuple
+    return get_origin(_type_at(path)) is tuple
 
 
 def is_map(path: KeyPath) -> bool:
-    """One whose keys the user chooses."""
-    return get_origin(type_at(path)) is dict
+    """Tells whether the user chooses the keys under `path`."""
+    return get_origin(_type_at(path)) is dict
 
 
 def takes_text(path: KeyPath) -> bool:
-    """Also for a list of text, which may be written as its only item."""
-    kind = _item(type_at(path))
+    """A list of text counts too, since it may be written as its only item."""
+    kind = _item(_type_at(path))
     return kind is str or get_origin(kind) is Literal
 
 
-def type_at(path: KeyPath) -> Any:
+def _type_at(path: KeyPath) -> Any:
     kind: Any = ClusterSpec
     for key in path:
         kind = _item(kind)
@@ -55,28 +69,13 @@ def _item(kind: Any) -> Any:
 
 
 def _bare(kind: Any) -> Any:
-    """Without its validators, and without the alternatives that no one can type."""
+    """Strips a type of its validators, and of the alternatives that no one can write in YAML."""
     if get_origin(kind) is Annotated:
         return _bare(get_args(kind)[0])
     if get_origin(kind) in (Union, UnionType):
         typed = [each for each in get_args(kind) if each is not NoneType and get_origin(each) is not Output]
         return _bare(typed[0]) if len(typed) == 1 else kind
     return kind
-
-
-_MESSAGES = {
-    "missing": "is required.",
-    "model_type": "must be a map of settings.",
-    "dict_type": "must be a map.",
-    "tuple_type": "must be a list.",
-    "bool_parsing": "must be true or false.",
-    "bool_type": "must be true or false.",
-    "int_parsing": "must be a whole number.",
-    "int_type": "must be a whole number.",
-    "int_from_float": "must be a whole number.",
-    "float_parsing": "must be a number.",
-    "float_type": "must be a number.",
-}
 
 
 def validate(data: Mapping[str, Any], findings: Findings) -> ClusterSpec:
@@ -100,7 +99,7 @@ def validate(data: Mapping[str, Any], findings: Findings) -> ClusterSpec:
 
 
 def readable(data: Mapping[str, Any]) -> ClusterSpec:
-    """The settings less their bad values, for a caller that leaves those to be reported later."""
+    """Returns the settings without their bad values, for a caller that leaves those to be reported later."""
     return validate({key: value for key, value in data.items() if key not in LAUNCH_KEYS}, Findings([]))
 
 
@@ -115,7 +114,7 @@ def _message(error: ErrorDetails) -> str:
 
 
 def _unknown_key(path: KeyPath) -> tuple[str, KeyPath | None]:
-    """The message for an unknown key, and the setting that was probably meant."""
+    """Returns the message for an unknown key, and the setting that was probably meant."""
     key = str(path[-1])
     known = list(_model_at(path[:-1]).model_fields)
     if meant := closest(key, known):
@@ -127,20 +126,20 @@ def _unknown_key(path: KeyPath) -> tuple[str, KeyPath | None]:
 
 
 def model_in(annotation: Any) -> type[Settings] | None:
-    """The group of settings that a field holds, alone or in a list or map."""
+    """Returns the group of settings that a field holds, alone or in a list or map."""
     if isinstance(annotation, type) and issubclass(annotation, Settings):
         return annotation
     return next(filter(None, map(model_in, get_args(annotation))), None)
 
 
 def _model_at(path: KeyPath) -> type[Settings]:
-    model = model_in(type_at(path))
+    model = model_in(_type_at(path))
     assert model
     return model
 
 
 def _without(data: Mapping[Any, Any], paths: Sequence[KeyPath]) -> dict[Any, Any]:
-    """`data` less the value at each path, or less the whole list that holds it."""
+    """Returns `data` without the value at each path, or without the whole list that holds it."""
     inside: dict[str | int, list[KeyPath]] = {}
     for path in paths:
         inside.setdefault(path[0], []).append(path[1:])
@@ -153,37 +152,37 @@ def _without(data: Mapping[Any, Any], paths: Sequence[KeyPath]) -> dict[Any, Any
 
 
 def within_limits(data: Mapping[str, Any], findings: Findings) -> dict[str, Any]:
-    """`data` less what is refused for its size, so that no time goes into reading that."""
+    """Returns `data` without what is refused for its size, so that no time goes into reading that."""
     cloud = cloud_named(str(data.get("cloud")).strip().lower())
-
-    def group(model: type[Settings], given: Any, path: KeyPath) -> Any:
-        if isinstance(given, model):  # A program may put a model into a plain dict of arguments.
-            given = {key: getattr(given, key) for key in given.model_fields_set}
-        if not isinstance(given, Mapping):
-            return given
-        kept = dict(given)
-        for key in filter(model.model_fields.__contains__, given):
-            field, value, here = model.model_fields[key], given[key], (*path, key)
-            limit, inner = limit_of(field), model_in(field.annotation)
-            is_map = get_origin(field.annotation) is dict
-            is_collection = isinstance(value, Mapping if is_map else list | tuple)
-            if limit and is_collection and is_refused(limit, len(value), cloud, here, findings):
-                del kept[key]
-            elif inner and is_map and is_collection:
-                kept[key] = {name: group(inner, each, (*here, name)) for name, each in value.items()}
-            elif inner and not limit:
-                kept[key] = group(inner, value, here)
-        return kept
-
-    return dict(group(ClusterSpec, data, ()))
+    for key, limit in SIZE_LIMITS.items():
+        sizes = _sizes(data, key.split("."))
+        data = _without(data, [path for path, size in sizes if is_too_large(limit, size, cloud, path, findings)])
+    return dict(data)
 
 
-def is_refused(limit: SizeLimit, count: int, cloud: Cloud | None, path: KeyPath, findings: Findings) -> bool:
-    if count > limit.on(cloud):
+def _sizes(value: Any, keys: Sequence[str], path: KeyPath = ()) -> Iterator[tuple[KeyPath, int]]:
+    """Yields the size of each list or map at `keys`, in which NAME stands for every pool."""
+    if isinstance(value, Settings):  # A program may put a model into a plain dict of arguments.
+        value = dict(value)
+    if not keys and isinstance(value, Mapping | list | tuple):
+        yield path, len(value)
+    elif keys and isinstance(value, Mapping):
+        for key in value if keys[0] == "NAME" else keys[:1]:
+            yield from _sizes(value.get(key), keys[1:], (*path, key))
+
+
+def is_too_large(limit: SizeLimit, count: int, cloud: Cloud | None, path: KeyPath, findings: Findings) -> bool:
+    """Reports the error if it is."""
+    if count > _most(limit, cloud):
         findings.unreadable(path, too_many(limit, count, cloud))
-    return count > limit.on(cloud)
+    return count > _most(limit, cloud)
 
 
 def too_many(limit: SizeLimit, count: int, cloud: Cloud | None = None) -> str:
     there = f" on {CLOUD_NAMES[cloud]}" if cloud and limit.on_gcp else ""
-    return f"holds {count:,} {limit.of}, and the most is {limit.on(cloud):,}{there}. Remove some."
+    return f"holds {count:,} {limit.of}, and the most is {_most(limit, cloud):,}{there}. Remove some."
+
+
+def _most(limit: SizeLimit, cloud: Cloud | None) -> int:
+    by_cloud = {"azure": limit.most, "gcp": limit.on_gcp or limit.most}
+    return by_cloud[cloud] if cloud else max(by_cloud.values())

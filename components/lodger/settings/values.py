@@ -4,7 +4,6 @@ import ipaddress
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar, cast, runtime_checkable
 
@@ -31,46 +30,20 @@ class Change(StrEnum):
     REFUSED = "refused"
 
 
-@dataclass(frozen=True)
-class SizeLimit:
-    """The most that a list or map may hold. Each has one."""
-
-    most: int
-    of: str
-    on_gcp: int | None = None
-
-    def on(self, cloud: str | None) -> int:
-        by_cloud = {"azure": self.most, "gcp": self.on_gcp or self.most}
-        return by_cloud.get(cloud or "", max(by_cloud.values()))
-
-
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-def setting(
-    default: Any,
-    doc: str,
-    change: Change = Change.NOTHING,
-    *,
-    on_gcp: Change | None = None,
-    limit: SizeLimit | None = None,
-) -> Any:
-    """A field of the config reference. `on_gcp` is for a change that acts differently there."""
+def setting(default: Any, doc: str, change: Change = Change.NOTHING, *, on_gcp: Change | None = None) -> Any:
+    """Declares a field of the config reference. `on_gcp` is for a change that acts differently there."""
     effects: dict[str, Any] = {"x-change": {"azure": change.value, "gcp": (on_gcp or change).value}}
-    if limit:
-        effects["x-limit"] = limit
     if callable(default):
         return Field(default_factory=default, description=doc, json_schema_extra=effects)
     return Field(default, description=doc, json_schema_extra=effects)
 
 
-def limit_of(field: FieldInfo) -> SizeLimit | None:
-    return cast(dict[str, Any], field.json_schema_extra or {}).get("x-limit")
-
-
 def acts_only_elsewhere(field: FieldInfo, cloud: str) -> bool:
-    """Whether a setting changes nothing on this cloud, and something on another."""
+    """Tells whether a setting changes nothing on this cloud, and something on another."""
     effects = cast(dict[str, Any], field.json_schema_extra)["x-change"]
     return effects[cloud] == Change.NOTHING and set(effects.values()) != {Change.NOTHING}
 
@@ -88,7 +61,7 @@ else:
 
     @runtime_checkable
     class Output(Protocol[T]):
-        """Matches `pulumi.Output`, which offline commands must not import."""
+        """This matches `pulumi.Output`, which offline commands must not import."""
 
         def apply(self, func): ...
 
@@ -200,17 +173,32 @@ def _id(value: object) -> str | Output[str]:
 
 
 def without_credentials(url: str) -> str:
-    """The message never repeats the URL."""
+    """Refuses a URL that holds a credential. The message never repeats the URL."""
     if re.match(r"\w+://[^/]*@|https?://.*\?", url):
         raise ValueError("holds a password or a signature, which would be stored. Give the URL without it.")
     return url
+
+
+def check_host_port(address: str) -> str:
+    """Refuses a port that cannot exist in `[user@]host[:port]`."""
+    found = re.fullmatch(r"(?:\[[^\]]*\]|[^:]*):(-?\d+)", address.rpartition("@")[2])
+    if found and not (len(found[1]) < 10 and 1 <= int(found[1]) <= 65535):
+        raise ValueError(f"{found[1][:20]} is not a port. Use one from 1 to 65535.")
+    return address
+
+
+def check_url_port(text: str) -> str:
+    """Text that is no URL passes."""
+    if found := re.match(r"[\w+.-]+://([^/]*)", text):
+        check_host_port(found[1])
+    return text
 
 
 def _url(value: object) -> str:
     url = without_credentials(_line(value)).rstrip("/")
     if not re.fullmatch(r"https?://[\w.~:/%+=,@\[\]-]+", url, re.ASCII):
         raise ValueError(f"'{url}' is not a URL. Write it like https://host/path.")
-    return url
+    return check_url_port(url)
 
 
 def _lower(value: object) -> object:
@@ -219,7 +207,7 @@ def _lower(value: object) -> object:
 
 Text = Annotated[str, BeforeValidator(_text)]
 Line = Annotated[str, BeforeValidator(_line)]
-#: Text that `pulumi config set` may have stored as a number.
+#: `pulumi config set` may have stored this text as a number.
 Name = Annotated[str, BeforeValidator(_name), _either("string", "integer")]
 Id = Annotated[str | Output[str], PlainValidator(_id), PlainSerializer(lambda id_: id_), _either("string")]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
@@ -246,5 +234,5 @@ class _OrOne:
         return {"anyOf": [array["items"], array]}
 
 
-#: A list, which may be written as its only item.
+#: This list may be written as its only item.
 Several = Annotated[Items[T], BeforeValidator(_listed), _OrOne()]

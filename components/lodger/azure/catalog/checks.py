@@ -153,7 +153,7 @@ def _check_disks(plan: Plan, pool: PoolPlan, findings: Findings) -> None:
             findings.error((*path, "gb"), f"must be {_MAX_DATA_DISK_GB} or less on Azure.")
         if disk.keep and not isinstance(plan.spec.azure.resource_group, str | None):
             findings.warn((*path, "keep"), "a disk goes with its group. Give your group retain_on_delete.")
-        if disk.tier in ("high", "ultra", "best"):
+        if disk.tier == "high":
             findings.note((*path, "tier"), f"gives {disk_type(pool, disk.tier)}, whose speed grows with gb.")
     for setting, folder in pool.mount_paths.items():
         if folder.startswith("/mnt/"):
@@ -170,7 +170,7 @@ def _check_size(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
     least = next((gb for pattern, gb in _IMAGE_GB.items() if re.fullmatch(pattern, image)), _DISK_GB.start)
     if not least <= settings.disk_gb <= _DISK_GB[-1]:
         findings.error(pool.path("disk_gb"), f"must be from {least} to {_DISK_GB[-1]} with this image on Azure.")
-    if settings.disk_tier in ("high", "ultra", "best") or (
+    if settings.disk_tier == "high" or (
         setup.disk_type == "StandardSSD_LRS" and "disk_tier" in settings.model_fields_set
     ):
         findings.note(

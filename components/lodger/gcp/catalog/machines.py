@@ -86,8 +86,6 @@ _TIERS = {
     "low": "pd-standard",
     "medium": "pd-balanced",
     "high": "pd-ssd",
-    "ultra": "pd-ssd",
-    "best": "pd-ssd",
 }
 
 

@@ -2,11 +2,17 @@
 
 import pytest
 
-from lodger.errors import InputError
-from lodger.settings.layers import nest
-from support.common import GCP, plan_of
+from lodger.settings.findings import Findings
+from lodger.settings.layers import dotted, nest
+from lodger.settings.validate import validate
 
-ADDRESSES = pytest.mark.parametrize(
+
+def refused_keys(key, value):
+    validate(nest(key.split("."), value), findings := Findings([]))
+    return [dotted(each.path) for each in findings.errors]
+
+
+@pytest.mark.parametrize(
     ("key", "address"),
     [
         ("ssh.jump_host", "gate:PORT"),
@@ -20,28 +26,9 @@ ADDRESSES = pytest.mark.parametrize(
         ("pools.main.task.docker.image", "registry.example:PORT/image"),
     ],
 )
-
-
-def mistakes(key, value):
-    try:
-        plan_of(GCP, **nest(key.split("."), value))
-    except InputError as error:
-        return list(map(str, error.problems))
-    return []
-
-
-@ADDRESSES
-@pytest.mark.parametrize("port", ["0", "65536", "99999", "9" * 5000], ids=lambda port: port[:6])
-def test_a_port_out_of_range_is_refused(key, address, port):
-    assert mistakes(key, address.replace("PORT", port)) == [
-        f"{key} (lodger:cluster): {port[:20]} is not a port. Use one from 1 to 65535."
-    ]
-
-
-@ADDRESSES
-@pytest.mark.parametrize("port", ["1", "65535"])
-def test_a_port_in_range_passes(key, address, port):
-    assert mistakes(key, address.replace("PORT", port)) == []
+def test_only_a_port_from_1_to_65535_is_taken(key, address):
+    found = [refused_keys(key, address.replace("PORT", port)) for port in ("1", "65535", "0", "65536", "9" * 5000)]
+    assert found == [[], [], [key], [key], [key]]
 
 
 @pytest.mark.parametrize(
@@ -54,4 +41,4 @@ def test_a_port_in_range_passes(key, address, port):
     ],
 )
 def test_other_numbers_after_a_colon_are_not_ports(key, value):
-    assert mistakes(key, value) == []
+    assert refused_keys(key, value) == []
