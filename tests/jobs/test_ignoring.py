@@ -1,4 +1,4 @@
-"""What real rsync copies with Lodger's rules, against what real Git would track."""
+"""What the copy of a folder holds, against what real Git would track and real rsync would copy."""
 
 import re
 import shutil
@@ -8,7 +8,9 @@ import sys
 import pytest
 
 from lodger.errors import InputError
-from lodger.jobs.ignoring import MAX_PATTERNS, filter_rules
+from lodger.jobs.copies import Copy
+from lodger.jobs.ignoring import MAX_PATTERNS
+from lodger.node.host import FILE
 from lodger.settings.task import Task
 from support.common import need
 
@@ -31,10 +33,13 @@ def source(tmp_path):
 
 
 def copied(source, task=SKY_TASK):
-    target = source.with_name("target")
-    filters = [f"--filter={rule}" for rule in filter_rules(source, task)]
-    subprocess.run(["rsync", "-r", "--exclude=.git", *filters, f"{source}/", target], check=True)
-    return {str(file.relative_to(target)) for file in target.rglob("*") if file.is_file()}
+    kinds = Copy.of(source, "~/to", task, [source / ".git"], ()).contents()
+    return {name for name in kinds if kinds[name] == FILE}
+
+
+def listed_by_rsync(source, rule):
+    lines = subprocess.check_output(["rsync", "-r", "--list-only", f"--filter={rule}", f"{source}/"], text=True)
+    return {line.split(maxsplit=4)[4] for line in lines.splitlines() if line.startswith("-")}
 
 
 @pytest.mark.parametrize(
@@ -48,6 +53,9 @@ def copied(source, task=SKY_TASK):
         {".gitignore": "*.json\n", "lib/.gitignore": "!run.json\n/a.py\n", "odd [1]/.gitignore": "*.py\n!*.json"},
         {".gitignore": "data\n!data/big\n", "data/.gitignore": "!*\n"},
         {".git/info/exclude": "private\n", "lib/.gitignore": "!private\n"},
+        {".gitignore": "*.py\ndata\n", "lib/.gitignore": "!data\n"},
+        {".gitignore": "*.txt\ndata\n!data\n**/\n!data/\n"},
+        {".gitignore": "[z-a]\na.py\\\n[run\n!\n/\n!!x\n\\#note\nodd\\ ?[[:digit:]]]/*.py\nlib/**.py\n"},
     ],
 )
 def test_a_copy_holds_what_git_does_not_ignore(source, ignore_files):
@@ -79,8 +87,18 @@ def test_a_skyignore_is_read_as_people_save_it(source, text):
 def test_other_ignore_files_mean_what_they_mean_to_rsync(source):
     (source / ".skyignore").write_text("data/*\n/private\ncache/\n!x\n")
     (source / "lib/.skyignore").write_text("/a.py\n*.json\n")
-    own = subprocess.check_output(["rsync", "-r", "--list-only", "--filter=:- .skyignore", f"{source}/"], text=True)
-    assert copied(source) == {line.split(maxsplit=4)[4] for line in own.splitlines() if line.startswith("-")}
+    assert copied(source) == listed_by_rsync(source, ":- .skyignore")
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "data/*", "/data/*", "cache/", "**/a.py", "data/**", "data/***", "data/**/a.py", "lib/**/a.py", "data/**.py",
+        "/l**r.py", "**.json", "!x", "#note", "odd [[]1]", "?.py", "*[[:digit:]]?", "/*/", "*",
+    ],
+)  # fmt: skip
+def test_exclude_means_what_it_means_to_rsync(source, pattern):
+    assert copied(source, Task(exclude=[pattern])) == listed_by_rsync(source, f"- {pattern}")
 
 
 @pytest.mark.parametrize(
@@ -98,7 +116,7 @@ def test_other_ignore_files_mean_what_they_mean_to_rsync(source):
 def test_an_ignore_file_that_cannot_be_followed_is_refused(source, content, cause):
     (source / ".skyignore").write_bytes(content)
     with pytest.raises(InputError, match=re.escape(cause)):
-        filter_rules(source, SKY_TASK)
+        copied(source)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
@@ -111,12 +129,10 @@ def test_an_ignore_file_means_the_same_however_it_is_saved(source, encoding, lin
 
 def test_a_name_keeps_its_bytes_in_an_ascii_locale(tmp_path):
     (tmp_path / ".skyignore").write_bytes("données.csv\n".encode("utf-8-sig"))
+    (tmp_path / "données.csv").touch()
     program = (
-        "import os, pathlib; from lodger.jobs.ignoring import Task, filter_rules\n"
-        "os.write(1, os.fsencode(filter_rules(pathlib.Path.cwd(), Task(ignore_files=['.skyignore']))[-1]))"
+        "from lodger.jobs.copies import Copy, Path\n"
+        "print(*Copy(Path.cwd(), '~', True, ignore_files=('.skyignore',)).contents())"
     )
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    assert (
-        subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=ascii_only)
-        == "- données.csv".encode()
-    )
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=ascii_only) == b".skyignore\n"

@@ -14,8 +14,11 @@ def servers(loopback):
     head, *workers = servers = [loopback.server() for _ in range(3)]
     for server in workers:
         server.program("nvidia-smi", "echo GPU 0: L4; echo GPU 1: L4")
-    on_gpus = [node(server, "main", index, machine="g2-standard-24", gpus=2) for index, server in enumerate(workers)]
-    loopback.deploy(node(head, "head"), *on_gpus)
+    on_gpus = [
+        node(server, "main", index, machine="g2-standard-24", gpus=2, disk_gb=100)
+        for index, server in enumerate(workers)
+    ]
+    loopback.deploy(node(head, "head", disk_gb=100), *on_gpus)
     loopback.configure(
         pools={"head": {"machine": "n2-standard-2"}, "main": {"gpus": "L4:2", "count": 2}},
         task={"setup": "echo the stack's setup", "secrets": "TOKEN", "envs": {"FROM": "stack"}},

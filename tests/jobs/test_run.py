@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from jobs.loopback import USER, finish, node, process_files, until, wait_for_file, write
-from lodger.jobs.pool_task import Local, pool_tasks
-from lodger.settings.findings import Findings
-from support.common import GCP, ROOT, need, plan_of
+from lodger.planner.task import without_autoscaling
+from lodger.settings.task import Task
+from support.common import need
 
 SECRET = "hunter2 $(id) it's"
 TRICKY = "a 'b' \"c\" $HOME `id` !! \\n %s\n é"
@@ -253,8 +253,8 @@ def test_the_tasks_apt_waits_for_a_lock_that_is_held(loopback):
 
 @pytest.mark.parametrize("flag", ["=~/a.yaml", " ~/a.yaml", "='a b.yaml'", ' "$HOME"/a.yaml'])
 def test_the_autoscaling_flag_goes_and_its_neighbours_stay(flag):
-    plan = plan_of(GCP, task={"ray": {"head_start": f"ray start --autoscaling-config{flag}; ls --head"}})
-    (command,) = pool_tasks(plan.spec, ["main"], Local(ROOT, {}), Findings([]))["main"].task.ray.head_start
+    task = Task(ray={"head_start": f"ray start --autoscaling-config{flag}; ls --head"})
+    (command,) = without_autoscaling(task).ray.head_start
     assert shlex.split(command) == ["ray", "start", ";", "ls", "--head"]
 
 

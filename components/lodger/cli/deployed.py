@@ -1,25 +1,55 @@
 """What the commands that work on a deployed stack share."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import threading
+from collections.abc import Iterable, Sequence
 
 import click
 
-from lodger.cli.options import Command, cluster_option, complete_stack, say_notes
+from lodger.cli.options import Command, cluster_option, complete_stack, say, say_notes, warn
 from lodger.config.target import Target
-from lodger.errors import InputError, LodgerError
-from lodger.jobs.fleet import Fleet, open_fleet
-from lodger.jobs.pool_task import expand_home
-from lodger.jobs.records import Job, SilentNodesError, list_jobs
+from lodger.errors import Finding, InputError, Severity
+from lodger.jobs import request
 from lodger.model.record import ClusterRecord
 from lodger.settings.models import ClusterSpec
-from lodger.stack import state
 from lodger.stack.inventory import Inventory
-from lodger.stack.state import Deployment, find_deployment
+from lodger.stack.state import Deployment
 
 FORGOTTEN = "has this stack's name but is not in its state, so destroy would leave it. It may be a teammate's."
+_COLORS = ("cyan", "green", "magenta", "yellow", "blue")
+
+
+class Terminal:
+    """Implements `lodger.jobs.Console`."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def say(self, message: str) -> None:
+        with self._lock:
+            say(message)
+
+    def note(self, message: str) -> None:
+        self.say(f"note: {message}")
+
+    def warn(self, message: str) -> None:
+        with self._lock:
+            warn(message)
+
+    def report(self, findings: Iterable[Finding]) -> None:
+        for each in sorted(findings, key=lambda each: each.severity is not Severity.NOTE):
+            (self.note if each.severity is Severity.NOTE else self.warn)(str(each))
+
+    def data(self, text: str) -> None:
+        click.echo(text)
+
+    def output(self, label: str, rank: int, lines: Sequence[str], *, to_stderr: bool) -> None:
+        prefix = click.style(f"{label} |", fg=_COLORS[rank % len(_COLORS)])
+        with self._lock:
+            click.echo("\n".join(f"{prefix} {line}" for line in lines), err=to_stderr)
+
+
+TERMINAL = Terminal()
 
 
 def stack_options(command: Command) -> Command:
@@ -29,13 +59,7 @@ def stack_options(command: Command) -> Command:
 
 def with_current_key(deployment: Deployment, spec: ClusterSpec | None = None) -> ClusterRecord:
     """The record with the private key of today's config, which needs no `pulumi up` to take effect."""
-    spec = spec or current_spec(deployment)
-    written = (spec.ssh.private_key if spec else None) or deployment.record.private_key
-    key: Path | None = deployment.project.root / expand_home(written) if written else None
-    if key and not key.is_file():
-        say_notes([f"ssh.private_key: {key} does not exist here, so ssh tries your agent and its usual keys."])
-        key = None
-    return deployment.record.model_copy(update={"private_key": key and str(key)})
+    return request.with_current_key(deployment, TERMINAL, spec)
 
 
 def current_spec(deployment: Deployment) -> ClusterSpec | None:
@@ -44,33 +68,6 @@ def current_spec(deployment: Deployment) -> ClusterSpec | None:
     except InputError:
         # A half-edited config must not lock anyone out, and a program of one's own has none.
         return None
-
-
-@contextmanager
-def jobs_of(stack: str, cluster: str | None) -> Iterator[tuple[Fleet, list[Job]]]:
-    """The jobs on the cluster's nodes, and the logins that found them."""
-    record = with_current_key(find_deployment(Path.cwd(), stack, cluster))
-    with open_fleet(state.survey(record).record if record.queued_pools else record) as fleet:
-        try:
-            jobs, warnings = list_jobs(fleet, stack)
-        except SilentNodesError:
-            if _has_stopped(record):
-                raise SilentNodesError(
-                    "The nodes are stopped, and jobs and their logs are kept on them. To start them, which bills "
-                    f"again, run: {start_line(stack, cluster)}"
-                ) from None
-            raise
-        say_notes([], warnings)
-        yield fleet, jobs
-
-
-def _has_stopped(record: ClusterRecord) -> bool:
-    """Whether all nodes are stopped and can start. False if the cloud cannot be asked."""
-    try:
-        found = state.survey(record)
-    except LodgerError:
-        return False
-    return 0 < len(found.record.nodes) == sum(not node.tpu for node in found.stopped)
 
 
 def warn_of_interrupted(inventory: Inventory, stack: str) -> None:

@@ -7,18 +7,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-import click
-
-from lodger.cli.deployed import with_current_key
-from lodger.cli.jobs import JobError, Terminal, logs, require_success
+from lodger.cli.deployed import TERMINAL, with_current_key
 from lodger.cli.launch_update import Update, start_agreed
 from lodger.cli.options import say
-from lodger.cli.run import BusyError, load_task, run_task
-from lodger.config.target import Loaded, Target
 from lodger.errors import InputError, LodgerError
 from lodger.jobs.fleet import open_fleet
-from lodger.jobs.records import Follower, Job, SilentNodesError, list_jobs
-from lodger.jobs.request import has_task
+from lodger.jobs.follow import Follower, JobError, require_success, show_logs
+from lodger.jobs.records import Job, SilentNodesError, list_jobs
+from lodger.jobs.request import RunRequest, has_task, request_for
+from lodger.jobs.run import BusyError, run_job
 from lodger.jobs.waiting import wait_for_grants, wait_for_nodes
 from lodger.launch.consent import ChangedError
 from lodger.launch.evictions import evicted_nodes, has_ended_for_good, needed_nodes
@@ -66,10 +63,10 @@ class Recovery:
     task_id: str | None = None
     _job: Job | None = field(default=None, init=False)
     #: Every attempt runs the same task, since it resumes from what the last one saved.
-    _loaded: Loaded = field(init=False)
+    request: RunRequest = field(init=False)
 
     def run_to_the_end(self) -> None:
-        self._loaded = load_task(Target(self._stack))
+        self.request = request_for(self.plan, self.update.engine.project)
         try:
             self._repeat()
         except BaseException as error:
@@ -87,7 +84,7 @@ class Recovery:
         """Those of the job, or those that it is about to run on."""
         if self._job:
             return {node.pool for node in self._job.results}
-        return self._loaded.plan.spec.task.pools or list(self.plan.spec.pools)
+        return self.request.spec.task.pools or list(self.plan.spec.pools)
 
     def _repeat(self) -> None:
         action = self._run
@@ -121,29 +118,30 @@ class Recovery:
         def remember(job: Job) -> None:
             self._job, self.task_id = job, job.task_id
 
-        run_task(self._stack, wait=self.wait, task_id=self.task_id, alone=True, loaded=self._loaded, on_job=remember)
+        deployment = find_deployment(Path.cwd(), self._stack)
+        run_job(self.request, deployment, TERMINAL, wait=self.wait, task_id=self.task_id, alone=True, on_job=remember)
 
     def _follow(self) -> None:
-        job_id = self._job and self._job.id
-        click.get_current_context().invoke(logs, stack=self._stack, job_id=job_id, follow=True)
+        job_id = self._job.id if self._job else None
+        show_logs(find_deployment(Path.cwd(), self._stack), job_id, TERMINAL, follow=True)
 
     def _go_on(self, evicted: Sequence[NodeRecord]) -> None:
         slices = [pool.name for pool in self.plan.queued_pools if pool.settings.spot and pool.name in self._pools]
-        record = wait_for_grants(self._record(), slices, Timeout(self.retry_seconds or math.inf), say)
+        record = wait_for_grants(self._record(), slices, Timeout(self.retry_seconds or math.inf), TERMINAL)
         nodes = needed_nodes(record, self._pools)
         with open_fleet(record) as fleet:
-            wait_for_nodes(fleet, nodes, self._stack, list(self.plan.spec.pools), Timeout(self.wait), say)
+            wait_for_nodes(fleet, nodes, self._stack, list(self.plan.spec.pools), Timeout(self.wait), TERMINAL)
             jobs = list_jobs(fleet, self._stack)[0]
             job = next((each for each in jobs if self._job and each.id == self._job.id), None)
             has_lost_a_node = any(node.pool in self._pools for node in evicted)
             if job and job.state == RUNNING and has_lost_a_node:
-                Follower(fleet, job, Terminal(job)).cancel_and_wait()
+                Follower(fleet, job, TERMINAL).cancel_and_wait()
             # It may have ended while this computer was out of reach.
             elif job and has_ended_for_good(job, record):
                 if job.ended_by in (STOP, AUTO_STOP):
                     say("The nodes were stopped on purpose, and not evicted. Stopping them again.")
                     clouds.live(record.cloud).stop(record, [node for node in evicted if not node.tpu])
-                return require_success(job, self._stack)
+                return require_success(job, self._stack, TERMINAL)
         # If only the way in was evicted, the job has gone on.
         return self._follow() if job and not has_lost_a_node else self._run()
 

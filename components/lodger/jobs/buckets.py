@@ -12,9 +12,10 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from lodger.errors import LodgerError
-from lodger.jobs.copies import node_path
+from lodger.jobs import Console
 from lodger.jobs.ssh import NodeError, UnreachableError
-from lodger.planner.task_buckets import OPTIONAL_KEYS, MountError, PlannedMount, set_flag, storage_of
+from lodger.planner.task import node_path
+from lodger.planner.task_buckets import PlannedMount, keys_for, set_flag, storage_of
 from lodger.settings.models import ClusterSpec
 from lodger.settings.task import Bucket, Buckets
 from lodger.settings.values import seconds_in
@@ -26,21 +27,6 @@ _ADVICE = {
     "sas": "Check that the account allows Shared Key access, and that its firewall admits the nodes.",
     "none": "The nodes did not sign in, and the bucket is not public.",
 }
-
-
-def keys_for(mount: PlannedMount, environment: Mapping[str, str]) -> dict[str, str]:
-    """Raises a `MountError` if one is missing or cannot be used."""
-    names = mount.storage.key_variables(mount.bucket) if mount.sign_in == "keys" else {}
-    keys = {option: environment[name].strip() for option, name in names.items() if environment.get(name, "").strip()}
-    if unset := [name for option, name in names.items() if option not in (*keys, *OPTIONAL_KEYS)]:
-        raise MountError(f"needs keys that are not set here. Run: export {' '.join(f'{name}=...' for name in unset)}")
-    try:
-        options = mount.storage.rclone_options(mount.bucket, mount.sign_in, None, keys)
-    except ValueError as error:
-        raise MountError(str(error)) from None
-    if not all(value.isprintable() for value in options.values()):
-        raise MountError(f"{' or '.join(names.values())} holds a line break. Export it again.")
-    return keys
 
 
 @dataclass(frozen=True)
@@ -79,9 +65,9 @@ class BucketAccess:
     spec: ClusterSpec
     environment: Mapping[str, str] = field(repr=False)
     identity: str | None
-    #: What to mask in the logs.
-    secrets: list[str] = field(default_factory=list, repr=False)
-    notes: list[str] = field(default_factory=list)
+    console: Console
+    #: The nodes mask these in the logs.
+    secrets: set[str] = field(default_factory=set, repr=False)
     _made: dict[tuple[str, bool], Sas] = field(default_factory=dict, repr=False)
 
     def settings(self, mount: PlannedMount, *, for_container: bool) -> dict[str, Any]:
@@ -90,7 +76,7 @@ class BucketAccess:
         endpoint = self.spec.buckets.endpoints.get(bucket.store)
         sas = self._sas(mount, endpoint) if mount.sign_in == "sas" else None
         keys = {"sas": sas.token} if sas else keys_for(mount, self.environment)
-        self.secrets += [*keys.values(), *parse_qs(keys.get("sas", "")).get("sig", ())]
+        self.secrets.update(keys.values(), parse_qs(keys.get("sas", "")).get("sig", ()))
         advice = _ADVICE[mount.sign_in]
         if mount.sign_in == "identity" and storage.make_sas:
             advice += f" To use a SAS instead, pass {set_flag(mount.key, 'sign_in', 'sas')}"
@@ -117,7 +103,7 @@ class BucketAccess:
             sas = make_sas(bucket, int(time.time()) + seconds, seconds, writes=writes, https_only=is_https)
             self._made[bucket.root_url, writes] = sas
             if mount.settings.mode == "mount":
-                self.notes.append(
+                self.console.note(
                     f"the SAS for {bucket.root_url} ends at {Sas.time_of(sas.facts)}. Any lodger command that "
                     "reaches the nodes renews it. Without one, the job is cancelled shortly before."
                 )

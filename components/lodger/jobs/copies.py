@@ -1,28 +1,80 @@
-"""Copies of local files on the nodes: where they go, and the commands that make them."""
+"""Copies local files to the nodes with rsync, which is told each name and so decides nothing."""
 
 import os
 import posixpath
 import re
 import shlex
-import subprocess
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lodger.errors import LodgerError
-from lodger.jobs.ignoring import filter_rules, rule_against
-from lodger.jobs.ssh import Client, shell_file, summary
+from lodger.jobs import Console
+from lodger.jobs.fleet import Fleet
+from lodger.jobs.ignoring import Ignored
+from lodger.jobs.ssh import Client, NodeError, shell_file
 from lodger.model.record import NodeRecord
 from lodger.node.host import FILE, FOLDER, LINK
+from lodger.planner.task import node_path
 from lodger.settings.task import Task
 
 _LARGEST_KEY = 32 << 10
 _HEADER = re.compile(rb"-----BEGIN ([A-Z ]*)PRIVATE KEY-----|PuTTY-User-Key-File-")
+#: Size and time do not tell whether two files differ. A file that is overwritten gets the node's time, or else make and
+#: Python's bytecode cache would go on using what they made of the old one. A new file keeps its own time.
+_PASSES = (("--existing", "--checksum"), ("--ignore-existing", "--times", "--omit-dir-times"))
+_NAMES_SHOWN = 5
 
 
-def private_keys(folder: Path, names: Iterable[str], login_key: str | None) -> tuple[str, ...]:
+def shell_path(path: str, home: str = "HOME") -> str:
+    """A path on a node as one shell word, in which only a leading `~` has a meaning."""
+    return f'"${home}"{shlex.quote(path[1:])}' if path.startswith("~") else shlex.quote(path)
+
+
+@dataclass(frozen=True)
+class Copy:
+    source: Path
+    #: It starts with `/` or `~`.
+    target: str
+    is_folder: bool
+    exclude: Sequence[str] = ()
+    ignore_files: Sequence[str] = ()
+    #: No setting brings these paths back.
+    never: frozenset[Path] = frozenset()
+
+    @classmethod
+    def of(cls, source: Path, written: str, task: Task, own_files: Collection[Path], mounts: Collection[str]) -> "Copy":
+        """The copy of a folder leaves out `own_files`, and what would land in one of the `mounts`."""
+        if not source.is_dir():
+            is_into_folder = written == "~" or posixpath.basename(written) in ("", ".")
+            target = node_path(posixpath.join(written, source.name) if is_into_folder else written)
+            return cls(source.resolve(), target, False)
+        source, target = source.resolve(), node_path(written)
+        hidden = [source / mount.removeprefix(f"{target}/") for mount in mounts if mount.startswith(f"{target}/")]
+        return cls(source, target, True, task.exclude, task.ignore_files, frozenset([*own_files, *hidden]))
+
+    def contents(self) -> dict[str, str]:
+        """Returns the kind of each path in the folder that is not left out. A folder comes before what it holds."""
+        try:
+            return dict(self._walk("", Ignored.in_folder(self.source, self.exclude, self.ignore_files)))
+        except OSError as error:
+            raise LodgerError(f"{self.source}/ cannot be copied: {error.filename}: {error.strerror}.") from None
+
+    def _walk(self, prefix: str, ignored: Ignored) -> Iterator[tuple[str, str]]:
+        ignored = ignored.entering(self.source / prefix, prefix)
+        for entry in sorted(os.scandir(self.source / prefix), key=lambda entry: entry.name):
+            kind = LINK if entry.is_symlink() else FOLDER if entry.is_dir() else FILE if entry.is_file() else None
+            path, is_folder = prefix + entry.name, kind == FOLDER
+            is_own = Path(entry) in self.never or (is_folder and entry.name == ".pulumi")
+            if kind and not is_own and not ignored.matches(path, is_folder=is_folder):
+                yield path, kind
+                if is_folder:
+                    yield from self._walk(f"{path}/", ignored)
+
+
+def private_keys(folder: Path, names: Iterable[str], login_key: str | None) -> set[str]:
     """The PEM formats also serve TLS, so such a key counts only if it is `login_key` or lies in a .ssh folder."""
     own = _start_of(Path(login_key)) if login_key else b""
 
@@ -34,7 +86,7 @@ def private_keys(folder: Path, names: Iterable[str], login_key: str | None) -> t
         # ssh also takes the public half of a key that an agent holds.
         return content == own and b"PRIVATE KEY" in content
 
-    return tuple(name for name in names if is_key(folder / name))
+    return {name for name in names if is_key(folder / name)}
 
 
 def _start_of(file: Path) -> bytes:
@@ -43,119 +95,90 @@ def _start_of(file: Path) -> bytes:
     return b""
 
 
-#: SkyPilot's name for it, which many tasks spell out.
-WORKDIR = "~/sky_workdir"
-_LISTED = re.compile(rb"^([-dl])\S+ +\S+ \S+ \S+ (.+)$", re.MULTILINE)
-#: Size and time do not tell whether two files differ. A file that is overwritten gets the node's time, or else make and
-#: Python's bytecode cache would go on using what they made of the old one. A new file keeps its own time.
-_PASSES = (("--existing", "--checksum"), ("--ignore-existing", "--times", "--omit-dir-times"))
-_KINDS = {b"-": FILE, b"d": FOLDER, b"l": LINK}
-
-
-def node_path(written: str) -> str:
-    """Starts with `/` or `~`."""
-    path = "~/" if written == "~" else written
-    if not path.startswith(("/", "~/")):
-        path = f"{WORKDIR}/{path}"
-    home = "~" if path.startswith("~") else ""
-    rest = posixpath.normpath(path.removeprefix(home).lstrip("/") or ".")
-    return (home or "/") if rest == "." else f"{home}/{rest}"
-
-
-def shell_path(path: str, home: str = "HOME") -> str:
-    """A path on a node as one shell word, in which only a leading `~` has a meaning."""
-    return f'"${home}"{shlex.quote(path[1:])}' if path.startswith("~") else shlex.quote(path)
-
-
-@dataclass(frozen=True)
-class Copy:
-    source: Path
-    #: Starts with `/` or `~`.
-    target: str
-    is_folder: bool
-    #: rsync's rules for what to leave out of a folder.
-    filters: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, source: Path, written: str, task: Task, own_files: Collection[Path], mounts: Collection[str]) -> "Copy":
-        """It leaves out `own_files`, and what would land in one of the `mounts`."""
-        if not source.is_dir():
-            is_into_folder = written == "~" or posixpath.basename(written) in ("", ".")
-            return cls(
-                source.resolve(), node_path(posixpath.join(written, source.name) if is_into_folder else written), False
-            )
-        source, target = source.resolve(), node_path(written)
-        hidden = [source / mount.removeprefix(f"{target}/") for mount in mounts if mount.startswith(f"{target}/")]
-        return cls(source, target, True, filter_rules(source, task, [*own_files, *hidden]))
-
-
-def preparation(copies: tuple[Copy, ...]) -> str:
-    """The script that readies a node for the copies."""
-    calls = [f"{'folder' if copy.is_folder else 'file'}_for_copy {shell_path(copy.target)}" for copy in copies]
-    return "\n".join([shell_file("prepare.sh"), "need_rsync", *calls])
-
-
 @dataclass(frozen=True)
 class Transfer:
-    """A copy, ready for rsync."""
+    """What one copy sends, as it is found just before rsync runs."""
 
-    #: On the node.
+    copy: Copy
+    #: The names in `kinds` start at this folder on the node.
     folder: str
-    #: The kind of each thing that goes into it.
     kinds: dict[str, str]
-    options: tuple[str, ...]
-    source: str
-    #: Empty for a folder.
-    name: str = ""
-    #: Where each of its links points.
+    #: The values are where the links point.
     links: dict[str, str] = field(default_factory=dict)
-    #: The private keys in the folder, which stay here.
-    keys: tuple[str, ...] = ()
+    #: These private keys are in the folder, and stay here.
+    keys: Collection[str] = ()
 
     @classmethod
-    def of(cls, copy: Copy, client: Client) -> "Transfer":
+    def of(cls, copy: Copy, login_key: str | None) -> "Transfer":
         if not copy.is_folder:
             folder, name = posixpath.split(copy.target)
-            # A container's mount of a file would go on showing the one that was replaced.
-            options = ["--inplace"]
-            # Only where it is needed, since the rsync of macOS lacks it.
-            options += [] if re.fullmatch(r"[\w.-]+", name, re.ASCII) else ["--protect-args"]
-            return cls(folder, {name: FILE}, tuple(options), str(copy.source), name)
-        options, source = ["--recursive", _filter_option(copy.filters, client.config_file.parent)], f"{copy.source}/"
-        kinds = _kinds(options, source)
-        keys = private_keys(copy.source, (name for name in kinds if kinds[name] == FILE), client.record.private_key)
-        kinds = {name: kind for name, kind in kinds.items() if name not in keys}
+            return cls(copy, folder, {name: FILE})
+        kinds = copy.contents()
+        keys = private_keys(copy.source, (name for name in kinds if kinds[name] == FILE), login_key)
         # Path.readlink would drop a closing slash.
-        links = {name: os.readlink(source + name) for name, kind in kinds.items() if kind == LINK}  # noqa: PTH115
-        return cls(copy.target, kinds, tuple(options), source, links=links, keys=keys)
+        links = {name: os.readlink(copy.source / name) for name in kinds if kinds[name] == LINK}  # noqa: PTH115
+        return cls(copy, copy.target, {name: kinds[name] for name in kinds if name not in keys}, links, keys)
 
-    def commands(self, client: Client, node: NodeRecord, without: Collection[str]) -> list[list[str]]:
-        """`without` holds paths to leave out on this node."""
-        left_out = [*self.keys, *without]
-        own = [_filter_option(map(rule_against, left_out), client.config_file.parent)] if left_out else []
+    def names(self, without: Collection[str]) -> list[str]:
+        """Leaves out the paths in `without`, and all that is under them."""
+        starts = tuple(f"{name}/" for name in without)
+        return [name for name in self.kinds if not f"{name}/".startswith(starts)]
+
+    def commands(self, client: Client, node: NodeRecord, names: Sequence[str]) -> list[list[str]]:
+        source = self.copy.source
         # Modes are not copied: those of a local folder could lock the user out of the home folder that it lands in.
-        options = ["--links", "--executability", "--compress", *own, *self.options]
+        options = ["--links", "--executability", "--compress", f"--rsh={shlex.join(client.unattended_command)}"]
         # Versions of rsync differ in how they quote a remote path, so the shell is given the folder instead.
-        remote = f"--rsync-path=cd {shell_path(self.folder)} && rsync"
-        shell = f"--rsh={shlex.join(client.unattended_command)}"
-        return [
-            ["rsync", *each, *options, shell, remote, self.source, f"{node.name}:./{self.name}"] for each in _PASSES
-        ]
+        options.append(f"--rsync-path=cd {shell_path(self.folder)} && rsync")
+        if self.copy.is_folder:
+            with tempfile.NamedTemporaryFile(dir=client.config_file.parent, delete=False) as listing:
+                # rsync fails for a file that has gone since, and takes a name that starts with # or ; for a comment.
+                listing.writelines(os.fsencode(f"/{name}\0") for name in names if os.path.lexists(source / name))
+            options += ["--from0", f"--files-from={listing.name}", f"{source}/", f"{node.name}:./"]
+        else:
+            # The rsync of macOS lacks this option, so it is given only where it is needed.
+            options += [] if re.fullmatch(r"[\w.-]+", names[0], re.ASCII) else ["--protect-args"]
+            # A container's mount of a file would go on showing the one that was replaced.
+            options += ["--inplace", str(source), f"{node.name}:./{names[0]}"]
+        return [["rsync", *each, *options] for each in _PASSES]
 
 
-def _filter_option(rules: Iterable[str], scratch: Path) -> str:
-    """A command line would not hold them all."""
-    with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
-        file.write(os.fsencode("\n".join(rules)))
-    return f"--filter=merge {file.name}"
+def send_files(fleet: Fleet, node: NodeRecord, transfers: Sequence[Transfer], console: Console) -> None:
+    # A copy into another's folder comes after it, and so wins.
+    in_order = sorted(transfers, key=lambda each: each.copy.target)
+    # The node is asked first, since even making a folder could write to a bucket.
+    lists = [each.names(without=_in_the_way(fleet, node, each, console)) for each in in_order]
+    calls = [f"{FOLDER if each.copy.is_folder else FILE}_for_copy {shell_path(each.copy.target)}" for each in transfers]
+    prepared = fleet.ask(node, "prepare", None, script="\n".join([shell_file("prepare.sh"), "need_rsync", *calls]))
+    if prepared["status"]:
+        raise NodeError(f"file_mounts: {prepared['output'].strip().removeprefix('lodger: ')}")
+    for line in prepared["output"].splitlines():
+        console.say(f"{node.key} | {line}")
+    for transfer, names in zip(in_order, lists, strict=True):
+        for command in transfer.commands(fleet.client, node, names) if names else ():
+            if failure := fleet.run_local(command):
+                raise NodeError(f"copy to {transfer.copy.target}: {failure}")
+        if links := {name: transfer.links[name] for name in names if name in transfer.links}:
+            fleet.ask(node, "note_links", target=transfer.folder, links=links)
 
 
-def _kinds(options: list[str], source: str) -> dict[str, str]:
-    listed = subprocess.run(["rsync", "--list-only", *options, source], stdin=subprocess.DEVNULL, capture_output=True)
-    if listed.returncode:
-        raise LodgerError(f"{source} cannot be copied: {summary(listed.stderr)}")
+def _in_the_way(fleet: Fleet, node: NodeRecord, transfer: Transfer, console: Console) -> list[str]:
+    """What the copy must leave out on this node: the links and mounts that a task has put in a local path's place."""
+    folder, kinds = transfer.folder, transfer.kinds
+    found = fleet.ask(node, "in_the_way", target=folder, kinds=kinds, links=transfer.links)
+    conflicts = [
+        f"{name} is a {own} there and a {kinds[name]} here" for name, own in found.items() if own in (FILE, FOLDER)
+    ]
+    if conflicts:
+        raise NodeError(
+            f"the copy to {folder} would delete something: {'; '.join(conflicts[:_NAMES_SHOWN])}. "
+            "Move it away on the node, or list it under task.exclude."
+        )
+    for kind in set(found.values()):
+        shown = shorten([name for name, own in found.items() if own == kind])
+        console.warn(f"{node.key}: not copied, because the node has a {kind} of that name in {folder}: {shown}")
+    return list(found)
 
-    def unescaped(name: bytes) -> str:
-        return os.fsdecode(re.sub(rb"\\#([0-3][0-7]{2})", lambda found: bytes([int(found[1], 8)]), name))
 
-    return {unescaped(name): _KINDS[kind] for kind, name in _LISTED.findall(listed.stdout) if name != b"."}
+def shorten(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")

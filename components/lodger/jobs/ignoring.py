@@ -1,173 +1,128 @@
-"""What a folder's copy leaves out, as rsync's filter rules.
-
-rsync can read an ignore file itself, but trips over a byte-order mark, takes a .gitignore's `data/*` for every folder
-called data, and knows no `!`.
-"""
+"""Decides what the copy of a folder leaves out. pathspec does the matching, for rsync's patterns too."""
 
 import codecs
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from fnmatch import translate
-from itertools import product
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count, product
 from pathlib import Path
 
+from pathspec import GitIgnoreSpec
+
 from lodger.errors import InputError
-from lodger.settings.task import Task
 
 MAX_PATTERNS = 100_000
-#: Each one doubles the number of rules that a line becomes.
-MAX_DOUBLE_STARS = 6
+#: Each one multiplies the time that a match takes.
+_MAX_DOUBLE_STARS = 5
 _GIT, _SKY = ".gitignore", ".skyignore"
-_ANY_DEPTH = "**"
-_TRAILING_SPACE = re.compile(r"(\\.)| +$")
-_SPECIAL = re.compile(r"\\(.)|\*+")
-_WILDCARD = re.compile(r"[*?\[]")
-
-
-def filter_rules(folder: Path, task: Task, never: Iterable[Path] = ()) -> tuple[str, ...]:
-    """The first rule that matches a path decides. `never` holds paths that no setting brings back."""
-    inside = (path.relative_to(folder) for path in never if path.is_relative_to(folder) and path != folder)
-    rules = ["- .pulumi/", *(rule_against(str(path)) for path in inside)]
-    rules += [f"- {pattern}" for pattern in task.exclude]
-    # People write a .skyignore to send what Git ignores.
-    has_sky = _SKY in task.ignore_files and (folder / _SKY).is_file()
-    names = [name for name in task.ignore_files if not (has_sky and name == _GIT)]
-    # Git's last matching line decides, and none of them brings back what another kind of file leaves out.
-    patterns = sorted(_patterns(folder, names), key=lambda pattern: not pattern.is_gits)
-    return (*rules, *(rule for pattern in reversed(patterns) for rule in pattern.rules()))
-
-
-def rule_against(path: str) -> str:
-    """Leaves out just this path, which starts at the copied folder."""
-    return f"- /{_literal_name(path)}"
+#: pathspec lets a pattern match all that is under a match, and a `!` line would then bring back too much. With this
+#: character after both the pattern and the path, only the whole path can match.
+_END = "\0"
+#: Git and rsync know these classes, and pathspec does not.
+_CLASSES = {"alnum": "0-9A-Za-z", "alpha": "A-Za-z", "digit": "0-9", "lower": "a-z", "upper": "A-Z", "space": " \t-\r"}
 
 
 @dataclass(frozen=True)
-class _Pattern:
-    #: A glob for each level, from the copied folder down.
-    parts: tuple[str, ...]
+class _Rule:
+    #: Of the rules that match a path, the one with the highest rank decides.
+    rank: tuple[bool, int]
+    #: This is the path of the ignore file's folder, with a closing slash.
+    prefix: str
+    pattern: str
     keeps: bool
-    only_folders: bool
-    is_gits: bool
 
-    def rules(self) -> Iterator[str]:
-        sign, end = "+" if self.keeps else "-", "/" if self.only_folders else ""
-        if len(self.parts) == 2 and self.parts[0] == _ANY_DEPTH:
-            yield f"{sign} {self.parts[1]}{end}"
-            return
-        # For rsync, the slashes around ** are two, so it never stands for no folder at all.
-        choices = [(f"/{part}", "") if part == _ANY_DEPTH else (f"/{part}",) for part in self.parts]
-        for levels in product(*choices):
-            yield f"{sign} {''.join(levels)}{end}"
+    @cached_property
+    def _spec(self) -> GitIgnoreSpec:
+        text = re.sub(r"\[:(\w+):]", lambda found: _CLASSES.get(found[1], found[0]), self.pattern.rstrip("/"))
+        # `re` would warn the user of a class like [[]. _END is escaped in case the line ends in a backslash.
+        with warnings.catch_warnings(action="ignore"):
+            return GitIgnoreSpec.from_lines([re.sub(r"/\*\*$", "/**/*", text) + f"\\{_END}"])
+
+    def matches(self, path: str, is_folder: bool) -> bool:
+        if self.pattern.endswith("/") and not is_folder:
+            return False
+        try:
+            # pathspec's ** does not match a line break.
+            return self._spec.match_file(path.removeprefix(self.prefix).replace("\n", "\r") + _END)
+        except (ValueError, re.error):
+            # As in Git, a malformed pattern matches nothing.
+            return False
 
 
-class _Matcher:
-    """Tells which folders need no visit. Most lines end in a plain name, by which they are looked up."""
+@dataclass(frozen=True)
+class Ignored:
+    """The rules that hold in one folder."""
 
-    def __init__(self) -> None:
-        self.patterns: list[_Pattern] = []
-        self._by_name: dict[str, list[int]] = {}
-        self._with_wildcard: list[int] = []
-        self._globs: dict[str, re.Pattern[str]] = {}
+    file_names: Sequence[str]
+    #: The key is the plain name in which a rule ends, if any, so that few lines of a long file are ever compiled.
+    rules: Mapping[str, Sequence[_Rule]] = field(default_factory=dict)
+    lines_read: Iterator[int] = field(default_factory=count)
 
-    def add(self, pattern: _Pattern) -> None:
-        name = pattern.parts[-1]
-        (self._with_wildcard if _WILDCARD.search(name) else self._by_name.setdefault(name, [])).append(
-            len(self.patterns)
+    @classmethod
+    def in_folder(cls, root: Path, exclude: Sequence[str], ignore_files: Sequence[str]) -> "Ignored":
+        # People write a .skyignore to send what Git ignores.
+        has_sky = _SKY in ignore_files and (root / _SKY).is_file()
+        ignored = cls([name for name in ignore_files if not (has_sky and name == _GIT)])
+        # To rsync, the slashes around ** are two, so it stands for at least one folder.
+        ignored = ignored._with([each.replace("/**/", "/*/**/") for each in exclude], "task.exclude", "", is_git=False)
+        return (
+            ignored._with_file(root / ".git/info/exclude", "", is_git=True) if _GIT in ignored.file_names else ignored
         )
-        self.patterns.append(pattern)
 
-    def ignores(self, path: Sequence[str]) -> bool:
-        candidates = (
-            self.patterns[index] for index in sorted([*self._by_name.get(path[-1], ()), *self._with_wildcard])
-        )
-        matching = [
-            each for each in candidates if self._is(path[-1], each.parts[-1]) and self._matches(each.parts, path)
-        ]
-        return bool(matching) and (not matching[-1].keeps or not all(each.is_gits for each in matching))
+    def entering(self, folder: Path, prefix: str) -> "Ignored":
+        """Adds the ignore files of a folder. `prefix` is its path from the root."""
+        ignored = self
+        for name in self.file_names:
+            ignored = ignored._with_file(folder / name, prefix, is_git=name == _GIT)
+        return ignored
 
-    def _matches(self, parts: Sequence[str], path: Sequence[str]) -> bool:
-        if not parts or not path:
-            return not parts and not path
-        if parts[0] == _ANY_DEPTH:
-            return any(self._matches(parts[1:], path[start:]) for start in range(len(path)))
-        return self._is(path[0], parts[0]) and self._matches(parts[1:], path[1:])
+    def matches(self, path: str, *, is_folder: bool) -> bool:
+        rules = [*self.rules.get("", ()), *self.rules.get(path.rpartition("/")[2], ())]
+        rules.sort(key=lambda rule: rule.rank, reverse=True)
+        return next((not rule.keeps for rule in rules if rule.matches(path, is_folder)), False)
 
-    def _is(self, name: str, glob: str) -> bool:
-        # fnmatch's own cache is too small for a long file.
-        if glob not in self._globs:
-            self._globs[glob] = re.compile(translate(glob))
-        return bool(self._globs[glob].match(name))
+    def _with_file(self, file: Path, prefix: str, *, is_git: bool) -> "Ignored":
+        try:
+            raw = file.read_bytes()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return self
+        except OSError as error:
+            message = f"cannot be read: {error.strerror}. What it lists would be copied."
+            raise InputError.at(str(file), message) from None
+        # UTF-16 is refused: a line that another program has appended in UTF-8 would be misread, and nothing would tell.
+        if b"\0" in raw or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise InputError.at(str(file), "is not UTF-8 text, so what it lists would be copied. Save it as UTF-8.")
+        # The lines are decoded as file names are, so that they match the same bytes in any locale.
+        decoded = map(os.fsdecode, raw.removeprefix(codecs.BOM_UTF8).splitlines())
+        lines = (re.sub(r"(\\.)| +$", r"\1", line) if is_git else line.strip() for line in decoded)
+        return self._with([line for line in lines if not line.startswith("#")], str(file), prefix, is_git=is_git)
 
-
-def _patterns(root: Path, names: Sequence[str]) -> list[_Pattern]:
-    """Those of a folder come after those above it. Like Git, it does not look into a folder that is ignored."""
-    matcher = _Matcher()
-    pending: list[tuple[str, ...]] = [()] if names else []
-    while pending:
-        place = pending.pop()
-        folder = root.joinpath(*place)
-        files = [(folder / name, name == _GIT) for name in names]
-        for file, is_gits in [(root / ".git/info/exclude", True)] * (not place and _GIT in names) + files:
-            for pattern in _read(file, place, is_gits=is_gits):
-                matcher.add(pattern)
-                if len(matcher.patterns) > MAX_PATTERNS:
-                    raise InputError.at(str(file), f"takes the ignore files past {MAX_PATTERNS} lines. Use wildcards.")
-        below = ((*place, name) for name in _subfolders(folder) if name != ".git")
-        pending += [path for path in below if not matcher.ignores(path)]
-    return matcher.patterns
-
-
-def _subfolders(folder: Path) -> list[str]:
-    try:
-        with os.scandir(folder) as entries:
-            return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-    except OSError:  # rsync will say so.
-        return []
+    def _with(self, lines: Sequence[str], source: str, prefix: str, *, is_git: bool) -> "Ignored":
+        rules = {name: list(each) for name, each in self.rules.items()}
+        for line in (line for line in lines if line.strip("/")):
+            if (number := next(self.lines_read)) >= MAX_PATTERNS:
+                raise InputError.at(source, f"takes the ignore files past {MAX_PATTERNS} lines. Use wildcards.")
+            if line.count("**") > _MAX_DOUBLE_STARS:
+                raise InputError.at(source, f"has ** more than {_MAX_DOUBLE_STARS} times in {line[:40]}. Use fewer.")
+            keeps = is_git and line.startswith("!")
+            for pattern in [_anchor(line[keeps:])] if is_git else _from_rsync(line):
+                name = pattern.rstrip("/").rpartition("/")[2]
+                # Git's last matching line decides, and none of them brings back what rsync's patterns leave out.
+                rule = _Rule((not is_git, number), prefix, pattern, keeps)
+                rules.setdefault("" if re.search(r"[*?[\\]", name) else name, []).append(rule)
+        return replace(self, rules=rules)
 
 
-def _read(file: Path, place: Sequence[str], *, is_gits: bool) -> Iterator[_Pattern]:
-    try:
-        raw = file.read_bytes()
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return
-    except OSError as error:
-        raise InputError.at(str(file), f"cannot be read: {error.strerror}. What it lists would be copied.") from None
-    # UTF-16 is refused: a line that another program has appended in UTF-8 would be misread, and nothing would tell.
-    if b"\0" in raw or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise InputError.at(str(file), "is not UTF-8 text, so what it lists would be copied. Save it as UTF-8.")
-    # As file names are, so that a line matches the same bytes in any locale.
-    content = os.fsdecode(raw.removeprefix(codecs.BOM_UTF8))
-    base = list(map(_literal_name, place))
-    for number, line in enumerate(re.split(r"\r\n?|\n", content), start=1):
-        text = _TRAILING_SPACE.sub(r"\1", line) if is_gits else line.strip()
-        keeps = is_gits and text.startswith("!")
-        if text.startswith("#") or not text[keeps:].strip("/"):
-            continue
-        text = text[keeps:]
-        parts = [_glob(part) for part in text.split("/") if part]
-        # Git ties a pattern to its folder by any slash but the last, and rsync only by a leading one.
-        if not ("/" in text.rstrip("/") if is_gits else text.startswith("/")):
-            parts.insert(0, _ANY_DEPTH)
-        if parts[-1] == _ANY_DEPTH:
-            parts.append("*")
-        if parts.count(_ANY_DEPTH) > MAX_DOUBLE_STARS:
-            raise InputError.at(f"{file}:{number}", f"has ** more than {MAX_DOUBLE_STARS - 1} times. Use fewer.")
-        yield _Pattern((*base, *parts), keeps, text.endswith("/"), is_gits)
+def _anchor(pattern: str) -> str:
+    """Spells out where a line of Git's may match, so that pathspec does not take its first character for a ! or #."""
+    return f"/{pattern.lstrip('/')}" if "/" in pattern.rstrip("/") else f"**/{pattern}"
 
 
-def _glob(part: str) -> str:
-    if part == _ANY_DEPTH:
-        return part
-    return _SPECIAL.sub(lambda found: _literal(found[1]) if found[1] else "*", part.replace("[^", "[!"))
-
-
-def _literal_name(name: str) -> str:
-    return "".join(map(_literal, name))
-
-
-def _literal(character: str) -> str:
-    """In the one spelling that rsync and fnmatch share. A rule is one line."""
-    return {"*": "[*]", "?": "[?]", "[": "[[]", "\\": "[\\\\]", "\n": "?", "\r": "?"}.get(character, character)
+def _from_rsync(pattern: str) -> Iterator[str]:
+    """To rsync, only a leading slash ties a pattern to its folder, and ** crosses folders also inside a name."""
+    pattern = re.sub(r"/\*\*\*$", "/", pattern if pattern.startswith("/") else f"**/{pattern}")
+    first, *rest = re.split(r"(?<=[^/*])\*\*+|\*\*+(?=[^/*])", pattern)
+    return map("".join, product([first], *((f"*{each}", f"*/**/*{each}") for each in rest)))

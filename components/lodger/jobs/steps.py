@@ -8,12 +8,13 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from lodger.jobs.copies import WORKDIR, node_path, shell_path
+from lodger.jobs.buckets import BucketAccess
+from lodger.jobs.copies import shell_path
 from lodger.jobs.health import Health, expected_gpus, in_order_of_rank, slice_variables
-from lodger.jobs.pool_task import PoolTask, default_options, given_options, sees_the_nodes_cards, split_options
+from lodger.jobs.request import PoolTask
 from lodger.jobs.ssh import shell_file
 from lodger.model.record import NodeRecord
-from lodger.planner.task import BASH_OWN, cluster_variables, uses
+from lodger.planner.task import BASH_OWN, WORKDIR, cluster_variables, docker_options, node_path, uses
 from lodger.planner.task_buckets import host_of
 from lodger.settings.task import Docker, Mirrors
 from lodger.settings.values import seconds_in
@@ -73,18 +74,39 @@ _RUN_DOCKER = (
     'else sudo -n docker --config "${docker_config:-$HOME/.docker}" "$@"; fi; }'
 )
 _INFINIBAND = "[[ ! -e /dev/infiniband ]] || options+=(--device=/dev/infiniband --cap-add=IPC_LOCK --ulimit=memlock=-1)"
+_HOST_NETWORK = "--network=host"
+#: Each default, with the options by which a user takes it over. Docker refuses some of them twice.
+_DOCKER_DEFAULTS = {
+    _HOST_NETWORK: {"--network", "--net"},
+    # The 64 MB of shared memory that a container gets otherwise is too little for Ray, NCCL or a data loader.
+    "--ipc=host": {"--ipc", "--shm-size"},
+}
 
 
-def start_script(pool: PoolTask, health: Health, identity: str | None) -> str:
+def _given_options(docker: Docker) -> set[str]:
+    return {word.partition("=")[0] for word in docker_options(docker)}
+
+
+def _default_options(docker: Docker) -> list[str]:
+    return [option for option, rivals in _DOCKER_DEFAULTS.items() if not rivals & _given_options(docker)]
+
+
+def _sees_the_nodes_cards(docker: Docker) -> bool:
+    if docker.image is None or _HOST_NETWORK in _default_options(docker):
+        return True
+    return any(word == "host" or word in ("--net=host", _HOST_NETWORK) for word in docker_options(docker))
+
+
+def _start_script(pool: PoolTask, health: Health, identity: str | None) -> str:
     docker = pool.task.docker
-    name, given = shlex.quote(docker.container_name), given_options(docker)
+    name, given = shlex.quote(docker.container_name), _given_options(docker)
     lines = [
         shell_file("prepare.sh"),
         _RUN_DOCKER,
         shell_file("docker.sh"),
         f"image={shlex.quote(str(docker.image))}",
         f"other_jobs={shlex.quote(', '.join(job['id'] for job in health.jobs))}",
-        f"options=({shlex.join(['--init', '--entrypoint=sleep', *default_options(docker)])})",
+        f"options=({shlex.join(['--init', '--entrypoint=sleep', *_default_options(docker)])})",
         "additions=()",
         _INFINIBAND,
         "need_docker",
@@ -110,8 +132,8 @@ def start_script(pool: PoolTask, health: Health, identity: str | None) -> str:
             f"options+=(--mount 'type=bind,\"source='{shell_path(field)}'\",\"target='"
             f"{shell_path(field, 'image_home')}'\"')"
         )
-    lines.append(f'need_container {name} "$image" "${{options[@]}}" {shlex.join(split_options(docker))}')
-    if mounted := [node_path(mount.target) for mount in pool.mounts if mount.settings.mode == "mount"]:
+    lines.append(f'need_container {name} "$image" "${{options[@]}}" {shlex.join(docker_options(docker))}')
+    if mounted := [mount.mount_point for mount in pool.mounts if mount.mount_point]:
         lines.append(f"refresh_mounts {name} {' '.join(shell_path(path, 'image_home') for path in mounted)}")
     return "\n".join(lines)
 
@@ -132,7 +154,7 @@ def _pull_function(pool: PoolTask, identity: str | None) -> str:
     return f"registry_password() {{ {password}; }}\npull() {{ {signed_in}{otherwise}; }}"
 
 
-def enter_command(docker: Docker) -> list[str]:
+def _enter_command(docker: Docker) -> list[str]:
     """Runs its further arguments in the container, with stdin attached. Empty when the task has no container."""
     if docker.image is None:
         return []
@@ -159,8 +181,8 @@ class JobSettings:
     ray_token: str | None = field(repr=False)
     #: Of each node's GPUs, as many as the task asks for.
     gpus: int | None
-    #: The id of the nodes' identity, where the cloud needs to be told.
-    identity: str | None
+    mirrors: Mirrors
+    access: BucketAccess
 
 
 @dataclass(frozen=True)
@@ -200,14 +222,16 @@ def plan_work(healths: Sequence[Health], tasks: Mapping[str, PoolTask], job: Job
             **cluster_variables(rank, addresses, gpus, job.task_id, str(job.head.private_ip)),
         }
         steps = _NodeSteps(health, pool, variables, job).by_stage()
-        work.append(NodeWork(health.node, rank, pool, steps, [*pool.secrets, *filter(None, [job.ray_token])]))
+        secrets = [*pool.secrets, *job.access.secrets, *filter(None, [job.ray_token])]
+        work.append(NodeWork(health.node, rank, pool, steps, secrets))
     return work
 
 
 class _NodeSteps:
     def __init__(self, health: Health, pool: PoolTask, variables: Mapping[str, str], job: JobSettings) -> None:
         self._health, self._pool, self._task, self._job = health, pool, pool.task, job
-        self._container = enter_command(pool.task.docker)
+        self._container = _enter_command(pool.task.docker)
+        self._bucket_settings = [job.access.settings(each, for_container=bool(self._container)) for each in pool.mounts]
         # Python holds back output that goes to a pipe, and the logs are to be live.
         self._variables = {"PYTHONUNBUFFERED": "1", **variables}
         if resources := pool.task.ray.resources:
@@ -234,15 +258,15 @@ class _NodeSteps:
         }
 
     def _mounts(self) -> list[Step]:
-        if not self._pool.buckets:
+        if not self._bucket_settings:
             return []
-        install = _step("rclone", self._framed(rclone_script(self._pool.mirrors), "~"))
-        checks = [{"title": f"mounts.{each['target']}", "check": each} for each in self._pool.buckets]
+        install = _step("rclone", self._framed(rclone_script(self._job.mirrors), "~"))
+        checks = [{"title": f"mounts.{each['target']}", "check": each} for each in self._bucket_settings]
         return [install, *checks, *self._buckets("mount")]
 
     def _buckets(self, mode: str) -> list[Step]:
         return [
-            {"title": f"mounts.{each['target']}", mode: each} for each in self._pool.buckets if each["mode"] == mode
+            {"title": f"mounts.{each['target']}", mode: each} for each in self._bucket_settings if each["mode"] == mode
         ]
 
     def _host(self) -> list[Step]:
@@ -254,13 +278,13 @@ class _NodeSteps:
             call = shlex.join(["clone", url, task.workdir_ref or "HEAD"])
             steps.append(_step("workdir", self._framed(f"{shell_file('prepare.sh')}\n{call}", WORKDIR)))
         if self._pool.tools:
-            steps.append(_step("tools", self._framed(tools_script(self._pool.tools, self._pool.mirrors), "~")))
+            steps.append(_step("tools", self._framed(tools_script(self._pool.tools, self._job.mirrors), "~")))
         return steps
 
     def _start_container(self) -> list[Step]:
         if not self._container:
             return []
-        return [_step("docker", start_script(self._pool, self._health, self._job.identity))]
+        return [_step("docker", _start_script(self._pool, self._health, self._job.access.identity))]
 
     def _ray_commands(self, key: str, inside: Sequence[str]) -> list[Step]:
         commands = () if self._job.skip_setup else getattr(self._task.ray, key)
@@ -280,7 +304,7 @@ class _NodeSteps:
         lines = ["unset lodger_script", f"mkdir -p {shell_path(folder)} && cd {shell_path(folder)} || exit"]
         if not self._container:
             lines.append(LOAD_PROFILE)
-        if self._health.card and sees_the_nodes_cards(self._task.docker):
+        if self._health.card and _sees_the_nodes_cards(self._task.docker):
             # Left to itself, NCCL may choose a card that leads nowhere, such as that of accelerated networking.
             lines.append(
                 f"[[ ${{NCCL_SOCKET_IFNAME-}} ]] || export NCCL_SOCKET_IFNAME={shlex.quote(self._health.card)}"

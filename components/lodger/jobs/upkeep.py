@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from lodger.errors import LodgerError
+from lodger.jobs import Console
 from lodger.jobs.fleet import Fleet
 from lodger.jobs.health import Health, probe
 from lodger.jobs.ssh import NodeError
-from lodger.jobs.waiting import Say
 from lodger.model import clouds, node_script
 from lodger.model.record import NodeRecord
 from lodger.node.upkeep.service import AUTO_STOP, KEYS, METADATA, fingerprint
@@ -54,13 +54,13 @@ def not_armed(rule: str, node: NodeRecord, health: Health | None) -> str | None:
 
 
 def ready_scripts(
-    fleet: Fleet, healths: Sequence[Health], timeout: Timeout, say: Say, warn: Say, *, is_wanted: bool
+    fleet: Fleet, healths: Sequence[Health], timeout: Timeout, console: Console, *, is_wanted: bool
 ) -> None:
     """Installs, updates or turns off the script, which winds up the job if its node ends, and mounts its disks."""
 
     def ready(health: Health) -> Health:
-        if failure := _set_up(fleet, health, say, is_wanted=is_wanted or bool(_settings(health.node))):
-            warn(f"{health.node.key}: no node script: {failure} To go without it, set node_script: false.")
+        if failure := _set_up(fleet, health, console, is_wanted=is_wanted or bool(_settings(health.node))):
+            console.warn(f"{health.node.key}: no node script: {failure} To go without it, set node_script: false.")
             return health
         deadline, told = time.monotonic() + _SECONDS_TO_MOUNT, None
         for pause in timeout.pauses(5):
@@ -68,7 +68,7 @@ def ready_scripts(
                 break
             health = replace(health, script=probe(fleet, health.node).script or health.script)
             if unmounted(health) not in (None, told):
-                say(f"Waiting for {health.node.key}: {(told := unmounted(health))}")
+                console.say(f"Waiting for {health.node.key}: {(told := unmounted(health))}")
         return health
 
     healths = fleet.each(healths, ready)
@@ -77,17 +77,17 @@ def ready_scripts(
     for health in healths:
         for setting, problem in ((health.script and health.script["problems"]) or {}).items():
             if setting in (KEYS, AUTO_STOP):
-                warn(f"{health.node.key}: {setting} is not in effect: {problem}")
+                console.warn(f"{health.node.key}: {setting} is not in effect: {problem}")
 
 
-def _set_up(fleet: Fleet, health: Health, say: Say, *, is_wanted: bool) -> str | None:
+def _set_up(fleet: Fleet, health: Health, console: Console, *, is_wanted: bool) -> str | None:
     report = health.script
     is_running = report is not None and report["problems"] is not None
     if is_wanted and not (is_running and report and report["version"] == node_script.version()):
-        say(f"{health.node.key} | lodger: installing the node script")
+        console.say(f"{health.node.key} | lodger: installing the node script")
         script = node_script.installer(clouds.live(fleet.client.record.cloud).SETTINGS_SOURCE, at_boot=False)
     elif is_running and not is_wanted:
-        say(f"{health.node.key} | lodger: turning off the node script")
+        console.say(f"{health.node.key} | lodger: turning off the node script")
         script = node_script.TURN_OFF
     else:
         return None

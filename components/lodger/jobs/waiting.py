@@ -1,10 +1,11 @@
 """Waits until a cluster can take a task, and gives up at once where waiting cannot help."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from lodger.errors import LodgerError
+from lodger.jobs import Console
 from lodger.jobs.fleet import Fleet
 from lodger.jobs.health import Health, probe
 from lodger.model.live import FAILED, GONE, STOPPED, RequestState, stopped_for_good
@@ -12,13 +13,11 @@ from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.stack import state
 from lodger.system.programs import Timeout
 
-Say = Callable[[str], None]
-
 #: A new node refuses every key until its guest agent has written them.
 _SECONDS_FOR_KEYS = 180
 
 
-def wait_for_grants(record: ClusterRecord, pools: Collection[str], timeout: Timeout, say: Say) -> ClusterRecord:
+def wait_for_grants(record: ClusterRecord, pools: Collection[str], timeout: Timeout, console: Console) -> ClusterRecord:
     """The record with the nodes of its queued pools. It waits only for those among `pools`."""
     if not record.queued_pools:
         return record
@@ -31,18 +30,23 @@ def wait_for_grants(record: ClusterRecord, pools: Collection[str], timeout: Time
         if (pause := next(pauses, None)) is None:
             raise LodgerError(f"{reasons} To wait longer, raise --wait.")
         if reasons != told:
-            say(f"{(told := reasons)} Waiting.")
+            console.say(f"{(told := reasons)} Waiting.")
         time.sleep(pause)
         found = state.survey(record)
     for pool in record.queued_pools:
         left = sum(node.pool == pool.pool for node in found.record.nodes)
         if pool.pool in pools and left < pool.count:
-            say(f"warning: the {pool.title} has only {left} of its {pool.count} nodes.")
+            console.warn(f"the {pool.title} has only {left} of its {pool.count} nodes.")
     return found.record
 
 
 def wait_for_nodes(
-    fleet: Fleet, nodes: Sequence[NodeRecord], stack: str, driverless: Collection[str], timeout: Timeout, say: Say
+    fleet: Fleet,
+    nodes: Sequence[NodeRecord],
+    stack: str,
+    driverless: Collection[str],
+    timeout: Timeout,
+    console: Console,
 ) -> list[Health]:
     """`driverless` names the pools whose GPUs need not show, because the task installs their driver."""
 
@@ -59,7 +63,7 @@ def wait_for_nodes(
             if problem(health) is None or health.is_permanent or is_locked_out:
                 break
             if problem(health) != told:
-                say(f"Waiting for {health.node.key}, which {(told := problem(health))}")
+                console.say(f"Waiting for {health.node.key}, which {(told := problem(health))}")
             if fleet.stopping.wait(pause):
                 break
             health = probe(fleet, health.node)
@@ -75,9 +79,9 @@ def wait_for_nodes(
         raise LodgerError("\n".join(["Not all nodes are ready:", *lines, _advice(unready[0], stack)]))
     for health in healths:
         if health.boot == "error":
-            say(f"warning: cloud-init failed on {health.node.key}. See /var/log/cloud-init-output.log there.")
+            console.warn(f"cloud-init failed on {health.node.key}. See /var/log/cloud-init-output.log there.")
         if health.node.tpu and (lack := health.problem()):
-            say(f"warning: {health.node.key} {lack}, so the task may fail.")
+            console.warn(f"{health.node.key} {lack}, so the task may fail.")
     return healths
 
 

@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+import posixpath
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from lodger.model.plan import Plan
 from lodger.settings.layers import KeyPath, merge, value_at
 from lodger.settings.models import ClusterSpec
-from lodger.settings.task import VARIABLE_NAME, Task
+from lodger.settings.task import VARIABLE_NAME, Docker, Task
 
 _REFERENCE = re.compile(rf"\$(?:\{{({VARIABLE_NAME})\}}|({VARIABLE_NAME}))")
 #: How the names of variables that hold a credential end.
@@ -25,6 +27,17 @@ BASH_OWN = frozenset((
     "EPOCHREALTIME", "EPOCHSECONDS", "EUID", "FUNCNAME", "GROUPS", "HISTCMD", "LINENO", "PIPESTATUS", "PPID", "RANDOM",
     "SECONDS", "SHELLOPTS", "SRANDOM", "UID", "_",
 ))  # fmt: skip
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|[\w.-]+@[\w.-]+:")
+_ONLY_GIT = re.compile(r"(ssh|git)://.+|[\w.-]+@[\w.-]+:.+|(https?|file)://.+(\.git/?|/_git/.+)")
+_MAYBE_GIT = re.compile(r"(https?|file)://.+")
+_LOGIN = re.compile(r"https?://[^/]*@")
+#: In the order in which they are provided, each with the commands that show its use.
+_COMMANDS = {"pip": r"pip3?", "python": r"python|python3\.10", "uv": r"uvx?", "conda": r"conda|source +activate"}
+_COMMENT = re.compile(r"(?:^|[ \t])#[^\n\"']*$|^[ \t]*#.*$", re.MULTILINE)
+_AUTOSCALING_FLAG = re.compile(r"""--autoscaling-config(?:=|(?:[ \t]|\\\n)+)(?:"[^"]*"|'[^']*'|[^\s;&|()<>"'])+""")
+#: This is SkyPilot's name for the folder, which many tasks spell out.
+WORKDIR = "~/sky_workdir"
 
 #: Each variable's value, or None for one that is known only to `lodger run`.
 Variables = Mapping[str, str | None]
@@ -76,10 +89,14 @@ class MergedTask:
         task = Task.model_validate(merge(spec.task.model_dump(exclude_unset=True), own)) if own else spec.task
         return cls(pool, task, own)
 
-    @property
-    def known_variables(self) -> Variables:
-        """Without a value for those that only `lodger run` learns."""
-        return {**dict.fromkeys(self.task.required_envs), **self.task.envs, **dict.fromkeys(self.task.secrets)}
+    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Returns `envs`, and what the task takes from the user's environment."""
+        taken = (*self.task.required_envs, *self.task.secrets)
+        return {**self.task.envs, **{name: environment[name] for name in taken if name in environment}}
+
+    def mount_variables(self, environment: Mapping[str, str]) -> Variables:
+        """A secret has no value here, because a mount's name and source are printed and stored."""
+        return {**self.variables(environment), **dict.fromkeys(self.task.secrets)}
 
     def path(self, *keys: str) -> KeyPath:
         """Where the setting that holds for this pool was written."""
@@ -89,12 +106,6 @@ class MergedTask:
 def merged_tasks(spec: ClusterSpec) -> list[MergedTask]:
     """For each pool on which the task runs."""
     return [MergedTask.of(spec, pool) for pool in spec.pools if pool in (spec.task.pools or spec.pools)]
-
-
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|[\w.-]+@[\w.-]+:")
-_ONLY_GIT = re.compile(r"(ssh|git)://.+|[\w.-]+@[\w.-]+:.+|(https?|file)://.+(\.git/?|/_git/.+)")
-_MAYBE_GIT = re.compile(r"(https?|file)://.+")
-_LOGIN = re.compile(r"https?://[^/]*@")
 
 
 def is_url(text: str) -> bool:
@@ -116,17 +127,12 @@ def git_url(task: Task) -> str | None:
     )
 
 
-def task_digest(plan: Plan) -> str:
+def task_digest(spec: ClusterSpec) -> str:
     """Covers the task's settings, and not the files that it copies. Defaults are left out, since releases add some."""
-    tasks = {"": plan.spec.task, **{pool.name: pool.settings.task for pool in plan.pools}}
+    tasks = {"": spec.task, **{name: pool.task for name, pool in spec.pools.items()}}
     given = {name: task.model_dump(mode="json", exclude_defaults=True) for name, task in tasks.items()}
     text = json.dumps({name: task for name, task in given.items() if task}, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-#: In the order in which they are provided, each with the commands that show its use.
-_COMMANDS = {"pip": r"pip3?", "python": r"python|python3\.10", "uv": r"uvx?", "conda": r"conda|source +activate"}
-_COMMENT = re.compile(r"(?:^|[ \t])#[^\n\"']*$|^[ \t]*#.*$", re.MULTILINE)
 
 
 def uses(task: Task, command: str) -> bool:
@@ -145,3 +151,40 @@ def wanted_tools(task: Task) -> list[str]:
 
 def can_download(spec: ClusterSpec) -> bool:
     return spec.egress != "none" or spec.public_ips == "all" or spec.mirrors.conda_forge is not None
+
+
+def docker_options(docker: Docker) -> list[str]:
+    """Raises a `ValueError` for a quote that is left open."""
+    return [word for line in docker.run_options for word in shlex.split(line)]
+
+
+def without_autoscaling(task: Task) -> Task:
+    commands = tuple(_AUTOSCALING_FLAG.sub("", command) for command in task.ray.head_start)
+    return task.model_copy(update={"ray": task.ray.model_copy(update={"head_start": commands})})
+
+
+def expand_home(written: str) -> Path:
+    """Unlike `Path.expanduser`, this leaves a name like `~draft` alone."""
+    return Path.home() / written[2:] if written == "~" or written.startswith("~/") else Path(written)
+
+
+def node_path(written: str) -> str:
+    """Returns the normal form of a path on a node, which starts with `/` or `~`."""
+    path = "~/" if written == "~" else written
+    if not path.startswith(("/", "~/")):
+        path = f"{WORKDIR}/{path}"
+    home = "~" if path.startswith("~") else ""
+    rest = posixpath.normpath(path.removeprefix(home).lstrip("/") or ".")
+    return (home or "/") if rest == "." else f"{home}/{rest}"
+
+
+def local_copies(task: Task) -> list[tuple[tuple[str, ...], str, str]]:
+    """Returns the setting, the local path and the path on the nodes of each copy."""
+    workdir = [(("workdir",), task.workdir, WORKDIR)] if task.workdir and not is_url(task.workdir) else []
+    # A container's mounts have this order, and another order would replace the container.
+    return [*workdir, *((("file_mounts", to), source, to) for to, source in sorted(task.file_mounts.items()))]
+
+
+def password_variable(task: Task) -> str | None:
+    """Names the local variable that holds the registry's password, if the task signs in with one."""
+    return task.docker.password_secret if task.docker.image and task.docker.username else None

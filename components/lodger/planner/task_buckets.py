@@ -2,19 +2,20 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from lodger.model import clouds
 from lodger.model.clouds import Registry, Storage
 from lodger.planner import s3
-from lodger.planner.task import Variables, fill_in, merged_tasks, names_in
+from lodger.planner.task import Variables, fill_in, merged_tasks, names_in, node_path
 from lodger.settings.models import CLOUD_NAMES, Cloud, ClusterSpec, Grant
 from lodger.settings.task import URL_FORMS, Bucket, Docker, Mount, SignIn, Store
 
 _CLOUD_OF_STORE: dict[Store, Cloud] = {"azure": "azure", "gs": "gcp"}
 #: Keys that only temporary credentials have.
-OPTIONAL_KEYS = ("session_token",)
+_OPTIONAL_KEYS = ("session_token",)
 
 
 class MountError(Exception):
@@ -35,6 +36,11 @@ class PlannedMount:
     @property
     def storage(self) -> Storage:
         return storage_of(self.bucket)
+
+    @property
+    def mount_point(self) -> str | None:
+        """A bucket that is only copied has none."""
+        return node_path(self.target) if self.settings.mode == "mount" else None
 
     @property
     def will_fail(self) -> bool:
@@ -74,16 +80,31 @@ def planned_mounts(spec: ClusterSpec) -> list[PlannedMount]:
     for merged in merged_tasks(spec):
         for key, mount in merged.task.mounts.items():
             try:
-                mounts.append(plan_mount(spec, key, mount, merged.known_variables))
+                mounts.append(plan_mount(spec, key, mount, merged.mount_variables({})))
             except MountError:
                 continue
     return mounts
 
 
+def keys_for(mount: PlannedMount, environment: Mapping[str, str]) -> dict[str, str]:
+    """Raises a `MountError` if one is missing or cannot be used."""
+    names = mount.storage.key_variables(mount.bucket) if mount.sign_in == "keys" else {}
+    keys = {option: environment[name].strip() for option, name in names.items() if environment.get(name, "").strip()}
+    if unset := [name for option, name in names.items() if option not in (*keys, *_OPTIONAL_KEYS)]:
+        raise MountError(f"needs keys that are not set here. Run: export {' '.join(f'{name}=...' for name in unset)}")
+    try:
+        options = mount.storage.rclone_options(mount.bucket, mount.sign_in, None, keys)
+    except ValueError as error:
+        raise MountError(str(error)) from None
+    if not all(value.isprintable() for value in options.values()):
+        raise MountError(f"{' or '.join(names.values())} holds a line break. Export it again.")
+    return keys
+
+
 def required_keys(bucket: Bucket) -> str:
     """Their variables, for a message."""
     variables = storage_of(bucket).key_variables(bucket)
-    return " and ".join(name for option, name in variables.items() if option not in OPTIONAL_KEYS)
+    return " and ".join(name for option, name in variables.items() if option not in _OPTIONAL_KEYS)
 
 
 def is_granted(spec: ClusterSpec, bucket: Bucket, *, writes: bool) -> bool:

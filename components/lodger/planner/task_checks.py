@@ -1,23 +1,17 @@
-"""Finds, before any node bills, what would keep a task from doing its work."""
+"""Finds what would keep a task from doing its work: before any node bills, and again before a run touches one."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from lodger.errors import Topic, near_miss
 from lodger.model.plan import Plan, PoolPlan
-from lodger.planner.task import (
-    BASH_OWN,
-    SET_BY_LODGER,
-    MergedTask,
-    can_download,
-    git_url,
-    is_url,
-    merged_tasks,
-    uses,
-    wanted_tools,
-)
-from lodger.planner.task_buckets import MountError, cloud_image, plan_mount
+from lodger.planner import task as tasks
+from lodger.planner.task import MergedTask
+from lodger.planner.task_buckets import MountError, PlannedMount, cloud_image, keys_for, plan_mount
 from lodger.settings.findings import Findings
+from lodger.settings.layers import leaves
 from lodger.settings.models import ClusterSpec
 from lodger.settings.task import Task
 from lodger.settings.values import seconds_in
@@ -29,111 +23,206 @@ _CONTAINER_WITHOUT_NVCC = re.compile(r"(nvidia/cuda|pytorch/pytorch):.*-(runtime
 _SHORTEST_SAS = 600
 
 
+@dataclass(frozen=True)
+class Local:
+    """What a run takes from the user's computer."""
+
+    #: Relative paths start here.
+    folder: Path
+    environment: Mapping[str, str] = field(repr=False)
+
+
 def check(plan: Plan, lacks_nvcc: Callable[[PoolPlan], bool], findings: Findings) -> None:
     """`lacks_nvcc` says whether a pool's image is known to have no CUDA compiler."""
-    spec, pools = plan.spec, {pool.name: pool for pool in plan.pools}
-    _check_pools(spec, findings)
-    if seconds_in(spec.buckets.sas_duration) < _SHORTEST_SAS:
-        findings.error(("buckets", "sas_duration"), "must be 10m or more. A number without a unit is seconds.")
-    for merged in merged_tasks(spec):
-        _check_workdir(merged, findings)
-        _check_mounts(spec, merged, findings)
-        _check_tools(spec, merged, findings)
-        _check_registry(spec, merged, findings)
-        note_idle_settings(merged, findings)
-        if merged.pool in pools:
-            _check_nvcc(merged, lacks_nvcc(pools[merged.pool]), findings)
+    _check_cluster(plan.spec, plan.spec.pools, findings)
+    without_nvcc = {pool.name for pool in plan.pools if lacks_nvcc(pool)}
+    for merged in tasks.merged_tasks(plan.spec):
+        _Checker(plan.spec, merged, findings).check_settings(image_lacks_nvcc=merged.pool in without_nvcc)
 
 
-def _check_pools(spec: ClusterSpec, findings: Findings) -> None:
+def check_run(spec: ClusterSpec, deployed: Collection[str], local: Local, findings: Findings) -> list[MergedTask]:
+    """Returns the task of each pool that takes part. What `check` only warns of is an error here if it must fail."""
+    _check_cluster(spec, [*spec.pools, *(name for name in deployed if name not in spec.pools)], findings)
+    chosen = [MergedTask.of(spec, name) for name in deployed if name in (spec.task.pools or deployed)]
+    if not chosen and spec.pools.keys() & spec.task.pools:
+        findings.error(("task", "pools"), "names no pool that has nodes. Run pulumi up, or pass --pool NAME.")
+    for merged in chosen:
+        _Checker(spec, merged, findings).check_run(local)
+    return chosen
+
+
+def _check_cluster(spec: ClusterSpec, pools: Collection[str], findings: Findings) -> None:
     chosen = spec.task.pools
     for name in chosen:
-        if name not in spec.pools and not findings.is_unreadable(("pools", name)):
-            hint = f"{near_miss(name, spec.pools)} Pools: {', '.join(spec.pools)}."
+        if name not in pools and not findings.is_unreadable(("pools", name)):
+            hint = f"{near_miss(name, pools)} Pools: {', '.join(pools)}."
             findings.error(("task", "pools"), f"no pool is called '{name}'.{hint}", Topic.TASK)
     for name, pool in spec.pools.items():
         if pool.task.pools:
             findings.note(("pools", name, "task", "pools"), "has no effect. Set task.pools for the whole cluster.")
         if chosen and name not in chosen and pool.task != Task():
             findings.warn_of_task(("pools", name, "task"), f"runs only with --pool {name}, since task.pools lacks it.")
+    if seconds_in(spec.buckets.sas_duration) < _SHORTEST_SAS:
+        findings.error(("buckets", "sas_duration"), "must be 10m or more. A number without a unit is seconds.")
 
 
-def _check_workdir(merged: MergedTask, findings: Findings) -> None:
-    try:
-        git_url(merged.task)
-    except ValueError as error:
-        findings.error(merged.path("workdir"), str(error), Topic.TASK)
+class _Checker:
+    """Checks one pool's task. Each finding goes to the place where the setting that holds for the pool was written."""
 
+    def __init__(self, spec: ClusterSpec, merged: MergedTask, findings: Findings) -> None:
+        self._spec, self._merged, self._task, self._findings = spec, merged, merged.task, findings
 
-def _check_mounts(spec: ClusterSpec, merged: MergedTask, findings: Findings) -> None:
-    for key, mount in merged.task.mounts.items():
-        path = merged.path("mounts", key)
+    def check_settings(self, *, image_lacks_nvcc: bool = False, local: Local | None = None) -> list[PlannedMount]:
         try:
-            planned = plan_mount(spec, key, mount, merged.known_variables)
-        except MountError as error:
-            findings.warn_of_task(path, str(error))
-            continue
-        if planned.doubt:
-            findings.warn_of_task(path, planned.doubt)
-        elif planned.sign_in == "sas":
-            findings.note(
-                path,
-                f"lodger run signs in with a SAS that lasts {spec.buckets.sas_duration} (buckets.sas_duration). "
-                "To make it, you need the right to list the account's keys, which a Contributor has.",
+            tasks.git_url(self._task)
+        except ValueError as error:
+            self._error(str(error), "workdir")
+        mounts = list(self._check_mounts(local))
+        self._check_tools()
+        self._check_registry()
+        self._note_idle_settings()
+        self._check_nvcc(image_lacks_nvcc)
+        return mounts
+
+    def check_run(self, local: Local) -> None:
+        mounts = self.check_settings(local=local)
+        for mount in mounts:
+            self._require_outside(mount.target, (each for each in mounts if each is not mount), "mounts", mount.key)
+        self._check_copies(local.folder, mounts)
+        self._check_variables(local.environment)
+        self._check_docker()
+        for keys, value in leaves(self._task.model_dump()).items():
+            if any(isinstance(each, str) and "\0" in each for each in (value if isinstance(value, tuple) else [value])):
+                self._error("holds a NUL character, which no shell can take. Remove it.", *keys)
+
+    def _error(self, message: str, *keys: str) -> None:
+        self._findings.error(self._merged.path(*keys), message, Topic.TASK)
+
+    def _warn(self, message: str, *keys: str) -> None:
+        self._findings.warn_of_task(self._merged.path(*keys), message)
+
+    def _note(self, message: str, *keys: str) -> None:
+        self._findings.note(self._merged.path(*keys), message)
+
+    def _check_mounts(self, local: Local | None) -> Iterator[PlannedMount]:
+        spec, variables = self._spec, self._merged.mount_variables(local.environment if local else {})
+        # Until the run, a flag or an exported variable may still mend the mount.
+        refuse = self._error if local else self._warn
+        for key, settings in self._task.mounts.items():
+            try:
+                mount = plan_mount(spec, key, settings, variables)
+                if local:
+                    keys_for(mount, local.environment)
+            except MountError as error:
+                refuse(str(error), "mounts", key)
+                continue
+            if mount.doubt:
+                (refuse if mount.will_fail else self._warn)(mount.doubt, "mounts", key)
+            elif mount.sign_in == "sas" and not local:
+                message = (
+                    f"lodger run signs in with a SAS that lasts {spec.buckets.sas_duration} (buckets.sas_duration). "
+                    "To make it, you need the right to list the account's keys, which a Contributor has."
+                )
+                self._note(message, "mounts", key)
+            if not mount.will_fail:
+                yield mount
+        if self._task.mounts and not tasks.can_download(spec):
+            self._warn("need rclone, which egress: none keeps out. Set mirrors.", "mounts")
+
+    def _check_tools(self) -> None:
+        if "none" in self._task.tools and len(self._task.tools) > 1:
+            self._findings.error(self._merged.path("tools"), "holds none beside other tools. Keep one or the other.")
+        if (tools := tasks.wanted_tools(self._task)) and not tasks.can_download(self._spec):
+            fix = "Set mirrors, or if the image has what the task needs, set task.tools: none."
+            self._warn(f"with egress: none, Lodger cannot install {', '.join(tools)}. {fix}", "tools")
+
+    def _check_registry(self) -> None:
+        docker = self._task.docker
+        if docker.password_secret and not docker.username:
+            self._warn("needs task.docker.username. Add it.", "docker", "password_secret")
+        image = cloud_image(self._spec, docker)
+        if image is None or any("docker login" in command for command in self._task.ray.initialization):
+            return
+        identity = self._spec.identity if image.knows_identity else None
+        if identity is None or (identity.existing is None and not identity.grants):
+            grant = f"add {{role: {image.grant.role}, scope: '{image.grant.scope}'}} to identity.grants, or "
+            fix = f"{grant if image.knows_identity else ''}set task.docker.username and password_secret."
+            message = f"the nodes have no way to sign in to its registry. Unless the image is public, {fix}"
+            self._warn(message, "docker", "image")
+
+    def _note_idle_settings(self) -> None:
+        task = self._task
+        if task.workdir_ref and not tasks.is_url(task.workdir or ""):
+            self._note("has no effect, because workdir is not a Git URL.", "workdir_ref")
+        if task.docker.image and set(task.tools) - {"auto", "none"}:
+            self._note("has no effect, because a container has the tools of its image.", "tools")
+        if task.docker.username and not task.docker.password_secret:
+            self._note("has no effect without password_secret.", "docker", "username")
+        if tasks.without_autoscaling(task).ray.head_start != task.ray.head_start:
+            reason = "it needs cloud rights on the head. The cluster has a fixed size."
+            self._note(f"--autoscaling-config is left out: {reason}", "ray", "head_start")
+        for key, names in (("envs", task.envs), ("required_envs", task.required_envs), ("secrets", task.secrets)):
+            for name in names:
+                if owner := "Lodger" if name in tasks.SET_BY_LODGER else "Bash" if name in tasks.BASH_OWN else None:
+                    self._note(f"{name} has no effect, because {owner} sets it. Use another name.", key)
+
+    def _check_nvcc(self, image_lacks_it: bool) -> None:
+        task, container = self._task, self._task.docker.image
+        lacks_it = _CONTAINER_WITHOUT_NVCC.search(container) if container else image_lacks_it
+        if lacks_it and tasks.uses(task, _NEEDS_NVCC) and not any(map(_BRINGS_NVCC.search, task.commands)):
+            self._findings.warn_of_task(
+                self._merged.path("setup") if task.setup else ("task",),
+                f"needs nvcc, CUDA's compiler, which {container or f'the image of pool {self._merged.pool}'} lacks. "
+                "Install it first (conda install -y cuda-toolkit), or set task.docker.image to a devel image such as "
+                "nvidia/cuda's.",
             )
-    if merged.task.mounts and not can_download(spec):
-        findings.warn_of_task(merged.path("mounts"), "need rclone, which egress: none keeps out. Set mirrors.")
 
+    def _check_copies(self, folder: Path, mounts: Sequence[PlannedMount]) -> None:
+        for keys, written, target in tasks.local_copies(self._task):
+            source = folder / tasks.expand_home(written)
+            if "://" in written:
+                self._error(f"'{written}' is not a local path. A bucket goes under task.mounts.", *keys)
+            elif not source.exists():
+                self._error(f"{source} does not exist. A relative path starts at {folder}.", *keys)
+            elif keys == ("workdir",) and not source.is_dir():
+                self._error(f"{source} is not a folder. Copy one file with file_mounts.", *keys)
+            else:
+                self._require_outside(target, mounts, *keys)
 
-def _check_tools(spec: ClusterSpec, merged: MergedTask, findings: Findings) -> None:
-    task, path = merged.task, merged.path("tools")
-    if "none" in task.tools and len(task.tools) > 1:
-        findings.error(path, "holds none beside other tools. Keep one or the other.")
-    if (tools := wanted_tools(task)) and not can_download(spec):
-        findings.warn_of_task(
-            path,
-            f"with egress: none, Lodger cannot install {', '.join(tools)}. "
-            "Set mirrors, or if the image has what the task needs, set task.tools: none.",
-        )
+    def _require_outside(self, target: str, mounts: Iterable[PlannedMount], *keys: str) -> None:
+        for point in (mount.mount_point for mount in mounts):
+            if point and f"{tasks.node_path(target)}/".startswith(f"{point.rstrip('/')}/"):
+                self._error(f"lies in the bucket that is mounted at {point}. Choose another path.", *keys)
 
+    def _check_variables(self, environment: Mapping[str, str]) -> None:
+        task, variables = self._task, self._merged.variables(environment)
+        for key, names, known in (
+            ("required_envs", task.required_envs, variables),
+            ("secrets", task.secrets, environment),
+        ):
+            for name in (name for name in names if name not in known):
+                self._error(f"{name} is not set here. Run: export {name}=...", key)
+        for name in (name for name, value in variables.items() if not value):
+            if name in task.secrets:
+                self._warn(f"{name} is exported, but is empty.", "secrets")
+            elif environment.get(name):
+                fix = "To pass the value that you have exported, list it under secrets."
+                self._warn(f"is empty in the task. {fix}", "envs", name)
+        if (secret := tasks.password_variable(task)) and secret not in environment and secret not in task.secrets:
+            self._error(f"is not set here. Run: export {secret}=...", "docker", "password_secret")
 
-def _check_registry(spec: ClusterSpec, merged: MergedTask, findings: Findings) -> None:
-    docker = merged.task.docker
-    if docker.password_secret and not docker.username:
-        findings.warn_of_task(merged.path("docker", "password_secret"), "needs task.docker.username. Add it.")
-    image = cloud_image(spec, docker)
-    if image is None or any("docker login" in command for command in merged.task.ray.initialization):
-        return
-    identity = spec.identity if image.knows_identity else None
-    if identity is None or (identity.existing is None and not identity.grants):
-        grant = f"add {{role: {image.grant.role}, scope: '{image.grant.scope}'}} to identity.grants, or "
-        findings.warn_of_task(
-            merged.path("docker", "image"),
-            "the nodes have no way to sign in to its registry. Unless the image is public, "
-            f"{grant if image.knows_identity else ''}set task.docker.username and password_secret.",
-        )
-
-
-def note_idle_settings(merged: MergedTask, findings: Findings) -> None:
-    task = merged.task
-    if task.workdir_ref and not is_url(task.workdir or ""):
-        findings.note(merged.path("workdir_ref"), "has no effect, because workdir is not a Git URL.")
-    if task.docker.image and set(task.tools) - {"auto", "none"}:
-        findings.note(merged.path("tools"), "has no effect, because a container has the tools of its image.")
-    if task.docker.username and not task.docker.password_secret:
-        findings.note(merged.path("docker", "username"), "has no effect without password_secret.")
-    for key, names in (("envs", task.envs), ("required_envs", task.required_envs), ("secrets", task.secrets)):
-        for name in names:
-            if owner := "Lodger" if name in SET_BY_LODGER else "Bash" if name in BASH_OWN else None:
-                findings.note(merged.path(key), f"{name} has no effect, because {owner} sets it. Use another name.")
-
-
-def _check_nvcc(merged: MergedTask, image_lacks_it: bool, findings: Findings) -> None:
-    task, container = merged.task, merged.task.docker.image
-    lacks_it = _CONTAINER_WITHOUT_NVCC.search(container) if container else image_lacks_it
-    if lacks_it and uses(task, _NEEDS_NVCC) and not any(map(_BRINGS_NVCC.search, task.commands)):
-        findings.warn_of_task(
-            merged.path("setup") if task.setup else ("task",),
-            f"needs nvcc, CUDA's compiler, which {container or f'the image of pool {merged.pool}'} lacks. Install it "
-            "first (conda install -y cuda-toolkit), or set task.docker.image to a devel image such as nvidia/cuda's.",
-        )
+    def _check_docker(self) -> None:
+        docker = self._task.docker
+        try:
+            tasks.docker_options(docker)
+        except ValueError:
+            self._error("has an open quote or ends in a backslash.", "docker", "run_options")
+        if docker.image is None:
+            if docker.run_options:
+                self._note("has no effect without an image.", "docker", "run_options")
+            return
+        if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*", docker.image):
+            self._error("is not an image. Write it like ubuntu:24.04.", "docker", "image")
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]+", docker.container_name, re.ASCII):
+            message = "must be two or more letters, digits, dots, hyphens or underscores, a letter or digit first."
+            self._error(message, "docker", "container_name")

@@ -46,14 +46,10 @@ def _read_task(root: Section, types: Sequence[NodeType], context: Context) -> No
 def _read_commands(root: Section, context: Context) -> None:
     for key, setting in _COMMANDS.items():
         commands = root.texts(key)
-        if key in _DEFAULT_COMMANDS and context.stated(key) is None:
-            if value_at(context.merged, ("task", "ray", setting)) is None:
-                commands = _DEFAULT_COMMANDS[key]
-                root.note(
-                    key, f"is not set, so Lodger's default applies: see task.ray.{setting} in lodger show --json."
-                )
-        elif any("--autoscaling-config" in command for command in commands):
-            root.note(key, "--autoscaling-config is dropped, because it needs cloud rights on the head.")
+        is_unset = context.stated(key) is None and value_at(context.merged, ("task", "ray", setting)) is None
+        if key in _DEFAULT_COMMANDS and is_unset:
+            commands = _DEFAULT_COMMANDS[key]
+            root.note(key, f"is not set, so Lodger's default applies: see task.ray.{setting} in lodger show --json.")
         root.put(key, ("task", "ray", setting), commands)
 
 

@@ -143,7 +143,7 @@ def test_commands_files_and_containers(files):
     plan = files.plan(merge(AZURE, changes))
     task, (lead, crew) = plan.spec.task, (pool.settings.task for pool in plan.pools)
     assert task.ray.head_start == (start,)
-    assert "--autoscaling-config is dropped" in files.note(plan, "head_start_ray_commands")
+    assert [each.path for each in plan.findings].count(("task", "ray", "head_start")) == 1
     assert (task.file_mounts, task.exclude, task.ignore_files) == ({"/code": "./code"}, ("**/.git",), (".gitignore",))
     assert (task.docker.image, lead.docker.image, crew.docker.run_options) == ("base", "small", ("-a", "-b"))
     assert (crew.ray.resources, crew.ray.worker_setup) == ({"CPU": 3, "slot": 0.5}, ("prepare",))

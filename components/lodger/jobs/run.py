@@ -1,0 +1,208 @@
+"""Runs a prepared request on a deployed cluster: waits for the nodes, copies the files, and starts the job."""
+
+import os
+import secrets
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from lodger.errors import LodgerError
+from lodger.jobs import Console
+from lodger.jobs.buckets import BucketAccess
+from lodger.jobs.copies import Transfer, send_files, shorten
+from lodger.jobs.fleet import Fleet, open_fleet
+from lodger.jobs.follow import attach, how_to_follow
+from lodger.jobs.health import Health, probe
+from lodger.jobs.records import Job, cancel_job, jobs_from, list_jobs, new_task_id
+from lodger.jobs.request import RunRequest, with_current_key
+from lodger.jobs.ssh import NodeError
+from lodger.jobs.steps import JobSettings, NodeWork, busy_stages, plan_work
+from lodger.jobs.upkeep import ready_scripts
+from lodger.jobs.waiting import wait_for_grants, wait_for_nodes
+from lodger.model.record import NodeRecord
+from lodger.node.jobs import RUNNING, Result
+from lodger.planner.task import task_digest
+from lodger.stack.state import Deployment
+from lodger.system.programs import Timeout, on_signal
+
+_UNLINKED = (
+    "{nodes} cannot reach {first} at {address}, so each runs the job alone. Its stages do not wait for the other "
+    "nodes, and once nobody is attached, a failure there or elsewhere stops no other node. "
+    "Let the nodes reach each other on every TCP port, as distributed work also needs."
+)
+
+
+class BusyError(LodgerError):
+    """A job that was to run alone has not started."""
+
+    def __init__(self, jobs: Sequence[Job], stack: str) -> None:
+        lines = [f"Job {job.id} is running on the same nodes, and is not known to be this task." for job in jobs]
+        lines += [how_to_follow(jobs[-1], stack), f"To run the task beside it: lodger run {stack}"]
+        super().__init__("\n".join(["The task has not started.", *lines]))
+        self.jobs = jobs
+
+
+def run_job(
+    request: RunRequest,
+    deployment: Deployment,
+    console: Console,
+    *,
+    wait: int,
+    detach: bool = False,
+    skip_setup: bool = False,
+    task_id: str | None = None,
+    alone: bool = False,
+    on_job: Callable[[Job], None] = lambda _: None,
+) -> None:
+    """Raises a `JobError` unless the job succeeds. `wait` is in seconds, and `on_job` is called once there is a job.
+
+    With `alone`, it attaches to a job of the same task, and any other job on its nodes raises a `BusyError`.
+    """
+    stack, record = deployment.stack, with_current_key(deployment, console, request.spec)
+    console.report(request.findings)
+    if skip_setup and not any(each.task.run for each in request.tasks.values()):
+        console.warn("With --skip-setup and no task.run, no command of the task runs.")
+    timeout, digest, own_id = Timeout(wait), task_digest(request.spec), task_id or new_task_id(record.name)
+    access = BucketAccess(request.spec, os.environ, deployment.identity, console)
+
+    def prepare(fleet: Fleet) -> list[NodeWork]:
+        nodes = request.nodes_in(fleet.client.record)
+        healths = _ready_nodes(fleet, nodes, request, stack, timeout, console, alone=alone)
+        head = fleet.client.record.head_node or nodes[0]
+        token = _ray_token(fleet, head, request) if head in nodes and not skip_setup else None
+        settings = JobSettings(own_id, skip_setup, head, token, request.gpus, request.spec.mirrors, access)
+        work = plan_work(healths, request.tasks, settings)
+        _copy_files(fleet, work, console)
+        if alone:
+            # Another command may have started a job during the copy.
+            _require_idle(fleet, nodes, stack)
+        return work
+
+    def start(fleet: Fleet, work: Sequence[NodeWork]) -> Job:
+        on_job(job := _start_job(fleet, work, own_id, digest, console))
+        return job
+
+    try:
+        with (
+            on_signal(signal.SIGTERM, signal.default_int_handler),
+            open_fleet(wait_for_grants(record, request.tasks, timeout, console)) as fleet,
+        ):
+            try:
+                work = prepare(fleet)
+            except BusyError as busy:
+                same = [job for job in busy.jobs if job.task_digest == digest and task_id in (None, job.task_id)]
+                if not same:
+                    raise
+                if any(each.copies for each in request.tasks.values()):
+                    console.note("The task is already running, with its files as they were when it started.")
+                on_job(same[-1])
+                attach(fleet, lambda: same[-1], "is already running", stack, console, detach=detach)
+            else:
+                attach(fleet, partial(start, fleet, work), "has started", stack, console, detach=detach)
+    except KeyboardInterrupt:
+        console.say("Interrupted before the job started.")
+        sys.exit(128 + signal.SIGINT)
+
+
+def _ready_nodes(
+    fleet: Fleet,
+    nodes: Sequence[NodeRecord],
+    request: RunRequest,
+    stack: str,
+    timeout: Timeout,
+    console: Console,
+    *,
+    alone: bool,
+) -> list[Health]:
+    driverless = [name for name, pool in request.spec.pools.items() if pool.gpu_driver == "none"]
+    healths = wait_for_nodes(fleet, nodes, stack, driverless, timeout, console)
+    if alone:
+        _require_idle(fleet, nodes, stack)
+    ready_scripts(fleet, healths, timeout, console, is_wanted=request.spec.node_script)
+    for job in jobs_from((health.node, health.jobs) for health in healths):
+        fix = f"To stop it: lodger cancel {stack} {job.id}"
+        console.warn(f"Job {job.id} is still running, on the same GPUs and files. {fix}")
+    return healths
+
+
+def _require_idle(fleet: Fleet, nodes: Sequence[NodeRecord], stack: str) -> None:
+    """The error holds each job whole, with its other nodes."""
+    if any(health.jobs for health in fleet.each(nodes, partial(probe, fleet))):
+        jobs = [job for job in list_jobs(fleet, stack)[0] if job.state == RUNNING and job.results.keys() & nodes]
+        if jobs:
+            raise BusyError(jobs, stack)
+
+
+def _ray_token(fleet: Fleet, head: NodeRecord, request: RunRequest) -> Any:
+    if not any(each.task.ray.head_start or each.task.ray.worker_start for each in request.tasks.values()):
+        return None
+    try:
+        return fleet.ask(head, "ray_token")
+    except NodeError as error:
+        raise LodgerError(f"{head.key} gave no token for Ray: {error}") from None
+
+
+def _copy_files(fleet: Fleet, work: Sequence[NodeWork], console: Console) -> None:
+    busy = [each for each in work if each.pool.copies]
+    if not busy:
+        return
+    console.say(f"==> copy ({len(busy)} of {len(work)} nodes)")
+    copies = {copy for each in busy for copy in each.pool.copies}
+    transfers = {copy: Transfer.of(copy, fleet.client.record.private_key) for copy in copies}
+    held_back = {copy.source / name for copy in copies for name in transfers[copy].keys}
+    if keys := sorted(map(str, held_back - {copy.source for copy in copies})):
+        fix = "To send one, name the file under task.file_mounts."
+        console.say(f"Private SSH keys are not copied: {shorten(keys)}. {fix}")
+
+    def send(each: NodeWork) -> None:
+        send_files(fleet, each.node, [transfers[copy] for copy in each.pool.copies], console)
+
+    _on_all(fleet, busy, send)
+
+
+def _start_job(fleet: Fleet, work: Sequence[NodeWork], task_id: str, digest: str, console: Console) -> Job:
+    first, *others = (each.node for each in work)
+    token, address = secrets.token_hex(16) if others else "", first.private_ip
+    (opened,) = _on_all(fleet, work[:1], lambda _: fleet.ask(first, "listen", address=address, token=token))
+
+    def connect(each: NodeWork) -> Any:
+        place = {"first": first.key, "address": address, "port": opened["port"]}
+        return opened["port"] and fleet.ask(each.node, "connect", **place, token=token, name=each.node.key)
+
+    reached = _on_all(fleet, work[1:], connect)
+    if alone := [node.key for node, is_linked in zip(others, reached, strict=True) if not is_linked]:
+        console.warn(_UNLINKED.format(nodes=", ".join(alone), first=first.key, address=address))
+    stages = busy_stages(work)
+    results = {each.node: Result(RUNNING) for each in work}
+    job = Job(secrets.token_hex(3), opened["time"], len(work), not alone, stages, results, task_id, digest)
+
+    def start(each: NodeWork) -> Any:
+        return fleet.ask(each.node, "start", facts={**job.facts, "rank": each.rank}, work=each.as_json(stages))
+
+    try:
+        warnings = _on_all(fleet, work, start)
+    except LodgerError:
+        cancel_job(fleet.client, job)
+        raise
+    for warning in dict.fromkeys(warning for own in warnings for warning in own):
+        console.warn(warning)
+    return job
+
+
+def _on_all(fleet: Fleet, work: Sequence[NodeWork], action: Callable[[NodeWork], Any]) -> list[Any]:
+    """Lets every node finish, and then raises one error for all that failed."""
+    failures: dict[int, str] = {}
+
+    def attempt(each: NodeWork) -> Any:
+        try:
+            return action(each)
+        except NodeError as error:
+            failures[each.rank] = f"  - {each.node.key}: {error}"
+            return None
+
+    results = fleet.each(work, attempt)
+    if failures:
+        raise LodgerError("\n".join(["The job did not start:", *(failures[rank] for rank in sorted(failures))]))
+    return results
