@@ -121,7 +121,9 @@ def test_it_says_beforehand_that_a_queued_pool_does_not_fall_back(capsys, tpu, w
     settings = ("cloud=gcp", "gcp.project=my-project", "zone=us-east1-d", "fallbacks=[{zone: us-east5-b}]")
     launch(*(f"--set={each}" for each in (*settings, f"pools.main.tpu={tpu}", f"ssh.public_key={KEY}")))
     project = Project.require(Path.cwd())
-    say_what_follows(Export(project=project, stack="dev"), places(project, "dev"), None, [])
+    say_what_follows(
+        Export(project=project, stack="dev"), places(Target("dev").load(project.root), project.root), None, []
+    )
     said = capsys.readouterr().err
     assert "  - us-east5-b" in said
     assert ("never moves for lack of room" in said) is waits

@@ -10,9 +10,8 @@ from lodger.config.overrides import check_overrides
 from lodger.config.project import Project
 from lodger.config.target import Target
 from lodger.errors import InputError
-from lodger.launch.places import move_to, places
-from lodger.launch.revision import revised
-from lodger.launch.stack_draft import save_stack_text
+from lodger.launch.places import places
+from lodger.launch.revision import revise, save_placement
 from support.common import KEY
 
 TASK = """\
@@ -46,8 +45,7 @@ def init(*sets, file="task.yaml"):
 
 def launch_with(*sets, files=()):
     """The edit that launch makes."""
-    project = Project.require(Path.cwd())
-    save_stack_text(project, "dev", revised(project, "dev", Target(None, files, sets), (), Path.cwd()).text)
+    revise(Project.require(Path.cwd()), "dev", Target(None, files, sets), (), Path.cwd())
 
 
 def edit(old, new, file="task.yaml"):
@@ -116,13 +114,16 @@ def test_what_init_wrote_down_hides_no_edit_either(old, new):
 def test_a_move_is_no_conflict_and_hides_no_edit():
     init("fallbacks=[{zone: us-central1-b}]")
     project = Project.require(Path.cwd())
-    before, (first, other) = project.stack_path("dev").read_text(), places(project, "dev")
-    move_to(project, "dev", other)
+    before, (first, other) = (
+        project.stack_path("dev").read_text(),
+        places(Target("dev").load(project.root), project.root),
+    )
+    save_placement(project, "dev", other.placement)
     assert spec_that_runs().zone == "us-central1-b"
     edit("us-central1-a", "us-central1-f")
     assert "us-central1-f" in lodger("run", status=2)
     edit("us-central1-f", "us-central1-a")
-    move_to(project, "dev", first)
+    save_placement(project, "dev", first.placement)
     assert project.stack_path("dev").read_text() == before
 
 

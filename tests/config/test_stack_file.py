@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lodger.config.project import Project, write_project
-from lodger.launch.stack_draft import StackDraft
+from lodger.launch.initial_settings import config_text
 from support.common import KEY
 
 STACK_FILE, PROJECT_FILE = Path("stacks/Pulumi.dev.yaml"), Path("Pulumi.yaml")
@@ -189,8 +189,9 @@ def test_init_keeps_a_second_document(lodger):
 
 def test_an_edit_finds_a_key_that_pulumi_rewrites():
     STACK_FILE.write_text(f"{CLEAN}    tags: {{01: a}}\n")
-    draft = StackDraft.read(Project.require(Path.cwd()), "dev")
-    assert draft.with_cluster(cluster() | {"tags": {"1": "b"}}).text == f"{CLEAN}    tags: {{01: b}}\n"
+    project = Project.require(Path.cwd())
+    config = project.config("dev").with_cluster(cluster() | {"tags": {"1": "b"}})
+    assert config_text(project, STACK_FILE.read_text(), "stack", config) == f"{CLEAN}    tags: {{01: b}}\n"
 
 
 @pytest.mark.parametrize("depth", [600, 30_000])

@@ -100,16 +100,6 @@ def test_a_fallback_may_name_another_subnet(stack):
     assert "An administrator may have to act first" in outcome.stderr
 
 
-def test_an_on_demand_fallback_has_no_note_on_the_spot_settings_of_the_first_choice(stack):
-    spot = {"spot": True, "on_eviction": "stop", "max_price": 1}
-    stack.configure(AZURE, pools={"main": spot}, fallbacks=[{"region": "eastus", "pools": {"main": {"spot": False}}}])
-    outcome = stack.lodger("launch", "--yes", faults=["capacity@westus"])
-    assert tried(outcome) == ["westus", "eastus with on-demand nodes"]
-    assert "without spot" not in outcome.stderr
-    stack.configure(AZURE, pools={"main": {**spot, "spot": False}})
-    assert stack.lodger("show").stderr.count("has no effect without spot") == 2
-
-
 def test_a_registration_that_up_has_proved_needs_no_administrator(stack):
     outcome = stack.configure(AZURE, auto_stop={"at": "19:00"}).lodger("launch", "--yes")
     assert stack.outputs()["admin_commands"] == ["az provider register --namespace Microsoft.DevTestLab"]

@@ -7,9 +7,7 @@ import pytest
 
 from lodger.gcp.catalog.tpus import GENERATIONS
 from lodger.model.deferred import offline
-from lodger.planner.fallbacks import completed
 from lodger.planner.summary import as_settings, estimate, summary
-from lodger.settings.findings import Findings
 from lodger.settings.layers import merge
 from support.blueprints import Declared
 from support.common import AZURE, GCP, plan_of, pool, problems_of, shared, warnings_of
@@ -183,9 +181,8 @@ def test_the_quota_check_counts_chips_and_a_slice_waits_for_them(settings, limit
 )
 def test_a_fallback_goes_between_tpus_and_gpus(first, fallback, machine):
     settings = merge(GCP, pool(**first))
-    assert not fallback_errors(plan_of(settings, fallbacks=[pool(**fallback)]))
-    [override] = completed(settings, pool(**fallback), Findings([]))
-    assert plan_of(settings, **override).pools[0].machine.name == machine
+    _, choice = plan_of(settings, fallbacks=[pool(**fallback)]).choices
+    assert plan_of(settings, **choice.override).pools[0].machine.name == machine
 
 
 def test_a_fallback_does_not_drop_the_tpu_unasked():

@@ -5,7 +5,8 @@ import yaml
 
 from lodger.config.project import Project, write_project
 from lodger.config.target import Target
-from lodger.launch.places import move_to, places
+from lodger.launch.places import places
+from lodger.launch.revision import save_placement
 from lodger.settings.layers import merge, overlay
 
 
@@ -38,18 +39,31 @@ class StackFile:
     def cluster(self):
         return self.project.config("dev").cluster
 
+    @property
+    def placement(self):
+        return self.project.config("dev").placement
+
+    def edit(self, old, new, file=None):
+        """Replaces the first `old`, which in the stack file is the user's own."""
+        path = self.root / file if file else self.path
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new, 1))
+
     def plan(self):
         return Target("dev").load(self.root).plan
 
     def places(self):
-        return places(self.project, "dev")
+        return places(Target("dev").load(self.root), self.root)
+
+    def move_to(self, place):
+        save_placement(self.project, "dev", place.placement)
 
     def labels(self):
         return [place.label for place in self.places()]
 
     def move(self, label):
         [place] = [each for each in self.places() if each.label == label]
-        move_to(self.project, "dev", place)
+        self.move_to(place)
         return place
 
 

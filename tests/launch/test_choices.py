@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from lodger.cli.main import main
 from lodger.config.project import Project
 from lodger.config.target import Target
-from lodger.launch.revision import revised
+from lodger.launch.revision import revise
 from lodger.settings.layers import merge_layers
 from support.common import KEY
 
@@ -151,7 +151,7 @@ def test_init_show_launch_and_a_file_written_by_hand_agree(place, pool, expected
 
     STACK_FILE.write_text(json.dumps({"config": {"lodger:cluster": by_hand | {"pools": {"idle": {"count": 0}}}}}))
     edit = Target(sets=[*sets, "head=main"])
-    STACK_FILE.write_text(revised(Project.require(Path.cwd()), "dev", edit, [], Path.cwd()).text)
+    revise(Project.require(Path.cwd()), "dev", edit, [], Path.cwd())
     plan = Target("dev").load(Path.cwd()).plan
     assert choices(replace(plan, pools=plan.pools[:1])) == expected
 

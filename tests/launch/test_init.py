@@ -252,7 +252,7 @@ def test_a_credential_that_lands_in_the_stack_file_is_named_and_not_shown(home):
         run: python train.py --token "$HF_TOKEN" --tokenizer bert-base-uncased
     """
     stderr = init("--from", write(home / "task.yaml", task), *ON_AZURE).stderr
-    warned = {line.split()[1] for line in stderr.splitlines() if "credential" in line}
+    warned = {line.split(": ")[1] for line in stderr.splitlines() if "credential" in line}
     assert warned == {"task.envs.HF_TOKEN", "task.envs.DB", "task.setup"}
     assert "hunter2" not in stderr
 

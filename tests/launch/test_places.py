@@ -3,9 +3,11 @@
 import pytest
 import yaml
 
+from lodger.config.target import Target
 from lodger.errors import InputError
-from lodger.launch.places import move_to, places
-from lodger.planner.fallbacks import identity
+from lodger.launch.places import places
+from lodger.launch.revision import save_placement
+from lodger.planner.fallbacks import fingerprint
 from lodger.settings.layers import merge
 from support.common import AZURE, GCP, pool
 from support.findings import fallback_errors
@@ -62,13 +64,13 @@ RINGS = {
 
 def go_round(dev):
     """Each place's plan is what `up` then reads, the ring turns with the file, and the way back leaves no trace."""
-    before, ring = dev.path.read_bytes(), dev.places()
+    before, cluster, ring = dev.path.read_bytes(), dev.cluster, dev.places()
     for index, place in [*enumerate(ring[1:], 1), (0, ring[0])]:
-        move_to(dev.project, "dev", place)
+        dev.move_to(place)
         plan = dev.plan()
-        assert identity(plan) == identity(place.plan)
+        assert fingerprint(plan) == fingerprint(place.plan)
         assert not fallback_errors(plan)
-        assert ("first_choice" in dev.cluster) != place.is_first_choice
+        assert (dev.cluster, bool(dev.placement)) == (cluster, index > 0)
         assert dev.labels() == [each.label for each in (*ring[index:], *ring[:index])]
     assert dev.path.read_bytes() == before
     return [place.label for place in ring]
@@ -83,40 +85,51 @@ def test_the_ring(dev, case):
 
 def test_a_machine_drops_only_the_sizes_that_contradict_it(dev):
     dev.write(merge(L4, pool(cpus="4+", memory_gb=16)), fallbacks=EXAMPLE).move(EXAMPLE_RING[-1])
-    assert dev.cluster["pools"]["main"] == {"gpus": None, "machine": "a2-highgpu-1g", "cpus": "4+", "memory_gb": None}
+    assert dev.placement == pool(gpus=None, machine="a2-highgpu-1g", memory_gb=None)
 
 
 def test_the_machine_for_another_size_is_written_down(dev):
     dev.write(merge(GCP, pool(gpus="L4")), fallbacks=[pool(gpus="A100")]).move(EXAMPLE_RING[-1])
-    assert dev.cluster["pools"]["main"] == {"gpus": "A100", "machine": "a2-highgpu-1g"}
+    assert dev.placement == pool(gpus="A100", machine="a2-highgpu-1g")
 
 
 def test_a_place_from_a_hand_edit_comes_first_and_can_be_returned_to(dev):
     dev.write(L4, fallbacks=EXAMPLE).move("us-central1-b")
-    dev.path.write_text(dev.path.read_text().replace("zone: us-central1-b", "zone: us-central1-f", 1))
+    dev.path.write_text("zone: us-central1-f".join(dev.path.read_text().rsplit("zone: us-central1-b", 1)))
     ring = dev.places()
     assert [place.label for place in ring] == ["us-central1-f", *EXAMPLE_RING]
-    assert [place.is_first_choice for place in ring] == [False, True, False, False, False]
+    assert [not place.placement for place in ring] == [False, True, False, False, False]
     for place in (ring[3], ring[0]):
-        move_to(dev.project, "dev", place)
+        dev.move_to(place)
     assert dev.labels() == ["us-central1-f", *EXAMPLE_RING]
 
 
 def test_what_was_added_since_the_places_were_read_stays(dev):
     ring = dev.write(L4, fallbacks=EXAMPLE).places()
-    move_to(dev.project, "dev", ring[3])
-    text = dev.path.read_text().replace("machine: a2-highgpu-1g", "machine: a2-highgpu-1g\n        count: 3", 1)
+    dev.move_to(ring[3])
+    text = dev.path.read_text().replace("machine: g2-standard-4", "machine: g2-standard-4\n        count: 3", 1)
     dev.path.write_text(f"encryptionsalt: v1:abc\n{text}")
-    move_to(dev.project, "dev", ring[0])
+    dev.move_to(ring[0])
     assert dev.path.read_text().startswith("encryptionsalt: v1:abc\n")
     assert dev.cluster["pools"] == {"main": {"gpus": "L4", "machine": "g2-standard-4", "count": 3}}
 
 
-def test_places_need_what_up_needs_and_sound_fallbacks(dev):
-    with pytest.raises(InputError, match=r"gcp\.project"):
-        dev.write(GCP, gcp=None).places()
-    with pytest.raises(InputError, match=r"fallbacks\[0\]\.zoen"):
+def test_places_need_sound_fallbacks(dev):
+    with pytest.raises(InputError) as raised:
         dev.write(GCP, fallbacks=[{"zoen": "us-central1-b"}]).places()
+    assert [each.path for each in raised.value.problems] == [("fallbacks", 0, "zoen")]
+
+
+def test_an_on_demand_fallback_has_no_note_on_the_spot_settings_of_the_first_choice(dev):
+    def noted():
+        return {each.path[-1] for each in dev.plan().findings if each.path} & {"on_eviction", "max_price"}
+
+    spot = {"spot": True, "on_eviction": "stop", "max_price": 1}
+    dev.write(merge(AZURE, pool(**spot)), fallbacks=[{"region": "eastus", **pool(spot=False)}])
+    dev.move("eastus with on-demand nodes")
+    assert not noted()
+    dev.write(merge(AZURE, pool(**spot | {"spot": False})))
+    assert len(noted()) == 2
 
 
 TASK = "resources: {infra: gcp/us-central1/us-central1-a, accelerators: L4}"
@@ -133,6 +146,18 @@ def test_an_edit_of_that_file_changes_the_first_choice(dev):
     dev.write(BESIDE, {"task.yaml": TASK}, fallbacks=EXAMPLE[:1]).move("us-central1-b")
     (dev.root / "task.yaml").write_text(TASK.replace("central1-a", "central1-f"))
     assert dev.labels() == ["us-central1-b", "us-central1-f"]
+
+
+def test_a_file_is_read_for_the_region_and_the_cloud_that_the_stack_has_moved_to(dev):
+    config = """
+        gcp: {ssh_proxy_command: {us-central1: ssh -W %h:%p central, us-east4: ssh -W %h:%p east}}
+        azure: {resource_group_vm: my-rg}
+    """
+    azure = {"cloud": "azure", "region": "eastus", "zone": None}
+    dev.write(GCP, {"config.yaml": config}, fallbacks=[EXAMPLE[1], azure])
+    go_round(dev)
+    _, east, other_cloud = (place.plan.spec for place in dev.places())
+    assert (east.ssh.proxy_command.split()[-1], other_cloud.azure.resource_group) == ("east", "my-rg")
 
 
 def test_the_whole_cluster_may_come_from_a_file(dev):
@@ -153,12 +178,20 @@ def test_pulumi_reads_a_moved_file_and_rewrites_it(stack):
     stack.configure(merge(L4, pool(spot=True)), fallbacks=[{"zone": "us-east4-c", **pool(gpus="A100", spot=None)}])
     stack.pulumi("preview")
     copy = stack.sandbox.workspace.mirrored_project()
-    before = copy.config("dev").cluster
-    move_to(copy, "dev", places(copy, "dev")[1])
+
+    def move_on():
+        save_placement(copy, "dev", places(Target("dev").load(copy.root), copy.root)[1].placement)
+
+    before = copy.config("dev").values
+    move_on()
     stack.pulumi("config", "set", "other:key", "value")
     output = stack.pulumi("preview").stdout
     assert "in us-east4-c" in output
     assert "1 x a2-highgpu-1g" in output
-    assert "first_choice" not in output
-    move_to(copy, "dev", places(copy, "dev")[1])
-    assert copy.config("dev").cluster == before
+    # The null that makes the nodes on-demand ones has come through.
+    assert "spot" not in output
+    stack.pulumi("config", "set", "--path", "lodger:cluster.zone", "us-central1-c")
+    assert "lodger:placement" in stack.pulumi("preview", ok=False).stdout
+    stack.pulumi("config", "set", "--path", "lodger:cluster.zone", "us-central1-a")
+    move_on()
+    assert copy.config("dev").values == before | {"other:key": "value"}

@@ -2,21 +2,20 @@
 
 import pytest
 
+from lodger.config.overrides import check_overrides
 from lodger.config.target import Target
-from lodger.errors import InputError
+from lodger.errors import InputError, Severity
+from lodger.launch import revision
 from lodger.launch.new_stack import prepare
-from lodger.launch.revision import revised
-from lodger.launch.stack_draft import save_stack_text
-from support.common import GCP, KEY, OTHER_KEY
+from lodger.settings.layers import merge
+from support.common import GCP, KEY, OTHER_KEY, pool
 
 TASK = "resources: {infra: gcp/us-central1, accelerators: L4}\nenvs: {RATE: '0.10'}\nrun: python train.py\n"
 FIRST = ("gcp.project=my-project", f"ssh.public_key={KEY}")
 
 
 def revise(dev, *sets, files=(), ranges=()):
-    revision = revised(dev.project, "dev", Target(None, [str(each) for each in files], sets), ranges, dev.root)
-    save_stack_text(dev.project, "dev", revision.text)
-    return revision
+    return revision.revise(dev.project, "dev", Target(None, [str(each) for each in files], sets), ranges, dev.root)
 
 
 def initialise(dev, task):
@@ -99,26 +98,52 @@ def test_a_key_file_is_written_down_as_its_text(dev, tmp_path_factory):
     assert dev.cluster["ssh"]["public_key"] == OTHER_KEY
 
 
+ELSEWHERE = {"zone": "us-central1-c", **pool(machine="e2-standard-2", spot=True)}
+
+
 @pytest.mark.parametrize(
-    ("edit", "zone", "first"),
-    [("pools.main.count=2", "us-central1-c", "us-central1-a"), ("zone=us-central1-f", "us-central1-f", None)],
+    ("edit", "placement"),
+    [
+        ("pools.main.count=2", ELSEWHERE),
+        ("pools.main.cpus=16+", merge(ELSEWHERE, pool(machine=None))),
+        ("pools.main.spot=false", merge(ELSEWHERE, pool(spot=None))),
+        ("pools={main: null, other: {}}", {"zone": "us-central1-c"}),
+        ("zone=us-central1-c", merge(ELSEWHERE, {"zone": None})),
+        ("zone=us-central1-f", {}),
+    ],
 )
-def test_a_move_outlives_every_edit_but_one_of_the_place(dev, edit, zone, first):
-    dev.write(GCP).move("us-central1-c")
-    revise(dev, edit)
-    assert (dev.plan().zone, dev.cluster.get("first_choice", {}).get("zone")) == (zone, first)
+def test_an_edit_ends_the_part_of_the_placement_that_would_hide_it_and_warns(dev, edit, placement):
+    dev.write(GCP, fallbacks=[ELSEWHERE]).move_to(dev.places()[1])
+    findings = revise(dev, edit)
+    assert dev.placement == placement
+    assert [each.severity for each in findings] == ([] if placement == ELSEWHERE else [Severity.WARNING])
+    check_overrides(dev.project.config("dev"), dev.root)
 
 
 def test_a_set_that_a_move_overrules_gets_a_note(dev):
     dev.write(GCP).move("us-central1-c")
-    [note] = revise(dev, "zone=us-central1-a").notes
-    assert dev.plan().zone == "us-central1-c"
-    assert note.startswith("--set zone: is already the stack's first choice")
+    [note] = revise(dev, "zone=us-central1-a")
+    assert (dev.plan().zone, note.path, note.severity) == ("us-central1-c", ("zone",), Severity.NOTE)
+
+
+def test_another_file_leaves_a_stack_that_names_only_its_zone_where_it_has_moved(dev):
+    dev.write(GCP, fallbacks=[{"zone": "us-east4-c"}]).move("us-east4-c")
+    (task := dev.root / "task.yaml").write_text("run: python train.py")
+    revise(dev, files=[task])
+    assert dev.plan().zone == "us-east4-c"
+
+
+def test_the_alternatives_of_another_file_replace_those_of_the_first(dev, task):
+    initialise(dev, task)
+    for zone in ("us-central1-c", "us-central1-b"):
+        task.write_text(f"resources: {{accelerators: L4, ordered: [{{zone: us-central1-a}}, {{zone: {zone}}}]}}")
+        revise(dev, files=[task])
+        assert dev.labels() == ["us-central1-a", zone]
 
 
 def test_a_mistake_on_a_stack_that_has_moved_says_which_place_it_is_about(dev):
     dev.write(GCP).move("us-central1-c")
-    with pytest.raises(InputError, match="remove first_choice from the stack file"):
+    with pytest.raises(InputError, match="lodger:placement"):
         revise(dev, "region=us-east4")
 
 

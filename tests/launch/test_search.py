@@ -9,6 +9,7 @@ from lodger.config.project import Project, write_project
 from lodger.config.target import Target
 from lodger.launch import search
 from lodger.launch.consent import ChangedError, Consent, cloud_settings
+from lodger.launch.places import places
 from lodger.settings.layers import merge
 from lodger.stack.engine import RunError, RunFailedError
 from lodger.stack.state import Export
@@ -57,7 +58,8 @@ class Cloud:
     def search(self, refusal, seconds, anchor=None):
         self.refusal = refusal
         consent = Consent(self.export(), cloud_settings(self.export()))
-        return search.Search(self, consent, self.up, anchor, print).until_placed(seconds)[0]
+        found = places(Target("dev").load(self.project.root), self.project.root)
+        return search.Search(self, consent, self.up, anchor, print).until_placed(found, seconds)[0]
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
-"""Mistakes in `fallbacks` and `first_choice`, and the zones that stand in for them."""
+"""Mistakes in `fallbacks`, and the zones that stand in for them."""
 
 import csv
-import time
 from collections import defaultdict
 
 import pytest
@@ -31,7 +30,7 @@ MISTAKES = [
     (GCP, [pool(machine="big")], "fallbacks[0].pools.main.machine (lodger:cluster): 'big' is not the name"),
     *(
         (GCP, [{key: value}], f"fallbacks[0].{key} (lodger:cluster): cannot differ between places")
-        for key, value in {"name": "a", "unique_id": "a", "protect": True, "fallbacks": [], "first_choice": {}}.items()
+        for key, value in {"name": "a", "unique_id": "a", "protect": True, "fallbacks": []}.items()
     ),
     (L4, [pool(machine="e2-standard-4")], "e2-standard-4 has no GPU, and the pool has"),
     (merge(L4, pool(gpus="L4")), [pool(machine="n1-standard-4")], "n1-standard-4 has no GPU, and the pool has"),
@@ -80,27 +79,17 @@ def test_a_fallback_that_is_doubtful_or_idle_is_told_of():
 
 
 def test_too_many_are_refused_before_any_is_resolved():
-    start = time.process_time()
-    assert fallback_errors(plan_of(GCP, fallbacks=[EAST] * 20_000))
-    assert time.process_time() - start < 1
+    plan = plan_of(GCP, fallbacks=[EAST] * 20_000)
+    assert ([each.path for each in fallback_errors(plan)], len(plan.choices)) == ([("fallbacks",)], 1)
 
 
-@pytest.mark.parametrize(
-    ("lines", "expected"),
-    [
-        ("fallbacks:\n      - region: eastus\n        zone: 12", "fallbacks[0].zone (stacks/Pulumi.dev.yaml:9): '12'"),
-        ("first_choice:\n      zone: 12", "first_choice.zone (stacks/Pulumi.dev.yaml:8): '12' is not"),
-        ("first_choice: eastus", "first_choice (stacks/Pulumi.dev.yaml:7): must be a map"),
-        ("first_choice: {name: a}", "first_choice.name (stacks/Pulumi.dev.yaml:7): cannot differ"),
-        ("first_choice: {region: null}", "first_choice.region (stacks/Pulumi.dev.yaml:7): is required"),
-    ],
-)
-def test_a_mistake_has_its_line(tmp_path, lines, expected):
+def test_a_mistake_has_its_line(tmp_path):
     write_project(tmp_path)
-    cluster = ["cloud: azure", "region: westus", f"ssh: {{public_key: {KEY}}}", "pools: {main: {}}", lines]
-    Project.require(tmp_path).stack_path("dev").write_text("\n    ".join(["config:\n  lodger:cluster:", *cluster]))
+    cluster = ["cloud: azure", "region: westus", f"ssh: {{public_key: {KEY}}}", "pools: {main: {}}", "fallbacks:"]
+    lines = ["config:\n  lodger:cluster:", *cluster, "  - region: eastus", "    zone: 12"]
+    Project.require(tmp_path).stack_path("dev").write_text("\n    ".join(lines))
     [problem] = fallback_errors(Target("dev").load(tmp_path).plan)
-    assert str(problem).startswith(expected)
+    assert problem.where == "fallbacks[0].zone (stacks/Pulumi.dev.yaml:9)"
 
 
 def test_gcps_zones_are_those_that_gcloud_lists():

@@ -13,6 +13,7 @@ import shutil
 
 import yaml
 
+from lodger.config.stack_config import StackConfig
 from lodger.model.deferred import offline
 from lodger.model.names import StackId
 from lodger.model.stored import StoredState
@@ -43,7 +44,8 @@ class Released:
 
     def __init__(self, name):
         self.exported = json.loads((RELEASED / name / "state.json").read_text())
-        self.config = yaml.safe_load((RELEASED / name / "Pulumi.dev.yaml").read_text())["config"]["lodger:cluster"]
+        config = StackConfig(yaml.safe_load((RELEASED / name / "Pulumi.dev.yaml").read_text())["config"])
+        self.config = merge(config.cluster, config.placement)
 
     def inputs(self, key):
         [found] = [each for each in self.exported["deployment"]["resources"] if each["urn"].endswith(f"cluster-{key}")]

@@ -39,8 +39,8 @@ from lodger.jobs.request import check_ahead, has_task
 from lodger.launch.consent import Consent, cloud_settings
 from lodger.launch.losses import anchor_of, losses, removals, restarts
 from lodger.launch.new_stack import ranges_in
-from lodger.launch.places import Place, places
-from lodger.launch.search import NoPlaceError, Search, places_for, until_there_is_room
+from lodger.launch.places import Place, deployed_place, places
+from lodger.launch.search import NoPlaceError, Search, until_there_is_room
 from lodger.model import clouds
 from lodger.model.live import RequestState, Survey
 from lodger.model.stored import protect_problems
@@ -150,14 +150,15 @@ def launch(
         provide_key(project, stack, progress, yes=yes)
         if not is_new:
             has_edited()
-        plan = places(project, stack)[0].plan
+        loaded = Target(stack).load(project.root, leave_open=())
+        plan = loaded.plan
         runs = has_task(plan) and not no_run
         _check_task(project, stack, runs=runs)
         engine = open_stack(project, stack, progress)
         export = settled_state(engine)
         consent = Consent(export, cloud_settings(export))
         anchor, stopped = anchor_of(export, plan), _stopped_nodes(export)
-        ring = places_for(export, anchor)
+        ring = [deployed_place(loaded, project.root, export)] if anchor else places(loaded, project.root)
         plan = ring[0].plan
         say(summary(plan))
         if recover:
@@ -245,7 +246,7 @@ def _report_pools(export: Export, *, runs: bool) -> None:
 def _bring_up(search: Search, ring: Sequence[Place], retry_seconds: int) -> Place:
     stack, project = search.engine.stack, search.engine.project
     try:
-        place, outputs = search.until_placed(retry_seconds)
+        place, outputs = search.until_placed(ring, retry_seconds)
     except NoPlaceError as error:
         if error.removed:
             remove_empty_groups(error.removed)

@@ -11,12 +11,11 @@ from lodger.cli.progress import Progress
 from lodger.config.project import Project, reads_stack_config
 from lodger.config.stack_config import CLUSTER, FROM
 from lodger.config.target import Target
-from lodger.errors import InputError, LodgerError
+from lodger.errors import InputError, LodgerError, Severity, select
 from lodger.launch import environment, new_stack
 from lodger.launch.environment import INSTALL_PAGE, install_cli, provide_backend
 from lodger.launch.new_stack import prepare, write
-from lodger.launch.revision import revised
-from lodger.launch.stack_draft import save_stack_text
+from lodger.launch.revision import revise
 from lodger.model import clouds
 from lodger.settings.layers import value_at
 from lodger.stack import state
@@ -48,10 +47,10 @@ def write_new_stack(stack: str, target: Target, ranges: Sequence[str], progress:
 
 
 def revise_stack(project: Project, stack: str, target: Target, ranges: Sequence[str], progress: Progress) -> None:
-    revision, path = revised(project, stack, target, ranges, Path.cwd()), project.stack_path(stack)
-    progress.notes(revision.notes, revision.warnings)
+    path = project.stack_path(stack)
     before = path.read_bytes()
-    save_stack_text(project, stack, revision.text)
+    findings = revise(project, stack, target, ranges, Path.cwd())
+    progress.notes(*(map(str, select(findings, each)) for each in (Severity.NOTE, Severity.WARNING)))
     if path.read_bytes() != before:
         say(f"Edited {os.path.relpath(path)}.")
 

@@ -10,7 +10,7 @@ from typing import Any
 from lodger.config.yaml_reader import Document
 from lodger.errors import Finding, Severity, Topic, near_miss, select
 from lodger.settings.keys import KEY_PATH
-from lodger.settings.layers import KeyPath, Layer, dotted, merge, value_at
+from lodger.settings.layers import Alternative, KeyPath, Layer, dotted, merge, value_at
 from lodger.settings.models import SIZE_KEYS
 
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -20,19 +20,6 @@ _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 class FileLayer(Layer):
     #: What the file says that belongs in a provider's config, by full key.
     provider_config: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Alternative:
-    """One of the places or sizes that a file would accept."""
-
-    origin: KeyPath
-    region: str | None = None
-    zone: str | None = None
-    #: All else that it decides, in the shape of `lodger:cluster`.
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    #: On its own keys, for when it becomes a fallback.
-    notes: Sequence[Finding] = ()
 
 
 def is_empty(value: object) -> bool:
@@ -102,6 +89,8 @@ class Draft:
             [each for each in dict.fromkeys(self.findings) if not each.blocks],
             from_command_line,
             self.provider_config,
+            is_input_file=True,
+            alternatives=[replace(each, place=self.document.place(each.origin)) for each in self.alternatives],
         )
 
 

@@ -10,8 +10,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from lodger.config.alternatives import with_fallbacks
-from lodger.config.draft import Draft, FileLayer, without_missing_keys
+from lodger.config.draft import Draft, without_missing_keys
 from lodger.config.location import Context, Location, Offer, choose_location
 from lodger.config.ray import cluster as ray_cluster
 from lodger.config.skypilot import config as sky_config
@@ -20,7 +19,6 @@ from lodger.config.skypilot import task as sky_task
 from lodger.config.stack_file import rewritten
 from lodger.config.yaml_reader import Document, read_file
 from lodger.errors import Finding, InputError, Severity
-from lodger.settings import first_choice
 from lodger.settings.layers import Layer, dotted, leaves, merge_layers, overlay, value_at
 from lodger.settings.models import CLOUD_NAMES, Azure, ClusterSpec, Gcp, Ssh
 
@@ -137,7 +135,7 @@ _ROUNDS: tuple[dict[Format, Reader], ...] = (
 def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, default_sizes: bool = True) -> list[Layer]:
     """The files' layers, in order. `overrides` will be merged over them, and may decide the cloud.
 
-    Without `default_sizes` the files give no more than they ask of nodes that are there, and so no fallbacks either.
+    Without `default_sizes` the files give no more than they ask of nodes that are there.
     """
     opened: list[_Opened] = []
     problems: list[Finding] = []
@@ -166,14 +164,7 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, defau
         problems += each.draft.errors
     if problems:
         raise InputError(problems)
-    layers = [without_missing_keys(_layer(each)) for each in opened]
-    # The fallbacks of a stack that has moved are those that its files give at its first choice.
-    if default_sizes and not any(layer.data.get(first_choice.KEY) for layer in overrides):
-        # Backwards, so that a file can tell when a later one's fallbacks replace its own.
-        for index in reversed(range(len(opened))):
-            above = [*layers[index + 1 :], *overrides]
-            layers[index] = with_fallbacks(opened[index].draft, layers[index], layers[:index], above)
-    return list(layers)
+    return [without_missing_keys(each.draft.layer(from_command_line=each.file.from_command_line)) for each in opened]
 
 
 def _open(file: InputFile) -> _Opened:
@@ -214,7 +205,7 @@ def _note_overruled_tasks(opened: Sequence[_Opened]) -> None:
 def _note_pinned(opened: Sequence[_Opened], overrides: Sequence[Layer]) -> None:
     """init writes these and each machine into the stack file, so a later edit of them in a file does nothing."""
     over: dict[str, Any] = reduce(overlay, (layer.data for layer in overrides), {})
-    moved = leaves(way_back) if isinstance(way_back := over.get(first_choice.KEY), Mapping) else {}
+    moved = {path for layer in overrides if layer.is_placement for path in leaves(layer.data)}
     for draft in (each.draft for each in opened):
         for path, place in draft.places.items():
             if path in moved or (path not in PINNED and (path[:1], path[2:]) != (("pools",), ("machine",))):
@@ -260,8 +251,5 @@ def _context(opened: Sequence[_Opened], index: int, overrides: Sequence[Layer], 
         later=merge_layers(layers[index + 1 :]),
         merged=merged,
         same_format=[each.draft.document for each in opened if each.format is opened[index].format],
+        is_placed=any(layer.is_placement for layer in overrides),
     )
-
-
-def _layer(opened: _Opened) -> FileLayer:
-    return opened.draft.layer(from_command_line=opened.file.from_command_line)

@@ -110,6 +110,8 @@ class Context:
     merged: Mapping[str, Any]
     #: All files of this file's format, in order.
     same_format: Sequence[Document]
+    #: Whether `lodger:placement` is among the later sources.
+    is_placed: bool = False
 
     def stated(self, key: str) -> Any:
         """The last value that a file of this format gives a top-level key, so that one may amend another."""

@@ -1,8 +1,8 @@
-"""Keeps what Lodger wrote into `lodger:cluster` from hiding a later edit of an input file.
+"""Keeps what Lodger wrote into a stack file from hiding a later edit of the user's.
 
-`lodger:overrides` holds a digest of what the files said under each key that Lodger wrote, and of each task file that
-it copied from outside the project. A digest says that a value has changed without repeating it, since a task file that
-git ignores may hold a token.
+`lodger:overrides` holds a digest of what lay under each key that Lodger wrote: the input files under `lodger:cluster`,
+and both under `lodger:placement`. It also holds one of each task file that was copied from outside the project. A
+digest says that a value has changed without repeating it, since a task file that git ignores may hold a token.
 """
 
 import hashlib
@@ -15,18 +15,19 @@ from pathlib import Path
 from typing import Any
 
 from lodger.config.input_files import InputFile, read_layers
-from lodger.config.stack_config import CLUSTER, OVERRIDES, StackConfig
+from lodger.config.stack_config import CLUSTER, OVERRIDES, PLACEMENT, StackConfig
 from lodger.errors import Finding, InputError
-from lodger.settings import first_choice
 from lodger.settings.findings import Findings
 from lodger.settings.layers import Layer, dotted, leaves, merge_layers, value_at
 from lodger.settings.models import RUN_KEYS
 
 SettingPath = tuple[str, ...]
 
-_KEYS, _COPIED, _UNSET = "keys", "copied", "unset"
+#: The parts of `lodger:overrides`.
+_KEYS, _PLACED, _COPIED = "keys", "placement", "copied"
+_UNSET = "unset"
 #: A task may be renamed without its cluster.
-_NEVER_FOLLOW_A_FILE = ("name", "unique_id", first_choice.KEY)
+_NEVER_FOLLOW_A_FILE = ("name", "unique_id")
 _LONGEST_VALUE = 60
 
 
@@ -35,16 +36,24 @@ class _Override:
     path: SettingPath
     #: Like "task.envs.LR (task.yaml:3)".
     where: str
-    in_files: Any
-    in_stack: Any
+    #: The value that it covers.
+    below: Any
+    value: Any
+
+    @property
+    def key(self) -> str:
+        return dotted(self.path)
 
     @property
     def hides_a_value(self) -> bool:
-        return self.in_stack != {} and self.in_files not in (None, {}) and str(self.in_files) != str(self.in_stack)
+        return self.value != {} and self.below not in (None, {}) and str(self.below) != str(self.value)
 
     @property
     def digest(self) -> str:
-        return _UNSET if self.in_files is None else _digest(json.dumps(self.in_files, sort_keys=True, default=str))
+        return _UNSET if self.below is None else _digest(json.dumps(self.below, sort_keys=True, default=str))
+
+    def was_edited(self, digests: Mapping[str, Any]) -> bool:
+        return bool(digests.get(self.key, self.digest) != self.digest)
 
 
 def is_of_task(path: SettingPath) -> bool:
@@ -59,72 +68,94 @@ def check_overrides(
     Returns a note for each other value that it overrides, if that is the task's, a count, or has no digest.
     """
     record, given = _record(config), {path for layer in sets for path in leaves(layer.data)}
-    hiding = [
-        each
-        for each in _overrides(config, root, files)
-        if each.hides_a_value and each.path not in given and (task or not is_of_task(each.path))
+
+    def matters(override: _Override) -> bool:
+        return override.path not in given and (task or not is_of_task(override.path))
+
+    over_files, over_cluster = _overrides(config, root, files)
+    hiding = [each for each in over_files if each.hides_a_value and matters(each)]
+    problems = [_conflict_with_file(each) for each in hiding if each.was_edited(record[_KEYS])]
+    problems += [
+        _conflict_with_placement(each)
+        for each in over_cluster
+        if matters(each) and each.was_edited(record[_PLACED]) and str(each.below) != str(each.value)
     ]
-    problems = [_conflict(each) for each in hiding if record[_KEYS].get(dotted(each.path), each.digest) != each.digest]
-    if problems := [*problems, *(_edited_copies(record[_COPIED], root) if task else ())]:
+    if task:
+        problems += _edited_copies(record[_COPIED], root)
+    if problems:
         raise InputError(problems)
     return [
-        f"{each.where}: {_shown(each.in_files)} gives way to {_shown(each.in_stack)} in the stack file."
+        f"{each.where}: {_shown(each.below)} gives way to {_shown(each.value)} in the stack file."
         for each in hiding
-        if is_of_task(each.path) or each.path[-1] == "count" or dotted(each.path) not in record[_KEYS]
+        if is_of_task(each.path) or each.path[-1] == "count" or each.key not in record[_KEYS]
     ]
 
 
-def record_of(
+def with_digests(
     config: StackConfig,
     root: Path,
     *,
     before: StackConfig,
     chosen: Collection[SettingPath] = (),
     given: Sequence[InputFile] = (),
-) -> dict[str, Any] | None:
-    """`lodger:overrides` for a `config` that Lodger has made of `before`.
+) -> StackConfig:
+    """Updates `lodger:overrides` in a config that Lodger has made of `before`.
 
     The user has just `chosen` some keys, which settles any conflict there, and perhaps `given` new input files.
+    Every other key keeps its digest, so that one edit does not cover up a conflict in another.
     """
-    earlier, present, older = _record(before), set(map(dotted, _paths(config))), _paths(before)
-    keys = {key: digest for key, digest in earlier[_KEYS].items() if key in present}
-    overrides = _overrides(config, root)
-    keys |= {dotted(each.path): each.digest for each in overrides if each.path in chosen or each.path not in older}
-    copied = dict(_copies(given, config, root)) if given else earlier[_COPIED]
-    return {name: part for name, part in {_KEYS: keys, _COPIED: copied}.items() if part} or None
-
-
-def _paths(config: StackConfig) -> set[SettingPath]:
-    """With those that a move has taken out for now."""
-    return {*leaves(config.cluster), *leaves(config.at_first_choice().cluster)}
+    stored, (over_files, over_cluster) = _record(before), _overrides(config, root)
+    present, older = set(map(dotted, leaves(config.cluster))), leaves(before.cluster)
+    keys = {key: digest for key, digest in stored[_KEYS].items() if key in present}
+    keys |= {each.key: each.digest for each in over_files if each.path in chosen or each.path not in older}
+    kept = stored[_PLACED] if before.placement else {}
+    placed = {each.key: kept.get(each.key, each.digest) for each in over_cluster}
+    copied = dict(_copies(given, config, root)) if given else stored[_COPIED]
+    record = {name: part for name, part in {_KEYS: keys, _PLACED: placed, _COPIED: copied}.items() if part}
+    return config.with_values({OVERRIDES: record})
 
 
 def _record(config: StackConfig) -> dict[str, Mapping[str, Any]]:
     written = config.structured(OVERRIDES) or {}
-    parts = {name: value_at(written, (name,)) or {} for name in (_KEYS, _COPIED)}
+    parts = {name: value_at(written, (name,)) or {} for name in (_KEYS, _PLACED, _COPIED)}
     if not all(isinstance(each, Mapping) for each in (written, *parts.values())):
         raise InputError.at(OVERRIDES, "is not as Lodger wrote it. Restore it, or remove it from the stack file.")
-    return parts
+    # A stored stack may have the digest of a key that a move added among those of lodger:cluster.
+    own = set(map(dotted, leaves(config.cluster)))
+    added = {key: digest for key, digest in parts[_KEYS].items() if key not in own}
+    return parts | {_PLACED: added | parts[_PLACED]}
 
 
-def _overrides(config: StackConfig, root: Path, more: Sequence[InputFile] = ()) -> list[_Override]:
-    if not (files := [*config.files(root), *more]):
-        return []
-    layers = _read(files, config)
-    merged, places = merge_layers(layers), Findings(layers)
-    return [
-        _Override(path, places.where(path), value_at(merged, path), value)
-        for path, value in leaves(config.cluster).items()
-        if path[0] not in _NEVER_FOLLOW_A_FILE
-    ]
+def _overrides(
+    config: StackConfig, root: Path, more: Sequence[InputFile] = ()
+) -> tuple[list[_Override], list[_Override]]:
+    """Returns the keys of `lodger:cluster` over the files, and those of the placement over both."""
+    files = _read([*config.files(root), *more], config)
+    first_choice = [*files, Layer(CLUSTER, config.cluster)]
+    over_files = [each for each in _over(files, config.cluster) if each.path[0] not in _NEVER_FOLLOW_A_FILE]
+    over_cluster = _over(first_choice, config.placement)
+    return over_files if files else [], [*over_cluster, *_groups(config, merge_layers(first_choice))]
+
+
+def _groups(config: StackConfig, below: Mapping[str, Any]) -> Iterator[_Override]:
+    """A placement would bring back a pool, or another group that it reaches into, once the user has removed it."""
+    paths = dict.fromkeys(path[:length] for path in leaves(config.placement) for length in range(1, len(path)))
+    for path in paths:
+        group: dict[str, Any] | None = None if value_at(below, path) is None else {}
+        if path != ("pools",) and (group is not None or dotted(path) in _record(config)[_PLACED]):
+            yield _Override(path, dotted(path), group, value_at(config.placement, path))
+
+
+def _over(layers: Sequence[Layer], settings: Mapping[str, Any]) -> list[_Override]:
+    merged, where = merge_layers(layers), Findings(layers).where
+    return [_Override(path, where(path), value_at(merged, path), value) for path, value in leaves(settings).items()]
 
 
 def _read(files: Sequence[InputFile], config: StackConfig) -> list[Layer]:
-    """Under as few settings as will do. A file leaves out a region, for one, that the settings over it overrule."""
-    first = config.at_first_choice().cluster
+    """Reads under as few settings as will do. A file leaves out a region, for one, that later settings overrule."""
     with suppress(InputError):
-        return read_layers(files, [Layer(CLUSTER, {"cloud": first.get("cloud")})], default_sizes=False)
-    return read_layers(files, [Layer(CLUSTER, first)], default_sizes=False)
+        return read_layers(files, [Layer(CLUSTER, {"cloud": config.cluster.get("cloud")})], default_sizes=False)
+    return read_layers(files, [Layer(CLUSTER, config.cluster)], default_sizes=False)
 
 
 def _copies(files: Sequence[InputFile], config: StackConfig, root: Path) -> Iterator[tuple[str, str]]:
@@ -147,13 +178,24 @@ def _edited_copies(copied: Mapping[str, Any], root: Path) -> Iterator[Finding]:
             )
 
 
-def _conflict(override: _Override) -> Finding:
-    key, in_stack = dotted(override.path), _shown(override.in_stack)
+def _conflict_with_file(override: _Override) -> Finding:
     return Finding(
         override.where,
-        f"has changed to {_shown(override.in_files)}, and the stack file still overrides it with {in_stack}. "
-        f"To use the new value, remove {key} from {CLUSTER}. "
-        f"Otherwise undo the edit, or choose a value with: lodger launch STACK --set {key}=VALUE",
+        f"has changed to {_shown(override.below)}, and the stack file still overrides it with "
+        f"{_shown(override.value)}. To use the new value, remove {override.key} from {CLUSTER}. "
+        f"Otherwise undo the edit, or choose a value with: lodger launch STACK --set {override.key}=VALUE",
+        path=override.path,
+    )
+
+
+def _conflict_with_placement(override: _Override) -> Finding:
+    edit = "was removed" if override.below is None else f"has changed to {_shown(override.below)}"
+    return Finding(
+        override.where,
+        f"{edit} since lodger launch moved the stack, and {PLACEMENT} still sets it to {_shown(override.value)}. "
+        f"To apply the edit, remove {override.key} from {PLACEMENT}, which may replace nodes that are up. "
+        "Otherwise undo the edit.",
+        path=override.path,
     )
 
 
@@ -163,7 +205,7 @@ def _shown(value: Any) -> str:
 
 
 def _file_digest(path: Path) -> str | None:
-    """Only of a plain file, since a pipe can be read just once."""
+    """Only a plain file has one, since a pipe can be read just once."""
     try:
         return _digest(path.read_text(encoding="utf-8", errors="replace")) if path.is_file() else None
     except OSError:

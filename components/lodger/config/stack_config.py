@@ -1,7 +1,7 @@
 """The `lodger:` keys of a stack's config, read the same way by the program and by the command line."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,15 @@ from lodger.config.stack_file import is_secure
 from lodger.config.yaml_reader import MAX_DEPTH, Document, too_deep
 from lodger.errors import Finding, InputError, Severity, near_miss
 from lodger.model import clouds
-from lodger.settings import first_choice
+from lodger.model.migrations import split_moved_cluster
 from lodger.settings.keys import link_problem, project_file
-from lodger.settings.layers import Layer, merge_layers, nest, value_at
+from lodger.settings.layers import KeyPath, Layer, merge_layers, nest, overlay, value_at
 from lodger.settings.models import cloud_named
 
 CLUSTER, FROM, PREFLIGHT, ROLES = "lodger:cluster", "lodger:from", "lodger:preflight", "lodger:sandbox_roles"
-OVERRIDES = "lodger:overrides"
-KEYS = (CLUSTER, FROM, PREFLIGHT, ROLES, OVERRIDES)
+#: Lodger writes these two itself.
+PLACEMENT, OVERRIDES = "lodger:placement", "lodger:overrides"
+KEYS = (CLUSTER, FROM, PREFLIGHT, ROLES, PLACEMENT, OVERRIDES)
 _MAX_FILES = 100
 SECRET_REFUSAL = "holds a secret, which would end up in plain text in the state. Set it without --secret."
 
@@ -65,7 +66,7 @@ class StackConfig:
     ) -> tuple[list[Layer], list[Finding]]:
         """Every layer, lowest first, and the mistakes that do not keep the rest from being checked."""
         problems = self._key_problems()
-        overrides = [*self._cluster_layer(lambda: self.at_first_choice().layers(root, files, sets)[0]), *sets]
+        overrides = [*self._own_layers(), *sets]
         try:
             from_files = read_layers([*self.files(root), *files], overrides)
         except InputError as error:
@@ -79,18 +80,29 @@ class StackConfig:
 
     @property
     def cluster(self) -> dict[str, Any]:
-        """`lodger:cluster` as it is written, with its nulls."""
-        cluster = self.structured(CLUSTER)
-        if not isinstance(cluster, dict | None):
-            raise InputError.at(self._where(CLUSTER), "must be a map of settings, such as cloud and pools.")
-        return cluster or {}
+        """`lodger:cluster` as the user wrote it, with its nulls."""
+        return split_moved_cluster(self._settings(CLUSTER))[0]
+
+    @property
+    def placement(self) -> dict[str, Any]:
+        """The settings that `lodger launch` has put over the user's. It is empty at the first choice."""
+        return overlay(split_moved_cluster(self._settings(CLUSTER))[1], self._settings(PLACEMENT))
+
+    def with_values(self, values: Mapping[str, Any]) -> "StackConfig":
+        """Returns the config with these keys replaced, and the others in today's format."""
+        return replace(self, values={**self.values, CLUSTER: self.cluster, PLACEMENT: self.placement, **values})
 
     def with_cluster(self, cluster: Mapping[str, Any]) -> "StackConfig":
-        return replace(self, values={**self.values, CLUSTER: cluster})
+        return self.with_values({CLUSTER: cluster})
 
-    def at_first_choice(self) -> "StackConfig":
-        """The config as it was before `lodger launch` moved the stack."""
-        return self.with_cluster(first_choice.restored(self.cluster))
+    def with_placement(self, placement: Mapping[str, Any]) -> "StackConfig":
+        return self.with_values({PLACEMENT: placement})
+
+    def _settings(self, key: str) -> dict[str, Any]:
+        settings = self.structured(key)
+        if not isinstance(settings, dict | None):
+            raise InputError.at(self._where(key), "must be a map of settings, such as cloud and pools.")
+        return settings or {}
 
     def _provider_layers(self, merged: Mapping[str, Any]) -> list[Layer]:
         """What the provider's own config gives of the settings that `merged` lacks."""
@@ -115,22 +127,19 @@ class StackConfig:
             problems.append(Finding(self._where(PREFLIGHT), "must be true or false."))
         return problems
 
-    def _cluster_layer(self, unmoved: Callable[[], Sequence[Layer]]) -> list[Layer]:
-        if not (cluster := self.cluster) and not self.warnings:
-            return []
-        if _holds_secret(cluster):
-            raise InputError.at(self._where(CLUSTER), SECRET_REFUSAL)
-        places = self.document.places_under(("config", CLUSTER)) if self.document else {}
-        has_moved = cluster.get(first_choice.KEY)
-        return [
-            Layer(
-                CLUSTER,
-                cluster,
-                places,
-                findings=[replace(each, severity=Severity.WARNING) for each in self.warnings],
-                unmoved=unmoved if has_moved else None,
-            )
+    def _own_layers(self) -> list[Layer]:
+        def places(key: str) -> dict[KeyPath, str]:
+            return self.document.places_under(("config", key)) if self.document else {}
+
+        for key in (CLUSTER, PLACEMENT):
+            if _holds_secret(self._settings(key)):
+                raise InputError.at(self._where(key), SECRET_REFUSAL)
+        warnings = [replace(each, severity=Severity.WARNING) for each in self.warnings]
+        layers = [
+            Layer(CLUSTER, self.cluster, places(CLUSTER), warnings),
+            Layer(PLACEMENT, self.placement, places(PLACEMENT) or places(CLUSTER), is_placement=True),
         ]
+        return [layer for layer in layers if layer.data or layer.findings]
 
     def files(self, root: Path) -> list[InputFile]:
         files, problems = [], []

@@ -15,7 +15,7 @@ from lodger.errors import Finding, InputError, Severity, Topic, select
 from lodger.model.names import StackId
 from lodger.model.plan import Plan
 from lodger.model.stored import NO_STATE, StoredState
-from lodger.planner.resolve import FOR_UP, Open, resolve
+from lodger.planner.resolve import FOR_UP, Open, resolve, resolve_place, with_fallbacks_of
 from lodger.settings.layers import KeyPath, Layer, nest, overlay
 from lodger.settings.validate import is_list, is_map, takes_text
 
@@ -94,12 +94,43 @@ class Loaded:
     layers: Sequence[Layer]
     config: StackConfig
     #: None when the target names no stack.
-    project: Project | None
+    project: Project | None = None
     state: StoredState = NO_STATE
 
     def with_layers(self, layers: Sequence[Layer], root: Path) -> "Loaded":
-        plan = resolve(layers, self.plan.stack, root, leave_open=FOR_UP, state=self.state)
+        plan = resolve_place(layers, self.plan.stack, root, leave_open=FOR_UP, state=self.state)
         return replace(self, plan=plan, layers=layers)
+
+
+def load(
+    config: StackConfig,
+    stack: StackId,
+    root: Path,
+    files: Sequence[InputFile] = (),
+    sets: Sequence[Layer] = (),
+    *,
+    leave_open: Collection[Open] = (),
+    state: StoredState = NO_STATE,
+) -> Loaded:
+    """Reads the layers and resolves them. The program and every command get a stack's plan from here."""
+    layers, problems = config.layers(root, files, sets)
+    resolver = resolve_place if config.placement else resolve
+    try:
+        plan = resolver(layers, stack, root, leave_open=leave_open, earlier=problems, state=state)
+    except InputError as error:
+        # A setting in the wrong place may be why another is missing.
+        named = {problem.where for problem in error.problems}
+        warnings = select((each for layer in layers for each in layer.findings), Severity.WARNING, Topic.SETTINGS)
+        raise InputError([*error.problems, *(each for each in warnings if each.where not in named)]) from None
+    if config.placement:
+        # The fallbacks are merged over the first choice. A mistake there must not block the cluster where it is.
+        try:
+            first_layers = config.with_placement({}).layers(root, files, sets)[0]
+            plan = with_fallbacks_of(resolve(first_layers, stack, root, leave_open=FOR_UP, state=state), plan)
+        except InputError as error:
+            mistakes = (replace(each, topic=Topic.FALLBACKS) for each in error.problems)
+            plan = replace(plan, findings=(*plan.findings, *mistakes))
+    return Loaded(plan, layers, config, state=state)
 
 
 @dataclass(frozen=True)
@@ -145,17 +176,5 @@ class Target:
         if self.arguments:
             config = config.with_cluster(overlay(self.arguments.settings, config.cluster))
             stack = replace(stack, component=self.arguments.component)
-        layers, problems = config.layers(root, self.input_files(), self.set_layers())
-        try:
-            plan = resolve(layers, stack, root, leave_open=leave_open, earlier=problems, state=state)
-        except InputError as error:
-            # A setting in the wrong place may be why another is missing.
-            named = {problem.where for problem in error.problems}
-            more_problems = (
-                each
-                for layer in layers
-                for each in select(layer.findings, Severity.WARNING, Topic.SETTINGS)
-                if each.where not in named
-            )
-            raise InputError([*error.problems, *more_problems]) from None
-        return Loaded(plan, layers, config, project, state)
+        files, sets = self.input_files(), self.set_layers()
+        return replace(load(config, stack, root, files, sets, leave_open=leave_open, state=state), project=project)

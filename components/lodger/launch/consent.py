@@ -5,9 +5,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from lodger.config.overrides import is_of_task
-from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
+from lodger.planner import fallbacks
+from lodger.settings.findings import Findings
+from lodger.settings.keys import EXTRA_KEYS_PATH, KEY_PATH, public_keys
 from lodger.settings.layers import dotted, leaves, merge_layers
+from lodger.settings.validate import readable
 from lodger.stack.engine import label
 from lodger.stack.state import Export
 
@@ -25,13 +28,24 @@ class ChangedError(LodgerError):
 
 
 def cloud_settings(export: Export) -> dict[str, Any]:
-    """By key, all of today's config that `pulumi up` acts on. That leaves out the task."""
-    loaded = Target(export.stack).load(export.project.root, state=export)
-    plan, given = loaded.plan, leaves(merge_layers(loaded.layers))
+    """Returns by key all of today's config that `pulumi up` or a move acts on. That leaves out the task."""
+    config, root = export.project.config(export.stack), export.project.root
     # The provider's config names the subscription or the project.
-    of_providers = {key: value for key, value in loaded.config.values.items() if not key.startswith("lodger:")}
-    from_key_files = {"ssh.public_key": plan.public_keys, "ssh.extra_keys": plan.extra_keys}
-    return {dotted(path): given[path] for path in given if not is_of_task(path)} | of_providers | from_key_files
+    found: dict[str, Any] = {key: value for key, value in config.values.items() if not key.startswith("lodger:")}
+    for placement in ({}, config.placement):
+        layers, problems = config.with_placement(placement).layers(root)
+        if problems:
+            raise InputError(problems)
+        settings = merge_layers(layers)
+        given, ssh = leaves(settings), readable(settings).ssh
+        for path, entries in ((KEY_PATH, ssh.public_key), (EXTRA_KEYS_PATH, ssh.extra_keys)):
+            given[path] = public_keys(entries, path, root, None, Findings(layers))
+        for key in (key for key in given if not is_of_task(key)):
+            found.setdefault(dotted(key), []).append(given[key])
+        found.setdefault(fallbacks.KEY, []).extend(
+            (each.region, each.zone, each.settings) for layer in layers for each in layer.alternatives[1:]
+        )
+    return found
 
 
 class Consent:

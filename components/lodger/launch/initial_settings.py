@@ -10,7 +10,13 @@ from typing import Any
 
 from lodger.config.draft import FileLayer
 from lodger.config.input_files import PINNED, InputFile, read_layers
-from lodger.config.stack_config import CLUSTER, FROM
+from lodger.config.project import Project
+from lodger.config.stack_config import CLUSTER, FROM, OVERRIDES, PLACEMENT, StackConfig
+from lodger.config.stack_edit import data_in, edited
+from lodger.config.stack_file import read_stack_text
+from lodger.config.target import Loaded, load
+from lodger.config.yaml_reader import Document
+from lodger.errors import Finding, Severity
 from lodger.model.catalog import GpuRequest, Machine
 from lodger.model.plan import Plan
 from lodger.planner.task import CREDENTIAL_NAME, is_url
@@ -21,13 +27,49 @@ from lodger.settings.models import ClusterSpec, Pool
 _CREDENTIAL = re.compile(rf"""{CREDENTIAL_NAME}[= ]["']?\w[\w+/=.-]{{7,}}|://[^\s/:@]+:[^\s/@$]+@""", re.IGNORECASE)
 
 
-def credential_warnings(cluster: Mapping[str, Any], file_name: str) -> list[str]:
-    places = dict.fromkeys(dotted(path) for path, text in _texts(cluster, ()) if _CREDENTIAL.search(text))
-    return [
-        f"{place} looks like it holds a credential, and is now in {file_name} as plain text. Before you commit the "
-        "file, take the value out, list a name for it under task.secrets, and export that before lodger run."
-        for place in places
-    ]
+_COMMENTS = {
+    PLACEMENT: "lodger launch moved the stack here. Removing this moves it back, and replaces its nodes.",
+    OVERRIDES: "Lodger keeps these digests, to notice an edit that this file would hide.",
+}
+
+
+def config_text(project: Project, text: str, source: str, config: StackConfig) -> str:
+    """Returns a stack file's text, edited to give `config`. The text is the same if it already does."""
+    before = project.config_in(read_stack_text(text, source))
+    keys = (FROM, CLUSTER, PLACEMENT, OVERRIDES)
+    # A file in a stored format is converted only along with a real change.
+    if all((before.with_values({}).structured(key) or None) == (config.structured(key) or None) for key in keys):
+        return text
+    shared = project.config_in(Document(source, {"config": {}}))
+    data = data_in(text, source)
+    written = dict(data.get("config") or {})
+    # A project that is called lodger may leave out the prefix.
+    spelling = {key: key for key in keys} | {project.full_key(key): key for key in written}
+    for key in keys:
+        if not (value := config.structured(key)) or value == shared.structured(key):
+            written.pop(spelling[key], None)
+        elif value != before.structured(key):
+            written[spelling[key]] = value
+    comments = {("config", spelling[key]): comment for key, comment in _COMMENTS.items()}
+    return edited(text, {**data, "config": written}, source, comments=comments)
+
+
+def load_with_fallbacks(config: StackConfig, seen: Plan, root: Path) -> Loaded:
+    """Loads the config that was written for the plan `seen`, and adds that plan's fallbacks if it has lost them."""
+    loaded, wanted = load(config, seen.stack, root, leave_open=["key"]), seen.spec.fallbacks
+    if loaded.plan.spec.fallbacks == wanted:
+        return loaded
+    config = config.with_cluster({**config.cluster, "fallbacks": None if wanted is None else list(wanted)})
+    return load(config, seen.stack, root, leave_open=["key"])
+
+
+def credential_warnings(cluster: Mapping[str, Any], file_name: str) -> list[Finding]:
+    message = (
+        f"looks like it holds a credential, and is now in {file_name} as plain text. Before you commit the file, "
+        "take the value out, list a name for it under task.secrets, and export that before lodger run."
+    )
+    paths = dict.fromkeys(path for path, text in _texts(cluster, ()) if _CREDENTIAL.search(text))
+    return [Finding(dotted(path), message, Severity.WARNING, path=path) for path in paths]
 
 
 def _texts(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:

@@ -4,7 +4,7 @@ import os
 import secrets
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from lodger.config.draft import FileLayer
+from lodger.config.overrides import with_digests
 from lodger.config.project import (
     PROGRAM,
     SPARE_VENV,
@@ -22,15 +23,20 @@ from lodger.config.project import (
     project_files,
     write_project,
 )
-from lodger.config.stack_config import CLUSTER, FROM, StackConfig
+from lodger.config.stack_config import CLUSTER, FROM, OVERRIDES, PLACEMENT, StackConfig
 from lodger.config.stack_edit import stack_text
 from lodger.config.stack_file import read_stack_source, read_stack_text
-from lodger.config.target import Target
-from lodger.config.yaml_reader import Document
+from lodger.config.target import Loaded, Target
 from lodger.errors import InputError, LodgerError, Severity, select
 from lodger.launch import environment
-from lodger.launch.initial_settings import choices, credential_warnings, in_project, stack_settings
-from lodger.launch.stack_draft import StackDraft
+from lodger.launch.initial_settings import (
+    choices,
+    config_text,
+    credential_warnings,
+    in_project,
+    load_with_fallbacks,
+    stack_settings,
+)
 from lodger.model import clouds
 from lodger.model.names import StackId
 from lodger.model.plan import Plan
@@ -123,26 +129,20 @@ _IDLE = ("auto_stop", "idle")
 
 
 @dataclass(frozen=True)
-class _Unsaved(Project):
-    """A project as it will be once a stack file holds `text`."""
-
-    text: str = ""
-
-    def read_stack(self, stack: str) -> Document:
-        return read_stack_text(self.text, self.stack_path(stack).name)
-
-
-@dataclass(frozen=True)
 class NewStack:
     name: str
     project: Project
     is_new_project: bool
     text: str
-    plan: Plan
+    loaded: Loaded
     #: On the files as they were read, those that the stack does not keep included.
     notes: Sequence[str]
     warnings: Sequence[str]
     key_file: str | None
+
+    @property
+    def plan(self) -> Plan:
+        return self.loaded.plan
 
     @property
     def lacks_key(self) -> bool:
@@ -168,9 +168,8 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
     text_before = read_stack_source(path, path.name) if path.exists() else ""
 
     def config_with(settings: dict[str, object]) -> tuple[str, StackConfig]:
-        text = stack_text(settings, text_before)
-        unsaved = _Unsaved(project.root, project.settings, project.suffix, text, document=project.document)
-        return text, unsaved.config(stack)
+        text = stack_text({PLACEMENT: None, OVERRIDES: None, **settings}, text_before)
+        return text, project.config_in(read_stack_text(text, path.name))
 
     stack_id = StackId(project.name, check_stack_name(stack))
     files, sets = target.input_files(), target.set_layers()
@@ -188,7 +187,7 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
         sets.append(Layer("lodger init", stop_settings))
     layers_seen, seen = read_input()
     # Kept disks may wait in the zone that the stack had.
-    zone = str(value_at(before, (CLUSTER, "zone")))
+    zone = str(value_at(before, (PLACEMENT, "zone")) or value_at(before, (CLUSTER, "zone")))
     if seen.spec.zone is None and clouds.rules(seen.cloud).region_of(zone) == seen.region:
         sets.append(Layer("lodger init", {"zone": zone}))
         layers_seen, seen = read_input()
@@ -213,15 +212,28 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
     account, account_notes = clouds.rules(seen.cloud).account_config(seen, config_with(settings)[1].text)
     notes += account_notes
     text, config = config_with(account | settings)
-    text = StackDraft(project, stack, path.name, text).recorded(StackConfig(), files=files).text
-
-    layers, problems = config.layers(project.root)
-    plan = resolve(layers, stack_id, project.root, leave_open=["key"], earlier=problems)
+    loaded = load_with_fallbacks(config, seen, project.root)
+    config = with_digests(loaded.config, project.root, before=StackConfig(), given=files)
+    text, plan = config_text(project, text, path.name, config), loaded.plan
     # A file that the stack does not keep has its say only here.
     dropped = [layer for layer, file in zip(layers_seen, files, strict=False) if not in_project(file, project.root)]
     from_files = [str(warning) for layer in dropped for warning in select(layer.findings, Severity.WARNING)]
-    warnings = [*plan.warnings, *project.warnings, *from_files, *credential_warnings(settings[CLUSTER], path.name)]
-    return NewStack(stack, project, found is None, text, plan, notes, warnings, own_key[0] if own_key else None)
+    warnings = [
+        *plan.warnings,
+        *project.warnings,
+        *from_files,
+        *map(str, credential_warnings(settings[CLUSTER], path.name)),
+    ]
+    return NewStack(
+        stack,
+        project,
+        found is None,
+        text,
+        replace(loaded, config=config, project=project),
+        notes,
+        warnings,
+        own_key[0] if own_key else None,
+    )
 
 
 def _lacks_key(plan: Plan) -> bool:

@@ -1,22 +1,18 @@
-"""The places that `lodger launch` may try for a stack, and the move of its stack file to one of them."""
+"""The places that `lodger launch` may try for a stack, and the placement that takes it to each."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lodger.config.project import Project
 from lodger.config.stack_config import StackConfig
-from lodger.errors import InputError, Severity, Topic, select
-from lodger.launch.stack_draft import StackDraft, save_stack_text
+from lodger.config.target import Loaded
 from lodger.model import clouds
 from lodger.model.plan import Plan
-from lodger.model.stored import NO_STATE, StoredState
-from lodger.planner import fallbacks
-from lodger.planner.resolve import FOR_UP, resolve, resolve_place
-from lodger.settings import first_choice
-from lodger.settings.layers import dotted, from_leaves, leaves, merge, merge_layers, overlay, value_at
+from lodger.model.stored import StoredState
+from lodger.planner.fallbacks import default_fallbacks, fingerprint
+from lodger.planner.resolve import resolve_place, with_fallbacks_of
+from lodger.settings.layers import dotted, from_leaves, leaves, merge, merge_layers, value_at
 from lodger.settings.models import LAUNCH_KEYS, SIZE_KEYS
 
 #: The settings that a SkyPilot file may give for each region.
@@ -29,67 +25,61 @@ class Place:
     plan: Plan
     #: Like "us-east4-c" or "us-central1-a with a2-highgpu-1g".
     label: str
-    is_first_choice: bool
-    #: The patch that takes the first choice's `lodger:cluster` here.
-    move: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    #: What `lodger:placement` holds here. It is empty at the first choice.
+    placement: Mapping[str, Any]
 
 
-def places(project: Project, stack: str, state: StoredState = NO_STATE) -> list[Place]:
-    """The place in the stack file, and then the others, round the ring that starts at the first choice."""
-    draft, root = StackDraft.read(project, stack), project.root
-    layers, problems = draft.config.layers(root)
-    current = resolve(layers, draft.stack_id, root, earlier=problems, state=state)
-    if errors := select(current.findings, Severity.ERROR, Topic.FALLBACKS):
-        raise InputError(errors)
+def places(loaded: Loaded, root: Path) -> list[Place]:
+    """Returns the place in the stack file, those that follow it, and then those before it, from the first choice."""
+    current, config = loaded.plan, loaded.config
+    current.require_sound_task()
+    first, *listed = current.choices
+    base = merge_layers(config.with_placement({}).layers(root)[0])
+    candidates: list[tuple[Mapping[str, Any], Plan | None]] = [(each.override, each.plan) for each in listed]
+    if current.spec.fallbacks is None:
+        candidates = [(override, None) for override in default_fallbacks(first.plan)]
 
-    config = draft.config.at_first_choice()
-    layers = config.layers(root)[0]
-    first, base = resolve(layers, draft.stack_id, root, state=state), merge_layers(layers)
-    ring: list[tuple[Plan, Mapping[str, Any]]] = [(first, {})]
-    seen = [fallbacks.identity(first)]
-    resolver = partial(resolve_place, stack=draft.stack_id, root=root, leave_open=FOR_UP, state=state)
-    for override in fallbacks.ring(first, layers, resolver):
-        move = _move(config, base, override, root)
-        moved = config.with_cluster(first_choice.moved(config.cluster, move))
-        plan = resolve_place(moved.layers(root)[0], draft.stack_id, root, state=state)
-        if (identity := fallbacks.identity(plan)) not in seen:
-            seen.append(identity)
-            ring.append((plan, move))
+    found: list[tuple[Plan, Mapping[str, Any]]] = [(first.plan, {})]
+    seen = [fingerprint(first.plan)]
+    for override, plan in candidates:
+        placement = _placement(config, base, override, root)
+        layers = config.with_placement(placement).layers(root)[0]
+        if placement == config.placement:
+            plan = current
+        elif plan is None or merge_layers(layers) != merge(base, override):
+            plan = resolve_place(layers, current.stack, root, leave_open=["key"])
+        if fingerprint(plan) not in seen:
+            seen.append(fingerprint(plan))
+            found.append((plan, placement))
 
-    if (identity := fallbacks.identity(current)) in seen:
-        index = seen.index(identity)
-        ring = [(current, draft.move if index else {}), *ring[index + 1 :], *ring[:index]]
+    if fingerprint(current) in seen:
+        index = seen.index(fingerprint(current))
+        found = [(current, config.placement if index else {}), *found[index + 1 :], *found[:index]]
     else:
-        ring.insert(0, (current, draft.move))
-    labels = _labels(first, [plan for plan, _ in ring])
-    return [Place(plan, label, not move, move) for (plan, move), label in zip(ring, labels, strict=True)]
+        found.insert(0, (current, config.placement))
+    labels = _labels(first.plan, [plan for plan, _ in found])
+    return [Place(plan, label, placement) for (plan, placement), label in zip(found, labels, strict=True)]
 
 
-def move_to(project: Project, stack: str, place: Place) -> None:
-    draft = StackDraft.read(project, stack)
-    if place.is_first_choice or place.move != draft.move:
-        save_stack_text(project, stack, draft.at_first_choice().moved(place.move).recorded(draft.config).text)
+def deployed_place(loaded: Loaded, root: Path, state: StoredState) -> Place:
+    """Returns the only place of a stack that may not move, whose pools keep what the state records."""
+    plan = with_fallbacks_of(loaded.plan, resolve_place(loaded.layers, loaded.plan.stack, root, state=state))
+    first = loaded.plan.choices[0].plan if loaded.config.placement else plan
+    return Place(plan, next(_labels(first, [plan])), loaded.config.placement)
 
 
-def _move(config: StackConfig, base: Mapping[str, Any], override: Mapping[str, Any], root: Path) -> dict[str, Any]:
-    """The least change to `lodger:cluster` that gives `override` over `base`."""
-    changes = {path: value for path, value in leaves(override).items() if value_at(base, path) != value}
-    cluster = overlay(config.cluster, from_leaves(changes))
+def _placement(config: StackConfig, base: Mapping[str, Any], override: Mapping[str, Any], root: Path) -> dict[str, Any]:
+    """Returns the least placement that gives `override` over `base`, the settings of the first choice."""
+    placed = {path: value for path, value in leaves(override).items() if value_at(base, path) != value}
     # A file reads differently under other settings: a SkyPilot task may offer another of its alternatives.
-    moved = config.with_cluster(first_choice.moved(config.cluster, first_choice.patch(config.cluster, cluster)))
-    wanted, found = merge(base, override), merge_layers(moved.layers(root)[0])
-    pins = {}
+    wanted, found = merge(base, override), merge_layers(config.with_placement(from_leaves(placed)).layers(root)[0])
     for path in {**leaves(wanted), **leaves(found)}:
         want, have = value_at(wanted, path), value_at(found, path)
         follows_region = path[-1] in _BY_REGION and want and have and wanted.get("region") != base.get("region")
-        is_other_clouds = wanted["cloud"] != base["cloud"] and path[0] != "pools"
-        if (
-            want != have
-            and {} not in (want, have)
-            and not (follows_region or is_other_clouds or path[0] in LAUNCH_KEYS)
-        ):
-            pins[path] = want
-    return first_choice.patch(config.cluster, overlay(cluster, from_leaves(pins)))
+        follows_cloud = wanted["cloud"] != base["cloud"] and path[0] != "pools"
+        if want != have and {} not in (want, have) and not (follows_region or follows_cloud or path[0] in LAUNCH_KEYS):
+            placed[path] = want
+    return from_leaves(placed)
 
 
 def _labels(first: Plan, plans: Sequence[Plan]) -> Iterator[str]:
@@ -102,14 +92,14 @@ def _labels(first: Plan, plans: Sequence[Plan]) -> Iterator[str]:
 
 
 def _differences(first: Plan, plan: Plan) -> Iterator[tuple[str | None, str]]:
-    """In words, each with its pool, all that differs besides the place."""
+    """Yields in words, each with its pool, all that differs besides the region and the zone."""
     machines = {pool.name: pool.machine for pool in first.pools}
     for pool in plan.pools:
         if (machine := pool.machine) != machines.pop(pool.name):
             name = str(machine.tpu or machine.name)
             yield pool.name, f"{name} + {machine.gpu}" if machine.gpu_is_attached else name
     yield from ((None, f"no pool {name}") for name in machines)
-    before, after = fallbacks.identity(first), fallbacks.identity(plan)
+    before, after = fingerprint(first), fingerprint(plan)
     ends = {**after, **before}
     for path in ends:
         pool_name, key = (path[1], dotted(path[2:])) if path[0] == "pools" else (None, dotted(path))

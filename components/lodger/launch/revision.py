@@ -1,145 +1,186 @@
-"""What `--from`, `--set` and `--allow-from` change in a stack file that exists.
+"""Edits a stack file that exists: with `--from`, `--set` and `--allow-from`, or with a placement.
 
-They apply to the stack's first choice, so the command that made a stack changes nothing after the stack has moved.
+The options apply to the stack's first choice, so the command that made a stack changes nothing after it has moved.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from lodger.config.input_files import InputFile, read_layers
-from lodger.config.project import Project
-from lodger.config.stack_config import CLUSTER, FROM
-from lodger.config.target import Target
-from lodger.errors import InputError
-from lodger.launch.initial_settings import choices, credential_warnings, in_project, paths_from_root, stack_settings
-from lodger.launch.stack_draft import StackDraft
+from lodger.config.overrides import SettingPath, with_digests
+from lodger.config.project import Project, check_stack_name
+from lodger.config.stack_config import CLUSTER, FROM, PLACEMENT, StackConfig
+from lodger.config.stack_edit import save_text
+from lodger.config.stack_file import read_stack_source
+from lodger.config.target import Target, load
+from lodger.errors import Finding, InputError, Severity, Topic
+from lodger.launch.initial_settings import (
+    choices,
+    config_text,
+    credential_warnings,
+    in_project,
+    load_with_fallbacks,
+    paths_from_root,
+    stack_settings,
+)
+from lodger.model.names import StackId
 from lodger.model.plan import Plan
-from lodger.planner.resolve import resolve
-from lodger.settings import first_choice
+from lodger.planner import fallbacks
+from lodger.planner.alternatives import offered_by
+from lodger.planner.resolve import resolve_place
+from lodger.settings.keys import KEY_PATH
 from lodger.settings.layers import Layer, dotted, from_leaves, leaves, merge_layers, overlay, value_at
 from lodger.settings.models import SIZE_KEYS
 
-_PLACE = {("cloud",), ("region",), ("zone",)}
-_EDITS_FIRST_CHOICE = (
-    "This stack has moved, and an option edits the cluster as it was before the move. "
-    f"To edit it where it is now, remove {first_choice.KEY} from the stack file."
-)
+_LOCATION = {("cloud",), ("region",), ("zone",)}
 
 
-@dataclass(frozen=True)
-class Revision:
-    text: str
-    notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()
+def save_placement(project: Project, stack: str, placement: Mapping[str, Any]) -> None:
+    config = project.config(stack)
+    if placement != config.placement:
+        unplaced = config.with_placement({})
+        _save(project, stack, with_digests(config.with_placement(placement), project.root, before=unplaced))
 
 
-def revised(project: Project, stack: str, target: Target, ranges: Sequence[str], folder: Path) -> Revision:
-    draft = StackDraft.read(project, stack)
+def revise(project: Project, stack: str, target: Target, ranges: Sequence[str], folder: Path) -> list[Finding]:
+    """Writes the options into the stack file, and returns notes and warnings. The command runs in `folder`."""
     if not (target.files or target.sets or ranges):
-        return Revision(draft.text)
+        return []
+    before, root = project.config(stack), project.root
+    files, sets = target.input_files(), target.set_layers()
+    editor, first = _Editor(StackId(project.name, check_stack_name(stack)), root, folder), before.with_placement({})
     try:
-        revision = _revised(draft, target, ranges, folder)
-        edited = replace(draft, text=revision.text).recorded(draft.config, target.set_layers(), target.input_files())
-        return replace(revision, text=edited.text)
+        edited = editor.with_files(first, files, sets)
+        edited = editor.with_sets(edited, [*sets, *editor.allowing(edited, sets, ranges)])
     except InputError as error:
-        if draft.move:
-            error.args = (f"{error}\n{_EDITS_FIRST_CHOICE}",)
+        if before.placement:
+            error.args = (
+                f"{error}\nThis stack has moved, and an option edits the cluster as it was before the move. "
+                f"To edit it where it is now, move the keys of {PLACEMENT} into {CLUSTER}.",
+            )
         raise
+    placement, findings = _placement_after(before, edited, sets, root)
+    chosen = {path for layer in sets for path in leaves(layer.data)}
+    after = with_digests(edited.with_placement(placement), root, before=before, chosen=chosen, given=files)
+    _save(project, stack, after)
+    if edited.cluster != first.cluster:
+        findings += credential_warnings(edited.cluster, project.stack_path(stack).name)
+    return findings
 
 
-def _revised(draft: StackDraft, target: Target, ranges: Sequence[str], folder: Path) -> Revision:
-    first, sets, before = draft.at_first_choice(), target.set_layers(), None
-    # The edit may be what mends the file.
-    with suppress(InputError):
-        before = _plan(first)
-    edited = _with_files(first, target.input_files(), sets, before, folder)
-    if ranges:
-        sets.append(_allowing(edited, sets, ranges))
-    edited, notes = _with_sets(edited, sets, folder), []
-    old, new, moved = leaves(first.config.cluster), leaves(edited.config.cluster), leaves(draft.move)
-    keeps_move = moved and not _overlap([path for path in old | new if old.get(path) != new.get(path)], moved)
-    if keeps_move:
-        notes += [
-            f"--set {dotted(path)}: is already the stack's first choice, from which launch moved it. "
-            "To go back, put the values of first_choice in their places in the stack file, and remove that key."
-            for layer in sets
-            for path in leaves(layer.data)
-            if path in moved
-        ]
-    if edited.text == first.text:
-        return Revision(draft.text, notes)
-    if keeps_move:
-        edited = edited.moved(draft.move)
-    return Revision(edited.text, notes, credential_warnings(edited.config.cluster, draft.source))
+def _save(project: Project, stack: str, config: StackConfig) -> None:
+    path, source = project.stack_path(stack), project.read_stack(stack).source
+    save_text(path, config_text(project, read_stack_source(path, source), source, config))
 
 
-def _plan(draft: StackDraft, sets: Sequence[Layer] = (), files: Sequence[InputFile] = ()) -> Plan:
-    layers, problems = draft.config.layers(draft.project.root, files, sets)
-    return resolve(layers, draft.stack_id, draft.project.root, leave_open=["key"], earlier=problems)
-
-
-def _with_files(
-    draft: StackDraft, files: Sequence[InputFile], sets: Sequence[Layer], before: Plan | None, folder: Path
-) -> StackDraft:
-    """The files take the place of those that the stack reads, and of its task. What init wrote down stays."""
-    root = draft.project.root
-    kept = [in_project(file, root) for file in files]
-    if not files or [file and file.path.resolve() for file in kept] == [
-        (root / written).resolve() for written in draft.config.texts(FROM)
-    ]:
-        return draft
-    before = before or _plan(draft)
-    pinned = choices(before, before.public_keys, before.spec.unique_id, is_new=False)
-    layers = read_layers(files, [Layer(CLUSTER, pinned), *sets])
-    # A file outside the project is copied into lodger:cluster, so it has to win over its earlier copy.
-    copied = merge_layers(layer for layer, file in zip(layers, kept, strict=False) if not file)
-    stays = {
+def _placement_after(
+    before: StackConfig, edited: StackConfig, sets: Sequence[Layer], root: Path
+) -> tuple[dict[str, Any], list[Finding]]:
+    """Takes out of the placement whatever would hide an edit. An edit of the location ends it altogether."""
+    if not (placed := leaves(before.placement)):
+        return {}, []
+    old, was = leaves(before.cluster), merge_layers(before.with_placement({}).layers(root)[0])
+    changed = {
         path: value
-        for path, value in leaves(draft.config.cluster).items()
-        if "task" not in (path[:1] + path[2:3]) and value_at(copied, path) is None
+        for path, value in leaves(edited.cluster).items()
+        if value not in ({}, value_at(was, path)) and (path, value) not in old.items()
     }
-    chosen = overlay(from_leaves(stays), pinned)
-    # Mistakes are named by their lines in these files only while the files are still read as such.
-    _plan(draft.with_config({FROM: None}).with_cluster(chosen), sets, files)
-    settings = stack_settings(files, [], reduce(overlay, (layer.data for layer in sets), chosen), root, folder)
-    return draft.with_config({FROM: settings[FROM]}).with_cluster(settings[CLUSTER])
+    ended = [path for path in placed if any(_decide_the_same(path, each) for each in changed)]
+    if _LOCATION.intersection(ended) and any(changed[path] != placed.get(path) for path in _LOCATION & changed.keys()):
+        ended = list(placed)
+    findings = [
+        Finding(
+            f"--set {dotted(path)}",
+            f"is already the stack's first choice, from which launch moved it. To go back, remove {PLACEMENT} from "
+            "the stack file.",
+            Severity.NOTE,
+            Topic.FALLBACKS,
+            path,
+        )
+        for layer in sets
+        for path in leaves(layer.data)
+        if path in placed and path not in ended
+    ]
+    if ended:
+        message = f"no longer sets {', '.join(map(dotted, ended))}, which would hide this edit. Nodes may be replaced."
+        findings.append(Finding(PLACEMENT, message, Severity.WARNING, Topic.FALLBACKS))
+    return from_leaves({path: value for path, value in placed.items() if path not in ended}), findings
 
 
-def _allowing(draft: StackDraft, sets: Sequence[Layer], ranges: Sequence[str]) -> Layer:
-    """Adds to the ranges, which may hold a teammate's address."""
-    present = value_at(merge_layers(draft.config.layers(draft.project.root, (), sets)[0]), ("ssh", "allow_from")) or []
-    listed = present if isinstance(present, list) else [present]
-    return Layer("--allow-from", {"ssh": {"allow_from": [*listed, *(each for each in ranges if each not in listed)]}})
+def _decide_the_same(one: SettingPath, other: SettingPath) -> bool:
+    """The keys of the location count as one, and so do those of a pool's size. A group covers its keys."""
+    if {one, other} <= _LOCATION or (one[:-1] == other[:-1] and {one[-1], other[-1]} <= {*SIZE_KEYS}):
+        return True
+    return one[: len(other)] == other[: len(one)]
 
 
-def _with_sets(draft: StackDraft, sets: Sequence[Layer], folder: Path) -> StackDraft:
-    root = draft.project.root
-    present = merge_layers(draft.config.layers(root)[0])
-    given: dict[str, Any] = reduce(overlay, (layer.data for layer in sets), {})
-    resized = {
-        path[1]
-        for path, value in leaves(given).items()
-        if path[0] == "pools" and path[-1] in SIZE_KEYS and value != value_at(present, path)
-    }
-    # Its state then decides: a deployed pool keeps its machine if that still fits.
-    machines = (("pools", pool, "machine") for pool in resized)
-    reopened = Layer("lodger launch", from_leaves({path: None for path in machines if value_at(present, path)}))
-    plan = _plan(draft, [reopened, *sets])
-    found = [paths_from_root(given, root, folder)]
-    if value_at(given, ("ssh", "public_key")):
-        found.append({"ssh": choices(plan, plan.public_keys, None, is_new=False)["ssh"]})
-    cluster: Mapping[str, Any] = reduce(overlay, [reopened.data, given, *found], draft.config.cluster)
-    return draft.with_cluster(cluster)
+class _Editor:
+    """Applies the options to a stack's first choice. A mistake is raised with the option or the line that has it."""
 
+    def __init__(self, stack: StackId, root: Path, folder: Path) -> None:
+        self.stack, self.root, self.folder = stack, root, folder
 
-def _overlap(changed: Collection[tuple[str, ...]], moved: Collection[tuple[str, ...]]) -> bool:
-    """Whether an edit decides something that the move decided."""
+    def with_files(self, config: StackConfig, files: Sequence[InputFile], sets: Sequence[Layer]) -> StackConfig:
+        """The files take the place of those that the stack reads, and of its task. What init wrote down stays."""
+        kept = [in_project(file, self.root) for file in files]
+        read = [(self.root / written).resolve() for written in config.texts(FROM)]
+        if not files or [file and file.path.resolve() for file in kept] == read:
+            return config
+        before = self._plan(config)
+        pinned = choices(before, before.public_keys, before.spec.unique_id, is_new=False)
+        if before.spec.region is None:
+            # The zone implies it, and a placement may name another zone alone.
+            del pinned["region"]
+        layers = read_layers(files, [Layer(CLUSTER, pinned), *sets])
+        # A file outside the project is copied into lodger:cluster, so it has to win over its earlier copy.
+        outside = [layer for layer, file in zip(layers, kept, strict=True) if not file]
+        copied = merge_layers(outside)
+        if any(len(offered_by(layer)) > 1 for layer in outside):
+            copied[fallbacks.KEY] = []
+        stays = {
+            path: value
+            for path, value in leaves(config.cluster).items()
+            if "task" not in (path[:1] + path[2:3]) and value_at(copied, path) is None
+        }
+        chosen = overlay(from_leaves(stays), pinned)
+        # Mistakes are named by their lines in these files only while the files are still read as such.
+        unread = config.with_values({FROM: None, CLUSTER: chosen})
+        seen = load(unread, self.stack, self.root, files, sets, leave_open=["key"]).plan
+        chosen = reduce(overlay, (layer.data for layer in sets), chosen)
+        settings = stack_settings(files, [], chosen, self.root, self.folder)
+        config = config.with_values({key: settings[key] for key in (FROM, CLUSTER)})
+        return load_with_fallbacks(config, seen, self.root).config
 
-    def subjects(paths: Collection[tuple[str, ...]]) -> set[tuple[str, ...]]:
-        return {("place",) if path in _PLACE else path[:-1] if path[-1] in SIZE_KEYS else path for path in paths}
+    def allowing(self, config: StackConfig, sets: Sequence[Layer], ranges: Sequence[str]) -> list[Layer]:
+        """Adds to the ranges that are there, which may hold a teammate's address."""
+        if not ranges:
+            return []
+        present = value_at(merge_layers(config.layers(self.root, (), sets)[0]), ("ssh", "allow_from")) or []
+        listed = present if isinstance(present, list) else [present]
+        added = (each for each in ranges if each not in listed)
+        return [Layer("--allow-from", {"ssh": {"allow_from": [*listed, *added]}})]
 
-    return bool(subjects(changed) & subjects(moved))
+    def with_sets(self, config: StackConfig, sets: Sequence[Layer]) -> StackConfig:
+        given: dict[str, Any] = reduce(overlay, (layer.data for layer in sets), {})
+        if not given:
+            return config
+        present = merge_layers(config.layers(self.root)[0])
+        resized = {
+            path[1]
+            for path, value in leaves(given).items()
+            if path[0] == "pools" and path[-1] in SIZE_KEYS and value != value_at(present, path)
+        }
+        # Its state then decides: a deployed pool keeps its machine if that still fits.
+        machines = (("pools", pool, "machine") for pool in resized)
+        reopened = Layer("lodger launch", from_leaves({path: None for path in machines if value_at(present, path)}))
+        plan = self._plan(config, [reopened, *sets])
+        found = [paths_from_root(given, self.root, self.folder)]
+        if value_at(given, KEY_PATH):
+            found.append({"ssh": choices(plan, plan.public_keys, None, is_new=False)["ssh"]})
+        return config.with_cluster(reduce(overlay, [reopened.data, given, *found], config.cluster))
+
+    def _plan(self, config: StackConfig, sets: Sequence[Layer] = ()) -> Plan:
+        layers, problems = config.layers(self.root, (), sets)
+        return resolve_place(layers, self.stack, self.root, leave_open=["key"], earlier=problems)

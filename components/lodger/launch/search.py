@@ -14,9 +14,9 @@ from pulumi.automation import OpType
 from lodger.errors import SHORTAGES, LodgerError, Severity, Topic, select
 from lodger.launch.consent import Consent
 from lodger.launch.losses import COMPUTE_TYPES, DISK_TYPES
-from lodger.launch.places import Place, move_to, places
+from lodger.launch.places import Place
+from lodger.launch.revision import save_placement
 from lodger.model import clouds
-from lodger.model.stored import NO_STATE
 from lodger.settings.models import LAUNCH_KEYS, Cloud
 from lodger.stack.engine import Engine, RunFailedError
 from lodger.stack.state import Export
@@ -86,28 +86,27 @@ class Search:
     def __post_init__(self) -> None:
         self._is_ours_to_remove = self.anchor is None
 
-    def until_placed(self, retry_seconds: int) -> tuple[Place, dict[str, Any]]:
-        """The place that took the cluster, and the stack's outputs."""
+    def until_placed(self, places: Sequence[Place], retry_seconds: int) -> tuple[Place, dict[str, Any]]:
+        """Returns the place that took the cluster, and the stack's outputs. The stack file names the first place."""
         deadline = time.monotonic() + retry_seconds
         while True:
             self.consent.check()
-            ring = places_for(self.consent.export, self.anchor)
             refusals: list[tuple[Place, Refusal]] = []
-            for place in self._in_turn(ring, refusals):
+            for place in self._in_turn(places, refusals):
                 self.say(f"==> {place.label}")
                 try:
                     return place, self.up()
                 except RunFailedError as failure:
                     refusals.append((place, self._refusal(failure, place)))
-            self._withdraw(ring)
+            places = self._withdraw(places, place)
             is_hopeless = all(Topic.NOT_SOLD in refusal.shortages for _, refusal in refusals)
             if is_hopeless or not _pause(deadline, self.say):
                 raise NoPlaceError(refusals, self.anchor, self._removed)
 
-    def _in_turn(self, ring: Sequence[Place], refusals: list[tuple[Place, Refusal]]) -> Iterator[Place]:
+    def _in_turn(self, places: Sequence[Place], refusals: list[tuple[Place, Refusal]]) -> Iterator[Place]:
         """Moves the stack to each place before it yields it."""
-        yield (here := ring[0])
-        for place in ring[1:]:
+        yield (here := places[0])
+        for place in places[1:]:
             if self.anchor:
                 return
             if any(Topic.QUOTA in refusal.shortages and _share_quota(place, tried) for tried, refusal in refusals):
@@ -129,16 +128,19 @@ class Search:
             self.anchor = self.anchor or "a data disk that it kept is here"
         return refusal
 
-    def _withdraw(self, ring: Sequence[Place]) -> None:
-        """Leaves nothing that bills, and the stack file as the user wrote it."""
+    def _withdraw(self, places: Sequence[Place], here: Place) -> Sequence[Place]:
+        """Leaves nothing that bills, and the stack file as the user wrote it. Returns the next round's places."""
         if self._is_ours_to_remove:
             self._remove(everything=True)
-        if not self.anchor:
-            self._move_to(next(each for each in ring if each.is_first_choice))
+        if self.anchor:
+            return [here]
+        first = next(index for index, place in enumerate(places) if not place.placement)
+        self._move_to(places[first])
+        return [*places[first:], *places[:first]]
 
     def _move_to(self, place: Place) -> None:
         with self.consent.moving():
-            move_to(self.engine.project, self.engine.stack, place)
+            save_placement(self.engine.project, self.engine.stack, place.placement)
 
     def _remove(self, *, everything: bool) -> None:
         export = self.consent.export
@@ -153,11 +155,6 @@ class Search:
                     entry.pop("retainOnDelete", None)
             self._blank_disks = set()
         self.engine.destroy(None if everything else of_nodes)
-
-
-def places_for(export: Export, anchor: str | None) -> list[Place]:
-    """A stack that may move takes nothing along."""
-    return places(export.project, export.stack, export if anchor else NO_STATE)
 
 
 def until_there_is_room(action: Callable[[], object], cloud: Cloud, seconds: float, say: Callable[[str], None]) -> None:

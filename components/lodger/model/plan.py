@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from ipaddress import IPv4Network
-from typing import Literal
+from typing import Any, Literal
 
 from lodger.errors import Finding, InputError, Severity, Topic, select
 from lodger.model.catalog import Machine
@@ -134,6 +134,14 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """A place for the cluster, and the override of the first choice that gives it."""
+
+    override: Mapping[str, Any]
+    plan: "Plan"
+
+
+@dataclass(frozen=True)
 class Plan:
     spec: ClusterSpec
     stack: StackId
@@ -151,6 +159,8 @@ class Plan:
     extra_keys: tuple[str, ...] = ()
     #: None of them blocks `pulumi up`.
     findings: tuple[Finding, ...] = ()
+    #: The first choice, and then the places of the listed fallbacks.
+    choices: tuple[Choice, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -7,14 +7,14 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
-from lodger.errors import Finding, Severity, near_miss
+from lodger.errors import Finding, Severity, Topic, near_miss, select
 from lodger.model import clouds
 from lodger.model.clouds import Rules
 from lodger.model.machine_choice import NoMachineError
 from lodger.model.names import StackId
 from lodger.model.plan import Plan, PoolPlan
 from lodger.model.stored import NO_STATE, StoredState
-from lodger.planner import checks, fallbacks, task_checks
+from lodger.planner import alternatives, checks, fallbacks, task_checks
 from lodger.planner.defaults import Defaults
 from lodger.planner.task_buckets import planned_mounts
 from lodger.settings.findings import Findings
@@ -44,7 +44,8 @@ def notes_on_unused(given: Mapping[str, Any], source: str) -> Iterator[Finding]:
         yield Finding(f"fallbacks ({source})", reason, Severity.NOTE)
 
 
-def check(layers: Sequence[Layer], findings: Findings) -> None:
+def _check_nulls(layers: Sequence[Layer], findings: Findings) -> None:
+    """A null that unsets nothing is most often a value that YAML has cut off."""
     for index, layer in enumerate(layers):
         given = {key: value for key, value in layer.data.items() if key not in LAUNCH_KEYS}
         for path in (path for path, value in leaves(given).items() if value is None):
@@ -85,7 +86,20 @@ def resolve(
     """
     place = partial(resolve_place, stack=stack, root=root, state=state)
     plan = place(layers, leave_open=leave_open, earlier=earlier)
-    return fallbacks.checked(plan, layers, partial(place, leave_open=FOR_UP))
+    judge = fallbacks.Judge(plan, layers, partial(place, leave_open=FOR_UP))
+    listing, notes = alternatives.as_fallbacks(judge)
+    plan = judge.check(listing)
+    return replace(plan, findings=(*notes, *plan.findings))
+
+
+def with_fallbacks_of(first: Plan, plan: Plan) -> Plan:
+    """Gives a plan from `resolve_place` what `resolve` found of the same stack's fallbacks."""
+    return replace(
+        plan,
+        spec=plan.spec.model_copy(update=first.spec.model_dump(include={*LAUNCH_KEYS}, exclude_unset=True)),
+        findings=(*plan.findings, *select(first.findings, topic=Topic.FALLBACKS)),
+        choices=first.choices,
+    )
 
 
 def resolve_place(
@@ -97,9 +111,9 @@ def resolve_place(
     earlier: Sequence[Finding] = (),
     state: StoredState = NO_STATE,
 ) -> Plan:
-    """Like `resolve`, but leaves out `fallbacks` and `first_choice`."""
+    """Like `resolve`, but leaves out the fallbacks."""
     findings = Findings(layers, earlier)
-    check(layers, findings)
+    _check_nulls(layers, findings)
     given = merge(merge_layers(layers), dict.fromkeys(LAUNCH_KEYS))
     spec = validate(within_limits(given, findings), findings)
     rules = clouds.rules(spec.cloud) if spec.cloud else None

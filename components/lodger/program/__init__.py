@@ -7,11 +7,11 @@ import pulumi
 
 from lodger.config.overrides import check_overrides
 from lodger.config.project import Project
-from lodger.config.stack_config import CLUSTER, SECRET_REFUSAL, StackConfig
+from lodger.config.stack_config import CLUSTER, PLACEMENT, SECRET_REFUSAL, StackConfig
+from lodger.config.target import load
 from lodger.config.toolchain import toolchain_warnings
 from lodger.errors import InputError
 from lodger.model.names import StackId
-from lodger.planner.resolve import resolve
 from lodger.program.component import COMPONENTS, Cluster, as_run_error, previous_state
 from lodger.system.outputs import all_config
 from lodger.system.programs import collect_rarely
@@ -28,13 +28,12 @@ def main() -> None:
 
 
 def _declare() -> Cluster:
-    if pulumi.runtime.config.is_config_secret(CLUSTER):
-        raise InputError.at(CLUSTER, SECRET_REFUSAL)
+    for key in filter(pulumi.runtime.config.is_config_secret, (CLUSTER, PLACEMENT)):
+        raise InputError.at(key, SECRET_REFUSAL)
     config = StackConfig(all_config())
     stack = StackId(pulumi.get_project(), pulumi.get_stack())
     _warn_of_files(stack.stack)
-    layers, problems = config.layers(Path.cwd())
-    plan = resolve(layers, stack, Path.cwd(), earlier=problems, state=previous_state())
+    plan = load(config, stack, Path.cwd(), state=previous_state()).plan
     check_overrides(config, Path.cwd(), task=False)
     return COMPONENTS[plan.cloud](stack.component, plan, preflight=True)
 

@@ -1,11 +1,10 @@
 """Collects problems, warnings and notes, so that the user gets them all at once."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from lodger.errors import Finding, InputError, Severity, Topic
-from lodger.settings import first_choice
-from lodger.settings.layers import KeyPath, Layer, dotted, layer_of, value_at
+from lodger.settings.layers import KeyPath, Layer, dotted, layer_of, leaves
 
 
 def config_set_line(key: str, value: str) -> str:
@@ -59,9 +58,8 @@ class Findings:
         self.all.append(Finding(dotted(path), message, Severity.NOTE, path=path))
 
     def note_without_spot(self, path: KeyPath) -> None:
-        """For a pool's spot setting. On an on-demand fallback it is still there for the first choice."""
-        ways_back = (value_at(layer.data, (first_choice.KEY, *path[:-1])) for layer in self.layers)
-        if not any(isinstance(pool, Mapping) and "spot" in pool for pool in ways_back):
+        """A placement on on-demand nodes gets no note, since the first choice still needs its spot settings."""
+        if not any(layer.is_placement and (*path[:-1], "spot") in leaves(layer.data) for layer in self.layers):
             self.note(path, "has no effect without spot: true.")
 
     def as_error(self) -> InputError:

@@ -1,12 +1,28 @@
 """Layers of settings, their deep merge, and where each merged value came from."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
 from lodger.errors import Finding
 from lodger.errors import KeyPath as KeyPath
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """One of the places or sizes that a SkyPilot or Ray file would accept."""
+
+    #: Its key in that file.
+    origin: KeyPath
+    region: str | None = None
+    zone: str | None = None
+    #: All else that it decides, in the shape of `lodger:cluster`.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    #: The notes on its own keys, which matter only if it becomes a fallback.
+    notes: Sequence[Finding] = ()
+    #: Its file and line.
+    place: str = ""
 
 
 @dataclass(frozen=True)
@@ -20,8 +36,11 @@ class Layer:
     findings: Sequence[Finding] = ()
     #: Only the command line may name files outside the project.
     from_command_line: bool = False
-    #: On a stack that `lodger launch` has moved: reads all the layers again, as they were at its first choice.
-    unmoved: Callable[[], Sequence["Layer"]] | None = field(default=None, kw_only=True, compare=False)
+    is_input_file: bool = field(default=False, kw_only=True)
+    #: Whether it is `lodger:placement`, which says where `lodger launch` put the stack.
+    is_placement: bool = field(default=False, kw_only=True)
+    #: The first is the one that `data` describes. The planner makes fallbacks of the others.
+    alternatives: Sequence[Alternative] = field(default=(), kw_only=True)
 
     def place(self, path: KeyPath) -> str:
         prefixes = (path[:length] for length in range(len(path), 0, -1))

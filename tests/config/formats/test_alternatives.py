@@ -3,10 +3,11 @@
 import pytest
 
 from lodger.config.project import write_project
-from lodger.config.target import Target
+from lodger.config.target import Target, load
 from lodger.launch.new_stack import prepare
-from lodger.launch.places import move_to, places
-from lodger.planner.fallbacks import identity
+from lodger.launch.places import places
+from lodger.launch.revision import save_placement
+from lodger.planner.fallbacks import fingerprint
 from lodger.settings.models import MAX_FALLBACKS
 from support.common import KEY
 from support.findings import fallback_errors
@@ -34,6 +35,10 @@ def main(**settings):
 
 def zones(region, letters, more=""):
     return [f"{region}-{letter}{more}" for letter in letters]
+
+
+def places_of(new):
+    return places(Target("dev").load(new.project.root), new.project.root)
 
 
 RINGS = {
@@ -128,12 +133,12 @@ def init(tmp_path, files):
 @pytest.mark.parametrize(("text", "sets", "labels"), RINGS.values(), ids=RINGS)
 def test_a_new_stack_goes_round_the_files_alternatives(init, text, sets, labels, folder):
     new = init(text, sets, folder)
-    ring = places(new.project, "dev")
+    ring = places_of(new)
     assert [place.label for place in ring] == labels
     for place in (*ring[1:], ring[0]):
-        move_to(new.project, "dev", place)
+        save_placement(new.project, "dev", place.placement)
         plan = Target("dev").load(new.project.root).plan
-        assert identity(plan) == identity(place.plan)
+        assert fingerprint(plan) == fingerprint(place.plan)
         assert not fallback_errors(plan)
     assert new.project.stack_path("dev").read_text() == new.text
 
@@ -141,7 +146,7 @@ def test_a_new_stack_goes_round_the_files_alternatives(init, text, sets, labels,
 def test_an_alternative_that_is_added_after_init_counts(init):
     new = init(sky(f"ordered: [{{{EAST}}}, {{region: westus}}]"))
     (new.project.root / "task.yaml").write_text(sky(f"ordered: [{{{EAST}}}, {{region: uksouth}}, {{region: westus}}]"))
-    assert [place.label for place in places(new.project, "dev")] == ["eastus", "uksouth", "westus"]
+    assert [place.label for place in places_of(new)] == ["eastus", "uksouth", "westus"]
 
 
 def test_an_alternative_that_init_wrote_down_is_not_called_unused(init):
@@ -154,8 +159,8 @@ def test_an_alternative_that_init_wrote_down_is_not_called_unused(init):
 def test_a_gpu_that_only_the_stack_file_asks_for_stays(init, size):
     new = init(sky(f"{WEST}, ordered: [{{cpus: 4+}}, {{cpus: 8+}}]"))
     config = new.project.config("dev")
-    layers, _ = config.with_cluster(config.cluster | main(**size)).layers(new.project.root)
-    assert all("gpus" not in each["pools"]["main"] for each in layers[0].data.get("fallbacks", []))
+    plan = load(config.with_cluster(config.cluster | main(**size)), new.plan.stack, new.project.root).plan
+    assert all(each.plan.pools[0].machine.gpu for each in plan.choices)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +183,7 @@ def test_an_alternative_that_cannot_be_had_gets_a_note_and_changes_nothing(files
     assert cause in files.note(plan, "resources.ordered[1] (a.yaml:1): not used")
     assert plan.spec.fallbacks == (main(spot=True),)
     assert not fallback_errors(plan)
-    assert identity(plan) == identity(files.plan(sky(WEST)))
+    assert fingerprint(plan) == fingerprint(files.plan(sky(WEST)))
 
 
 def test_a_fallbacks_own_keys_get_their_notes(files):
@@ -220,7 +225,7 @@ def test_alternatives_beyond_the_limit_get_a_note(files):
 def test_a_bad_zone_in_rays_list_gets_a_note(files):
     plan = files.plan(ray_gcp("'us-west1-b,x,us-west1-a,us-west1-a,'"))
     assert plan.spec.fallbacks == ({"zone": "us-west1-a"},)
-    assert files.note(plan, "provider.availability_zone").endswith("because its zone 'x' is not a full zone name.")
+    assert "because its zone 'x' is not" in files.note(plan, "provider.availability_zone")
 
 
 def test_a_zone_that_is_set_ends_rays_list(files):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from lodger.azure.catalog import machines
 from lodger.azure.ids import SUBSCRIPTION_KEY
-from lodger.config.draft import Alternative, Section
+from lodger.config.draft import Section
 from lodger.config.location import Context
 from lodger.config.ray.node_types import NodeType
-from lodger.settings.layers import merge, value_at
+from lodger.settings.layers import Alternative, merge, value_at
 
 REGION_KEY = "location"
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from lodger.config.draft import Alternative, Section
+from lodger.config.draft import Section
 from lodger.config.location import Context, Location, put_zone
 from lodger.config.ray.node_types import NodeType
 from lodger.gcp.catalog.tpus import NO_RUNTIME_VERSION
 from lodger.gcp.ids import region_of
 from lodger.model.catalog import gpu_name
-from lodger.settings.layers import dotted, value_at
+from lodger.settings.layers import Alternative, dotted, value_at
 
 REGION_KEY = "region"
 

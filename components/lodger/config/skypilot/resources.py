@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
-from lodger.config.draft import Alternative, Draft, Section
+from lodger.config.draft import Draft, Section
 from lodger.config.location import Context, Location, Offer, put_region, put_zone, refuse_cloud
 from lodger.config.skypilot import gcp, values
 from lodger.config.skypilot.config import READERS
 from lodger.errors import Finding, Severity
 from lodger.model import clouds, machine_choice
 from lodger.model.catalog import is_tpu
-from lodger.settings import first_choice
-from lodger.settings.layers import merge, value_at
+from lodger.settings.layers import Alternative, merge, value_at
 from lodger.settings.models import CLOUD_NAMES, SIZE_KEYS, Pool, cloud_named
 
 POOL = "main"
@@ -120,7 +119,7 @@ def read(resources: Section, context: Context) -> None:
         possible.sort(
             key=lambda index: (
                 # A move must not bring up a mistake that the first choice left aside.
-                first_choice.KEY in context.later and bool(apart[index][1]),
+                context.is_placed and bool(apart[index][1]),
                 not alternatives[index].location.admits(context.location),
                 _rank_by_sale(resources, index, context),
             )
