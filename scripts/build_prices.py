@@ -58,12 +58,12 @@ def _rows(path: Path, delimiter: str = ",") -> list[dict[str, str]]:
 
 def reference_prices(folder: Path, cloud: Cloud) -> Iterator[tuple[Machine, str, float]]:
     for row in _rows(folder / f"{cloud}-prices" / "machines.csv"):
-        if machine := clouds.machines(cloud).unlisted(row.get("size") or row["machine"]):
+        if machine := clouds.catalog(cloud).unlisted(row.get("size") or row["machine"]):
             yield machine, row["region"], float(row["usd_hour"])
 
 
 def _add_for_azure(items: dict[str, Item], folder: Path) -> None:
-    for machine in clouds.machines("azure").machines():
+    for machine in clouds.catalog("azure").machines():
         if machine.family in _AMD_FAMILIES and machine.name not in items:
             ending, share = _AMD_FAMILIES[machine.family]
             intel = items[f"Standard_{machine.family[0]}{machine.cpus}{ending}"].prices
@@ -135,7 +135,7 @@ def table_path(cloud: Cloud) -> Path:
 def errors(folder: Path, cloud: Cloud, *, gpus: bool) -> list[float]:
     """How far Lodger's price is from each of the reference's, as a share of that, in rising order."""
     return sorted(
-        abs((clouds.prices(cloud).offer(machine, region).price or 0) / price - 1)
+        abs((clouds.catalog(cloud).offer(machine, region).price or 0) / price - 1)
         for machine, region, price in reference_prices(folder, cloud)
         if machine.accelerator == gpus
     )

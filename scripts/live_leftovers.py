@@ -9,7 +9,7 @@ from lodger.model.plan import Plan
 
 def search(plan: Plan, config: StackConfig) -> list[tuple[str, str]]:
     """The kind and name of each. Unlike for `down`, a list that is refused is an error."""
-    listing = clouds.live(plan.cloud).leftovers(_sought(plan, config))
+    listing = clouds.deployed(plan.cloud).leftovers(_sought(plan, config))
     if listing.unknown:
         raise LodgerError(next(iter(listing.unknown.values())))
     return [(each.kind, each.id.rpartition("/")[2]) for each in listing.found]
@@ -17,7 +17,7 @@ def search(plan: Plan, config: StackConfig) -> list[tuple[str, str]]:
 
 def remove_group(plan: Plan, config: StackConfig) -> list[str]:
     """Deletes the generated group that `pulumi destroy` leaves, if it is empty, and says how that went."""
-    return list(clouds.live(plan.cloud).remove_empty_groups(_sought(plan, config), []))
+    return list(clouds.deployed(plan.cloud).remove_empty_groups(_sought(plan, config), []))
 
 
 def _sought(plan: Plan, config: StackConfig) -> Sought:

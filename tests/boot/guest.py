@@ -85,8 +85,8 @@ class Guest:
                 "outputs": {"cluster": record.model_dump()},
             },
             {
-                "type": clouds.state(name).VM_TYPE,
-                "urn": f"urn:pulumi:dev::lodger::{type_}${clouds.state(name).VM_TYPE}::dev-main-0",
+                "type": clouds.deployed(name).VM_TYPE,
+                "urn": f"urn:pulumi:dev::lodger::{type_}${clouds.deployed(name).VM_TYPE}::dev-main-0",
                 "id": "vm",
                 "inputs": self.cloud.inputs,
                 "outputs": {},

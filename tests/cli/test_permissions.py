@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 from click.testing import CliRunner
 
-from lodger.azure.access.rights import comparable_scope
+from lodger.azure.access.rights import ACCESS
 from lodger.cli.main import main
 from lodger.config.roles import parse_assignments
 from lodger.errors import InputError
@@ -17,7 +17,7 @@ GROUP = "/subscriptions/abc/resourceGroups/my-rg"
 
 
 def azure_caller(role, folder, config):
-    return Caller(parse_assignments([role], "azure", folder), partial(comparable_scope, config=config.get))
+    return Caller(parse_assignments([role], "azure", folder), partial(ACCESS.comparable_scope, config=config.get))
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_the_roles_hold_every_permission_and_each_grant_can_be_taken_back(exampl
     wanted = [need for need in needs if "only_when" not in need or {"stop", "start"} & {*need["steps"]}]
     assert [need for need in wanted if not caller.may(need["permission"], need["scope"])] == []
 
-    revokes = clouds.state(cloud).REVOKES
+    revokes = clouds.deployed(cloud).REVOKES
     granting = commands(found[BEFORE] + found.get(AFTER, ""))
     assert not any(map(revokes.match, granting))
     assert all(map(revokes.match, commands(found[BACK])))

@@ -9,7 +9,7 @@ import pytest
 from jobs.isolated import cluster
 from jobs.loopback import finish, node, until, wait_for_file, write
 from jobs.services import ENDPOINTS, MIRRORS, S3_KEYS
-from lodger.gcp.deployed import live
+from lodger.gcp.deployed.live import DEPLOYED
 from lodger.jobs import health
 
 TRAIN = "trap 'sleep 1; echo saved >{}; exit' TERM; touch ~/up; sleep 600 & wait"
@@ -146,7 +146,7 @@ def test_a_local_disk_is_in_use_if_it_may_hold_files(
     write(server.home, {"local-0": "", **{f"my scratch/{name}": "" for name in files}})
     folder = rf"{server.home}/my\x20scratch" if is_mounted else ""
     server.program("lsblk", f"echo; [[ $2 == FSTYPE ]] && echo {filesystem} || echo '{folder}'")
-    monkeypatch.setattr(live, "ERASED_DEVICES", [f"{server.home}/local-*"])
+    monkeypatch.setattr(DEPLOYED, "ERASED_DEVICES", [f"{server.home}/local-*"])
     monkeypatch.setenv("HOME", str(loopback.home))
     assert health.in_use(record, record.nodes, []) == [*record.nodes] * is_used
 

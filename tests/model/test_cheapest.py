@@ -65,19 +65,19 @@ def test_only_an_allowed_machine():
 
 @pytest.mark.parametrize("spot", [False, True])
 def test_the_choice_avoids_just_the_machines_of_which_gcp_plans_warn(spot):
-    for machine in clouds.machines("gcp").machines():
+    for machine in clouds.catalog("gcp").machines():
         if machine.gpu and not machine.gpu_is_attached:
             is_warned = (
                 " only with " in warnings_of(GCP, {"machine": machine.name, "spot": spot}).partition("part of")[0]
             )
-            assert clouds.prices("gcp").suits(machine, Pool(spot=spot), False) != is_warned, machine.name
+            assert clouds.catalog("gcp").suits(machine, Pool(spot=spot), False) != is_warned, machine.name
 
 
 @pytest.mark.parametrize("cpus", [2, 16, 48, 96])
 def test_in_each_gcp_region_no_machine_that_the_reference_lists_is_cheaper(cpus):
     fed = {
         each.name
-        for each in clouds.machines("gcp").machines()
+        for each in clouds.catalog("gcp").machines()
         if each.choosable and not each.gpu and each.cpus >= cpus and each.memory_gb >= 4 * each.cpus
     }
     sold = defaultdict(dict)

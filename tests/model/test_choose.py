@@ -33,13 +33,13 @@ from lodger.settings.models import Pool
     ],
 )
 def test_the_smallest_fitting_machine(cloud, pool, machine):
-    assert machine_for(clouds.machines(cloud), Pool(**pool)).name == machine
+    assert machine_for(clouds.catalog(cloud), Pool(**pool)).name == machine
 
 
 def test_allowed_machines_narrow_the_choice():
-    assert machine_for(clouds.machines("azure"), Pool(cpus="4+"), ["standard_d*as_v5"]).name == "Standard_D4as_v5"
+    assert machine_for(clouds.catalog("azure"), Pool(cpus="4+"), ["standard_d*as_v5"]).name == "Standard_D4as_v5"
     with pytest.raises(NoMachineError, match="allowed_machines"):
-        machine_for(clouds.machines("azure"), Pool(gpus="T4"), ["Standard_D*"])
+        machine_for(clouds.catalog("azure"), Pool(gpus="T4"), ["Standard_D*"])
 
 
 @pytest.mark.parametrize(
@@ -76,24 +76,24 @@ def test_gpu_spellings(written, name):
 )
 def test_refusals(cloud, pool, key, message):
     with pytest.raises(NoMachineError, match=message) as raised:
-        machine_for(clouds.machines(cloud), Pool(**pool))
+        machine_for(clouds.catalog(cloud), Pool(**pool))
     assert raised.value.key == key
 
 
 @given(st.sampled_from(["azure", "gcp"]), st.integers(2, 96), st.integers(1, 600))
 def test_no_smaller_machine_would_fit(cloud, cpus, memory_gb):
-    chosen = machine_for(clouds.machines(cloud), Pool(cpus=f"{cpus}+", memory_gb=f"{memory_gb}+"))
-    plain = [each for each in clouds.machines(cloud).machines() if each.choosable and not each.accelerator]
+    chosen = machine_for(clouds.catalog(cloud), Pool(cpus=f"{cpus}+", memory_gb=f"{memory_gb}+"))
+    plain = [each for each in clouds.catalog(cloud).machines() if each.choosable and not each.accelerator]
     fitting = [(each.cpus, each.memory_gb) for each in plain if each.cpus >= cpus and each.memory_gb >= memory_gb]
     assert (chosen.cpus, chosen.memory_gb) == min(fitting)
 
 
 @pytest.mark.parametrize("cloud", ["azure", "gcp"])
 def test_writing_a_choice_down_gives_the_same_machine(cloud):
-    for machine in clouds.machines(cloud).machines():
+    for machine in clouds.catalog(cloud).machines():
         assert (
             machine_for(
-                clouds.machines(cloud), Pool(machine=machine.name, gpus=[str(machine.gpu)] if machine.gpu else [])
+                clouds.catalog(cloud), Pool(machine=machine.name, gpus=[str(machine.gpu)] if machine.gpu else [])
             )
             == machine
         )

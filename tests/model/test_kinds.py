@@ -37,7 +37,7 @@ PROPERTIES = {
 
 
 def kinds_of(cloud):
-    return clouds.blueprint(cloud).KINDS
+    return clouds.resources(cloud).KINDS
 
 
 @cache
@@ -61,7 +61,7 @@ def test_a_row_comes_before_those_of_what_it_uses(cloud):
 @pytest.mark.parametrize("cloud", BASES)
 def test_permissions_change_only_on_purpose(cloud):
     """The engine tests show that these are enough, and that none is spare."""
-    needs = {need for blueprint in blueprints_of(cloud) for need in clouds.rights(cloud).needs_of(blueprint)}
+    needs = {need for blueprint in blueprints_of(cloud) for need in clouds.access(cloud).needs_of(blueprint)}
     declared = {
         kinds_of(cloud)[each.kind].purpose for blueprint in blueprints_of(cloud) for each in blueprint.declarations
     }
@@ -97,10 +97,10 @@ class Account:
         return Sought([self.plan.names], entries=entries, plan=self.plan, **more)
 
     def leftovers(self, entries=(), **more):
-        return clouds.live(self.cloud).leftovers(self.sought(entries, **more)).found
+        return clouds.deployed(self.cloud).leftovers(self.sought(entries, **more)).found
 
     def vms(self, **more):
-        return {each.item.name for each in clouds.live(self.cloud).search(self.sought(**more))}
+        return {each.item.name for each in clouds.deployed(self.cloud).search(self.sought(**more))}
 
     def _answer(self, command, **_):
         self.commands.append(line := " ".join(command))

@@ -19,7 +19,7 @@ on_both_clouds = pytest.mark.parametrize("cloud", CLOUD_NAMES)
 
 
 def offer(cloud, region, **pool):
-    return clouds.prices(cloud).offer(machine_for(clouds.machines(cloud), Pool(**pool)), region)
+    return clouds.catalog(cloud).offer(machine_for(clouds.catalog(cloud), Pool(**pool)), region)
 
 
 @on_both_clouds
@@ -51,9 +51,9 @@ def test_the_script_names_a_file_that_its_folder_lacks(tmp_path):
     ],
 )
 def test_only_a_few_machines_that_lodger_can_choose_have_no_price(cloud, unpriced):
-    prices = clouds.prices(cloud)
+    prices = clouds.catalog(cloud)
     regions = prices.table().regions
-    choosable = (each for each in clouds.machines(cloud).machines() if each.choosable)
+    choosable = (each for each in clouds.catalog(cloud).machines() if each.choosable)
     assert {each.name for each in choosable if not any(prices.offer(each, at).price for at in regions)} == unpriced
 
 
@@ -79,7 +79,7 @@ def test_what_the_table_lacks_is_unknown():
 
 
 def test_a_price_does_not_make_a_machine_sold():
-    table = clouds.prices("gcp").table()
+    table = clouds.catalog("gcp").table()
     with shared("reference", "gcp-prices", "machines.csv").open() as file:
         for row in csv.DictReader(file):
             assert bool(table.offer(row["machine"], row["region"]).is_sold) == (row["sold_there"] == "1")
@@ -97,7 +97,7 @@ def machines(*arguments, status=0):
 
 def test_machines_says_which_regions_its_prices_are_for():
     rows = machines()[0]
-    azure, gcp = (clouds.prices(cloud).table().as_of for cloud in ("azure", "gcp"))
+    azure, gcp = (clouds.catalog(cloud).table().as_of for cloud in ("azure", "gcp"))
     assert rows["MACHINE"] == ["REGION", "AS_OF", "ABOUT_USD_PER_HOUR"]
     assert rows["Standard_NC24ads_A100_v4"] == ["eastus", azure, "3.67"]
     assert rows["g2-standard-4"] == ["us-central1", gcp, "0.71"]
@@ -129,7 +129,7 @@ def test_machines_with_a_gpu_come_with_the_regions_that_sell_them():
     rows, said = machines("--gpus", "A100-80GB:1")
     with shared("reference", "azure-prices", "machines.csv").open() as file:
         priced = {row["region"] for row in csv.DictReader(file) if row["size"] == "Standard_NC24ads_A100_v4"}
-    assert set(rows["Standard_NC24ads_A100_v4"][-1].split(",")) == priced & set(clouds.rules("azure").REGIONS)
+    assert set(rows["Standard_NC24ads_A100_v4"][-1].split(",")) == priced & set(clouds.catalog("azure").REGIONS)
     assert "on Azure, SOLD_IN has the regions with a price" in said
     # GCP has a price for it in many more.
     assert rows["a2-ultragpu-1g"][-1] == "asia-southeast1,europe-west4,us-central1,us-east4,us-east5"

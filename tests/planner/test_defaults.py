@@ -6,6 +6,7 @@ import pytest
 
 from lodger.azure.catalog import machine_setup as azure_setup
 from lodger.gcp.catalog import machine_setup as gcp_setup
+from lodger.gcp.catalog import rules as gcp_rules
 from lodger.gcp.resources import node_settings
 from lodger.model import clouds
 from lodger.model.catalog import Offer
@@ -42,8 +43,8 @@ def test_other_prices_images_zones_and_boot_data_change_no_deployed_node(name, m
     cloud = released.config["cloud"]
     assert released.changed_nodes() == []
 
-    monkeypatch.setattr(clouds.prices(cloud), "offer", lambda machine, region: Offer(1 / (machine.cpus or 1), True))
-    monkeypatch.setattr(clouds.rules("gcp"), "default_zone", lambda region: f"{region}-c")
+    monkeypatch.setattr(clouds.catalog(cloud), "offer", lambda machine, region: Offer(1 / (machine.cpus or 1), True))
+    monkeypatch.setattr(gcp_rules, "default_zone", lambda region: f"{region}-c")
     monkeypatch.setattr(node_settings, "INSTALL_NVIDIA_DRIVER", "#cloud-config\n")
     for module, images in (
         (azure_setup, ("UBUNTU", "UBUNTU_FOR_GRID", "HPC")),

@@ -44,7 +44,7 @@ def disk_in_state(cloud, facts):
 def deployed(base, **changes):
     """Returns the VMs and data disks that an `up` of these settings leaves in the state."""
     blueprint = Declared(base, **changes).blueprint
-    plan, reader = blueprint.plan, clouds.state(blueprint.plan.cloud)
+    plan, reader = blueprint.plan, clouds.deployed(blueprint.plan.cloud)
     within = f"/subscriptions/s/resourceGroups/{blueprint.group.upper()}" if blueprint.group else "projects/p"
     protect = plan.spec.protect
     resources = [stored(reader.VM_TYPE, node.key, f"{within}/{node.name}", is_protected=protect) for node in plan.nodes]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lodger.azure.deployed import live
+from lodger.azure.deployed.live import DEPLOYED
 from lodger.errors import LodgerError
 from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.sandbox.azure.kinds import VM
@@ -51,7 +51,7 @@ def listed_for(step):
 
 def test_status_reads_each_state_with_just_the_listed_permissions(arm, sandbox, cluster):
     record = cluster(a="running", b="deallocated", c="stopped", d="failed", e="gone")
-    power = sandbox.agreed(lambda: live.survey(record).power)
+    power = sandbox.agreed(lambda: DEPLOYED.survey(record).power)
     assert power == {"a": "running", "b": "stopped", "c": "off, still billing", "d": "failed", "e": "gone"}
     assert set(arm.actions) == listed_for("status")
 
@@ -59,14 +59,14 @@ def test_status_reads_each_state_with_just_the_listed_permissions(arm, sandbox, 
 @pytest.mark.parametrize("states", [{"a": "running", "b": "gone"}, {"a": "gone", "b": "gone"}], ids=["one", "none"])
 def test_status_reads_an_answer_with_fewer_than_two_vms(sandbox, cluster, states):
     record = cluster(**states)
-    assert sandbox.agreed(lambda: live.survey(record).power) == states
+    assert sandbox.agreed(lambda: DEPLOYED.survey(record).power) == states
 
 
 def test_a_refused_read_is_an_error_and_not_a_vm_that_is_gone(arm, sandbox, cluster):
     record = cluster(a="running", b="running")
     arm.refused = {f"{VMS}/read"}
     sandbox.refuse(*arm.refused)
-    assert sandbox.agreed(lambda: live.survey(record)) == FAILS
+    assert sandbox.agreed(lambda: DEPLOYED.survey(record)) == FAILS
 
 
 @pytest.mark.parametrize(
@@ -79,22 +79,22 @@ def test_a_refused_read_is_an_error_and_not_a_vm_that_is_gone(arm, sandbox, clus
 )
 def test_stop_and_start_take_just_the_listed_permissions(arm, sandbox, cluster, step, before, code, after):
     record = cluster(**before)
-    assert sandbox.agreed(lambda: getattr(live, step)(record, record.nodes)) is None
+    assert sandbox.agreed(lambda: getattr(DEPLOYED, step)(record, record.nodes)) is None
     assert arm.power() == dict.fromkeys(before, code)
     assert set(arm.actions) == listed_for(step)
-    assert sandbox.agreed(lambda: live.survey(record).power["a"]) == after
+    assert sandbox.agreed(lambda: DEPLOYED.survey(record).power["a"]) == after
 
 
 def test_a_refused_stop_is_an_error(arm, sandbox, cluster):
     record = cluster(a="running")
     arm.refused = {f"{VMS}/deallocate/action"}
     sandbox.refuse(*arm.refused)
-    assert sandbox.agreed(lambda: live.stop(record, record.nodes)) == FAILS
+    assert sandbox.agreed(lambda: DEPLOYED.stop(record, record.nodes)) == FAILS
 
 
 def test_a_start_that_finds_no_capacity_for_one_vm_names_that_one(arm, cluster):
     record = cluster(a="deallocated", b="deallocated")
     arm.no_room_for = {"b"}
     with pytest.raises(LodgerError, match=r"(?s)1 of 2 did not start:\nb-0: .*AllocationFailed"):
-        live.start(record, record.nodes)
+        DEPLOYED.start(record, record.nodes)
     assert arm.power()["a"] == "PowerState/running"

@@ -2,11 +2,10 @@
 
 import pytest
 
-from lodger.azure.deployed import live as azure
 from lodger.azure.deployed.state import DISK_TYPE, GROUP_TYPE, VM_TYPE
 from lodger.azure.ids import OWNER_TAG
 from lodger.azure.resources.group import generated_name, owner_mark
-from lodger.gcp.deployed import live as gcp
+from lodger.model import clouds
 from lodger.model.live import Sought
 from lodger.sandbox.gcp.kinds import INSTANCE
 from lodger.sandbox.store import Record
@@ -16,6 +15,7 @@ from real.clients import OTHER_SUBSCRIPTION, SUBSCRIPTION, shell
 from real.stand_ins import StandIns
 from support.common import AZURE, GCP, plan_of, stored
 
+azure, gcp = clouds.deployed("azure"), clouds.deployed("gcp")
 DISKS = "Microsoft.Compute/disks"
 VM_PROFILES = {"hardwareProfile": {"vmSize": "Standard_D2s_v5"}, "osProfile": {}, "storageProfile": {}}
 #: In an order in which Azure lets them go.

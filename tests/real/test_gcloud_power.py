@@ -3,7 +3,7 @@
 import pytest
 
 from lodger.errors import LodgerError
-from lodger.gcp.deployed import live
+from lodger.gcp.deployed.live import DEPLOYED
 from lodger.model.live import Sought
 from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord, TpuRecord
 from lodger.sandbox.gcp import kinds
@@ -108,7 +108,7 @@ def listed_for(step, **settings):
 
 def test_status_reads_each_state_and_address_with_just_the_listed_permissions(api, clouds):
     record = cluster(clouds.node("a"), clouds.node("b", "stopped"), clouds.node("c", "gone"))
-    survey = clouds.sandbox.agreed(lambda: live.survey(record))
+    survey = clouds.sandbox.agreed(lambda: DEPLOYED.survey(record))
     assert survey.power == {"a": "running", "b": "stopped", "c": "gone"}
     [card] = api.things[f"{ZONE}/instances/a"]["networkInterfaces"]
     assert survey.record.nodes[0].private_ip == card["networkIP"]
@@ -120,7 +120,7 @@ def test_the_search_finds_the_stacks_vms_by_name_with_just_the_listed_permission
     plan = plan_of(GCP, zone="us-east1-b")
     own = clouds.node(plan.names.make("gpu", 7), machine=WITH_LOCAL_SSD)
     clouds.node("theirs")
-    [found] = clouds.sandbox.agreed(lambda: list(live.search(Sought([plan.names], plan=plan))))
+    [found] = clouds.sandbox.agreed(lambda: list(DEPLOYED.search(Sought([plan.names], plan=plan))))
     assert (found.item, found.zone) == (own.model_copy(update={"pool": "gpu", "index": 7}), RECORD.zone)
     assert used(api) == listed_for("status")
 
@@ -128,7 +128,7 @@ def test_the_search_finds_the_stacks_vms_by_name_with_just_the_listed_permission
 def test_a_refused_list_is_an_error_and_not_a_cluster_that_is_gone(clouds):
     record = cluster(clouds.node("a"))
     clouds.refuse("compute.instances.list")
-    assert clouds.sandbox.agreed(lambda: live.survey(record)) == FAILS
+    assert clouds.sandbox.agreed(lambda: DEPLOYED.survey(record)) == FAILS
 
 
 @pytest.mark.parametrize(
@@ -137,27 +137,27 @@ def test_a_refused_list_is_an_error_and_not_a_cluster_that_is_gone(clouds):
 )
 def test_stop_and_start_take_only_listed_permissions(api, clouds, step, before, status, after):
     record = cluster(clouds.node("a", before), clouds.node("b", before), clouds.node("c", before, WITH_LOCAL_SSD))
-    assert clouds.sandbox.agreed(lambda: getattr(live, step)(record, record.nodes)) is None
+    assert clouds.sandbox.agreed(lambda: getattr(DEPLOYED, step)(record, record.nodes)) is None
     assert [api.things[path]["status"] for path in api.paths("instances")] == [status] * 3
     assert used(api) - listed_for(step) == set()
-    assert clouds.sandbox.agreed(lambda: live.survey(record).power) == dict.fromkeys("abc", after)
+    assert clouds.sandbox.agreed(lambda: DEPLOYED.survey(record).power) == dict.fromkeys("abc", after)
 
 
 def test_a_refused_stop_is_an_error(clouds):
     record = cluster(clouds.node("a"))
     clouds.refuse("compute.instances.stop")
-    assert clouds.sandbox.agreed(lambda: live.stop(record, record.nodes)) == FAILS
+    assert clouds.sandbox.agreed(lambda: DEPLOYED.stop(record, record.nodes)) == FAILS
 
 
 def test_a_vm_that_is_gone_fails_the_stop_and_the_others_still_stop(clouds):
     record = cluster(clouds.node("a", "gone"), clouds.node("b"))
-    assert clouds.sandbox.agreed(lambda: live.stop(record, record.nodes)) == FAILS
-    assert clouds.sandbox.agreed(lambda: live.survey(record).power) == {"a": "gone", "b": "stopped"}
+    assert clouds.sandbox.agreed(lambda: DEPLOYED.stop(record, record.nodes)) == FAILS
+    assert clouds.sandbox.agreed(lambda: DEPLOYED.survey(record).power) == {"a": "gone", "b": "stopped"}
 
 
 def test_a_vm_with_local_ssds_that_fails_to_stop_does_not_keep_the_others_running(api, clouds):
     record = cluster(clouds.node("a", "gone", WITH_LOCAL_SSD), clouds.node("b"))
-    assert clouds.sandbox.agreed(lambda: live.stop(record, record.nodes)) == FAILS
+    assert clouds.sandbox.agreed(lambda: DEPLOYED.stop(record, record.nodes)) == FAILS
     assert api.things[f"{ZONE}/instances/b"]["status"] == "TERMINATED"
 
 
@@ -165,7 +165,7 @@ def test_a_start_that_finds_no_capacity_for_one_vm_says_why(api, clouds):
     record = cluster(clouds.node("a", "stopped"), clouds.node("b", "stopped"))
     api.fail_start_of("b", "The zone does not have enough resources.")
     with pytest.raises(LodgerError, match="does not have enough resources"):
-        live.start(record, record.nodes)
+        DEPLOYED.start(record, record.nodes)
     assert api.things[f"{ZONE}/instances/a"]["status"] == "RUNNING"
 
 
@@ -176,7 +176,7 @@ def test_a_start_that_finds_no_capacity_for_one_vm_says_why(api, clouds):
 )
 def test_status_tells_why_a_flex_start_pool_has_no_nodes(api, clouds, request_state, has_group, reading):
     record = clouds.queued_pool(request_state, has_group=has_group)
-    assert clouds.sandbox.agreed(lambda: live.survey(record).requests["gpu"].state) == reading
+    assert clouds.sandbox.agreed(lambda: DEPLOYED.survey(record).requests["gpu"].state) == reading
     assert used(api) == listed_for("status", **FLEX_START)
 
 
@@ -184,14 +184,14 @@ def test_status_finds_the_vms_of_a_granted_pool(clouds):
     record = clouds.queued_pool("SUCCEEDED")
     clouds.node("dev-gpu-x1zq", group=GROUP)
     clouds.node("neighbour")
-    survey = clouds.sandbox.agreed(lambda: live.survey(record))
+    survey = clouds.sandbox.agreed(lambda: DEPLOYED.survey(record))
     assert (survey.power, survey.requests) == ({"dev-gpu-x1zq": "running"}, {})
 
 
 def test_a_refused_look_at_a_group_is_an_error_and_not_a_run_that_has_ended(clouds):
     record = clouds.queued_pool("SUCCEEDED")
     clouds.refuse("compute.instanceGroupManagers.listManagedInstances", "compute.instanceGroupManagers.get")
-    assert clouds.sandbox.agreed(lambda: live.survey(record)) == FAILS
+    assert clouds.sandbox.agreed(lambda: DEPLOYED.survey(record)) == FAILS
 
 
 @pytest.mark.parametrize(
@@ -206,7 +206,7 @@ def test_a_refused_look_at_a_group_is_an_error_and_not_a_run_that_has_ended(clou
 )
 def test_status_tells_how_a_slice_stands_and_shows_each_host(api, clouds, state, hosts, reading, words):
     record = clouds.slice(state, *hosts)
-    survey = clouds.sandbox.agreed(lambda: live.survey(record))
+    survey = clouds.sandbox.agreed(lambda: DEPLOYED.survey(record))
     assert list(survey.power.values()) == list(hosts)
     assert [(each.state, words in each.explanation) for each in survey.requests.values()] == [(reading, True)] * bool(
         reading

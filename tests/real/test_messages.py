@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 import pytest
 
 from lodger.azure.access import storage as azure_storage
-from lodger.azure.catalog.rules import account_config
+from lodger.azure.ids import account_config
 from lodger.errors import LodgerError
 from lodger.gcp.access import storage as gcp_storage
 from lodger.model import clouds
@@ -43,11 +43,11 @@ def named(start, texts):
 
 
 def test_az_takes_the_sign_in(arm):
-    expect_to_parse(clouds.live("azure").SIGN_IN)
+    expect_to_parse(clouds.deployed("azure").SIGN_IN)
 
 
 def test_gcloud_takes_the_sign_in_which_is_for_itself_and_the_provider(api):
-    line = clouds.live("gcp").SIGN_IN
+    line = clouds.deployed("gcp").SIGN_IN
     expect_to_parse(line)
     assert line.startswith("gcloud auth login ")
     assert "--update-adc" in line
@@ -116,5 +116,5 @@ def test_the_tunnel_asks_for_the_ssh_port_of_its_node(api, monkeypatch):
     # The relay speaks WebSocket. This one only notes what it is asked for, and refuses.
     with Server(lambda request: asked.append(request.query) or (403, {})) as relay:
         override = f"--iap-tunnel-url-override={relay.url.replace('http', 'ws')}/v4"
-        shell(shlex.join([*clouds.live("gcp").tunnel(record, node), override]), ok=None)
+        shell(shlex.join([*clouds.deployed("gcp").tunnel(record, node), override]), ok=None)
     assert {"project": "p", "zone": "us-central1-a", "instance": "a", "port": "22"}.items() <= asked[0].items()

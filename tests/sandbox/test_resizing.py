@@ -37,7 +37,7 @@ def gcp_can_resize(old, new):
 def test_a_change_of_machine_that_keeps_the_node_is_one_that_the_cloud_can_make(base, image, trigger, can_resize):
     # One image for all, since a default image that differs would replace the node anyway.
     same_node = defaultdict(list)
-    for name in dict.fromkeys(machine.name for machine in clouds.machines(base["cloud"]).machines()):
+    for name in dict.fromkeys(machine.name for machine in clouds.catalog(base["cloud"]).machines()):
         settings = pool(machine=name, image=image, gpu_driver="none", accelerated_networking=True)
         same_node[offline(trigger(Declared(base, **settings)))].append(name)
     pairs = [pair for names in same_node.values() for pair in combinations(names, 2)]

@@ -49,7 +49,7 @@ def init(
         say(f"The nodes will take the key in {new.key_file}.")
     if new.lacks_key:
         say("You have no SSH key that this cloud takes, so the commands make one.")
-    say(f"Once you are signed in ({clouds.live(new.plan.cloud).SIGN_IN}), lodger launch {stack} does the rest.")
+    say(f"Once you are signed in ({clouds.deployed(new.plan.cloud).SIGN_IN}), lodger launch {stack} does the rest.")
     say("To take its steps yourself, run pulumi login, or pulumi login --local, and then:")
     say()
     for command in written.commands:

@@ -24,7 +24,7 @@ def machines(cloud: Cloud | None, gpus: str | None, tpus: bool, region: str | No
     """
     if region is not None:
         cloud, region = _find_region(region, cloud)
-    regions = {each: region or clouds.prices(each).table().home for each in CLOUD_NAMES if cloud in (None, each)}
+    regions = {each: region or clouds.catalog(each).table().home for each in CLOUD_NAMES if cloud in (None, each)}
     if tpus and gpus:
         raise InputError.at("--tpus", "cannot go with --gpus. Pass one of the two.")
     if gpus and is_tpu(gpus):
@@ -38,12 +38,12 @@ def machines(cloud: Cloud | None, gpus: str | None, tpus: bool, region: str | No
         hint = near_miss(request.name, GPU_MEMORY_GB)
         raise InputError.at(
             "--gpus",
-            machine_choice.not_sold(clouds.machines(cloud), [request]) if cloud else f"no machine has {gpus}.{hint}",
+            machine_choice.not_sold(clouds.catalog(cloud), [request]) if cloud else f"no machine has {gpus}.{hint}",
         )
 
     def row(cloud: Cloud, machine: Machine) -> Iterator[object]:
         yield from (cloud, machine.name, f"{machine.cpus:g}", f"{machine.memory_gb:g}", machine.gpu or "")
-        yield from (regions[cloud], clouds.prices(cloud).table().as_of, _price(cloud, machine, regions[cloud]))
+        yield from (regions[cloud], clouds.catalog(cloud).table().as_of, _price(cloud, machine, regions[cloud]))
         if gpus:
             yield ",".join(_regions_selling(cloud, machine)) or "unknown"
 
@@ -53,7 +53,7 @@ def machines(cloud: Cloud | None, gpus: str | None, tpus: bool, region: str | No
 
 
 def _choosable(cloud: Cloud, gpus: str | None) -> list[Machine]:
-    listed = [machine for machine in clouds.machines(cloud).machines() if machine.choosable]
+    listed = [machine for machine in clouds.catalog(cloud).machines() if machine.choosable]
     if not gpus:
         return listed
     try:
@@ -66,31 +66,31 @@ def _choosable(cloud: Cloud, gpus: str | None) -> list[Machine]:
 
 
 def _price(cloud: Cloud, machine: Machine, region: str) -> str:
-    found = clouds.prices(cloud).offer(machine, region).price
+    found = clouds.catalog(cloud).offer(machine, region).price
     return "unknown" if found is None else amount(found)
 
 
 def _regions_selling(cloud: Cloud, machine: Machine) -> list[str]:
-    offers = {region: defaults.availability_of(cloud, machine, region) for region in clouds.rules(cloud).REGIONS}
+    offers = {region: defaults.availability_of(cloud, machine, region) for region in clouds.catalog(cloud).REGIONS}
     return [region for region, each in offers.items() if each.is_sold or (each.is_sold is None and each.price)]
 
 
 def _notes(found: Sequence[tuple[Cloud, Machine]], *, has_regions: bool) -> Iterator[str]:
     for cloud in dict.fromkeys(cloud for cloud, _ in found):
-        own, home = [machine for each, machine in found if each == cloud], clouds.prices(cloud).table().home
+        own, home = [machine for each, machine in found if each == cloud], clouds.catalog(cloud).table().home
         if closed := dict.fromkeys(machine.family for machine in own if machine.is_closed):
             yield f"{CLOUD_NAMES[cloud]} has closed these series to new accounts: {', '.join(closed)}."
-        if has_regions and any(clouds.rules(cloud).zones_selling(machine, home) is None for machine in own):
+        if has_regions and any(clouds.catalog(cloud).zones_selling(machine, home) is None for machine in own):
             yield f"on {CLOUD_NAMES[cloud]}, SOLD_IN has the regions with a price. An account may be offered fewer."
 
 
 def _print_tpus(on: Sequence[Cloud], region: str | None) -> None:
     rows = []
     for cloud in on:
-        rules = clouds.rules(cloud)
+        rules = clouds.catalog(cloud)
         regions = [region] if region else rules.REGIONS
         for host in rules.tpu_hosts():
-            prices = [price for each in regions if (price := clouds.prices(cloud).offer(host, each).price)]
+            prices = [price for each in regions if (price := clouds.catalog(cloud).offer(host, each).price)]
             size = (host.tpu and host.tpu.name, host.name, f"{host.cpus:g}", f"{host.memory_gb:g}")
             if zones := [zone for each in regions for zone in rules.zones_selling(host, each) or ()]:
                 rows.append((cloud, *size, amount(min(prices)) if prices else "unknown", ",".join(zones)))
@@ -105,11 +105,11 @@ def _find_region(written: str, cloud: Cloud | None) -> tuple[Cloud, str]:
     cloud_of = {
         name: each
         for each in CLOUD_NAMES
-        for name in (*clouds.rules(each).REGIONS, *clouds.prices(each).table().regions)
+        for name in (*clouds.catalog(each).REGIONS, *clouds.catalog(each).table().regions)
     }
     if region not in cloud_of:
         hint = near_miss(region, (name for name, each in cloud_of.items() if cloud in (None, each)))
-        examples = " or ".join(clouds.prices(each).table().home for each in CLOUD_NAMES if cloud in (None, each))
+        examples = " or ".join(clouds.catalog(each).table().home for each in CLOUD_NAMES if cloud in (None, each))
         raise InputError.at("--region", f"Lodger knows no region '{written}'.{hint or f' Write it like {examples}.'}")
     if cloud not in (None, cloud_of[region]):
         raise InputError.at("--region", f"{region} is on {CLOUD_NAMES[cloud_of[region]]}. Change or remove --cloud.")

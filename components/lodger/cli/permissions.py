@@ -1,5 +1,6 @@
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import click
@@ -7,7 +8,7 @@ import click
 from lodger.cli.options import cluster_option, print_table, say, say_notes, target_options
 from lodger.cli.own_program import heading, is_left_to_program, load_clusters, only_one
 from lodger.config.target import Loaded, Target
-from lodger.errors import InputError
+from lodger.errors import Finding, InputError
 from lodger.model import clouds
 from lodger.model.permissions import PAUSE_STEPS, Need, by_scope, merge_needs, smallest_roles
 from lodger.model.plan import Plan
@@ -57,12 +58,15 @@ def permissions(
         for index, (loaded, needs, _) in enumerate(found):
             click.echo("\n" * bool(index) + heading(loaded.plan, clusters), nl=False)
             _print_needs(loaded.plan, _within(needs, scope))
-    say_notes(dict.fromkeys(note for *_, notes in found for note in notes))
+    say_notes(dict.fromkeys(str(note) for *_, notes in found for note in notes))
 
 
-def _needs(loaded: Loaded) -> tuple[list[Need], list[str]]:
-    plan = loaded.plan
-    return clouds.rights(plan.cloud).with_account_filled_in(needs_of(offline_blueprint(plan)), plan, loaded.config.text)
+def _needs(loaded: Loaded) -> tuple[list[Need], list[Finding]]:
+    plan, access = loaded.plan, clouds.access(loaded.plan.cloud)
+    needs = needs_of(offline_blueprint(plan))
+    scopes = {scope: access.with_account(scope, plan, loaded.config.text) for scope in by_scope(needs)}
+    notes = list(access.account_notes(plan, scopes.values()))
+    return [replace(need, scope=scopes[need.scope]) for need in needs], notes
 
 
 def _within(needs: Sequence[Need], scope: str | None) -> list[Need]:
@@ -71,7 +75,7 @@ def _within(needs: Sequence[Need], scope: str | None) -> list[Need]:
 
 def _request(loaded: Loaded, needs: Sequence[Need], is_own_program: bool) -> str:
     plan = loaded.plan
-    fill_in = partial(clouds.rights(plan.cloud).with_account, plan=plan, config=loaded.config.text)
+    fill_in = partial(clouds.access(plan.cloud).with_account, plan=plan, config=loaded.config.text)
     return request(offline_blueprint(plan), needs, fill_in, is_own_program=is_own_program)
 
 
@@ -80,7 +84,7 @@ def _print_needs(plan: Plan, needs: Sequence[Need]) -> None:
         always = [need for need in here if not need.only_when]
         click.echo(f"On {scope}")
         print_table(("PERMISSION", "STEPS", "FOR"), [(n.permission, ", ".join(n.steps), n.because) for n in always])
-        if roles := smallest_roles(clouds.rights(plan.cloud).BUILT_IN, {need.permission for need in always}):
+        if roles := smallest_roles(clouds.access(plan.cloud).BUILT_IN, {need.permission for need in always}):
             click.echo(f"Smallest built-in roles that suffice: {' + '.join(role.name for role in roles)}")
         click.echo()
     rare = dict.fromkeys((n.permission, n.only_when) for n in needs if n.only_when and not n.is_for_pausing)

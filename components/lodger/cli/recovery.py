@@ -49,7 +49,7 @@ def check_recoverable(plan: Plan) -> None:
             "--recover",
             f"would take the stop of auto_stop.{min(rules)} for an eviction, and undo it. Leave one of them out.",
         )
-    programs.require(clouds.live(plan.cloud).PROGRAM)
+    programs.require(clouds.deployed(plan.cloud).PROGRAM)
 
 
 @dataclass
@@ -140,7 +140,7 @@ class Recovery:
             elif job and has_ended_for_good(job, record):
                 if job.ended_by in (STOP, AUTO_STOP):
                     say("The nodes were stopped on purpose, and not evicted. Stopping them again.")
-                    clouds.live(record.cloud).stop(record, [node for node in evicted if not node.tpu])
+                    clouds.deployed(record.cloud).stop(record, [node for node in evicted if not node.tpu])
                 return require_success(job, self._stack, TERMINAL)
         # If only the way in was evicted, the job has gone on.
         return self._follow() if job and not has_lost_a_node else self._run()

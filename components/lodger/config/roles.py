@@ -25,7 +25,7 @@ def parse_assignments(written: Sequence[str], cloud: Cloud, folder: Path) -> tup
         if cut < len(text) and not scope:
             raise InputError.at(f"role '{text}'", "has nothing after the @. Add a scope, or drop the @.")
         roles = _file_roles(folder / role, role) if _is_file(folder, role) else [_built_in(role, cloud)]
-        assignments += [Assignment(each, clouds.rights(cloud).parse_scope(scope) if scope else None) for each in roles]
+        assignments += [Assignment(each, clouds.access(cloud).parse_scope(scope) if scope else None) for each in roles]
     return tuple(assignments)
 
 
@@ -34,7 +34,7 @@ def _is_file(folder: Path, written: str) -> bool:
 
 
 def _built_in(name: str, cloud: Cloud) -> Role:
-    roles = {role.name.removeprefix("roles/"): role for role in clouds.rights(cloud).BUILT_IN}
+    roles = {role.name.removeprefix("roles/"): role for role in clouds.access(cloud).BUILT_IN}
     for known, role in roles.items():
         if name.removeprefix("roles/").lower() == known.lower():
             return role

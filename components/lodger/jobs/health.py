@@ -131,7 +131,7 @@ done
 
 def in_use(record: ClusterRecord, answering: Sequence[NodeRecord], silent: Sequence[NodeRecord]) -> list[NodeRecord]:
     """A node that does not tell counts if it is known to have such disks."""
-    script = f"disks=({' '.join(clouds.live(record.cloud).ERASED_DEVICES)})\n{_LOOK}"
+    script = f"disks=({' '.join(clouds.deployed(record.cloud).ERASED_DEVICES)})\n{_LOOK}"
 
     def look(node: NodeRecord) -> bool:
         with suppress(NodeError):

@@ -95,7 +95,7 @@ class _DeployedPool:
     disk_gb: int | None
 
     def machine_on(self, cloud: Cloud) -> Machine:
-        host = machine_for(clouds.machines(cloud), Pool(machine=self.machine, gpus=self.gpus or ()))
+        host = machine_for(clouds.catalog(cloud), Pool(machine=self.machine, gpus=self.gpus or ()))
         if host.tpu is None:
             return host
         # The state has only the hosts of a slice, whose name counts what they all have.
@@ -250,7 +250,7 @@ def _pool_task(spec: ClusterSpec, merged: tasks.MergedTask, local: Local, never_
 
 def _deployed_pools(deployment: Deployment) -> dict[str, _DeployedPool]:
     record, component = deployment.record, next(each for each in deployment.components if each.record)
-    existing = clouds.rules(record.cloud).existing(deployment.export.cluster(component.logical_name, record.cloud))
+    existing = clouds.catalog(record.cloud).existing(deployment.export.cluster(component.logical_name, record.cloud))
 
     def describe_pool(one: NodeRecord | QueuedPoolRecord, count: int) -> _DeployedPool:
         stored = existing.pools.get(one.pool)
@@ -294,7 +294,7 @@ def _read_task_file(
     pools: Sequence[str],
 ) -> tuple[Layer, int | None, int | None]:
     """Returns the layer that replaces the stack's task, and how many nodes and GPUs it asks for."""
-    region = clouds.rules(cloud).location(spec, Findings([]))[0]
+    region = clouds.catalog(cloud).location(spec, Findings([]))[0]
     here = Layer("the stack", {"cloud": cloud, "region": region or None})
     (layer,) = read_layers([InputFile.given(file)], [here, *sets], default_sizes=False)
     findings = Findings([layer])
@@ -339,7 +339,7 @@ def _first_fit(
     try:
         requests = [GpuRequest.parse(text) for text in demand.gpus]
         alone = Pool(machine=demand.machine, tpu=demand.tpu)
-        named = machine_for(clouds.machines(cloud), alone) if demand.machine or demand.tpu else None
+        named = machine_for(clouds.catalog(cloud), alone) if demand.machine or demand.tpu else None
         machines = {name: pool.machine_on(cloud) for name, pool in candidates.items()}
     except (ValueError, NoMachineError) as error:
         raise InputError.at(file, str(error)) from None

@@ -50,7 +50,7 @@ class Client:
 def open_client(record: ClusterRecord) -> Iterator[Client]:
     programs.require("ssh")
     if record.iap:
-        programs.require(clouds.live(record.cloud).PROGRAM)
+        programs.require(clouds.deployed(record.cloud).PROGRAM)
     # -F turns off the usual files, where a jump host's own settings are. The first value of an option wins.
     usual_files = [Path.home() / ".ssh" / "config", Path("/etc/ssh/ssh_config")]
     rest = ["Host *", *(f"  Include {quoted(str(file))}" for file in usual_files), "  ConnectTimeout 20", ""]

@@ -85,7 +85,7 @@ def _set_up(fleet: Fleet, health: Health, console: Console, *, is_wanted: bool) 
     is_running = report is not None and report["problems"] is not None
     if is_wanted and not (is_running and report and report["version"] == node_script.version()):
         console.say(f"{health.node.key} | lodger: installing the node script")
-        script = node_script.installer(clouds.live(fleet.client.record.cloud).SETTINGS_SOURCE, at_boot=False)
+        script = node_script.installer(clouds.deployed(fleet.client.record.cloud).SETTINGS_SOURCE, at_boot=False)
     elif is_running and not is_wanted:
         console.say(f"{health.node.key} | lodger: turning off the node script")
         script = node_script.TURN_OFF

@@ -2,13 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
-
-from lodger.settings.models import Cloud
+from typing import Any
 
 #: This table has the memory in GB of each GPU that either cloud sells or sold.
 GPU_MEMORY_GB = {
@@ -82,24 +79,6 @@ class Machine:
     tpu: Tpu | None = None
     #: The cloud does not sell such a machine to new accounts.
     is_closed: bool = False
-
-
-class Catalog(Protocol):
-    """Lists the machines of one cloud. Its `machines.py` meets this protocol."""
-
-    CLOUD: Cloud
-    #: Messages show this as an example of a machine's name.
-    EXAMPLE: str
-
-    def machines(self) -> Sequence[Machine]: ...
-    def unlisted(self, name: str) -> Machine | None:
-        """Returns what the name tells of a machine that the table lacks, or None if it is no machine's name."""
-
-    def with_attached_gpus(self, machine: Machine, count: float) -> Iterable[Machine]:
-        """Returns the machine with that many GPUs of each model that can be attached to it."""
-
-    def tpu_host(self, tpu: str | None, machine: str | None) -> Machine:
-        """Returns the host of `tpu`, or else of the TPU that `machine` is. A `ValueError` says why there is none."""
 
 
 def is_tpu(name: str) -> bool:

@@ -1,187 +1,296 @@
-"""What each cloud provides to shared code. A cloud's modules are imported on first use, so a stack loads one SDK."""
+"""What a cloud provides to shared code: one interface for each of its five subfolders.
+
+A cloud subclasses each interface. mypy then checks it, and demands every member that has no default here. A subfolder
+is imported on first use, and only `preflight` loads the cloud's SDK.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from datetime import datetime
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
-from lodger.model.catalog import Catalog, Machine, Offer, PriceTable
 from lodger.model.kinds import BOOT_DISKS as BOOT_DISKS
 from lodger.model.kinds import Charge as Charge
-from lodger.model.plan import PoolPlan
-from lodger.model.stored import StoredResource
-from lodger.settings.models import Cloud, Pool
+from lodger.model.plan import PoolKind
+from lodger.settings.models import CLOUD_NAMES
 
 if TYPE_CHECKING:
+    from datetime import datetime
     from re import Pattern
 
     from pulumi import ComponentResource, CustomResource
 
     from lodger.errors import Finding, Topic
     from lodger.model.blueprint import Blueprint
-    from lodger.model.catalog import Machine
+    from lodger.model.catalog import Machine, Offer, PriceTable
     from lodger.model.disks import DiskFacts, ExistingDisk
     from lodger.model.kinds import ResourceKind
     from lodger.model.live import Leftover, Listing, Located, Sought, Survey, Vm
     from lodger.model.permissions import Assignment, Need, Role, RoleNeed
-    from lodger.model.plan import ExistingCluster, Networking, Plan, PoolKind, PoolPlan
+    from lodger.model.plan import ExistingCluster, Networking, Plan, PoolPlan
     from lodger.model.record import ClusterRecord, NodeRecord
     from lodger.model.stored import StoredCluster, StoredResource
     from lodger.node.upkeep.system import Source
     from lodger.settings.findings import Findings
     from lodger.settings.layers import Layer
-    from lodger.settings.models import Cloud, ClusterSpec, Grant
+    from lodger.settings.models import Cloud, ClusterSpec, Grant, Pool
     from lodger.settings.task import Bucket, SignIn
-
-
-class Prices(Protocol):
-    def table(self) -> PriceTable: ...
-    def offer(self, machine: Machine, region: str) -> Offer: ...
-    def suits(self, machine: Machine, pool: Pool, is_queued: bool) -> bool:
-        """False for a machine that has the right size, but that the cloud is likely to refuse for this pool."""
-
-    def stopped_charge(self, entry: StoredResource) -> Charge | None: ...
-
-
-# Every command loads this module, and few need all of these.
 
 #: Looks up a key of the stack's config, like `gcp:project`.
 ConfigReader: TypeAlias = Callable[[str], str | None]
 
 
-class Rules(Protocol):
-    """Turns settings into a plan, offline."""
+class Catalog(Protocol):
+    """Knows what the cloud sells, and turns settings into a plan on it. It works offline."""
 
-    #: The known regions, to catch a misspelling. Any other region is still used.
+    CLOUD: Cloud
+    #: Messages show this as an example of a machine's name.
+    EXAMPLE: str
+    #: These regions serve to catch a misspelling. Any other region is still used.
     REGIONS: Sequence[str]
-    #: Settings that `up` requires, by the provider's config key that may give them instead.
-    PROVIDER_KEYS: Mapping[str, tuple[str, ...]]
-    #: Whether a node needs an identity to end its own billing.
-    STOPS_BY_IDENTITY: bool
+    #: `up` requires these settings, and each may come from that config key of the provider instead.
+    PROVIDER_KEYS: Mapping[str, tuple[str, ...]] = {}
+    #: This is true where a node needs an identity to end its own billing.
+    STOPS_BY_IDENTITY: bool = False
 
-    def location(self, spec: ClusterSpec, findings: Findings) -> tuple[str, str | None]:
-        """The region and the zone."""
+    # Machines and prices
 
-    def region_of(self, zone: str) -> str | None:
-        """None unless the zone's name tells."""
+    def machines(self) -> Sequence[Machine]: ...
+    def table(self) -> PriceTable: ...
+    def unlisted(self, name: str) -> Machine | None:
+        """Returns what the name tells of a machine that the table lacks, or None if it is no machine's name."""
 
-    def account_config(self, plan: Plan, config: ConfigReader) -> tuple[dict[str, str], list[str]]:
-        """The provider's keys that `init` adds, to tie a stack to the account in use, and notes on them."""
+    def suits(self, machine: Machine, pool: Pool, is_queued: bool) -> bool:
+        """Returns False for a machine that has the right size, but that the cloud is likely to refuse for this pool."""
 
-    def networking(self, spec: ClusterSpec) -> Networking: ...
-    def needs_key(self, spec: ClusterSpec) -> bool: ...
-    def key_problem(self, key_type: str) -> str | None:
-        """Why the cloud refuses an SSH key of this type, if it does."""
+    def offer(self, machine: Machine, region: str) -> Offer:
+        return self.table().offer(machine.name, region)
 
-    def pool_kind(self, spec: ClusterSpec, machine: Machine) -> PoolKind: ...
-    def check(self, plan: Plan, findings: Findings) -> None: ...
-    def lacks_nvcc(self, pool: PoolPlan) -> bool:
-        """Whether the pool's image is known to have no CUDA compiler."""
+    def with_attached_gpus(self, machine: Machine, count: float) -> Iterable[Machine]:
+        """Returns the machine with that many GPUs of each model that can be attached to it."""
+        return ()
 
-    def zones(self, region: str) -> Sequence[str]:
-        """Empty for a region that has none, or that Lodger does not know."""
-
-    def zones_selling(self, machine: Machine, region: str) -> Sequence[str] | None:
-        """None where Lodger does not know. Some may need an opt-in, and so not be among `zones`."""
+    def tpu_host(self, tpu: str | None, machine: str | None) -> Machine:
+        """Returns the host of `tpu`, or else of the TPU that `machine` is. A `ValueError` says why there is none."""
+        name = CLOUD_NAMES[self.CLOUD]
+        raise ValueError(f"{name} sells no TPUs. For {tpu or machine}, set cloud to gcp, or ask for a GPU.")
 
     def tpu_hosts(self) -> Iterable[Machine]:
-        """Those that are a whole TPU."""
+        """Returns the machines that are a whole TPU."""
+        return ()
 
-    def existing(self, stored: StoredCluster) -> ExistingCluster: ...
-    def default_image(self, machine: Machine, gpu_driver: str) -> str: ...
-    def image_line(self, image: str) -> str | None:
-        """What it has in common with its other versions. None for an image of a kind that Lodger never chooses."""
+    # Regions and zones
 
-    def with_boot_disks(self, pools: Sequence[PoolPlan], findings: Findings) -> tuple[PoolPlan, ...]:
-        """With the sizes that suit the whole cluster, where the settings give none."""
+    def location(self, spec: ClusterSpec, findings: Findings) -> tuple[str, str | None]:
+        """Returns the region and the zone."""
+
+    def zones(self, region: str) -> Sequence[str]:
+        """Returns none for a region that has none, or that Lodger does not know."""
+
+    def zones_selling(self, machine: Machine, region: str) -> Sequence[str] | None:
+        """Returns None where Lodger does not know. Some zones need an opt-in, and so are not among `zones`."""
+        return None
+
+    def region_of(self, zone: str) -> str | None:
+        """Returns None unless the zone's name tells."""
+        return None
 
     def shortage_in(self, error: str) -> Topic | None:
-        """`error` is the provider's, about one resource."""
+        """Recognizes a lack of capacity or quota in the provider's error about one resource."""
 
     def held_for(self, error: str) -> int | None:
-        """For an error that passes by itself: within how many seconds."""
+        """Returns the seconds within which the error passes by itself, if it does."""
+        return None
 
+    # Planning
 
-class Blueprints(Protocol):
-    """Met by `blueprint.py`."""
+    def networking(self, spec: ClusterSpec) -> Networking: ...
+    def check(self, plan: Plan, findings: Findings) -> None: ...
+    def default_image(self, machine: Machine, gpu_driver: str) -> str: ...
+    def image_line(self, image: str) -> str | None:
+        """Returns what an image shares with its other versions, or None for a kind that Lodger never chooses."""
 
-    @property
-    def KINDS(self) -> Mapping[str, ResourceKind]: ...
+    def lacks_nvcc(self, pool: PoolPlan) -> bool:
+        """Tells whether the pool's image is known to have no CUDA compiler."""
 
-    def build_offline(self, plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
-        """What the config names is taken to exist, unless `is_absent` says otherwise of its name."""
+    def pool_kind(self, spec: ClusterSpec, machine: Machine) -> PoolKind:
+        return PoolKind.VMS
 
+    def with_boot_disks(self, pools: Sequence[PoolPlan], findings: Findings) -> tuple[PoolPlan, ...]:
+        """Gives the boot disks the sizes that suit the whole cluster, where the settings give none."""
+        return tuple(pools)
 
-class Summary(Protocol):
-    """The cloud's part of what `show` and the preview say."""
+    def needs_key(self, spec: ClusterSpec) -> bool:
+        return True
 
-    def place(self, plan: Plan) -> str:
-        """The region and zone."""
+    def key_problem(self, key_type: str) -> str | None:
+        """Says why the cloud refuses an SSH key of this type, if it does."""
+        return None
 
+    def account_config(self, plan: Plan, config: ConfigReader) -> tuple[dict[str, str], list[str]]:
+        """Returns the provider's keys that `init` adds to tie a stack to the account in use, and notes on them."""
+        return {}, []
+
+    def existing(self, stored: StoredCluster) -> ExistingCluster:
+        return deployed(self.CLOUD).existing(stored)
+
+    # The cloud's words in `show` and in the preview
+
+    def place(self, plan: Plan) -> str: ...
     def quota(self, pool: PoolPlan) -> str: ...
     def reused(self, plan: Plan) -> list[str]: ...
-    def left_out(self, plan: Plan) -> list[str]: ...
     def stop_state(self, plan: Plan, rule: str) -> str:
-        """Whether this rule of `auto_stop` is armed, and why not."""
+        """Says whether this rule of `auto_stop` is armed, and why not."""
+
+    def left_out(self, plan: Plan) -> list[str]:
+        return []
 
 
-class Rights(Protocol):
-    """Permissions, roles and scopes, offline."""
+class Resources(Protocol):
+    """Declares the resources of a plan, and describes their types."""
 
-    @property
-    def BUILT_IN(self) -> Sequence[Role]:
-        """From the narrowest to the widest."""
+    #: The rows are keyed by the name of their class in the SDK, and come in an order in which they can be deleted.
+    KINDS: Mapping[str, ResourceKind]
+
+    def build_offline(self, plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
+        """Takes what the config names to exist, unless `is_absent` says otherwise of its name."""
+
+    def stopped_charges(self, entry: StoredResource) -> list[Charge]:
+        """Returns what a resource in the state costs while the nodes are stopped."""
+        kinds = (kind for kind in self.KINDS.values() if kind.token == entry.type)
+        return [each for kind in kinds for each in kind.stopped_charges(entry.id, entry.outputs, entry.inputs)]
+
+
+class Access(Protocol):
+    """Knows the cloud's permissions, roles and scopes, and how nodes sign in to its services. It works offline."""
+
+    #: The roles run from the narrowest to the widest.
+    BUILT_IN: Sequence[Role]
+    storage: Storage
+    registry: Registry
 
     def needs_of(self, blueprint: Blueprint) -> Iterable[Need]: ...
-    def with_account_filled_in(
-        self, needs: Sequence[Need], plan: Plan, config: ConfigReader
-    ) -> tuple[list[Need], list[str]]:
-        """The needs with the subscription or project filled in as far as it is known, and notes on them."""
-
-    def with_account(self, text: str, plan: Plan, config: ConfigReader) -> str:
-        """The same for a text that holds scopes."""
-
-    def login_roles(self, plan: Plan) -> Iterable[RoleNeed]:
-        """What a person needs to log in, which no Pulumi step does."""
-
-    def role_lines(self, role: str, scope: str) -> tuple[str, str]:
-        """How an administrator grants USER a built-in role, and revokes it."""
-
     def default_assignment(self, spec: ClusterSpec | None) -> Assignment:
-        """What a guest usually holds."""
-
-    def is_proved_by_up(self, admin_command: str) -> bool:
-        """Whether an `up` that has passed shows that nobody has to run it."""
+        """Returns what a guest usually holds."""
 
     def parse_scope(self, written: str) -> str | None:
-        """None for a scope that covers everything."""
+        """Returns None for a scope that covers everything."""
 
-    def comparable_scope(self, scope: str, config: ConfigReader) -> str:
-        """The same text for every spelling of one scope."""
+    def role_lines(self, role: str, scope: str) -> tuple[str, str]:
+        """Returns the lines with which an administrator grants USER a built-in role, and revokes it."""
 
     def role_definition(self, name: str, description: str, needs: Sequence[Need]) -> dict[str, object]: ...
     def role_commands(self, name: str, file: str, scope: str) -> list[str]:
-        """How an administrator creates the role from its file, and grants it."""
+        """Returns the lines with which an administrator creates the role from its file, and grants it."""
+
+    def account_notes(self, plan: Plan, scopes: Collection[str]) -> Iterable[Finding]:
+        """Says what the scopes leave open or take for granted about the subscription or the project."""
+
+    def with_account(self, text: str, plan: Plan, config: ConfigReader) -> str:
+        """Fills the account into a text that holds scopes, as far as it is known and the plan lacks it."""
+        return text
+
+    def comparable_scope(self, scope: str, config: ConfigReader) -> str:
+        """Gives every spelling of one scope the same text."""
+        return scope
+
+    def login_roles(self, plan: Plan) -> Iterable[RoleNeed]:
+        """Returns what a person needs besides the key to log in, which no Pulumi step does."""
+        return ()
+
+    def is_proved_by_up(self, admin_command: str) -> bool:
+        """Tells whether an `up` that has passed shows that nobody has to run the command."""
+        return False
 
 
-class Checker(Protocol):
-    """Asks the cloud the preflight's questions."""
+class Deployed(Protocol):
+    """Reads a deployed cluster from the Pulumi state, and works on it through the cloud's own client."""
 
-    def held(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
-        """Whether each is held. One that cannot be told is left out."""
+    # The Pulumi state
 
-    def checks(
-        self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
-    ) -> Mapping[str, Callable[[], Iterable[Finding]]]:
-        """Each by what it tells, like "the quota". They run in threads, and may raise `CannotTellError`.
+    VM_TYPE: str
+    DISK_TYPE: str
+    #: These types are VMs, or have the cloud make some.
+    COMPUTE_TYPES: Sequence[str]
+    #: Deleting one of these types takes along all that is in it, whoever put it there.
+    GROUP_TYPES: Sequence[str] = ()
+    #: The cloud changes these inputs of a VM only by restarting it.
+    RESTARTING_INPUTS: Sequence[str]
+    #: This matches a command that undoes one of the `admin_commands`.
+    REVOKES: Pattern[str]
 
-        `stored` holds the cluster's entries in the last state, by the key of each one's declaration.
-        """
+    def existing(self, stored: StoredCluster) -> ExistingCluster: ...
+    def existing_disk(self, id_: str, outputs: Mapping[str, Any], is_kept: bool) -> ExistingDisk: ...
+    def settings_in(self, inputs: Mapping[str, Any]) -> str:
+        """Returns the node script's settings, from a VM's inputs."""
+
+    def located(self, entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
+        """Returns what an entry of `COMPUTE_TYPES` stands for. A pending create has only inputs."""
+
+    def has_failed(self, entry: StoredResource) -> bool:
+        """Tells whether the entry is a node whose creation failed, and that has never worked."""
+
+    def made_name(self, entry: StoredResource) -> str:
+        """Returns the name that `Names` made for the entry's resource, or no text if it has no such name."""
+
+    def name_in(self, entry: StoredResource) -> str:
+        """Returns the words by which a person finds the entry's resource."""
+
+    def as_refreshed(self, node: NodeRecord, vm: StoredResource) -> NodeRecord:
+        """Takes a node's addresses from its VM, since `pulumi refresh` does not update the cluster's record."""
+        return node
+
+    def as_reported(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Drops the inputs that the cloud never returns. A refresh would take them for removed."""
+        return inputs
+
+    def scheduled_vms(self, entries: Sequence[StoredResource]) -> Collection[str]:
+        """Returns the ids, in lower case, of the VMs that the cloud and not the node script stops each day."""
+        return ()
+
+    def identity_of(self, vm: StoredResource) -> str | None:
+        """Returns the id by which a node must ask for its identity's token, if it needs one."""
+        return None
+
+    # The cloud's client
+
+    PROGRAM: str
+    #: This command signs in both the client and the Pulumi provider.
+    SIGN_IN: str
+    #: This is true where a stopped VM keeps its public address, and pays for it.
+    KEEPS_ADDRESSES: bool = False
+    #: These patterns match the links to the disks that a stop erases.
+    ERASED_DEVICES: Sequence[str]
+    SETTINGS_SOURCE: Source
+
+    def stop(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None: ...
+    def start(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None: ...
+    def list_vms(self, record: ClusterRecord) -> dict[str, Vm]:
+        """Returns the VMs that exist, by name."""
+
+    def survey(self, record: ClusterRecord) -> Survey:
+        """Brings the record up to date with the VMs, and with the requests of queued pools."""
+
+    def search(self, sought: Sought) -> Iterable[Located]:
+        """Finds the VMs and queued pools that have the stack's names."""
+
+    def leftovers(self, sought: Sought) -> Listing[Leftover]:
+        """Finds the resources of every type that have the stack's names. A list that fails is no error."""
+
+    def kept_disk(self, entry: StoredResource) -> Leftover:
+        """Describes a kept disk of which only the state tells."""
+
+    def remove_empty_groups(self, sought: Sought, doomed: Sequence[StoredResource]) -> Iterable[str]:
+        """Deletes those of `doomed` and of the stack's generated groups that are empty, and says how each fared."""
+        return ()
+
+    def tunnel(self, record: ClusterRecord, node: NodeRecord) -> list[str] | None:
+        """Returns the command that connects its stdin and stdout to the node's SSH port, if the cluster uses one."""
+        return None
 
 
-class Provider(Protocol):
+class Preflight(Protocol):
     """What needs the cloud's Pulumi SDK, and so runs only inside a Pulumi program."""
 
     def defaults(self, given: Mapping[str, Any], component: ComponentResource) -> list[Layer]:
@@ -200,83 +309,19 @@ class Provider(Protocol):
     def connect(self, config: ConfigReader, blueprint: Blueprint, component: ComponentResource) -> Checker: ...
 
 
-class Live(Protocol):
-    """Works on running VMs through the cloud's own client."""
+class Checker(Protocol):
+    """Asks the cloud the preflight's questions."""
 
-    PROGRAM: str
-    #: The command that signs in for the Pulumi provider.
-    SIGN_IN: str
-    #: Whether a stopped VM keeps its public address, and pays for it.
-    KEEPS_ADDRESSES: bool
-    #: Patterns for the links to the disks that a stop erases.
-    ERASED_DEVICES: Sequence[str]
-    SETTINGS_SOURCE: Source
+    def held(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
+        """Whether each is held. One that cannot be told is left out."""
 
-    def list_vms(self, record: ClusterRecord) -> dict[str, Vm]:
-        """The VMs that exist, by name."""
+    def checks(
+        self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
+    ) -> Mapping[str, Callable[[], Iterable[Finding]]]:
+        """Each by what it tells, like "the quota". They run in threads, and may raise `CannotTellError`.
 
-    def survey(self, record: ClusterRecord) -> Survey:
-        """The record brought up to date with the VMs, and with the requests of queued pools."""
-
-    def search(self, sought: Sought) -> Iterable[Located]:
-        """The VMs and queued pools that have the stack's names."""
-
-    def leftovers(self, sought: Sought) -> Listing[Leftover]:
-        """What has the stack's names, of every type that Lodger names. A list that fails is no error."""
-
-    def kept_disk(self, entry: StoredResource) -> Leftover:
-        """For one that only the state tells of."""
-
-    def remove_empty_groups(self, sought: Sought, doomed: Sequence[StoredResource]) -> Iterable[str]:
-        """Deletes those of `doomed` and of the stack's generated groups that are empty, and says how each fared."""
-
-    def stop(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None: ...
-    def start(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None: ...
-    def tunnel(self, record: ClusterRecord, node: NodeRecord) -> list[str] | None:
-        """The command that connects its stdin and stdout to the node's SSH port, if the cluster uses one."""
-
-
-class State(Protocol):
-    """Reads the entries of an exported Pulumi state."""
-
-    VM_TYPE: str
-    DISK_TYPE: str
-    #: The types that are VMs, or have the cloud make some.
-    COMPUTE_TYPES: Sequence[str]
-    #: The inputs of a VM that the cloud changes only by restarting it.
-    RESTARTING_INPUTS: Sequence[str]
-    #: The types whose deletion takes along all that is in them, whoever put it there.
-    GROUP_TYPES: Sequence[str]
-    #: Matches a command that undoes one of the `admin_commands`.
-    REVOKES: Pattern[str]
-
-    def as_refreshed(self, node: NodeRecord, vm: StoredResource) -> NodeRecord:
-        """`pulumi refresh` updates the VM's entry, but not the cluster's record."""
-
-    def as_reported(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Without those that the cloud never returns. A refresh would take them for removed."""
-
-    def settings_in(self, inputs: Mapping[str, Any]) -> str:
-        """The node script's, among a VM's inputs."""
-
-    def scheduled_vms(self, entries: Sequence[StoredResource]) -> Collection[str]:
-        """The ids, in lower case, of the VMs that the cloud stops each day."""
-
-    def existing_disk(self, id_: str, outputs: Mapping[str, Any], is_kept: bool) -> ExistingDisk: ...
-    def identity_of(self, vm: StoredResource) -> str | None:
-        """The id by which a node must ask for its identity's token, if it needs one."""
-
-    def located(self, entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
-        """What an entry of `COMPUTE_TYPES` stands for. A pending create has only inputs."""
-
-    def has_failed(self, entry: StoredResource) -> bool:
-        """Whether the entry is a node whose creation failed, and that has never worked."""
-
-    def made_name(self, entry: StoredResource) -> str:
-        """The name that `Names` made for the resource of a cluster's entry. Empty if it has no such name."""
-
-    def name_in(self, entry: StoredResource) -> str:
-        """What a person finds the entry's resource by."""
+        `stored` holds the cluster's entries in the last state, by the key of each one's declaration.
+        """
 
 
 class SasMaker(Protocol):
@@ -320,45 +365,42 @@ class Registry(Protocol):
         """Prints, on a node, the password that goes with `USER`."""
 
 
-def machines(cloud: Cloud) -> Catalog:
-    return cast(Catalog, import_module(f"lodger.{cloud}.catalog.machines"))
+def catalog(cloud: Cloud) -> Catalog:
+    return cast(Catalog, import_module(f"lodger.{cloud}.catalog.rules").CATALOG)
 
 
-def prices(cloud: Cloud) -> Prices:
-    return cast(Prices, import_module(f"lodger.{cloud}.catalog.prices"))
+def resources(cloud: Cloud) -> Resources:
+    return cast(Resources, import_module(f"lodger.{cloud}.resources.blueprint").RESOURCES)
 
 
-def rules(cloud: Cloud) -> Rules:
-    return cast(Rules, import_module(f"lodger.{cloud}.catalog.rules"))
+def access(cloud: Cloud) -> Access:
+    return cast(Access, import_module(f"lodger.{cloud}.access.rights").ACCESS)
 
 
-def blueprint(cloud: Cloud) -> Blueprints:
-    return cast(Blueprints, import_module(f"lodger.{cloud}.resources.blueprint"))
+def deployed(cloud: Cloud) -> Deployed:
+    return cast(Deployed, import_module(f"lodger.{cloud}.deployed.live").DEPLOYED)
 
 
-def summary(cloud: Cloud) -> Summary:
-    return cast(Summary, import_module(f"lodger.{cloud}.catalog.rules"))
+def preflight(cloud: Cloud) -> Preflight:
+    return cast(Preflight, import_module(f"lodger.{cloud}.preflight.provider"))
 
 
-def rights(cloud: Cloud) -> Rights:
-    return cast(Rights, import_module(f"lodger.{cloud}.access.rights"))
+# The former names, until their callers have moved.
+machines = rules = summary = catalog
+blueprint, rights, provider = resources, access, preflight
+live = state = deployed
+Rules = Catalog
 
 
-def provider(cloud: Cloud) -> Provider:
-    return cast(Provider, import_module(f"lodger.{cloud}.preflight.provider"))
-
-
-def live(cloud: Cloud) -> Live:
-    return cast(Live, import_module(f"lodger.{cloud}.deployed.live"))
-
-
-def state(cloud: Cloud) -> State:
-    return cast(State, import_module(f"lodger.{cloud}.deployed.state"))
+def prices(cloud: Cloud) -> Any:
+    found: Any = catalog(cloud)
+    found.stopped_charge = lambda entry: next(iter(resources(cloud).stopped_charges(entry)), None)
+    return found
 
 
 def storage(cloud: Cloud) -> Storage:
-    return cast(Storage, import_module(f"lodger.{cloud}.access.storage"))
+    return access(cloud).storage
 
 
 def registry(cloud: Cloud) -> Registry:
-    return cast(Registry, import_module(f"lodger.{cloud}.access.storage"))
+    return access(cloud).registry

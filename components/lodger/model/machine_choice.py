@@ -10,7 +10,6 @@ from lodger.model.catalog import (
     AMD_GPUS,
     GPU_MEMORY_GB,
     RETIRED_GPUS,
-    Catalog,
     Gpu,
     GpuRequest,
     Machine,
@@ -19,6 +18,7 @@ from lodger.model.catalog import (
     has_amount,
     is_tpu,
 )
+from lodger.model.clouds import Catalog
 from lodger.settings.models import CLOUD_NAMES, Pool
 
 # Memory of GPUs that neither cloud sells, to suggest the nearest that they do.

@@ -105,7 +105,7 @@ _NOT_ON_THE_INTERNET = tuple(
 
 def check(plan: Plan, findings: Findings) -> None:
     _note_other_clouds(plan, findings)
-    regions = clouds.rules(plan.cloud).REGIONS
+    regions = clouds.catalog(plan.cloud).REGIONS
     if plan.region not in regions:
         hint = near_miss(plan.region, regions)
         findings.warn(("region",), f"Lodger knows no region '{plan.region}', and uses it unchecked.{hint}")

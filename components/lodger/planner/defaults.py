@@ -20,7 +20,7 @@ from lodger.settings.models import Cloud, ClusterSpec, Pool
 
 def availability_of(cloud: Cloud, machine: Machine, region: str) -> Offer:
     """The list of zones is newer than what the prices tell of where a machine is sold."""
-    found, selling = clouds.prices(cloud).offer(machine, region), clouds.rules(cloud).zones_selling(machine, region)
+    found, selling = clouds.catalog(cloud).offer(machine, region), clouds.catalog(cloud).zones_selling(machine, region)
     # It knows CPU machines only by family, and a zone may lack the largest of one.
     if selling is None or (selling and not machine.accelerator):
         return found
@@ -29,7 +29,7 @@ def availability_of(cloud: Cloud, machine: Machine, region: str) -> Offer:
 
 def lacks(cloud: Cloud, machine: Machine, region: str, zone: str | None) -> bool:
     """Tells whether the zone is known not to sell the machine."""
-    rules = clouds.rules(cloud)
+    rules = clouds.catalog(cloud)
     selling = rules.zones_selling(machine, region)
     return selling is not None and zone in rules.zones(region) and zone not in selling
 
@@ -45,7 +45,7 @@ def best_zones(plan: Plan) -> list[str]:
         machines = [pool.machine for pool in _unsold(plan, zone)]
         return sum(bool(each.accelerator or each.tpu) for each in machines), len(machines)
 
-    by_zone = {zone: lacking(zone) for zone in clouds.rules(plan.cloud).zones(plan.region)}
+    by_zone = {zone: lacking(zone) for zone in clouds.catalog(plan.cloud).zones(plan.region)}
     return [zone for zone, lacked in by_zone.items() if lacked == min(by_zone.values())]
 
 
@@ -53,7 +53,7 @@ def check(plan: Plan, findings: Findings) -> None:
     for pool in _unsold(plan, plan.zone):
         machine = pool.machine
         what = machine.tpu or (machine.gpu.name if machine.gpu and machine.gpu_is_attached else machine.name)
-        if selling := clouds.rules(plan.cloud).zones_selling(machine, plan.region):
+        if selling := clouds.catalog(plan.cloud).zones_selling(machine, plan.region):
             fix = f"Set zone to {' or '.join(selling)}, which replaces any nodes that are up."
         else:
             option = " --tpus" if machine.tpu else f" --gpus {machine.gpu.name}" if machine.gpu else ""
@@ -61,7 +61,7 @@ def check(plan: Plan, findings: Findings) -> None:
         findings.warn(("zone",), f"by Lodger's table, {plan.zone} does not sell the {what} of pool {pool.name}. {fix}")
     for pool in (pool for pool in plan.pools if pool.count and pool.settings.machine is None):
         # Where the zones are known, there is a warning.
-        has_zones = clouds.rules(plan.cloud).zones_selling(pool.machine, plan.region) is not None
+        has_zones = clouds.catalog(plan.cloud).zones_selling(pool.machine, plan.region) is not None
         if not has_zones and availability_of(plan.cloud, pool.machine, plan.region).is_sold is False:
             findings.note(
                 pool.path("machine"),
@@ -81,7 +81,7 @@ class Defaults:
     def zone(self) -> str | None:
         """Returns None while the zone is free to follow the machines."""
         kept = self.existing.zone
-        return self.spec.zone or (kept if kept and clouds.rules(self.cloud).region_of(kept) == self.region else None)
+        return self.spec.zone or (kept if kept and clouds.catalog(self.cloud).region_of(kept) == self.region else None)
 
     def cheapest_machine(self, pool: Pool) -> Machine:
         """Raises `NoMachineError`."""
@@ -92,10 +92,10 @@ class Defaults:
             return replace(found, is_sold=False) if is_lacking else found
 
         def suits(machine: Machine) -> bool:
-            is_queued = clouds.rules(self.cloud).pool_kind(self.spec, machine) is not PoolKind.VMS
-            return clouds.prices(self.cloud).suits(machine, pool, is_queued)
+            is_queued = clouds.catalog(self.cloud).pool_kind(self.spec, machine) is not PoolKind.VMS
+            return clouds.catalog(self.cloud).suits(machine, pool, is_queued)
 
-        return machine_for(clouds.machines(self.cloud), pool, self.spec.allowed_machines, offer, suits)
+        return machine_for(clouds.catalog(self.cloud), pool, self.spec.allowed_machines, offer, suits)
 
     def pool(self, name: str, settings: Pool) -> PoolPlan:
         """Raises `NoMachineError`."""
@@ -120,7 +120,7 @@ class Defaults:
         elif plan.zone and (zones := best_zones(plan)) and plan.zone not in zones:
             findings.note(("zone",), f"is {zones[0]}, because {plan.zone} does not sell the cluster's machines.")
             plan = replace(plan, zone=zones[0])
-        return replace(plan, pools=clouds.rules(self.cloud).with_boot_disks(plan.pools, findings))
+        return replace(plan, pools=clouds.catalog(self.cloud).with_boot_disks(plan.pools, findings))
 
     def report_kept(self, plan: Plan, findings: Findings) -> None:
         """Says where an existing pool differs from a new one."""
@@ -139,7 +139,7 @@ class Defaults:
                     findings.note(pool.path(key), f"stays {kept}, as deployed. A new pool would get {default}.")
 
     def _new_pool(self, name: str, settings: Pool, machine: Machine) -> PoolPlan:
-        rules = clouds.rules(self.cloud)
+        rules = clouds.catalog(self.cloud)
         image = rules.default_image(machine, settings.gpu_driver) if settings.image is None else settings.image
         pool = PoolPlan(name, settings, machine, rules.pool_kind(self.spec, machine), image)
         if settings.spot and not pool.can_stop:
@@ -148,13 +148,13 @@ class Defaults:
 
     def _machine_of(self, old: ExistingPool) -> Machine | None:
         try:
-            return machine_for(clouds.machines(self.cloud), Pool(machine=old.machine, gpus=old.gpus or ()))
+            return machine_for(clouds.catalog(self.cloud), Pool(machine=old.machine, gpus=old.gpus or ()))
         except NoMachineError:
             return None
 
     def _keeps_image(self, pool: PoolPlan, image: str, had: Machine) -> bool:
         """An image goes if it is the user's own and no longer named, or if an edit has made it unfit."""
-        rules, driver = clouds.rules(self.cloud), pool.settings.gpu_driver
+        rules, driver = clouds.catalog(self.cloud), pool.settings.gpu_driver
         if pool.settings.image is not None or (line := rules.image_line(image)) is None:
             return False
         default = rules.default_image(pool.machine, driver)

@@ -15,11 +15,11 @@ from lodger.settings.models import CLOUD_NAMES
 
 
 def needs_of(blueprint: Blueprint) -> list[Need]:
-    return merge_needs(clouds.rights(blueprint.plan.cloud).needs_of(blueprint))
+    return merge_needs(clouds.access(blueprint.plan.cloud).needs_of(blueprint))
 
 
 def offline_blueprint(plan: Plan, is_absent: Callable[[str], bool] = lambda name: False) -> Blueprint:
-    return clouds.blueprint(plan.cloud).build_offline(plan, is_absent)
+    return clouds.resources(plan.cloud).build_offline(plan, is_absent)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ _OF_OWN_PROGRAM = (
 def request(blueprint: Blueprint, needs: Sequence[Need], fill_in: Callable[[str], str], *, is_own_program: bool) -> str:
     """`fill_in` puts the account into a text, as far as it is known."""
     plan = blueprint.plan
-    rights, roles = clouds.rights(plan.cloud), list(_roles(blueprint, needs))
+    rights, roles = clouds.access(plan.cloud), list(_roles(blueprint, needs))
     login = list(rights.login_roles(plan))
     mine = [
         AdminStep(f"The role {each.role} for me", *rights.role_lines(each.role, each.scope))
@@ -105,7 +105,7 @@ def request(blueprint: Blueprint, needs: Sequence[Need], fill_in: Callable[[str]
 
 def _roles(blueprint: Blueprint, needs: Sequence[Need]) -> Iterator[RoleNeed]:
     for scope, here in by_scope(need for need in needs if need.is_for_pausing or not need.only_when).items():
-        roles = smallest_roles(clouds.rights(blueprint.plan.cloud).BUILT_IN, {need.permission for need in here})
+        roles = smallest_roles(clouds.access(blueprint.plan.cloud).BUILT_IN, {need.permission for need in here})
         for role in roles:
             # A role is there for what no other of them allows.
             own = (need for need in here if [each for each in roles if each.allows(need.permission)] == [role])
@@ -136,7 +136,7 @@ FILE = "role.json"
 def role_file(plan: Plan, needs: Sequence[Need]) -> str:
     """JSON, which both `az role definition create` and `gcloud iam roles create` read."""
     description = f"Runs the Lodger cluster {plan.name[:60]} through its whole lifecycle."
-    return json.dumps(clouds.rights(plan.cloud).role_definition(_role_name(plan, needs), description, needs), indent=2)
+    return json.dumps(clouds.access(plan.cloud).role_definition(_role_name(plan, needs), description, needs), indent=2)
 
 
 def _role_name(plan: Plan, needs: Sequence[Need]) -> str:
@@ -147,7 +147,7 @@ def _role_name(plan: Plan, needs: Sequence[Need]) -> str:
 def instructions(plan: Plan, needs: Sequence[Need]) -> list[str]:
     scopes = by_scope(needs)
     home, *elsewhere = scopes
-    commands = clouds.rights(plan.cloud).role_commands(_role_name(plan, needs), FILE, home)
+    commands = clouds.access(plan.cloud).role_commands(_role_name(plan, needs), FILE, home)
     lines = [f"Save this as {FILE}. An administrator then runs:", *(f"  {command}" for command in commands)]
     for scope in elsewhere:
         lines.append(f"These grants belong at another scope, {scope}:")

@@ -29,7 +29,7 @@ def host_names(record: ClusterRecord, node: NodeRecord) -> list[str]:
 
 def route(record: ClusterRecord, node: NodeRecord) -> dict[str, str] | None:
     """Returns the options that lead to the node, or None when it has no address."""
-    if tunnel := clouds.live(record.cloud).tunnel(record, node):
+    if tunnel := clouds.deployed(record.cloud).tunnel(record, node):
         return {"HostName": quoted(node.name), "ProxyCommand": without_tokens(shlex.join(tunnel))}
     way_in = {"ProxyJump": record.jump_host} if record.jump_host else {}
     if record.proxy_command:

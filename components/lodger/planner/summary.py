@@ -93,7 +93,7 @@ def basis(as_of: str, *, has_reservations: bool = False) -> str:
 
 
 def estimate(plan: Plan) -> Cost:
-    table, kinds = clouds.prices(plan.cloud).table(), clouds.blueprint(plan.cloud).KINDS
+    table, kinds = clouds.catalog(plan.cloud).table(), clouds.resources(plan.cloud).KINDS
     declarations = offline_blueprint(plan).declarations
 
     def total(*, is_stopped: bool) -> Total:
@@ -110,17 +110,17 @@ def estimate(plan: Plan) -> Cost:
 def _machines(plan: Plan, pool: PoolPlan) -> Charge:
     machine = pool.machine
     what = f"{machine.name}{f' with {machine.gpu}' * machine.gpu_is_attached} in {plan.region}"
-    offer = partial(clouds.prices(plan.cloud).offer, machine)
+    offer = partial(clouds.catalog(plan.cloud).offer, machine)
     price = offer(plan.region).price
     # Few TPU prices are known, and the rest of the estimate is a tiny part of the bill.
     if price is None and machine.tpu:
-        known = (each for region in clouds.rules(plan.cloud).REGIONS if (each := offer(region).price))
+        known = (each for region in clouds.catalog(plan.cloud).REGIONS if (each := offer(region).price))
         what += f" (elsewhere pool {pool.name} costs from ${amount(min(known) * pool.count)} an hour)"
     return Charge(what, price, pool.count, is_ceiling=pool.settings.spot or pool.is_flex_start)
 
 
 def summary(plan: Plan) -> str:
-    cloud = clouds.summary(plan.cloud)
+    cloud = clouds.catalog(plan.cloud)
     lines = [f"Cluster {plan.name} on {CLOUD_NAMES[plan.cloud]} in {cloud.place(plan)}"]
     lines += [f"  pool {pool.name}: {_pool_line(plan, pool)}" for pool in plan.pools]
     if idle := [pool.name for pool in plan.pools if pool.name not in (plan.spec.task.pools or (pool.name,))]:
@@ -169,11 +169,11 @@ def _disk_lines(plan: Plan) -> Iterator[str]:
 def _stop_lines(plan: Plan) -> Iterator[str]:
     rules = plan.spec.auto_stop.rules
     for rule, words in rules.items():
-        yield f"stops {words}: {clouds.summary(plan.cloud).stop_state(plan, rule)}"
+        yield f"stops {words}: {clouds.catalog(plan.cloud).stop_state(plan, rule)}"
     if rules:
         billed = {
             "disks": True,
-            "public addresses": clouds.live(plan.cloud).KEEPS_ADDRESSES and plan.spec.public_ips != "none",
+            "public addresses": clouds.deployed(plan.cloud).KEEPS_ADDRESSES and plan.spec.public_ips != "none",
             "NAT": plan.needs_nat,
             "reservations": any(pool.settings.reservation for pool in plan.pools),
         }

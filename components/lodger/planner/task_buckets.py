@@ -50,7 +50,7 @@ class PlannedMount:
 
 def storage_of(bucket: Bucket) -> Storage:
     cloud = _CLOUD_OF_STORE.get(bucket.store)
-    return clouds.storage(cloud) if cloud else s3
+    return clouds.access(cloud).storage if cloud else s3
 
 
 def set_flag(key: str, setting: str, value: str) -> str:
@@ -160,7 +160,7 @@ def cloud_image(spec: ClusterSpec, docker: Docker) -> CloudImage | None:
     if not docker.image or docker.password_secret:
         return None
     for cloud in CLOUD_NAMES:
-        registry = clouds.registry(cloud)
+        registry = clouds.access(cloud).registry
         if grant := registry.pull_grant(docker.image):
             return CloudImage(registry, grant, cloud == spec.cloud)
     return None

@@ -81,7 +81,7 @@ class Cluster(pulumi.ComponentResource):
         super().__init__(COMPONENT_TYPES[self._cloud], name, None, opts)
         self._stored = self._state.cluster(name, self._cloud)
         plan = args if isinstance(args, Plan) else self._plan(name, args)
-        blueprint = clouds.provider(self._cloud).build(plan, self._stored, self)
+        blueprint = clouds.preflight(self._cloud).build(plan, self._stored, self)
         settings = None if isinstance(args, Plan) else pulumi.Output.from_input(for_the_state(plan))
         if review:
             review(blueprint)
@@ -100,14 +100,14 @@ class Cluster(pulumi.ComponentResource):
         """
         if self._principal is not None or self.identity_id is None:
             return self._principal
-        return self.identity_id.apply(partial(clouds.provider(self._cloud).find_principal, component=self))
+        return self.identity_id.apply(partial(clouds.preflight(self._cloud).find_principal, component=self))
 
     def _plan(self, name: str, args: Mapping[str, Any] | ClusterSpec) -> Plan:
         if not isinstance(args, Mapping | ClusterSpec):
             raise pulumi.RunError(f"args of {name}: must be a dict or a ClusterSpec, not {type(args).__name__}.")
         cloud = self._cloud
         given = args.model_dump(exclude_unset=True) if isinstance(args, ClusterSpec) else args
-        defaults = clouds.provider(cloud).defaults(given, self)
+        defaults = clouds.preflight(cloud).defaults(given, self)
         layers = [Layer("the component", {"cloud": cloud}), *defaults, Layer(f"args of {name}", given)]
         with as_run_error():
             stack = StackId(pulumi.get_project(), pulumi.get_stack(), name)
@@ -122,7 +122,7 @@ class Cluster(pulumi.ComponentResource):
         wanted = preflight and StackConfig(all_config()).preflight and not is_mocked()
         live = self._preflight(blueprint, settings) if wanted else []
         # The guard also runs after a shortage, since launch may then try another place and must know of a kept disk.
-        find_disk = partial(clouds.provider(self._cloud).find_disk, component=self)
+        find_disk = partial(clouds.preflight(self._cloud).find_disk, component=self)
         may_look = not select(live, Severity.ERROR, Topic.PERMISSIONS)
         guarded = guard(blueprint, self._state, find_disk, value_of) if may_look else []
         findings = list(dict.fromkeys([*live, *guarded]))
@@ -140,7 +140,7 @@ class Cluster(pulumi.ComponentResource):
             if (known := blueprint if settings is None else self._with_known_ids(blueprint, settings)) is None:
                 text = "The preflight runs in pulumi up, once the ids in the arguments are known."
                 return [Finding("", text, Severity.NOTE, Topic.LIVE_CHECK)]
-            connect = partial(clouds.provider(self._cloud).connect, partial(provider_setting, self), known, self)
+            connect = partial(clouds.preflight(self._cloud).connect, partial(provider_setting, self), known, self)
             return run_preflight(connect, known, self._stored)
 
     def _with_known_ids(self, blueprint: Blueprint, settings: pulumi.Output[dict[str, Any]]) -> Blueprint | None:
@@ -159,7 +159,7 @@ class Cluster(pulumi.ComponentResource):
         self._declared: dict[ResourceCall, pulumi.CustomResource] = {}
         for declaration in blueprint.declarations:
             self._declared[declaration.call] = self._resource(f"{name}-{declaration.call.key}", declaration)
-        clouds.provider(self._cloud).watch(list(self._declared.values()))
+        clouds.preflight(self._cloud).watch(list(self._declared.values()))
         self._expose(blueprint)
 
     def _expose(self, blueprint: Blueprint) -> None:

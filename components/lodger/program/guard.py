@@ -34,7 +34,7 @@ def guard(
     existing: dict[str, ExistingDisk] = {}
     # Both clouds count, since a switch deletes all that is on the other one.
     for cloud in CLOUD_NAMES:
-        reader, stored = clouds.state(cloud), state.cluster(blueprint.plan.stack.component, cloud)
+        reader, stored = clouds.deployed(cloud), state.cluster(blueprint.plan.stack.component, cloud)
         findings += _check_groups(blueprint, [each for each in stored.resources if each.type in reader.GROUP_TYPES])
         compute += [each for each in stored.current.values() if each.type in reader.COMPUTE_TYPES]
         for each in stored.of_type(reader.DISK_TYPE):

@@ -120,7 +120,7 @@ class Rehearsal:
         return len(needs)
 
     def _has_role_on_subscription(self) -> bool:
-        return bool(self.callers["azure"].roles_at(str(clouds.rights("azure").parse_scope("subscription"))))
+        return bool(self.callers["azure"].roles_at(str(clouds.access("azure").parse_scope("subscription"))))
 
     def _set_up(self) -> None:
         stack = self.loaded.plan.stack.stack

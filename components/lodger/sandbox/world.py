@@ -25,7 +25,7 @@ from lodger.settings.models import CLOUD_NAMES, Cloud
 
 def caller_for(cloud: Cloud, plan: Plan | None, config: StackConfig, roles: Sequence[str], root: Path) -> Caller:
     """`roles` come from the command line, and win over the stack's own."""
-    rights, written = clouds.rights(cloud), roles or config.texts(ROLES)
+    rights, written = clouds.access(cloud), roles or config.texts(ROLES)
     folder = Path.cwd() if roles else root
     assignments = [] if written else [rights.default_assignment(plan.spec if plan else None)]
     for role in written:

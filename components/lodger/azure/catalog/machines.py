@@ -6,10 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from lodger.model.catalog import Gpu, Machine
-from lodger.settings.models import Cloud
-
-CLOUD: Cloud = "azure"
-EXAMPLE = "Standard_D8s_v5"
 
 _TO_64 = (2, 4, 8, 16, 32, 48, 64)
 _TO_96 = (*_TO_64, 96)
@@ -210,15 +206,6 @@ def machines() -> tuple[Machine, ...]:
 
 def unlisted(name: str) -> Machine | None:
     return _from_name(name) if is_size_name(name) else None
-
-
-def with_attached_gpus(machine: Machine, count: float) -> tuple[Machine, ...]:
-    """None: a size has its GPUs built in."""
-    return ()
-
-
-def tpu_host(tpu: str | None, machine: str | None) -> Machine:
-    raise ValueError(f"Azure sells no TPUs. For {tpu or machine}, set cloud to gcp, or ask for a GPU.")
 
 
 #: Where the quota's name differs from the size's in more than case, spaces and underscores.

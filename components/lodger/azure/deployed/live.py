@@ -1,8 +1,6 @@
 """Lists, stops and starts a stack's resources with `az`, and deletes its generated groups once they are empty.
 
 Azure answers a list with what the caller may read, and refuses only a caller who may not read the group.
-
-
 Given several ids, az exits with 0 as long as one succeeds. Only a call with a single id tells that it failed.
 """
 
@@ -16,9 +14,9 @@ from functools import partial
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.deployed.state import DISK_TYPE, GROUP_TYPE, beside
+from lodger.azure.deployed.state import DISK_TYPE, GROUP_TYPE, AzureState, beside
 from lodger.azure.resources.blueprint import KINDS
-from lodger.azure.resources.boot import SETTINGS_SOURCE as SETTINGS_SOURCE
+from lodger.azure.resources.boot import SETTINGS_SOURCE
 from lodger.azure.resources.disks import LOCAL_DEVICES
 from lodger.azure.resources.group import generated_name
 from lodger.errors import LodgerError
@@ -37,14 +35,84 @@ from lodger.model.live import (
 )
 from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.model.stored import StoredResource
-from lodger.system import programs
 from lodger.system.programs import call, call_for_json, require
 
-IS_GONE = re.compile(r"Resource(Group)?NotFound")
+_IS_GONE = re.compile(r"Resource(Group)?NotFound")
 #: As many as az itself works on at once.
-CALLS_AT_ONCE = 10
+_CALLS_AT_ONCE = 10
 _VM, _DISK = KINDS["VirtualMachine"], KINDS["Disk"]
 _BY_ARM_TYPE = {kind.arm_type.lower(): kind for kind in KINDS.values() if kind.cli}
+#: What Azure calls stopped is only powered off.
+_POWER = {"running": RUNNING, "deallocated": STOPPED, "stopped": "off, still billing"}
+
+
+class AzureDeployed(AzureState):
+    PROGRAM = "az"
+    SIGN_IN = "az login"
+    KEEPS_ADDRESSES = True
+    ERASED_DEVICES = (*LOCAL_DEVICES, "/dev/disk/azure/resource", "/dev/disk/cloud/azure_resource")
+    SETTINGS_SOURCE = SETTINGS_SOURCE
+
+    def list_vms(self, record: ClusterRecord) -> dict[str, Vm]:
+        vms: dict[str, Vm] = {}
+        if len(record.nodes) > 1:
+            with suppress(LodgerError):
+                vms = _views(record.nodes)
+        # One that the answer lacks is gone only if Azure says so.
+        for node in [node for node in record.nodes if node.name not in vms]:
+            try:
+                vms |= _views([node])
+            except LodgerError as error:
+                if not _IS_GONE.search(str(error)):
+                    raise
+        return vms
+
+    def survey(self, record: ClusterRecord) -> Survey:
+        return Survey.of(record, self.list_vms(record), granted=(), requests={})
+
+    def stop(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
+        _on_each("deallocate", nodes)
+
+    def start(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
+        _on_each("start", nodes)
+
+    def search(self, sought: Sought) -> Iterator[Located]:
+        for vm in _list_by_name(sought, "vm").require_all():
+            yield beside(vm.id, sought.node_named(vm.properties["name"], vm.properties["hardwareProfile"]["vmSize"]))
+
+    def leftovers(self, sought: Sought) -> Listing[Leftover]:
+        listing = _list_by_name(sought, "resource")
+        # A list may lack a disk that is new, or that the caller may not read, and a kept one must not bill unseen.
+        kept = (Listed(_DISK, each.id, {}) for each in sought.kept(DISK_TYPE))
+        listed = {each.id.lower(): each for each in (*kept, *listing.found)}
+        with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
+            found = list(threads.map(partial(_as_leftover, sought), listed.values()))
+        return Listing(in_deletion_order(found, KINDS.values()), listing.unknown)
+
+    def kept_disk(self, entry: StoredResource) -> Leftover:
+        disk = Listed(_DISK, entry.id, {**entry.inputs, **entry.outputs})
+        return disk.as_leftover(gb=_gb_of(disk), is_kept=True)
+
+    def remove_empty_groups(self, sought: Sought, doomed: Sequence[StoredResource]) -> Iterator[str]:
+        groups = {each.id.lower(): each.id for each in doomed if each.type == GROUP_TYPE}
+        try:
+            groups |= {id_.lower(): id_ for id_ in _generated_groups(sought)}
+        except LodgerError as error:
+            yield f"Lodger could not look for a resource group that the stack generated. One costs nothing. {error}"
+        if sought.plan and isinstance(named := sought.plan.spec.azure.resource_group, str):
+            groups = {key: id_ for key, id_ in groups.items() if ids.group_of(id_) != named.lower()}
+        for id_ in groups.values():
+            name, subscription = ids.group_of(id_), ids.subscription_of(id_)
+            try:
+                if (listed := _list(subscription, name)) is not None:
+                    _require_empty(sought, id_, listed)
+                    call(["az", "group", "delete", "--name", name, *_in(subscription), "--yes"])
+                    yield f"Deleted the resource group {name}, which was empty."
+            except LodgerError as error:
+                yield f"The resource group {name} stays, and costs nothing. {error}"
+
+
+DEPLOYED = AzureDeployed()
 
 
 def _list_by_name(sought: Sought, of: str) -> Listing[Listed]:
@@ -52,7 +120,7 @@ def _list_by_name(sought: Sought, of: str) -> Listing[Listed]:
     places, listing = _places(sought), Listing[Listed]()
     # Only with a unique id do the names mean this stack in a group that it is not known to have used.
     scopes = [*places, *((subscription, None) for subscription in dict(places) if sought.is_unique)]
-    with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
+    with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
         answers = [threads.submit(_list, subscription, group, of) for subscription, group in scopes]
     for (_, group), answer in zip(scopes, answers, strict=True):
         try:
@@ -70,16 +138,6 @@ def _list_by_name(sought: Sought, of: str) -> Listing[Listed]:
     return listing
 
 
-def leftovers(sought: Sought) -> Listing[Leftover]:
-    listing = _list_by_name(sought, "resource")
-    # A list may lack a disk that is new, or that the caller may not read, and a kept one must not bill unseen.
-    kept = (Listed(_DISK, each.id, {}) for each in sought.kept(DISK_TYPE))
-    listed = {each.id.lower(): each for each in (*kept, *listing.found)}
-    with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
-        found = list(threads.map(partial(_as_leftover, sought), listed.values()))
-    return Listing(in_deletion_order(found, KINDS.values()), listing.unknown)
-
-
 def _as_leftover(sought: Sought, listed: Listed) -> Leftover | None:
     shown = _show(listed.id)
     if shown is None:
@@ -93,35 +151,6 @@ def _as_leftover(sought: Sought, listed: Listed) -> Leftover | None:
 def _gb_of(disk: Listed) -> int | None:
     gb = _DISK.usage(disk.id, disk.properties).fact("disk_size_gb")
     return int(gb) if gb else None
-
-
-def search(sought: Sought) -> Iterator[Located]:
-    for vm in _list_by_name(sought, "vm").require_all():
-        yield beside(vm.id, sought.node_named(vm.properties["name"], vm.properties["hardwareProfile"]["vmSize"]))
-
-
-def kept_disk(entry: StoredResource) -> Leftover:
-    disk = Listed(_DISK, entry.id, {**entry.inputs, **entry.outputs})
-    return disk.as_leftover(gb=_gb_of(disk), is_kept=True)
-
-
-def remove_empty_groups(sought: Sought, doomed: Sequence[StoredResource]) -> Iterator[str]:
-    groups = {each.id.lower(): each.id for each in doomed if each.type == GROUP_TYPE}
-    try:
-        groups |= {id_.lower(): id_ for id_ in _generated_groups(sought)}
-    except LodgerError as error:
-        yield f"Lodger could not look for a resource group that the stack generated. One costs nothing. {error}"
-    if sought.plan and isinstance(named := sought.plan.spec.azure.resource_group, str):
-        groups = {key: id_ for key, id_ in groups.items() if ids.group_of(id_) != named.lower()}
-    for id_ in groups.values():
-        name, subscription = ids.group_of(id_), ids.subscription_of(id_)
-        try:
-            if (listed := _list(subscription, name)) is not None:
-                _require_empty(sought, id_, listed)
-                programs.call(["az", "group", "delete", "--name", name, *_in(subscription), "--yes"])
-                yield f"Deleted the resource group {name}, which was empty."
-        except LodgerError as error:
-            yield f"The resource group {name} stays, and costs nothing. {error}"
 
 
 def _generated_groups(sought: Sought) -> Iterator[str]:
@@ -143,7 +172,7 @@ def _require_empty(sought: Sought, group: str, listed: Sequence[Mapping[str, Any
     tops = {_top(each["id"]) for each in listed}
     # The list may lack a disk that is new.
     tops |= {each.id for each in sought.kept(DISK_TYPE) if ids.group_of(each.id) == ids.group_of(group)}
-    with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
+    with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
         shown = dict(zip(tops, threads.map(_show, tops), strict=True))
     if held := sorted({id_.rpartition("/")[2] for id_, each in shown.items() if each is not None}):
         raise LodgerError(f"It holds {', '.join(held)}.")
@@ -170,7 +199,7 @@ def _list(subscription: str | None, group: str | None, of: str = "resource") -> 
     try:
         return list(call_for_json(["az", of, "list", *within, *_in(subscription), "--output", "json"]))
     except LodgerError as error:
-        if group and IS_GONE.search(str(error)):
+        if group and _IS_GONE.search(str(error)):
             return None
         raise
 
@@ -185,7 +214,7 @@ def _show(id_: str) -> Mapping[str, Any] | None:
     try:
         return dict(call_for_json([*kind.command("show", id_), "--output", "json"])) if kind else {}
     except LodgerError as error:
-        return None if IS_GONE.search(str(error)) else {}
+        return None if _IS_GONE.search(str(error)) else {}
 
 
 def _top(id_: str) -> str:
@@ -203,37 +232,9 @@ def _may_read_all(group: str) -> bool:
     )
 
 
-PROGRAM = "az"
-SIGN_IN = "az login"
-KEEPS_ADDRESSES = True
-ERASED_DEVICES: Sequence[str] = (*LOCAL_DEVICES, "/dev/disk/azure/resource", "/dev/disk/cloud/azure_resource")
-
-#: What Azure calls stopped is only powered off.
-_POWER = {"running": RUNNING, "deallocated": STOPPED, "stopped": "off, still billing"}
-
-
-def list_vms(record: ClusterRecord) -> dict[str, Vm]:
-    vms: dict[str, Vm] = {}
-    if len(record.nodes) > 1:
-        with suppress(LodgerError):
-            vms = _views(record.nodes)
-    # One that the answer lacks is gone only if Azure says so.
-    for node in [node for node in record.nodes if node.name not in vms]:
-        try:
-            vms |= _views([node])
-        except LodgerError as error:
-            if not IS_GONE.search(str(error)):
-                raise
-    return vms
-
-
-def survey(record: ClusterRecord) -> Survey:
-    return Survey.of(record, list_vms(record), granted=(), requests={})
-
-
 def _views(nodes: Sequence[NodeRecord]) -> dict[str, Vm]:
     ids = [node.id for node in nodes]
-    answer = call_for_json([PROGRAM, "vm", "get-instance-view", "--ids", *ids, "--output", "json"])
+    answer = call_for_json(["az", "vm", "get-instance-view", "--ids", *ids, "--output", "json"])
     # Azure does not keep the letter case of ids.
     names = {node.id.lower(): node.name for node in nodes}
     vms = {}
@@ -245,28 +246,16 @@ def _views(nodes: Sequence[NodeRecord]) -> dict[str, Vm]:
     return vms
 
 
-def stop(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
-    _on_each("deallocate", nodes)
-
-
-def start(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
-    _on_each("start", nodes)
-
-
 def _on_each(action: str, nodes: Sequence[NodeRecord]) -> None:
     def failure_of(node: NodeRecord) -> str | None:
         try:
-            call([PROGRAM, "vm", action, "--ids", node.id])
+            call(["az", "vm", action, "--ids", node.id])
         except LodgerError as error:
             return f"{node.key}: {error}"
         return None
 
-    require(PROGRAM)
-    with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
+    require("az")
+    with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
         failures = list(filter(None, threads.map(failure_of, nodes)))
     if failures:
         raise LodgerError("\n".join([f"{len(failures)} of {len(nodes)} did not {action}:", *failures]))
-
-
-def tunnel(record: ClusterRecord, node: NodeRecord) -> None:
-    return None

@@ -6,13 +6,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.resources.boot import settings_in as settings_in
+from lodger.azure.resources.boot import settings_in
+from lodger.model import clouds
 from lodger.model.disks import DiskFacts, ExistingDisk
 from lodger.model.live import Located
 from lodger.model.plan import ExistingCluster, ExistingPool
 from lodger.model.record import NodeRecord
 from lodger.model.stored import StoredCluster, StoredResource, has_secret
 from lodger.settings.layers import merge, value_at
+
+VM_TYPE = "azure-native:compute:VirtualMachine"
+DISK_TYPE = "azure-native:compute:Disk"
+GROUP_TYPE = "azure-native:resources:ResourceGroup"
+SCHEDULE_TYPE = "azure-native:devtestlab:GlobalSchedule"
 
 
 @dataclass(frozen=True)
@@ -45,32 +51,6 @@ class Earlier:
     installers: Mapping[str, str | None] = field(default_factory=dict)
 
 
-VM_TYPE = "azure-native:compute:VirtualMachine"
-DISK_TYPE = "azure-native:compute:Disk"
-COMPUTE_TYPES: Sequence[str] = (VM_TYPE,)
-RESTARTING_INPUTS: Sequence[str] = ("hardwareProfile",)
-GROUP_TYPE = "azure-native:resources:ResourceGroup"
-GROUP_TYPES: Sequence[str] = (GROUP_TYPE,)
-REVOKES = re.compile(r"az role assignment delete ")
-SCHEDULE_TYPE = "azure-native:devtestlab:GlobalSchedule"
-
-
-def as_refreshed(node: NodeRecord, vm: StoredResource) -> NodeRecord:
-    """A node's addresses never change."""
-    return node
-
-
-def as_reported(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
-    return merge(inputs, {"userData": None, "osProfile": {"customData": None}}) if "osProfile" in inputs else inputs
-
-
-def scheduled_vms(entries: Sequence[StoredResource]) -> set[str]:
-    # One whose replacement failed is deleted, but still in the state.
-    existing = (each for each in entries if not each.awaits_replacement)
-    schedules = (each.outputs for each in existing if each.type == SCHEDULE_TYPE)
-    return {str(each.get("targetResourceId")).lower() for each in schedules if each.get("status") == "Enabled"}
-
-
 def existing_disk(id_: str, outputs: Mapping[str, Any], is_kept: bool) -> ExistingDisk:
     encryption = outputs.get("encryption") or {}
     facts = DiskFacts(
@@ -84,55 +64,74 @@ def existing_disk(id_: str, outputs: Mapping[str, Any], is_kept: bool) -> Existi
     return ExistingDisk(id_, facts, outputs.get("managedBy"), is_kept)
 
 
-def identity_of(vm: StoredResource) -> str | None:
-    given = value_at(vm.inputs, ("identity", "userAssignedIdentities"))
-    return next((each for each in given or () if isinstance(each, str) and each.startswith("/")), None)
+class AzureState(clouds.Deployed):
+    """Is the half of `Deployed` that reads the state. live.py adds the calls to the cloud."""
 
+    VM_TYPE = VM_TYPE
+    DISK_TYPE = DISK_TYPE
+    GROUP_TYPES = (GROUP_TYPE,)
+    COMPUTE_TYPES = (VM_TYPE,)
+    RESTARTING_INPUTS = ("hardwareProfile",)
+    REVOKES = re.compile(r"az role assignment delete ")
 
-def located(entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
-    inputs, (pool, _, index) = entry.inputs, entry.key.rpartition("-")
-    node = NodeRecord(name=inputs["vmName"], pool=pool, index=int(index), machine=inputs["hardwareProfile"]["vmSize"])
-    # A VM is in the group of its NIC.
-    return beside(inputs["networkProfile"]["networkInterfaces"][0]["id"], node)
+    existing_disk = staticmethod(existing_disk)
+    settings_in = staticmethod(settings_in)
+
+    def existing(self, stored: StoredCluster) -> ExistingCluster:
+        recorded_gb = {node["pool"]: node.get("disk_gb") for node in stored.record.get("nodes", ())}
+        pools: dict[str, ExistingPool] = {}
+        for vm in stored.of_type(VM_TYPE):
+            name = vm.key.rpartition("-")[0]
+            pools.setdefault(name, _pool(vm, recorded_gb.get(name)))
+        return ExistingCluster(pools)
+
+    def located(self, entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
+        inputs, (pool, _, index) = entry.inputs, entry.key.rpartition("-")
+        node = NodeRecord(
+            name=inputs["vmName"], pool=pool, index=int(index), machine=inputs["hardwareProfile"]["vmSize"]
+        )
+        # A VM is in the group of its NIC.
+        return beside(inputs["networkProfile"]["networkInterfaces"][0]["id"], node)
+
+    def has_failed(self, entry: StoredResource) -> bool:
+        # A refresh drops `initErrors`.
+        is_failed = entry.has_init_errors or entry.outputs.get("provisioningState") == "Failed"
+        return entry.type == VM_TYPE and bool(is_failed)
+
+    def made_name(self, entry: StoredResource) -> str:
+        # Of what stays, a group may have a name that the config gave it, and an extension always has the same.
+        if entry.type.endswith(":RoleAssignment") or (entry.stays and entry.type != DISK_TYPE):
+            return ""
+        names = {key: each for key, each in entry.inputs.items() if key.endswith("Name") and isinstance(each, str)}
+        if entry.type != GROUP_TYPE:
+            names.pop("resourceGroupName", None)
+        name = entry.cloud_name or next(iter(names.values()), "")
+        return str(name).lower()
+
+    def name_in(self, entry: StoredResource) -> str:
+        inputs = dict(entry.inputs)
+        place = inputs.pop("resourceGroupName", None) or inputs.get("scope")
+        names = [value for key, value in inputs.items() if key == "name" or key.endswith("Name")]
+        return " in ".join([*names, *filter(None, [place])])
+
+    def as_reported(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        return merge(inputs, {"userData": None, "osProfile": {"customData": None}}) if "osProfile" in inputs else inputs
+
+    def scheduled_vms(self, entries: Sequence[StoredResource]) -> set[str]:
+        # One whose replacement failed is deleted, but still in the state.
+        existing = (each for each in entries if not each.awaits_replacement)
+        schedules = (each.outputs for each in existing if each.type == SCHEDULE_TYPE)
+        return {str(each.get("targetResourceId")).lower() for each in schedules if each.get("status") == "Enabled"}
+
+    def identity_of(self, vm: StoredResource) -> str | None:
+        given = value_at(vm.inputs, ("identity", "userAssignedIdentities"))
+        return next((each for each in given or () if isinstance(each, str) and each.startswith("/")), None)
 
 
 def beside(id_: str, node: NodeRecord) -> Located:
     """In the group that holds the resource of that id."""
     group = "/".join(id_.split("/")[:5])
     return Located(node.model_copy(update={"id": ids.vm_id(group, node.name)}), "azure", zone=group.lower())
-
-
-def has_failed(entry: StoredResource) -> bool:
-    # A refresh drops `initErrors`.
-    is_failed = entry.has_init_errors or entry.outputs.get("provisioningState") == "Failed"
-    return entry.type == VM_TYPE and bool(is_failed)
-
-
-def made_name(entry: StoredResource) -> str:
-    # Of what stays, a group may have a name that the config gave it, and an extension always has the same.
-    if entry.type.endswith(":RoleAssignment") or (entry.stays and entry.type != DISK_TYPE):
-        return ""
-    names = {key: each for key, each in entry.inputs.items() if key.endswith("Name") and isinstance(each, str)}
-    if entry.type != GROUP_TYPE:
-        names.pop("resourceGroupName", None)
-    name = entry.cloud_name or next(iter(names.values()), "")
-    return str(name).lower()
-
-
-def name_in(entry: StoredResource) -> str:
-    inputs = dict(entry.inputs)
-    place = inputs.pop("resourceGroupName", None) or inputs.get("scope")
-    names = [value for key, value in inputs.items() if key == "name" or key.endswith("Name")]
-    return " in ".join([*names, *filter(None, [place])])
-
-
-def existing(stored: StoredCluster) -> ExistingCluster:
-    recorded_gb = {node["pool"]: node.get("disk_gb") for node in stored.record.get("nodes", ())}
-    pools: dict[str, ExistingPool] = {}
-    for vm in stored.of_type(VM_TYPE):
-        name = vm.key.rpartition("-")[0]
-        pools.setdefault(name, _pool(vm, recorded_gb.get(name)))
-    return ExistingCluster(pools)
 
 
 def _pool(vm: StoredResource, recorded_gb: int | None) -> ExistingPool:

@@ -15,6 +15,7 @@ from lodger.azure.resources.network import KINDS as NETWORK_KINDS
 from lodger.azure.resources.network import add_network
 from lodger.azure.resources.nodes import KINDS as NODE_KINDS
 from lodger.azure.resources.nodes import PoolBuilder
+from lodger.model import clouds
 from lodger.model.blueprint import AdminStep, Blueprint, cluster_record
 from lodger.model.deferred import apply
 from lodger.model.plan import Plan
@@ -48,12 +49,6 @@ def build(plan: Plan, found_group: FoundGroup | None, earlier: Earlier | None = 
     return blueprint
 
 
-def build_offline(plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
-    group = plan.spec.azure.resource_group
-    is_missing = group is None or (isinstance(group, str) and is_absent(group))
-    return build(plan, None if is_missing else FoundGroup(apply(ids.group_id, group)))
-
-
 def register_line(namespace: str) -> str:
     return f"az provider register --namespace {namespace}"
 
@@ -69,3 +64,15 @@ def registrations(plan: Plan) -> dict[KeyPath, str]:
             f"&& {register_line('Microsoft.Compute')}"
         )
     return lines
+
+
+class AzureResources(clouds.Resources):
+    KINDS = KINDS
+
+    def build_offline(self, plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
+        group = plan.spec.azure.resource_group
+        is_missing = group is None or (isinstance(group, str) and is_absent(group))
+        return build(plan, None if is_missing else FoundGroup(apply(ids.group_id, group)))
+
+
+RESOURCES = AzureResources()

@@ -67,7 +67,7 @@ def _whole_unless_sold(section: Section, key: str, text: str, cloud: str | None)
         return text
     if request.count.is_integer() or (known := cloud_named(cloud)) is None:
         return text
-    sold = [machine for machine in clouds.machines(known).machines() if request.accepts(machine.gpu)]
+    sold = [machine for machine in clouds.catalog(known).machines() if request.accepts(machine.gpu)]
     # Deployed stacks got a whole GPU from such a file, and reading it otherwise would resize their nodes.
     unasked = [machine for machine in sold if "RTXPRO6000" in machine.name]
     if any(machine not in unasked or machine.name.lower() == section.word("instance_type") for machine in sold):

@@ -1,16 +1,18 @@
 """The permissions that a blueprint needs on GCP, and the scopes and roles that hold them."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from lodger.errors import Finding, Severity, Topic
 from lodger.gcp import ids
+from lodger.gcp.access import storage
 from lodger.gcp.catalog.tpus import chips_of
 from lodger.gcp.ids import cluster_project
 from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, NETWORK_USER, SECURITY_ADMIN, NeedBuilder, qualify
 from lodger.gcp.resources.blueprint import KINDS
 from lodger.gcp.resources.identity import grant_line, revoke_line
+from lodger.model import clouds
 from lodger.model.blueprint import Blueprint, Declaration
-from lodger.model.clouds import ConfigReader
 from lodger.model.deferred import Ref, ResourceCall, sources
 from lodger.model.permissions import DESTROY, REFRESH, UP, UPDATE, Assignment, Need, Role, RoleNeed
 from lodger.model.plan import Plan
@@ -54,10 +56,57 @@ BUILT_IN = (
 )
 
 
-def needs_of(blueprint: Blueprint) -> list[Need]:
-    home = f"projects/{cluster_project(blueprint.plan)}"
-    needs = (need for declaration in blueprint.declarations for need in _declaration_needs(declaration))
-    return sorted(needs, key=lambda need: need.scope != home)
+class GcpAccess(clouds.Access):
+    """No `up` proves a grant here: a queued pool makes its nodes later, and only then does a missing one show."""
+
+    BUILT_IN = BUILT_IN
+    registry: clouds.Registry = storage
+    storage: clouds.Storage = storage
+
+    def needs_of(self, blueprint: Blueprint) -> list[Need]:
+        home = f"projects/{cluster_project(blueprint.plan)}"
+        needs = (need for declaration in blueprint.declarations for need in _declaration_needs(declaration))
+        return sorted(needs, key=lambda need: need.scope != home)
+
+    def default_assignment(self, spec: ClusterSpec | None) -> Assignment:
+        return Assignment(next(role for role in BUILT_IN if role.name == "roles/editor"))
+
+    def parse_scope(self, written: str) -> str | None:
+        if written.startswith(("organizations/", "folders/")):
+            return None
+        if "@" in written and "/" not in written:
+            return ids.service_account_path(written, ids.PROJECT)
+        return ids.grant_scope(written) or ids.relative(written)
+
+    def login_roles(self, plan: Plan) -> Iterator[RoleNeed]:
+        """Acting as the nodes' account, which OS Login also takes, is needed to create them too."""
+        project = f"projects/{cluster_project(plan)}"
+        if plan.spec.gcp.iap:
+            yield RoleNeed("roles/iap.tunnelResourceAccessor", project, "SSH through Identity-Aware Proxy")
+        if plan.spec.gcp.os_login:
+            yield RoleNeed("roles/compute.osAdminLogin", project, "SSH with OS Login, and sudo on the nodes")
+
+    def role_lines(self, role: str, scope: str) -> tuple[str, str]:
+        return grant_line(scope, "user:USER", role), revoke_line(scope, "user:USER", role)
+
+    def role_definition(self, name: str, description: str, needs: Sequence[Need]) -> dict[str, object]:
+        permissions = sorted({need.permission for need in needs})
+        return {"title": name, "description": description, "stage": "GA", "includedPermissions": permissions}
+
+    def role_commands(self, name: str, file: str, scope: str) -> list[str]:
+        # A role is granted only within its own project, which a bucket's name does not tell.
+        project = "PROJECT" if scope.startswith("buckets/") else ids.project_of(scope)
+        role_id = name.replace("-", "_")
+        options = shlex.join([role_id, f"--project={project}", f"--file={file}"])
+        define = f"gcloud iam roles create {options} || gcloud iam roles update {options} --quiet"
+        return [define, grant_line(scope, "user:USER", f"projects/{project}/roles/{role_id}")]
+
+    def account_notes(self, plan: Plan, scopes: Collection[str]) -> Iterator[Finding]:
+        if plan.spec.gcp.project is None:
+            yield Finding("", f"set gcp.project to fill in {ids.PROJECT}.", Severity.NOTE, Topic.PERMISSIONS)
+
+
+ACCESS = GcpAccess()
 
 
 def _declaration_needs(declaration: Declaration) -> Iterator[Need]:
@@ -85,60 +134,3 @@ def _reasons(call: ResourceCall) -> tuple[str, str | None]:
     if is_tpu_template or "target_size_policies" in inputs or "workload_policy" in inputs:
         return "the TPU's group", "use TPUs of one host, without gcp.flex_start"
     return kind.purpose, kind.unless
-
-
-def with_account_filled_in(needs: Sequence[Need], plan: Plan, config: ConfigReader) -> tuple[list[Need], list[str]]:
-    return list(needs), [f"set gcp.project to fill in {ids.PROJECT}."] if plan.spec.gcp.project is None else []
-
-
-def with_account(text: str, plan: Plan, config: ConfigReader) -> str:
-    """The plan has the project already."""
-    return text
-
-
-def login_roles(plan: Plan) -> Iterator[RoleNeed]:
-    """Acting as the nodes' account, which OS Login also takes, is needed to create them too."""
-    project = f"projects/{cluster_project(plan)}"
-    if plan.spec.gcp.iap:
-        yield RoleNeed("roles/iap.tunnelResourceAccessor", project, "SSH through Identity-Aware Proxy")
-    if plan.spec.gcp.os_login:
-        yield RoleNeed("roles/compute.osAdminLogin", project, "SSH with OS Login, and sudo on the nodes")
-
-
-def role_lines(role: str, scope: str) -> tuple[str, str]:
-    return grant_line(scope, "user:USER", role), revoke_line(scope, "user:USER", role)
-
-
-def default_assignment(spec: ClusterSpec | None) -> Assignment:
-    return Assignment(next(role for role in BUILT_IN if role.name == "roles/editor"))
-
-
-def is_proved_by_up(admin_command: str) -> bool:
-    """A queued pool makes its nodes after `up`, so only then does a missing grant show."""
-    return False
-
-
-def parse_scope(written: str) -> str | None:
-    if written.startswith(("organizations/", "folders/")):
-        return None
-    if "@" in written and "/" not in written:
-        return ids.service_account_path(written, ids.PROJECT)
-    return ids.grant_scope(written) or ids.relative(written)
-
-
-def comparable_scope(scope: str, config: ConfigReader) -> str:
-    return scope
-
-
-def role_definition(name: str, description: str, needs: Sequence[Need]) -> dict[str, object]:
-    permissions = sorted({need.permission for need in needs})
-    return {"title": name, "description": description, "stage": "GA", "includedPermissions": permissions}
-
-
-def role_commands(name: str, file: str, scope: str) -> list[str]:
-    # A role is granted only within its own project, which a bucket's name does not tell.
-    project = "PROJECT" if scope.startswith("buckets/") else ids.project_of(scope)
-    role_id = name.replace("-", "_")
-    options = shlex.join([role_id, f"--project={project}", f"--file={file}"])
-    define = f"gcloud iam roles create {options} || gcloud iam roles update {options} --quiet"
-    return [define, grant_line(scope, "user:USER", f"projects/{project}/roles/{role_id}")]

@@ -46,7 +46,7 @@ def check_tpu(plan: Plan, pool: PoolPlan, tpu: Tpu, findings: Findings) -> None:
 
 _RUN_SECONDS = range(600, 604800 + 1)
 _MIN_DISK_GB = 10
-_SPOT_OR_FLEX_ONLY = re.compile(r"a3-highgpu-[124]g")
+SPOT_OR_FLEX_ONLY = re.compile(r"a3-highgpu-[124]g")
 _KMS_KEY = re.compile(r"projects/[\w.:-]+/locations/([\w-]+)/keyRings/[\w-]+/cryptoKeys/[\w-]+")
 _FLEX_START = ("gcp", "flex_start")
 _MADE_HERE = "names a resource that this stack made, and naming it would delete it. Remove the key."
@@ -230,7 +230,7 @@ def _check_capacity(pool: PoolPlan, findings: Findings) -> None:
         ways = "a reservation"
     elif facts.reservation_bound and not (settings.reservation or is_spot_or_flex):
         ways = "a reservation, spot: true or gcp.flex_start"
-    elif _SPOT_OR_FLEX_ONLY.fullmatch(machine) and not is_spot_or_flex:
+    elif SPOT_OR_FLEX_ONLY.fullmatch(machine) and not is_spot_or_flex:
         ways = "spot: true or gcp.flex_start"
     if ways:
         findings.warn(("pools", pool.name), f"GCP sells {machine} only with {ways}, and will probably refuse it.")

@@ -8,10 +8,10 @@ from typing import Any
 
 from lodger.errors import LodgerError
 from lodger.gcp import ids
-from lodger.gcp.deployed.state import in_zone, made_name
+from lodger.gcp.deployed.state import GcpState, in_zone, made_name
 from lodger.gcp.resources import GcpKind
-from lodger.gcp.resources.blueprint import KINDS, build_offline
-from lodger.gcp.resources.boot import SETTINGS_SOURCE as SETTINGS_SOURCE
+from lodger.gcp.resources.blueprint import KINDS, RESOURCES
+from lodger.gcp.resources.boot import SETTINGS_SOURCE
 from lodger.model.blueprint import tpu_record
 from lodger.model.live import (
     RUNNING,
@@ -36,11 +36,96 @@ from lodger.settings.layers import value_at
 from lodger.system.programs import call, call_for_json
 
 #: Otherwise a list that fails is a warning and an empty answer, as if all were gone.
-NO_PARTIAL_ERRORS = {"CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR": "false"}
+_NO_PARTIAL_ERRORS = {"CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR": "false"}
 #: Each gcloud takes a core for a second, and over 100 MB.
 _CALLS_AT_ONCE = 4
 _VM, _DISK, _FIREWALL = KINDS["Instance"], KINDS["Disk"], KINDS["Firewall"]
 _GROUP, _TEMPLATE = KINDS["InstanceGroupManager"], KINDS["RegionInstanceTemplate"]
+_GROUPS = ("gcloud", "compute", "instance-groups", "managed")
+_FINAL_STATES = {"SUCCEEDED": RequestState.ENDED, "FAILED": RequestState.FAILED, "CANCELLED": RequestState.CANCELLED}
+_ENDINGS = {
+    RequestState.ENDED: "run has ended",
+    RequestState.FAILED: "request failed",
+    RequestState.CANCELLED: "request was cancelled",
+}
+_IS_GONE = re.compile(r"The resource '[^']*/instanceGroupManagers/[^']*' was not found")
+_INSTANCES = ("gcloud", "compute", "instances")
+_POWER = {"RUNNING": RUNNING, "TERMINATED": STOPPED}
+
+
+class GcpDeployed(GcpState):
+    PROGRAM = "gcloud"
+    SIGN_IN = "gcloud auth login --update-adc"
+    ERASED_DEVICES = ("/dev/disk/by-id/google-local-*",)
+    SETTINGS_SOURCE = SETTINGS_SOURCE
+
+    def list_vms(self, record: ClusterRecord) -> dict[str, Vm]:
+        """Every VM in the cluster's zone, by name."""
+        command = [*_INSTANCES, "list", f"--project={record.project}", f"--zones={record.zone}", "--format=json"]
+        vms = {}
+        for instance in call_for_json(command, variables=_NO_PARTIAL_ERRORS):
+            card = (instance.get("networkInterfaces") or [{}])[0]
+            public_ip = (card.get("accessConfigs") or [{}])[0].get("natIP")
+            power = _POWER.get(instance["status"], instance["status"].lower())
+            vms[instance["name"]] = Vm(power, card.get("networkIP"), public_ip or None, str(instance["id"]))
+        return vms
+
+    def survey(self, record: ClusterRecord) -> Survey:
+        # Groups are read before VMs, so that a member is never missed for being newer than the list.
+        members = {pool.pool: _group_members(record, pool.group) for pool in record.queued_pools}
+        vms = self.list_vms(record)
+        granted, requests = [], {}
+        for pool in record.queued_pools:
+            nodes, request = _survey_group(record, pool, members[pool.pool], vms)
+            granted += nodes
+            if request:
+                requests[pool.pool] = request
+        return Survey.of(record, vms, granted, requests)
+
+    def stop(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
+        failures = []
+        for local_ssd in (True, False):
+            if names := [node.name for node in nodes if node.local_ssd == local_ssd]:
+                discard = ["--discard-local-ssd=true"] if local_ssd else []
+                try:
+                    call([*_INSTANCES, "stop", *names, *_place_flags(record), *discard, "--quiet"])
+                except LodgerError as error:  # The other nodes must not go on billing.
+                    failures.append(str(error))
+        if failures:
+            raise LodgerError("\n".join(failures))
+
+    def start(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
+        call([*_INSTANCES, "start", *(node.name for node in nodes), *_place_flags(record), "--quiet"])
+
+    def tunnel(self, record: ClusterRecord, node: NodeRecord) -> list[str] | None:
+        command = ["gcloud", "compute", "start-iap-tunnel", node.name, "22", "--listen-on-stdin"]
+        return [*command, *_place_flags(record), "--verbosity=warning"] if record.iap else None
+
+    def search(self, sought: Sought) -> Iterator[Located]:
+        for vm in _list_by_name(sought, [_VM]).require_all():
+            _, project, _, zone, _, name = vm.id.split("/")
+            yield in_zone(sought.node_named(name, vm.properties["machineType"].rpartition("/")[2]), project, zone)
+        if sought.plan:
+            yield from _queued_pools(sought, sought.plan)
+
+    def leftovers(self, sought: Sought) -> Listing[Leftover]:
+        declared = RESOURCES.build_offline(sought.plan, lambda _: False).declarations if sought.plan else ()
+        used = {each.kind for each in sought.entries} | {each.kind for each in declared}
+        # The state may have lost a group, and still hold its template.
+        if used & (queued := {_GROUP.name, _TEMPLATE.name}):
+            used |= queued
+        kinds = [kind for kind in KINDS.values() if kind.cli and (kind.is_always_listed or kind.name in used)]
+        listing = _list_by_name(sought, kinds)
+        return Listing(
+            in_deletion_order((_as_leftover(sought, each) for each in listing.found), kinds), listing.unknown
+        )
+
+    def kept_disk(self, entry: StoredResource) -> Leftover:
+        disk = Listed(_DISK, entry.id, {**entry.inputs, **entry.outputs})
+        return disk.as_leftover(gb=int(entry.fact("size")), is_kept=True)
+
+
+DEPLOYED = GcpDeployed()
 
 
 def _list_by_name(sought: Sought, kinds: Iterable[GcpKind]) -> Listing[Listed]:
@@ -60,7 +145,7 @@ def _list_by_name(sought: Sought, kinds: Iterable[GcpKind]) -> Listing[Listed]:
 def _list(kind: GcpKind, project: str) -> list[Listed]:
     command = ["gcloud", *str(kind.cli).split(), "list", f"--project={project}", "--format=json"]
     links = (
-        (each.get("selfLink") or each["name"], each) for each in call_for_json(command, variables=NO_PARTIAL_ERRORS)
+        (each.get("selfLink") or each["name"], each) for each in call_for_json(command, variables=_NO_PARTIAL_ERRORS)
     )
     return [Listed(kind, link[link.index("projects/") :], each) for link, each in links]
 
@@ -83,17 +168,6 @@ def _projects(sought: Sought, kind: GcpKind) -> list[str]:
     return list(dict.fromkeys(each for each in projects if isinstance(each, str)))
 
 
-def leftovers(sought: Sought) -> Listing[Leftover]:
-    declared = build_offline(sought.plan, lambda _: False).declarations if sought.plan else ()
-    used = {each.kind for each in sought.entries} | {each.kind for each in declared}
-    # The state may have lost a group, and still hold its template.
-    if used & (queued := {_GROUP.name, _TEMPLATE.name}):
-        used |= queued
-    kinds = [kind for kind in KINDS.values() if kind.cli and (kind.is_always_listed or kind.name in used)]
-    listing = _list_by_name(sought, kinds)
-    return Listing(in_deletion_order((_as_leftover(sought, each) for each in listing.found), kinds), listing.unknown)
-
-
 def _as_leftover(sought: Sought, listed: Listed) -> Leftover | None:
     if listed.kind is _DISK:
         gb = int(listed.properties["sizeGb"])
@@ -102,14 +176,6 @@ def _as_leftover(sought: Sought, listed: Listed) -> Leftover | None:
     undoing = f" delete {_name_in(listed.id)} "
     is_the_admins = listed.kind is _FIREWALL and any(undoing in line for line in sought.admin_commands)
     return listed.as_leftover(is_kept=is_the_admins, is_priced=listed.kind is not _VM)
-
-
-def search(sought: Sought) -> Iterator[Located]:
-    for vm in _list_by_name(sought, [_VM]).require_all():
-        _, project, _, zone, _, name = vm.id.split("/")
-        yield in_zone(sought.node_named(name, vm.properties["machineType"].rpartition("/")[2]), project, zone)
-    if sought.plan:
-        yield from _queued_pools(sought, sought.plan)
 
 
 def _queued_pools(sought: Sought, plan: Plan) -> Iterator[Located]:
@@ -127,38 +193,18 @@ def _queued_pools(sought: Sought, plan: Plan) -> Iterator[Located]:
             yield Located(record, "gcp", project, zone)
 
 
-def kept_disk(entry: StoredResource) -> Leftover:
-    disk = Listed(_DISK, entry.id, {**entry.inputs, **entry.outputs})
-    return disk.as_leftover(gb=int(entry.fact("size")), is_kept=True)
-
-
-def remove_empty_groups(sought: Sought, doomed: Sequence[StoredResource]) -> list[str]:
-    """No stack makes a project."""
-    return []
-
-
 def _project_of(entry: StoredResource) -> object:
     """An id is never a secret, but an input may be."""
     id_ = entry.id
     return ids.project_of(id_) if id_.startswith("projects/") else entry.inputs.get("project")
 
 
-_GROUPS = ("gcloud", "compute", "instance-groups", "managed")
-_FINAL_STATES = {"SUCCEEDED": RequestState.ENDED, "FAILED": RequestState.FAILED, "CANCELLED": RequestState.CANCELLED}
-_ENDINGS = {
-    RequestState.ENDED: "run has ended",
-    RequestState.FAILED: "request failed",
-    RequestState.CANCELLED: "request was cancelled",
-}
-_IS_GONE = re.compile(r"The resource '[^']*/instanceGroupManagers/[^']*' was not found")
-
-
-def group_members(record: ClusterRecord, group: str) -> list[str]:
+def _group_members(record: ClusterRecord, group: str) -> list[str]:
     members = _read([*_GROUPS, "list-instances", group], record, if_gone=[])
     return sorted(member.get("name") or member["instance"].rpartition("/")[2] for member in members)
 
 
-def survey_group(
+def _survey_group(
     record: ClusterRecord, pool: QueuedPoolRecord, members: Sequence[str], vms: Mapping[str, Vm]
 ) -> tuple[list[NodeRecord], PoolRequest | None]:
     made = {
@@ -190,7 +236,7 @@ def _is_in_the_making(
     record: ClusterRecord, pool: QueuedPoolRecord, members: Sequence[str], made: Mapping[str, Vm]
 ) -> bool:
     """The grant may have come after the members were listed, or its VMs may not be there yet."""
-    return len(made) < len(members) or group_members(record, pool.group) != members
+    return len(made) < len(members) or _group_members(record, pool.group) != members
 
 
 def _explanation(pool: QueuedPoolRecord, state: RequestState) -> str:
@@ -229,69 +275,12 @@ def _why_not_whole(
 
 def _read(command: Sequence[str], record: ClusterRecord, if_gone: Any) -> Any:
     try:
-        return call_for_json([*command, *place_flags(record), "--format=json"], variables=NO_PARTIAL_ERRORS)
+        return call_for_json([*command, *_place_flags(record), "--format=json"], variables=_NO_PARTIAL_ERRORS)
     except LodgerError as error:
         if _IS_GONE.search(str(error)):
             return if_gone
         raise
 
 
-def place_flags(record: ClusterRecord) -> list[str]:
+def _place_flags(record: ClusterRecord) -> list[str]:
     return [f"--project={record.project}", f"--zone={record.zone}"]
-
-
-PROGRAM = "gcloud"
-#: Signs in both gcloud and the provider.
-SIGN_IN = "gcloud auth login --update-adc"
-KEEPS_ADDRESSES = False
-ERASED_DEVICES: Sequence[str] = ("/dev/disk/by-id/google-local-*",)
-
-_INSTANCES = (PROGRAM, "compute", "instances")
-_POWER = {"RUNNING": RUNNING, "TERMINATED": STOPPED}
-
-
-def list_vms(record: ClusterRecord) -> dict[str, Vm]:
-    """Every VM in the cluster's zone, by name."""
-    command = [*_INSTANCES, "list", f"--project={record.project}", f"--zones={record.zone}", "--format=json"]
-    vms = {}
-    for instance in call_for_json(command, variables=NO_PARTIAL_ERRORS):
-        card = (instance.get("networkInterfaces") or [{}])[0]
-        public_ip = (card.get("accessConfigs") or [{}])[0].get("natIP")
-        power = _POWER.get(instance["status"], instance["status"].lower())
-        vms[instance["name"]] = Vm(power, card.get("networkIP"), public_ip or None, str(instance["id"]))
-    return vms
-
-
-def stop(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
-    failures = []
-    for local_ssd in (True, False):
-        if names := [node.name for node in nodes if node.local_ssd == local_ssd]:
-            discard = ["--discard-local-ssd=true"] if local_ssd else []
-            try:
-                call([*_INSTANCES, "stop", *names, *place_flags(record), *discard, "--quiet"])
-            except LodgerError as error:  # The other nodes must not go on billing.
-                failures.append(str(error))
-    if failures:
-        raise LodgerError("\n".join(failures))
-
-
-def start(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
-    call([*_INSTANCES, "start", *(node.name for node in nodes), *place_flags(record), "--quiet"])
-
-
-def tunnel(record: ClusterRecord, node: NodeRecord) -> list[str] | None:
-    command = [PROGRAM, "compute", "start-iap-tunnel", node.name, "22", "--listen-on-stdin"]
-    return [*command, *place_flags(record), "--verbosity=warning"] if record.iap else None
-
-
-def survey(record: ClusterRecord) -> Survey:
-    # Groups are read before VMs, so that a member is never missed for being newer than the list.
-    members = {pool.pool: group_members(record, pool.group) for pool in record.queued_pools}
-    vms = list_vms(record)
-    granted, requests = [], {}
-    for pool in record.queued_pools:
-        nodes, request = survey_group(record, pool, members[pool.pool], vms)
-        granted += nodes
-        if request:
-            requests[pool.pool] = request
-    return Survey.of(record, vms, granted, requests)

@@ -9,8 +9,8 @@ from lodger.gcp import ids
 from lodger.gcp.catalog.machine_setup import UBUNTU_PROJECT
 from lodger.gcp.catalog.machines import gpu_of_type, traits
 from lodger.gcp.catalog.tpus import chips_of
-from lodger.gcp.resources.boot import installer_for
-from lodger.gcp.resources.boot import settings_in as settings_in
+from lodger.gcp.resources.boot import installer_for, settings_in
+from lodger.model import clouds
 from lodger.model.deferred import Input, offline
 from lodger.model.disks import DiskFacts, ExistingDisk
 from lodger.model.live import Located
@@ -18,6 +18,11 @@ from lodger.model.plan import ExistingCluster, ExistingPool
 from lodger.model.record import NodeRecord, QueuedPoolRecord, TpuRecord
 from lodger.model.stored import StoredCluster, StoredResource, has_secret
 from lodger.settings.layers import value_at
+
+VM_TYPE = "gcp:compute/instance:Instance"
+DISK_TYPE = "gcp:compute/disk:Disk"
+MANAGER_TYPE = "gcp:compute/instanceGroupManager:InstanceGroupManager"
+_UBUNTU_IMAGE = re.compile(rf"(projects/{UBUNTU_PROJECT}/global/images)/(ubuntu-\d{{4}})-[a-z]+-(amd64|arm64)-v\w+")
 
 
 @dataclass(frozen=True)
@@ -76,10 +81,6 @@ class Earlier:
         return sorted(self.find_attached(known, zone, instance), key=lambda disk: places.get(disk.name, len(places)))
 
 
-def family_in(image: object) -> str | None:
-    return image if isinstance(image, str) and "/images/family/" in image else None
-
-
 def from_state(
     stored: StoredCluster,
     is_gone: Callable[[str], bool],
@@ -105,6 +106,85 @@ def from_state(
         installers={each.cloud_name: installer_for(each.inputs) for each in instances},
         spent=frozenset(made - {_name(id_) for id_ in requests if not is_gone(id_)}),
     )
+
+
+def existing_disk(id_: str, outputs: Mapping[str, Any], is_kept: bool) -> ExistingDisk:
+    _, project, _, zone, _, name = id_.split("/")
+    encryption = outputs.get("diskEncryptionKey") or {}
+    is_hidden = has_secret(encryption.get("kmsKeySelfLink", encryption))
+    key = None if is_hidden else ids.key_path(encryption.get("kmsKeySelfLink") or "")
+    facts = DiskFacts(name, project, zone, int(outputs["size"]), outputs["type"].rpartition("/")[2], key)
+    return ExistingDisk(id_, facts, next(map(ids.relative, outputs.get("users") or ()), None), is_kept)
+
+
+def made_name(entry: StoredResource) -> str:
+    inputs = entry.inputs
+    name = entry.id or inputs.get("name") or inputs.get("accountId")
+    return name.rpartition("/")[2].partition("@")[0] if isinstance(name, str) and "member" not in inputs else ""
+
+
+class GcpState(clouds.Deployed):
+    """Is the half of `Deployed` that reads the state. live.py adds the calls to the cloud."""
+
+    VM_TYPE = VM_TYPE
+    DISK_TYPE = DISK_TYPE
+    COMPUTE_TYPES = (VM_TYPE, MANAGER_TYPE)
+    RESTARTING_INPUTS = ("machineType", "serviceAccount")
+    REVOKES = re.compile(r"gcloud [a-z -]+ (remove-iam-policy-binding|delete) ")
+
+    existing_disk = staticmethod(existing_disk)
+    settings_in = staticmethod(settings_in)
+    made_name = staticmethod(made_name)
+
+    def existing(self, stored: StoredCluster) -> ExistingCluster:
+        pools: dict[str, ExistingPool] = {}
+        for name, pool in _pools(stored):
+            pools.setdefault(name, pool)
+        disks = (_zone(each) for each in stored.current.values() if each.kind == "Disk")
+        zones = [*(each.zone for each in pools.values()), *disks, stored.record.get("zone")]
+        return ExistingCluster(pools, zones[0])
+
+    def located(self, entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
+        inputs, (pool, _, index) = entry.inputs, entry.key.rpartition("-")
+        name, project, zone = inputs["name"], inputs["project"], inputs["zone"]
+        if entry.type == VM_TYPE:
+            return in_zone(
+                NodeRecord(name=name, pool=pool, index=int(index), machine=inputs["machineType"]), project, zone
+            )
+        template = inputs["versions"][0]["instanceTemplate"].rpartition("/")[2]
+        # The request has its group's name. Either may have left the state already.
+        count, machine = _input_of(entries, name, "resizeBy") or 1, _input_of(entries, template, "machineType") or ""
+        tpu = None
+        if inputs.get("targetSizePolicies"):
+            count = int(inputs.get("targetSize") or 1)
+            tpu = TpuRecord(chips=chips_of(machine) or 0, hosts=count if inputs.get("resourcePolicies") else 1)
+        return Located(
+            QueuedPoolRecord(pool=pool, count=count, machine=machine, tpu=tpu, group=name), "gcp", project, zone
+        )
+
+    def has_failed(self, entry: StoredResource) -> bool:
+        return entry.type in self.COMPUTE_TYPES and entry.has_init_errors
+
+    def name_in(self, entry: StoredResource) -> str:
+        inputs = entry.inputs
+        name = (
+            f"{inputs['role']} for {inputs['member']}"
+            if "member" in inputs
+            else inputs.get("name") or inputs["accountId"]
+        )
+        return " in ".join([name, *(inputs[key] for key in ("bucket", "zone", "region", "project") if key in inputs)])
+
+    def as_refreshed(self, node: NodeRecord, vm: StoredResource) -> NodeRecord:
+        cards = vm.outputs.get("networkInterfaces")
+        if not isinstance(cards, list) or not cards[0].get("accessConfigs"):
+            return node
+        address = cards[0]["accessConfigs"][0].get("natIp")
+        # A stopped public node has no way in: its private address is not one.
+        return node.model_copy(update={"public_ip": address} if address else {"public_ip": None, "private_ip": None})
+
+
+def family_in(image: object) -> str | None:
+    return image if isinstance(image, str) and "/images/family/" in image else None
 
 
 def _held(instance: StoredResource, find_attached: FindAttached | None) -> Sequence[HeldDisk]:
@@ -133,61 +213,6 @@ def _name(id_: str) -> str:
     return id_.rpartition("/")[2]
 
 
-VM_TYPE = "gcp:compute/instance:Instance"
-DISK_TYPE = "gcp:compute/disk:Disk"
-MANAGER_TYPE = "gcp:compute/instanceGroupManager:InstanceGroupManager"
-COMPUTE_TYPES: Sequence[str] = (VM_TYPE, MANAGER_TYPE)
-RESTARTING_INPUTS: Sequence[str] = ("machineType", "serviceAccount")
-GROUP_TYPES: Sequence[str] = ()
-REVOKES = re.compile(r"gcloud [a-z -]+ (remove-iam-policy-binding|delete) ")
-
-
-def as_refreshed(node: NodeRecord, vm: StoredResource) -> NodeRecord:
-    cards = vm.outputs.get("networkInterfaces")
-    if not isinstance(cards, list) or not cards[0].get("accessConfigs"):
-        return node
-    address = cards[0]["accessConfigs"][0].get("natIp")
-    # A stopped public node has no way in: its private address is not one.
-    return node.model_copy(update={"public_ip": address} if address else {"public_ip": None, "private_ip": None})
-
-
-def as_reported(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
-    return inputs
-
-
-def scheduled_vms(entries: Sequence[StoredResource]) -> set[str]:
-    """The node script keeps the time here."""
-    return set()
-
-
-def existing_disk(id_: str, outputs: Mapping[str, Any], is_kept: bool) -> ExistingDisk:
-    _, project, _, zone, _, name = id_.split("/")
-    encryption = outputs.get("diskEncryptionKey") or {}
-    is_hidden = has_secret(encryption.get("kmsKeySelfLink", encryption))
-    key = None if is_hidden else ids.key_path(encryption.get("kmsKeySelfLink") or "")
-    facts = DiskFacts(name, project, zone, int(outputs["size"]), outputs["type"].rpartition("/")[2], key)
-    return ExistingDisk(id_, facts, next(map(ids.relative, outputs.get("users") or ()), None), is_kept)
-
-
-def identity_of(vm: StoredResource) -> None:
-    """An instance has at most one service account, which is its default."""
-
-
-def located(entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
-    inputs, (pool, _, index) = entry.inputs, entry.key.rpartition("-")
-    name, project, zone = inputs["name"], inputs["project"], inputs["zone"]
-    if entry.type == VM_TYPE:
-        return in_zone(NodeRecord(name=name, pool=pool, index=int(index), machine=inputs["machineType"]), project, zone)
-    template = inputs["versions"][0]["instanceTemplate"].rpartition("/")[2]
-    # The request has its group's name. Either may have left the state already.
-    count, machine = _input_of(entries, name, "resizeBy") or 1, _input_of(entries, template, "machineType") or ""
-    tpu = None
-    if inputs.get("targetSizePolicies"):
-        count = int(inputs.get("targetSize") or 1)
-        tpu = TpuRecord(chips=chips_of(machine) or 0, hosts=count if inputs.get("resourcePolicies") else 1)
-    return Located(QueuedPoolRecord(pool=pool, count=count, machine=machine, tpu=tpu, group=name), "gcp", project, zone)
-
-
 def _input_of(entries: Sequence[StoredResource], name: str, key: str) -> Any:
     named = (each.inputs for each in entries if each.inputs.get("name") == name)
     return next((inputs[key] for inputs in named if key in inputs), None)
@@ -200,36 +225,6 @@ def in_zone(node: NodeRecord, project: str, zone: str) -> Located:
         "tpu": TpuRecord(chips=chips) if (chips := chips_of(node.machine)) else None,
     }
     return Located(node.model_copy(update=facts), "gcp", project, zone)
-
-
-def has_failed(entry: StoredResource) -> bool:
-    return entry.type in COMPUTE_TYPES and entry.has_init_errors
-
-
-def made_name(entry: StoredResource) -> str:
-    inputs = entry.inputs
-    name = entry.id or inputs.get("name") or inputs.get("accountId")
-    return name.rpartition("/")[2].partition("@")[0] if isinstance(name, str) and "member" not in inputs else ""
-
-
-def name_in(entry: StoredResource) -> str:
-    inputs = entry.inputs
-    name = (
-        f"{inputs['role']} for {inputs['member']}" if "member" in inputs else inputs.get("name") or inputs["accountId"]
-    )
-    return " in ".join([name, *(inputs[key] for key in ("bucket", "zone", "region", "project") if key in inputs)])
-
-
-_UBUNTU_IMAGE = re.compile(rf"(projects/{UBUNTU_PROJECT}/global/images)/(ubuntu-\d{{4}})-[a-z]+-(amd64|arm64)-v\w+")
-
-
-def existing(stored: StoredCluster) -> ExistingCluster:
-    pools: dict[str, ExistingPool] = {}
-    for name, pool in _pools(stored):
-        pools.setdefault(name, pool)
-    disks = (_zone(each) for each in stored.current.values() if each.kind == "Disk")
-    zones = [*(each.zone for each in pools.values()), *disks, stored.record.get("zone")]
-    return ExistingCluster(pools, zones[0])
 
 
 def _pools(stored: StoredCluster) -> Iterator[tuple[str, ExistingPool]]:

@@ -15,6 +15,7 @@ from lodger.gcp.resources.network import add_network
 from lodger.gcp.resources.node_settings import NodeSettings
 from lodger.gcp.resources.nodes import KINDS as NODE_KINDS
 from lodger.gcp.resources.nodes import add_instances
+from lodger.model import clouds
 from lodger.model.blueprint import AdminStep, Blueprint, cluster_record
 from lodger.model.deferred import apply
 from lodger.model.plan import Plan, PoolKind
@@ -47,9 +48,15 @@ def build(plan: Plan, earlier: Earlier) -> Blueprint:
     return blueprint
 
 
-def build_offline(plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
-    return build(plan, Earlier())
-
-
 def _record(plan: Plan, nodes: list[Any], project: str, queued_pools: list[Any]) -> ClusterRecord:
     return cluster_record(plan, nodes, project=project, queued_pools=tuple(queued_pools))
+
+
+class GcpResources(clouds.Resources):
+    KINDS = KINDS
+
+    def build_offline(self, plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
+        return build(plan, Earlier())
+
+
+RESOURCES = GcpResources()
