@@ -79,7 +79,6 @@ def test_the_other_keys_change_no_resource(cloud):
         "pools.NAME.attempt": 2,
         "node_script": False,
         "fallbacks": [pool(spot=True)],
-        "first_choice": pool(spot=True),
         "pools.NAME.disks.DISK.keep": True,
         "pools.NAME.max_price": 1,
         "pools.NAME.image_plan": "a:b:c",

@@ -95,11 +95,6 @@ class Loaded:
     config: StackConfig
     #: None when the target names no stack.
     project: Project | None = None
-    state: StoredState = NO_STATE
-
-    def with_layers(self, layers: Sequence[Layer], root: Path) -> "Loaded":
-        plan = resolve_place(layers, self.plan.stack, root, leave_open=FOR_UP, state=self.state)
-        return replace(self, plan=plan, layers=layers)
 
 
 def load(
@@ -130,7 +125,7 @@ def load(
         except InputError as error:
             mistakes = (replace(each, topic=Topic.FALLBACKS) for each in error.problems)
             plan = replace(plan, findings=(*plan.findings, *mistakes))
-    return Loaded(plan, layers, config, state=state)
+    return Loaded(plan, layers, config)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ CLOUD_NAMES: dict[Cloud, str] = {"azure": "Azure", "gcp": "GCP"}
 #: These pool settings decide the pool's machine.
 SIZE_KEYS = ("machine", "gpus", "tpu", "cpus", "memory_gb")
 #: Only `lodger launch` acts on these top-level keys.
-LAUNCH_KEYS = ("fallbacks", "first_choice")
+LAUNCH_KEYS = ("fallbacks",)
 #: Only `lodger run` acts on these top-level keys.
 RUN_KEYS = ("task", "buckets", "mirrors")
 
@@ -522,11 +522,6 @@ class ClusterSpec(Settings):
         "The alternatives that `lodger launch` tries when there is no capacity. Each is an override that is merged "
         "over the cluster. The default is the region's other zones, and `[]` turns fallbacks off. `pulumi up` ignores "
         "this setting.",
-    )
-    first_choice: dict[str, Any] | None = setting(
-        None,
-        "The override that restores your original settings. `lodger launch` writes it while the stack file holds a "
-        "fallback. `pulumi up` ignores it.",
     )
     task: Task = setting(Task, "The work that `lodger run` does on the nodes.")
     buckets: Buckets = setting(Buckets, "How the nodes access the buckets in `task.mounts`.")
