@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field
 from difflib import get_close_matches
 from enum import StrEnum
+from typing import Self
 
 KeyPath = tuple[str | int, ...]
 
@@ -30,6 +31,8 @@ class Topic(StrEnum):
     ADOPTED_DISK = "adopted disk"
     PERMISSIONS = "permissions"
     LIVE_CHECK = "live check"
+    #: The run replaces, retries or gives up a resource that exists, which the user may not expect.
+    CHANGE = "change"
     CAPACITY = "no capacity"
     QUOTA = "not enough quota"
     NOT_SOLD = "not sold here"
@@ -53,9 +56,10 @@ class Finding:
     path: KeyPath = field(default=(), compare=False)
 
     @classmethod
-    def of_check(cls, where: str, message: str, topic: Topic = Topic.LIVE_CHECK, blocks: bool = True) -> "Finding":
+    def of_check(cls, at: str | KeyPath, message: str, topic: Topic = Topic.LIVE_CHECK, blocks: bool = True) -> Self:
         """A live check only warns if its answer is not definite, or if the run creates nothing that it concerns."""
-        return cls(where, " ".join(message.split()), Severity.ERROR if blocks else Severity.WARNING, topic)
+        where, path = (at, ()) if isinstance(at, str) else (".".join(map(str, at)), at)
+        return cls(where, " ".join(message.split()), Severity.ERROR if blocks else Severity.WARNING, topic, path)
 
     @property
     def blocks(self) -> bool:
