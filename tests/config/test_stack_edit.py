@@ -129,6 +129,7 @@ def test_comments_between_brackets_move_above_them():
         "a: {b: , c}  # kept\nd: !!str 01\ne: !own 1\n",
         "%YAML 1.1\n--- # kept\na: 1",
         "--- {a: 1}  # kept\n",
+        "a: {\n# kept\n}\nb: >-\n  one\n    two\n  three\n  four\n",
         "# kept",
         "  a: 1\n  # kept",
     ],

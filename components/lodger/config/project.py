@@ -8,82 +8,29 @@ from pathlib import Path
 from typing import Any
 
 from lodger.config.stack_config import CLUSTER, FROM, KEYS, StackConfig
-from lodger.config.stack_file import badly_started, read_project_file, read_stack_file, rewritten
+from lodger.config.stack_file import leading_space_warnings, read_project_file, read_stack_file, rewritten
 from lodger.config.yaml_reader import Document
-from lodger.errors import Finding, InputError, LodgerError, closest, near_miss
+from lodger.errors import Finding, InputError, LodgerError, Severity, closest, near_miss
 from lodger.settings.layers import KeyPath, value_at
 from lodger.settings.validate import is_setting
 
+PROJECT_NAME = "lodger"
+VENV = ".venv"
+PROGRAM = "__main__.py"
+SPARE_VENV = ".lodger-venv"
+#: `lodger launch` keeps the Pulumi state here for a user who has no login.
+STATE_FOLDER = ".lodger-state"
+#: Pulumi reads it from the current folder, and fails in one that has no such folder.
+STATE_URL = f"file://./{STATE_FOLDER}"
+
+_PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
 _STACK_FILE_KEYS = ("config", "encryptedkey", "encryptionsalt", "environment", "secretsprovider")
-#: What Pulumi.yaml may say of a config key.
-_DECLARATION = ("default", "description", "items", "secret", "type", "value")
-_INDENT = f"Indent it under {CLUSTER}."
-
-
-def in_stack_file(document: Document) -> Iterator[Finding]:
-    for key in document.data:
-        # A key of the user's own may be there to hold an anchor.
-        if key not in _STACK_FILE_KEYS and key not in document.aliased:
-            meant = closest(key, _STACK_FILE_KEYS)
-            fix = f"Did you mean '{meant}'?" if meant and not is_setting((key,)) else _fix(key)
-            yield _at(document, (key,), f"has no effect, because Pulumi reads no such key at the top level. {fix}")
-    yield from _later_documents(document)
-
-
-def in_project_file(document: Document) -> Iterator[Finding]:
-    for key in document.data:
-        if key != "name" and (key in KEYS or is_setting((key,))):
-            yield _at(document, (key,), f"has no effect at the top level. Put it in a stack file's {CLUSTER}.")
-    for key, value in document.data["config"].items():
-        for inner in value if key in KEYS and isinstance(value, dict) else ():
-            if inner not in _DECLARATION:
-                yield _at(document, ("config", key, inner), f"must be under `value:` in this file's {key}.")
-    yield from _later_documents(document)
-
-
-def beside_cluster(document: Document, project: str) -> Iterator[Finding]:
-    """Keys under `config` that look like Lodger's, and that Pulumi gives to the program or to a provider."""
-    for key in document.data["config"]:
-        namespace, _, name = key.rpartition(":")
-        if (namespace or project) == "lodger" or key == "gcp:project":
-            continue
-        path = tuple(name.split(".")) if namespace in ("", project) else (namespace, *name.split("."))
-        if (meant := f"lodger:{name}") in KEYS and (namespace in ("", project) or closest(namespace, ["lodger"])):
-            yield _at(document, ("config", key), f"has no effect on the cluster. Did you mean '{meant}'?")
-        elif is_setting(path):
-            yield _at(document, ("config", key), f"has no effect on the cluster. Set {'.'.join(path)} under {CLUSTER}.")
-
-
-def hidden(document: Document, under: KeyPath, own: object) -> Iterator[Finding]:
-    """The settings in Pulumi.yaml that a stack with a lodger:cluster of its own does without."""
-    shared = value_at(document.data, under)
-    for key in shared if isinstance(shared, dict) and isinstance(own, dict) else ():
-        if value_at(own, (key,)) is None:
-            message = f"has no effect, because the stack file's {CLUSTER} replaces this one whole. Repeat it there."
-            yield _at(document, (*under, key), message)
-
-
-def _fix(key: str) -> str:
-    return "Indent it under config." if ":" in key else _INDENT
-
-
-def _later_documents(document: Document) -> Iterator[Finding]:
-    if document.unread_from:
-        yield Finding(
-            f"{document.source}:{document.unread_from}",
-            "what follows has no effect, because Pulumi reads only the first YAML document. Move it above this line.",
-        )
-
-
-def _at(document: Document, path: KeyPath, message: str) -> Finding:
-    return Finding(f"{path[-1]} ({document.place(path)})", message)
-
-
-PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
+#: Pulumi.yaml may say these things of a config key.
+_DECLARATION_KEYS = ("default", "description", "items", "secret", "type", "value")
 
 
 def check_stack_name(stack: str) -> str:
-    """The stack's own name, without an organization or project before it."""
+    """Returns the stack's own name, without an organization or project before it."""
     name = stack.rpartition("/")[2]
     if not re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", name):
         raise InputError.at(f"'{stack}'", "is not a stack's name. Use letters, digits, hyphens, dots and underscores.")
@@ -93,16 +40,16 @@ def check_stack_name(stack: str) -> str:
 @dataclass(frozen=True)
 class Project:
     root: Path
-    #: The content of Pulumi.yaml.
+    #: These are the contents of Pulumi.yaml.
     settings: dict[str, Any]
     suffix: str = ".yaml"
-    #: Pulumi.yaml as it was read, to give warnings a line.
+    #: The document gives warnings their line in Pulumi.yaml.
     document: Document | None = field(default=None, kw_only=True, compare=False)
 
     @classmethod
     def find(cls, start: Path) -> "Project | None":
         for folder in (start, *start.parents):
-            for name in PROJECT_FILES:
+            for name in _PROJECT_FILES:
                 if (file := folder / name).is_file():
                     document = read_project_file(file, name)
                     return cls(folder, document.data, file.suffix, document=document)
@@ -130,7 +77,7 @@ class Project:
 
     @property
     def repository(self) -> Path:
-        """The top of its Git repository, or without one its own folder."""
+        """Returns the top of the project's Git repository, or else its own folder."""
         return next((each for each in (self.root, *self.root.parents) if (each / ".git").exists()), self.root)
 
     @property
@@ -152,7 +99,7 @@ class Project:
         return read_stack_file(path, source)
 
     def config(self, stack: str) -> StackConfig:
-        """The stack's config over the project's own, as the program would see it."""
+        """Returns the stack's config over the project's own, as the program would see it."""
         return self.config_in(self.read_stack(stack))
 
     def config_if_any(self, stack: str) -> StackConfig:
@@ -165,27 +112,28 @@ class Project:
         # Pulumi does not merge the two: the stack's value takes the place of the project's, whole.
         values = {key: value for key, value in (shared | own).items() if value is not None}
         describes_cluster = FROM in values or bool(value_at(values, (CLUSTER, "cloud")))
-        return StackConfig(values, document, tuple(self._misread(document, describes_cluster)))
+        return StackConfig(values, document, tuple(self._misreadings(document, describes_cluster)))
 
-    def _misread(self, stack: Document, describes_cluster: bool) -> Iterator[Finding]:
-        yield from in_stack_file(stack)
-        # A program that gives the cluster its arguments may have keys of its own with the same names.
-        yield from beside_cluster(stack, self.name) if describes_cluster else ()
-        yield from in_project_file(self.document) if self.document else ()
-        own, shared = self._cluster_path(stack), self._cluster_path(self.document)
-        if own:
+    def _misreadings(self, stack: Document, describes_cluster: bool) -> Iterator[Finding]:
+        """Warns of what the two files say that is not read as it was meant."""
+        yield from _misplaced_in_stack_file(stack)
+        if describes_cluster:  # A program that gives the cluster its arguments may have keys with the same names.
+            yield from _misplaced_under_config(stack, self.name)
+        if own := self._cluster_path(stack):
             yield from rewritten(stack, own, "Pulumi")
-            yield from badly_started(stack, own)
-        if shared and self.document:
+            yield from leading_space_warnings(stack, own)
+        if not self.document:
+            return
+        yield from _misplaced_in_project_file(self.document)
+        if shared := self._cluster_path(self.document):
             shared = (*shared, "default" if value_at(self.document.data, (*shared, "default")) else "value")
             if own:
-                yield from hidden(self.document, shared, value_at(stack.data, own))
+                yield from _hidden_by_stack(self.document, shared, value_at(stack.data, own))
             else:
                 yield from rewritten(self.document, shared, "Pulumi")
 
-    def _cluster_path(self, document: Document | None) -> KeyPath | None:
-        keys = document.data["config"] if document else ()
-        return next((("config", key) for key in keys if self.full_key(key) == CLUSTER), None)
+    def _cluster_path(self, document: Document) -> KeyPath | None:
+        return next((("config", key) for key in document.data["config"] if self.full_key(key) == CLUSTER), None)
 
     def full_key(self, key: str) -> str:
         # Pulumi still reads the spelling of its first releases.
@@ -196,18 +144,8 @@ def _declared(value: Any) -> Any:
     return value.get("value", value.get("default")) if isinstance(value, dict) else value
 
 
-PROJECT_NAME = "lodger"
-VENV = ".venv"
-PROGRAM = "__main__.py"
-SPARE_VENV = ".lodger-venv"
-#: Where `lodger launch` keeps the Pulumi state of a user who has no login.
-STATE_FOLDER = ".lodger-state"
-#: Pulumi reads it from the current folder, and fails in one that has no such folder.
-STATE_URL = f"file://./{STATE_FOLDER}"
-
-
 def project_files(venv: str = VENV) -> dict[str, str]:
-    """The text of each file, by name."""
+    """Returns the text of each file of a new project, by name."""
     settings = f"""\
 name: {PROJECT_NAME}
 description: CPU and GPU clusters for Azure and GCP accounts where you have few rights
@@ -236,20 +174,20 @@ def write_project(folder: Path, venv: str = VENV) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def program_text(project: Project) -> bytes:
+def _program_text(project: Project) -> bytes:
     main = project.root / str(project.settings.get("main") or "")
     program = main if main.is_file() else main / PROGRAM
     return program.read_bytes() if program.is_file() else b""
 
 
 def runs_own_program(project: Project) -> bool:
-    """Whether its program is another than the one that `lodger init` writes."""
-    return program_text(project).split() != project_files()[PROGRAM].encode().split()
+    """Tells whether the program differs from the one that `lodger init` writes."""
+    return _program_text(project).split() != project_files()[PROGRAM].encode().split()
 
 
 def reads_stack_config(project: Project) -> bool:
-    """Whether its program calls Lodger's, whatever else it does."""
-    return bool(re.search(rb"lodger\.program|from lodger import .*\bprogram\b", program_text(project)))
+    """Tells whether the program calls Lodger's, whatever else it does."""
+    return bool(re.search(rb"lodger\.program|from lodger import .*\bprogram\b", _program_text(project)))
 
 
 def lacks_state(project: Project) -> bool:
@@ -267,9 +205,9 @@ def require_state(project: Project) -> None:
 
 
 def own_files(project: Project) -> list[Path]:
-    """What is in a project for Lodger's and Pulumi's sake alone."""
+    """Lists what is in a project only for Lodger and Pulumi."""
     venv, program = value_at(project.settings, ("runtime", "options", "virtualenv")), project.root / PROGRAM
-    names = [*PROJECT_FILES, ".lodger", STATE_FOLDER, SPARE_VENV, *([venv] if isinstance(venv, str) else [])]
+    names = [*_PROJECT_FILES, ".lodger", STATE_FOLDER, SPARE_VENV, *([venv] if isinstance(venv, str) else [])]
     names += [PROGRAM] if program.is_file() and program.read_bytes() == project_files()[PROGRAM].encode() else []
     stacks = project.stacks_folder.resolve().glob(f"Pulumi.*{project.suffix}")
     return [*(project.root.resolve() / name for name in names), *stacks]
@@ -283,3 +221,62 @@ def ignore_local_files(folder: Path, venv: str) -> None:
     added = "".join(f"{name}/\n" for name in (venv, ".lodger", "__pycache__") if name not in listed)
     if added:
         file.write_bytes(before + (b"\n" if before and not before.endswith(b"\n") else b"") + added.encode())
+
+
+def _misplaced_in_stack_file(document: Document) -> Iterator[Finding]:
+    for key in document.data:
+        # A key of the user's own may be there to hold an anchor.
+        if key not in _STACK_FILE_KEYS and key not in document.aliased:
+            meant = closest(key, _STACK_FILE_KEYS)
+            indent = f"Indent it under {'config' if ':' in key else CLUSTER}."
+            fix = f"Did you mean '{meant}'?" if meant and not is_setting((key,)) else indent
+            yield _warning(document, (key,), f"has no effect, because Pulumi reads no such key at the top level. {fix}")
+    yield from _later_documents(document)
+
+
+def _misplaced_in_project_file(document: Document) -> Iterator[Finding]:
+    for key in document.data:
+        if key != "name" and (key in KEYS or is_setting((key,))):
+            yield _warning(document, (key,), f"has no effect at the top level. Put it in a stack file's {CLUSTER}.")
+    for key, value in document.data["config"].items():
+        for inner in value if key in KEYS and isinstance(value, dict) else ():
+            if inner not in _DECLARATION_KEYS:
+                yield _warning(document, ("config", key, inner), f"must be under `value:` in this file's {key}.")
+    yield from _later_documents(document)
+
+
+def _misplaced_under_config(document: Document, project: str) -> Iterator[Finding]:
+    """Finds keys under `config` that look like Lodger's, and that Pulumi gives to the program or to a provider."""
+    for key in document.data["config"]:
+        namespace, _, name = key.rpartition(":")
+        if (namespace or project) == "lodger" or key == "gcp:project":
+            continue
+        path = tuple(name.split(".")) if namespace in ("", project) else (namespace, *name.split("."))
+        if (meant := f"lodger:{name}") in KEYS and (namespace in ("", project) or closest(namespace, ["lodger"])):
+            yield _warning(document, ("config", key), f"has no effect on the cluster. Did you mean '{meant}'?")
+        elif is_setting(path):
+            yield _warning(
+                document, ("config", key), f"has no effect on the cluster. Set {'.'.join(path)} under {CLUSTER}."
+            )
+
+
+def _hidden_by_stack(document: Document, under: KeyPath, own: object) -> Iterator[Finding]:
+    """Finds the settings in Pulumi.yaml that a stack with a lodger:cluster of its own does without."""
+    shared = value_at(document.data, under)
+    for key in shared if isinstance(shared, dict) and isinstance(own, dict) else ():
+        if value_at(own, (key,)) is None:
+            message = f"has no effect, because the stack file's {CLUSTER} replaces this one whole. Repeat it there."
+            yield _warning(document, (*under, key), message)
+
+
+def _later_documents(document: Document) -> Iterator[Finding]:
+    if document.unread_from:
+        yield Finding(
+            f"{document.source}:{document.unread_from}",
+            "what follows has no effect, because Pulumi reads only the first YAML document. Move it above this line.",
+            Severity.WARNING,
+        )
+
+
+def _warning(document: Document, path: KeyPath, message: str) -> Finding:
+    return Finding(f"{path[-1]} ({document.place(path)})", message, Severity.WARNING, path=path)

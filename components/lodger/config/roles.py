@@ -15,7 +15,7 @@ from lodger.settings.models import Cloud
 
 
 def parse_assignments(written: Sequence[str], cloud: Cloud, folder: Path) -> tuple[Assignment, ...]:
-    """Each is `ROLE[@SCOPE]`. A role file's path is relative to `folder`."""
+    """Reads each text as `ROLE[@SCOPE]`. A role file's path is relative to `folder`."""
     assignments = []
     for text in written:
         # Both a path and a service account's scope may hold an @.

@@ -30,12 +30,12 @@ from lodger.config.stack_file import first_document, plain_key, read_stack_sourc
 from lodger.errors import InputError, KeyPath, LodgerError
 from lodger.settings.layers import merge
 
-#: The comment to put beside each of these keys when it is added.
+#: Each of these comments goes beside the key at its path, when a map is added there.
 Comments = Mapping[Any, str]
 
 _TAG = "tag:yaml.org,2002:"
 _LINE_END = re.compile(r"\r\n?|\n")
-#: Text that every YAML reader takes for text without quotes. Between braces, Pulumi's stops at a question mark.
+#: Every YAML reader takes this for text, even without quotes. Between braces, Pulumi's stops at a question mark.
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off)\Z)[A-Za-z/][^?]*")
 _NO_WRAPPING = 10_000_000
 _RESOLVER = VersionedResolver()
@@ -195,7 +195,7 @@ class _Layout:
     def __init__(self, root: Any, text: str) -> None:
         self.indent: int | None = None
         self.dash_offset: int | None = None
-        #: The comment lines that no key has taken yet. In the end, they are those that close the document.
+        #: No key has taken these comment lines yet. In the end, they are those that close the document.
         self.pending = ""
         self._text = text
         self._seen: set[Any] = set()
@@ -208,7 +208,7 @@ class _Layout:
         self._seen.add(node)
         above, below, closing = _take_comment_lines(node)
         if getattr(node, "flow_style", False):
-            above += self._take_inner_comments(node, (line_start or node).start_mark.column)
+            above, closing = above + self._take_inner_comments(node, (line_start or node).start_mark.column), ""
         elif node is line_start and node.comment[1]:  # ruamel cannot write a comment after the | of a list item.
             above += f"{node.comment[1].pop().strip()}\n"
         self.pending += above
@@ -277,6 +277,8 @@ class _Serializer(Serializer):
         pass
 
     def serialize_node(self, node: Any, parent: Any, index: Any) -> None:
+        if getattr(node, "style", None) == ">":  # ruamel marks each fold with \a, and fails at one before an indent.
+            node.value = re.sub(r"\a(?! \S)", "", node.value)
         self.anchors[node] = node.anchor
         if node.anchor is None:
             self.serialized_nodes.pop(node, None)

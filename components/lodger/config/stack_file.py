@@ -1,9 +1,8 @@
 """Reads a Pulumi stack file into the values that the Pulumi CLI would hand to the program."""
 
-import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
@@ -14,16 +13,8 @@ from typing import Any
 
 import yaml
 
-from lodger.config.yaml_reader import (
-    MAX_DIGITS,
-    Document,
-    ScalarReader,
-    decode_source,
-    is_marked_as_text,
-    read_bytes,
-    read_text,
-)
-from lodger.errors import Finding, InputError
+from lodger.config.yaml_reader import MAX_DIGITS, Document, ScalarReader, is_marked_as_text, read_source, read_text
+from lodger.errors import Finding, InputError, Severity
 from lodger.settings.layers import KeyPath, dotted
 from lodger.settings.validate import takes_text
 
@@ -37,24 +28,32 @@ _TIMESTAMP = re.compile(
 )
 #: Go's calendar repeats itself after so many years, and unlike Python's it has a year 0.
 _CYCLE = 400
+_PADDED_NUMBER = re.compile(r"0[0-9]+")
+
+_PULUMIS_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
+_FILLER = r"(?:[ \t]*+(?:#[^\r\n]*+)?(?:\r\n?|\n|\Z))"
+_START = re.compile(rf"(?:{_FILLER}|%[^\r\n]*+)*+(?:---(?=\s|\Z){_FILLER}*+)?")
+# YAML allows such a line nowhere inside a document.
+_MARKER = r"(?<=[\r\n])(?:---|\.\.\.)(?=\s|\Z)"
+_NOTHING = re.compile(rf"(?:{_FILLER}|{_MARKER})*+")
 
 
 def pulumi_scalar(node: yaml.ScalarNode) -> Any:
-    """In a stack file: 0123 is 83, 1.0 is 1, a date gains a time, and yes is text."""
+    """In a stack file, 0123 is 83, 1.0 is 1, a date gains a time, and yes is text."""
     if is_marked_as_text(node):
         return node.value
     value = _plain(node.value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def project_scalar(node: yaml.ScalarNode) -> Any:
-    """In Pulumi.yaml, where a timestamp comes out in another form."""
+def _project_scalar(node: yaml.ScalarNode) -> Any:
+    """In Pulumi.yaml, a timestamp comes out in another form."""
     if is_marked_as_text(node) or not (parts := _timestamp(node.value)):
         return pulumi_scalar(node)
     return "{}T{}{}".format(*parts)
 
 
-def pulumi_key(node: yaml.ScalarNode) -> str:
+def _pulumi_key(node: yaml.ScalarNode) -> str:
     return str(node.value) if is_marked_as_text(node) else plain_key(node.value)
 
 
@@ -93,7 +92,7 @@ def _plain(text: str) -> Any:
 
 
 def _timestamp(text: str) -> tuple[str, str, str] | None:
-    """The day, the time and the zone. Go wants a zone after a T, and none after a space."""
+    """Returns the day, the time and the zone. Go wants a zone after a T, and none after a space."""
     found = _TIMESTAMP.fullmatch(text)
     if not found or (found["between"] in ("T", "t")) != bool(found["zone"]):
         return None
@@ -107,75 +106,20 @@ def _timestamp(text: str) -> tuple[str, str, str] | None:
     return f"{year:04}-{moment:%m-%d}", f"{moment:%H:%M:%S}{fraction}", zone
 
 
-_PADDED_NUMBER = re.compile(r"0[0-9]+")
-
-
-def rewritten(document: Document, under: KeyPath, reader: str) -> Iterator[Finding]:
-    """`under` is where the document has the cluster's settings. These only warn, since stacks are up with them."""
-
-    def problem(path: KeyPath, what: str, typed: str, read: object) -> Finding:
-        return Finding(
-            f"{dotted(path[len(under) :])} ({document.place(path)})",
-            f'{reader} reads {what}{typed} as {read}. Put it in quotes: "{typed}". '
-            f'To keep a running stack unchanged, write "{read}".',
-        )
-
-    for path, typed in document.written_keys.items():
-        if path[: len(under)] == under:
-            yield problem(path, "the key ", typed, path[-1])
-    for path, typed in document.written.items():
-        if path[: len(under)] != under or path == under:
-            continue
-        value = reduce(getitem, path, document.data)
-        if _has_changed(value, typed, path[len(under) :]):
-            yield problem(path, "", typed, value)
-
-
-def badly_started(document: Document, under: KeyPath) -> Iterator[Finding]:
-    """Pulumi passes a stack file through a YAML writer that gets these wrong, with quotes or without."""
-    for path, text in document.written.items():
-        if path[: len(under)] != under or path == under or "\n" not in text:
-            continue
-        lost = "" if path[-1] in ("run", "setup") else "\n\u2028\u2029"  # No script misses its first blank line.
-        if text[0] in "\t" + lost:
-            yield Finding(
-                f"{dotted(path[len(under) :])} ({document.place(path)})",
-                "has several lines and starts with white space, which Pulumi drops or refuses. Start it with a word.",
-            )
-
-
-def _has_changed(value: object, typed: str, setting: KeyPath) -> bool:
-    """Validation refuses a fraction or a truth value in the place of text, with the same advice."""
-    if type(value) is int and not takes_text(setting):
-        return bool(_PADDED_NUMBER.fullmatch(typed)) and str(value) != (typed.lstrip("0") or "0")
-    return type(value) in (int, str) and str(value) != typed
-
-
-_PULUMIS_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
-_FILLER = r"(?:[ \t]*+(?:#[^\r\n]*+)?(?:\r\n?|\n|\Z))"
-_START = re.compile(rf"(?:{_FILLER}|%[^\r\n]*+)*+(?:---(?=\s|\Z){_FILLER}*+)?")
-# YAML allows such a line nowhere inside a document.
-_MARKER = r"(?<=[\r\n])(?:---|\.\.\.)(?=\s|\Z)"
-_NOTHING = re.compile(rf"(?:{_FILLER}|{_MARKER})*+")
-
-
 def read_stack_file(path: Path, source: str) -> Document:
-    """The first document, with a map under `config`."""
+    """Returns the first document, which always has a map under `config`."""
     return read_stack_text(read_stack_source(path, source), source)
 
 
 def read_project_file(path: Path, source: str) -> Document:
-    document = read_stack_text(read_stack_source(path, source), source, project_scalar)
+    document = read_stack_text(read_stack_source(path, source), source, _project_scalar)
     if not document.lines:
         raise InputError.at(source, "is empty, and Pulumi needs a name and a runtime there. Restore it, or remove it.")
     return document
 
 
 def read_stack_source(path: Path, source: str) -> str:
-    raw = read_bytes(path, source)
-    if json.detect_encoding(raw) not in _PULUMIS_ENCODINGS:
-        raise InputError.at(source, "is in an encoding that Pulumi does not read. Save the file as UTF-8.")
-    return decode_source(raw, source)
+    return read_source(path, source, _PULUMIS_ENCODINGS)
 
 
 def read_stack_text(text: str, source: str, scalar: ScalarReader = pulumi_scalar) -> Document:
@@ -187,7 +131,7 @@ def read_stack_text(text: str, source: str, scalar: ScalarReader = pulumi_scalar
 
 def first_document(text: str, source: str, scalar: ScalarReader = pulumi_scalar) -> Document:
     first = "".join(split_documents(text)[:2])
-    documents = read_text(first, source, scalar, pulumi_key)
+    documents = read_text(first, source, scalar, _pulumi_key)
     is_all = _NOTHING.fullmatch(text, len(first))
     return replace(
         documents[0] if documents else Document(source, {}),
@@ -204,3 +148,46 @@ def split_documents(text: str) -> tuple[str, str, str]:
 
 def is_secure(value: object) -> bool:
     return isinstance(value, dict) and list(value) == ["secure"]
+
+
+def rewritten(document: Document, under: KeyPath, reader: str) -> Iterator[Finding]:
+    """Warns of each key and value of the settings at `under` that is not read as it was typed.
+
+    These are no errors, since stacks are up with them.
+    """
+
+    def warning(path: KeyPath, what: str, typed: str, read: object) -> Finding:
+        fix = f'Put it in quotes: "{typed}". To keep a running stack unchanged, write "{read}".'
+        return _warning(document, under, path, f"{reader} reads {what}{typed} as {read}. {fix}")
+
+    for path, typed in _below(document.written_keys, under):
+        yield warning(path, "the key ", typed, path[-1])
+    for path, typed in _below(document.written, under):
+        value = reduce(getitem, path, document.data)
+        if _has_changed(value, typed, path[len(under) :]):
+            yield warning(path, "", typed, value)
+
+
+def leading_space_warnings(document: Document, under: KeyPath) -> Iterator[Finding]:
+    """Pulumi passes a stack file through a YAML writer that gets such text wrong, with quotes or without."""
+    message = "has several lines and starts with white space, which Pulumi drops or refuses. Start it with a word."
+    for path, text in _below(document.written, under):
+        lost = "" if path[-1] in ("run", "setup") else "\n\u2028\u2029"  # No script misses its first blank line.
+        if "\n" in text and text[0] in "\t" + lost:
+            yield _warning(document, under, path, message)
+
+
+def _below(texts: Mapping[KeyPath, str], under: KeyPath) -> list[tuple[KeyPath, str]]:
+    return [(path, text) for path, text in texts.items() if path[: len(under)] == under != path]
+
+
+def _warning(document: Document, under: KeyPath, path: KeyPath, message: str) -> Finding:
+    setting = path[len(under) :]
+    return Finding(f"{dotted(setting)} ({document.place(path)})", message, Severity.WARNING, path=setting)
+
+
+def _has_changed(value: object, typed: str, setting: KeyPath) -> bool:
+    """Validation refuses a fraction or a truth value in the place of text, with the same advice."""
+    if type(value) is int and not takes_text(setting):
+        return bool(_PADDED_NUMBER.fullmatch(typed)) and str(value) != (typed.lstrip("0") or "0")
+    return type(value) in (int, str) and str(value) != typed

@@ -1,7 +1,8 @@
 """Reads YAML as people save it, keeps each key's line, and refuses what would exhaust the machine."""
 
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
@@ -15,7 +16,7 @@ from lodger.system.text import decode
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 40
-#: Counted after aliases are expanded.
+#: Values are counted after aliases are expanded.
 MAX_VALUES = 50_000
 #: A longer number is text.
 MAX_DIGITS = 100
@@ -25,7 +26,6 @@ _TEXT_TAG, _PLAIN_TAG, _MERGE_TAG = (f"{_YAML_TAG}{name}" for name in ("str", "p
 _PASTED_SPACE = re.compile(r" *(?:[\w.-]+:|-)?\xa0")
 
 ScalarReader = Callable[[yaml.ScalarNode], Any]
-KeyReader = Callable[[yaml.ScalarNode], str]
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -41,22 +41,22 @@ def is_marked_as_text(node: yaml.ScalarNode) -> bool:
 
 @dataclass(frozen=True)
 class Document:
-    """One YAML document. Every map key in `data` is text."""
+    """Holds one YAML document. Every map key in `data` is text."""
 
     source: str
     data: Any
     lines: dict[KeyPath, int] = field(default_factory=dict)
-    #: Each scalar as it was typed, for where 1.10 is a version and not a number.
+    #: Each scalar is kept as it was typed, since 1.10 may be a version and not a number.
     written: dict[KeyPath, str] = field(default_factory=dict)
-    #: As they were typed, the keys that were read as something else.
+    #: The keys that were read as something else are kept as they were typed.
     written_keys: dict[KeyPath, str] = field(default_factory=dict)
-    #: The top-level keys that hold something which an alias repeats.
+    #: These top-level keys hold something that an alias repeats.
     aliased: set[str | int] = field(default_factory=set)
-    #: The line from which the file holds more that is not read.
+    #: From this line on, the file holds more that is not read.
     unread_from: int | None = None
 
     def place(self, path: KeyPath) -> str:
-        """Like "task.yaml:7": the line of `path`, or of the nearest key above it."""
+        """Names the line of `path`, or of the nearest key above it, like "task.yaml:7"."""
         prefixes = (path[:length] for length in range(len(path), 0, -1))
         return next((f"{self.source}:{self.lines[each]}" for each in prefixes if each in self.lines), self.source)
 
@@ -65,8 +65,8 @@ class Document:
         return {path[size:]: f"{self.source}:{line}" for path, line in self.lines.items() if path[:size] == prefix}
 
 
-def python_scalar(node: yaml.ScalarNode) -> Any:
-    """The value as PyYAML reads it, which is how SkyPilot and Ray do. Dates and unknown tags stay text."""
+def _python_scalar(node: yaml.ScalarNode) -> Any:
+    """Reads a value as PyYAML does, and so as SkyPilot and Ray do. Dates and unknown tags stay text."""
     if node.tag.rpartition(":")[2] not in ("null", "bool", "int", "float") or len(node.value) > MAX_DIGITS:
         return node.value
     try:
@@ -75,12 +75,13 @@ def python_scalar(node: yaml.ScalarNode) -> Any:
         return node.value
 
 
-def read_file(path: Path, source: str, scalar: ScalarReader = python_scalar) -> list[Document]:
-    """The file's documents, less the empty ones. `source` is its name in messages."""
-    return read_text(decode_source(read_bytes(path, source), source), source, scalar)
+def read_file(path: Path, source: str) -> list[Document]:
+    """Returns the file's documents that are not empty. `source` is the file's name in messages."""
+    return read_text(read_source(path, source), source)
 
 
-def read_bytes(path: Path, source: str) -> bytes:
+def read_source(path: Path, source: str, pulumi_encodings: Collection[str] = ()) -> str:
+    """Returns the file's text. A file that Pulumi reads too must be in one of `pulumi_encodings`."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -90,10 +91,8 @@ def read_bytes(path: Path, source: str) -> bytes:
         raise InputError.at(repr(source), "is not a file's name. Check the path.") from None
     if len(raw) > MAX_BYTES:
         raise InputError.at(source, f"is larger than {MAX_BYTES // 1024} KiB, the most that Lodger reads.")
-    return raw
-
-
-def decode_source(raw: bytes, source: str) -> str:
+    if pulumi_encodings and json.detect_encoding(raw) not in pulumi_encodings:
+        raise InputError.at(source, "is in an encoding that Pulumi does not read. Save the file as UTF-8.")
     try:
         return decode(raw)
     except UnicodeDecodeError as error:
@@ -102,7 +101,7 @@ def decode_source(raw: bytes, source: str) -> str:
 
 
 def read_text(
-    text: str, source: str, scalar: ScalarReader = python_scalar, key: KeyReader = attrgetter("value")
+    text: str, source: str, scalar: ScalarReader = _python_scalar, key: ScalarReader = attrgetter("value")
 ) -> list[Document]:
     try:
         _check_shape(text, source)
@@ -118,7 +117,7 @@ def read_text(
 
 
 def _check_shape(text: str, source: str) -> None:
-    """Runs on events, before composing, which recurses."""
+    """This looks only at the parser's events, because composing the nodes recurses."""
     depth = 0
     for count, event in enumerate(yaml.parse(text, Loader=_Loader)):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -160,7 +159,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
 
 
 class _Builder:
-    def __init__(self, source: str, scalar: ScalarReader, key: KeyReader) -> None:
+    def __init__(self, source: str, scalar: ScalarReader, key: ScalarReader) -> None:
         self._source = source
         self._scalar = scalar
         self._key = key
@@ -206,7 +205,7 @@ class _Builder:
         return self._value(value, path)
 
     def _entries(self, node: yaml.Node, depth: int) -> Iterator[tuple[yaml.ScalarNode, yaml.Node]]:
-        """A map's keys and values, those from merge keys first so that its own win."""
+        """Yields a map's keys and values. Those from merge keys come first, so that its own win."""
         self._count(node, depth)
         if not isinstance(node, yaml.MappingNode):
             raise InputError.at(self._where(node), "is merged with <<, so it must be a map.")
