@@ -23,7 +23,7 @@ for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
 
 
 #: A test that uses one of these fixtures gets its marker.
-MARKERS = {"stack": "engine", "created": "engine", "loopback": "nodes", "_only_loopback": "real"}
+MARKERS = {"stack": "engine", "loopback": "nodes", "_only_loopback": "real"}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -9,9 +9,11 @@ import pytest
 import yaml
 
 import write_reference
-from lodger.config.project import project_files
+from lodger.config.project import project_files, write_project
+from lodger.testing import Mocks
 from support.common import ROOT
 from support.engine import EXAMPLES
+from support.mocked import run_program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -22,22 +24,30 @@ def blocks(language):
 
 
 @pytest.fixture
-def stack(stack):
-    shutil.copytree(ROOT / "stacks" / "files", stack.root / "stacks" / "files")
-    return stack
+def root(tmp_path):
+    write_project(tmp_path)
+    shutil.copytree(ROOT / "stacks" / "files", tmp_path / "stacks" / "files")
+    return tmp_path
+
+
+def declared_nodes(root):
+    """Runs the project's program, and returns its VMs and the groups that the cloud fills."""
+    mocks = Mocks()
+    run_program(root, "dev", mocks)
+    return [each for each in mocks.declared if each.kind in ("VirtualMachine", "Instance", "InstanceGroupManager")]
 
 
 @pytest.mark.parametrize("text", blocks("yaml"))
-def test_every_config_block_previews(stack, text):
-    stack.project.stack_path("dev").write_text(text)
-    assert " to create" in stack.pulumi("preview").stdout
+def test_every_config_block_declares_a_cluster(root, text):
+    (root / "stacks" / "Pulumi.dev.yaml").write_text(text)
+    assert declared_nodes(root)
     jsonschema.validate(yaml.safe_load(text), json.loads(write_reference.SCHEMA.read_text()))
 
 
 @pytest.mark.parametrize("text", blocks("python"))
-def test_every_program_previews(stack, text):
-    (stack.root / "__main__.py").write_text(text)
-    assert "lodger:" in stack.pulumi("preview").stdout
+def test_every_program_declares_a_cluster(root, text):
+    (root / "__main__.py").write_text(text)
+    assert declared_nodes(root)
 
 
 @pytest.mark.parametrize("name", ["training.py", "__main__.py", "test_training.py"])

@@ -13,6 +13,7 @@ from pulumi_gcp import storage as gcs
 import lodger
 from lodger import AzureCluster, ClusterSpec, Disk, GcpCluster, Pool, Ssh
 from lodger.config.target import Target
+from lodger.program.component import _drop_old_type_aliases
 from lodger.settings.layers import merge, merge_layers
 from lodger.settings.values import Settings
 from lodger.testing import Mocks
@@ -191,3 +192,33 @@ def test_the_commands_for_an_administrator_hold_no_revoke():
 
     grants, revokes = Mocks().run(program)
     assert [[line.split()[3] for line in lines] for lines in (grants, revokes)] == [["create"], ["delete"]]
+
+
+def test_review_sees_the_options_and_can_stop_the_run():
+    def review(blueprint):
+        by_kind = {each.kind: each for each in blueprint.declarations}
+        group, vm = by_kind["ResourceGroup"], by_kind["VirtualMachine"]
+        assert (group.is_read, group.retain_on_delete, group.import_) == (True, False, None)
+        assert group.call.existing_id.endswith("/my-rg")
+        assert (vm.depends_on, vm.delete_before_replace, vm.ignore_changes) == ([group], True, ["osProfile"])
+        assert vm.replace_on_changes
+        raise pulumi.RunError(f"refused {vm.inputs['hardware_profile']['vm_size']}")
+
+    mocks = Mocks()
+    with pytest.raises(pulumi.RunError, match="refused Standard_D2as_v5"):
+        mocks.run(lambda: AzureCluster("train", IN_GROUP, review=review))
+    assert mocks.declared == []
+
+
+def test_arguments_that_are_no_map_get_a_clear_error():
+    with pytest.raises(pulumi.RunError, match="args of train: must be a dict"):
+        Mocks().run(lambda: GcpCluster("train", None))
+
+
+def test_only_the_sdks_own_aliases_are_dropped():
+    renamed = pulumi.Alias(name="old-name")
+    options = pulumi.ResourceOptions(
+        aliases=[pulumi.Alias(type_="azure-native:compute/v1:VirtualMachine"), renamed, "urn"]
+    )
+    result = _drop_old_type_aliases(pulumi.ResourceTransformationArgs(None, "type", "name", {}, options))
+    assert result.opts.aliases == [renamed, "urn"]

@@ -17,9 +17,9 @@ from support.engine import kind
 
 
 @pytest.fixture(scope="module")
-def created(tmp_path_factory):
+def created():
     shared("reference", "arm-schemas")
-    return wire.creations(tmp_path_factory.mktemp("azure"), "azure")
+    return wire.creations("azure")
 
 
 def test_every_resource_of_every_example_passes(created):

@@ -2,11 +2,8 @@ import json
 import shutil
 from pathlib import Path
 
-import pulumi
-
-from lodger.program.component import _drop_old_type_aliases
 from lodger.settings.layers import merge
-from support.common import AZURE, GCP, KEY
+from support.common import GCP, KEY
 from support.edits import DATA
 from support.engine import writes
 
@@ -27,30 +24,6 @@ def test_the_components_take_outputs_and_honour_the_callers_providers(stack):
     stack.expect_no_changes()
     stack.destroy()
     assert stack.cloud.records == {}
-
-
-REVIEWED = """
-from lodger import AzureCluster
-
-def review(blueprint):
-    by_kind = {each.kind: each for each in blueprint.declarations}
-    group, vm = by_kind["ResourceGroup"], by_kind["VirtualMachine"]
-    assert group.is_read and group.call.existing_id.endswith("/my-rg")
-    assert not group.retain_on_delete and group.import_ is None
-    assert vm.depends_on == [group]
-    assert vm.delete_before_replace and vm.replace_on_changes and vm.ignore_changes == ["osProfile"]
-    raise pulumi.RunError(f"refused {vm.inputs['hardware_profile']['vm_size']}")
-
-AzureCluster("train", ARGS, review=review)
-"""
-
-
-def test_review_sees_the_options_and_can_stop_the_run(stack):
-    args = merge(AZURE, {"azure": {"resource_group": "my-rg"}})
-    (stack.root / "__main__.py").write_text(f"import pulumi\nARGS = {args!r}\n{REVIEWED}")
-    stopped = stack.configure({}).up(ok=False)
-    assert "refused Standard_D2as_v5" in stopped.stdout
-    assert not writes(stopped)
 
 
 RENAMED = """
@@ -77,17 +50,3 @@ def test_a_cluster_that_an_alias_renames_is_refused_and_keeps_its_disks(stack):
         assert "The cluster 'ml-train' cannot be renamed" in refused.stdout
         assert not writes(refused)
     assert not writes(up("ml", "ml-train"))
-
-
-def test_arguments_that_are_no_map_get_a_clear_error(stack):
-    (stack.root / "__main__.py").write_text("import lodger\nlodger.GcpCluster('train', None)\n")
-    assert "args of train: must be a dict" in stack.configure({}).pulumi("preview", ok=False).stdout
-
-
-def test_only_the_sdks_own_aliases_are_dropped():
-    renamed = pulumi.Alias(name="old-name")
-    options = pulumi.ResourceOptions(
-        aliases=[pulumi.Alias(type_="azure-native:compute/v1:VirtualMachine"), renamed, "urn"]
-    )
-    result = _drop_old_type_aliases(pulumi.ResourceTransformationArgs(None, "type", "name", {}, options))
-    assert result.opts.aliases == [renamed, "urn"]

@@ -5,10 +5,13 @@ import shutil
 
 import pytest
 
+from lodger import AzureCluster, GcpCluster
 from lodger.azure.resources.boot import boot_data_in
 from lodger.gcp.resources.boot import STARTUP_SCRIPT
 from lodger.model import clouds, node_script
 from lodger.node.loader import INSTALLER
+from lodger.settings.layers import merge
+from lodger.testing import Mocks
 from support.common import AZURE, GCP, OTHER_KEY, ROOT, pool
 from support.engine import writes
 
@@ -59,6 +62,8 @@ def test_a_node_that_boots_with_the_script_is_not_sent_it_again(stack, config):
 
 
 @CLOUDS
-def test_a_gpu_node_boots_with_the_script_which_holds_its_driver(stack, config):
-    stack.configure(config, pools={"main": {"machine": None, "gpus": "T4"}}).up()
-    assert len(json.dumps(inputs(stack))) > SMALL
+def test_a_gpu_node_boots_with_the_script_which_holds_its_driver(config):
+    mocks, component = Mocks(), {"azure": AzureCluster, "gcp": GcpCluster}[config["cloud"]]
+    mocks.run(lambda: component("train", merge(config, pool(gpus="T4"))))
+    [vm] = mocks.of_kind("VirtualMachine") + mocks.of_kind("Instance")
+    assert len(json.dumps(vm.inputs)) > SMALL

@@ -20,8 +20,14 @@ from real.iam_api import IamApi
 from support.common import GCP, ROOT
 from support.engine import YES, Stack, grant_all, kind
 from support.tofu import TYPES, Result, Tofu
-from support.wire import PROGRAM
 
+# One run for all the clusters: starting the engine costs more than a cluster does.
+PROGRAM = """\
+import pathlib, pickle, lodger
+
+for plan in pickle.loads(pathlib.Path("plans.pickle").read_bytes()):
+    getattr(lodger, f"{plan.cloud.title()}Cluster")(plan.stack.stack, plan)
+"""
 #: Nothing but the node or the pool, so that a failure leaves both sides at the same point.
 GUEST = {"gcp": {"subnet": "ml"}}
 _OPERATIONS = {"create-replacement": "create", "delete-replaced": "delete"}

@@ -1,17 +1,19 @@
 """What the providers are sent for every example, and for the settings that no example has."""
 
-import pickle
 from collections import Counter
 from copy import deepcopy
+from functools import partial
 
+import lodger
 from lodger.config.target import Target
 from lodger.model.names import StackId
 from lodger.planner.permissions import offline_blueprint
 from lodger.planner.resolve import resolve
 from lodger.settings.layers import Layer, merge
+from lodger.testing import Mocks
 from support.common import AZURE, GCP, KEY, OTHER_KEY, ROOT
 from support.edits import DATA, KMS_KEY
-from support.engine import EXAMPLES, Stack, kind
+from support.engine import EXAMPLES, kind
 
 _SUBSCRIPTION = "/subscriptions/00000000-0000-0000-0000-000000000000"
 _IMAGES = f"{_SUBSCRIPTION}/resourceGroups/images/providers/Microsoft.Compute"
@@ -96,14 +98,6 @@ VARIANTS = {
     },
 }
 
-# One run for all the clusters: starting the engine costs more than a cluster does.
-PROGRAM = """\
-import pathlib, pickle, lodger
-
-for plan in pickle.loads(pathlib.Path("plans.pickle").read_bytes()):
-    getattr(lodger, f"{plan.cloud.title()}Cluster")(plan.stack.stack, plan)
-"""
-
 
 def plans(cloud):
     examples = [Target(name).load(ROOT).plan for name in EXAMPLES]
@@ -114,12 +108,14 @@ def plans(cloud):
     ]
 
 
-def creations(root, cloud):
-    """Each create call that the engine makes to the cloud's provider, for all of `plans`."""
-    stack = Stack(root, roles=["Owner", "roles/owner"]).configure({})
-    (root / "plans.pickle").write_bytes(pickle.dumps(plans(cloud)))
-    (root / "__main__.py").write_text(PROGRAM)
-    return [call for call in stack.up().calls if call.verb == "create"]
+def creations(cloud):
+    """Returns each resource of all of `plans`, with the inputs that the SDK sends for it."""
+    component, created = getattr(lodger, f"{cloud.title()}Cluster"), []
+    for plan in plans(cloud):
+        mocks = Mocks()
+        mocks.run(partial(component, plan.stack.stack, plan))
+        created += mocks.declared
+    return created
 
 
 def declared_kinds(cloud):
