@@ -1,4 +1,7 @@
-"""The harness of `make test-live`, with the sandbox in the place of an account."""
+"""The harness of `make test-live`, with the sandbox in the place of an account.
+
+CI never uses the harness, so it runs one of these tests, and `make sweep` the others.
+"""
 
 import os
 import signal
@@ -68,7 +71,7 @@ def account(monkeypatch, tmp_path):
     return Account(monkeypatch, tmp_path)
 
 
-@pytest.mark.parametrize("cloud", SETTINGS)
+@pytest.mark.parametrize("cloud", ["azure", pytest.param("gcp", marks=pytest.mark.sweep)])
 def test_every_step_passes_and_the_report_holds_no_id(account, cloud):
     result = account.test(cloud)
     assert (result.exit_code, list(account.outcomes.values())) == (0, ["ok"] * 9), result.output
@@ -78,12 +81,14 @@ def test_every_step_passes_and_the_report_holds_no_id(account, cloud):
     assert not [text for text in ("secret-project", "0000", "203.0", "198.18", "live-main") if text in result.stdout]
 
 
+@pytest.mark.sweep
 def test_nothing_is_created_without_a_yes(account):
     assert account.test("gcp", answer="").exit_code == 1
     assert account.commands == ["lodger init", "pulumi stack", "pulumi preview"]
     assert list(account.home.glob("lodger-live-*")) == []
 
 
+@pytest.mark.sweep
 def test_an_interrupt_skips_the_rest_but_not_destroy(account):
     account.after["pulumi up"] = lambda: os.kill(os.getpid(), signal.SIGTERM)
     assert account.test("gcp").exit_code == 1
@@ -91,6 +96,7 @@ def test_an_interrupt_skips_the_rest_but_not_destroy(account):
     assert account.left == []
 
 
+@pytest.mark.sweep
 def test_a_failed_up_is_destroyed_and_what_the_state_lacks_is_found(account):
     account.faults = ["lost:create */instances/*"]
     result = account.test("gcp")
@@ -103,6 +109,7 @@ def test_a_failed_up_is_destroyed_and_what_the_state_lacks_is_found(account):
     assert (result.exit_code, account.folder.exists()) == (1, True)
 
 
+@pytest.mark.sweep
 def test_a_refused_list_is_not_taken_for_an_empty_account(account):
     account.after["pulumi up"] = lambda: os.kill(os.getpid(), signal.SIGTERM)
     account.roles = ["roles/storage.admin"]

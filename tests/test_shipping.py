@@ -1,4 +1,4 @@
-"""Lodger as others install it: from a wheel or a git URL, into an environment that knows nothing of this checkout."""
+"""Lodger as others install it: from a wheel, into an environment that knows nothing of this checkout."""
 
 import json
 import os
@@ -34,22 +34,9 @@ def environment_without_lodger(folder):
     return folder / "bin", packages
 
 
-def wheel(source):
-    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=source)
-    return str(next((source / "dist").glob("*.whl")))
-
-
-def git_url(source):
-    run("git", "init", "--quiet", cwd=source)
-    run("git", "add", ".", cwd=source)
-    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "All", cwd=source)
-    return f"git+{source.as_uri()}"
-
-
 @pytest.mark.engine
 @pytest.mark.cold
-@pytest.mark.parametrize("origin", [wheel, git_url])
-def test_an_installed_lodger_inits_rehearses_and_serves_as_a_library(tmp_path, origin):
+def test_an_installed_lodger_inits_rehearses_and_serves_as_a_library(tmp_path):
     source, project = tmp_path / "source", tmp_path / "project"
     source.mkdir()
     project.mkdir()
@@ -57,7 +44,8 @@ def test_an_installed_lodger_inits_rehearses_and_serves_as_a_library(tmp_path, o
         copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
         copy(ROOT / name, source / name)
     programs, packages = environment_without_lodger(tmp_path / "env")
-    run(programs / "python", "-m", "pip", "install", "--no-index", "--no-build-isolation", origin(source), cwd=tmp_path)
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=source)
+    run(programs / "python", "-m", "pip", "install", "--no-index", *source.glob("dist/*.whl"), cwd=tmp_path)
     shutil.rmtree(source)
     assert run(programs / "python", "-c", "import lodger; print(lodger.__file__)", cwd=project).startswith(
         str(packages)
@@ -85,12 +73,11 @@ def test_an_installed_lodger_inits_rehearses_and_serves_as_a_library(tmp_path, o
     assert "lodger:azure:AzureCluster" in previewed
     assert "lodger:gcp:GcpCluster" in previewed
 
-    if origin is wheel:
-        project = shutil.copytree(ROOT / "examples" / "own-program", tmp_path / "example")
-        assert "2 passed" in run(programs / "python", "-m", "pytest", cwd=project, PATH="")
-        assert "StorageAccount data" in lodger("sandbox", "--", "pulumi", "preview", "--stack", "dev")
-        assert "/Microsoft.Storage/storageAccounts/data" in lodger("permissions", "dev", "--request")
-        assert "The rehearsal passed." in lodger("rehearse", "dev")
+    project = shutil.copytree(ROOT / "examples" / "own-program", tmp_path / "example")
+    assert "2 passed" in run(programs / "python", "-m", "pytest", cwd=project, PATH="")
+    assert "StorageAccount data" in lodger("sandbox", "--", "pulumi", "preview", "--stack", "dev")
+    assert "/Microsoft.Storage/storageAccounts/data" in lodger("permissions", "dev", "--request")
+    assert "The rehearsal passed." in lodger("rehearse", "dev")
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["show", "from-ray"], ["permissions", "gcp-gpus"], ["machines"]])

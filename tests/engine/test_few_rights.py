@@ -10,6 +10,8 @@ from lodger.sandbox.cloud import TOKEN
 from support.common import AZURE, GCP, KEY
 from support.engine import kind, writes
 
+pytestmark = pytest.mark.smoke
+
 A100 = {"main": {"machine": "Standard_NC24ads_A100_v4"}}
 GRANT = {"grants": [{"role": "Storage Blob Data Reader", "scope": "/subscriptions/s/resourceGroups/my-rg"}]}
 RAY_FILE = """

@@ -1,4 +1,4 @@
-"""Each mishap at each resource of each example. `make sweep` runs them all, and `make test` a sample."""
+"""Each mishap at each resource of each example. `make sweep` runs them all, and `make test-engine` a sample."""
 
 import json
 import random

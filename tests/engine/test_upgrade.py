@@ -31,9 +31,12 @@ UPGRADES = {
 }
 #: The data disks that the stack file asks to keep.
 KEPT = {"azure-moved": ["gpu-0-data-data"], "gcp-moved": ["gpu-0-data-data"]}
+SMOKE = ("azure-own-group", "azure-moved", "gcp-moved")
 
 
-@pytest.mark.parametrize("name", NODES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.smoke if name in SMOKE else ()) for name in NODES]
+)
 @pytest.mark.engine
 def test_a_released_stack_is_found_keeps_its_nodes_and_disks_and_goes_down(tmp_path, name):
     stack = released_stack(tmp_path, name)
