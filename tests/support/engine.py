@@ -140,7 +140,8 @@ class Stack:
     def state(self):
         """The resources as `pulumi stack export` lists them, read from the backend's file."""
         checkpoint = json.loads(self.sandbox.workspace.state_file(self.name).read_bytes())["checkpoint"]
-        return checkpoint.get("latest", {}).get("resources", [])
+        # `pulumi stack import` writes this key with a capital.
+        return (checkpoint.get("latest") or checkpoint.get("Latest") or {}).get("resources", [])
 
     def world(self):
         """A context in which to evict nodes or move requests."""
