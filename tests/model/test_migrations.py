@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lodger.gcp.resources.boot import SETTINGS_SOURCE
-from lodger.model.blueprint import Blueprint
+from lodger.model.blueprint import Builder
 from lodger.model.migrations import immutable_inputs, late_installer
 from lodger.model.node_script import boot_script
 from lodger.planner.permissions import offline_blueprint
@@ -14,7 +14,7 @@ from support.released import Released
 
 
 def name_with(*inputs):
-    return Blueprint(plan_of(GCP)).hashed_name("disk", inputs=inputs).name
+    return Builder(plan_of(GCP)).hashed_name("disk", inputs=inputs).name
 
 
 @pytest.mark.parametrize("omitted", [None, False, "", (), {}])

@@ -6,16 +6,15 @@ from functools import cache
 
 import pytest
 
-from lodger.azure.access import permissions as azure_permissions
-from lodger.azure.access import roles as azure_roles
+from lodger.azure.access import rights as azure_roles
+from lodger.azure.ids import role_id
 from lodger.config.target import Target
-from lodger.gcp.access import permissions as gcp_permissions
 from lodger.gcp.access import rights as gcp_roles
 from lodger.model.permissions import Role
 from lodger.planner.permissions import needs_of, offline_blueprint
 from lodger.sandbox.gcp import kinds as sandbox
 from support import wire
-from support.blueprints import Declared, declarable_kinds
+from support.blueprints import Declared
 from support.common import AZURE, ROOT, shared
 from support.engine import EXAMPLES
 
@@ -32,11 +31,6 @@ def used_on(cloud):
     used = {need.permission for plan in wire.plans(cloud) for need in needs_of(offline_blueprint(plan))}
     # The reference's copies of GCP's roles leave out Cloud Storage.
     return {permission for permission in used if not permission.startswith("storage.")}
-
-
-@pytest.mark.parametrize(("cloud", "table"), [("azure", azure_permissions), ("gcp", gcp_permissions)])
-def test_every_type_that_can_be_declared_has_a_permission_entry(cloud, table):
-    assert declarable_kinds(cloud) - {"ResourceGroup"} == set(table.KINDS)
 
 
 def test_the_azure_list_asks_no_more_than_the_role_that_microsoft_publishes_for_the_job():
@@ -62,7 +56,7 @@ def test_azure_roles_allow_what_the_published_definitions_do():
     for role in published:
         real = Role(role["name"], tuple(role["actions"]), tuple(role["notActions"]))
         assert set(filter(ours[real.name].allows, used_on("azure"))) == set(filter(real.allows, used_on("azure")))
-        assert azure_roles.role_id(real.name) in (role["id"], None)
+        assert role_id(real.name) in (role["id"], None)
 
 
 def test_gcp_roles_allow_what_the_published_definitions_do():

@@ -56,7 +56,7 @@ def deployed(base, **changes):
 
 
 def findings(resources, base, find_disk=lambda facts: ExistingDisk("id", facts), **changes):
-    return guard(Declared(base, **changes).blueprint, StoredState(resources), find_disk, None)
+    return guard(Declared(base, **changes).blueprint, StoredState(resources), find_disk, None)[1]
 
 
 def errors(*arguments, **changes):
@@ -154,9 +154,10 @@ def test_a_kept_disk_that_the_state_lacks_is_adopted_as_it_is(cloud, keep, in_cl
         return ExistingDisk("id", facts, in_cloud.get("user"), is_kept=True)
 
     blueprint = Declared(BASES[cloud], **pool(count=1, disks={"data": {"keep": keep}})).blueprint
-    found = guard(blueprint, StoredState(), find_disk, None)
+    guarded, found = guard(blueprint, StoredState(), find_disk, None)
+    assert not any(each.import_ for each in blueprint.declarations)
     assert [(each.severity, each.topic, each.path) for each in found] == expected
-    [disk] = (each for each in blueprint.declarations if each.kind == "Disk")
+    [disk] = (each for each in guarded.declarations if each.kind == "Disk")
     assert (disk.import_, disk.ignore_changes == ["*"], disk.retain_on_delete) == (imported, bool(imported), keep)
     assert ("grow it to 100 GB" in str(found)) == (in_cloud == {"gb": 50})
 

@@ -1,11 +1,11 @@
 """The resources of a cluster, as data. The components declare it, and the permissions are read from it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 from lodger.model.catalog import Machine
-from lodger.model.deferred import Input, Ref, Resource, ResourceCall, Source, apply, is_known, sources, substituted
+from lodger.model.deferred import Input, Ref, Resource, ResourceCall, Source, apply, is_known, sources, substitute
 from lodger.model.disks import DataDisk, DiskFacts
 from lodger.model.names import NAME_LIMIT, digest
 from lodger.model.plan import Node, Plan
@@ -18,7 +18,9 @@ R = TypeVar("R", bound=Resource)
 class Declaration:
     """A resource with its options, which are those of `pulumi.ResourceOptions`."""
 
+    #: Other declarations refer to the resource by this, so a revised copy keeps it and changes only `inputs`.
     call: ResourceCall
+    inputs: dict[str, Any]
     depends_on: Sequence["Declaration"]
     replace_on_changes: Sequence[str]
     ignore_changes: Sequence[str]
@@ -30,10 +32,6 @@ class Declaration:
     @property
     def kind(self) -> str:
         return self.call.class_name
-
-    @property
-    def inputs(self) -> dict[str, Any]:
-        return self.call.inputs
 
     @property
     def is_read(self) -> bool:
@@ -63,28 +61,82 @@ class DeclaredDisk:
 class AdminStep:
     """What the user may not write, as lines for an administrator's shell."""
 
-    #: What it grants or makes, like "The role Reader for the nodes".
+    #: This says what it grants or makes, like "The role Reader for the nodes".
     purpose: str
     command: Input[str]
     undo: Input[str] | None = None
-    #: Whether it fails until the nodes exist, although it holds no output.
+    #: This is true if it fails until the nodes exist, although it holds no output.
     needs_nodes: bool = False
 
 
-@dataclass
+@dataclass(frozen=True)
+class Identity:
+    """The nodes' identity. Each cloud adds what its own resources need of it."""
+
+    id: Input[str]
+    principal: Input[str] | None
+    #: Nodes wait for these, so that they hold their rights at boot.
+    grants: Sequence[Resource]
+
+
+@dataclass(frozen=True)
 class Blueprint:
     plan: Plan
-    declarations: list[Declaration] = field(default_factory=list)
-    record: Input[ClusterRecord] | None = None
-    admin_steps: list[AdminStep] = field(default_factory=list)
-    #: The name of the resource group in lower case, where the cloud has groups.
+    declarations: Sequence[Declaration]
+    disks: Sequence[DeclaredDisk]
+    admin_steps: Sequence[AdminStep]
+    record: Input[ClusterRecord]
+    subnet_id: Input[str]
+    identity_id: Input[str] | None
+    #: A grant names the identity by this. It is also None where only the cloud can tell.
+    principal: Input[str] | None
+    #: This is the name of the resource group in lower case, where the cloud has groups.
     group: Input[str] | None = None
-    subnet_id: Input[str] | None = None
-    identity_id: Input[str] | None = None
-    #: The identity as a grant names it. None also where only the cloud can tell.
-    principal: Input[str] | None = None
-    disks: list[DeclaredDisk] = field(default_factory=list)
-    _declaration_of: dict[Resource, Declaration] = field(default_factory=dict)
+
+    @property
+    def setup_commands(self) -> list[Input[str]]:
+        return [step.command for step in self.admin_steps]
+
+    @property
+    def undo_commands(self) -> list[Input[str]]:
+        return [step.undo for step in self.admin_steps if step.undo is not None]
+
+    def with_imports(self, ids: Mapping[Resource, str]) -> "Blueprint":
+        """Imports each as it is, since the engine refuses an import that differs. The next run makes any change."""
+        by_call = cast(Mapping[ResourceCall, str], ids)
+        declarations = (
+            replace(each, import_=by_call[each.call], ignore_changes=["*"]) if each.call in by_call else each
+            for each in self.declarations
+        )
+        return replace(self, declarations=tuple(declarations))
+
+    def with_outputs(self, plan: Plan, value_of: Callable[[Source], Any]) -> "Blueprint | None":
+        """Fills in the caller's `Output`s, as `plan` has them, for reading only. Returns None if one is unknown."""
+        parts = [(each.inputs, each.call.existing_id) for each in self.declarations]
+        if any(value_of(each) is None for each in sources(parts) if not isinstance(each, Ref)):
+            return None
+        copies: dict[ResourceCall, ResourceCall] = {}
+
+        def fill(source: Source) -> Any:
+            return replace(source, resource=copies[source.resource]) if isinstance(source, Ref) else value_of(source)
+
+        for each, part in zip(self.declarations, parts, strict=True):
+            inputs, id_ = substitute(part, fill)
+            copies[each.call] = replace(each.call, inputs=inputs, existing_id=id_)
+        calls = ((each, copies[each.call]) for each in self.declarations)
+        declarations = tuple(replace(each, call=call, inputs=call.inputs) for each, call in calls)
+        disks = tuple(replace(each, facts=substitute(each.facts, fill)) for each in self.disks)
+        return replace(self, plan=plan, declarations=declarations, disks=disks)
+
+
+class Builder:
+    """Collects what a cloud's `resources` package declares, until `finish` makes the blueprint."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.admin_steps: list[AdminStep] = []
+        self._declarations: dict[Resource, Declaration] = {}
+        self._disks: list[DeclaredDisk] = []
 
     def add(
         self,
@@ -98,10 +150,12 @@ class Blueprint:
         retain_on_delete: bool = False,
         import_: str | None = None,
     ) -> R:
-        """Declares a resource that was made through a cloud's `sdk` module, and returns it."""
-        declaration = Declaration(
-            cast(ResourceCall, resource),
-            [self._declaration_of[each] for each in depends_on],
+        """Declares a resource that was made through the recorder of a cloud's SDK, and returns it."""
+        call = cast(ResourceCall, resource)
+        self._declarations[resource] = Declaration(
+            call,
+            call.inputs,
+            [self._declarations[each] for each in depends_on],
             replace_on_changes,
             ignore_changes,
             delete_before_replace,
@@ -109,21 +163,13 @@ class Blueprint:
             retain_on_delete,
             import_,
         )
-        self.declarations.append(declaration)
-        self._declaration_of[resource] = declaration
         return resource
 
     def add_disk(self, disk: DataDisk, resource: R, facts: Input[DiskFacts], depends_on: Sequence[Resource] = ()) -> R:
-        """Should a replacement ever be planned, creating first fails on the name."""
-        self.disks.append(DeclaredDisk(disk, resource, facts))
+        """A disk is never deleted before its replacement. Should one be planned, creating it fails on the name."""
+        self._disks.append(DeclaredDisk(disk, resource, facts))
         protect = self.plan.spec.protect
         return self.add(resource, depends_on=depends_on, protect=protect, retain_on_delete=disk.settings.keep)
-
-    def adopt(self, resource: Resource, id_: str) -> None:
-        """Imports it as it is, since the engine refuses an import that differs. The next run makes any change."""
-        before = self._declaration_of[resource]
-        self._declaration_of[resource] = replace(before, import_=id_, ignore_changes=["*"])
-        self.declarations[self.declarations.index(before)] = self._declaration_of[resource]
 
     def hashed_name(self, *parts: str | int, inputs: tuple[Any, ...], limit: int = NAME_LIMIT) -> HashedName:
         # A logical name cannot wait for an output, so only the cloud name's hash covers those.
@@ -133,30 +179,16 @@ class Blueprint:
             name=apply(lambda values: names.make(*parts, immutable=values, limit=limit), inputs),
         )
 
-    def with_outputs(self, plan: Plan, value_of: Callable[[Source], Any]) -> "Blueprint | None":
-        """A copy to read, with the values of the caller's `Output`s, as `plan` has them. None if one is unknown."""
-        parts = [(each.inputs, each.call.existing_id) for each in self.declarations]
-        if any(value_of(each) is None for each in sources(parts) if not isinstance(each, Ref)):
-            return None
-        copies: dict[ResourceCall, ResourceCall] = {}
-
-        def filled(source: Source) -> Any:
-            return replace(source, resource=copies[source.resource]) if isinstance(source, Ref) else value_of(source)
-
-        for each, part in zip(self.declarations, parts, strict=True):
-            inputs, id_ = substituted(part, filled)
-            copies[each.call] = replace(each.call, inputs=inputs, existing_id=id_)
-        declarations = [replace(each, call=copies[each.call]) for each in self.declarations]
-        disks = [replace(each, facts=substituted(each.facts, filled)) for each in self.disks]
-        return replace(self, plan=plan, declarations=declarations, disks=disks)
-
-    @property
-    def setup_commands(self) -> list[Input[str]]:
-        return [step.command for step in self.admin_steps]
-
-    @property
-    def undo_commands(self) -> list[Input[str]]:
-        return [step.undo for step in self.admin_steps if step.undo is not None]
+    def finish(
+        self,
+        record: Input[ClusterRecord],
+        subnet_id: Input[str],
+        identity: Identity | None,
+        group: Input[str] | None = None,
+    ) -> Blueprint:
+        parts = tuple(self._declarations.values()), tuple(self._disks), tuple(self.admin_steps)
+        identity_id, principal = (identity.id, identity.principal) if identity else (None, None)
+        return Blueprint(self.plan, *parts, record, subnet_id, identity_id, principal, group)
 
 
 def gpu_count(machine: Machine) -> float | None:

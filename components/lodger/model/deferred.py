@@ -10,6 +10,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
 
 from lodger.settings.values import Output
 
+if TYPE_CHECKING:
+    from pulumi import CustomResource
+
+    Resource: TypeAlias = CustomResource
+else:
+    Resource = object
+
 T = TypeVar("T")
 #: A value that may or may not be known yet, like `pulumi.Input`.
 Input: TypeAlias = T | Output[T]
@@ -102,28 +109,20 @@ def awaited(value: Input[T], value_of: Callable[[Source], Any]) -> T | None:
     return None if None in found.values() else cast(T, evaluate(value, lambda source: found[id(source)]))
 
 
-def substituted(value: Any, substitute: Callable[[Source], Any]) -> Any:
-    """Like `evaluate`, but a substitute may itself be deferred, and what depends on it then stays so."""
+def substitute(value: Any, look_up: Callable[[Source], Any]) -> Any:
+    """Works like `evaluate`, but `look_up` may give a deferred value, and what depends on that stays deferred."""
     if isinstance(value, Applied):
-        return apply(value.function, *substituted(value.arguments, substitute))
+        return apply(value.function, *substitute(value.arguments, look_up))
     if isinstance(value, dict):
-        return {key: substituted(item, substitute) for key, item in value.items()}
+        return {key: substitute(item, look_up) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(substituted(item, substitute) for item in value)
-    return substitute(value) if isinstance(value, Ref | Output) else value
+        return type(value)(substitute(item, look_up) for item in value)
+    return look_up(value) if isinstance(value, Ref | Output) else value
 
 
 def offline(value: Any) -> Any:
     """`value` as far as it can be told without a cloud. It must not come from a caller's Output."""
     return evaluate(value, lambda source: source.placeholder if isinstance(source, Ref) else None)
-
-
-if TYPE_CHECKING:
-    from pulumi import CustomResource as Resource
-else:
-    Resource = object
-
-__all__ = ["Recorder", "Resource", "ResourceCall"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +165,7 @@ class Recorder:
         if key is None or "opts" in given:
             raise TypeError(
                 f"{self.path}: a blueprint records only resources. Give the logical name first, pass options to "
-                "Blueprint.add, and call the provider's functions in the cloud's provider.py."
+                "Builder.add, and call the provider's functions in the cloud's provider.py."
             )
         return ResourceCall(self.path, key, given)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 STEPS = ("up", "refresh", "update", "destroy", "stop", "start", "status", "run")
 UP, REFRESH, UPDATE, DESTROY, STOP, START, STATUS, RUN = STEPS
-#: The steps that are Lodger's own commands rather than Pulumi's.
+#: These steps are Lodger's own commands rather than Pulumi's.
 PAUSE_STEPS = frozenset({STOP, START, STATUS})
 
 
@@ -19,10 +19,12 @@ class Need:
     scope: str
     steps: tuple[str, ...]
     because: str
-    #: The rare case in which it is needed, if it is not always. Lacking such a permission never stops a run.
+    #: This names the rare case in which it is needed, if it is not always. Lacking such a permission stops no run.
     only_when: str | None = None
-    #: What the user could do so as not to need it.
+    #: This says what the user could do so as not to need it.
     unless: str | None = None
+    #: A merged need lists here what its `because` joins.
+    reasons: tuple[str, ...] = ()
 
     @property
     def is_for_pausing(self) -> bool:
@@ -47,23 +49,25 @@ class RoleNeed:
 
 
 def merge_needs(needs: Iterable[Need]) -> list[Need]:
-    """One entry for each permission and scope. Scopes keep the order in which they first appear."""
+    """Gives one entry for each permission and scope. Scopes keep the order in which they first appear."""
     by_scope: dict[str, dict[str, list[Need]]] = {}
     for need in dict.fromkeys(needs):
         by_scope.setdefault(need.scope, {}).setdefault(need.permission, []).append(need)
-    return [_merged(group[permission]) for group in by_scope.values() for permission in sorted(group)]
+    return [_merge(group[permission]) for group in by_scope.values() for permission in sorted(group)]
 
 
-def _merged(alike: list[Need]) -> Need:
+def _merge(alike: list[Need]) -> Need:
     always = [need for need in alike if not need.only_when]
+    reasons = tuple(dict.fromkeys(need.because for need in alike))
     ways_out = list(dict.fromkeys(need.unless for need in always or alike))
     return Need(
         alike[0].permission,
         alike[0].scope,
         steps=tuple(step for step in STEPS if any(step in need.steps for need in alike)),
-        because=", ".join(dict.fromkeys(need.because for need in alike)),
+        because=", ".join(reasons),
         only_when=None if always else alike[0].only_when,
         unless=" and ".join(filter(None, ways_out)) if all(ways_out) else None,
+        reasons=reasons,
     )
 
 
@@ -85,7 +89,7 @@ def _pattern(patterns: tuple[str, ...]) -> re.Pattern[str]:
 class Role:
     name: str
     allowed: tuple[str, ...]
-    #: Subtracted from this role alone. Another role may still allow them.
+    #: These are subtracted from this role alone. Another role may still allow them.
     excepted: tuple[str, ...] = ()
 
     def allows(self, permission: str) -> bool:
@@ -99,7 +103,7 @@ def is_within(scope: str, outer: str) -> bool:
 @dataclass(frozen=True)
 class Assignment:
     role: Role
-    #: None: everywhere.
+    #: None stands for every scope.
     scope: str | None = None
 
     def __str__(self) -> str:
@@ -108,7 +112,7 @@ class Assignment:
 
 
 def smallest_roles(roles: Sequence[Role], permissions: Collection[str]) -> list[Role]:
-    """The narrowest set that allows every permission, or none. `roles` run from narrow to wide."""
+    """Returns the narrowest set that allows every permission, or none. `roles` run from narrow to wide."""
     allowed = [frozenset(filter(role.allows, permissions)) for role in roles]
     useful = [rank for rank in range(len(roles)) if allowed[rank]]
     sets = (ranks for size in range(1, len(useful) + 1) for ranks in combinations(useful, size))

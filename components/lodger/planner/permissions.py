@@ -13,6 +13,13 @@ from lodger.model.permissions import Assignment, Need, Role, RoleNeed, by_scope,
 from lodger.model.plan import Plan
 from lodger.settings.models import CLOUD_NAMES
 
+FILE = "role.json"
+_OF_OWN_PROGRAM = (
+    "> This page covers the cluster, and not the other resources of its Pulumi program. Where it names one of those, "
+    "the id comes from a trial run, and must be replaced with the real one before the command is run. If the program "
+    "has yet to create that resource, run its command once it exists."
+)
+
 
 def needs_of(blueprint: Blueprint) -> list[Need]:
     return merge_needs(clouds.access(blueprint.plan.cloud).needs_of(blueprint))
@@ -25,7 +32,7 @@ def offline_blueprint(plan: Plan, is_absent: Callable[[str], bool] = lambda name
 @dataclass(frozen=True)
 class Caller:
     assignments: tuple[Assignment, ...]
-    #: Gives every spelling of a scope the same text.
+    #: This gives every spelling of a scope the same text.
     comparable: Callable[[str], str]
 
     def roles_at(self, scope: str) -> list[Role]:
@@ -60,13 +67,6 @@ def rare_gaps_warning(missing: Sequence[Need]) -> str:
     return "\n".join(["These permissions are missing, and stop nothing now:", *lines])
 
 
-_OF_OWN_PROGRAM = (
-    "> This page covers the cluster, and not the other resources of its Pulumi program. Where it names one of those, "
-    "the id comes from a trial run, and must be replaced with the real one before the command is run. If the program "
-    "has yet to create that resource, run its command once it exists."
-)
-
-
 def request(blueprint: Blueprint, needs: Sequence[Need], fill_in: Callable[[str], str], *, is_own_program: bool) -> str:
     """`fill_in` puts the account into a text, as far as it is known."""
     plan = blueprint.plan
@@ -80,10 +80,11 @@ def request(blueprint: Blueprint, needs: Sequence[Need], fill_in: Callable[[str]
     first = [step for step in blueprint.admin_steps if all(step is not each for each in later)]
     steps, nodes = [*mine, *first, *later], plan.node_count
     lasting = dict.fromkeys(f"- {step.purpose}" for step in steps if step.undo is None)
-    parts = [
-        f"# Access for the cluster {_code(plan.stack.component if is_own_program else plan.name)}",
-        *[_OF_OWN_PROGRAM] * is_own_program,
-        f"I would like to run {nodes} virtual machine{'s' * (nodes != 1)} on {CLOUD_NAMES[plan.cloud]} in "
+    parts = [f"# Access for the cluster {_code(plan.stack.component if is_own_program else plan.name)}"]
+    if is_own_program:
+        parts.append(_OF_OWN_PROGRAM)
+    parts += [
+        f"I would like to run {nodes} virtual machine{'' if nodes == 1 else 's'} on {CLOUD_NAMES[plan.cloud]} in "
         f"{plan.zone if plan.zone and plan.region in plan.zone else plan.region}, with Pulumi. "
         "In the commands, replace `USER` with my sign-in name. Each command can safely be run again.",
         "## Roles",
@@ -94,12 +95,11 @@ def request(blueprint: Blueprint, needs: Sequence[Need], fill_in: Callable[[str]
         *_section("To do before the cluster is created", [(step.purpose, step.command) for step in (*mine, *first)]),
         *_section("To do once the cluster exists", [(step.purpose, step.command) for step in later]),
         *_section("How to revoke access", [(step.purpose, step.undo) for step in reversed(steps) if step.undo]),
-        *(["Revoke the nodes' roles before the cluster is deleted, while their identity exists."] * bool(later)),
-        *(
-            ["These have no command that revokes them, since others may rely on them:", "\n".join(lasting)]
-            * bool(lasting)
-        ),
     ]
+    if later:
+        parts.append("Revoke the nodes' roles before the cluster is deleted, while their identity exists.")
+    if lasting:
+        parts += ["These have no command that revokes them, since others may rely on them:", "\n".join(lasting)]
     return fill_in("\n\n".join(parts))
 
 
@@ -109,7 +109,7 @@ def _roles(blueprint: Blueprint, needs: Sequence[Need]) -> Iterator[RoleNeed]:
         for role in roles:
             # A role is there for what no other of them allows.
             own = (need for need in here if [each for each in roles if each.allows(need.permission)] == [role])
-            reasons = dict.fromkeys(reason for need in own for reason in need.because.split(", "))
+            reasons = dict.fromkeys(reason for need in own for reason in need.reasons)
             yield RoleNeed(role.name, scope, ", ".join(reasons))
 
 
@@ -130,11 +130,8 @@ def _code(text: str) -> str:
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 
 
-FILE = "role.json"
-
-
 def role_file(plan: Plan, needs: Sequence[Need]) -> str:
-    """JSON, which both `az role definition create` and `gcloud iam roles create` read."""
+    """Returns JSON, which both `az role definition create` and `gcloud iam roles create` read."""
     description = f"Runs the Lodger cluster {plan.name[:60]} through its whole lifecycle."
     return json.dumps(clouds.access(plan.cloud).role_definition(_role_name(plan, needs), description, needs), indent=2)
 

@@ -85,8 +85,7 @@ class Cluster(pulumi.ComponentResource):
         settings = None if isinstance(args, Plan) else pulumi.Output.from_input(for_the_state(plan))
         if review:
             review(blueprint)
-        self._check(blueprint, settings, preflight=preflight)
-        self._declare(name, blueprint)
+        self._declare(name, self._check(blueprint, settings, preflight=preflight))
         record = self._record.apply(lambda cluster: cluster.model_dump(mode="json"))
         # `lodger down` prints the revokes, whether or not the program exports them.
         outputs: dict[str, Any] = {OUTPUT: record, "revoke_commands": self.revoke_commands}
@@ -118,13 +117,14 @@ class Cluster(pulumi.ComponentResource):
             )
         return replace(plan, findings=(*plan.findings, *notes_on_unused(given, f"args of {name}")))
 
-    def _check(self, blueprint: Blueprint, settings: _Settings, *, preflight: bool) -> None:
+    def _check(self, blueprint: Blueprint, settings: _Settings, *, preflight: bool) -> Blueprint:
+        """Returns the blueprint to declare, which adopts any kept disks."""
         wanted = preflight and StackConfig(all_config()).preflight and not is_mocked()
         live = self._preflight(blueprint, settings) if wanted else []
         # The guard also runs after a shortage, since launch may then try another place and must know of a kept disk.
         find_disk = partial(clouds.preflight(self._cloud).find_disk, component=self)
         may_look = not select(live, Severity.ERROR, Topic.PERMISSIONS)
-        guarded = guard(blueprint, self._state, find_disk, value_of) if may_look else []
+        blueprint, guarded = guard(blueprint, self._state, find_disk, value_of) if may_look else (blueprint, [])
         findings = list(dict.fromkeys([*live, *guarded]))
         if os.environ.get(FINDINGS_VARIABLE):
             pulumi.log.info(encode_findings(findings))
@@ -134,6 +134,7 @@ class Cluster(pulumi.ComponentResource):
             pulumi.log.warn(str(warning))
         if select(findings, Severity.ERROR):
             raise pulumi.RunError(refusal(select(guarded, Severity.ERROR), select(live, Severity.ERROR)))
+        return blueprint
 
     def _preflight(self, blueprint: Blueprint, settings: _Settings) -> list[Finding]:
         with as_run_error():

@@ -8,8 +8,8 @@ from typing import Any
 
 from lodger.errors import Finding, KeyPath, Severity, Topic, select
 from lodger.model import clouds
-from lodger.model.blueprint import Blueprint, DeclaredDisk
-from lodger.model.deferred import Source, awaited
+from lodger.model.blueprint import Blueprint
+from lodger.model.deferred import Resource, Source, awaited
 from lodger.model.disks import DataDisk, DiskFacts, ExistingDisk, pool_and_name
 from lodger.model.stored import StoredResource, StoredState, protect_problems
 from lodger.settings.layers import dotted
@@ -27,8 +27,9 @@ _FOR_A_KEPT_DISK = (
 
 def guard(
     blueprint: Blueprint, state: StoredState, find_disk: FindDisk, value_of: Callable[[Source], Any]
-) -> list[Finding]:
-    """Returns the errors, or else the warnings. It also has the blueprint adopt each kept disk that the state lacks."""
+) -> tuple[Blueprint, list[Finding]]:
+    """Returns a blueprint that adopts each kept disk which the state lacks, and the errors, or else the warnings."""
+    adopted: dict[Resource, str] = {}
     findings: list[Finding] = []
     compute, disks = [], []
     existing: dict[str, ExistingDisk] = {}
@@ -48,9 +49,12 @@ def guard(
         if old := existing.get(declared.disk.key):
             findings += _check_stored(declared.disk, old, wanted, find_disk)
         elif declared.disk.settings.keep:
-            findings += _adopt(blueprint, declared, find_disk(wanted), wanted)
+            kept = find_disk(wanted)
+            findings += _check_kept(declared.disk, kept, wanted)
+            if kept and not kept.user:
+                adopted[declared.resource] = kept.id
     findings += _check_dropped(blueprint, existing)
-    return select(findings, Severity.ERROR) or select(findings)
+    return blueprint.with_imports(adopted), select(findings, Severity.ERROR) or select(findings)
 
 
 def _check_groups(blueprint: Blueprint, groups: Sequence[StoredResource]) -> Iterator[Finding]:
@@ -78,10 +82,8 @@ def _check_stored(disk: DataDisk, old: ExistingDisk, wanted: DiskFacts, find_dis
     return problems if problems and (_has_moved(old.facts, wanted) or find_disk(old.facts)) else []
 
 
-def _adopt(
-    blueprint: Blueprint, declared: DeclaredDisk, kept: ExistingDisk | None, wanted: DiskFacts
-) -> Iterator[Finding]:
-    path = declared.disk.path
+def _check_kept(disk: DataDisk, kept: ExistingDisk | None, wanted: DiskFacts) -> Iterator[Finding]:
+    path = disk.path
     if kept is None:
         message = f"{wanted.home} has no kept disk in {wanted.place}, so it is blank."
         yield Finding(dotted(path), message, Severity.WARNING, Topic.KEPT_DISK, path)
@@ -89,8 +91,7 @@ def _adopt(
         advice = "Detach it. If it belongs to another stack of the same name, set a unique_id of your own."
         yield _at(path, f"the kept disk {kept.facts.name} is attached to {kept.user}. {advice}")
     else:
-        blueprint.adopt(declared.resource, kept.id)
-        yield from _check_change(declared.disk, kept, wanted)
+        yield from _check_change(disk, kept, wanted)
         growth = f" Run pulumi up once more to grow it to {wanted.gb} GB." if wanted.gb > kept.facts.gb else ""
         message = f"The kept disk {kept.facts.name} is taken up again, as it is.{growth}"
         yield Finding("", message, Severity.WARNING, Topic.ADOPTED_DISK, path)

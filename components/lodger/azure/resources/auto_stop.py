@@ -9,7 +9,7 @@ from lodger.azure.deployed.state import SCHEDULE_TYPE
 from lodger.azure.resources import AzureKind, azure_native
 from lodger.azure.resources.group import Site
 from lodger.azure.resources.identity import NodeIdentity, add_grant_commands
-from lodger.model.blueprint import Blueprint
+from lodger.model.blueprint import Builder
 from lodger.model.deferred import Input, apply, with_placeholder
 from lodger.model.node_script import stop_rules
 from lodger.model.plan import Node, Plan
@@ -37,13 +37,13 @@ def rules_for_node(plan: Plan, site: Site, node: Node, identity: NodeIdentity | 
 
 
 def add_auto_stop(
-    blueprint: Blueprint, site: Site, node: Node, vm: "VirtualMachine", identity: NodeIdentity | None
+    builder: Builder, site: Site, node: Node, vm: "VirtualMachine", identity: NodeIdentity | None
 ) -> None:
-    stop = blueprint.plan.spec.auto_stop
-    if identity and deallocates_itself(blueprint.plan):
+    stop = builder.plan.spec.auto_stop
+    if identity and deallocates_itself(builder.plan):
         scope = apply(shlex.quote, _vm_id(site, node))
         purpose = "Each node's right to stop itself, which ends its bill"
-        add_grant_commands(blueprint, identity.assignee, _ROLE, scope, purpose, needs_nodes=True)
+        add_grant_commands(builder, identity.assignee, _ROLE, scope, purpose, needs_nodes=True)
     if stop.at is None:
         return
     schedule = azure_native.devtestlab.GlobalSchedule(
@@ -57,7 +57,7 @@ def add_auto_stop(
         daily_recurrence={"time": stop.at.replace(":", "")},
         time_zone_id=WINDOWS_ZONES[stop.time_zone],
     )
-    blueprint.add(schedule, delete_before_replace=True)
+    builder.add(schedule, delete_before_replace=True)
 
 
 def _vm_id(site: Site, node: Node) -> Input[str]:

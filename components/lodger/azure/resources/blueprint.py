@@ -16,7 +16,7 @@ from lodger.azure.resources.network import add_network
 from lodger.azure.resources.nodes import KINDS as NODE_KINDS
 from lodger.azure.resources.nodes import PoolBuilder
 from lodger.model import clouds
-from lodger.model.blueprint import AdminStep, Blueprint, cluster_record
+from lodger.model.blueprint import AdminStep, Blueprint, Builder, cluster_record
 from lodger.model.deferred import apply
 from lodger.model.plan import Plan
 from lodger.settings.layers import KeyPath, dotted
@@ -30,23 +30,20 @@ ENCRYPTION_AT_HOST = ("azure", "encryption_at_host")
 
 def build(plan: Plan, found_group: FoundGroup | None, earlier: Earlier | None = None) -> Blueprint:
     earlier = earlier or Earlier()
-    blueprint = Blueprint(plan)
-    site = add_group(blueprint, found_group)
-    blueprint.group = site.group_name
-    network = add_network(blueprint, site)
-    blueprint.subnet_id = network.subnet_id
-    identity = add_identity(blueprint, site, earlier.principals)
-    builders = {pool.name: PoolBuilder(blueprint, site, network, identity, pool, earlier) for pool in plan.pools}
-    nodes = [builders[node.pool.name].add_node(node) for node in plan.nodes]
-    blueprint.record = apply(cluster_record, plan, nodes)
+    builder = Builder(plan)
+    site = add_group(builder, found_group)
+    network = add_network(builder, site)
+    identity = add_identity(builder, site, earlier.principals)
+    pools = {pool.name: PoolBuilder(builder, site, network, identity, pool, earlier) for pool in plan.pools}
+    nodes = [pools[node.pool.name].add_node(node) for node in plan.nodes]
     for purchase_plan in sorted({pool.settings.image_plan or "" for pool in plan.pools} - {""}):
         publisher, offer, name = purchase_plan.split(":")
         accept = ["--publisher", publisher, "--offer", offer, "--plan", name]
         line = f"az vm image terms accept {shlex.join(accept)}"
-        blueprint.admin_steps.append(AdminStep("The accepted terms of the nodes' Marketplace image", line))
+        builder.admin_steps.append(AdminStep("The accepted terms of the nodes' Marketplace image", line))
     for path, line in registrations(plan).items():
-        blueprint.admin_steps.append(AdminStep(f"The registration that {dotted(path)} needs", line))
-    return blueprint
+        builder.admin_steps.append(AdminStep(f"The registration that {dotted(path)} needs", line))
+    return builder.finish(apply(cluster_record, plan, nodes), network.subnet_id, identity, site.group_name)
 
 
 def register_line(namespace: str) -> str:

@@ -10,7 +10,7 @@ from lodger.azure.catalog.machine_setup import disk_type
 from lodger.azure.deployed.state import DISK_TYPE, Earlier, HeldDisk
 from lodger.azure.resources import AzureKind, azure_native
 from lodger.azure.resources.group import Site
-from lodger.model.blueprint import Blueprint
+from lodger.model.blueprint import Builder
 from lodger.model.catalog import HOURS_A_MONTH
 from lodger.model.deferred import Resource, apply
 from lodger.model.disks import DataDisk, DiskFacts, disks_of
@@ -45,9 +45,9 @@ class Attachments:
     devices: Mapping[str, Sequence[str]]
 
 
-def attach_disks(blueprint: Blueprint, site: Site, node: Node, earlier: Earlier) -> Attachments:
+def attach_disks(builder: Builder, site: Site, node: Node, earlier: Earlier) -> Attachments:
     """`earlier` is empty for a VM that is made anew."""
-    disks, is_own = disks_of(blueprint.plan, node), blueprint.plan.names.made
+    disks, is_own = disks_of(builder.plan, node), builder.plan.names.made
     held = earlier.attached.get(node.key, ())
     has_changed = {each.name for each in held if is_own(each.name)} != {disk.cloud_name for disk in disks}
     if has_changed:
@@ -57,14 +57,14 @@ def attach_disks(blueprint: Blueprint, site: Site, node: Node, earlier: Earlier)
     # Azure does not let a LUN pass from one disk to another in one update.
     free = (lun for lun in count() if lun not in luns.values())
     chosen = {disk.name: luns[disk.cloud_name] if disk.cloud_name in luns else next(free) for disk in disks}
-    entries = [_entry(_add_disk(blueprint, site, disk).id, chosen[disk.name]) for disk in disks]
+    entries = [_entry(_add_disk(builder, site, disk).id, chosen[disk.name]) for disk in disks]
     entries += [_as_it_is(each) for each in held if not is_own(each.name)]
     devices = {name: _devices(lun) for name, lun in chosen.items()}
     return Attachments(entries if disks or has_changed else None, has_changed, devices)
 
 
-def _add_disk(blueprint: Blueprint, site: Site, disk: DataDisk) -> Resource:
-    plan, settings = blueprint.plan, disk.settings
+def _add_disk(builder: Builder, site: Site, disk: DataDisk) -> Resource:
+    plan, settings = builder.plan, disk.settings
     type_, written = disk_type(disk.node.pool, settings.tier), plan.spec.azure.disk_encryption_set
     call = azure_native.compute.Disk(
         disk.key,
@@ -80,7 +80,7 @@ def _add_disk(blueprint: Blueprint, site: Site, disk: DataDisk) -> Resource:
     facts = apply(
         DiskFacts, disk.cloud_name, site.group_name, ids.place(plan.region, plan.zone), settings.gb, type_, key
     )
-    return blueprint.add_disk(disk, call, facts, depends_on=[site.group])
+    return builder.add_disk(disk, call, facts, depends_on=[site.group])
 
 
 def _entry(disk_id: Any, lun: int) -> "DataDiskArgsDict":

@@ -10,7 +10,7 @@ from lodger.azure import ids
 from lodger.azure.deployed.state import GROUP_TYPE
 from lodger.azure.ids import OWNER_TAG
 from lodger.azure.resources import AzureKind, azure_native
-from lodger.model.blueprint import Blueprint
+from lodger.model.blueprint import Builder
 from lodger.model.deferred import Input, Resource, apply, with_placeholder
 from lodger.model.names import Names
 from lodger.model.plan import Plan
@@ -87,23 +87,23 @@ def generated_name(plan: Plan) -> str:
     return Names("lodger", plan.names.suffix).make(plan.stack.stack.lower(), plan.region)
 
 
-def add_group(blueprint: Blueprint, found: FoundGroup | None) -> Site:
+def add_group(builder: Builder, found: FoundGroup | None) -> Site:
     """`found` is None for a group that is missing, and for a generated one that the state holds."""
-    plan = blueprint.plan
+    plan = builder.plan
     named, tags = plan.spec.azure.resource_group, dict(plan.spec.tags) or None
     name = generated_name(plan) if named is None else named
     if found is None:
         marked = {**plan.spec.tags, OWNER_TAG: owner_mark(plan)} if named is None else tags
         call = azure_native.resources.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=marked)
-        group = blueprint.add(call, retain_on_delete=True)
+        group = builder.add(call, retain_on_delete=True)
     elif found.needs_import:
         # As it is, since the engine refuses an import that differs. The next run sets the config's tags.
         call = azure_native.resources.ResourceGroup(
             KEY, resource_group_name=name, location=found.location, tags=found.tags
         )
-        group = blueprint.add(call, retain_on_delete=True, import_=str(found.id))
+        group = builder.add(call, retain_on_delete=True, import_=str(found.id))
     else:
-        group = blueprint.add(azure_native.resources.ResourceGroup.get(KEY, found.id))
+        group = builder.add(azure_native.resources.ResourceGroup.get(KEY, found.id))
     # The id of a group that is read stays unknown in a preview, so the lookup's is used.
     group_id = found.id if found else with_placeholder(group.id, ids.group_id(str(name)))
     return Site(group, group_id, apply(str.lower, name), plan.region, tags)

@@ -11,28 +11,25 @@ from lodger.azure.access.storage import UrlScope
 from lodger.azure.ids import role_id
 from lodger.azure.resources import AzureKind, azure_native
 from lodger.azure.resources.group import Site
-from lodger.model.blueprint import AdminStep, Blueprint
+from lodger.model.blueprint import AdminStep, Builder, Identity
 from lodger.model.deferred import Input, Resource, apply
 from lodger.model.names import digest
 
 
 @dataclass(frozen=True)
-class NodeIdentity:
-    id: Input[str]
-    #: A shell word for its principal.
+class NodeIdentity(Identity):
+    #: This is a shell word for its principal.
     assignee: Input[str]
-    #: Nodes wait for these, so that they hold their rights at boot.
-    grants: list[Resource]
 
 
-def add_identity(blueprint: Blueprint, site: Site, principals: Mapping[str, str]) -> NodeIdentity | None:
-    settings = blueprint.plan.spec.identity
+def add_identity(builder: Builder, site: Site, principals: Mapping[str, str]) -> NodeIdentity | None:
+    settings = builder.plan.spec.identity
     if settings is None:
         return None
     identity_id: Input[str]
     if settings.existing is None:
-        names = blueprint.hashed_name("identity", inputs=site.place)
-        made = blueprint.add(
+        names = builder.hashed_name("identity", inputs=site.place)
+        made = builder.add(
             azure_native.managedidentity.UserAssignedIdentity(
                 names.key,
                 resource_name_=names.name,
@@ -49,7 +46,6 @@ def add_identity(blueprint: Blueprint, site: Site, principals: Mapping[str, str]
     else:
         identity_id, principal = site.reference(settings.existing, ids.IDENTITY), None
         assignee = apply(_principal_lookup, identity_id)
-    blueprint.identity_id, blueprint.principal = identity_id, principal
 
     assignments: dict[str, Resource] = {}
     for index, grant in enumerate(settings.grants):
@@ -57,29 +53,27 @@ def add_identity(blueprint: Blueprint, site: Site, principals: Mapping[str, str]
         by_url = UrlScope.parse(grant.scope)
         if not settings.assign_roles:
             word = by_url.lookup if by_url else apply(shlex.quote, scope)
-            add_grant_commands(blueprint, assignee, grant.role, word, f"The role {grant.role} for the nodes")
+            add_grant_commands(builder, assignee, grant.role, word, f"The role {grant.role} for the nodes")
             continue
         # An Output has no value yet to name the assignment by, so its place in the list must do.
         scope_key = scope.lower().rstrip("/") if isinstance(scope, str) else None if grant.scope is None else index
         key = f"grant-{digest(role_id(grant.role), scope_key)}"
         scope = apply(by_url.id_in, site.group_id) if by_url else scope
         if key not in assignments:
-            assignments[key] = _add_assignment(blueprint, site, key, principal, role_id(grant.role), scope)
-    return NodeIdentity(identity_id, assignee, list(assignments.values()))
+            assignments[key] = _add_assignment(builder, site, key, principal, role_id(grant.role), scope)
+    return NodeIdentity(identity_id, principal, list(assignments.values()), assignee)
 
 
 def add_grant_commands(
-    blueprint: Blueprint, assignee: Input[str], role: str, scope: Input[str], purpose: str, *, needs_nodes: bool = False
+    builder: Builder, assignee: Input[str], role: str, scope: Input[str], purpose: str, *, needs_nodes: bool = False
 ) -> None:
     """`assignee` and `scope` are shell words."""
     grant, revoke = (apply(line, assignee, role, scope) for line in (_grant_line, _revoke_line))
-    blueprint.admin_steps.append(AdminStep(purpose, grant, revoke, needs_nodes))
+    builder.admin_steps.append(AdminStep(purpose, grant, revoke, needs_nodes))
 
 
-def _add_assignment(
-    blueprint: Blueprint, site: Site, key: str, principal: Any, role: str | None, scope: Any
-) -> Resource:
-    return blueprint.add(
+def _add_assignment(builder: Builder, site: Site, key: str, principal: Any, role: str | None, scope: Any) -> Resource:
+    return builder.add(
         azure_native.authorization.RoleAssignment(
             key,
             role_assignment_name=apply(_assignment_name, scope, role, principal),

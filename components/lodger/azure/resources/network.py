@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from lodger.azure import ids
 from lodger.azure.resources import NETWORK_VERSION, AzureKind, azure_native
 from lodger.azure.resources.group import Site
-from lodger.model.blueprint import Blueprint, HashedName
+from lodger.model.blueprint import Builder, HashedName
 from lodger.model.deferred import Input, Resource
 from lodger.model.kinds import ADDRESSES, NAT, flat_price
 
@@ -30,26 +30,26 @@ class Network:
     members: Resource | None = None
 
 
-def add_network(blueprint: Blueprint, site: Site) -> Network:
-    plan = blueprint.plan
+def add_network(builder: Builder, site: Site) -> Network:
+    plan = builder.plan
     if (written := plan.spec.azure.subnet) is not None:
         hash_key = site.stable_reference(written, ids.SUBNET)
-        members = _add_members(blueprint, site, hash_key) if plan.declares_firewall else None
-        for_nics = _add_security_group(blueprint, site, _rules_among_others(members)) if members else None
+        members = _add_members(builder, site, hash_key) if plan.declares_firewall else None
+        for_nics = _add_security_group(builder, site, _rules_among_others(members)) if members else None
         return Network(site.reference(written, ids.SUBNET), hash_key, for_nics, members)
 
     # Azure's default rules let the hosts of a network reach each other, and deny the internet.
-    security_group = _add_security_group(blueprint, site, []) if plan.declares_firewall else None
+    security_group = _add_security_group(builder, site, []) if plan.declares_firewall else None
     # Inline, and complete in its first write: policies deny a subnet that has no security group.
     subnet: SubnetArgsDict = {"name": _SUBNET_NAME, "address_prefix": _SUBNET_RANGE, "default_outbound_access": False}
     if security_group:
         subnet["network_security_group"] = {"id": security_group.id}
     if plan.needs_nat:
-        subnet["nat_gateway"] = {"id": _add_nat(blueprint, site).id}
+        subnet["nat_gateway"] = {"id": _add_nat(builder, site).id}
     if plan.spec.azure.route_table is not None:
         subnet["route_table"] = {"id": site.reference(plan.spec.azure.route_table, ids.ROUTE_TABLE)}
-    names = blueprint.hashed_name("vnet", inputs=site.place)
-    network = blueprint.add(
+    names = builder.hashed_name("vnet", inputs=site.place)
+    network = builder.add(
         azure_native.network.VirtualNetwork(
             names.key,
             virtual_network_name=names.name,
@@ -62,10 +62,10 @@ def add_network(blueprint: Blueprint, site: Site) -> Network:
     return Network(network.id.apply(lambda id_: f"{id_}/subnets/{_SUBNET_NAME}"), "own", None)
 
 
-def _add_members(blueprint: Blueprint, site: Site, subnet_key: Input[str]) -> Resource:
+def _add_members(builder: Builder, site: Site, subnet_key: Input[str]) -> Resource:
     """It lies in the cluster's group, and takes no right on the network. Its NICs must all be in one network."""
-    names = blueprint.hashed_name("asg", inputs=(*site.place, subnet_key))
-    return blueprint.add(
+    names = builder.hashed_name("asg", inputs=(*site.place, subnet_key))
+    return builder.add(
         azure_native.network.ApplicationSecurityGroup(
             names.key, application_security_group_name=names.name, **site.common_inputs
         ),
@@ -87,8 +87,8 @@ def _rules_among_others(members: Resource) -> list["SecurityRuleArgsDict"]:
     return rules
 
 
-def _add_security_group(blueprint: Blueprint, site: Site, more: list["SecurityRuleArgsDict"]) -> Resource:
-    plan = blueprint.plan
+def _add_security_group(builder: Builder, site: Site, more: list["SecurityRuleArgsDict"]) -> Resource:
+    plan = builder.plan
     rule: SecurityRuleArgsDict = {
         "name": "allow-from",
         "priority": 1000,
@@ -100,8 +100,8 @@ def _add_security_group(blueprint: Blueprint, site: Site, more: list["SecurityRu
         "destination_address_prefix": "*",
         "destination_port_ranges": plan.open_ports,
     }
-    names = blueprint.hashed_name("nsg", inputs=site.place)
-    return blueprint.add(
+    names = builder.hashed_name("nsg", inputs=site.place)
+    return builder.add(
         azure_native.network.NetworkSecurityGroup(
             names.key,
             network_security_group_name=names.name,
@@ -113,8 +113,8 @@ def _add_security_group(blueprint: Blueprint, site: Site, more: list["SecurityRu
     )
 
 
-def add_address(blueprint: Blueprint, site: Site, names: HashedName, *, for_nat: bool = False) -> "PublicIPAddress":
-    return blueprint.add(
+def add_address(builder: Builder, site: Site, names: HashedName, *, for_nat: bool = False) -> "PublicIPAddress":
+    return builder.add(
         azure_native.network.PublicIPAddress(
             names.key,
             public_ip_address_name=names.name,
@@ -128,10 +128,10 @@ def add_address(blueprint: Blueprint, site: Site, names: HashedName, *, for_nat:
     )
 
 
-def _add_nat(blueprint: Blueprint, site: Site) -> Resource:
-    address = add_address(blueprint, site, blueprint.hashed_name("nat", "ip", inputs=site.place), for_nat=True)
-    names = blueprint.hashed_name("nat", inputs=site.place)
-    return blueprint.add(
+def _add_nat(builder: Builder, site: Site) -> Resource:
+    address = add_address(builder, site, builder.hashed_name("nat", "ip", inputs=site.place), for_nat=True)
+    names = builder.hashed_name("nat", inputs=site.place)
+    return builder.add(
         azure_native.network.NatGateway(
             names.key,
             nat_gateway_name=names.name,

@@ -15,7 +15,7 @@ from lodger.azure.resources.disks import LOCAL_DEVICES, Attachments, attach_disk
 from lodger.azure.resources.group import Site
 from lodger.azure.resources.identity import NodeIdentity
 from lodger.azure.resources.network import Network, add_address
-from lodger.model.blueprint import Blueprint, HashedName, node_record
+from lodger.model.blueprint import Builder, HashedName, node_record
 from lodger.model.deferred import Input, Resource, apply
 from lodger.model.kinds import BOOT_DISKS, Charge, Usage
 from lodger.model.migrations import immutable_inputs
@@ -47,7 +47,7 @@ _NO_PLACEMENT = "set close_placement: false"
 class PoolBuilder:
     """Declares the pool's placement when it is made, and then one node at a time."""
 
-    blueprint: Blueprint
+    builder: Builder
     site: Site
     network: Network
     identity: NodeIdentity | None
@@ -55,7 +55,7 @@ class PoolBuilder:
     earlier: Earlier
 
     def __post_init__(self) -> None:
-        self.plan = self.blueprint.plan
+        self.plan = self.builder.plan
         self.setup = setup_for(self.pool)
         self.proximity_group: Resource | None = None
         self.availability_set: Resource | None = None
@@ -67,22 +67,22 @@ class PoolBuilder:
         immutable = (*self.site.place, self.network.hash_key, self.setup.accelerated_networking)
         address = None
         if node.public:
-            names = self.blueprint.hashed_name(self.pool.name, node.index, "ip", inputs=immutable)
-            address = add_address(self.blueprint, self.site, names)
-        nic_names = self.blueprint.hashed_name(self.pool.name, node.index, "nic", inputs=immutable)
+            names = self.builder.hashed_name(self.pool.name, node.index, "ip", inputs=immutable)
+            address = add_address(self.builder, self.site, names)
+        nic_names = self.builder.hashed_name(self.pool.name, node.index, "nic", inputs=immutable)
         nic = self._add_nic(nic_names, address)
         vm = self._add_vm(node, nic, nic_names.name)
         if self.setup.driver == "grid-extension":
             self._add_grid_driver(node, vm)
-        add_auto_stop(self.blueprint, self.site, node, vm, self.identity)
+        add_auto_stop(self.builder, self.site, node, vm, self.identity)
         public_ip = address.ip_address if address else None
         return apply(_record, node, nic.ip_configurations, public_ip, vm.id, vm.vm_id)
 
     def _add_placement(self) -> None:
         site, settings = self.site, self.pool.settings
         immutable = (*site.place, self.plan.zone, self.pool.machine.name, settings.spot)
-        names = self.blueprint.hashed_name(self.pool.name, "ppg", inputs=immutable)
-        self.proximity_group = self.blueprint.add(
+        names = self.builder.hashed_name(self.pool.name, "ppg", inputs=immutable)
+        self.proximity_group = self.builder.add(
             azure_native.compute.ProximityPlacementGroup(
                 names.key,
                 proximity_placement_group_name=names.name,
@@ -93,8 +93,8 @@ class PoolBuilder:
         if not traits(self.pool.machine.name).infiniband or self.plan.zone or settings.spot:
             return
         # InfiniBand joins the VMs of one availability set; closeness alone does not.
-        names = self.blueprint.hashed_name(self.pool.name, "set", inputs=immutable)
-        self.availability_set = self.blueprint.add(
+        names = self.builder.hashed_name(self.pool.name, "set", inputs=immutable)
+        self.availability_set = self.builder.add(
             azure_native.compute.AvailabilitySet(
                 names.key,
                 availability_set_name=names.name,
@@ -120,7 +120,7 @@ class PoolBuilder:
             configuration["public_ip_address"] = {"id": address.id}
         if self.network.members:
             configuration["application_security_groups"] = [{"id": self.network.members.id}]
-        return self.blueprint.add(
+        return self.builder.add(
             azure_native.network.NetworkInterface(
                 names.key,
                 network_interface_name=names.name,
@@ -134,12 +134,12 @@ class PoolBuilder:
 
     def _add_vm(self, node: Node, nic: Resource, nic_name: Input[str]) -> "VirtualMachine":
         plan, site, settings, identity = self.plan, self.site, self.pool.settings, self.identity
-        disk = self.blueprint.hashed_name(self.pool.name, node.index, "disk", inputs=self._immutable_inputs(nic_name))
+        disk = self.builder.hashed_name(self.pool.name, node.index, "disk", inputs=self._immutable_inputs(nic_name))
         keeps_disk = isinstance(disk.name, str) and self.earlier.disks.get(node.key) == disk.name
         is_new_vm = isinstance(disk.name, str) and not keeps_disk
-        attached = attach_disks(self.blueprint, site, node, Earlier() if is_new_vm else self.earlier)
+        attached = attach_disks(self.builder, site, node, Earlier() if is_new_vm else self.earlier)
         user_data = self._user_data(node, attached)
-        return self.blueprint.add(
+        return self.builder.add(
             azure_native.compute.VirtualMachine(
                 node.key,
                 vm_name=node.name,
@@ -247,7 +247,7 @@ class PoolBuilder:
 
     def _add_grid_driver(self, node: Node, vm: "VirtualMachine") -> None:
         version = grid_version(self.pool.machine.name)
-        self.blueprint.add(
+        self.builder.add(
             azure_native.compute.VirtualMachineExtension(
                 f"{node.key}-driver",
                 vm_extension_name="nvidia-driver",

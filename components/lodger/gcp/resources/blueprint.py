@@ -16,7 +16,7 @@ from lodger.gcp.resources.node_settings import NodeSettings
 from lodger.gcp.resources.nodes import KINDS as NODE_KINDS
 from lodger.gcp.resources.nodes import add_instances
 from lodger.model import clouds
-from lodger.model.blueprint import AdminStep, Blueprint, cluster_record
+from lodger.model.blueprint import AdminStep, Blueprint, Builder, cluster_record
 from lodger.model.deferred import apply
 from lodger.model.plan import Plan, PoolKind
 from lodger.model.record import ClusterRecord
@@ -26,26 +26,24 @@ KINDS = {kind.name: kind for kind in (*GROUP_KINDS, *NODE_KINDS, *DISK_KINDS, *N
 
 
 def build(plan: Plan, earlier: Earlier) -> Blueprint:
-    blueprint = Blueprint(plan)
+    builder = Builder(plan)
     project = cluster_project(plan)
-    network = add_network(blueprint, project)
-    blueprint.subnet_id = network.subnet
-    identity = add_identity(blueprint, project)
+    network = add_network(builder, project)
+    identity = add_identity(builder, project)
     nodes, queued_pools = [], []
     for pool in plan.pools:
         shared = NodeSettings(plan, pool, project, network, identity, earlier)
         if pool.kind is PoolKind.VMS:
-            nodes += add_instances(blueprint, shared)
+            nodes += add_instances(builder, shared)
         elif pool.count and pool.machine.tpu:
-            queued_pools.append(add_tpu_group(blueprint, shared, pool.machine.tpu))
+            queued_pools.append(add_tpu_group(builder, shared, pool.machine.tpu))
         elif pool.count:
-            queued_pools.append(add_queued_pool(blueprint, shared))
-    blueprint.admin_steps += [
+            queued_pools.append(add_queued_pool(builder, shared))
+    builder.admin_steps += [
         *(AdminStep("The right of Google's account to make queued nodes", line) for line in group_grant_lines(plan)),
         *(AdminStep("Compute Engine's right to use the disks' key", line) for line in key_grant_lines(plan)),
     ]
-    blueprint.record = apply(_record, plan, nodes, project, queued_pools)
-    return blueprint
+    return builder.finish(apply(_record, plan, nodes, project, queued_pools), network.subnet, identity)
 
 
 def _record(plan: Plan, nodes: list[Any], project: str, queued_pools: list[Any]) -> ClusterRecord:

@@ -9,7 +9,7 @@ from lodger.gcp.catalog.machines import traits
 from lodger.gcp.deployed.state import DISK_TYPE, HeldDisk
 from lodger.gcp.resources import INSTANCE_ADMIN, GcpKind, NeedBuilder, gcp
 from lodger.gcp.resources.node_settings import NodeSettings, device_name
-from lodger.model.blueprint import Blueprint
+from lodger.model.blueprint import Builder
 from lodger.model.catalog import HOURS_A_MONTH
 from lodger.model.deferred import apply
 from lodger.model.disks import DataDisk, DiskFacts, disks_of
@@ -30,11 +30,11 @@ class Attachments:
     has_changed: bool
 
 
-def attach_disks(blueprint: Blueprint, shared: NodeSettings, node: Node) -> Attachments:
+def attach_disks(builder: Builder, shared: NodeSettings, node: Node) -> Attachments:
     plan, earlier = shared.plan, shared.earlier
     own: dict[str, InstanceAttachedDiskArgsDict] = {
         disk.cloud_name: {
-            "source": _add_disk(blueprint, shared, disk).self_link,
+            "source": _add_disk(builder, shared, disk).self_link,
             "device_name": device_name(disk.name),
             "kms_key_self_link": shared.kms_key,
         }
@@ -81,7 +81,7 @@ def _arranged(
     return arranged
 
 
-def _add_disk(blueprint: Blueprint, shared: NodeSettings, disk: DataDisk) -> "Disk":
+def _add_disk(builder: Builder, shared: NodeSettings, disk: DataDisk) -> "Disk":
     settings, zone, key = disk.settings, str(shared.plan.zone), shared.kms_key
     type_ = traits(shared.pool.machine.name).boot_disk(settings.tier)
     call = gcp.compute.Disk(
@@ -95,7 +95,7 @@ def _add_disk(blueprint: Blueprint, shared: NodeSettings, disk: DataDisk) -> "Di
         disk_encryption_key=None if key is None else {"kms_key_self_link": key},
     )
     facts = apply(DiskFacts, disk.cloud_name, shared.project, zone, settings.gb, type_, apply(ids.key_path, key or ""))
-    return blueprint.add_disk(disk, call, facts)
+    return builder.add_disk(disk, call, facts)
 
 
 def disk_hourly(usage: Usage, type_: object, gb: object) -> float | None:

@@ -11,7 +11,7 @@ from lodger.gcp.resources.disks import disk_hourly
 from lodger.gcp.resources.migrations import later_attempt
 from lodger.gcp.resources.network import ADDRESS_HOURLY
 from lodger.gcp.resources.node_settings import SCOPES, NodeSettings, act_as_need, vm_creation_needs
-from lodger.model.blueprint import Blueprint, gpu_count, tpu_record
+from lodger.model.blueprint import Builder, gpu_count, tpu_record
 from lodger.model.catalog import Tpu
 from lodger.model.deferred import Input, Ref, apply
 from lodger.model.kinds import ADDRESSES, BOOT_DISKS, Charge, Usage
@@ -32,19 +32,19 @@ def group_key(pool: PoolPlan) -> str:
 
 
 def add_group(
-    blueprint: Blueprint, shared: NodeSettings, renewed_by: tuple[Any, ...] = (), **more: Any
+    builder: Builder, shared: NodeSettings, renewed_by: tuple[Any, ...] = (), **more: Any
 ) -> tuple[Input[str], "InstanceGroupManager"]:
     """The group and its name, with its template. Any change to its nodes makes a new group."""
     plan, pool = shared.plan, shared.pool
-    template_name, template = _add_template(blueprint, shared)
+    template_name, template = _add_template(builder, shared)
     flex_start = plan.spec.gcp.flex_start
     immutable = immutable_inputs(
         *(template_name, plan.zone, pool.count, flex_start and flex_start.attempt),
         attempt=later_attempt(pool.settings.attempt),
         renewed_by=renewed_by,
     )
-    name = blueprint.hashed_name(pool.name, inputs=immutable, limit=_BASE_NAME_LIMIT).name
-    return name, blueprint.add(
+    name = builder.hashed_name(pool.name, inputs=immutable, limit=_BASE_NAME_LIMIT).name
+    return name, builder.add(
         gcp.compute.InstanceGroupManager(
             group_key(pool),
             name=name,
@@ -97,11 +97,11 @@ def _immutable_inputs(shared: NodeSettings) -> tuple[Any, ...]:
     )
 
 
-def _add_template(blueprint: Blueprint, shared: NodeSettings) -> tuple[Input[str], "RegionInstanceTemplate"]:
+def _add_template(builder: Builder, shared: NodeSettings) -> tuple[Input[str], "RegionInstanceTemplate"]:
     plan, pool, setup, identity = shared.plan, shared.pool, shared.setup, shared.identity
     public, shielded = plan.is_public(pool, 0), plan.spec.gcp.shielded_vm
-    names = blueprint.hashed_name(pool.name, "template", inputs=_immutable_inputs(shared))
-    return names.name, blueprint.add(
+    names = builder.hashed_name(pool.name, "template", inputs=_immutable_inputs(shared))
+    return names.name, builder.add(
         gcp.compute.RegionInstanceTemplate(
             names.key,
             name=names.name,
@@ -165,11 +165,11 @@ def _scheduling(shared: NodeSettings) -> Any:
     }
 
 
-def add_queued_pool(blueprint: Blueprint, shared: NodeSettings) -> Input[QueuedPoolRecord]:
+def add_queued_pool(builder: Builder, shared: NodeSettings) -> Input[QueuedPoolRecord]:
     # A second request would add to the first one's VMs, so whatever changes the request renews the group too.
-    name, group = add_group(blueprint, shared)
+    name, group = add_group(builder, shared)
     # A refresh drops a request that GCP has purged. Declaring it again would queue for new VMs.
-    request = None if shared.earlier.is_spent(name) else _add_request(blueprint, shared, name, group.name)
+    request = None if shared.earlier.is_spent(name) else _add_request(builder, shared, name, group.name)
     return group_record(shared, name, request)
 
 
@@ -177,7 +177,7 @@ def request_key(pool: PoolPlan) -> str:
     return f"{pool.name}-request"
 
 
-def _add_request(blueprint: Blueprint, shared: NodeSettings, name: Input[str], group: Input[str]) -> Input[str]:
+def _add_request(builder: Builder, shared: NodeSettings, name: Input[str], group: Input[str]) -> Input[str]:
     request = gcp.compute.ResizeRequest(
         request_key(shared.pool),
         name=name,
@@ -189,25 +189,25 @@ def _add_request(blueprint: Blueprint, shared: NodeSettings, name: Input[str], g
         # The provider would cancel by the stored state, which fails after a grant. It goes with the group.
         deletion_policy="ABANDON",
     )
-    return blueprint.add(request, delete_before_replace=True, protect=shared.plan.spec.protect).name
+    return builder.add(request, delete_before_replace=True, protect=shared.plan.spec.protect).name
 
 
-def add_tpu_group(blueprint: Blueprint, shared: NodeSettings, tpu: Tpu) -> Input[QueuedPoolRecord]:
+def add_tpu_group(builder: Builder, shared: NodeSettings, tpu: Tpu) -> Input[QueuedPoolRecord]:
     name, group = add_group(
-        blueprint,
+        builder,
         shared,
         renewed_by=(tpu.topology,),
         target_size=shared.pool.count,
         target_size_policies=[{"mode": "BULK"}],
-        resource_policies={"workload_policy": _add_policy(blueprint, shared, tpu)} if tpu.hosts > 1 else None,
+        resource_policies={"workload_policy": _add_policy(builder, shared, tpu)} if tpu.hosts > 1 else None,
     )
     return group_record(shared, name, group.name)
 
 
-def _add_policy(blueprint: Blueprint, shared: NodeSettings, tpu: Tpu) -> Input[str]:
+def _add_policy(builder: Builder, shared: NodeSettings, tpu: Tpu) -> Input[str]:
     """It wires the hosts into one slice."""
     plan = shared.plan
-    names = blueprint.hashed_name(shared.pool.name, "topology", inputs=(shared.project, plan.region, tpu.topology))
+    names = builder.hashed_name(shared.pool.name, "topology", inputs=(shared.project, plan.region, tpu.topology))
     policy = gcp.compute.ResourcePolicy(
         names.key,
         name=names.name,
@@ -215,7 +215,7 @@ def _add_policy(blueprint: Blueprint, shared: NodeSettings, tpu: Tpu) -> Input[s
         region=plan.region,
         workload_policy={"type": "HIGH_THROUGHPUT", "accelerator_topology": tpu.topology},
     )
-    return blueprint.add(policy).self_link
+    return builder.add(policy).self_link
 
 
 def _group_needs(builder: NeedBuilder) -> Iterator[Need]:

@@ -10,7 +10,7 @@ from lodger.gcp import ids
 from lodger.gcp.catalog.machine_setup import PUBLIC_IMAGE_PROJECTS, setup_for
 from lodger.gcp.ids import cluster_project
 from lodger.gcp.resources import GcpKind, gcp
-from lodger.model.blueprint import AdminStep, Blueprint
+from lodger.model.blueprint import AdminStep, Builder, Identity
 from lodger.model.deferred import Input, Resource, apply
 from lodger.model.names import digest
 from lodger.model.permissions import DESTROY, REFRESH, UP
@@ -65,27 +65,24 @@ _ACCOUNT_ID_LIMIT = 30
 
 
 @dataclass(frozen=True)
-class NodeIdentity:
+class NodeIdentity(Identity):
     email: Input[str]
-    #: Changes exactly when the nodes get another account.
+    #: This changes exactly when the nodes get another account.
     hash_key: Input[str]
-    #: Nodes wait for these, so that they hold their rights at boot.
-    grants: list[Resource]
 
 
-def add_identity(blueprint: Blueprint, project: Input[str]) -> NodeIdentity | None:
-    settings = blueprint.plan.spec.identity
+def add_identity(builder: Builder, project: Input[str]) -> NodeIdentity | None:
+    settings = builder.plan.spec.identity
     if settings is None:
         return None
     email: Input[str]
     if settings.existing is None:
-        names = blueprint.hashed_name("node", inputs=(project,), limit=_ACCOUNT_ID_LIMIT)
-        account = blueprint.add(gcp.serviceaccount.Account(names.key, account_id=names.name, project=project))
+        names = builder.hashed_name("node", inputs=(project,), limit=_ACCOUNT_ID_LIMIT)
+        account = builder.add(gcp.serviceaccount.Account(names.key, account_id=names.name, project=project))
         email, hash_key = account.email, names.name
     else:
         email = hash_key = settings.existing
     member = apply(_member, email, hash_key, project)
-    blueprint.identity_id, blueprint.principal = apply(ids.service_account_path, email, project), member
 
     members: list[Resource] = []
     wanted = (
@@ -98,12 +95,12 @@ def add_identity(blueprint: Blueprint, project: Input[str]) -> NodeIdentity | No
         if not settings.assign_roles:
             scope, word = written or apply("projects/{}".format, project), apply(shlex.quote, member)
             grant, revoke = (apply(line, scope, word, role) for line in (grant_line, revoke_line))
-            blueprint.admin_steps.append(AdminStep(f"The role {role} for the nodes", grant, revoke))
+            builder.admin_steps.append(AdminStep(f"The role {role} for the nodes", grant, revoke))
         elif kind == "buckets":
-            members.append(blueprint.add(gcp.storage.BucketIAMMember(key, bucket=target, role=role, member=member)))
+            members.append(builder.add(gcp.storage.BucketIAMMember(key, bucket=target, role=role, member=member)))
         else:
-            members.append(blueprint.add(gcp.projects.IAMMember(key, project=target, role=role, member=member)))
-    return NodeIdentity(email, hash_key, members)
+            members.append(builder.add(gcp.projects.IAMMember(key, project=target, role=role, member=member)))
+    return NodeIdentity(apply(ids.service_account_path, email, project), member, members, email, hash_key)
 
 
 def _member(email: str, name: str, project: str) -> str:

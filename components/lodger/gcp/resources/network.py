@@ -9,7 +9,7 @@ from typing import Any
 from lodger.gcp import ids
 from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, NETWORK_USER, SECURITY_ADMIN, GcpKind, NeedBuilder, gcp
 from lodger.gcp.resources.identity import unless_gone
-from lodger.model.blueprint import AdminStep, Blueprint
+from lodger.model.blueprint import AdminStep, Builder
 from lodger.model.deferred import Input, Resource, apply
 from lodger.model.kinds import NAT, Charge, Usage
 from lodger.model.permissions import DESTROY, REFRESH, UP, UPDATE, Need
@@ -56,22 +56,22 @@ class _Rule:
         return f"A firewall rule that lets {source} reach the nodes on TCP {', '.join(self.traffic['tcp'])}"
 
 
-def add_network(blueprint: Blueprint, project: Input[str]) -> Network:
-    plan = blueprint.plan
+def add_network(builder: Builder, project: Input[str]) -> Network:
+    plan = builder.plan
     tag = plan.names.make("node")
     if plan.own_network:
-        return _add_own_network(blueprint, project, tag)
+        return _add_own_network(builder, project, tag)
     settings = plan.spec.gcp
     subnet = apply(_subnet_path, settings.subnet, project, plan.region, settings.network)
     rules = []
     if plan.declares_firewall:
         network = apply(ids.network_path, settings.network, project)
-        rules = _add_rules(blueprint, apply(ids.project_of, network), network, network, tag)
+        rules = _add_rules(builder, apply(ids.project_of, network), network, network, tag)
     elif plan.spec.firewall is None:
         for rule in _rules(plan):
             name = plan.names.make(rule.purpose)
             lines = apply(_create_line, name, rule, tag, subnet), apply(_delete_line, name, subnet)
-            blueprint.admin_steps.append(AdminStep(rule.in_words, *lines))
+            builder.admin_steps.append(AdminStep(rule.in_words, *lines))
     return Network(subnet, subnet, tag, rules)
 
 
@@ -79,16 +79,16 @@ def _subnet_path(written: str, project: str, region: str, network: str | None) -
     return ids.subnet_path(written, project, region, network) or written
 
 
-def _add_own_network(blueprint: Blueprint, project: Input[str], tag: str) -> Network:
-    plan = blueprint.plan
+def _add_own_network(builder: Builder, project: Input[str], tag: str) -> Network:
+    plan = builder.plan
     # With the region: a subnet in a new one would overlap the old, which lives until the nodes have moved.
     immutable = (project, plan.region)
-    names = blueprint.hashed_name("net", inputs=immutable)
-    network = blueprint.add(
+    names = builder.hashed_name("net", inputs=immutable)
+    network = builder.add(
         gcp.compute.Network(names.key, name=names.name, project=project, auto_create_subnetworks=False)
     )
-    subnet_names = blueprint.hashed_name("subnet", inputs=immutable)
-    subnet = blueprint.add(
+    subnet_names = builder.hashed_name("subnet", inputs=immutable)
+    subnet = builder.add(
         gcp.compute.Subnetwork(
             subnet_names.key,
             name=subnet_names.name,
@@ -99,10 +99,10 @@ def _add_own_network(blueprint: Blueprint, project: Input[str], tag: str) -> Net
             private_ip_google_access=True,
         )
     )
-    ready = _add_rules(blueprint, project, network.id, immutable, tag) if plan.declares_firewall else []
+    ready = _add_rules(builder, project, network.id, immutable, tag) if plan.declares_firewall else []
     if plan.needs_nat:
-        names = blueprint.hashed_name("nat", inputs=immutable)
-        router = blueprint.add(
+        names = builder.hashed_name("nat", inputs=immutable)
+        router = builder.add(
             gcp.compute.Router(names.key, name=names.name, project=project, region=plan.region, network=network.id)
         )
         nat = gcp.compute.RouterNat(
@@ -114,7 +114,7 @@ def _add_own_network(blueprint: Blueprint, project: Input[str], tag: str) -> Net
             nat_ip_allocate_option="AUTO_ONLY",
             source_subnetwork_ip_ranges_to_nat="ALL_SUBNETWORKS_ALL_IP_RANGES",
         )
-        ready.append(blueprint.add(nat))
+        ready.append(builder.add(nat))
     return Network(subnet.id, subnet_names.name, tag, ready)
 
 
@@ -149,10 +149,10 @@ def _internet() -> list[str]:
     return list(map(str, sorted(ranges)))
 
 
-def _add_rules(blueprint: Blueprint, project: Input[str], network: Any, network_key: Any, tag: str) -> list[Resource]:
+def _add_rules(builder: Builder, project: Input[str], network: Any, network_key: Any, tag: str) -> list[Resource]:
     added: list[Resource] = []
-    for rule in _rules(blueprint.plan):
-        names = blueprint.hashed_name(rule.purpose, inputs=(network_key,))
+    for rule in _rules(builder.plan):
+        names = builder.hashed_name(rule.purpose, inputs=(network_key,))
         traffic: Any = [
             {"protocol": name} | ({"ports": ports} if ports else {}) for name, ports in rule.traffic.items()
         ]
@@ -162,7 +162,7 @@ def _add_rules(blueprint: Blueprint, project: Input[str], network: Any, network_
             project=project,
             network=network,
             direction="INGRESS",
-            priority=None if blueprint.plan.own_network or rule.denies else _AHEAD_OF_CLOSING,
+            priority=None if builder.plan.own_network or rule.denies else _AHEAD_OF_CLOSING,
             allows=None if rule.denies else traffic,
             denies=traffic if rule.denies else None,
             source_ranges=rule.ranges or None,
@@ -170,7 +170,7 @@ def _add_rules(blueprint: Blueprint, project: Input[str], network: Any, network_
             target_tags=[tag],
         )
         # Running nodes must not lose each other in between.
-        added.append(blueprint.add(firewall, depends_on=added if rule.denies else ()))
+        added.append(builder.add(firewall, depends_on=added if rule.denies else ()))
     return added
 
 

@@ -19,7 +19,7 @@ from lodger.gcp.resources.disks import NO_DISKS, attach_disks, disk_hourly
 from lodger.gcp.resources.migrations import later_attempt
 from lodger.gcp.resources.network import ADDRESS_HOURLY
 from lodger.gcp.resources.node_settings import SCOPES, NodeSettings, vm_creation_needs
-from lodger.model.blueprint import Blueprint, node_record
+from lodger.model.blueprint import Builder, node_record
 from lodger.model.deferred import Input, Resource, apply
 from lodger.model.kinds import ADDRESSES, BOOT_DISKS, Charge, Usage
 from lodger.model.migrations import immutable_inputs
@@ -40,10 +40,10 @@ _ATTACHED = "attachedDisks"
 _IMAGE = "bootDisk.initializeParams.image"
 
 
-def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Input[NodeRecord]]:
+def add_instances(builder: Builder, shared: NodeSettings) -> list[Input[NodeRecord]]:
     plan, pool, setup, identity = shared.plan, shared.pool, shared.setup, shared.identity
     settings = pool.settings
-    placement = _add_placement(blueprint, shared) if settings.close_placement and pool.count else None
+    placement = _add_placement(builder, shared) if settings.close_placement and pool.count else None
     # The provider replaces an instance when its boot device's name changes.
     device_name = apply(lambda inputs: f"boot-{digest(inputs)}", _immutable_inputs(shared))
     marks = dict.fromkeys(migrations.marks(settings.disk_gb), "true")
@@ -55,7 +55,7 @@ def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Input[Node
         keeps_family = settings.image is not None and shared.earlier.has_family(node.name, image)
         # Omitted labels would stay on the disk. Empty ones at every up would strip those that others put there.
         no_labels: dict[str, str] | None = {} if node.name in shared.earlier.tagged else None
-        attached = attach_disks(blueprint, shared, node)
+        attached = attach_disks(builder, shared, node)
         ignored = {STARTUP_SCRIPT: True, _ATTACHED: not attached.has_changed, _IMAGE: keeps_family}
         installer = shared.earlier.installers.get(node.name)
         for_the_script = {key: with_installer(text, installer) for key, text in shared.for_the_script.items()}
@@ -96,7 +96,7 @@ def add_instances(blueprint: Blueprint, shared: NodeSettings) -> list[Input[Node
             resource_policies=placement.id if placement else None,
             allow_stopping_for_update=pool.can_stop,
         )
-        instance = blueprint.add(
+        instance = builder.add(
             call,
             depends_on=shared.depends_on,
             replace_on_changes=shrinks,
@@ -147,10 +147,10 @@ def _interface(shared: NodeSettings, node: Node) -> "InstanceNetworkInterfaceArg
     return interface
 
 
-def _add_placement(blueprint: Blueprint, shared: NodeSettings) -> Resource:
+def _add_placement(builder: Builder, shared: NodeSettings) -> Resource:
     plan, pool = shared.plan, shared.pool
-    names = blueprint.hashed_name(pool.name, "placement", inputs=(shared.project, plan.zone, pool.machine.name))
-    return blueprint.add(
+    names = builder.hashed_name(pool.name, "placement", inputs=(shared.project, plan.zone, pool.machine.name))
+    return builder.add(
         gcp.compute.ResourcePolicy(
             names.key,
             name=names.name,
