@@ -35,4 +35,6 @@ def account(loopback, addresses, conditions=None, user=USER):
         own = sandbox.workspace.environment()
         path = os.pathsep.join(map(str, (loopback.bin, find_pulumi().parent, SYSTEM_PATH)))
         variables = {name: own[name] for name in _PULUMIS} | {"PULUMI_IGNORE_AMBIENT_PLUGINS": "true"}
+        if loopback.preloaded:
+            variables["PYTHONPATH"] = str(loopback.preloaded)
         yield world, {**services, **variables, "PATH": path, "USER": USER, "PULUMI_PYTHON_CMD": sys.executable}

@@ -10,10 +10,11 @@ from support.common import need
 
 
 @pytest.fixture
-def loopback(tmp_path):
+def loopback(tmp_path, request):
     need(SSHD and shutil.which("ssh") and shutil.which("rsync"), "sshd, ssh or rsync")
     need(Path("/proc/self/environ").exists(), "Linux's /proc")
-    loopback = Loopback(tmp_path)
+    is_cold = any(map(request.node.get_closest_marker, ("cold", "tasks", "ray")))
+    loopback = Loopback(tmp_path, None if is_cold else request.getfixturevalue("_preloaded"))
     yield loopback
     loopback.close()
 

@@ -11,12 +11,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from lodger.model import node_script
 from lodger.model.record import COMPONENT_TYPES, ClusterRecord, NodeRecord
 from lodger.settings.layers import merge
 from support.common import GCP
+from support.preload import run_preloaded
 
 SSHD = shutil.which("sshd", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
 USER = getpass.getuser()
@@ -145,11 +147,12 @@ class Server:
 
 
 class Loopback:
-    def __init__(self, folder):
+    def __init__(self, folder, preloaded=None):
+        """With the server of `support.preload`, a command that is only waited for saves the start of Python."""
         if os.geteuid() == 0:
             # Made by the service manager, where there is one.
             Path("/run/sshd").mkdir(exist_ok=True)
-        self.folder = folder
+        self.folder, self.preloaded = folder, preloaded
         self.project, self.home, self.bin = folder / "project", folder / "home", folder / "bin"
         self.key = self.home / ".ssh" / "key"
         self.servers, self.commands = [], []
@@ -204,12 +207,14 @@ class Loopback:
     def configure(self, **settings):
         (self.project / "Pulumi.dev.yaml").write_text(json.dumps({"config": {"lodger:cluster": merge(GCP, settings)}}))
 
+    def environment(self, variables):
+        return {"HOME": str(self.home), "PATH": f"{self.bin}:{SYSTEM_PATH}", "LC_ALL": "C.UTF-8", **variables}
+
     def spawn(self, *command, **variables):
-        environment = {"HOME": str(self.home), "PATH": f"{self.bin}:{SYSTEM_PATH}", "LC_ALL": "C.UTF-8", **variables}
         process = subprocess.Popen(
             [*self.client_prefix, *command],
             cwd=self.project,
-            env=environment,
+            env=self.environment(variables),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -225,7 +230,10 @@ class Loopback:
         return self.spawn(sys.executable, "-m", "lodger", *arguments, **variables)
 
     def lodger(self, *arguments, status=0, **variables):
-        return finish(self.spawn_lodger(*arguments, **variables), status)
+        if self.client_prefix or not self.preloaded:
+            return finish(self.spawn_lodger(*arguments, **variables), status)
+        line = [find_spec("lodger.__main__").origin, *arguments]
+        return _check(run_preloaded(self.preloaded, line, self.project, self.environment(variables)), status)
 
     def close(self):
         for process in self.commands:
@@ -237,9 +245,13 @@ class Loopback:
 
 def finish(process, status=0):
     stdout, stderr = process.communicate(timeout=240)
-    assert process.returncode == status, stdout + stderr
-    assert "Traceback" not in stderr
-    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+    return _check(subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr), status)
+
+
+def _check(result, status):
+    assert result.returncode == status, result.stdout + result.stderr
+    assert "Traceback" not in result.stderr
+    return result
 
 
 def node(server, pool="main", index=0, **changes):

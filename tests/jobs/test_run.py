@@ -212,6 +212,7 @@ def test_a_key_that_others_can_read_is_reported_at_once(loopback):
     assert "Waiting" not in refused
 
 
+@pytest.mark.cold
 def test_output_that_the_terminal_cannot_encode_is_escaped(loopback):
     loopback.cluster()
     shown = loopback.lodger("run", "dev", "--set", r"task.run=printf '训练 \xff'", PYTHONIOENCODING="latin-1").stdout

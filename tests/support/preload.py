@@ -23,7 +23,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
-PACKAGES = ("lodger.program", "lodger.azure", "lodger.gcp")
+PACKAGES = ("lodger.program", "lodger.azure", "lodger.gcp", "lodger.cli")
 SDK_MODULES = (
     "pulumi_gcp.compute",
     *(f"pulumi_azure_native.{each}" for each in ("authorization", "compute", "network", "resources")),
@@ -48,6 +48,25 @@ def preloading():
             yield folder
 
 
+def run_preloaded(server, arguments, folder, environment):
+    """Runs a Python script in a fork of the server, and returns its result. `server` is what `preloading` yields."""
+    with (
+        socket.socket(socket.AF_UNIX) as client,
+        Path(os.devnull).open() as stdin,
+        tempfile.TemporaryFile("w+") as stdout,
+        tempfile.TemporaryFile("w+") as stderr,
+    ):
+        client.settimeout(240)
+        client.connect(str(server / "socket"))
+        socket.send_fds(client, [b"."], [stdin.fileno(), stdout.fileno(), stderr.fileno()])
+        request = {"arguments": arguments, "environment": environment, "folder": folder}
+        client.sendall(json.dumps(request, default=str).encode() + b"\n")
+        status = (client.recv(1) or b"\xff")[0]
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
+
+
 def _serve(listener):
     gc.disable()
     for name in PACKAGES:
@@ -65,6 +84,8 @@ def _serve(listener):
         with listener.accept()[0] as client:
             if not os.fork():
                 listener.close()
+                # The program must not find the terminal in which pytest runs.
+                os.setsid()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 _run_for(client)
 
