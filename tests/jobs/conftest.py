@@ -5,6 +5,7 @@ import pytest
 
 from jobs.isolated import own_network
 from jobs.loopback import SSHD, Loopback
+from jobs.offline import Offline
 from jobs.services import Services
 from support.common import need
 
@@ -17,6 +18,11 @@ def loopback(tmp_path, request):
     loopback = Loopback(tmp_path, None if is_cold else request.getfixturevalue("_preloaded"))
     yield loopback
     loopback.close()
+
+
+@pytest.fixture
+def offline(tmp_path, monkeypatch):
+    return Offline(tmp_path, monkeypatch)
 
 
 @pytest.fixture

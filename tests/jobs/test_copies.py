@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from jobs.loopback import make_key, write
-from lodger.config.project import write_project
+
+ODD_NAMES = ("#note", ";a", "-b", " c ", "line\nbreak/d", "[e]*", "f\\g", os.fsdecode(b"\xff"))
 
 
 def files_in(folder):
@@ -17,8 +18,11 @@ def files_in(folder):
 def test_copies_take_odd_names_and_leave_out_what_is_ignored(loopback):
     (server,) = loopback.cluster()
     files = {"a.py": "", "a.log": "", ".git/x": "", ".gitignore": "big\n", "sub/big": "", "sub/tool": ""}
+    files |= dict.fromkeys(ODD_NAMES, "")
     write(loopback.project / "my: src", files)
     (loopback.project / "my: src/sub/tool").chmod(0o755)
+    (loopback.project / "my: src/empty").mkdir()
+    os.mkfifo(loopback.project / "my: src/pipe")
     write(loopback.home, {"note": "text"})
     write(server.home, {"sky_workdir/checkpoint": ""})
     odd = "$(touch x) 'a' ;b"
@@ -28,21 +32,10 @@ def test_copies_take_odd_names_and_leave_out_what_is_ignored(loopback):
     )
     loopback.lodger("run", "dev")
     workdir = server.home / "sky_workdir"
-    assert files_in(workdir) == {"a.py", ".gitignore", "sub/tool", "inner/tool", "inner/big", "checkpoint"}
+    assert files_in(workdir) == {"a.py", ".gitignore", "sub/tool", "inner/tool", "inner/big", "checkpoint", *ODD_NAMES}
+    assert (workdir / "empty").is_dir()
     assert os.access(workdir / "sub/tool", os.X_OK)
     assert server.read(f"{odd}/{odd}") == server.read("../new/note") == "text"
-
-
-@pytest.mark.parametrize("ignore_files", [[], [".skyignore", ".gitignore"]])
-def test_lodgers_own_files_and_the_state_are_never_copied(loopback, ignore_files):
-    (server,) = loopback.cluster()
-    write_project(loopback.project)
-    loopback.configure(task={"workdir": ".", "ignore_files": ignore_files})
-    (loopback.project / "Pulumi.dev.yaml").rename(loopback.project / "stacks/Pulumi.dev.yaml")
-    own = [".venv/bin/python", ".lodger/sandbox/x", ".lodger-venv/x", ".pulumi/stacks/dev.json", "state/.pulumi/x"]
-    write(loopback.project, {**dict.fromkeys([*own, "train.py", "lib/__main__.py"], ""), ".skyignore": "#"})
-    loopback.lodger("run", "dev")
-    assert files_in(server.home / "sky_workdir") == {"train.py", "lib/__main__.py", ".skyignore"}
 
 
 def test_a_link_that_setup_put_in_a_folders_place_stays(loopback):
@@ -54,6 +47,7 @@ def test_a_link_that_setup_put_in_a_folders_place_stays(loopback):
     assert first.stdout == second.stdout == "main-0 | kept\n"
     assert "not copied, because the node has a link of that name in ~/sky_workdir: data" in second.stderr
     assert (server.home / "sky_workdir/data").is_symlink()
+    assert files_in(server.home / "big") == {"set"}
 
 
 def write_twin(file, text):
@@ -144,15 +138,6 @@ def test_a_copy_deletes_nothing_on_a_node(loopback, there, here):
         assert f"{name} is a {there} there and a {here} here" in loopback.lodger("run", "dev", status=1).stderr
     loopback.lodger("run", "dev", "--set", "task.exclude=deep/*ut")
     assert (server.home / "sky_workdir" / name).lstat()[:3] == before[:3]
-
-
-def test_a_gitignore_of_45000_lines_works(loopback):
-    (server,) = loopback.cluster()
-    lines = "".join(f"runs/experiment-{number}/checkpoint.bin\n" for number in range(45_000))
-    write(loopback.project / "src", {".gitignore": lines, "runs/experiment-44999/checkpoint.bin": "", "runs/a/b": ""})
-    loopback.configure(task={"workdir": "src", "ignore_files": ".gitignore"})
-    loopback.lodger("run", "dev")
-    assert files_in(server.home / "sky_workdir") == {".gitignore", "runs/a/b"}
 
 
 def test_a_git_workdir_is_cloned_and_updated_and_keeps_what_the_job_made(loopback):

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from jobs.loopback import write
 from lodger.errors import InputError
 from lodger.jobs.copies import Copy
 from lodger.jobs.ignoring import MAX_PATTERNS
@@ -136,3 +137,14 @@ def test_a_name_keeps_its_bytes_in_an_ascii_locale(tmp_path):
     )
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=ascii_only) == b".skyignore\n"
+
+
+def test_a_gitignore_of_45000_lines_works(tmp_path):
+    lines = "".join(f"runs/experiment-{number}/checkpoint.bin\n" for number in range(45_000))
+    write(tmp_path, {".gitignore": lines, "runs/experiment-44999/checkpoint.bin": "", "runs/a/b": ""})
+    assert copied(tmp_path) == {".gitignore", "runs/a/b"}
+
+
+def test_a_line_break_in_a_folders_name_hides_nothing_from_a_pattern(tmp_path):
+    write(tmp_path, {".gitignore": "*.env\n", "a\nb/secret.env": "", "a\nb/c": ""})
+    assert copied(tmp_path) == {".gitignore", "a\nb/c"}

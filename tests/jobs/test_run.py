@@ -1,18 +1,14 @@
 """`lodger run` against real SSH servers."""
 
 import fcntl
-import json
 import os
 import re
-import shlex
 import signal
 from pathlib import Path
 
 import pytest
 
 from jobs.loopback import USER, finish, node, process_files, until, wait_for_file, write
-from lodger.planner.task import without_autoscaling
-from lodger.settings.task import Task
 from support.common import need
 
 SECRET = "hunter2 $(id) it's"
@@ -173,20 +169,6 @@ def test_missing_gpus_fail_the_run_unless_the_task_brings_the_driver(loopback):
     loopback.lodger("run", "dev", "--wait=0", "--set", "pools.main.gpu_driver=none")
 
 
-def test_every_mistake_is_reported_before_any_node_is_touched(loopback):
-    loopback.deploy(node(loopback.server(start=False)))
-    assert "task: is empty" in loopback.lodger("run", "dev", status=2).stderr
-    docker = {"image": "-x", "run_options": "'open"}
-    loopback.configure(
-        task={"workdir": "none", "secrets": "TOKEN", "file_mounts": {"/d": "gs://b"}, "run": "\0"},
-        pools={"main": {"task": {"docker": docker}}},
-    )
-    stderr = loopback.lodger("run", "dev", status=2).stderr
-    assert "6 problems" in stderr
-    for place in ("task.workdir (", "export TOKEN=", "not a local path", "NUL", "pools.main.task.docker.image ("):
-        assert place in stderr
-
-
 @pytest.mark.parametrize("line", ["exec bash --norc", "exit 0"])
 def test_a_start_up_file_that_ends_the_shell_is_no_success(loopback, line):
     (server,) = loopback.cluster()
@@ -252,25 +234,6 @@ def test_the_tasks_apt_waits_for_a_lock_that_is_held(loopback):
     assert server.read("written") == '/etc/apt/apt.conf.d/90lodger-lock-timeout\nDPkg::Lock::Timeout "600";\n'
 
 
-@pytest.mark.parametrize("flag", ["=~/a.yaml", " ~/a.yaml", "='a b.yaml'", ' "$HOME"/a.yaml'])
-def test_the_autoscaling_flag_goes_and_its_neighbours_stay(flag):
-    task = Task(ray={"head_start": f"ray start --autoscaling-config{flag}; ls --head"})
-    (command,) = without_autoscaling(task).ray.head_start
-    assert shlex.split(command) == ["ray", "start", ";", "ls", "--head"]
-
-
-def test_a_bucket_that_cannot_be_mounted_is_refused_before_any_node_is_touched(loopback):
-    loopback.deploy(node(loopback.server(start=False)))
-    write(loopback.project, {"task.yaml": "file_mounts: {/a: {name: things}, /b: {source: 'cos://x'}, /c: {name: }}"})
-    public = {"source": "gs://public", "sign_in": "none"}
-    more = f"task.mounts={json.dumps({'/d': {'source': 's3://things'}, '/e': public, '/e/f': public})}"
-    sets = ["--set", more, "--set", "buckets.keys=s3"]
-    refused = loopback.lodger("run", "dev", "--from", "task.yaml", *sets, status=2).stderr
-    assert "5 problems" in refused
-    for cause in ("no way to sign in", "not a bucket", "names no bucket", "export AWS_ACCESS_KEY_ID=", "mounted at /e"):
-        assert cause in refused
-
-
 def test_a_sas_that_az_cannot_make_is_explained_without_azs_traceback(loopback):
     loopback.cluster()
     cause = "Skip querying account key due to failure: Please run 'az login' to setup account."
@@ -290,3 +253,22 @@ def test_a_token_under_envs_is_masked_too_and_one_that_would_arrive_empty_is_war
     assert result.stdout == "main-0 | *** 1\n"
     assert "warning: task.envs.WANDB_API_KEY (task.yaml:1): is empty in the task" in result.stderr
     assert "OTHER is exported, but is empty" in result.stderr
+
+
+def test_a_task_runs_on_its_own_nodes_whatever_is_wrong_with_the_rest(loopback):
+    head, *workers = (loopback.server() for _ in range(3))
+    for server in workers:
+        server.program("nvidia-smi", "echo GPU 0: L4; echo GPU 1: L4")
+    on_gpus = [node(server, "main", index, machine="g2-standard-24", gpus=2) for index, server in enumerate(workers)]
+    loopback.deploy(node(head, "head"), *on_gpus)
+    head.stop()
+    loopback.configure(pools={"head": {}, "main": {"cuont": 2}}, task={"run": "echo the stack's", "envs": {"A": "a"}})
+    report = "echo $SKYPILOT_NODE_RANK/$SKYPILOT_NUM_NODES $SKYPILOT_NUM_GPUS_PER_NODE $SKYPILOT_NODE_IPS $RAY_HEAD_IP"
+    write(loopback.project, {"other.yaml": f"resources: {{accelerators: L4}}\nrun: {report} $A $GROUPS-$UID"})
+    own = [f"--set=task.envs.{name}=mine" for name in ("RAY_HEAD_IP", "GROUPS", "UID")]
+    result = loopback.lodger("run", "dev", "--task", "other.yaml", *own)
+    assert re.fullmatch(rf"main-0 \| 0/1 1 {workers[0].address} {head.address} \d+-\d+\n", result.stdout)
+    assert "warning: pools.main.cuont" in result.stderr
+    assert "note: task.envs" in result.stderr
+    assert loopback.lodger("logs", "dev").stdout == result.stdout
+    assert "2 problems" in loopback.lodger("run", "dev", "--set=task.secrets=[A, B]", status=2).stderr

@@ -72,7 +72,7 @@ def run_job(
         healths = _ready_nodes(fleet, nodes, request, stack, timeout, console, alone=alone)
         head = fleet.client.record.head_node or nodes[0]
         token = _ray_token(fleet, head, request) if head in nodes and not skip_setup else None
-        settings = JobSettings(own_id, skip_setup, head, token, request.gpus, request.spec.mirrors, access)
+        settings = JobSettings(own_id, skip_setup, head, token, request.gpus, access)
         work = plan_work(healths, request.tasks, settings)
         _copy_files(fleet, work, console)
         if alone:

@@ -181,7 +181,6 @@ class JobSettings:
     ray_token: str | None = field(repr=False)
     #: Of each node's GPUs, as many as the task asks for.
     gpus: int | None
-    mirrors: Mirrors
     access: BucketAccess
 
 
@@ -260,7 +259,7 @@ class _NodeSteps:
     def _mounts(self) -> list[Step]:
         if not self._bucket_settings:
             return []
-        install = _step("rclone", self._framed(rclone_script(self._job.mirrors), "~"))
+        install = _step("rclone", self._framed(rclone_script(self._job.access.spec.mirrors), "~"))
         checks = [{"title": f"mounts.{each['target']}", "check": each} for each in self._bucket_settings]
         return [install, *checks, *self._buckets("mount")]
 
@@ -278,7 +277,9 @@ class _NodeSteps:
             call = shlex.join(["clone", url, task.workdir_ref or "HEAD"])
             steps.append(_step("workdir", self._framed(f"{shell_file('prepare.sh')}\n{call}", WORKDIR)))
         if self._pool.tools:
-            steps.append(_step("tools", self._framed(tools_script(self._pool.tools, self._job.mirrors), "~")))
+            steps.append(
+                _step("tools", self._framed(tools_script(self._pool.tools, self._job.access.spec.mirrors), "~"))
+            )
         return steps
 
     def _start_container(self) -> list[Step]:
