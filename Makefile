@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
+PYTEST := $(BIN)/pytest --numprocesses auto --dist load --maxschedchunk 1
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: install demo preview test test-fast test-engine test-nodes test-real test-boot test-live lint sweep test-tasks test-ray bench docs picture lock lock-tools

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -31,6 +32,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for name in MARKERS.keys() & item.fixturenames:
             item.add_marker(MARKERS[name])
+    # The workers end together if the short tests come last.
+    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("long", "engine")])
+
+
+def pytest_collection_finish():
+    """The SDKs have been imported, and the collector need not search their objects again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

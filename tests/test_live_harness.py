@@ -72,6 +72,7 @@ def account(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("cloud", ["azure", pytest.param("gcp", marks=pytest.mark.sweep)])
+@pytest.mark.long
 def test_every_step_passes_and_the_report_holds_no_id(account, cloud):
     result = account.test(cloud)
     assert (result.exit_code, list(account.outcomes.values())) == (0, ["ok"] * 9), result.output

@@ -36,6 +36,7 @@ def environment_without_lodger(folder):
 
 @pytest.mark.engine
 @pytest.mark.cold
+@pytest.mark.long
 def test_an_installed_lodger_inits_rehearses_and_serves_as_a_library(tmp_path):
     source, project = tmp_path / "source", tmp_path / "project"
     source.mkdir()

@@ -32,6 +32,7 @@ def change_made(stack, case, before, after, calls):
 
 @pytest.mark.parametrize("cloud", BASES)
 @pytest.mark.engine
+@pytest.mark.long
 def test_each_edit_previews_and_does_what_the_reference_says(tmp_path, cloud):
     cases = {key: (setting(key, value), start) for key, (value, start) in EDITS[cloud].items()} | EXCEPTIONS[cloud]
     expected = {case: REFERENCE[case][cloud] if case in REFERENCE else Change.REPLACE for case in cases}

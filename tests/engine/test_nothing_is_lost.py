@@ -200,6 +200,7 @@ EVENTS = (
 )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("cloud", BASES)
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(1, 16))])
 def test_no_sequence_loses_data_unasked_or_hides_a_vm(stack, cloud, seed):
