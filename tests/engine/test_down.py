@@ -183,13 +183,14 @@ def test_a_replacement_that_pulumi_never_heard_back_from_is_repaired(stack, clou
     assert stack.cloud.records == {}
 
 
-def test_a_destroy_that_fails_on_the_stack_file_names_the_line(stack):
-    stack.configure(BASES["gcp"]).up()
+def test_a_stack_file_that_pulumi_cannot_parse_blocks_neither_start_nor_down(stack):
+    stack.configure(BASES["gcp"], **pool(disks={"logs": LOGS})).up()
+    [disk] = stack.records("Disk")
     file = stack.sandbox.workspace.mirrored_project().stack_path(stack.name)
-    file.write_text("config:\n  lodger:cluster: [\n")
-    failed = stack.lodger("down", "--yes", ok=False)
-    assert re.search(rf"{file.name}:\d", failed.stderr)
-    assert stack.nodes()
+    file.write_text(f"{file.read_text()}  broken: [\n")
+    assert "lodger ssh dev --config" in stack.lodger("start").stderr
+    assert re.search(rf"{file.name}:\d", stack.lodger("down", "--yes").stderr)
+    assert stack.leftovers() == [disk.id]
 
 
 def test_a_reserved_nic_is_waited_out_and_a_named_group_is_never_in_question(stack):

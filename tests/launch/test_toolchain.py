@@ -54,7 +54,7 @@ def test_launch_and_down_add_it_before_pulumi_starts(tmp_path, monkeypatch):
     (tmp_path / "Pulumi.yaml").write_text(EARLIER)
     seen = []
     monkeypatch.setattr(engine, "require", lambda _: None)
-    monkeypatch.setattr(engine.Engine, "_unlock", lambda _: seen.append(toolchain(tmp_path)))
+    monkeypatch.setattr(engine, "unlock", lambda *_: seen.append(toolchain(tmp_path)))
     monkeypatch.setattr(engine.auto, "select_stack", lambda *_, **__: seen.append(toolchain(tmp_path)))
     engine.Engine.select(Project.require(tmp_path), "dev", Progress())
     assert seen == ["pip", "pip"]

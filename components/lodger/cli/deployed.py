@@ -1,21 +1,17 @@
 """What the commands that work on a deployed stack share."""
 
-import shlex
 import threading
 from collections.abc import Iterable, Sequence
 
 import click
 
-from lodger.cli.options import Command, cluster_option, complete_stack, say, say_notes, warn
-from lodger.config.target import Target
-from lodger.errors import Finding, InputError, Severity
+from lodger.cli.options import Command, cluster_option, complete_stack, say, warn
+from lodger.errors import Finding, Severity
 from lodger.jobs import request
 from lodger.model.record import ClusterRecord
-from lodger.settings.models import ClusterSpec
 from lodger.stack.inventory import Inventory
 from lodger.stack.state import Deployment
 
-FORGOTTEN = "has this stack's name but is not in its state, so destroy would leave it. It may be a teammate's."
 _COLORS = ("cyan", "green", "magenta", "yellow", "blue")
 
 
@@ -57,17 +53,9 @@ def stack_options(command: Command) -> Command:
     return click.argument("stack", shell_complete=complete_stack)(cluster_option(command))
 
 
-def with_current_key(deployment: Deployment, spec: ClusterSpec | None = None) -> ClusterRecord:
+def with_current_key(deployment: Deployment) -> ClusterRecord:
     """The record with the private key of today's config, which needs no `pulumi up` to take effect."""
-    return request.with_current_key(deployment, TERMINAL, spec)
-
-
-def current_spec(deployment: Deployment) -> ClusterSpec | None:
-    try:
-        return Target(deployment.stack).load(deployment.project.root, state=deployment.export).plan.spec
-    except InputError:
-        # A half-edited config must not lock anyone out, and a program of one's own has none.
-        return None
+    return request.with_current_key(deployment, TERMINAL)
 
 
 def warn_of_interrupted(inventory: Inventory, stack: str) -> None:
@@ -79,12 +67,4 @@ def warn_of_interrupted(inventory: Inventory, stack: str) -> None:
             f"  pulumi cancel --stack {stack}",
             f"  pulumi refresh --clear-pending-creates --stack {stack}",
         ]
-        say_notes([], ["\n".join(lines)])
-
-
-def start_line(stack: str, cluster: str | None) -> str:
-    return shlex.join(["lodger", "start", stack, *(["--cluster", cluster] if cluster else [])])
-
-
-def counted(nodes: int) -> str:
-    return "1 node" if nodes == 1 else f"{nodes} nodes"
+        warn("\n".join(lines))

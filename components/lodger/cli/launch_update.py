@@ -4,30 +4,35 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lodger.cli.deployed import with_current_key
-from lodger.cli.power import start_nodes
-from lodger.cli.wind_up import WorkInProgress
+from lodger.cli.deployed import TERMINAL, with_current_key
+from lodger.cli.options import say
+from lodger.cli.progress import Progress
+from lodger.jobs.wind_up import WorkInProgress
 from lodger.launch.consent import ChangedError, Consent
 from lodger.launch.losses import has_failed, nodes_in, removals, restarts
 from lodger.node.wind_up import DELETION, SHUTDOWN
 from lodger.stack.engine import Engine, Step, label
-from lodger.stack.state import Deployment, Export
+from lodger.stack.power import start_nodes
+from lodger.stack.state import Deployment, Export, find_deployment
+from lodger.system.text import counted
 
 
 def work_ended_by(steps: Sequence[Step], export: Export) -> WorkInProgress:
     removing, restarting = removals(steps), restarts(steps)
     deployment = Deployment.among(export.components(None), export)
     if deployment is None or not (removing or restarting):
-        return WorkInProgress(DELETION, ())
+        return WorkInProgress(DELETION, TERMINAL)
     record = with_current_key(deployment)
     ends = nodes_in([*removing, *restarting], export, record)
-    return WorkInProgress.find([record], DELETION if removing else SHUTDOWN, ends)
+    return WorkInProgress.find([record], DELETION if removing else SHUTDOWN, TERMINAL, ends)
 
 
 def start_agreed(consent: Consent, keys: Collection[str]) -> None:
     # On GCP the new addresses go into the state.
     with consent.acting(settings=False):
-        start_nodes(consent.export.stack, only=keys)
+        deployment = find_deployment(consent.export.project.root, consent.export.stack)
+        if count := start_nodes(deployment, Progress(), say, keys):
+            say(f"Started {counted(count, 'node')}.")
 
 
 @dataclass

@@ -42,6 +42,12 @@ def wait_option(command: Command) -> Command:
     )(command)  # fmt: skip
 
 
+def drop_uploads_option(command: Command) -> Command:
+    """Adds the parameter `drop_uploads`."""
+    text = "Go on even if files that were written to a bucket mount cannot be uploaded."
+    return click.option("--drop-uploads", is_flag=True, help=text)(command)
+
+
 def complete_stack(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
     try:
         return [name for name in Project.require(Path.cwd()).stacks() if name.startswith(start)]

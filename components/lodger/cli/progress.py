@@ -10,7 +10,7 @@ from pulumi.automation import OpType
 from rich.console import Console
 from rich.text import Text
 
-from lodger.stack.engine import Step, label
+from lodger.stack.engine import Listener, Step, label
 
 _DONE = {
     OpType.CREATE: "created",
@@ -23,7 +23,7 @@ _DONE = {
 _NAMED_AT_ONCE = 3
 
 
-class Progress:
+class Progress(Listener):
     def __init__(self) -> None:
         self._console = Console(stderr=True, soft_wrap=True, highlight=False)
         self._status = self._console.status("")
@@ -52,8 +52,9 @@ class Progress:
 
     def _update(self) -> None:
         names = [label(step.urn) for step in self._under_way]
-        more = [f"{len(names) - _NAMED_AT_ONCE} more"] * (len(names) > _NAMED_AT_ONCE)
-        self._status.update(Text(f"{self._operation} {', '.join([*names[:_NAMED_AT_ONCE], *more])}"))
+        if len(names) > _NAMED_AT_ONCE:
+            names[_NAMED_AT_ONCE:] = [f"{len(names) - _NAMED_AT_ONCE} more"]
+        self._status.update(Text(f"{self._operation} {', '.join(names)}"))
 
     def note(self, text: str) -> None:
         self._once(("note: ", ""), text)

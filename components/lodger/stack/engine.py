@@ -1,5 +1,6 @@
-"""Runs Pulumi's operations on a stack through the Automation API, and turns their events into steps."""
+"""Runs every Pulumi operation that writes to a stack, through the Automation API, and turns its events into steps."""
 
+import json
 import os
 import re
 import signal
@@ -10,45 +11,52 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 
 from pulumi import automation as auto
 from pulumi.automation import EngineEvent, OpType, StepEventMetadata
 
 from lodger.config.project import Project, require_state
 from lodger.config.toolchain import pin_toolchain
-from lodger.errors import FINDINGS_VARIABLE, Finding, LodgerError, decode_findings
+from lodger.errors import FINDINGS_VARIABLE, Finding, InputError, LodgerError, decode_findings
 from lodger.model import clouds
 from lodger.model.stored import logical_name, type_in
 from lodger.settings.models import CLOUD_NAMES
-from lodger.stack import state as passphrase
+from lodger.stack.state import secrets_settings, unlock
 from lodger.system.programs import Timeout, on_signal, require
 
 _CHANGES_NOTHING = (OpType.SAME, OpType.READ, OpType.READ_REPLACEMENT, OpType.REFRESH)
 _SAYS_NOTHING = re.compile(r"(update|preview) failed|an unhandled error occurred: .* non-zero exit code: \d+")
+_LOCK_HOLDER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
+#: A cloud may hold a resource this much longer than it says.
+_SPARE_SECONDS = 60
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Step:
-    """What Pulumi does to one cloud resource."""
+    """A step is what Pulumi does to one cloud resource."""
 
     op: OpType
     urn: str
     type: str
-    #: Whether a delete only takes it out of the state.
+    #: A delete then only takes the resource out of the state.
     is_kept: bool = field(default=False, compare=False)
-    #: The top-level inputs that an update changes.
+    #: An update changes these top-level inputs.
     changed: Sequence[str] = field(default=(), compare=False)
 
 
 def label(urn: str) -> str:
-    """The resource's kind and logical name."""
+    """Returns the resource's kind and logical name."""
     return f"{type_in(urn).rpartition(':')[2]} {logical_name(urn)}"
 
 
 @dataclass(frozen=True)
 class RunError:
-    #: None for an error of the program or of the engine.
+    #: This is None for an error of the program or of the engine.
     urn: str | None
     message: str
 
@@ -60,27 +68,34 @@ class RunFailedError(LodgerError):
     def __init__(self, errors: Sequence[RunError], steps: Sequence[Step], findings: Sequence[Finding] = ()) -> None:
         super().__init__("\n".join(map(str, errors)))
         self.errors = errors
-        #: Those that were begun.
+        #: These steps were begun.
         self.steps = steps
-        #: What the preflight and the guard found, with their warnings and notes.
+        #: These come from the preflight and the guard, and include their warnings and notes.
         self.findings = findings
 
 
-class StepListener(Protocol):
+class Listener:
+    """Is told what Pulumi does. This base class ignores all of it."""
+
+    def during(self, operation: str) -> AbstractContextManager[object]:
+        return nullcontext()
+
     def began(self, step: Step) -> None: ...
     def ended(self, step: Step, *, has_failed: bool) -> None: ...
     def note(self, text: str) -> None: ...
     def warning(self, text: str) -> None: ...
+    def ask_passphrase(self, stack: str) -> str | None:
+        """Returns None when nobody can be asked."""
 
 
 @dataclass
 class Run:
-    listener: StepListener
+    listener: Listener
     is_preview: bool = False
     steps: list[Step] = field(default_factory=list)
     _errors: list[RunError] = field(default_factory=list)
     _findings: list[Finding] = field(default_factory=list)
-    #: What the program wrote to stderr, which is where a crash shows.
+    #: The program wrote this to stderr, which is where a crash shows.
     _printed: list[str] = field(default_factory=list)
 
     def take(self, event: EngineEvent) -> None:
@@ -126,19 +141,6 @@ def _step(metadata: StepEventMetadata) -> Step | None:
     return Step(metadata.op, metadata.urn, metadata.type, is_kept, metadata.diffs or ())
 
 
-T = TypeVar("T")
-
-_LOCK_HOLDER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
-#: Beyond the time for which a cloud says that it holds a resource.
-_SPARE_SECONDS = 60
-
-
-class Listener(StepListener, Protocol):
-    def during(self, operation: str) -> AbstractContextManager[object]: ...
-    def ask_passphrase(self, stack: str) -> str | None:
-        """None when nobody can be asked."""
-
-
 @dataclass
 class Engine:
     """Ctrl-C lets Pulumi wind down and save its state, and only then raises `KeyboardInterrupt`."""
@@ -146,7 +148,7 @@ class Engine:
     project: Project
     stack: str
     listener: Listener
-    #: Entered around each attempt at an `up` or a destroy.
+    #: This is entered around each attempt at an `up` or a destroy.
     guard: Callable[[], AbstractContextManager[object]] = nullcontext
     _stack: auto.Stack = field(init=False)
 
@@ -157,7 +159,7 @@ class Engine:
         for note in pin_toolchain(project):
             listener.note(note)
         engine = cls(project, stack, listener)
-        engine._unlock()
+        unlock(project, stack, listener.ask_passphrase)
         open_stack = auto.create_or_select_stack if create else auto.select_stack
         options = auto.LocalWorkspaceOptions(env_vars={"PULUMI_SKIP_UPDATE_CHECK": "true", FINDINGS_VARIABLE: "true"})
         engine._stack = engine._call(partial(open_stack, stack, work_dir=str(project.root), opts=options))
@@ -171,16 +173,31 @@ class Engine:
     def up(self, replace: Sequence[str] = ()) -> dict[str, Any]:
         """Also makes the resources with the URNs in `replace` anew. Returns the stack's outputs."""
         up = partial(self._stack.up, refresh=True, show_secrets=False, replace=list(replace) or None)
-        result = self._patiently("Updating", up)
+        result = self._retry_while_held("Updating", up)
         return {key: output.value for key, output in result.outputs.items() if not output.secret}
 
     def destroy(self, targets: Sequence[str] | None = None) -> None:
-        """With `targets`, only the resources of those URNs and what depends on them."""
+        """With `targets`, destroys only the resources of those URNs and what depends on them."""
         only: dict[str, Any] = {"target": list(targets), "target_dependents": True} if targets else {}
-        self._patiently("Destroying", partial(self._stack.destroy, refresh=True, show_secrets=False, **only))
+        with self._readable_config() as file:
+            destroy = partial(self._stack.destroy, refresh=True, show_secrets=False, config_file=file, **only)
+            self._retry_while_held("Destroying", destroy)
 
     def refresh(self) -> None:
-        self._operate("Refreshing", Run(self.listener), partial(self._stack.refresh, show_secrets=False))
+        with self._readable_config() as file:
+            refresh = partial(self._stack.refresh, show_secrets=False, config_file=file)
+            self._operate("Refreshing", Run(self.listener), refresh)
+
+    def update_outputs(self, root_urn: str) -> bool:
+        """Writes to no resource. Returns False if changes are pending, since the engine would then drop the outputs."""
+        try:
+            preview = self._operate("Previewing", Run(Listener(), is_preview=True), self._stack.preview)
+        except RunFailedError:
+            return False
+        if any(op not in _CHANGES_NOTHING for op, count in preview.change_summary.items() if count):
+            return False
+        self._operate("Updating", Run(Listener()), partial(self._stack.up, target=[root_urn], show_secrets=False))
+        return True
 
     @contextmanager
     def editing_state(self) -> Iterator[dict[str, Any]]:
@@ -198,18 +215,22 @@ class Engine:
                 for entry in (each for each in state["resources"] if each["urn"] in urns):
                     entry["retainOnDelete"] = True
 
-    def _unlock(self) -> None:
-        salt = passphrase.salt_of(self.project, self.stack)
-        passphrase.supply_if_empty(self.project, self.stack)
-        if passphrase.is_given():
-            return
-        typed = self.listener.ask_passphrase(self.stack) if salt else ""
-        if typed is None or (salt and not passphrase.opens(typed, salt)):
-            problem = "has a passphrase" if typed is None else "has another passphrase"
-            raise LodgerError(f"The stack {self.stack} {problem}. Export it as {passphrase.VARIABLE}.")
-        os.environ[passphrase.VARIABLE] = typed
+    @contextmanager
+    def _readable_config(self) -> Iterator[str | None]:
+        """Yields a stand-in for a stack file that cannot be parsed, on which Pulumi would fail.
 
-    def _patiently(self, name: str, operation: Callable[..., T]) -> T:
+        Only an operation that runs no program may use it. The providers then take their settings from the state.
+        """
+        with TemporaryDirectory(prefix="lodger-") as folder:
+            file = None
+            try:
+                self.project.config_if_any(self.stack)
+            except InputError:
+                file = Path(folder, "stack.yaml")
+                file.write_text(json.dumps(secrets_settings(self.project, self.stack)))
+            yield str(file) if file else None
+
+    def _retry_while_held(self, name: str, operation: Callable[..., T]) -> T:
         """Repeats an operation that fails only on what the cloud holds for a while."""
         pauses = None
         earlier: list[Step] = []

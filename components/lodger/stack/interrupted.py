@@ -1,4 +1,4 @@
-"""Makes the state safe to act on: in line with the cloud after Pulumi was killed, and with its groups retained."""
+"""Makes the state safe to act on: brings it in line with the cloud after a killed run, and retains its groups."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from lodger.model import clouds
 from lodger.model.stored import cloud_of_cluster
 from lodger.stack.engine import Engine
-from lodger.stack.leftovers import GROUP_TYPES, doomed_groups, find_remains
+from lodger.stack.leftovers import GROUP_TYPES, doomed_groups, find_leftovers
 from lodger.stack.state import Export
 
 
@@ -41,17 +41,17 @@ def _after_a_kill(engine: Engine, export: Export) -> Export:
 
 
 def _outcomes(export: Export) -> Iterator[tuple[str, str | None]]:
-    """By the URN of each create that can be settled, the id of what it made."""
+    """Yields the URN of each create that can be settled, with the id of what it made."""
     # The next `up` finds a group that is there, and so does `down`.
     yield from ((each.urn, None) for each in export.pending_creates if each.cloud and each.type in GROUP_TYPES)
     deleted = [each for each in export.resources if each.cloud and each.awaits_replacement]
     if not (deleted or export.pending_creates):
         return
-    remains = find_remains(export)
-    if remains.unknown or remains.may_be_a_teammates:
+    found = find_leftovers(export)
+    if found.unknown or found.may_be_a_teammates:
         return
     known = {each.id.lower() for each in export.resources if not each.awaits_replacement}
-    unknown_ids = {key: each.id for each in (*remains.left, *remains.kept) if (key := each.id.lower()) not in known}
+    unknown_ids = {key: each.id for each in (*found.left, *found.kept) if (key := each.id.lower()) not in known}
     # Pulumi takes these for deleted, and so would neither refresh nor destroy the successor that has the same id.
     yield from ((each.urn, each.id) for each in deleted if each.id.lower() in unknown_ids)
     parents = {each.urn for each in export.resources}

@@ -1,4 +1,4 @@
-"""All of a cluster that may be billing, however the last command ended."""
+"""Finds all of a cluster that may be billing, however the last command ended."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,30 +7,39 @@ from operator import attrgetter
 from pathlib import Path
 
 from lodger.config.project import Project
-from lodger.errors import InputError, LodgerError
+from lodger.errors import Finding, InputError, LodgerError, Severity
 from lodger.model import clouds
 from lodger.model.live import Located
 from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord
 from lodger.model.stored import StoredResource
-from lodger.settings.models import CLOUD_NAMES
-from lodger.stack.leftovers import sought_on
+from lodger.stack.current_config import CurrentConfig
+from lodger.stack.leftovers import sought_by_cloud
 from lodger.stack.state import Component, Deployment, Export
 from lodger.system.programs import is_installed
+
+UNTRACKED = "has this stack's name but is not in its state, so destroy would leave it. It may be a teammate's."
 
 
 @dataclass(frozen=True)
 class Inventory:
-    #: None until a `pulumi up` has finished.
+    config: CurrentConfig
+    #: This is None until a `pulumi up` has finished.
     deployment: Deployment | None
-    #: The VMs and queued pools that are in the state but not in the deployment, in one record for each place.
-    strays: list[ClusterRecord]
-    #: The VMs that only their names tie to the stack. A provider that loses its connection forgets a VM.
-    guesses: list[ClusterRecord]
-    #: What a killed `pulumi up` was creating, each with its kind and name.
+    #: The state has these VMs and queued pools, and the deployment does not. There is one record for each place.
+    unfinished: list[ClusterRecord]
+    #: Only their names tie these VMs to the stack. A provider that loses its connection forgets a VM.
+    untracked: list[ClusterRecord]
+    #: A killed `pulumi up` was creating these. Each is given by its kind and name.
     interrupted: list[str]
-    #: Whether the state holds nothing of a cluster.
+    #: The state holds nothing of a cluster.
     is_empty: bool
-    warnings: list[str]
+    warnings: list[Finding]
+
+    @property
+    def stored_nodes(self) -> set[tuple[str, str, str]]:
+        """These tell whether a node was added or replaced between two inventories."""
+        records = [*self.unfinished, *([self.deployment.record] if self.deployment else [])]
+        return {(node.name, node.id, node.uid) for record in records for node in record.nodes}
 
 
 def find_inventory(folder: Path, stack: str, cluster: str | None) -> Inventory:
@@ -39,81 +48,59 @@ def find_inventory(folder: Path, stack: str, cluster: str | None) -> Inventory:
     except InputError:
         raise
     except LodgerError as error:
-        return _without_state(Export(project=Project.require(folder), stack=stack), error)
-    components = export.components(cluster)
-    deployment, strays, known = _stored(export, components)
-    guesses, warnings = _by_name(_only(export, components), known, is_needed=deployment is None)
-    return Inventory(deployment, strays, guesses, list(_interrupted(components, export)), not components, warnings)
+        found = _inventory(Export(project=Project.require(folder), stack=stack), None)
+        if not found.untracked:
+            raise LodgerError("\n".join(map(str, [error, *found.warnings]))) from None
+        message = f"The state cannot be read, so only their names tie these nodes to the stack. {error}"
+        return replace(found, warnings=[Finding("", message, Severity.WARNING), *found.warnings])
+    return _inventory(export, cluster)
 
 
-def deployments_and_strays(export: Export) -> Iterator[Deployment | ClusterRecord]:
-    """All nodes that the state holds, of every cluster."""
-    for component in export.all_components():
-        deployment, strays, _ = _stored(export, [component])
-        if deployment:
-            yield deployment
-        yield from strays
+def _inventory(export: Export, cluster: str | None) -> Inventory:
+    components, config = export.components(cluster), CurrentConfig.read(export)
+    deployment, unfinished, known = stored_nodes(export, components)
+    named: list[Located] = []
+    warnings = []
+    for cloud, sought in sought_by_cloud(_only(export, components), config).items():
+        live = clouds.live(cloud)
+        try:
+            # The cloud's client is optional for a cluster that the state knows.
+            named += live.search(sought) if deployment is None or is_installed(live.PROGRAM) else ()
+        except LodgerError as error:
+            message = f"Lodger could not look for VMs that the state lacks, because {error}"
+            warnings.append(Finding("", message, Severity.WARNING))
+    untracked, interrupted = _by_place(_new(named, known)), list(_interrupted(components, export))
+    return Inventory(config, deployment, unfinished, untracked, interrupted, not components, warnings)
 
 
-def _without_state(nothing: Export, error: LodgerError) -> Inventory:
-    guesses, warnings = _by_name(nothing, set(), is_needed=True)
-    if not guesses:
-        raise LodgerError("\n".join([str(error), *warnings]))
-    warning = f"The state cannot be read, so only their names tie these nodes to the stack. {error}"
-    return Inventory(None, [], guesses, [], True, [warning, *warnings])
-
-
-def _stored(export: Export, components: Sequence[Component]) -> tuple[Deployment | None, list[ClusterRecord], set[str]]:
-    """The deployment, the strays, and the identities of all that is in either."""
+def stored_nodes(
+    export: Export, components: Sequence[Component]
+) -> tuple[Deployment | None, list[ClusterRecord], set[str]]:
+    """Returns the deployment, the nodes of an unfinished `up`, and the identities of all that is in either."""
     deployment = Deployment.among(components, export)
     record = deployment.record if deployment else None
     known = {*map(_identity, record.nodes), *map(_identity, record.queued_pools)} if record else set()
-    export = export.revealing([each.inputs for _, each in _unrecorded(components, export, known)])
-    return deployment, _by_place(_new(_in_state(components, export, known), known)), known
+    readers = {each.urn: clouds.state(each.cloud) for each in components}
+
+    def unrecorded(entries: Iterable[StoredResource]) -> list[StoredResource]:
+        own = (each for each in entries if each.parent in readers and each.id.lower() not in known)
+        return [each for each in own if each.type in readers[each.parent].COMPUTE_TYPES]
+
+    pending = (each for each in export.pending_creates if each.parent in readers)
+    export = export.revealing([each.inputs for each in (*unrecorded(export.resources), *pending)])
+    entries = [*export.resources, *export.pending_creates]
+    located = (readers[each.parent].located(each, entries) for each in unrecorded(entries))
+    return deployment, _by_place(_new(located, known)), known
 
 
 def _only(export: Export, components: Iterable[Component]) -> Export:
-    """Without the stack's other clusters, whose VMs would pass for forgotten ones."""
+    """Leaves out the stack's other clusters, whose VMs would pass for untracked ones."""
     urns = {each.urn for each in components}
 
     def own(entries: Iterable[StoredResource]) -> list[StoredResource]:
         return [each for each in entries if not each.cloud or each.parent in urns]
 
     return replace(export, resources=own(export.resources), pending_creates=own(export.pending_creates))
-
-
-def _unrecorded(
-    components: Iterable[Component], export: Export, known: set[str]
-) -> list[tuple[Component, StoredResource]]:
-    """The entries that can bill and that the record may lack, and all pending creates."""
-    return [
-        (component, entry)
-        for component in components
-        for entry in (*export.resources, *export.pending_creates)
-        if entry.parent == component.urn
-        and (entry.type in clouds.state(component.cloud).COMPUTE_TYPES or not entry.id)
-        and entry.id.lower() not in known
-    ]
-
-
-def _in_state(components: Iterable[Component], export: Export, known: set[str]) -> Iterator[Located]:
-    for component, entry in _unrecorded(components, export, known):
-        state = clouds.state(component.cloud)
-        if entry.type in state.COMPUTE_TYPES:
-            yield state.located(entry, [*export.resources, *export.pending_creates])
-
-
-def _by_name(export: Export, known: set[str], *, is_needed: bool) -> tuple[list[ClusterRecord], list[str]]:
-    """With a warning for each cloud that could not be asked. Its client is optional, unless `is_needed`."""
-    found: list[Located] = []
-    warnings = []
-    for cloud in CLOUD_NAMES:
-        live, sought = clouds.live(cloud), sought_on(export, cloud)
-        try:
-            found += live.search(sought) if sought.names and (is_needed or is_installed(live.PROGRAM)) else ()
-        except LodgerError as error:
-            warnings.append(f"Lodger could not look for VMs that the state lacks, because {error}")
-    return _by_place(_new(found, known)), warnings
 
 
 def _interrupted(components: Iterable[Component], export: Export) -> Iterator[str]:
@@ -130,7 +117,7 @@ def _identity(item: NodeRecord | QueuedPoolRecord) -> str:
 
 
 def _new(found: Iterable[Located], known: set[str]) -> list[Located]:
-    """Those that are not in `known`, to which they are added."""
+    """Returns those that are not in `known`, to which they are added."""
     new = {name: each for each in found if (name := _identity(each.item)) not in known}
     known.update(new)
     return list(new.values())

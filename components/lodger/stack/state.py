@@ -1,10 +1,11 @@
-"""Reads a deployed stack from its exported Pulumi state."""
+"""Reads a deployed stack from its exported Pulumi state, and finds the passphrase for its secrets."""
 
 import hashlib
 import json
 import os
+import re
 from base64 import b64decode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,15 @@ from lodger.config.project import Project, check_stack_name, require_state
 from lodger.config.target import Arguments
 from lodger.errors import InputError, LodgerError, near_miss
 from lodger.model import clouds
-from lodger.model.clouds import BOOT_DISKS, Charge
 from lodger.model.live import Survey
 from lodger.model.record import COMPONENT_TYPES, OUTPUT, SETTINGS_OUTPUT, ClusterRecord, NodeRecord
 from lodger.model.stored import STACK_TYPE, StoredResource, StoredState, cloud_of_cluster, has_secret, logical_name
-from lodger.planner.summary import Total
 from lodger.settings.models import Cloud
-from lodger.system.programs import call_for_json, call_interactively, call_quietly
+from lodger.system.programs import call_for_json
+from lodger.system.text import decode
 
 VARIABLE = "PULUMI_CONFIG_PASSPHRASE"
-#: Pulumi's, for a key from a passphrase.
+#: Pulumi derives the key from a passphrase in this many rounds.
 _ROUNDS = 1_000_000
 
 
@@ -33,14 +33,42 @@ def is_given() -> bool:
 
 
 def salt_of(project: Project, stack: str) -> str | None:
-    try:
-        salt = project.read_stack(stack).data.get("encryptionsalt")
-    except InputError:
-        return None
+    salt = secrets_settings(project, stack).get("encryptionsalt")
     return salt if isinstance(salt, str) else None
 
 
-def opens(passphrase: str, salt: str) -> bool:
+def secrets_settings(project: Project, stack: str) -> dict[str, Any]:
+    """Returns the keys of the stack file that say how its secrets are encrypted, even if it cannot be parsed."""
+    try:
+        data = project.read_stack(stack).data
+    except InputError:
+        data = dict(re.findall(r"""^(\w+): *["']?([^"'\s]+)""", raw_text(project.stack_path(stack)), re.MULTILINE))
+    return {key: data[key] for key in ("encryptedkey", "encryptionsalt", "secretsprovider") if key in data}
+
+
+def raw_text(file: Path) -> str:
+    """Returns no text for a file that is missing."""
+    return decode(file.read_bytes(), "replace") if file.is_file() else ""
+
+
+def unlock(project: Project, stack: str, ask: Callable[[str], str | None] = lambda _: None) -> None:
+    """Exports the stack's passphrase for Pulumi, which would ask even for the empty one that `launch` sets.
+
+    Pulumi itself refuses a wrong one only within an operation, and by then `down` has cancelled the jobs.
+    """
+    if is_given():
+        return
+    salt = salt_of(project, stack)
+    typed: str | None = ""
+    if salt and not _opens("", salt):
+        typed = ask(stack)
+        if typed is None or not _opens(typed, salt):
+            problem = "has a passphrase" if typed is None else "has another passphrase"
+            raise LodgerError(f"The stack {stack} {problem}. Export it as {VARIABLE}.")
+    os.environ[VARIABLE] = typed or ""
+
+
+def _opens(passphrase: str, salt: str) -> bool:
     """Beside the salt itself, `encryptionsalt` holds a word that the passphrase has encrypted."""
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -53,12 +81,6 @@ def opens(passphrase: str, salt: str) -> bool:
         return False
 
 
-def supply_if_empty(project: Project, stack: str) -> None:
-    """`lodger launch` makes a stack with an empty passphrase, which Pulumi would still ask for."""
-    if not is_given() and (salt := salt_of(project, stack)) and opens("", salt):
-        os.environ[VARIABLE] = ""
-
-
 def export_stack(stack: str, folder: Path | None = None, *flags: str) -> Any:
     """This reads the state without the Automation API, whose import and start would double the time of `status`."""
     command = ["pulumi", "stack", "export", f"--stack={stack}", "--non-interactive", *flags]
@@ -69,7 +91,7 @@ def export_stack(stack: str, folder: Path | None = None, *flags: str) -> Any:
 class Component:
     urn: str
     cloud: Cloud
-    #: None until a `pulumi up` has finished.
+    #: This is None until a `pulumi up` has finished.
     record: ClusterRecord | None
 
     @property
@@ -113,10 +135,10 @@ class Export(StoredState):
         return cls(**vars(StoredState.parse(answer)), project=project, stack=stack)
 
     def revealing(self, needed: Any) -> "Export":
-        """Asks for the secrets, and so perhaps for a passphrase, only if `needed` holds one."""
+        """Reads the secrets too, which may take a passphrase, but only if `needed` holds one."""
         if not has_secret(needed):
             return self
-        supply_if_empty(self.project, self.stack)
+        unlock(self.project, self.stack)
         return self._read(self.project, self.stack, "--show-secrets")
 
     def all_components(self) -> list[Component]:
@@ -128,7 +150,7 @@ class Export(StoredState):
         ]
 
     def arguments(self, components: Sequence[Component]) -> list[Arguments]:
-        """Of those that a program of the user's own has finished, by their logical names."""
+        """Returns what a program of the user's own gave these components, if an `up` has finished them."""
         names = {each.urn: each.logical_name for each in components}
 
         def texts(export: Export) -> dict[str, Any]:
@@ -139,7 +161,7 @@ class Export(StoredState):
         return sorted(found, key=lambda each: each.component)
 
     def components(self, cluster: str | None) -> list[Component]:
-        """Those of one cluster. It has two while a move to the other cloud is unfinished."""
+        """Returns the components of one cluster. It has two while a move to the other cloud is unfinished."""
         found = self.all_components()
         named = [each for each in found if each.name == cluster] or [
             each for each in found if cluster in (None, each.logical_name)
@@ -168,18 +190,14 @@ def _output(entry: StoredResource) -> Any:
     return entry.outputs.get(OUTPUT) if cloud_of_cluster(entry.urn) else None
 
 
-#: For the steps that follow a refresh, in a project that would otherwise refresh again.
-_NO_REFRESH = "--refresh=false"
-
-
 @dataclass(frozen=True)
 class Deployment:
     project: Project
     stack: str
     record: ClusterRecord
-    #: The URN of the stack itself.
+    #: This is the URN of the stack itself.
     root_urn: str
-    #: The id by which the nodes ask for their identity's token, where the cloud needs one.
+    #: The nodes ask for their identity's token by this id, where the cloud needs one.
     identity: str | None
     export: Export
     components: Sequence[Component]
@@ -205,25 +223,6 @@ class Deployment:
         record = record.model_copy(update={"nodes": nodes})
         return cls(export.project, export.stack, record, root_urn, identity, export, components)
 
-    def refresh(self) -> None:
-        supply_if_empty(self.project, self.stack)
-        self._pulumi("refresh", "--yes", "--skip-preview")
-
-    def has_pending_changes(self) -> bool:
-        preview = ["pulumi", "preview", "--json", _NO_REFRESH, f"--stack={self.stack}"]
-        steps = call_for_json(preview, self.project.root).get("steps")
-        return any(step["op"] not in ("same", "read") and step["urn"] != self.root_urn for step in steps or ())
-
-    def update_outputs(self) -> None:
-        """Writes to no resource. With changes pending, though, the engine would fail and drop the outputs."""
-        self._pulumi("up", "--yes", "--skip-preview", _NO_REFRESH, "--target", self.root_urn)
-
-    def _pulumi(self, *arguments: str) -> None:
-        # Its output is of use only when it fails, or asks for a passphrase.
-        asks = not is_given() and salt_of(self.project, self.stack)
-        run = call_interactively if asks else call_quietly
-        run(["pulumi", *arguments, "--suppress-outputs", f"--stack={self.stack}"], self.project.root)
-
 
 def find_deployment(folder: Path, stack: str, cluster: str | None = None) -> Deployment:
     export = Export.read(folder, stack)
@@ -238,38 +237,3 @@ def unfinished(stack: str) -> str:
 
 def survey(record: ClusterRecord) -> Survey:
     return clouds.live(record.cloud).survey(record)
-
-
-def existing_and_gone(record: ClusterRecord, *, if_unknown: bool = True) -> tuple[list[NodeRecord], list[NodeRecord]]:
-    """The stack's own nodes: those to stop or start, and those that are gone, like an evicted spot node.
-
-    `if_unknown` says whether they count as existing when the cloud cannot be asked.
-    """
-    try:
-        vms = clouds.live(record.cloud).list_vms(record)
-    except LodgerError:
-        # The right to stop and start is enough. Any other trouble shows in the next call.
-        return list(record.nodes) if if_unknown else [], []
-    return [node for node in record.nodes if node.name in vms], [node for node in record.nodes if node.name not in vms]
-
-
-def stopped_total(export: Export, cluster: str | None, stopped: Sequence[NodeRecord]) -> Total:
-    return Total(tuple(_charges(export, cluster, {node.id.lower() for node in stopped})))
-
-
-def _charges(export: Export, cluster: str | None, vm_ids: set[str]) -> Iterator[Charge]:
-    cloud_of = {component.urn: component.cloud for component in export.components(cluster)}
-    not_in_state = set(vm_ids)
-    for entry in export.resources:
-        cloud, id_ = cloud_of.get(entry.parent), entry.id.lower()
-        # One whose replacement failed is deleted, but still in the state.
-        if cloud is None or entry.awaits_replacement:
-            continue
-        # So is an evicted spot VM, whose boot disk went with it.
-        if entry.type == clouds.state(cloud).VM_TYPE and id_ not in not_in_state:
-            continue
-        not_in_state.discard(id_)
-        if charge := clouds.prices(cloud).stopped_charge(entry):
-            yield charge
-    if not_in_state:
-        yield Charge(BOOT_DISKS, None)

@@ -86,16 +86,6 @@ def call_interactively(command: Sequence[str], folder: Path) -> None:
         raise LodgerError(f"{_shown(command)} failed.")
 
 
-def call_quietly(command: Sequence[str], folder: Path) -> None:
-    """Runs a command that may give the reason for a failure on either stream. Only then is its output shown."""
-    require(command[0])
-    done = subprocess.run(
-        command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-    if done.returncode:
-        raise LodgerError(f"{_shown(command)} failed:\n{done.stdout.decode(errors='replace').strip()}")
-
-
 def _shown(command: Sequence[str]) -> str:
     line = shlex.join(command)
     return f"`{line}`" if len(line) <= 200 else f"`{line[:200]} ...`"

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from lodger.planner.summary import estimate
-from lodger.stack.state import Export, stopped_total
+from lodger.stack.power import stopped_total
+from lodger.stack.state import Export
 from support.common import AZURE, GCP, plan_of, pool
 from support.released import RELEASED, Released
 
