@@ -1,25 +1,19 @@
-"""A layer in the making from another tool's file, and typed access to that file's maps."""
+"""What the readers of SkyPilot and Ray files share: a layer in the making, and the location that all files give."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lodger.config.yaml_reader import Document
 from lodger.errors import Finding, Severity, Topic, near_miss, select
-from lodger.settings.keys import KEY_PATH
+from lodger.model import clouds
 from lodger.settings.layers import Alternative, KeyPath, Layer, dotted, merge, value_at
-from lodger.settings.models import SIZE_KEYS
+from lodger.settings.models import CLOUD_NAMES, SIZE_KEYS, Cloud, cloud_named
 
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-
-
-@dataclass(frozen=True)
-class FileLayer(Layer):
-    #: What the file says that belongs in a provider's config, by full key.
-    provider_config: Mapping[str, str] = field(default_factory=dict)
+_MAX_NAME_LENGTH = 40
 
 
 def is_empty(value: object) -> bool:
@@ -35,9 +29,9 @@ class Draft:
         self.places: dict[KeyPath, str] = {}
         self.findings: list[Finding] = []
         self.provider_config: dict[str, str] = {}
-        #: By pool, the size that applies when no layer gives one.
+        #: Each pool gets this size if no layer gives it one.
         self.default_sizes: dict[str, tuple[str, str]] = {}
-        #: The one that became the cluster is the first.
+        #: The alternative that became the cluster is the first.
         self.alternatives: list[Alternative] = []
         self._sections: dict[KeyPath, Section] = {}
 
@@ -65,37 +59,39 @@ class Draft:
             if all(is_empty(value_at(merged, ("pools", pool, each))) for each in SIZE_KEYS):
                 self.put(("pools", pool, key), value)
 
-    def where(self, *paths: KeyPath) -> str:
+    def report(self, paths: Sequence[KeyPath], message: str, severity: Severity, topic: Topic = Topic.SETTINGS) -> None:
+        """The finding's path is that of a key in the file, and not of a setting."""
         place = self.document.place(paths[0])
-        return f"{', '.join(map(dotted, paths))} ({place})" if paths[0] else place
+        where = f"{', '.join(map(dotted, paths))} ({place})" if paths[0] else place
+        self.findings.append(Finding(where, message, severity, topic, paths[0]))
 
     def note(self, path: KeyPath, message: str) -> None:
-        self.findings.append(Finding(self.where(path), message, Severity.NOTE, path=path))
+        self.report([path], message, Severity.NOTE)
 
     def error(self, path: KeyPath, message: str) -> None:
-        self.findings.append(Finding(self.where(path), message, path=path))
+        self.report([path], message, Severity.ERROR)
 
     @property
     def errors(self) -> list[Finding]:
         return select(self.findings, Severity.ERROR)
 
-    def layer(self, *, from_command_line: bool) -> FileLayer:
+    def layer(self, *, from_command_line: bool) -> Layer:
         for section in list(self._sections.values()):
             section.note_unknown_keys()
-        return FileLayer(
+        return Layer(
             self.document.source,
             self.data,
             self.places,
             [each for each in dict.fromkeys(self.findings) if not each.blocks],
             from_command_line,
-            self.provider_config,
+            provider_config=self.provider_config,
             is_input_file=True,
             alternatives=[replace(each, place=self.document.place(each.origin)) for each in self.alternatives],
         )
 
 
 class Section:
-    """One map of the file. An empty value counts as absent, and one of the wrong type is reported and skipped."""
+    """Reads one map of the file. An empty value counts as absent, and one of the wrong type is reported and skipped."""
 
     def __init__(self, draft: Draft, path: KeyPath, data: Mapping[str, Any]) -> None:
         self.draft = draft
@@ -126,12 +122,12 @@ class Section:
         return None if value is None else self._as_text(self.at(key), value)
 
     def word(self, key: str) -> str | None:
-        """Text in which letter case and the space around it mean nothing."""
+        """Reads text in which letter case and the space around it mean nothing."""
         text = self.text(key)
         return text and text.strip().lower()
 
     def texts(self, key: str) -> list[str]:
-        """A list of text, which may be written as its only item."""
+        """Reads a list of text, which may be written as its only item."""
         return [text for path, item in self._items(key) if (text := self._as_text(path, item))]
 
     def flag(self, key: str) -> bool | None:
@@ -154,7 +150,7 @@ class Section:
         return self._as_section(self.at(key), self.get(key))
 
     def sections(self, key: str) -> list["Section"]:
-        """A list of maps, which may be written as its only item."""
+        """Reads a list of maps, which may be written as its only item."""
         return [self._as_section(path, item) for path, item in self._items(key)]
 
     def _items(self, key: str) -> list[tuple[KeyPath, Any]]:
@@ -182,6 +178,9 @@ class Section:
         """Hands the text on unchecked: the setting's own check will name this line."""
         self.put(key, target, self.text(key))
 
+    def copy_flag(self, key: str, target: Sequence[str]) -> None:
+        self.put(key, target, self.flag(key))
+
     def copy_texts(self, key: str, target: Sequence[str]) -> None:
         self.put(key, target, self.texts(key))
 
@@ -196,20 +195,21 @@ class Section:
         self.draft.note(self.at(key), message)
 
     def warn(self, key: str, message: str) -> None:
-        """For what would keep the task from doing its work."""
+        """Reports what would keep the task from doing its work."""
         self.raw(key)
-        path = self.at(key)
-        self.draft.findings.append(Finding(self.draft.where(path), message, Severity.WARNING, Topic.TASK, path))
+        self.draft.report([self.at(key)], message, Severity.WARNING, Topic.TASK)
 
     def error(self, key: str, message: str) -> None:
         self.draft.error(self.at(key), message)
 
     def skip(self, keys: str | Iterable[str], reason: str) -> None:
-        """One note for those of `keys` that have a value. `reason` says why they have no effect."""
+        """Gives one note for those of `keys` that have a value. `reason` says why they have no effect."""
         paths = [self.at(key) for key in ([keys] if isinstance(keys, str) else keys) if self.get(key) is not None]
         if paths:
-            where = self.draft.where(*paths)
-            self.draft.findings.append(Finding(where, f"not used, because {reason}", Severity.NOTE, path=paths[0]))
+            self.draft.report(paths, f"not used, because {reason}", Severity.NOTE)
+
+    def skip_rest(self, reason: str) -> None:
+        self.skip(self.unread(), reason)
 
     def skip_each(self, reasons: Mapping[str, str]) -> None:
         for reason in dict.fromkeys(reasons.values()):
@@ -224,9 +224,6 @@ class Section:
             self.skip(key, f"Lodger knows no such key here.{near_miss(key, absent)}")
 
 
-_LONGEST = 40
-
-
 def plain_name(written: str) -> str:
     unaccented = "".join(each for each in unicodedata.normalize("NFKD", written) if not unicodedata.combining(each))
     return re.sub(r"[^A-Za-z0-9_-]+", "-", unaccented).strip("-_")
@@ -235,7 +232,7 @@ def plain_name(written: str) -> str:
 def read_cluster_name(section: Section, key: str) -> None:
     if (written := section.text(key)) is None:
         return
-    name = plain_name(plain_name(written)[:_LONGEST])
+    name = plain_name(plain_name(written)[:_MAX_NAME_LENGTH])
     if not name:
         section.skip(key, "it has no letter or digit that a cloud takes in a name.")
     elif name != written.strip():
@@ -243,27 +240,118 @@ def read_cluster_name(section: Section, key: str) -> None:
     section.put(key, ("name",), name)
 
 
-_PATH = re.compile(r"~[^\n]*|[^\n]*\.pub")
-_KEY_TEXT = re.compile(r"\S+\s+AAAA")
+@dataclass(frozen=True)
+class Location:
+    """Each part is in lower case, or is None if it is left open."""
+
+    cloud: str | None = None
+    region: str | None = None
+    zone: str | None = None
+
+    @classmethod
+    def in_settings(cls, settings: Mapping[str, Any]) -> "Location":
+        values = (settings.get(key) for key in ("cloud", "region", "zone"))
+        return cls(*(str(value).strip().lower() if isinstance(value, str | int) else None for value in values))
+
+    @property
+    def implied_region(self) -> str | None:
+        if self.region:
+            return self.region.replace(" ", "")
+        regions = (clouds.catalog(cloud).region_of(self.zone) for cloud in CLOUD_NAMES) if self.zone else ()
+        return next(filter(None, regions), None)
+
+    def admits(self, other: "Location") -> bool:
+        pairs = ((self.cloud, other.cloud), (self.implied_region, other.implied_region), (self.zone, other.zone))
+        return all(mine is None or theirs is None or mine == theirs for mine, theirs in pairs)
+
+    def moved_to(self, later: "Location") -> "Location":
+        """A later region also ends an earlier zone that lay in another."""
+        region = later.implied_region or self.implied_region
+        kept_zone = self.zone if self.implied_region in (None, region) else None
+        return Location(later.cloud or self.cloud, region, later.zone or kept_zone)
 
 
-def without_missing_keys(layer: FileLayer) -> FileLayer:
-    written = value_at(layer.data, KEY_PATH)
-    entries = written if isinstance(written, list) else [written]
-    missing = [entry for entry in entries if _is_missing_file(entry)]
-    if not layer.from_command_line or not missing:
-        return layer
-    kept = [entry for entry in entries if entry not in missing]
-    # The private key goes too, or it would be tried with the public half of another.
-    unset = {"public_key": kept} if kept else {"public_key": None, "private_key": None}
-    reason = f"not used, because {' and '.join(missing)} does not exist."
-    note = Finding(f"ssh.public_key ({layer.place(KEY_PATH)})", reason, Severity.NOTE, path=KEY_PATH)
-    data = {**layer.data, "ssh": merge(layer.data["ssh"], unset)}
-    return replace(layer, data=data, findings=[*layer.findings, note])
+@dataclass(frozen=True)
+class LocationChoices:
+    """One source accepts these locations. Unless they are `ordered`, it prefers none of them."""
+
+    locations: Sequence[Location]
+    ordered: bool = True
 
 
-def _is_missing_file(entry: object) -> bool:
-    if not isinstance(entry, str) or not _PATH.fullmatch(entry) or _KEY_TEXT.match(entry):
-        return False
-    # Unlike pathlib's, these never raise, whatever the name.
-    return not entry.isprintable() or not os.path.exists(os.path.expanduser(entry))  # noqa: PTH110, PTH111
+def choose_location(sources: Sequence[LocationChoices]) -> Location:
+    """Later sources win, as in the merge. One that accepts several locations gives way to the others."""
+    cloud = _choose_cloud(sources)
+    accepted = [[each for each in source.locations if each.admits(Location(cloud))] for source in sources]
+    location = Location()
+    for only in (locations[0] for locations in accepted if len(locations) == 1):
+        location = location.moved_to(only)
+    return Location(cloud, location.region, location.zone)
+
+
+def _choose_cloud(sources: Sequence[LocationChoices]) -> str | None:
+    open_to: list[tuple[LocationChoices, list[Cloud]]] = []
+    for source in reversed(sources):
+        named = [each.cloud for each in source.locations]
+        known = list(dict.fromkeys(filter(None, map(cloud_named, named))))
+        if None not in named and known:
+            if len(known) == 1:
+                return known[0]
+            open_to.append((source, known))
+    return next((known[0] for source, known in open_to if source.ordered), None)
+
+
+def refuse_cloud(section: Section, key: str, named: Sequence[str], chosen: str | None) -> None:
+    """Reports a file whose clouds, `named`, do not include the chosen one."""
+    names = " or ".join(dict.fromkeys(map(_title, named)))
+    if chosen and any(cloud in CLOUD_NAMES for cloud in named):
+        message = f"is for {names}, and the cluster is on {_title(chosen)}. Change one, or leave this file out."
+    else:
+        hint = near_miss(named[0], CLOUD_NAMES)
+        message = f"is for {names}, and Lodger works with Azure and GCP only.{hint} Use a file for one of them."
+    section.error(key, message)
+
+
+def _title(name: str) -> str:
+    return CLOUD_NAMES[cloud] if (cloud := cloud_named(name)) else f"'{name}'"
+
+
+def put_region(section: Section, key: str, own: Location, chosen: Location) -> None:
+    if own.region and chosen.region not in (None, own.implied_region):
+        section.note(key, f"its region gives way to {chosen.region}.")
+    else:
+        section.put(key, ("region",), own.region)
+
+
+def put_zone(section: Section, key: str, own: Location, chosen: Location) -> None:
+    if own.zone and own.implied_region and chosen.region not in (None, own.implied_region):
+        section.note(key, f"its zone is not used, because the cluster is in {chosen.region}.")
+    else:
+        section.put(key, ("zone",), own.zone)
+
+
+@dataclass(frozen=True)
+class Context:
+    location: Location
+    #: These merge the sources before this file, those after it, and all, as far as they are read.
+    earlier: Mapping[str, Any]
+    later: Mapping[str, Any]
+    merged: Mapping[str, Any]
+    #: These are all the files of this file's format, in order.
+    same_format: Sequence[Document]
+    #: This is true if `lodger:placement` is among the later sources.
+    is_placed: bool = False
+
+    def settings_with(self, draft: Draft) -> dict[str, Any]:
+        """Merges all sources, with what has been read of this file so far."""
+        return merge(merge(self.earlier, draft.data), self.later)
+
+    def stated(self, key: str) -> Any:
+        """Returns the last value that a file of this format gives a top-level key, so that one may amend another."""
+        values = (Draft(document).root.raw(key) for document in reversed(self.same_format))
+        return next((value for value in values if value is not None), None)
+
+
+def read_internal_ips(section: Section) -> None:
+    if (is_private := section.flag("use_internal_ips")) is not None:
+        section.put("use_internal_ips", ("public_ips",), "none" if is_private else "all")

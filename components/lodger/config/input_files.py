@@ -1,6 +1,7 @@
 """Recognizes each input file by its content and turns it into a layer."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,16 +11,16 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from lodger.config.draft import Draft, without_missing_keys
-from lodger.config.location import Context, Location, Offer, choose_location
-from lodger.config.ray import cluster as ray_cluster
+from lodger.config import ray
+from lodger.config.draft import Context, Draft, Location, LocationChoices, choose_location
 from lodger.config.skypilot import config as sky_config
 from lodger.config.skypilot import resources as sky_resources
 from lodger.config.skypilot import task as sky_task
 from lodger.config.stack_file import rewritten
 from lodger.config.yaml_reader import Document, read_file
 from lodger.errors import Finding, InputError, Severity
-from lodger.settings.layers import Layer, dotted, leaves, merge_layers, overlay, value_at
+from lodger.settings.keys import KEY_PATH
+from lodger.settings.layers import Layer, dotted, leaves, merge, merge_layers, overlay, value_at
 from lodger.settings.models import CLOUD_NAMES, Azure, ClusterSpec, Gcp, Ssh
 
 
@@ -59,6 +60,8 @@ _KEYS = {
     ),
 }  # fmt: skip
 _PIPELINE_HEADER = {"name", "execution", "primary_tasks", "termination_delay"}
+_KEY_FILE = re.compile(r"~[^\n]*|[^\n]*\.pub")
+_KEY_TEXT = re.compile(r"\S+\s+AAAA")
 
 
 def only_document(documents: Sequence[Document], source: str) -> Document:
@@ -127,7 +130,7 @@ Reader = Callable[[Draft, Context], None]
 
 # Configs come second, because their cloud-wide settings apply to the pools that the other files make.
 _ROUNDS: tuple[dict[Format, Reader], ...] = (
-    {Format.SKY_TASK: sky_task.read, Format.RAY: ray_cluster.read},
+    {Format.SKY_TASK: sky_task.read, Format.RAY: ray.read},
     {Format.SKY_TASK: sky_config.read_in_task, Format.SKY_CONFIG: sky_config.read},
 )
 
@@ -145,7 +148,7 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, defau
         except InputError as error:
             problems += error.problems
     over = merge_layers(overrides)
-    location = choose_location([*map(_offer, opened), Offer([Location.in_settings(over)])])
+    location = choose_location([*map(_location_choices, opened), LocationChoices([Location.in_settings(over)])])
     for readers in _ROUNDS:
         for index, each in enumerate(opened):
             if reader := readers.get(each.format):
@@ -164,7 +167,7 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, defau
         problems += each.draft.errors
     if problems:
         raise InputError(problems)
-    return [without_missing_keys(each.draft.layer(from_command_line=each.file.from_command_line)) for each in opened]
+    return [_without_missing_keys(each.draft.layer(from_command_line=each.file.from_command_line)) for each in opened]
 
 
 def _open(file: InputFile) -> _Opened:
@@ -179,7 +182,7 @@ def _open(file: InputFile) -> _Opened:
         # `lodger show --json` adds these to what is otherwise a file of settings.
         draft.data = {key: value for key, value in draft.document.data.items() if key not in ("notes", "cost")}
         draft.places = draft.document.places_under()
-        draft.findings += [replace(each, severity=Severity.WARNING) for each in rewritten(draft.document, (), "YAML")]
+        draft.findings += rewritten(draft.document, (), "YAML")
     return _Opened(file, kind, draft)
 
 
@@ -225,15 +228,15 @@ def _note_pinned(opened: Sequence[_Opened], overrides: Sequence[Layer]) -> None:
                 )
 
 
-def _offer(opened: _Opened) -> Offer:
+def _location_choices(opened: _Opened) -> LocationChoices:
     scratch = Draft(opened.draft.document)
     match opened.format:
         case Format.SKY_TASK:
-            return sky_resources.offer(scratch.root.section("resources"))
+            return sky_resources.location_choices(scratch.root.section("resources"))
         case Format.RAY:
-            return Offer([ray_cluster.location_of(scratch.root.section("provider"))])
+            return LocationChoices([ray.location_of(scratch.root.section("provider"))])
         case _:
-            return Offer([Location.in_settings(opened.draft.data)])
+            return LocationChoices([Location.in_settings(opened.draft.data)])
 
 
 def _so_far(opened: Sequence[_Opened]) -> list[Layer]:
@@ -253,3 +256,26 @@ def _context(opened: Sequence[_Opened], index: int, overrides: Sequence[Layer], 
         same_format=[each.draft.document for each in opened if each.format is opened[index].format],
         is_placed=any(layer.is_placement for layer in overrides),
     )
+
+
+def _without_missing_keys(layer: Layer) -> Layer:
+    """A file from another computer may name key files that this one lacks, and init then finds the user's own."""
+    written = value_at(layer.data, KEY_PATH)
+    entries = written if isinstance(written, list) else [written]
+    missing = [entry for entry in entries if _is_missing_file(entry)]
+    if not layer.from_command_line or not missing:
+        return layer
+    kept = [entry for entry in entries if entry not in missing]
+    # The private key goes too, or it would be tried with the public half of another.
+    unset = {"public_key": kept} if kept else {"public_key": None, "private_key": None}
+    reason = f"not used, because {' and '.join(missing)} does not exist."
+    note = Finding(f"ssh.public_key ({layer.place(KEY_PATH)})", reason, Severity.NOTE, path=KEY_PATH)
+    data = {**layer.data, "ssh": merge(layer.data["ssh"], unset)}
+    return replace(layer, data=data, findings=[*layer.findings, note])
+
+
+def _is_missing_file(entry: object) -> bool:
+    if not isinstance(entry, str) or not _KEY_FILE.fullmatch(entry) or _KEY_TEXT.match(entry):
+        return False
+    # Unlike pathlib's, these never raise, whatever the name.
+    return not entry.isprintable() or not os.path.exists(os.path.expanduser(entry))  # noqa: PTH110, PTH111

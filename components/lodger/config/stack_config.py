@@ -9,7 +9,7 @@ from typing import Any
 from lodger.config.input_files import InputFile, read_layers
 from lodger.config.stack_file import is_secure
 from lodger.config.yaml_reader import MAX_DEPTH, Document, too_deep
-from lodger.errors import Finding, InputError, Severity, near_miss
+from lodger.errors import Finding, InputError, near_miss
 from lodger.model import clouds
 from lodger.model.migrations import split_moved_cluster
 from lodger.settings.keys import link_problem, project_file
@@ -107,7 +107,7 @@ class StackConfig:
     def _provider_layers(self, merged: Mapping[str, Any]) -> list[Layer]:
         """What the provider's own config gives of the settings that `merged` lacks."""
         cloud = cloud_named(str(merged.get("cloud")).lower())
-        keys = clouds.rules(cloud).PROVIDER_KEYS if cloud else {}
+        keys = clouds.catalog(cloud).PROVIDER_KEYS if cloud else {}
         return [
             Layer(key, nest(path, value))
             for key, path in keys.items()
@@ -134,9 +134,8 @@ class StackConfig:
         for key in (CLUSTER, PLACEMENT):
             if _holds_secret(self._settings(key)):
                 raise InputError.at(self._where(key), SECRET_REFUSAL)
-        warnings = [replace(each, severity=Severity.WARNING) for each in self.warnings]
         layers = [
-            Layer(CLUSTER, self.cluster, places(CLUSTER), warnings),
+            Layer(CLUSTER, self.cluster, places(CLUSTER), self.warnings),
             Layer(PLACEMENT, self.placement, places(PLACEMENT) or places(CLUSTER), is_placement=True),
         ]
         return [layer for layer in layers if layer.data or layer.findings]

@@ -8,7 +8,6 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from lodger.config.draft import FileLayer
 from lodger.config.input_files import PINNED, InputFile, read_layers
 from lodger.config.project import Project
 from lodger.config.stack_config import CLUSTER, FROM, OVERRIDES, PLACEMENT, StackConfig
@@ -133,9 +132,8 @@ def stack_settings(
     if from_files:
         cluster = overlay(_unset(chosen["cloud"]), cluster)
 
-    providers = [layer.provider_config for layer in layers if isinstance(layer, FileLayer)]
     return {
-        **{key: value for config in providers for key, value in config.items()},
+        **{key: value for layer in layers for key, value in layer.provider_config.items()},
         FROM: [file.source for file in from_files] or None,
         CLUSTER: {key: cluster[key] for key in ClusterSpec.model_fields if key in cluster},
     }

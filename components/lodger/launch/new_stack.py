@@ -11,7 +11,6 @@ from typing import Any
 
 import yaml
 
-from lodger.config.draft import FileLayer
 from lodger.config.overrides import with_digests
 from lodger.config.project import (
     PROGRAM,
@@ -182,7 +181,7 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
 
     stop_notes: list[str] = []
     given = config_with({FROM: None, CLUSTER: {}})[1].layers(project.root, files, sets)[0]
-    if value_at(merge_layers(given), _IDLE) and isinstance(layer_of(given, _IDLE), FileLayer):
+    if value_at(merge_layers(given), _IDLE) and (source := layer_of(given, _IDLE)) and source.is_input_file:
         stop_settings, stop_notes = propose_auto_stop(read_input(Layer("lodger init", nest(_IDLE, None)))[1])
         sets.append(Layer("lodger init", stop_settings))
     layers_seen, seen = read_input()

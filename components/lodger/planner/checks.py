@@ -1,7 +1,5 @@
 """The checks that are the same on both clouds."""
 
-import re
-from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import IPv4Network, collapse_addresses
 from itertools import combinations
@@ -16,34 +14,9 @@ from lodger.planner import defaults
 from lodger.planner.defaults import Defaults
 from lodger.settings.findings import Findings, config_set_line
 from lodger.settings.keys import EXTRA_KEYS_PATH
-from lodger.settings.layers import KeyPath, dotted
-from lodger.settings.models import CLOUD_NAMES, ClusterSpec, Pool
+from lodger.settings.layers import dotted
+from lodger.settings.models import CLOUD_NAMES, Pool
 from lodger.settings.values import acts_only_elsewhere
-
-_HOST_AND_PORT = re.compile(r"(?:\[[^\]]*\]|[^:]*):(-?\d+)")
-_URL = re.compile(r"[\w+.-]+://([^/]*)")
-
-
-def check_ports(spec: ClusterSpec, findings: Findings) -> None:
-    for path, address in _addresses(spec):
-        found = _HOST_AND_PORT.fullmatch(address.rpartition("@")[2])
-        if found and not (len(found[1]) < 10 and 1 <= int(found[1]) <= 65535):
-            findings.error(path, f"{found[1][:20]} is not a port. Use one from 1 to 65535.")
-
-
-def _addresses(spec: ClusterSpec) -> Iterator[tuple[KeyPath, str]]:
-    """Each as [user@]host[:port]."""
-    yield from ((("ssh", "jump_host"), hop) for hop in (spec.ssh.jump_host or "").split(","))
-    urls: dict[KeyPath, str | None] = {("mirrors", key): url for key, url in spec.mirrors}
-    urls |= {("buckets", "endpoints", store): url for store, url in spec.buckets.endpoints.items()}
-    tasks = [(("task",), spec.task), *((("pools", name, "task"), pool.task) for name, pool in spec.pools.items())]
-    for path, task in tasks:
-        urls[*path, "workdir"] = task.workdir
-        # Without a slash, what follows the colon is the image's tag.
-        registry, slash, _ = (task.docker.image or "").partition("/")
-        if slash:
-            yield (*path, "docker", "image"), registry
-    yield from ((where, found[1]) for where, url in urls.items() if (found := _URL.match(url or "")))
 
 
 def check_upkeep(plan: Plan, findings: Findings) -> None:

@@ -146,7 +146,6 @@ def resolve_place(
     plan = defaults.settled(plan, findings)
     defaults.report_kept(plan, findings)
     checks.check(plan, findings)
-    checks.check_ports(spec, findings)
     checks.check_upkeep(plan, findings)
     rules.check(plan, findings)
     task_checks.check(plan, rules.lacks_nvcc, findings)

@@ -41,6 +41,8 @@ class Layer:
     is_placement: bool = field(default=False, kw_only=True)
     #: The first is the one that `data` describes. The planner makes fallbacks of the others.
     alternatives: Sequence[Alternative] = field(default=(), kw_only=True)
+    #: An input file may also give keys of a provider's config.
+    provider_config: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
     def place(self, path: KeyPath) -> str:
         prefixes = (path[:length] for length in range(len(path), 0, -1))

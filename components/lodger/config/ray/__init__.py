@@ -1,1 +1,195 @@
-"""Ray's cluster files."""
+"""Reads a Ray cluster file, in today's form or the legacy one: a pool for each node type, and the task."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+from lodger.config.draft import (
+    Context,
+    Draft,
+    Location,
+    Section,
+    put_region,
+    read_cluster_name,
+    read_internal_ips,
+    refuse_cloud,
+)
+from lodger.config.ray import azure, gcp
+from lodger.config.ray.node_types import NO_SCALING, NodeType, read_types
+from lodger.settings.layers import value_at
+
+_COMMANDS = {
+    "initialization_commands": "initialization",
+    "setup_commands": "setup",
+    "head_setup_commands": "head_setup",
+    "worker_setup_commands": "worker_setup",
+    "head_start_ray_commands": "head_start",
+    "worker_start_ray_commands": "worker_start",
+}
+# Ray's own defaults install a nightly wheel and the autoscaler's cloud libraries, so these stand in for them.
+_DEFAULT_COMMANDS = {
+    "setup_commands": [
+        "command -v ray || { "
+        "{ python3 -m venv ~/ray-env || { sudo apt-get update && sudo apt-get install -y python3-venv "
+        "&& python3 -m venv ~/ray-env; }; } "
+        "&& ~/ray-env/bin/pip install 'ray[default]' && sudo ln -sf ~/ray-env/bin/ray /usr/local/bin/ray; }"
+    ],
+    "head_start_ray_commands": ["ray stop", "ray start --head --port=6379"],
+    "worker_start_ray_commands": ["ray stop", "ray start --address=$RAY_HEAD_IP:6379"],
+}
+_IMAGE_KEYS = ("image", "head_image", "worker_image")
+_SCALING_KEYS = (
+    "max_workers", "upscaling_speed", "idle_timeout_minutes", "initial_workers", "autoscaling_mode",
+    "target_utilization_fraction",
+)  # fmt: skip
+_UNUSED = {
+    **dict.fromkeys(_SCALING_KEYS, NO_SCALING),
+    "no_restart": "lodger run always runs the start commands.",
+    "metadata": "it is for tools around Ray.",
+}
+
+
+class _CloudReader(Protocol):
+    REGION_KEY: str
+
+    def zone_of(self, provider: Section) -> str | None: ...
+    def read(self, provider: Section, types: Sequence[NodeType], context: Context) -> None: ...
+
+
+_READERS: dict[str | None, _CloudReader] = {"azure": azure, "gcp": gcp}
+
+
+def location_of(provider: Section) -> Location:
+    cloud = provider.word("type")
+    reader = _READERS.get(cloud)
+    return Location(cloud, provider.word(reader.REGION_KEY), reader.zone_of(provider)) if reader else Location(cloud)
+
+
+def read(draft: Draft, context: Context) -> None:
+    root, provider = draft.root, draft.root.section("provider")
+    own, cloud = location_of(provider), context.location.cloud
+    if own.cloud and own.cloud != cloud:
+        refuse_cloud(provider, "type", [own.cloud], cloud)
+        return
+    provider.put("type", ("cloud",), own.cloud)
+    read_cluster_name(root, "cluster_name")
+    _read_auth(root.section("auth"))
+    types = read_types(root, context)
+    if reader := _READERS.get(cloud):
+        key = reader.REGION_KEY
+        put_region(provider, key, Location(cloud, provider.word(key)), context.location)
+        read_internal_ips(provider)
+        reader.read(provider, types, context)
+    provider.skip("cache_stopped_nodes", "destroy always deletes the nodes. Pause them with: lodger stop")
+    _read_task(root, types, context)
+    root.put("auth_mode", ("task", "envs", "RAY_AUTH_MODE"), root.word("auth_mode"))
+    root.skip_each(_UNUSED)
+    if types:
+        draft.note((), f"{NO_SCALING} The head is one node, and each type has min_workers more: see pools.NAME.count.")
+        _warn_of_no_workers(root, types, context)
+    if types and all(value_at(each, ("identity",)) is None for each in (draft.data, context.merged)):
+        draft.note(
+            provider.path,
+            "Ray gives its nodes a cloud identity, and Lodger gives them none. "
+            "If a command needs one, as az login --identity and gcloud do, set identity.grants or identity.existing.",
+        )
+
+
+def _warn_of_no_workers(root: Section, types: Sequence[NodeType], context: Context) -> None:
+    """Ray would start workers on demand."""
+    pools = context.settings_with(root.draft).get("pools")
+    counts = [value_at(pools, (name, "count")) for name in pools] if isinstance(pools, dict) else []
+    if sum(count if isinstance(count, int) else 1 for count in counts) > 1 or str(root.raw("max_workers")) == "0":
+        return
+    worker = next((each.pool for each in types if not each.is_head), None)
+    fix = f"pools.{worker}.count=2" if worker else f"pools.{types[0].pool}.count=3"
+    root.warn("max_workers", f"the cluster has no workers, since min_workers is 0 and {NO_SCALING} Pass --set {fix}")
+
+
+def _read_auth(auth: Section) -> None:
+    auth.copy("ssh_user", ("ssh", "user"))
+    auth.copy("ssh_public_key", ("ssh", "public_key"))
+    auth.copy("ssh_private_key", ("ssh", "private_key"))
+    auth.copy("ssh_proxy_command", ("ssh", "proxy_command"))
+    auth.skip("ssh_proxy_use_node_id", "the proxy command is always given the node's address.")
+
+
+def _read_task(root: Section, types: Sequence[NodeType], context: Context) -> None:
+    _read_commands(root, context)
+    _read_files(root)
+    _read_docker(root.section("docker"), types, context)
+    for node in types:
+        if node.entry is not None:
+            _read_resources(node.entry.section("resources"), node)
+            for key in ("initialization_commands", "worker_setup_commands"):
+                node.entry.copy_texts(key, node.path("task", "ray", _COMMANDS[key]))
+
+
+def _read_commands(root: Section, context: Context) -> None:
+    for key, setting in _COMMANDS.items():
+        commands = root.texts(key)
+        is_unset = context.stated(key) is None and value_at(context.merged, ("task", "ray", setting)) is None
+        if key in _DEFAULT_COMMANDS and is_unset:
+            commands = _DEFAULT_COMMANDS[key]
+            root.note(key, f"is not set, so Lodger's default applies: see task.ray.{setting} in lodger show --json.")
+        root.put(key, ("task", "ray", setting), commands)
+
+
+def _read_files(root: Section) -> None:
+    mounts = root.section("file_mounts")
+    public_key = root.section("auth").text("ssh_public_key")
+    for target in mounts.data:
+        if public_key and mounts.text(target) == public_key:
+            mounts.skip(target, "only the autoscaler needs the public key on the head.")
+        else:
+            # Ray starts a relative path at the home folder, and Lodger at the task's own.
+            mounts.copy(target, ("task", "file_mounts", target if target.startswith(("/", "~")) else f"~/{target}"))
+    root.copy_texts("rsync_exclude", ("task", "exclude"))
+    root.copy_texts("rsync_filter", ("task", "ignore_files"))
+    root.skip(
+        ("cluster_synced_files", "file_mounts_sync_continuously"),
+        "files go from this computer to the nodes, once in each lodger run.",
+    )
+
+
+def _read_resources(resources: Section, node: NodeType) -> None:
+    for name in resources.data:
+        if (text := resources.text(name)) is None:
+            continue
+        try:
+            amount = float(text)
+        except ValueError:
+            amount = math.nan
+        if 0 <= amount < math.inf:
+            resources.put(name, node.path("task", "ray", "resources", name), int(amount) if amount % 1 == 0 else amount)
+        else:
+            resources.error(name, "must be a number, 0 or more.")
+
+
+def _read_docker(docker: Section, types: Sequence[NodeType], context: Context) -> None:
+    own = {node.pool: node.entry.section("docker") for node in types if node.entry is not None}
+    has_image = any(section.get(key) for section in (docker, *own.values()) for key in _IMAGE_KEYS)
+    if not has_image and not value_at(context.merged, ("task", "docker", "image")):
+        for section in (docker, *own.values()):
+            section.skip(section.data, "no Docker image is set.")
+        return
+    docker.copy("image", ("task", "docker", "image"))
+    docker.copy("container_name", ("task", "docker", "container_name"))
+    docker.copy_texts("run_options", ("task", "docker", "run_options"))
+    docker.copy_flag("pull_before_run", ("task", "docker", "pull"))
+    docker.skip(
+        ("use_podman", "disable_automatic_runtime_detection", "disable_shm_size_detection"),
+        "Lodger always starts the container with Docker, in the same way. Add what you need to run_options.",
+    )
+    for node in types:
+        role, target = "head" if node.is_head else "worker", node.path("task", "docker")
+        sections = [docker, own[node.pool]] if node.pool in own and not node.is_head else [docker]
+        for section in sections:
+            section.copy(f"{role}_image", (*target, "image"))
+            if options := section.texts(f"{role}_run_options"):
+                section.put(f"{role}_run_options", (*target, "run_options"), [*docker.texts("run_options"), *options])
+        if node.pool in own and node.is_head:
+            own[node.pool].skip(own[node.pool].data, "the head's type takes docker.head_image and head_run_options.")
+        elif node.pool in own:
+            own[node.pool].copy_flag("pull_before_run", (*target, "pull"))
+    docker.skip([key for key in docker.unread() if key.startswith(("head_", "worker_"))], "this file has no such node.")

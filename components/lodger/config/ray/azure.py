@@ -5,15 +5,14 @@ from collections.abc import Sequence
 
 from lodger.azure.catalog import machines
 from lodger.azure.ids import SUBSCRIPTION_KEY
-from lodger.config.draft import Section
-from lodger.config.location import Context
+from lodger.config.draft import Context, Section
 from lodger.config.ray.node_types import NodeType
 from lodger.settings.layers import Alternative, merge, value_at
 
 REGION_KEY = "location"
 
-# What Ray takes where a file is silent. Its commands count on this image's conda and Docker.
 _NO_ZONE = ("auto", "none", "null")
+# Ray takes these where a file is silent. Its commands count on this image's conda and Docker.
 _DEFAULT_SIZE = "Standard_D2s_v3"
 _DEFAULT_IMAGE = "microsoft-dsvm:ubuntu-2204:2204-gen2:latest"
 _IMAGE_KEYS = ("imagePublisher", "imageOffer", "imageSku", "imageVersion")
@@ -56,7 +55,7 @@ def _read_node(config: Section, node: NodeType) -> None:
     arm = config.section("azure_arm_parameters")
     arm.copy("vmSize", node.path("machine"))
     arm.put("osDiskSize", node.path("disk_gb"), arm.count("osDiskSize") or None)
-    arm.put("enableAcceleratedNetworking", node.path("accelerated_networking"), arm.flag("enableAcceleratedNetworking"))
+    arm.copy_flag("enableAcceleratedNetworking", node.path("accelerated_networking"))
     if (priority := arm.word("priority")) in ("spot", "low", "regular"):
         arm.put("priority", node.path("spot"), priority != "regular")
     elif priority:
@@ -64,7 +63,7 @@ def _read_node(config: Section, node: NodeType) -> None:
     if arm.word("evictionPolicy") != "delete":
         arm.skip("evictionPolicy", "an evicted node is always deleted.")
     billing = arm.section("billingProfile")
-    if billing.word("maxPrice") not in ("-1", "-1.0"):  # Azure's word for no limit.
+    if billing.word("maxPrice") not in ("-1", "-1.0"):  # Azure takes -1 for no limit.
         billing.copy("maxPrice", node.path("max_price"))
     arm.skip(("adminUsername", "publicKey"), "auth gives every node its login, as in Ray.")
     arm.skip(_SET_BY_LAUNCHER, "the launcher sets it, as in Ray.")
@@ -93,8 +92,7 @@ def _read_image(arm: Section, node: NodeType, context: Context) -> None:
 
 
 def _default_image(provider: Section, node: NodeType, context: Context) -> None:
-    settings = merge(merge(context.earlier, provider.draft.data), context.later)
-    size = str(value_at(settings, node.path("machine")) or _DEFAULT_SIZE)
+    size = str(value_at(context.settings_with(provider.draft), node.path("machine")) or _DEFAULT_SIZE)
     can_boot = machines.is_size_name(size) and machines.traits(size).generation_2 and not machines.traits(size).arm
     if can_boot and _image_so_far(provider, node, context) is None:
         provider.draft.put(node.path("image"), _DEFAULT_IMAGE)

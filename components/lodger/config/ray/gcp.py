@@ -3,8 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from lodger.config.draft import Section
-from lodger.config.location import Context, Location, put_zone
+from lodger.config.draft import Context, Location, Section, put_zone
 from lodger.config.ray.node_types import NodeType
 from lodger.gcp.catalog.tpus import NO_RUNTIME_VERSION
 from lodger.gcp.ids import region_of
@@ -40,7 +39,7 @@ def read(provider: Section, types: Sequence[NodeType], context: Context) -> None
             _read_network(config, node)
             _read_cluster_wide(config)
             config.skip("tags", "network tags are not passed on, so firewall rules that match them will not apply.")
-            config.skip(config.unread(), _NO_SETTING)
+            config.skip_rest(_NO_SETTING)
     _read_public_addresses(types)
 
 
@@ -110,22 +109,21 @@ def _read_disks(config: Section, node: NodeType, project: str | None) -> None:
         if _OLD_IMAGE.search(image):
             params.note("sourceImage", f"is old and may be withdrawn. Set pools.{node.pool}.image to a newer one.")
         for section in (disk, params):
-            section.skip(section.unread(), _NO_SETTING)
+            section.skip_rest(_NO_SETTING)
 
 
 def _read_scheduling(config: Section, node: NodeType) -> None:
     for part in config.sections("scheduling"):
-        if (preemptible := part.flag("preemptible")) is not None:
-            part.put("preemptible", node.path("spot"), preemptible)
+        part.copy_flag("preemptible", node.path("spot"))
         if (model := part.word("provisioningModel")) == "spot":
             part.put("provisioningModel", node.path("spot"), True)
         elif model != "standard":
             part.skip("provisioningModel", "it is set by gcp.flex_start or a pool's reservation.")
-        part.skip(part.unread(), "the machine and `spot` decide how a node is scheduled.")
+        part.skip_rest("the machine and `spot` decide how a node is scheduled.")
 
 
 def _put_shared(section: Section, key: str, target: tuple[str, ...], value: str | None) -> None:
-    """For a node's setting that Lodger has once for the whole cluster."""
+    """Lodger has this setting of a node once for the whole cluster, so all node types must agree."""
     if value and value_at(section.draft.data, target) not in (None, value):
         section.error(
             key, f"differs from another node type's, and a cluster has one {dotted(target)}. Make them equal."
@@ -149,7 +147,7 @@ def _read_network(config: Section, node: NodeType) -> None:
             card.put("nicType", node.path("accelerated_networking"), True)
         card.raw("kind")
         card.raw("accessConfigs")
-        card.skip(card.unread(), _NO_SETTING)
+        card.skip_rest(_NO_SETTING)
 
 
 def _read_public_addresses(types: Sequence[NodeType]) -> None:
@@ -190,11 +188,11 @@ def _read_cluster_wide(config: Section) -> None:
     shielded = config.section("shieldedInstanceConfig")
     if shielded.flag("enableSecureBoot"):
         shielded.put("enableSecureBoot", ("gcp", "shielded_vm"), True)
-    shielded.skip(shielded.unread(), "gcp.shielded_vm turns on all three protections together.")
+    shielded.skip_rest("gcp.shielded_vm turns on all three protections together.")
     for item in config.section("metadata").sections("items"):
         key = item.word("key")
         if key == "enable-oslogin":
-            item.put("value", ("gcp", "os_login"), item.flag("value"))
+            item.copy_flag("value", ("gcp", "os_login"))
         elif key == "install-nvidia-driver":
             item.skip("value", "the pool's gpu_driver setting stands in for install-nvidia-driver.")
         else:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lodger.config.draft import Section, is_empty, plain_name
-from lodger.config.location import Context
+from lodger.config.draft import Context, Section, is_empty, plain_name
 from lodger.errors import near_miss
 from lodger.settings.layers import value_at
 
@@ -15,9 +14,9 @@ NO_SCALING = "nothing autoscales."
 class NodeType:
     pool: str
     is_head: bool
-    #: The cloud's settings for its nodes, lowest first.
+    #: These hold the cloud's settings for its nodes. A later one wins.
     configs: Sequence[Section]
-    #: Its entry in available_node_types, which a legacy file lacks.
+    #: A legacy file has no entry in available_node_types.
     entry: Section | None = None
 
     def path(self, *keys: str) -> tuple[str, ...]:

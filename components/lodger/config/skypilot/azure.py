@@ -5,9 +5,7 @@ import shlex
 from typing import Any
 
 from lodger.azure.catalog.machines import is_size_name
-from lodger.config.draft import Section
-from lodger.config.location import Context
-from lodger.config.skypilot.values import read_identity
+from lodger.config.draft import Context, Section
 from lodger.settings.layers import merge, value_at
 from lodger.settings.task import ACCOUNT
 
@@ -20,20 +18,15 @@ def is_region(name: str) -> bool:
     return bool(re.fullmatch(r"[a-z]+\d?", name))
 
 
-def read_workspace(workspace: Section) -> None:
-    """It holds nothing for Azure that Lodger uses."""
-
-
 def read_config(section: Section, context: Context) -> None:
     section.copy("resource_group_vm", ("azure", "resource_group"))
     if re.fullmatch(ACCOUNT, (section.text("storage_account") or "").strip()):
         section.copy("storage_account", ("buckets", "storage_account"))
     else:
         section.skip("storage_account", "it is not the name of a storage account.")
-    settings = merge(merge(context.merged, section.draft.data), context.later)
     if network := section.text("vpc_name"):
+        settings = merge(merge(context.merged, section.draft.data), context.later)
         _check_subnet_named(section, network.strip(), settings)
-    read_identity(section, settings.get("name"), context)
 
 
 def _check_subnet_named(section: Section, network: str, settings: dict[str, Any]) -> None:

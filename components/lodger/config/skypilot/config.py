@@ -1,9 +1,9 @@
-"""A SkyPilot config, which is a file of its own or the `config` of a task."""
+"""Reads a SkyPilot config, which is a file of its own or the `config` of a task."""
 
+from fnmatch import fnmatchcase
 from typing import Protocol
 
-from lodger.config.draft import Draft, Section
-from lodger.config.location import Context
+from lodger.config.draft import Context, Draft, Section, read_internal_ips
 from lodger.config.skypilot import azure, gcp
 from lodger.settings.layers import value_at
 from lodger.settings.models import CLOUD_NAMES
@@ -12,13 +12,12 @@ from lodger.settings.models import CLOUD_NAMES
 class CloudReader(Protocol):
     def is_machine(self, name: str) -> bool: ...
     def is_region(self, name: str) -> bool: ...
-    def read_workspace(self, workspace: Section) -> None: ...
     def read_config(self, section: Section, context: Context) -> None: ...
 
 
 READERS: dict[str, CloudReader] = {"azure": azure, "gcp": gcp}
 
-
+_IDENTITY_MODES = ("local_credentials", "service_account", "no_upload")
 _OTHER_CLOUDS = ("aws", "kubernetes", "oci", "nebius", "slurm", "ssh", "lambda", "runpod", "vast", "ibm")
 _SERVER_KEYS = (
     "jobs", "serve", "spot", "api_server", "admin_policy", "provision", "rbac", "logs", "daemons", "dashboard",
@@ -69,17 +68,17 @@ def _read_workspaces(config: Section, context: Context) -> None:
     active = str(context.stated("active_workspace") or "default")
     workspaces = config.section("workspaces")
     workspace = workspaces.section(active)
-    if context.location.cloud:
-        READERS[context.location.cloud].read_workspace(workspace)
-    workspace.skip(workspace.unread(), "Lodger takes only the GCP project from a workspace.")
-    workspaces.skip(workspaces.unread(), f"active_workspace is {active}.")
+    if context.location.cloud == "gcp":
+        workspace.section("gcp").copy("project_id", ("gcp", "project"))
+    workspace.skip_rest("Lodger takes only the GCP project from a workspace.")
+    workspaces.skip_rest(f"active_workspace is {active}.")
 
 
 def _read_common(section: Section, context: Context) -> None:
     section.copy_tags("instance_tags")
     section.copy_tags("labels")
-    if (private := section.flag("use_internal_ips")) is not None:
-        section.put("use_internal_ips", ("public_ips",), "none" if private else "all")
+    read_internal_ips(section)
+    _read_identity(section, context)
     if not isinstance(section.get("ssh_proxy_command"), dict):
         _put_proxy_command(section, "ssh_proxy_command")
     elif region := context.location.region:
@@ -90,8 +89,36 @@ def _read_common(section: Section, context: Context) -> None:
                 f"has no entry for {region}. Add one, or pass --set region= one of {', '.join(by_region.data)}.",
             )
         _put_proxy_command(by_region, region)
-        by_region.skip(by_region.unread(), f"the cluster is in {region}.")
+        by_region.skip_rest(f"the cluster is in {region}.")
 
 
 def _put_proxy_command(section: Section, key: str) -> None:
     section.put(key, ("ssh", "proxy_command"), (section.text(key) or "").strip())
+
+
+def _read_identity(section: Section, context: Context) -> None:
+    identity = _identity_for(section, context.merged.get("name"))
+    if identity and identity.lower() in _IDENTITY_MODES:
+        _no_identity(section, context)
+    elif identity:
+        section.put("remote_identity", ("identity", "existing"), identity)
+
+
+def _identity_for(section: Section, cluster: object) -> str | None:
+    """A list maps patterns of cluster names to identities, and the first match counts."""
+    if not isinstance(section.get("remote_identity"), list | dict):
+        return (section.text("remote_identity") or "").strip()
+    rules = [(pattern, each.text(pattern)) for each in section.sections("remote_identity") for pattern in each.data]
+    name = str(cluster or "")
+    identity = next((identity for pattern, identity in rules if fnmatchcase(name, pattern)), None)
+    if not name:
+        section.note("remote_identity", "only '*' can match a cluster with no name of its own. Pass --set name=NAME")
+    elif identity is None:
+        section.skip("remote_identity", f"no pattern matches the cluster's name, {name}.")
+    return identity
+
+
+def _no_identity(section: Section, context: Context) -> None:
+    section.note("remote_identity", "nodes get no credentials, and no identity unless the `identity` setting asks.")
+    if value_at(context.earlier, ("identity",)) == {"existing": value_at(context.earlier, ("identity", "existing"))}:
+        section.draft.put(("identity",), None, section.at("remote_identity"))

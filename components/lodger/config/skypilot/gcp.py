@@ -3,14 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from lodger.config.draft import Section
-from lodger.config.location import Context
-from lodger.config.skypilot.values import read_identity
+from lodger.config.draft import Context, Section
 from lodger.gcp import ids
 from lodger.gcp.catalog import machines, tpus
 from lodger.settings.layers import value_at
 
-#: The `instance_type` that stands for whichever host a TPU has.
+#: This `instance_type` stands for whichever host a TPU has.
 ANY_TPU_HOST = "tpu-vm"
 
 
@@ -22,16 +20,11 @@ def is_region(name: str) -> bool:
     return bool(re.fullmatch(ids.REGION, name))
 
 
-def read_workspace(workspace: Section) -> None:
-    workspace.section("gcp").copy("project_id", ("gcp", "project"))
-
-
 def read_config(section: Section, context: Context) -> None:
     section.copy("vpc_name", ("gcp", "network"))
     section.put("subnet_names", ("gcp", "subnet"), _first(section, "subnet_names", "subnet"))
     if section.flag("force_enable_external_ips"):
         section.put("force_enable_external_ips", ("public_ips",), "all")
-    read_identity(section, context.merged.get("name"), context)
     queue = section.section("managed_instance_group")
     if queue.data:
         section.draft.put(("gcp", "flex_start"), {}, queue.path)
@@ -68,7 +61,7 @@ def _first(section: Section, key: str, what: str) -> str | None:
 
 
 def first_sold_tpu(section: Section, key: str, names: Sequence[str]) -> str:
-    """Or else the first, whose own check says why it is not."""
+    """If none is sold, this returns the first, whose own check then says why."""
     chosen = next(filter(_is_sold, names), names[0])
     if len(names) > 1:
         section.note(key, f"only {chosen} is used. To fall back on other TPUs, list them under ordered.")

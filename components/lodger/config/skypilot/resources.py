@@ -1,17 +1,20 @@
-"""The `resources` of a SkyPilot task, of whose alternatives one becomes the pool `main`, and the rest its fallbacks."""
+"""Reads the `resources` of a SkyPilot task. One alternative becomes the pool `main`, and the rest its fallbacks."""
 
+import math
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from lodger.config.draft import Draft, Section
-from lodger.config.location import Context, Location, Offer, put_region, put_zone, refuse_cloud
-from lodger.config.skypilot import gcp, values
+from lodger.config.draft import Context, Draft, Location, LocationChoices, Section, put_region, put_zone, refuse_cloud
+from lodger.config.skypilot import gcp
 from lodger.config.skypilot.config import READERS
 from lodger.errors import Finding, Severity
 from lodger.model import clouds, machine_choice
-from lodger.model.catalog import is_tpu
+from lodger.model.catalog import GpuRequest, is_tpu
 from lodger.settings.layers import Alternative, merge, value_at
 from lodger.settings.models import CLOUD_NAMES, SIZE_KEYS, Pool, cloud_named
 
@@ -32,17 +35,21 @@ _UNUSED = {
     "ephemeral_storage": "it is for Kubernetes.",
     "max_hourly_cost": "Lodger estimates the cost, and lodger launch asks before it spends, but nothing caps it.",
 }
+_AMOUNT = re.compile(r"(?P<number>\d{1,12}(?:\.\d{1,9})?)\s*(?:(?P<unit>[kmgtp])(?:b|i|ib)?)?\s*(?P<suffix>[+x]?)")
+_GB_IN = {"k": 1024**-2, "m": 1024**-1, "g": 1, "t": 1024, "p": 1024**2}
+_DEFAULT_IDLE_MINUTES = 5
+_MINUTES_IN = {"": 1, "m": 1, "h": 60, "d": 1440, "w": 10080}
 
 
 @dataclass(frozen=True)
-class _Alternative:
-    """An item of `any_of` or `ordered` over the keys around it. Without such a list, both are `resources`."""
+class _Resources:
+    """An item of `any_of` or `ordered` lies over the keys around it. Without such a list, both are `resources`."""
 
     outer: Section
     item: Section
 
     def holder(self, *keys: str) -> tuple[Section, str]:
-        """The map and key that count. An item's key replaces the outer one, even with a null."""
+        """Returns the map and key that count. An item's key replaces the outer one, even with a null."""
         for key in keys:
             self.outer.raw(key)
             self.item.raw(key)
@@ -50,6 +57,10 @@ class _Alternative:
             if self.item is not self.outer and self.item.mentions(key):
                 return self.item, key
         return self.outer, next((key for key in keys if self.outer.get(key) is not None), keys[0])
+
+    def put(self, key: str, target: Sequence[str], convert: Callable[[Section, str], object]) -> None:
+        section, _ = self.holder(key)
+        section.put(key, target, convert(section, key))
 
     def source_of(self, *keys: str) -> tuple[Section, str]:
         pairs = ((section, key) for section in (self.item, self.outer) for key in keys)
@@ -91,15 +102,15 @@ def _implied_cloud(machine: str | None, region: str | None) -> str | None:
     return next(by_machine, None) or next(by_region, None)
 
 
-def _alternatives(resources: Section) -> list[_Alternative]:
+def _alternatives(resources: Section) -> list[_Resources]:
     any_of, ordered = resources.sections("any_of"), resources.sections("ordered")
     if any_of and ordered:
         resources.error("ordered", "cannot go with any_of. Keep one.")
-    return [_Alternative(resources, item) for item in ordered or any_of or [resources]]
+    return [_Resources(resources, item) for item in ordered or any_of or [resources]]
 
 
-def offer(resources: Section) -> Offer:
-    return Offer([each.location for each in _alternatives(resources)], ordered=not resources.get("any_of"))
+def location_choices(resources: Section) -> LocationChoices:
+    return LocationChoices([each.location for each in _alternatives(resources)], ordered=not resources.get("any_of"))
 
 
 def read(resources: Section, context: Context) -> None:
@@ -114,32 +125,23 @@ def read(resources: Section, context: Context) -> None:
         named = [each.location.cloud or "" for each in alternatives]
         refuse_cloud(*alternatives[0].source_of(*_PLACE_KEYS), named, cloud)
         return
-    apart = {index: _read_apart(resources, index, context) for index in possible}
-    if len(possible) > 1:
-        possible.sort(
-            key=lambda index: (
-                # A move must not bring up a mistake that the first choice left aside.
-                context.is_placed and bool(apart[index][1]),
-                not alternatives[index].location.admits(context.location),
-                _rank_by_sale(resources, index, context),
-            )
-        )
-    chosen = alternatives[possible[0]]
-    resources.draft.alternatives.append(apart[possible[0]][0])
+    trials = [_read_apart(resources, index, context) for index in possible]
+    first = min(trials, key=attrgetter("rank"))
+    chosen = alternatives[first.position]
+    resources.draft.alternatives.append(first.alternative)
+    by_position = {each.position: each for each in trials}
     for index, other in enumerate(alternatives):
         if other is chosen:
             continue
         for key in other.item.data:
             other.item.raw(key)
-        if index not in apart:
+        if (trial := by_position.get(index)) is None:
             resources.draft.note(other.item.path, "not used, because it is for another cloud.")
-            continue
-        alternative, problems = apart[index]
-        if problems:
-            resources.draft.note(other.item.path, f"not used, because of a mistake in {problems[0]}")
+        elif trial.errors:
+            resources.draft.note(other.item.path, f"not used, because of a mistake in {trial.errors[0]}")
         else:
-            resources.draft.alternatives.append(alternative)
-            if other.is_tpu and not chosen.is_tpu and index < possible[0] and resources.get("ordered"):
+            resources.draft.alternatives.append(trial.alternative)
+            if other.is_tpu and not chosen.is_tpu and index < first.position and resources.get("ordered"):
                 resources.draft.note(other.item.path, "comes after the alternatives that are no TPUs.")
     if cloud:
         _read_location(chosen, context)
@@ -147,39 +149,49 @@ def read(resources: Section, context: Context) -> None:
     _read_rest(chosen, context)
 
 
-def _read_apart(resources: Section, index: int, context: Context) -> tuple[Alternative, list[Finding]]:
-    """What an alternative would give if it were chosen, in a draft of its own."""
-    trial = Draft(resources.draft.document)
-    own = _alternatives(trial.section(resources.path, resources.data))[index]
+class _Trial(NamedTuple):
+    position: int
+    alternative: Alternative
+    errors: list[Finding]
+    #: The first of the lowest rank becomes the pool.
+    rank: tuple[int, ...]
+
+
+def _read_apart(resources: Section, index: int, context: Context) -> _Trial:
+    """Reads what an alternative would give if it were chosen, into a draft of its own."""
+    draft = Draft(resources.draft.document)
+    own = _alternatives(draft.section(resources.path, resources.data))[index]
+    draft.add_pool(POOL, DEFAULT_SIZE)
+    _read_size(own, context.location.cloud)
+    by_sale = _rank_by_sale(draft, context) if own.item is not own.outer else 0
     location = own.location
     region = location.implied_region or context.location.region
-    trial.add_pool(POOL, DEFAULT_SIZE)
-    _read_size(own, context.location.cloud)
     _read_rest(own, replace(context, location=replace(context.location, region=region)))
-    trial.fill_sizes(merge(context.earlier, trial.data))
+    draft.fill_sizes(merge(context.earlier, draft.data))
     origin = own.item.path if own.item is not own.outer else own.outer.at(own.holder("accelerators", "gpus")[1])
-    said = trial.layer(from_command_line=False).findings
+    said = draft.layer(from_command_line=False).findings
     notes = [replace(each, severity=Severity.NOTE) for each in said if each.path[: len(origin)] == origin != each.path]
-    return Alternative(origin, location.implied_region, location.zone, trial.data, notes), trial.errors
+    # A move must not bring up a mistake that the first choice left aside.
+    rank = (context.is_placed and bool(draft.errors), not location.admits(context.location), by_sale)
+    alternative = Alternative(origin, location.implied_region, location.zone, draft.data, notes)
+    return _Trial(index, alternative, draft.errors, rank)
 
 
-def _rank_by_sale(resources: Section, index: int, context: Context) -> int:
-    """0 if the cloud has a machine for an alternative once the later settings are over it, and 2 if it has none."""
+def _rank_by_sale(draft: Draft, context: Context) -> int:
+    """Returns 0 if the cloud's table has a machine for the draft's size and the later settings, and 2 if not."""
     if (cloud := cloud_named(context.location.cloud)) is None:
         return 0
-    trial = Draft(resources.draft.document)
-    _read_size(_alternatives(trial.section(resources.path, resources.data))[index], cloud)
-    settings = merge(trial.data, context.later)
+    settings = merge(draft.data, context.later)
     size = {key: value for key in SIZE_KEYS if (value := value_at(settings, (*_IN_POOL, key))) is not None}
     try:
-        machine = machine_choice.machine_for(clouds.machines(cloud), Pool.model_validate(size))
+        machine = machine_choice.machine_for(clouds.catalog(cloud), Pool.model_validate(size))
     except (ValidationError, machine_choice.NoMachineError):
         return 2
     # A task that also lists other hardware may not be written for a TPU.
-    return 2 if trial.errors else int(machine.tpu is not None)
+    return 2 if draft.errors else int(machine.tpu is not None)
 
 
-def _read_location(chosen: _Alternative, context: Context) -> None:
+def _read_location(chosen: _Resources, context: Context) -> None:
     own = chosen.location
     section, key = chosen.source_of(*_PLACE_KEYS)
     section.put(key, ("cloud",), own.cloud)
@@ -187,37 +199,31 @@ def _read_location(chosen: _Alternative, context: Context) -> None:
     put_zone(*chosen.source_of("zone", "infra"), own, context.location)
 
 
-def _read_size(chosen: _Alternative, cloud: str | None) -> None:
+def _read_size(chosen: _Resources, cloud: str | None) -> None:
     section, key = chosen.holder("instance_type")
     if section.word(key) != gcp.ANY_TPU_HOST:
         section.copy(key, (*_IN_POOL, "machine"))
-    section, key = chosen.holder("cpus")
-    section.put(key, (*_IN_POOL, "cpus"), (section.text(key) or "").replace(" ", ""))
-    section, key = chosen.holder("memory")
-    section.put(key, (*_IN_POOL, "memory_gb"), values.memory_gb(section))
+    chosen.put("cpus", (*_IN_POOL, "cpus"), lambda section, key: (section.text(key) or "").replace(" ", ""))
+    chosen.put("memory", (*_IN_POOL, "memory_gb"), _memory_gb)
     section, key = chosen.holder("accelerators", "gpus")
     if section.get("accelerators") is not None and section.get("gpus") is not None:
         section.error("gpus", "is another name for accelerators. Keep one.")
-    gpus = values.accelerators(section, key, cloud)
+    gpus = _accelerators(section, key, cloud)
     if gpus and all(map(is_tpu, gpus)):
         section.put(key, (*_IN_POOL, "tpu"), gcp.first_sold_tpu(section, key, gpus))
     else:
         section.put(key, (*_IN_POOL, "gpus"), gpus[0] if len(gpus) == 1 else gpus)
 
 
-def _read_rest(chosen: _Alternative, context: Context) -> None:
-    section, key = chosen.holder("use_spot")
-    section.put(key, (*_IN_POOL, "spot"), section.flag(key))
-    section, key = chosen.holder("disk_size")
-    section.put(key, (*_IN_POOL, "disk_gb"), values.disk_gb(section))
-    section, key = chosen.holder("disk_tier")
-    section.put(key, (*_IN_POOL, "disk_tier"), section.word(key))
-    section, key = chosen.holder("ports")
-    section.put(key, ("ports",), values.ports(section))
+def _read_rest(chosen: _Resources, context: Context) -> None:
+    chosen.put("use_spot", (*_IN_POOL, "spot"), Section.flag)
+    chosen.put("disk_size", (*_IN_POOL, "disk_gb"), _disk_gb)
+    chosen.put("disk_tier", (*_IN_POOL, "disk_tier"), Section.word)
+    chosen.put("ports", ("ports",), _ports)
     gcp.read_tpu_arguments(chosen.holder("accelerator_args")[0], is_tpu=chosen.is_tpu)
     settings = merge(chosen.outer.draft.data, context.later)
     tpu, machine = (value_at(settings, (*_IN_POOL, key)) for key in ("tpu", "machine"))
-    values.read(chosen.holder("autostop")[0], is_tpu=bool(tpu) or is_tpu(str(machine)))
+    _read_autostop(chosen.holder("autostop")[0], is_tpu=bool(tpu) or is_tpu(str(machine)))
     _read_image(chosen.holder("image_id")[0], context.location.region or chosen.location.implied_region)
     for section in (chosen.outer, chosen.item):
         section.copy_tags("labels")
@@ -242,7 +248,7 @@ def _read_image(section: Section, region: str | None) -> None:
         section.error("image_id", f"has no image for {region}. Add one, or pass --set region= one of {regions}.")
     for offered in filter(None, (each.region for each in section.draft.alternatives)):
         by_region.raw(offered)
-    by_region.skip(by_region.unread(), "the cluster is in another region.")
+    by_region.skip_rest("the cluster is in another region.")
 
 
 def _put_image(section: Section, key: str) -> None:
@@ -254,3 +260,103 @@ def _put_image(section: Section, key: str) -> None:
         section.skip(key, "it names one of SkyPilot's own images. Nodes get Ubuntu, with a driver for their GPU.")
     else:
         section.put(key, (*_IN_POOL, "image"), image)
+
+
+def _gigabytes(word: str) -> tuple[float, str] | None:
+    parts = _AMOUNT.fullmatch(word)
+    return (float(parts["number"]) * _GB_IN[parts["unit"] or "g"], parts["suffix"]) if parts else None
+
+
+def _memory_gb(section: Section, key: str) -> str | None:
+    if (word := section.word(key)) is None:
+        return None
+    if amount := _gigabytes(word):
+        return f"{amount[0]:.6f}".rstrip("0").rstrip(".") + amount[1]
+    section.error(key, f"'{word}' is not an amount. Write 32, 32+, 32GB+, or 4x for 4 GB per vCPU.")
+    return None
+
+
+def _disk_gb(section: Section, key: str) -> int | None:
+    if (word := section.word(key)) is None:
+        return None
+    amount = _gigabytes(word)
+    if amount and not amount[1] and float(amount[0]).is_integer():
+        return int(amount[0])
+    section.error(key, f"'{word}' is not a whole number of GB. Write 512, 512GB or 1TB.")
+    return None
+
+
+def _ports(section: Section, key: str) -> list[int | str]:
+    parts = [part.strip() for text in section.texts(key) for part in text.split(",")]
+    return [int(part) if re.fullmatch(r"[0-9]{1,5}", part) else part for part in parts if part]
+
+
+def _accelerators(section: Section, key: str, cloud: str | None) -> list[str]:
+    """Returns the alternatives, each as `NAME[:COUNT]`."""
+    value = section.get(key)
+    if isinstance(value, dict) or (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+        # YAML reads the set {L4:1, T4} as a map with no values.
+        written = [
+            f"{name}:{count}" if (count := each.text(name)) else name
+            for each in section.sections(key)
+            for name in each.data
+        ]
+    else:
+        written = section.texts(key)
+    return list(dict.fromkeys(_whole_unless_sold(section, key, text.strip(), cloud) for text in written))
+
+
+def _whole_unless_sold(section: Section, key: str, text: str, cloud: str | None) -> str:
+    """A SkyPilot job may ask for a share of a GPU, which takes a node with a whole one."""
+    try:
+        request = GpuRequest.parse(text)
+    except ValueError:
+        return text
+    if request.count.is_integer() or (known := cloud_named(cloud)) is None:
+        return text
+    sold = [machine for machine in clouds.catalog(known).machines() if request.accepts(machine.gpu)]
+    # Deployed stacks got a whole GPU from such a file, and reading it otherwise would resize their nodes.
+    unasked = [machine for machine in sold if "RTXPRO6000" in machine.name]
+    if any(machine not in unasked or machine.name.lower() == section.word("instance_type") for machine in sold):
+        return text
+    whole = f"{text.rpartition(':')[0]}:{math.ceil(request.count)}"
+    if sold:
+        section.note(key, f"{text} becomes {whole}. For the share, set instance_type to {sold[0].name}.")
+    else:
+        section.note(key, f"{text} is not sold as a share, so it becomes {whole}.")
+    return whole
+
+
+def _read_autostop(resources: Section, *, is_tpu: bool) -> None:
+    section, key = resources, "autostop"
+    if isinstance(resources.raw(key), dict):
+        section, key = resources.section(key), "idle_minutes"
+        _note_autostop_options(section, is_tpu=is_tpu)
+        word = "true" if section.get(key) is None else str(section.get(key))
+    else:
+        word = str(resources.get(key) if resources.get(key) is not None else "false")
+    word = word.strip().lower()
+    amount = re.fullmatch(r"(\d{1,5}) ?([mhdw]?)", word)
+    is_on = amount or word in ("true", "yes", "on")
+    if is_on and is_tpu:
+        resources.warn(
+            "autostop",
+            "not used, since a stopped TPU never starts again. It bills until you run lodger down. "
+            "To end it at a set time, set gcp.flex_start.run_duration.",
+        )
+    elif is_on:
+        minutes = int(amount[1]) * _MINUTES_IN[amount[2]] if amount else _DEFAULT_IDLE_MINUTES
+        resources.put("autostop", ("auto_stop", "idle"), f"{max(minutes, 1)}m")
+    elif word not in ("false", "no", "off", "-1"):
+        section.error(key, "is not a time. Write minutes, like 10 or 1h, or false.")
+
+
+def _note_autostop_options(autostop: Section, *, is_tpu: bool) -> None:
+    if is_tpu:
+        autostop.skip(("down", "wait_for", "hook", "hook_timeout"), "nothing stops or deletes an idle TPU.")
+        return
+    if str(autostop.get("down")).lower() in ("true", "yes", "on"):
+        autostop.note("down", "nodes stop, and their disks go on billing. To delete them, run pulumi destroy.")
+    if autostop.get("wait_for") != "jobs_and_ssh":
+        autostop.skip("wait_for", "a job or a login always keeps a node up. For a hard limit, set auto_stop.after.")
+    autostop.skip(("hook", "hook_timeout"), "Lodger runs no command before a stop.")
