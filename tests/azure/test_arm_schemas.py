@@ -5,8 +5,7 @@ from collections import Counter
 import pytest
 
 from lodger.azure import ids
-from lodger.azure.preflight import validation
-from lodger.azure.preflight.changes import Writes
+from lodger.azure.preflight.changes import Changes, template_entry
 from lodger.sandbox.azure.cloud import DEFAULT_SUBSCRIPTION
 from lodger.sandbox.store import differences
 from support import arm, wire
@@ -84,11 +83,11 @@ def test_the_template_of_the_live_checks_is_what_the_provider_is_sent(created):
         body["properties"].get("osProfile", {}).pop("customData", None)
     matched, differing = set(), set()
     for plan in wire.plans("azure"):
-        writes = Writes.of(blueprint_of(plan), {})
-        group = ids.in_subscription(writes.group_id, DEFAULT_SUBSCRIPTION)
-        for each in filter(None, [writes.new_group, *writes.declarations]):
+        changes = Changes(blueprint_of(plan), {})
+        group = ids.in_subscription(changes.group_id, DEFAULT_SUBSCRIPTION)
+        for each in filter(None, [changes.new_group, *changes.declarations]):
             if each.kind != "RoleAssignment":
-                body = validation.resource(each, group)
+                body = template_entry(each, group)
                 # The schemas' own name for an extension lacks its VM's.
                 *parent, body["name"] = body["name"].split("/")
                 ending = "/".join([*parent, body["type"].rpartition("/")[2], body["name"]]).lower()

@@ -7,13 +7,13 @@ import httpx
 import pytest
 
 from lodger.azure.catalog.machines import machines
-from lodger.azure.preflight.validation import resource
+from lodger.azure.preflight.changes import Changes, subscription_problems, template_entry
 from lodger.config.stack_config import StackConfig
-from lodger.errors import Topic
+from lodger.errors import Severity, Topic
 from lodger.sandbox import services
 from lodger.sandbox.azure import endpoints
 from lodger.sandbox.azure.rules import family
-from lodger.sandbox.cloud import Request
+from lodger.sandbox.cloud import RefusedError, Request
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.store import Record, Store
 from lodger.sandbox.world import World
@@ -34,7 +34,7 @@ class Account:
 
     def holding(self, state="Succeeded"):
         """Puts the resources of `BASE` into the cloud and the state. `state` is that of the VMs."""
-        bodies = {each.call.key: resource(each, GROUP) for each in blueprint_of(plan_of(BASE)).declarations[1:]}
+        bodies = {each.call.key: template_entry(each, GROUP) for each in blueprint_of(plan_of(BASE)).declarations[1:]}
         made = endpoints._resources(GROUP, {"properties": {"template": {"resources": list(bodies.values())}}})
         for key, each in zip(bodies, made, strict=True):
             added = {"provisioningState": state if each.type.endswith(":VirtualMachine") else "Succeeded"}
@@ -103,7 +103,7 @@ def test_a_guest_is_told_only_the_validation_and_the_locks():
 )
 def test_one_cause_is_one_finding(account, changes, conditions, where, shortage, said):
     [found] = account.check(changes, **conditions).found
-    assert (found.where, found.topic, found.blocks) == (where, shortage, True)
+    assert (found.path, found.topic, found.blocks) == (tuple(where.split(".")), shortage, True)
     assert said in found.message
 
 
@@ -115,7 +115,7 @@ def test_what_the_cloud_cannot_foresee_is_not_found(account):
 def test_a_provider_that_is_off_stops_only_someone_who_cannot_register_it():
     changes, off = {"auto_stop": {"at": "19:00"}}, ["unregistered:Microsoft.DevTestLab"]
     [found] = Account(GUEST).check(changes, policies=off).blocking
-    assert str(found).startswith("auto_stop.at: ")
+    assert found.path == ("auto_stop", "at")
     assert found.message.endswith("az provider register --namespace Microsoft.DevTestLab")
     assert Account("Reader").check(changes, policies=off).blocking == [found]
     assert Account(WIDE).check(changes, policies=off).found == []
@@ -194,6 +194,40 @@ def test_a_delete_lock_blocks_only_a_replacement(account):
     account.holding()
     for changes, blocks in ((pool(count=3), False), (pool(machine="Standard_D8s_v5"), False), ({"zone": "2"}, True)):
         assert [each.blocks for each in account.check(changes, policies=["delete-lock"]).found] == [blocks]
+
+
+@pytest.mark.parametrize(
+    ("state", "before", "after"),
+    [("Succeeded", None, None), ("Failed", None, "1"), ("Failed", "1", "2"), ("Succeeded", "2", "2")],
+)
+def test_a_failed_vm_is_sent_again_with_a_count_that_then_stays(state, before, after):
+    account, blueprint = Account(WIDE).holding(state), blueprint_of(plan_of(BASE))
+    for key in ("main-0", "main-1"):
+        account.state[key].inputs["tags"] = {"lodger-retry": before}
+    found = Changes(blueprint, account.state).retry_failed()
+    counts = {each.call.key: each.inputs.get("tags", {}).get("lodger-retry") for each in blueprint.declarations}
+    assert [counts.pop("main-0"), counts.pop("main-1"), *set(counts.values())] == [after, after, None]
+    assert [(each.severity, each.topic) for each in found] == (
+        [(Severity.WARNING, Topic.CHANGE)] * 2 if state == "Failed" else []
+    )
+
+
+@pytest.mark.parametrize(("in_use", "stops"), [("ours", False), ("OURS", False), (None, False), ("other", True)])
+def test_a_cluster_stays_in_its_subscription(in_use, stops):
+    group = stored("azure-native:resources:ResourceGroup", "group", "/subscriptions/ours/resourceGroups/my-rg")
+    found = [(each.where, each.blocks) for each in subscription_problems(group, in_use)]
+    assert found == ([("azure-native:subscriptionId", True)] if stops else [])
+
+
+def test_without_the_checks_the_cloud_refuses_in_words_that_the_checks_read():
+    account = Account(WIDE).holding()
+    conditions = Conditions(roles=[WIDE], quotas=["cores=11"], policies=["delete-lock"])
+    azure = World(account.store, conditions, StackConfig(), plan_of(BASE), ROOT).azure()
+    vm = azure.find(account.state["main-0"].id)
+    with pytest.raises(RefusedError, match=r"Total Regional Cores .* Limit: 11, Current Usage: 8, .* Required: 4"):
+        azure.create(vm.type, vm.inputs | {"resourceGroupName": "my-rg", "vmName": "third"})
+    with pytest.raises(RefusedError, match="ScopeLocked"):
+        azure.delete(vm.type, vm.id, {})
 
 
 def test_the_sandbox_names_the_families_as_azure_does():

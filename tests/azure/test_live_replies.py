@@ -1,11 +1,12 @@
 """The live checks' readers, on replies that Azure gave and on the wording of its refusals."""
 
 import json
+import re
 
 import httpx
 import pytest
 
-from lodger.azure.preflight import validation
+from lodger.azure.preflight import api as arm_api
 from lodger.errors import Topic
 from lodger.system.http import Api, CannotTellError
 from support.azure_checks import ARM, SUBSCRIPTION, Checked
@@ -28,6 +29,10 @@ def check(replies, **changes):
         return reply if isinstance(reply, httpx.Response) else httpx.Response(200, json=reply)
 
     return Checked(plan_of(AZURE, **{**GROUP, "region": "eastus", **changes}), respond)
+
+
+def figures(finding):
+    return [int(each) for each in re.findall(r"\b\d+\b", finding.message)]
 
 
 def refusal(code, message, **more):
@@ -57,7 +62,7 @@ def test_the_recorded_sizes(machine, zone, said):
 def test_more_data_disks_than_the_recorded_size_takes():
     replies = {"/skus": recorded("azure-skus", "eastus.json")}
     [found] = check(replies, **pool(machine="Standard_D4s_v3", disks=DISKS)).blocking
-    assert str(found).startswith("pools.main.disks: there are 9, and Standard_D4s_v3 takes 8.")
+    assert (found.path, figures(found)) == (("pools", "main", "disks"), [9, 8])
     assert not check(replies, **pool(machine="Standard_D4s_v3", disks=dict(list(DISKS.items())[:8]))).found
 
 
@@ -131,6 +136,7 @@ QUOTA = (
     "Model: Resource Manager, Location: eastus, Current Limit: 4, Current Usage: 2, Additional Required: 8, (Minimum) "
     "New Limit Required: 10."
 )
+T4_FAMILY = "Standard NCASv3_T4 Family"
 NOT_SOLD = (
     "The requested VM size for resource 'Following SKUs have failed for Capacity Restrictions: Standard_D8s_v5, "
     "Standard_D8s_v5' is currently not available in location 'eastus'."
@@ -138,33 +144,28 @@ NOT_SOLD = (
 
 
 @pytest.mark.parametrize(
-    ("code", "message", "start"),
+    ("code", "message", "where", "topic", "named"),
     [
+        ("QuotaExceeded", QUOTA.format("Total Regional Cores"), "pools", Topic.QUOTA, "--resource-name cores "),
+        ("QuotaExceeded", QUOTA.format("LowPriorityCores"), "pools.gpu", Topic.QUOTA, "-name lowPriorityCores "),
+        ("OperationNotAllowed", QUOTA.format(f"{T4_FAMILY} Cores"), "pools", Topic.QUOTA, f"-name '{T4_FAMILY}' "),
+        ("QuotaExceeded", "Operation results in exceeding quota limits of Core.", "pools", Topic.QUOTA, "of Core."),
+        ("SkuNotAvailable", NOT_SOLD, "pools.main.machine", Topic.NOT_SOLD, "Standard_D8s_v5"),
         (
-            "QuotaExceeded",
-            QUOTA.format("Total Regional Cores"),
-            "pools: not enough quota: the quota cores in eastus is 4",
+            "SkuNotAvailable",
+            "The requested size for resource 'vm' is currently not available.",
+            "pools",
+            Topic.NOT_SOLD,
+            "T4",
         ),
-        ("QuotaExceeded", QUOTA.format("LowPriorityCores"), "pools.gpu: not enough quota: the quota lowPriorityCores"),
-        (
-            "OperationNotAllowed",
-            QUOTA.format("Standard NCASv3_T4 Family Cores"),
-            "pools: not enough quota: the quota Standard NCASv3_T4 Family in",
-        ),
-        (
-            "QuotaExceeded",
-            "Operation results in exceeding quota limits of Core.",
-            "pools: not enough quota: Azure says",
-        ),
-        ("SkuNotAvailable", NOT_SOLD, "pools.main.machine: not sold here: Azure refuses Standard_D8s_v5 in eastus"),
-        ("SkuNotAvailable", "The requested size for resource 'vm' is currently not available.", "pools: not sold here"),
-        ("RequestDisallowedByPolicy", "Resource 'vm' was disallowed by policy.", "azure: RequestDisallowedByPolicy"),
+        ("RequestDisallowedByPolicy", "Resource 'vm' was disallowed by policy.", "azure", Topic.LIVE_CHECK, "'vm'"),
     ],
 )
-def test_a_refusal_of_the_validation(code, message, start):
+def test_a_refusal_of_the_validation(code, message, where, topic, named):
     pools = {"main": {"machine": "Standard_D8s_v5"}, "gpu": {"gpus": "T4", "spot": True}, "small": {"cpus": 2}}
     [found] = check({"/validate": refusal(code, message)}, pools=pools, head="main").blocking
-    assert str(found).startswith(start)
+    assert (found.path, found.topic) == (tuple(where.split(".")), topic)
+    assert named in found.message
 
 
 @pytest.mark.parametrize(
@@ -195,7 +196,7 @@ def test_the_newest_version_of_an_image_tells_its_size():
         "/versions/1.10.0": {"properties": {"osDiskImage": {"sizeInGb": 150}}},
     }
     [found] = check(replies, **pool(disk_gb=60)).blocking
-    assert str(found) == "pools.main.disk_gb: is 60, and the image takes 150 GB. Set 150 or more."
+    assert (found.path, figures(found)) == (("pools", "main", "disk_gb"), [60, 150, 150])
     assert check(replies, **pool(disk_gb=150)).found == []
 
 
@@ -207,8 +208,8 @@ def test_a_gallery_tells_its_images_size():
 
 @pytest.fixture
 def _no_waiting(monkeypatch):
-    monkeypatch.setattr(validation, "_POLL_SECONDS", 0.01)
-    monkeypatch.setattr(validation, "_WAIT_SECONDS", 0.5)
+    monkeypatch.setattr(arm_api, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(arm_api, "_WAIT_SECONDS", 0.5)
 
 
 def accepted(location=f"{ARM}/result"):

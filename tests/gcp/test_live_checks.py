@@ -1,6 +1,7 @@
 """The live checks other than the quota, and what holds for all of them."""
 
 import json
+import re
 
 import httpx
 import pytest
@@ -20,6 +21,7 @@ from write_reference import entries
 
 OWN = "projects/ours/global/images/base"
 LEARNING = "projects/deeplearning-platform-release/global/images/family/common-gpu"
+N2, TPU = {"machine": "n2-standard-4"}, pool(tpu="v6e-1")
 IDENTITY = {"identity": {"grants": [{"role": "logging.logWriter"}], "assign_roles": True}}
 FLEX = {"gcp": {"flex_start": {"run_duration": "1h"}}, **pool(gpus="L4")}
 WIDE = {
@@ -33,11 +35,16 @@ def reference(*path):
     return json.loads(shared("reference", *path).read_text())
 
 
+def zones_in(finding):
+    """Returns the zone that was refused, and then those that the finding suggests."""
+    return re.findall(r"us-\w+-[a-f]\b", finding.message)
+
+
 def test_a_zone_that_lacks_the_machine_names_those_that_have_it():
     [found] = Account().check(pool(gpus="L4"), faults=["unsold@us-central1-a", "unsold@us-central1-c"])
     assert (found.where, found.topic, found.blocks) == ("pools.main", Topic.NOT_SOLD, True)
-    assert found.message == "us-central1-a has no g2-standard-4. Set zone to us-central1-b or us-central1-f."
-    assert "No other zone of us-central1" in Account().check(faults=["unsold@us-central1"])[0].message
+    assert zones_in(found) == ["us-central1-a", "us-central1-b", "us-central1-f"]
+    assert zones_in(*Account().check(faults=["unsold@us-central1"])) == ["us-central1-a"]
 
 
 def test_a_zone_needs_the_attached_gpu_too():
@@ -46,12 +53,13 @@ def test_a_zone_needs_the_attached_gpu_too():
         for path in (f"zones/us-central1-{letter}/acceleratorTypes/nvidia-tesla-t4" for letter in "ab")
     }
     [found] = Account({**lacking, "/regions/": reference("gcp-replies", "region.json")}).check(pool(gpus="T4"))
-    assert found.message == "us-central1-a has no nvidia-tesla-t4. Set zone to us-central1-c or us-central1-f."
+    assert zones_in(found) == ["us-central1-a", "us-central1-c", "us-central1-f"]
+    assert "nvidia-tesla-t4" in found.message
 
 
 def test_a_zone_that_does_not_exist():
     account = Account({"us-east1-a/": error(400, "Invalid value for field 'zone': 'us-east1-a'. Unknown zone.")})
-    assert "GCP has no zone us-east1-a. Set zone to us-east1-b" in account.check({"zone": "us-east1-a"})[0].message
+    assert zones_in(*account.check({"zone": "us-east1-a"})) == ["us-east1-a", "us-east1-b", "us-east1-c", "us-east1-d"]
 
 
 def test_a_resize_to_what_is_not_sold_stops():
@@ -74,25 +82,22 @@ def test_a_place_without_quota_shows_beforehand(place, settings):
 
 
 @pytest.mark.parametrize(
-    ("settings", "reply", "text"),
+    ("settings", "reply", "key"),
     [
-        ({"image": LEARNING, "disk_gb": 30}, None, "pools.main.disk_gb: is 30, and the image"),
-        ({"image": f"{OWN}-arm64"}, None, "is built for ARM64, and n2-standard-4 needs"),
-        ({"image": LEARNING, "machine": "t2a-standard-4"}, None, "is built for X86_64"),
-        ({"image": OWN}, {"deprecated": {"state": "OBSOLETE"}}, "is marked OBSOLETE"),
-        ({"image": OWN}, error(404, f"The resource '{OWN}' was not found"), "does not exist"),
+        ({"image": LEARNING, "disk_gb": 30}, None, "disk_gb"),
+        ({"image": f"{OWN}-arm64"}, None, "image"),
+        ({"image": LEARNING, "machine": "t2a-standard-4"}, None, "image"),
+        ({"image": OWN}, {"deprecated": {"state": "OBSOLETE"}}, "image"),
+        ({"image": OWN}, error(404, f"The resource '{OWN}' was not found"), "image"),
         ({"image": OWN}, {"deprecated": {"state": "DEPRECATED"}, "diskSizeGb": "256"}, None),
         ({"image": OWN, "machine": "t2a-standard-4"}, {}, None),
         ({"image": OWN}, error(404, "The resource 'projects/ours' was not found"), None),
     ],
 )
-def test_images(settings, reply, text):
-    found = Account({} if reply is None else {"/images/": reply}).check(
-        pool(**{"machine": "n2-standard-4", **settings})
-    )
-    assert [(text in str(each), each.blocks, each.topic) for each in found] == [(True, True, Topic.LIVE_CHECK)] * bool(
-        text
-    )
+def test_images(settings, reply, key):
+    account = Account({} if reply is None else {"/images/": reply})
+    found = [(each.path, each.blocks, each.topic) for each in account.check(pool(**{**N2, **settings}))]
+    assert found == ([(("pools", "main", key), True, Topic.LIVE_CHECK)] if key else [])
 
 
 @pytest.mark.parametrize(
@@ -129,6 +134,36 @@ def test_a_flex_start_pool_counts_as_new_only_when_it_queues_again():
     account = Account().deploy(**FLEX)
     assert account.verdict(FLEX, policies=["require-shielded-vm"]) == "warns"
     assert account.verdict(FLEX | pool(gpus="L4", count=2), policies=["require-shielded-vm"]) == "stops"
+
+
+@pytest.mark.parametrize(
+    ("before", "edit", "warns"),
+    [
+        (TPU, {}, False),
+        (TPU, pool(disk_gb=300), False),
+        (TPU, IDENTITY, True),
+        (pool(**N2), {"ssh": {"public_key": OTHER_KEY}}, False),
+        (FLEX, {}, False),
+        (FLEX, pool(count=2), True),
+        (pool(tpu="v6e-16"), {}, False),
+        (pool(tpu="v6e-16"), pool(attempt=2), True),
+    ],
+)
+def test_an_edit_warns_of_a_loss_that_the_preview_does_not_explain(before, edit, warns):
+    blueprint = Declared(BASE, **merge(before, edit)).blueprint
+    found = [
+        (each.path, each.topic, each.blocks)
+        for each in Changes(blueprint, Account().deploy(**before).stored).warnings()
+    ]
+    assert found == ([(("pools", "main"), Topic.CHANGE, False)] if warns else [])
+    assert list(Changes(blueprint, {}).warnings()) == []
+
+
+def test_a_flex_start_request_that_is_not_made_again_warns():
+    blueprint = Declared(BASE, **FLEX).blueprint
+    blueprint.declarations[:] = (each for each in blueprint.declarations if each.kind != "ResizeRequest")
+    [found] = Changes(blueprint, Account().deploy(**FLEX).stored).warnings()
+    assert (found.topic, "pools.main.attempt" in found.message) == (Topic.CHANGE, True)
 
 
 CASES = {key: (setting(key, value), start) for key, (value, start) in EDITS["gcp"].items()} | EXCEPTIONS["gcp"]

@@ -5,11 +5,17 @@ import re
 
 import pytest
 
+from lodger.config.stack_config import StackConfig
 from lodger.errors import Topic
 from lodger.gcp.catalog.machines import accelerator_type, machine_of, machines
 from lodger.gcp.catalog.quotas import BY_FAMILY, machine_draws
+from lodger.gcp.catalog.rules import shortage_in
 from lodger.planner.summary import summary
-from support.common import GCP, OTHER_KEY, plan_of, pool, shared
+from lodger.sandbox.cloud import RefusedError
+from lodger.sandbox.conditions import Conditions
+from lodger.sandbox.gcp import kinds
+from lodger.sandbox.world import World
+from support.common import GCP, OTHER_KEY, ROOT, plan_of, pool, shared
 from support.gcp_checks import Account, error
 
 REGION, PROJECT = r"/regions/[\w-]+$", r"/compute/v1/projects/my-project(\?|$)"
@@ -23,9 +29,9 @@ def recorded(*path):
 
 
 def short_of(found):
-    return [
-        re.search(r"needs \S+ of (\w+)", each.message)[1] for each in found if each.blocks and each.topic is Topic.QUOTA
-    ]
+    """Returns the quota in the command that each shortage gives."""
+    short = (each for each in found if each.blocks and each.topic is Topic.QUOTA)
+    return [re.search(r"--quota-id=(\S+)-per-project", each.message)[1].replace("-", "_") for each in short]
 
 
 def listing(**limits):
@@ -78,8 +84,8 @@ def test_every_machine_draws_on_what_gcp_lists_and_is_known_again_by_its_inputs(
 
 def test_a_finding_names_the_setting_and_the_request():
     [found] = Account({REGION: listing(SSD_TOTAL_GB=(100, 500))}).check(pool(count=2))
-    assert (found.where, found.topic, found.blocks) == ("pools.main.disk_gb", Topic.QUOTA, True)
-    assert "needs 512 of SSD_TOTAL_GB in us-central1, where the limit is 500 with 100 in use" in found.message
+    assert (found.path, found.topic, found.blocks) == (("pools", "main", "disk_gb"), Topic.QUOTA, True)
+    assert re.findall(r"\b\d+\b", found.message) == ["512", "500", "100", "612"]
     assert "SSD-TOTAL-GB-per-project-region --dimensions=region=us-central1 --preferred-value=612" in found.message
 
 
@@ -118,6 +124,18 @@ TWO = {**pool(**N2, count=2), "public_ips": "head"}
 )
 def test_edits_of_a_cluster_that_fills_its_quota(status, edit, short):
     assert short_of(Account().deploy(status, **TWO).check(TWO | edit, quotas=FULL)) == short
+
+
+@pytest.mark.parametrize(
+    ("type_", "metric", "topic"), [(kinds.INSTANCE, "NVIDIA_L4_GPUS", Topic.QUOTA), (kinds.NETWORK, "NETWORKS", None)]
+)
+def test_without_the_checks_the_cloud_refuses_what_is_beyond_the_quota(type_, metric, topic):
+    store = Account().deploy(**pool(**L4)).store
+    [first] = store.of_type(type_)
+    gcp = World(store, Conditions(quotas=[f"{metric}=1"]), StackConfig(), None, ROOT).gcp()
+    with pytest.raises(RefusedError, match=f"Quota '{metric}' exceeded.  Limit: 1.0 ") as refused:
+        gcp.create(type_, first.inputs | {"name": "second"})
+    assert (store.of_type(type_), shortage_in(str(refused.value))) == ([first], topic)
 
 
 def test_a_lowered_quota_stops_only_what_would_lose_the_node():

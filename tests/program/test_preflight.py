@@ -7,9 +7,11 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from lodger.azure.preflight.checker import AzureChecker, resource_manager
+from lodger.azure.preflight.api import resource_manager
+from lodger.azure.preflight.checks import AzureChecker
 from lodger.errors import Finding, Severity, Topic, decode_findings, encode_findings
-from lodger.gcp.preflight.checker import GcpChecker, endpoints
+from lodger.gcp.preflight.api import endpoints
+from lodger.gcp.preflight.checks import GcpChecker
 from lodger.model.stored import StoredCluster
 from lodger.program.preflight import run_preflight
 from lodger.system.http import Api, CannotTellError

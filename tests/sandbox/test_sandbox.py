@@ -3,16 +3,20 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from lodger.cli.main import main
 from lodger.errors import InputError
+from lodger.sandbox import workspace
 from lodger.sandbox.runner import CommandLine
 from support.common import GCP, KEY
+from support.engine import Stack
 
 SCALARS = "[0123, 1.10, yes, No, on, 1e3, 0o17, 0x1F, 1_000, 12:30, 2024-01-02, 089, +5, .5, 1.0, True, '7', ~, 8+]"
+SECRET_VARIABLES = ("ARM_CLIENT_SECRET", "GOOGLE_APPLICATION_CREDENTIALS", "PULUMI_ACCESS_TOKEN", "PULUMI_BACKEND_URL")
 PROBE = """
 import json, os, pathlib, httpx, pulumi
 seen = {"env": dict(os.environ), "secret": pulumi.Config().get("secret")}
@@ -21,13 +25,19 @@ pathlib.Path("seen.json").write_text(json.dumps(seen))
 """
 
 
+@pytest.fixture
+def idle_stack(tmp_path):
+    """A stack on which no test runs Pulumi."""
+    return Stack(tmp_path / "project")
+
+
 def files_in(root):
     return {path: path.read_bytes() for path in root.rglob("*") if path.is_file() and ".lodger" not in path.parts}
 
 
-def test_the_clouds_know_a_stack_whose_key_is_a_file_in_the_project(stack):
-    (stack.root / "key.pub").write_text(KEY)
-    with stack.configure(GCP, ssh={"public_key": "key.pub"}).world() as world:
+def test_the_clouds_know_a_stack_whose_key_is_a_file_in_the_project(idle_stack):
+    (idle_stack.root / "key.pub").write_text(KEY)
+    with idle_stack.configure(GCP, ssh={"public_key": "key.pub"}).world() as world:
         assert world.plan is not None
 
 
@@ -40,7 +50,7 @@ def test_a_program_meets_no_real_backend_credential_host_or_tracked_file(stack, 
     stack.project.stack_path("dev").write_text(
         "secretsprovider: awskms://real\nencryptedkey: abc\nconfig:\n  secret:\n    secure: v1:abc\n"
     )
-    for name in ("ARM_CLIENT_SECRET", "GOOGLE_APPLICATION_CREDENTIALS", "PULUMI_ACCESS_TOKEN", "PULUMI_BACKEND_URL"):
+    for name in SECRET_VARIABLES:
         monkeypatch.setenv(name, "the-real-one")
     before = files_in(tmp_path)
     stack.pulumi("config", "set", "added", "kept")
@@ -63,18 +73,30 @@ def test_stack_files_are_read_as_the_pulumi_cli_reads_them(stack):
     assert json.loads(stack.pulumi("config", "get", "scalars").stdout) == ours
 
 
-def test_the_config_goes_with_its_stack_file(stack):
-    stack.project.stack_path("dev").write_text("config:\n  colour: red\n")
-    assert stack.pulumi("config", "get", "colour").stdout == "red\n"
-    stack.project.stack_path("dev").unlink()
-    assert "not found" in stack.pulumi("config", "get", "colour", ok=False).stderr
+def test_the_config_goes_with_its_stack_file(idle_stack):
+    real = idle_stack.project.stack_path("dev")
+    real.write_text("config:\n  lodger:colour: red\n")
+    with idle_stack.world() as world:
+        assert world.config.text("lodger:colour") == "red"
+    real.unlink()
+    with idle_stack.world() as world:
+        assert world.config.text("lodger:colour") is None
 
 
-def test_a_folder_that_cannot_be_made_is_named(stack, monkeypatch):
-    monkeypatch.chdir(stack.root)
-    (stack.root / ".lodger").write_text("")
-    result = CliRunner().invoke(main, ["sandbox", "--", "pulumi", "preview"], catch_exceptions=False)
-    assert (result.exit_code, result.stderr) == (1, f"error: {stack.sandbox.folder}: Not a directory.\n")
+def test_a_command_gets_no_credential_and_no_real_home_or_backend(idle_stack, monkeypatch):
+    for name in SECRET_VARIABLES:
+        monkeypatch.setenv(name, "the-real-one")
+    monkeypatch.setattr(workspace, "find_pulumi", lambda: Path(sys.executable))
+    environment = idle_stack.sandbox.workspace.environment()
+    assert "the-real-one" not in environment.values()
+    assert all(str(idle_stack.sandbox.folder) in environment[name] for name in ("HOME", "PULUMI_BACKEND_URL"))
+
+
+def test_a_folder_that_cannot_be_made_is_named(idle_stack, monkeypatch):
+    monkeypatch.chdir(idle_stack.root)
+    (idle_stack.root / ".lodger").write_text("")
+    result = CliRunner().invoke(main, ["sandbox", "--delete", "node"], catch_exceptions=False)
+    assert (result.exit_code, result.stderr) == (1, f"error: {idle_stack.sandbox.folder}: Not a directory.\n")
 
 
 def test_the_command_previews_keeps_its_cloud_and_lists_it(stack):

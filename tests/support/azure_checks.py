@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from lodger.azure.preflight.checker import AzureChecker
+from lodger.azure.preflight.checks import AzureChecker
 from lodger.azure.resources.blueprint import build
 from lodger.azure.resources.group import FoundGroup
 from lodger.sandbox.azure.cloud import DEFAULT_SUBSCRIPTION

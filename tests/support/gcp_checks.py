@@ -7,7 +7,8 @@ import httpx
 from pydantic.alias_generators import to_camel
 
 from lodger.config.stack_config import StackConfig
-from lodger.gcp.preflight.checker import GcpChecker, endpoints
+from lodger.gcp.preflight.api import endpoints
+from lodger.gcp.preflight.checks import GcpChecker
 from lodger.model.deferred import offline
 from lodger.sandbox.cloud import TOKEN, Request
 from lodger.sandbox.conditions import Conditions

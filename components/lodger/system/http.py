@@ -6,12 +6,18 @@ from threading import Lock
 from typing import Any, TypeVar
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
 
-T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 TIMEOUT_SECONDS = 10.0
+
+
+class Reply(BaseModel):
+    """A model of the JSON with which a cloud answers."""
+
+    model_config = ConfigDict(alias_generator=to_camel, allow_inf_nan=False)
 
 
 class CannotTellError(Exception):
@@ -33,11 +39,18 @@ class NotFoundError(StatusError):
     """The status was 404."""
 
 
-def from_provider(ask: Callable[[], T]) -> T:
-    try:
-        return ask()
-    except Exception:  # The SDK raises no narrower type, and its text is not ours to repeat.
-        raise CannotTellError("the provider gave no token") from None
+def error_in(model: type[M], body: object) -> M | None:
+    """Returns the field `error` of a reply, if it has that shape."""
+    with suppress(ValidationError):
+        return model.model_validate(body.get("error") if isinstance(body, dict) else None)
+    return None
+
+
+def fetch_token(ask_provider: Callable[[], str | None]) -> str:
+    with suppress(Exception):  # The SDK raises no narrower type, and its text is not ours to repeat.
+        if token := ask_provider():
+            return token
+    raise CannotTellError("the provider gave no token")
 
 
 def _origin(url: str) -> tuple[str, str, int | None]:
@@ -59,7 +72,7 @@ class Api:
         self._client, self._making_client = client, Lock()
 
     def call(self, url: str, body: object = None, *, timeout: float = TIMEOUT_SECONDS) -> Any:
-        """A GET, or a POST of `body`. Returns the JSON of a success."""
+        """Sends a GET, or a POST of `body`, and returns the JSON of a success."""
         scheme, host, _ = origin = _origin(url)
         if origin not in self._origins or scheme != "https":
             raise CannotTellError(f"{scheme}://{host} is not the cloud's own HTTPS endpoint, so it was not asked")

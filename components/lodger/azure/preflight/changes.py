@@ -1,18 +1,52 @@
-"""What a run would create or resize, from the blueprint and the last state. Nothing else can block it."""
+"""What a run would create, resize or retry, from the blueprint and the previous state, and the same as an ARM template.
 
-from collections.abc import Iterable, Mapping
+Nothing but these changes can block the run. Azure only validates the template, and nobody deploys it.
+"""
+
+import json
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from pydantic.alias_generators import to_camel
+
 from lodger.azure import ids
-from lodger.azure.deployed.failed import FAILED
+from lodger.azure.resources.blueprint import KINDS
+from lodger.errors import Finding, KeyPath, Severity, Topic
 from lodger.model.blueprint import Blueprint, Declaration
+from lodger.model.deferred import Ref, Source, evaluate
 from lodger.model.plan import Plan, PoolPlan
 from lodger.model.stored import StoredResource
+from lodger.settings.layers import value_at
+
+#: Each finding goes by a name for its cause, so that two checks that see one cause report it once.
+Found = dict[str, Finding]
+Json = dict[str, Any]
+
+FAILED = "Failed"
+_RETRY_TAG = "lodger-retry"
+DEPLOYMENTS_VERSION = "2024-11-01"
+_MAX_RESOURCES = 800
+#: This is under Azure's 4 MB, which counts the template as it has expanded it.
+_MAX_BYTES = 3_000_000
+
+_SPELLINGS = {
+    "disk_size_gb": "diskSizeGB",
+    "private_ip_allocation_method": "privateIPAllocationMethod",
+    "public_ip_address": "publicIPAddress",
+    "public_ip_allocation_method": "publicIPAllocationMethod",
+}
+#: The provider's inputs are flat. To Azure, all fields but these lie under `properties`.
+_OUTER = ("id", "name", "location", "tags", "zones", "sku", "plan", "identity")
+_SUB_RESOURCES = ("subnets", "security_rules", "ip_configurations", "network_interfaces")
+#: These are large, and nothing that is validated depends on them.
+_BOOT_DATA = ("custom_data", "user_data")
 
 
 @dataclass(frozen=True)
-class OldVm:
+class VmFacts:
     id: str
     region: str
     size: str
@@ -21,76 +55,67 @@ class OldVm:
     disk_type: str
     has_failed: bool
 
-    @classmethod
-    def of(cls, entry: StoredResource) -> "OldVm":
-        read = entry.fact
-        return cls(
-            entry.id,
-            str(read("location")).lower(),
-            str(read("hardwareProfile", "vmSize")),
-            read("priority") == "Spot",
-            str(read("storageProfile", "osDisk", "name")),
-            str(read("storageProfile", "osDisk", "managedDisk", "storageAccountType")),
-            read("provisioningState") == FAILED,
-        )
-
 
 @dataclass(frozen=True)
-class VmWrite:
+class NodeChange:
     declaration: Declaration
     pool: PoolPlan
-    #: The VM that has its name now.
-    old: OldVm | None
+    #: This VM has the node's name now.
+    old: VmFacts | None
 
     @property
-    def os_disk(self) -> dict[str, Any]:
-        return dict(self.declaration.inputs["storage_profile"]["os_disk"])
+    def disk_type(self) -> str:
+        return str(self.declaration.inputs["storage_profile"]["os_disk"]["managed_disk"]["storage_account_type"])
 
     @property
     def is_from_image(self) -> bool:
-        """False for a resize and for a retry, which keep the boot disk."""
-        return self.old is None or self.old.disk_name != self.os_disk["name"]
+        """A resize and a retry keep the boot disk."""
+        return self.old is None or self.old.disk_name != self.declaration.inputs["storage_profile"]["os_disk"]["name"]
 
     @property
     def needs_a_host(self) -> bool:
-        """False for a resize, which holds its quota all along."""
+        """A resize holds its quota all along."""
         return self.is_from_image or bool(self.old and self.old.has_failed)
+
+    @property
+    def is_resized(self) -> bool:
+        return self.old is not None and self.old.size.lower() != self.pool.machine.name.lower()
 
 
 @dataclass(frozen=True)
-class Writes:
-    plan: Plan
-    group_id: str
-    #: None for a group that exists.
-    new_group: Declaration | None
-    vms: list[VmWrite]
-    #: What is created besides the group and the VMs.
-    others: list[Declaration]
-    #: The pools whose VMs get a data disk that they lack.
-    with_new_disks: list[PoolPlan]
-    stored_ids: list[str]
+class Changes:
+    blueprint: Blueprint
+    stored: Mapping[str, StoredResource]
 
-    @classmethod
-    def of(cls, blueprint: Blueprint, stored: Mapping[str, StoredResource]) -> "Writes":
-        group, *members = blueprint.declarations
-        group_id = group.call.existing_id or ids.group_id(group.inputs["resource_group_name"])
-        last = stored.get(group.call.key)
-        exists = group.is_read or group.import_ or (last and ids.group_of(last.id) == ids.group_of(group_id))
-        pools = {node.key: node.pool for node in blueprint.plan.nodes}
-        # A kept disk that the state lacks may be adopted.
-        kept = {each.disk.key for each in blueprint.disks if each.disk.settings.keep}
-        vms, others = [], []
-        for each in members:
-            entry = stored.get(each.call.key)
-            if each.kind == "VirtualMachine":
-                vm = VmWrite(each, pools[each.call.key], OldVm.of(entry) if entry else None)
-                if vm.needs_a_host or (vm.old and vm.old.size.lower() != vm.pool.machine.name.lower()):
-                    vms.append(vm)
-            elif entry is None and each.call.key not in kept:
-                others.append(each)
-        with_new_disks = distinct(each.disk.node.pool for each in blueprint.disks if each.disk.key not in stored)
-        stored_ids = [entry.id for entry in stored.values()]
-        return cls(blueprint.plan, group_id, None if exists else group, vms, others, with_new_disks, stored_ids)
+    @property
+    def plan(self) -> Plan:
+        return self.blueprint.plan
+
+    @property
+    def group_id(self) -> str:
+        group = self.blueprint.declarations[0]
+        return group.call.existing_id or ids.group_id(group.inputs["resource_group_name"])
+
+    @property
+    def new_group(self) -> Declaration | None:
+        group = self.blueprint.declarations[0]
+        stored = self.stored.get(group.call.key)
+        is_stored = stored and ids.group_of(stored.id) == ids.group_of(self.group_id)
+        return None if group.is_read or group.import_ or is_stored else group
+
+    @cached_property
+    def vms(self) -> list[NodeChange]:
+        declared = {each.call.key: each for each in self.blueprint.declarations}
+        olds = {key: _stored_vm(entry) for key, entry in self.stored.items() if entry.kind == "VirtualMachine"}
+        nodes = (NodeChange(declared[node.key], node.pool, olds.get(node.key)) for node in self.plan.nodes)
+        return [each for each in nodes if each.needs_a_host or each.is_resized]
+
+    @cached_property
+    def others(self) -> list[Declaration]:
+        """Returns what is created besides the group and the VMs. A kept disk that the state lacks may be adopted."""
+        kept = (each.disk.key for each in self.blueprint.disks if each.disk.settings.keep)
+        skipped = {*self.stored, *kept, *(node.key for node in self.plan.nodes)}
+        return [each for each in self.blueprint.declarations[1:] if each.call.key not in skipped]
 
     @property
     def declarations(self) -> list[Declaration]:
@@ -104,12 +129,171 @@ class Writes:
     def pools_from_image(self) -> list[PoolPlan]:
         return distinct(vm.pool for vm in self.vms if vm.is_from_image)
 
+    @property
+    def pools_with_new_disks(self) -> list[PoolPlan]:
+        return distinct(each.disk.node.pool for each in self.blueprint.disks if each.disk.key not in self.stored)
+
+    def retry_failed(self) -> list[Finding]:
+        """Has the provider send again what Azure left in the state Failed, such as a VM that found no capacity.
+
+        A refresh makes the engine forget a failed create, so a count of attempts goes into the blueprint's inputs.
+        That is an update, since a VM that failed at a start or a resize has a disk worth keeping.
+        """
+        warnings = []
+        for declaration in self.blueprint.declarations[1:]:
+            if entry := self.stored.get(declaration.call.key):
+                _count_attempts(declaration, entry)
+                warnings += [_retry_warning(entry)] if _has_failed(entry) else []
+        return warnings
+
+
+def subscription_problems(group: StoredResource, in_use: str | None) -> Iterator[Finding]:
+    """The provider reads and deletes by the stored id, but creates and updates in the subscription in use."""
+    own = ids.subscription_of(group.id)
+    if in_use and in_use.lower() != own.lower():
+        yield Finding(
+            ids.SUBSCRIPTION_KEY,
+            f"the cluster is in the subscription {own}, and the provider is set to {in_use}. Run: pulumi config set "
+            f"{ids.SUBSCRIPTION_KEY} {own} (or give a provider of your own that subscription_id). To move the "
+            "cluster, run pulumi destroy first.",
+        )
+
 
 def distinct(pools: Iterable[PoolPlan]) -> list[PoolPlan]:
     return list({pool.name: pool for pool in pools}.values())
 
 
-def setting_of(pools: Iterable[PoolPlan], key: str = "") -> str:
-    """The setting of one pool, or `pools` for several."""
+def setting_of(pools: Iterable[PoolPlan], *key: str) -> KeyPath:
+    """Returns the setting of one pool, or `pools` for several."""
     names = {pool.name for pool in pools}
-    return f"pools.{names.pop()}.{key}".rstrip(".") if len(names) == 1 else "pools"
+    return ("pools", names.pop(), *key) if len(names) == 1 else ("pools",)
+
+
+def _stored_vm(entry: StoredResource) -> VmFacts:
+    return VmFacts(
+        entry.id,
+        str(entry.fact("location")).lower(),
+        str(entry.fact("hardwareProfile", "vmSize")),
+        entry.fact("priority") == "Spot",
+        str(entry.fact("storageProfile", "osDisk", "name")),
+        str(entry.fact("storageProfile", "osDisk", "managedDisk", "storageAccountType")),
+        _has_failed(entry),
+    )
+
+
+def _has_failed(entry: StoredResource) -> bool:
+    return entry.outputs.get("provisioningState") == FAILED
+
+
+def _count_attempts(declaration: Declaration, entry: StoredResource) -> None:
+    # An extension runs again only when its own input for that changes.
+    is_extension, inputs = entry.kind == "VirtualMachineExtension", declaration.inputs
+    stored = str(value_at(entry.inputs, ("forceUpdateTag",) if is_extension else ("tags", _RETRY_TAG)))
+    # The count stays afterwards, or the next run would show a change.
+    attempts = (int(stored) if stored.isdecimal() else 0) + int(_has_failed(entry))
+    if attempts and is_extension:
+        inputs["force_update_tag"] = str(attempts)
+    elif attempts:
+        inputs["tags"] = {**inputs.get("tags", {}), _RETRY_TAG: str(attempts)}
+
+
+def _retry_warning(entry: StoredResource) -> Finding:
+    text = f"Azure left {entry.cloud_name} in the state Failed, so this run tries it again."
+    if entry.kind == "VirtualMachine":
+        text += (
+            " If it keeps failing, change the pool's machine or the zone, or make the VM anew, which loses its "
+            f"disk: pulumi up --replace {shlex.quote(entry.urn)}"
+        )
+    return Finding("", text, Severity.WARNING, Topic.CHANGE)
+
+
+def validation_request(changes: Changes, subscription: str) -> tuple[str, Json]:
+    """Returns the scope and the body. A new group is validated with its members, at the subscription."""
+    group_id = ids.in_subscription(changes.group_id, subscription)
+    members = _deployment("deploymentTemplate", list(_within_limits(_members(changes, group_id))))
+    if changes.new_group is None:
+        return group_id, members
+    group = template_entry(changes.new_group, group_id)
+    nested = {"type": "Microsoft.Resources/deployments", "apiVersion": DEPLOYMENTS_VERSION, "name": "members"}
+    nested_in_group = {**nested, **members, "resourceGroup": group["name"], "dependsOn": [group["name"]]}
+    outer = _deployment("subscriptionDeploymentTemplate", [group, nested_in_group])
+    return ids.SUBSCRIPTION, {**outer, "location": changes.plan.region}
+
+
+def template_entry(declaration: Declaration, group_id: str) -> Json:
+    kind = KINDS[declaration.kind]
+    in_url = ("resource_group_name", *kind.name_inputs)
+    inputs = {key: value for key, value in declaration.inputs.items() if key not in (*in_url, *_BOOT_DATA)}
+    body = _nest(evaluate(inputs, lambda source: _output(source, group_id)))
+    if declaration.kind == "UserAssignedIdentity":
+        del body["properties"]  # It has none, whereas some other types demand even an empty one.
+    name = "/".join(_names(declaration.kind, declaration.inputs, group_id))
+    return {"type": kind.arm_type, "apiVersion": kind.api_version, "name": name, **body}
+
+
+def _deployment(schema: str, resources: list[Json]) -> Json:
+    date = "2019-04-01" if schema == "deploymentTemplate" else "2018-05-01"
+    url = f"https://schema.management.azure.com/schemas/{date}/{schema}.json#"
+    template = {"$schema": url, "contentVersion": "1.0.0.0", "resources": resources}
+    return {"properties": {"mode": "Incremental", "template": template}}
+
+
+def _members(changes: Changes, group_id: str) -> Iterator[Json]:
+    """One of each kind and pool comes first, and then the VMs, so that a template that is cut short still tells."""
+    vms = {vm.declaration: vm for vm in changes.vms}
+    # A role assignment is left out: its principal is not known yet, and its permission is checked apart.
+    sent = [each for each in changes.declarations if KINDS[each.kind].name_inputs]
+    samples = {(each.kind, each in vms and vms[each].pool.name): each for each in sent}
+    for each in dict.fromkeys([*samples.values(), *sent]):
+        body = template_entry(each, group_id)
+        yield _as_another_vm(body) if each in vms and vms[each].old else body
+
+
+def _as_another_vm(body: Json) -> Json:
+    """Under a name that exists, Azure would judge an update, and refuse a new zone or image as one."""
+    for named in (body, body["properties"]["storageProfile"]["osDisk"]):
+        named["name"] = named["name"][:-1] + ("1" if named["name"].endswith("0") else "0")
+    return body
+
+
+def _within_limits(resources: Iterator[Json]) -> Iterator[Json]:
+    size = 0
+    for count, each in enumerate(resources):
+        size += len(json.dumps(each))
+        if count == _MAX_RESOURCES or size > _MAX_BYTES:
+            return
+        yield each
+
+
+def _names(kind: str, inputs: Json, group_id: str) -> list[str]:
+    return [evaluate(inputs[key], lambda source: _output(source, group_id)) for key in KINDS[kind].name_inputs]
+
+
+def _output(source: Source, group_id: str) -> str:
+    """Inputs refer only to the ids and names of other resources, which follow from their own inputs."""
+    assert isinstance(source, Ref), "the preflight has filled in the caller's Outputs"
+    kind = source.resource.class_name
+    if kind == "ResourceGroup":
+        return group_id
+    [name] = _names(kind, source.resource.inputs, group_id)
+    return {"name": name, "id": f"{group_id}/providers/{KINDS[kind].arm_type}/{name}"}[source.attribute]
+
+
+def _nest(flat: Json) -> Json:
+    fields: Json = _to_arm(flat)
+    inner = {key: fields.pop(key) for key in list(fields) if key not in _OUTER}
+    return {**fields, "properties": inner}
+
+
+def _to_arm(value: Any, key: str = "") -> Any:
+    if key == "tags":
+        return {_to_arm(name): _to_arm(text) for name, text in value.items()}
+    if key == "user_assigned_identities":
+        return {id_: {} for id_ in value}
+    if isinstance(value, list):
+        return [_nest(item) if key in _SUB_RESOURCES else _to_arm(item) for item in value]
+    if isinstance(value, dict):
+        given = ((name, item) for name, item in value.items() if item is not None and name not in _BOOT_DATA)
+        return {_SPELLINGS.get(name) or to_camel(name): _to_arm(item, name) for name, item in given}
+    # Azure would evaluate text in brackets.
+    return f"[{value}" if isinstance(value, str) and value.startswith("[") and value.endswith("]") else value

@@ -1,70 +1,209 @@
-"""The live checks of images, management locks and resource providers."""
+"""Chooses the live checks, and has those of images, locks, resource providers and Azure's own validation.
+
+A validation that passes proves nothing. Only a refusal that is known here is a no: any other may be about the template.
+"""
 
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from threading import Lock
+from typing import Any, Generic, TypeVar
+
+from pydantic import Field, ValidationError
 
 from lodger.azure import ids
 from lodger.azure.catalog.machine_setup import setup_for
-from lodger.azure.preflight.arm import Arm, Found, Refusal, Reply, in_region
-from lodger.azure.preflight.changes import Writes, setting_of
+from lodger.azure.catalog.rules import shortage_in
+from lodger.azure.preflight import quota
+from lodger.azure.preflight.api import Arm, ArmError, in_region
+from lodger.azure.preflight.changes import DEPLOYMENTS_VERSION, Changes, Found, setting_of, validation_request
 from lodger.azure.resources.blueprint import ENCRYPTION_AT_HOST, KINDS, register_line, registrations
-from lodger.errors import Finding
+from lodger.errors import Finding, KeyPath, Topic
+from lodger.model.blueprint import Blueprint
 from lodger.model.permissions import is_within
 from lodger.model.plan import PoolPlan
-from lodger.settings.layers import value_at
-from lodger.system.http import CannotTellError, NotFoundError
+from lodger.model.stored import StoredResource
+from lodger.settings.layers import dotted, value_at
+from lodger.system.http import CannotTellError, NotFoundError, Reply, error_in
+
+T = TypeVar("T")
 
 _VERSION, _GALLERY_VERSION = "2024-07-01", "2024-03-03"
 #: A 404 may also be about the subscription, the region or the API version.
 _MISSING = ("NotFound", "ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound")
-#: Where a gallery's image, a managed one and the marketplace's give their size, under `properties`.
+#: A gallery's image, a managed one and the marketplace's give their size here, under `properties`.
 _SIZES = (
     ("storageProfile", "osDiskImage", "sizeInGB"),
     ("storageProfile", "osDisk", "diskSizeGB"),
     ("osDiskImage", "sizeInGb"),
 )
+_LOCKS = "/providers/Microsoft.Authorization/locks"
+_GROUP_SETTING = ("azure", "resource_group")
+_READ_ONLY = "read-only lock"
+_OFF = ("NotRegistered", "Unregistered")
+#: Only these settings need these providers. Every cluster needs the others.
+_OPTIONAL_PROVIDERS = {"Microsoft.DevTestLab": ("auto_stop", "at"), "Microsoft.ManagedIdentity": ("identity",)}
+_NO_IMAGE = ("PlatformImageNotFound", "ImageNotFound", "GalleryImageNotFound")
+_SMALL_DISK = r"disk size (\d+) GB is (?:smaller|less) than the size of the corresponding disk in the VM image: (\d+)"
+_MOST_DISKS = r"data disks allowed to be attached to a VM of this size is (\d+)"
+#: A row has a pattern for what the policy evaluated, the setting, and the fix. The first that matches wins.
+_POLICY_FIXES = (
+    (r"^tags(?:\['?|\.)([^]']+)", "tags", "Set tags.{0} as it demands."),
+    (r"^location$", "region", "Set a region that it allows."),
+    (r"vmSize|virtualMachines/sku\.name", "pools.machine", "Set a machine that it allows."),
+    (r"imageReference|/image(Publisher|Offer|Sku|Id)", "pools.image", "Set an image that it allows."),
+    (r"encryptionAtHost", "azure.encryption_at_host", "Set it to true."),
+    (r"diskEncryptionSet", "azure.disk_encryption_set", "Set it to one that the policy allows."),
+    (r"securityType|uefiSettings", "azure.trusted_launch", "Set it to true."),
+    (r"securityRules", "ssh.allow_from", "Narrow it, or ports."),
+    (r"networkSecurityGroup\b", "firewall", "Set it to true."),
+    (r"routeTable\b", "azure.route_table", "Set it to the table that the policy demands."),
+    (r"publicIpAddress|natGateway", "public_ips", "Set it to none, with azure.subnet or azure.route_table."),
+    (r"virtualNetworks|subnet", "azure.subnet", "Set it to a subnet that you may use."),
+)
 
 
-def images_of(writes: Writes) -> dict[str, list[PoolPlan]]:
+class _Once(Generic[T]):
+    """Asks the cloud once, however many threads want the answer."""
+
+    def __init__(self, ask: Callable[[], T]) -> None:
+        self._ask, self._lock = ask, Lock()
+        self._answer: T | CannotTellError | None = None
+
+    def __call__(self) -> T:
+        with self._lock:
+            if self._answer is None:
+                try:
+                    self._answer = self._ask()
+                except CannotTellError as reason:
+                    self._answer = reason
+        if isinstance(self._answer, CannotTellError):
+            raise self._answer
+        return self._answer
+
+    def or_else(self, default: T) -> T:
+        with suppress(CannotTellError):
+            return self()
+        return default
+
+
+class AzureChecker(Arm):
+    def checks(
+        self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
+    ) -> dict[str, Callable[[], Iterable[Finding]]]:
+        changes = Changes(blueprint, stored)
+        reads = {what: _Once(check) for what, check in _choose_reads(self, changes).items()}
+
+        def validation() -> list[Finding]:
+            # A read that sees the same cause knows more about it.
+            found = _validate(self, changes)
+            seen = {cause for read in reads.values() for cause in read.or_else({})}
+            return [finding for cause, finding in found.items() if cause not in seen]
+
+        def findings(read: _Once[Found]) -> Iterable[Finding]:
+            return read().values()
+
+        first = {"what Azure's validation says": validation} if changes.declarations else {}
+        return {**first, **{what: partial(findings, read) for what, read in reads.items()}}
+
+
+def _choose_reads(arm: Arm, changes: Changes) -> dict[str, Callable[[], Found]]:
+    reads: dict[str, Callable[[], Found]] = {}
+    listed = _Once(partial(quota.read_sizes, arm, changes.plan.region))
+    if changes.vms or changes.pools_with_new_disks:
+        reads["the sizes on sale"] = lambda: quota.check_sizes(changes, listed())
+        reads["the compute quota"] = lambda: quota.check_compute_quota(arm, changes, listed.or_else({}))
+    if quota.new_addresses(changes):
+        reads["the address quota"] = partial(quota.check_address_quota, arm, changes)
+    for image in _pools_by_image(changes):
+        # The image of a community or shared gallery is left to the validation.
+        if not image.startswith("/") or image.lower().startswith("/subscriptions/"):
+            reads[f"the image {image}"] = partial(_check_image, arm, changes, image)
+    if changes.declarations:
+        reads["the resource providers"] = partial(_check_providers, arm, changes)
+    if changes.pools_from_image and changes.plan.spec.azure.encryption_at_host:
+        reads["the feature EncryptionAtHost"] = partial(_check_encryption_at_host, arm, changes)
+    return {**reads, "the locks": partial(_check_locks, arm, changes)}
+
+
+def _validate(arm: Arm, changes: Changes) -> Found:
+    scope, body = validation_request(changes, arm.subscription)
+    # A subscription ties a deployment's name to one location.
+    path = f"{scope}/providers/Microsoft.Resources/deployments/lodger-{changes.plan.region}/validate"
+    refusal = arm.validate(arm.url(path, DEPLOYMENTS_VERSION), body)
+    if refusal is None:
+        return {}
+    found, causes = Found(), list(refusal.causes())
+    for cause in causes:
+        found = _explain(arm, changes, cause) | found
+    if not found:
+        raise CannotTellError(f"it stopped at {causes[-1].code or 'an error'}, which is no definite no")
+    return found
+
+
+def _explain(arm: Arm, changes: Changes, cause: ArmError) -> Found:
+    code, message = cause.code, cause.message
+    if code == "RequestDisallowedByPolicy":
+        return _explain_policies(arm, changes, cause)
+    if code == "ScopeLocked":
+        said = f"Azure says: {message} An owner finds the lock with az lock list, and removes it with az lock delete."
+        return {_READ_ONLY: Finding.of_check(_GROUP_SETTING, said)}
+    if code.endswith("PublicIPCountLimitReached"):
+        return quota.explain_addresses(message)
+    if code == "MissingSubscriptionRegistration":
+        named = next((each for each in _namespaces(changes) if each.lower() in message.lower()), None)
+        return _explain_namespace(arm, named) if named else {}
+    if code in _NO_IMAGE:
+        return _explain_image(changes, message)
+    if figures := re.search(_SMALL_DISK, message):
+        return _explain_disk_size(changes, int(figures[1]), int(figures[2]))
+    if most := re.search(_MOST_DISKS, message):
+        # It names no VM, so it tells only when one pool has more.
+        over = [found for pool in changes.pools if (found := quota.too_many_disks(pool, int(most[1])))]
+        return over[0] if len(over) == 1 else {}
+    if "EncryptionAtHost' feature is not enabled" in message:
+        return _explain_encryption_at_host(changes)
+    shortage = None if cause.details else shortage_in(f"{code} {message}")
+    if shortage is Topic.QUOTA:
+        return quota.explain_quota(arm, changes, message)
+    return quota.explain_sizes(changes, message) if shortage is Topic.NOT_SOLD and changes.vms else {}
+
+
+def _pools_by_image(changes: Changes) -> dict[str, list[PoolPlan]]:
     images: dict[str, list[PoolPlan]] = {}
-    for pool in writes.pools_from_image:
+    for pool in changes.pools_from_image:
         images.setdefault(str(setup_for(pool).image), []).append(pool)
     return images
 
 
-def is_readable(image: str) -> bool:
-    """One of a community or shared gallery is left to the validation."""
-    return not image.startswith("/") or image.lower().startswith("/subscriptions/")
-
-
-def check_image(arm: Arm, writes: Writes, image: str) -> Found:
+def _check_image(arm: Arm, changes: Changes, image: str) -> Found:
     try:
-        reply = _by_id(arm, image) if image.startswith("/") else _from_marketplace(arm, image, writes.plan.region)
+        reply = _by_id(arm, image) if image.startswith("/") else _from_marketplace(arm, image, changes.plan.region)
     except NotFoundError as error:
-        if (refusal := Refusal.of(error.body)) and refusal.code in _MISSING:
-            return _missing(writes, image)
+        if (refusal := error_in(ArmError, error.body)) and refusal.code in _MISSING:
+            return _missing_image(changes, image)
         raise
     sizes = (value_at(reply, ("properties", *path)) for path in _SIZES)
     gb = next((size for size in sizes if isinstance(size, int)), 0)
     # The marketplace's figure is undocumented, and may be rounded up.
     slack = 0 if image.startswith("/") else 1
-    return _too_small([pool for pool in images_of(writes)[image] if pool.settings.disk_gb < gb - slack], gb)
+    return _too_small([pool for pool in _pools_by_image(changes)[image] if pool.settings.disk_gb < gb - slack], gb)
 
 
-def refused_image(writes: Writes, message: str) -> Found:
-    """Empty for an image that only a resized VM has, which does not need it again."""
-    images, of_resized = images_of(writes), len(writes.pools_from_image) < len(writes.pools)
+def _explain_image(changes: Changes, message: str) -> Found:
+    """Finds nothing for an image that only a resized VM has, which does not need it again."""
+    images, of_resized = _pools_by_image(changes), len(changes.pools_from_image) < len(changes.pools)
     named = [image for image in images if image.lower() in message.lower()]
     found = Found()
     for image in named or (list(images) if len(images) == 1 and not of_resized else ()):
-        found |= _missing(writes, image)
+        found |= _missing_image(changes, image)
     return found
 
 
-def refused_disk_size(writes: Writes, asked: int, gb: int) -> Found:
-    pools = [pool for pool in writes.pools_from_image if pool.settings.disk_gb == asked]
+def _explain_disk_size(changes: Changes, asked: int, gb: int) -> Found:
+    pools = [pool for pool in changes.pools_from_image if pool.settings.disk_gb == asked]
     if len({setup_for(pool).image for pool in pools}) > 1:
         # Only a pool's own image can be the larger one: the defaults are checked offline.
         pools = [pool for pool in pools if pool.settings.image]
@@ -92,12 +231,12 @@ def _from_marketplace(arm: Arm, image: str, region: str) -> Any:
     return arm.api.call(arm.url(f"{versions}/{version}", _VERSION))
 
 
-def _missing(writes: Writes, image: str) -> Found:
-    region, message = writes.plan.region, f"Azure has no image {image}. Set another."
+def _missing_image(changes: Changes, image: str) -> Found:
+    region, message = changes.plan.region, f"Azure has no image {image}. Set another."
     if not image.startswith("/"):
         listing = f"az vm image list --all --location {region} --publisher {image.partition(':')[0]} --output table"
         message = f"Azure has no image {image} in {region}. Set one from: {listing}"
-    return {f"image {image}": Finding.of_check(setting_of(images_of(writes)[image], "image"), message)}
+    return {f"image {image}": Finding.of_check(setting_of(_pools_by_image(changes)[image], "image"), message)}
 
 
 def _too_small(pools: list[PoolPlan], gb: int) -> Found:
@@ -107,11 +246,6 @@ def _too_small(pools: list[PoolPlan], gb: int) -> Found:
         )
         for pool in pools
     }
-
-
-_LOCKS = "/providers/Microsoft.Authorization/locks"
-_WHERE = "azure.resource_group"
-_READ_ONLY = "read-only lock"
 
 
 class _Level(Reply):
@@ -124,14 +258,17 @@ class _Lock(Reply):
     properties: _Level
 
 
-def check_locks(arm: Arm, writes: Writes) -> Found:
+def _check_locks(arm: Arm, changes: Changes) -> Found:
     """A group's list also has the locks on other people's resources in it, which do not matter."""
-    group, found = arm.id(writes.group_id), Found()
-    replaced = [vm.old.id for vm in writes.vms if vm.old and vm.is_from_image]
-    changed = [vm.old.id for vm in writes.vms if vm.old] + ([group] if writes.declarations else [])
-    for lock in arm.listed(_Lock, arm.url((ids.SUBSCRIPTION if writes.new_group else group) + _LOCKS, "2016-09-01")):
+    group, found = arm.id(changes.group_id), Found()
+    stored = [entry.id for entry in changes.stored.values()]
+    replaced = [vm.old.id for vm in changes.vms if vm.old and vm.is_from_image]
+    changed = [vm.old.id for vm in changes.vms if vm.old] + ([group] if changes.declarations else [])
+    for lock in arm.read_list(
+        _Lock, arm.url((ids.SUBSCRIPTION if changes.new_group else group) + _LOCKS, "2016-09-01")
+    ):
         scope, level = lock.id.lower().rpartition(_LOCKS.lower())[0], lock.properties.level
-        if level not in ("ReadOnly", "CanNotDelete") or not _covers(scope, [group, *writes.stored_ids]):
+        if level not in ("ReadOnly", "CanNotDelete") or not _covers(scope, [group, *stored]):
             continue
         if level == "ReadOnly":
             blocks, effect = _covers(scope, changed), "any change, stop and destroy"
@@ -142,25 +279,12 @@ def check_locks(arm: Arm, writes: Writes) -> Found:
             f"An owner removes it with: {shlex.join(['az', 'lock', 'delete', '--ids', lock.id])}"
         )
         is_first_to_block = blocks and level == "ReadOnly" and _READ_ONLY not in found
-        found[_READ_ONLY if is_first_to_block else lock.id] = Finding.of_check(_WHERE, message, blocks=blocks)
+        found[_READ_ONLY if is_first_to_block else lock.id] = Finding.of_check(_GROUP_SETTING, message, blocks=blocks)
     return found
-
-
-def refused_by_lock(message: str) -> Found:
-    said = f"Azure says: {message} An owner finds the lock with az lock list, and removes it with az lock delete."
-    return {_READ_ONLY: Finding.of_check(_WHERE, said)}
 
 
 def _covers(scope: str, resource_ids: list[str]) -> bool:
     return any(is_within(id_, scope) for id_ in resource_ids)
-
-
-#: Whether the caller holds each permission on a scope.
-Held = Callable[[str, Sequence[str]], Mapping[str, bool]]
-
-_OFF = ("NotRegistered", "Unregistered")
-#: The setting that does without a provider. Every cluster needs the others.
-_SETTINGS = {"Microsoft.DevTestLab": "auto_stop.at", "Microsoft.ManagedIdentity": "identity"}
 
 
 class _Provider(Reply):
@@ -175,43 +299,106 @@ class _Feature(Reply):
     properties: _State
 
 
-def namespaces_of(writes: Writes) -> list[str]:
-    namespaces = {KINDS[each.kind].arm_type.partition("/")[0] for each in writes.declarations}
-    return sorted(namespaces - {"Microsoft.Authorization"})  # Which is always registered.
+def _namespaces(changes: Changes) -> list[str]:
+    namespaces = {KINDS[each.kind].arm_type.partition("/")[0] for each in changes.declarations}
+    return sorted(namespaces - {"Microsoft.Authorization"})  # That one is always registered.
 
 
-def check_providers(arm: Arm, writes: Writes, held: Held) -> Found:
+def _check_providers(arm: Arm, changes: Changes) -> Found:
     found = Found()
-    for namespace in namespaces_of(writes):
+    for namespace in _namespaces(changes):
         provider = arm.api.read(_Provider, arm.url(f"{ids.SUBSCRIPTION}/providers/{namespace}", "2021-04-01"))
         if provider.registration_state in _OFF:
-            found |= unregistered(namespace, held)
+            found |= _explain_namespace(arm, namespace)
     return found
 
 
-def unregistered(namespace: str, held: Held) -> Found:
+def _explain_namespace(arm: Arm, namespace: str) -> Found:
     """The Pulumi provider registers a namespace at its first write, if the caller may."""
     action = f"{namespace}/register/action"
     try:
-        may = held(ids.SUBSCRIPTION, [action]).get(action)
+        may = arm.held(ids.SUBSCRIPTION, [action]).get(action)
     except CannotTellError:
         may = None
-    where = _SETTINGS.get(namespace)
+    where = _OPTIONAL_PROVIDERS.get(namespace)
     message = (
         f"the subscription has not registered {namespace}, which takes {action} on it. "
-        f"{f'Remove {where}, or an' if where else 'An'} administrator runs: {register_line(namespace)}"
+        f"{f'Remove {dotted(where)}, or an' if where else 'An'} administrator runs: {register_line(namespace)}"
     )
     return {} if may else {namespace: Finding.of_check(where or ids.SUBSCRIPTION_KEY, message, blocks=may is False)}
 
 
-def check_encryption_at_host(arm: Arm, writes: Writes) -> Found:
+def _check_encryption_at_host(arm: Arm, changes: Changes) -> Found:
     feature = f"{ids.SUBSCRIPTION}/providers/Microsoft.Features/providers/Microsoft.Compute/features/EncryptionAtHost"
     is_off = arm.api.read(_Feature, arm.url(feature, "2021-07-01")).properties.state in _OFF
-    return without_encryption_at_host(writes) if is_off else {}
+    return _explain_encryption_at_host(changes) if is_off else {}
 
 
-def without_encryption_at_host(writes: Writes) -> Found:
-    line = registrations(writes.plan).get(ENCRYPTION_AT_HOST)
+def _explain_encryption_at_host(changes: Changes) -> Found:
+    line = registrations(changes.plan).get(ENCRYPTION_AT_HOST)
     message = f"the subscription has not turned on the feature. Set this to false, or an administrator runs: {line}"
-    obstacle = Finding.of_check(".".join(ENCRYPTION_AT_HOST), message, blocks=bool(writes.pools_from_image))
-    return {"encryption at host": obstacle} if line else {}
+    finding = Finding.of_check(ENCRYPTION_AT_HOST, message, blocks=bool(changes.pools_from_image))
+    return {"encryption at host": finding} if line else {}
+
+
+class _Expression(Reply):
+    expression: str = ""
+    path: str = ""
+    expression_value: object = None
+
+    @property
+    def subjects(self) -> list[str]:
+        return [str(self.expression_value)] if self.path == "type" else [self.path, self.expression]
+
+
+class _Evaluation(Reply):
+    evaluated_expressions: list[_Expression] = Field(default_factory=list)
+    reason: str | None = None
+
+
+class _Violation(Reply):
+    policy_assignment_id: str
+    policy_assignment_display_name: str | None = None
+    #: It is set for one policy of an initiative.
+    policy_definition_reference_id: str | None = None
+    evaluation_details: _Evaluation = Field(default_factory=_Evaluation)
+
+
+def _explain_policies(arm: Arm, changes: Changes, refusal: ArmError) -> Found:
+    """Returns one finding for each policy, however many resources it denies."""
+    found = Found()
+    for each in refusal.additional_info or ():
+        with suppress(ValidationError):
+            found |= _explain_policy(arm, changes, _Violation.model_validate(each.info))
+    said = f"{refusal.code}: {refusal.message} Change what it objects to, or ask an administrator for an exemption."
+    return found or {"policy": Finding.of_check(("azure",), said)}
+
+
+def _explain_policy(arm: Arm, changes: Changes, violation: _Violation) -> Found:
+    details, assignment = violation.evaluation_details, violation.policy_assignment_id
+    where, fix = _find_fix([subject for each in details.evaluated_expressions for subject in each.subjects])
+    if where[0] == "pools":
+        where = setting_of(changes.pools, str(where[1]))
+    name = violation.policy_assignment_display_name or assignment.rpartition("/")[2]
+    member = violation.policy_definition_reference_id
+    exemption = f"lodger-{member or assignment.rpartition('/')[2]}"[:64]
+    exempting = ["az", "policy", "exemption", "create", "--name", exemption]
+    exempting += ["--policy-assignment", assignment, "--exemption-category", "Waiver"]
+    exempting += ["--policy-definition-reference-ids", member] if member else []
+    # A scope must exist, and the whole subscription is too much to ask for.
+    which = "a group that you name in azure.resource_group" if changes.new_group else "the group"
+    exempting += ["--scope", "GROUP_ID" if changes.new_group else arm.id(changes.group_id)]
+    message = (
+        f"the policy '{name}' denies this run (RequestDisallowedByPolicy). {details.reason or ''} {fix} "
+        f"Or an administrator exempts {which}: {shlex.join(exempting)}"
+    )
+    return {f"policy {assignment} {member}": Finding.of_check(where, message)}
+
+
+def _find_fix(subjects: list[str]) -> tuple[KeyPath, str]:
+    for pattern, key, fix in _POLICY_FIXES:
+        for subject in subjects:
+            if match := re.search(pattern, subject, re.IGNORECASE):
+                return tuple(key.split(".")), fix.format(*match.groups())
+    looked_at = ", ".join(filter(None, dict.fromkeys(subjects)))
+    return ("azure",), f"Change what it looks at: {looked_at or 'see its rule'}."

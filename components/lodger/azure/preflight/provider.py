@@ -1,29 +1,29 @@
-"""What Lodger asks of Azure's Pulumi provider and of the previous state before it declares a cluster.
+"""What Lodger asks of Azure's Pulumi provider before it declares a cluster."""
 
-The engine would find these only half-way, or not at all. They are told from the last state, before any write.
-"""
-
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import pulumi
-from pulumi_azure_native import compute, resources
+from pulumi_azure_native import authorization, compute, resources
 
 from lodger.azure import ids
-from lodger.azure.deployed.failed import FAILED, retry_failed
 from lodger.azure.deployed.state import GROUP_TYPE, VM_TYPE, Earlier, HeldDisk, existing_disk
-from lodger.azure.preflight.checker import connect as connect
-from lodger.azure.preflight.checker import subscription_in_use
+from lodger.azure.preflight.api import resource_manager
+from lodger.azure.preflight.changes import FAILED, Changes, subscription_problems
+from lodger.azure.preflight.checks import AzureChecker
 from lodger.azure.resources import blueprint
 from lodger.azure.resources.boot import installer_for
 from lodger.azure.resources.group import KEY, FoundGroup, generated_name, owner_mark
-from lodger.errors import Finding, InputError
+from lodger.errors import InputError
 from lodger.model.blueprint import Blueprint
+from lodger.model.clouds import ConfigReader
 from lodger.model.disks import DiskFacts, ExistingDisk
 from lodger.model.plan import Plan
 from lodger.model.stored import StoredCluster, StoredResource, has_secret
 from lodger.settings.layers import Layer, value_at
+from lodger.system.http import Api, CannotTellError, fetch_token
 
 T = TypeVar("T")
 
@@ -47,11 +47,8 @@ def find_disk(wanted: DiskFacts, component: pulumi.Resource) -> ExistingDisk | N
 def find_attached(vm_ids: Mapping[str, str], component: pulumi.Resource, key: str) -> list[HeldDisk]:
     if key not in vm_ids:
         return []
-    name, group, options = (
-        vm_ids[key].rpartition("/")[2],
-        ids.group_of(vm_ids[key]),
-        pulumi.InvokeOptions(parent=component),
-    )
+    name, group = vm_ids[key].rpartition("/")[2], ids.group_of(vm_ids[key])
+    options = pulumi.InvokeOptions(parent=component)
     vm = _if_found(name, lambda: compute.get_virtual_machine(resource_group_name=group, vm_name=name, opts=options))
     return [
         HeldDisk(str(each.managed_disk.id), int(each.lun), each.create_option, each.caching)
@@ -82,20 +79,8 @@ def _if_found(name: str, look_up: Callable[[], T]) -> T | None:
         raise pulumi.RunError(f"{name} cannot be looked up. {error}") from None
 
 
-def stored_group(stored: StoredCluster) -> StoredResource | None:
+def _stored_group(stored: StoredCluster) -> StoredResource | None:
     return stored.current.get(KEY) or next(iter(stored.of_type(GROUP_TYPE)), None)
-
-
-def subscription_problems(group: StoredResource, in_use: str | None) -> Iterator[Finding]:
-    """The provider reads and deletes by the stored id, but creates and updates in the subscription in use."""
-    own = ids.subscription_of(group.id)
-    if in_use and in_use.lower() != own.lower():
-        yield Finding(
-            ids.SUBSCRIPTION_KEY,
-            f"the cluster is in the subscription {own}, and the provider is set to {in_use}. Run: pulumi config set "
-            f"{ids.SUBSCRIPTION_KEY} {own} (or give a provider of your own that subscription_id). To move the "
-            "cluster, run pulumi destroy first.",
-        )
 
 
 def defaults(given: Mapping[str, Any], component: pulumi.Resource) -> list[Layer]:
@@ -104,16 +89,25 @@ def defaults(given: Mapping[str, Any], component: pulumi.Resource) -> list[Layer
 
 def build(plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
     try:
-        group = _find_group(plan, stored_group(stored), component)
+        group = _find_group(plan, _stored_group(stored), component)
     except pulumi.RunError:
         # In another subscription, the caller seldom holds a role on a group of that name.
         _check_subscription(stored, None, component)
         raise
     _check_subscription(stored, group, component)
     built = blueprint.build(plan, group, _earlier(stored, component))
-    for warning in retry_failed(built, stored):
-        pulumi.log.warn(warning, component)
+    for warning in Changes(built, stored.current).retry_failed():
+        pulumi.log.warn(str(warning), component)
     return built
+
+
+def connect(config: ConfigReader, blueprint: Blueprint, component: pulumi.Resource) -> AzureChecker:
+    token = fetch_token(lambda: authorization.get_client_token(opts=pulumi.InvokeOptions(parent=component)).token)
+    subscription = _subscription_in_use(blueprint.declarations[0].call.existing_id, component)
+    if not subscription:
+        raise CannotTellError(f"the provider did not name its subscription, so set {ids.SUBSCRIPTION_KEY}")
+    endpoint = resource_manager(config, token)
+    return AzureChecker(Api(token, [endpoint]), endpoint, subscription)
 
 
 def watch(declared: Sequence[pulumi.CustomResource]) -> None:
@@ -131,15 +125,22 @@ def watch(declared: Sequence[pulumi.CustomResource]) -> None:
     pulumi.Output.all(*([each.id, each.provisioning_state] for each in watched)).apply(check)
 
 
-def _stop_at(found: Iterable[Finding]) -> None:
-    if problems := list(found):
-        raise pulumi.RunError(str(InputError(problems)))
-
-
 def _check_subscription(stored: StoredCluster, found: FoundGroup | None, component: pulumi.Resource) -> None:
-    if last := stored_group(stored):
-        in_use = subscription_in_use(found.id if found else None, component)
-        _stop_at(subscription_problems(last, in_use))
+    if group := _stored_group(stored):
+        in_use = _subscription_in_use(found.id if found else None, component)
+        if problems := list(subscription_problems(group, in_use)):
+            raise pulumi.RunError(str(InputError(problems)))
+
+
+def _subscription_in_use(found_group_id: object, component: pulumi.Resource) -> str | None:
+    """A group that was looked up tells it for free. Returns None when nothing tells it."""
+    if isinstance(found_group_id, str):
+        return ids.subscription_of(found_group_id)
+    # The provider fetches a Microsoft Graph token before it answers, and a tenant may refuse that.
+    with suppress(Exception):  # The SDK raises no narrower type.
+        return authorization.get_client_config(pulumi.InvokeOptions(parent=component)).subscription_id
+    has_own_provider = component.get_provider("azure-native::") is not None
+    return None if has_own_provider else pulumi.runtime.get_config(ids.SUBSCRIPTION_KEY) or ids.default_subscription()
 
 
 def _earlier(stored: StoredCluster, component: pulumi.Resource) -> Earlier:
@@ -165,13 +166,13 @@ def _earlier(stored: StoredCluster, component: pulumi.Resource) -> Earlier:
     )
 
 
-def _find_group(plan: Plan, last: StoredResource | None, component: pulumi.Resource) -> FoundGroup | None:
+def _find_group(plan: Plan, stored: StoredResource | None, component: pulumi.Resource) -> FoundGroup | None:
     named, options = plan.spec.azure.resource_group, pulumi.InvokeOptions(parent=component)
     if not isinstance(named, str | None):
         # An Output names a group of the caller's, which exists once it resolves.
         return FoundGroup(resources.get_resource_group_output(resource_group_name=named, opts=options).id)
     name = named or generated_name(plan)
-    made = last if last and last.is_made and ids.group_of(last.id) == name.lower() else None
+    made = stored if stored and stored.is_made and ids.group_of(stored.id) == name.lower() else None
     if made and not named:
         return None
     try:
@@ -192,7 +193,7 @@ def _find_group(plan: Plan, last: StoredResource | None, component: pulumi.Resou
     # To the engine, an id in another letter case is another group, which replaces the first.
     id_ = made.id if made and made.id.lower() == group.id.lower() else group.id
     is_own = not named and tags.get(ids.OWNER_TAG) == owner_mark(plan)
-    return FoundGroup(id_, group.location, tags, needs_import=is_own and last is None)
+    return FoundGroup(id_, group.location, tags, needs_import=is_own and stored is None)
 
 
 def _is_denial(error: str) -> bool:

@@ -14,11 +14,24 @@ from pydantic import Field
 
 from lodger.azure import ids
 from lodger.azure.catalog.machines import machines
-from lodger.azure.preflight.arm import Arm, Found, Reply, in_region
-from lodger.azure.preflight.changes import OldVm, VmWrite, Writes, distinct, setting_of
+from lodger.azure.preflight.api import Arm, in_region
+from lodger.azure.preflight.changes import Changes, Found, NodeChange, VmFacts, distinct, setting_of
 from lodger.errors import Finding, Topic
-from lodger.model.plan import Plan, PoolPlan
-from lodger.system.http import CannotTellError
+from lodger.model.plan import PoolPlan
+from lodger.system.http import CannotTellError, Reply
+
+_COMPUTE, _NETWORK = "Microsoft.Compute", "Microsoft.Network"
+_CORES, _SPOT_CORES = "cores", "lowPriorityCores"
+_ADDRESSES = ("PublicIPAddresses", "IPv4StandardSkuPublicIpAddresses")
+#: These give a quota's name in the usages, by the words of a refusal. A family has the same name in both.
+_NAMES = {"total regional cores": _CORES, "lowprioritycores": _SPOT_CORES}
+_REFUSAL = re.compile(
+    r"exceeding approved (.+?) quota\..*Current Limit: (\d+), Current Usage: (\d+), Additional Required: (\d+)",
+    re.DOTALL,
+)
+_FEWER_ADDRESSES = "Set public_ips to head or none, or another region."
+#: This stands for the cores of a size that nothing tells. Too many can only let a run pass.
+_UNKNOWN = 10**6
 
 
 class _Zones(Reply):
@@ -59,47 +72,46 @@ class Size(Reply):
 
 
 def read_sizes(arm: Arm, region: str) -> dict[str, Size]:
-    """By name in lower case."""
+    """Returns the sizes by name in lower case."""
     only_here = {"$filter": f"location eq '{region}'"}
-    listed = arm.listed(
-        Size, arm.url(f"{ids.SUBSCRIPTION}/providers/Microsoft.Compute/skus", "2021-07-01", **only_here)
-    )
+    listed = arm.read_list(Size, arm.url(f"{ids.SUBSCRIPTION}/providers/{_COMPUTE}/skus", "2021-07-01", **only_here))
     here = (each for each in listed if any(info.location.lower() == region for info in each.location_info or ()))
     if sizes := {each.name.lower(): each for each in here if each.resource_type == "virtualMachines"}:
         return sizes
     raise CannotTellError("the list was empty")
 
 
-def check_sizes(writes: Writes, sizes: Mapping[str, Size]) -> Found:
-    plan, found = writes.plan, Found()
-    for pool in writes.pools:
+def check_sizes(changes: Changes, sizes: Mapping[str, Size]) -> Found:
+    plan, found = changes.plan, Found()
+    for pool in changes.pools:
         size = sizes.get(pool.machine.name.lower())
         if size is None or size.is_barred:
             why = "this subscription may not use it there" if size else "the region has no such size"
-            found |= not_sold(writes, pool.machine.name, plan.region, f"{why}. Set another region or machine.")
+            found |= _not_sold(changes, pool.machine.name, plan.region, f"{why}. Set another region or machine.")
         elif plan.zone and plan.zone not in size.open_zones:
             fix = f"Set zone to {' or '.join(size.open_zones)}, or remove it." if size.open_zones else "Remove zone."
-            found |= not_sold(writes, pool.machine.name, _place(plan), f"the rest of the region has it. {fix}")
-    for pool in distinct([*writes.pools, *writes.with_new_disks]):
+            place = ids.place(plan.region, plan.zone)
+            found |= _not_sold(changes, pool.machine.name, place, f"the rest of the region has it. {fix}")
+    for pool in distinct([*changes.pools, *changes.pools_with_new_disks]):
         size = sizes.get(pool.machine.name.lower())
         if size and (most := size.number("MaxDataDiskCount")) is not None:
             found |= too_many_disks(pool, most)
     return found
 
 
-def refused_sizes(writes: Writes, message: str) -> Found:
+def explain_sizes(changes: Changes, message: str) -> Found:
     """Reads SkuNotAvailable, whose older wording names no size."""
     words = set(message.lower().replace(",", " ").replace("'", " ").split())
-    names = list(dict.fromkeys(pool.machine.name for pool in writes.pools))
+    names = list(dict.fromkeys(pool.machine.name for pool in changes.pools))
     why = "it is not offered to this subscription, or has no capacity. Set another zone, region or machine."
     found = Found()
     for name in [name for name in names if name.lower() in words] or [" or ".join(names)]:
-        found |= not_sold(writes, name, _place(writes.plan), why)
+        found |= _not_sold(changes, name, ids.place(changes.plan.region, changes.plan.zone), why)
     return found
 
 
-def not_sold(writes: Writes, size: str, place: str, why: str) -> Found:
-    where = setting_of((pool for pool in writes.pools if pool.machine.name == size), "machine")
+def _not_sold(changes: Changes, size: str, place: str, why: str) -> Found:
+    where = setting_of((pool for pool in changes.pools if pool.machine.name == size), "machine")
     return {f"size {size}": Finding.of_check(where, f"Azure refuses {size} in {place}: {why}", Topic.NOT_SOLD)}
 
 
@@ -107,24 +119,6 @@ def too_many_disks(pool: PoolPlan, most: int) -> Found:
     count = len(pool.settings.disks)
     message = f"there are {count}, and {pool.machine.name} takes {most}. Remove some, or set a larger machine."
     return {f"disks {pool.name}": Finding.of_check(setting_of([pool], "disks"), message)} if count > most else {}
-
-
-def _place(plan: Plan) -> str:
-    return ids.place(plan.region, plan.zone)
-
-
-_COMPUTE, _NETWORK = "Microsoft.Compute", "Microsoft.Network"
-_CORES, _SPOT_CORES = "cores", "lowPriorityCores"
-_ADDRESSES = ("PublicIPAddresses", "IPv4StandardSkuPublicIpAddresses")
-#: A quota's name in the usages, by the words of a refusal. A family has the same name in both.
-_NAMES = {"total regional cores": _CORES, "lowprioritycores": _SPOT_CORES}
-_REFUSAL = re.compile(
-    r"exceeding approved (.+?) quota\..*Current Limit: (\d+), Current Usage: (\d+), Additional Required: (\d+)",
-    re.DOTALL,
-)
-_FEWER_ADDRESSES = "Set public_ips to head or none, or another region."
-#: Stands for the cores of a size that nothing tells. Too many can only let a run pass.
-_UNKNOWN = 10**6
 
 
 class _Name(Reply):
@@ -144,15 +138,15 @@ class _Demand:
     used: int
     needed: int
     #: The VMs that need it.
-    vms: Sequence[VmWrite] = ()
-    #: What the VMs that make way hold, and what those in the state Failed would hold if Azure counted them.
+    vms: Sequence[NodeChange] = ()
+    #: Resized and replaced VMs give back the first. Failed ones give back the second, if Azure counted them.
     freed: int = 0
     perhaps_freed: int = 0
 
     def total(self, freed: int) -> int:
         return max(self.used - freed, 0) + self.needed
 
-    def found(self, arm: Arm, region: str) -> Found:
+    def check(self, arm: Arm, region: str) -> Found:
         total = self.total(self.freed)
         takes_more = self.needed > self.freed or any(vm.needs_a_host for vm in self.vms)
         if not takes_more or not 0 <= self.limit < total:
@@ -166,53 +160,47 @@ class _Demand:
             f"{_FEWER_ADDRESSES if is_address else 'Set a lower count, or another machine or region.'} "
             f"Or an administrator asks for more: {shlex.join([*raising, f'value={total}'])}"
         )
-        where = "public_ips" if is_address else setting_of(vm.pool for vm in self.vms)
+        where = ("public_ips",) if is_address else setting_of(vm.pool for vm in self.vms)
         blocks = self.total(self.freed + self.perhaps_freed) > self.limit
         return {_cause(self.name): Finding.of_check(where, message, Topic.QUOTA, blocks)}
 
 
-def check_compute_quota(arm: Arm, writes: Writes, sizes: Mapping[str, Size]) -> Found:
+def check_compute_quota(arm: Arm, changes: Changes, sizes: Mapping[str, Size]) -> Found:
     """`sizes` is empty when they cannot be read, which leaves out the families."""
-    usages, found = _usages(arm, _COMPUTE, "2024-07-01", writes.plan.region), Found()
-    draws = [
-        _draws(
-            vm.pool.machine.name, vm.pool.settings.spot, vm.os_disk["managed_disk"]["storage_account_type"], sizes, 0
-        )
-        for vm in writes.vms
-    ]
-    needed = Counter(_disk_quota(each.inputs["sku"]["name"]) for each in writes.others if each.kind == "Disk")
+    usages, found = _usages(arm, _COMPUTE, "2024-07-01", changes.plan.region), Found()
+    draws = [_draws(vm.pool.machine.name, vm.pool.settings.spot, vm.disk_type, sizes, 0) for vm in changes.vms]
+    needed = Counter(_disk_quota(each.inputs["sku"]["name"]) for each in changes.others if each.kind == "Disk")
     for each in draws:
         needed.update(each)
-    held = [(old, _draws(old.size, old.spot, old.disk_type, sizes, _UNKNOWN)) for old in _making_way(writes)]
+    held = [(old, _draws(old.size, old.spot, old.disk_type, sizes, _UNKNOWN)) for old in _outgoing_vms(changes)]
     for name, count in needed.items():
         if count and (usage := usages.get(name)):
-            vms = [vm for vm, each in zip(writes.vms, draws, strict=True) if each[name]]
+            vms = [vm for vm, each in zip(changes.vms, draws, strict=True) if each[name]]
             freed = _freed([(old, each[name]) for old, each in held])
             demand = _Demand(usage.name.value, usage.limit, usage.current_value, count, vms, *freed)
-            found |= demand.found(arm, writes.plan.region)
+            found |= demand.check(arm, changes.plan.region)
     return found
 
 
-def check_address_quota(arm: Arm, writes: Writes) -> Found:
-    usages, found = _usages(arm, _NETWORK, "2024-05-01", writes.plan.region), Found()
+def check_address_quota(arm: Arm, changes: Changes) -> Found:
+    usages, found = _usages(arm, _NETWORK, "2024-05-01", changes.plan.region), Found()
     for name in _ADDRESSES:
         if usage := usages.get(name.lower()):
-            found |= _Demand(name, usage.limit, usage.current_value, new_addresses(writes)).found(
-                arm, writes.plan.region
-            )
+            demand = _Demand(name, usage.limit, usage.current_value, new_addresses(changes))
+            found |= demand.check(arm, changes.plan.region)
     return found
 
 
-def new_addresses(writes: Writes) -> int:
-    return sum(each.kind == "PublicIPAddress" for each in writes.others)
+def new_addresses(changes: Changes) -> int:
+    return sum(each.kind == "PublicIPAddress" for each in changes.others)
 
 
-def refused_quota(arm: Arm, writes: Writes, message: str) -> Found:
-    """The template has each VM as a new one, and a refusal does not say which of them count. So all that may, do."""
+def explain_quota(arm: Arm, changes: Changes, message: str) -> Found:
+    """The template has each VM as a new one, and a refusal does not say which of them count, so all are counted."""
     figures = _REFUSAL.search(message)
     if not figures:
         said = f"Azure says: {message.partition(' http')[0]} Set a lower count, or another machine or region."
-        return {"quota": Finding.of_check(setting_of(writes.pools), said, Topic.QUOTA, not _making_way(writes))}
+        return {"quota": Finding.of_check(setting_of(changes.pools), said, Topic.QUOTA, not _outgoing_vms(changes))}
     name = _NAMES.get(figures[1].lower(), figures[1].removesuffix(" Cores"))
     limit, used, needed = map(int, figures.groups()[1:])
     of_cores = name in _NAMES.values() or figures[1].endswith(" Cores")
@@ -220,33 +208,33 @@ def refused_quota(arm: Arm, writes: Writes, message: str) -> Found:
     def counts(spot: bool) -> bool:
         return not of_cores or spot == (name == _SPOT_CORES)
 
-    vms = [vm for vm in writes.vms if counts(vm.pool.settings.spot)]
-    olds = (old for old in _making_way(writes) if counts(old.spot))
+    vms = [vm for vm in changes.vms if counts(vm.pool.settings.spot)]
+    olds = (old for old in _outgoing_vms(changes) if counts(old.spot))
     freed = _freed([(old, (_cores(old.size, {}) or _UNKNOWN) if of_cores else 1) for old in olds])
-    return _Demand(name, limit, used, needed, vms, *freed).found(arm, writes.plan.region)
+    return _Demand(name, limit, used, needed, vms, *freed).check(arm, changes.plan.region)
 
 
-def refused_addresses(message: str) -> Found:
+def explain_addresses(message: str) -> Found:
     said = f"Azure says: {message} {_FEWER_ADDRESSES} Or an administrator raises the quota {_ADDRESSES[0]}."
-    return {_cause(_ADDRESSES[0]): Finding.of_check("public_ips", said, Topic.QUOTA)}
+    return {_cause(_ADDRESSES[0]): Finding.of_check(("public_ips",), said, Topic.QUOTA)}
 
 
 def _usages(arm: Arm, namespace: str, version: str, region: str) -> dict[str, _Usage]:
-    if listed := arm.listed(_Usage, arm.url(f"{in_region(namespace, region)}/usages", version)):
+    if listed := arm.read_list(_Usage, arm.url(f"{in_region(namespace, region)}/usages", version)):
         return {each.name.value.lower(): each for each in listed}
     raise CannotTellError("the list was empty")
 
 
-def _making_way(writes: Writes) -> list[OldVm]:
-    return [vm.old for vm in writes.vms if vm.old and vm.old.region == writes.plan.region]
+def _outgoing_vms(changes: Changes) -> list[VmFacts]:
+    return [vm.old for vm in changes.vms if vm.old and vm.old.region == changes.plan.region]
 
 
-def _freed(held: Sequence[tuple[OldVm, int]]) -> tuple[int, int]:
+def _freed(held: Sequence[tuple[VmFacts, int]]) -> tuple[int, int]:
     return sum(count for old, count in held if not old.has_failed), sum(count for old, count in held if old.has_failed)
 
 
 def _draws(size: str, spot: bool, disk_type: str, sizes: Mapping[str, Size], unknown_cores: int) -> Counter[str]:
-    """What one VM takes of each quota, by its name in lower case."""
+    """Returns what one VM takes of each quota, by its name in lower case."""
     listed = sizes.get(size.lower())
     of_cores = [_SPOT_CORES] if spot else [*([listed.family] if listed and listed.family else ()), _CORES]
     cores = dict.fromkeys(map(str.lower, of_cores), _cores(size, sizes) or unknown_cores)

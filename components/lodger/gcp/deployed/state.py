@@ -52,10 +52,6 @@ class Earlier:
     families: Mapping[str, str] = field(default_factory=dict)
     #: The names of the instances that have tags.
     tagged: frozenset[str] = frozenset()
-    #: By an instance's name, that of its boot device, which holds a hash of what cannot change in place.
-    boot_devices: Mapping[str, str] = field(default_factory=dict)
-    #: The name of each queued pool's group, by the pool.
-    groups: Mapping[str, str] = field(default_factory=dict)
     #: The names of the groups whose resize request was made and is gone.
     spent: frozenset[str] = frozenset()
     #: The disks that each instance held, by its name.
@@ -91,16 +87,12 @@ def from_state(
     requests = [each.id for each in stored.resources if each.kind == "ResizeRequest"]
 
     # The record names a group only once its request was made, and a request has its group's name.
-    groups = {pool["pool"]: pool["group"] for pool in record.get("queued_pools", ())}
-    made = {*groups.values()} | {_name(id_) for id_ in requests}
+    made = {pool["group"] for pool in record.get("queued_pools", ())} | {_name(id_) for id_ in requests}
     recorded = {node["uid"]: node.get("image_family") for node in record.get("nodes", ())}
     families = {each.cloud_name: _family(each, recorded) for each in instances}
-    devices = {each.cloud_name: value_at(each.inputs, ("bootDisk", "deviceName")) for each in instances}
     return Earlier(
         families={name: family for name, family in families.items() if family},
         tagged=frozenset(each.cloud_name for each in instances if each.inputs.get("labels")),
-        boot_devices={name: device for name, device in devices.items() if isinstance(device, str)},
-        groups=groups,
         attached={each.cloud_name: _held(each, find_attached) for each in instances},
         find_attached=find_attached,
         installers={each.cloud_name: installer_for(each.inputs) for each in instances},

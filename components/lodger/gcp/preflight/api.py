@@ -1,48 +1,106 @@
-"""Reads from Google's APIs, and makes sense of their errors."""
+"""The preflight's calls to Google's APIs: where they go, and which permissions the caller holds."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from urllib.parse import urlencode
 
-from pydantic import BaseModel, ConfigDict, ValidationError
-from pydantic.alias_generators import to_camel
+from pydantic import Field
 
-from lodger.system.http import Api, NotFoundError, StatusError
+from lodger.gcp import ids
+from lodger.model.clouds import ConfigReader
+from lodger.system.http import Api, CannotTellError, M, NotFoundError, Reply, StatusError, error_in
 
-M = TypeVar("M", bound=BaseModel)
+_PERMISSIONS_A_CALL = 100
 
-
-class Reply(BaseModel):
-    """Google leaves out a field that is empty, zero or false."""
-
-    model_config = ConfigDict(alias_generator=to_camel, allow_inf_nan=False)
+#: Each has the provider's config key and variable that override its endpoint, and its usual host and path.
+_SERVICES = {
+    "projects": ("resourceManager", "RESOURCE_MANAGER", "cloudresourcemanager", "v1"),
+    "iam": ("iamBeta", "IAM_BETA", "iam", "v1"),
+    "compute": ("compute", "COMPUTE", "compute", "compute/v1"),
+    "storage": ("storage", "STORAGE", "storage", "storage/v1"),
+    "services": ("serviceUsage", "SERVICE_USAGE", "serviceusage", "v1"),
+    "quotas": ("cloudQuotas", "CLOUD_QUOTAS", "cloudquotas", "v1"),
+}
 
 
 class _Detail(Reply):
     reason: str = ""
-    metadata: dict[str, str] = {}
+    metadata: Mapping[str, str] = Field(default_factory=dict)
 
 
-class Refusal(Reply):
+class GoogleError(Reply):
+    """Here as in every reply, Google leaves out a field that is empty, zero or false."""
+
     message: str = ""
     details: tuple[_Detail, ...] = ()
 
 
-class _Failure(Reply):
-    error: Refusal
+class _Held(Reply):
+    permissions: tuple[str, ...] = ()
 
 
-def refusal_in(error: StatusError) -> Refusal:
-    try:
-        return _Failure.model_validate(error.body).error
-    except ValidationError:
-        return Refusal()
+def google_error(error: StatusError) -> GoogleError:
+    return error_in(GoogleError, error.body) or GoogleError()
+
+
+def endpoints(config: ConfigReader) -> dict[str, str]:
+    domain = config("gcp:universeDomain") or "googleapis.com"
+    return {
+        service: (
+            config(f"gcp:{key}CustomEndpoint")
+            or os.environ.get(f"GOOGLE_{variable}_CUSTOM_ENDPOINT")
+            or f"https://{host}.{domain}/{path}"
+        ).rstrip("/")
+        + "/"
+        for service, (key, variable, host, path) in _SERVICES.items()
+    }
 
 
 @dataclass(frozen=True)
-class Reader:
+class Google:
     api: Api
     endpoints: Mapping[str, str]
+
+    def held(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
+        if scope.startswith("buckets/"):
+            query = urlencode([("permissions", permission) for permission in permissions])
+            url = f"{self.endpoints['storage']}b/{scope.removeprefix('buckets/')}/iam/testPermissions?{query}"
+            found = set(self.api.read(_Held, url).permissions)
+        elif scope.count("/") == 1:
+            found = self._test(self._project_url(scope), permissions)
+        else:
+            return self._held_on_resource(scope, permissions)
+        return {permission: permission in found for permission in permissions}
+
+    def _held_on_resource(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
+        """A grant on one subnet or account does not show on its project, so only the resource can say no."""
+        try:
+            found = self._test(self._resource_url(scope), permissions)
+        except CannotTellError:
+            return dict.fromkeys(self._test(self._project_url(scope), permissions), True)
+        return {permission: permission in found for permission in permissions}
+
+    def _project_url(self, scope: str) -> str:
+        return f"{self.endpoints['projects']}projects/{ids.project_of(scope)}:testIamPermissions"
+
+    def _resource_url(self, scope: str) -> str:
+        if "/serviceAccounts/" in scope:
+            return f"{self.endpoints['iam']}projects/-/serviceAccounts/{scope.rpartition('/')[2]}:testIamPermissions"
+        if "/images/family/" in scope:
+            raise CannotTellError("an image family has no policy of its own")
+        return f"{self.endpoints['compute']}{scope}/testIamPermissions"
+
+    def _test(self, url: str, permissions: Sequence[str]) -> set[str]:
+        starts = range(0, len(permissions), _PERMISSIONS_A_CALL)
+        batches = (list(permissions[start : start + _PERMISSIONS_A_CALL]) for start in starts)
+        return {held for batch in batches for held in self.api.read(_Held, url, {"permissions": batch}).permissions}
+
+
+@dataclass(frozen=True)
+class Reader(Google):
+    """Reads from one project."""
+
     project: str
 
     def read(self, model: type[M], service: str, rest: str = "", body: object = None) -> M:
@@ -50,10 +108,10 @@ class Reader:
         return self.api.read(model, f"{self.endpoints[service]}projects/{self.project}{rest}", body)
 
     def find(self, model: type[M], path: str) -> M | None:
-        """None if Compute Engine has no such resource. A 404 about the project, or from a proxy, does not say so."""
+        """Returns None for a missing resource. A 404 about the project, or from a proxy, does not mean that."""
         try:
             return self.api.read(model, self.endpoints["compute"] + path)
         except NotFoundError as error:
-            if path.split("/", 2)[2] in refusal_in(error).message:
+            if path.split("/", 2)[2] in google_error(error).message:
                 return None
             raise

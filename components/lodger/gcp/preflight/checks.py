@@ -1,21 +1,55 @@
-"""The live checks of images, machines on sale, organization policies and enabled APIs."""
+"""Chooses the live checks, and has those of images, machines on sale, organization policies and enabled APIs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
-from lodger.errors import Finding, Topic
+from lodger.errors import Finding, KeyPath, Topic
 from lodger.gcp import ids
 from lodger.gcp.catalog.machine_setup import setup_for
 from lodger.gcp.catalog.machines import accelerator_type
-from lodger.gcp.preflight.api import Reader, Reply, refusal_in
+from lodger.gcp.preflight.api import Google, Reader, google_error
 from lodger.gcp.preflight.changes import Changes
+from lodger.gcp.preflight.quota import check_quota
+from lodger.model.blueprint import Blueprint
 from lodger.model.catalog import Machine
 from lodger.model.plan import PoolPlan
-from lodger.system.http import CannotTellError, StatusError
+from lodger.model.stored import StoredResource
+from lodger.system.http import CannotTellError, Reply, StatusError
 
 # A deprecated image still works, and a pending one may be ready in time.
 _UNUSABLE = {"OBSOLETE", "DELETED", "FAILED", "DELETING"}
+_USE_OS_LOGIN = "Set gcp.os_login to true, and ssh.user to your OS Login name."
+
+
+class GcpChecker(Google):
+    def checks(
+        self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
+    ) -> dict[str, Callable[[], Iterable[Finding]]]:
+        changes = Changes(blueprint, stored)
+        reader = Reader(self.api, self.endpoints, changes.project)
+        return {what: partial(check, reader, changes) for what, check in _choose_checks(changes).items()}
+
+
+def _choose_checks(changes: Changes) -> dict[str, Callable[[Reader, Changes], Iterable[Finding]]]:
+    checks: dict[str, Callable[[Reader, Changes], Iterable[Finding]]] = {"the quota": check_quota}
+    kinds = {None, *(each.kind for each in changes.blueprint.declarations)}
+    for service in (each for each in _SERVICES if each.kind in kinds):
+        checks[f"whether {service.name} is on"] = partial(_check_service, service=service)
+    for pool in changes.pools:
+        machine, image = pool.machine, _image_of(pool)
+        name = f"{machine.name} with {machine.gpu}" if machine.gpu_is_attached else machine.name
+        checks[f"whether the zone sells {name}"] = partial(_check_offer, machine=machine)
+        checks[f"whether {image} fits"] = partial(_check_image, path=image)
+    if changes.pools:
+        checks |= {
+            "whether OS Login is on": _check_os_login,
+            "the policy on Shielded VMs": _check_shielded_vm,
+            "the policy on public addresses": _check_addresses,
+            "the policy on images": _check_image_projects,
+        }
+    return checks
 
 
 class _Deprecation(Reply):
@@ -29,18 +63,18 @@ class _Image(Reply):
     deprecated: _Deprecation = _Deprecation()
 
 
-def image_of(pool: PoolPlan) -> str:
+def _image_of(pool: PoolPlan) -> str:
     return str(setup_for(pool).image)
 
 
-def check_image(reader: Reader, changes: Changes, path: str) -> Iterator[Finding]:
+def _check_image(reader: Reader, changes: Changes, path: str) -> Iterator[Finding]:
     image = reader.find(_Image, path)
-    for pool in (pool for pool in changes.pools if image_of(pool) == path):
-        for key, message in _problems(path, image, pool):
-            yield Finding.of_check(".".join(pool.path(key)), message, blocks=changes.creates(pool))
+    for pool in (pool for pool in changes.pools if _image_of(pool) == path):
+        for key, message in _image_problems(path, image, pool):
+            yield Finding.of_check(pool.path(key), message, blocks=changes.creates(pool))
 
 
-def _problems(path: str, image: _Image | None, pool: PoolPlan) -> Iterator[tuple[str, str]]:
+def _image_problems(path: str, image: _Image | None, pool: PoolPlan) -> Iterator[tuple[str, str]]:
     choose = f"Set it to one from: gcloud compute images list --project={ids.project_of(path)} --no-standard-images"
     if image is None:
         yield "image", f"{path} does not exist, so no new node can be made from it. {choose}"
@@ -59,14 +93,14 @@ class _Region(Reply):
     zones: list[str]
 
 
-def check_offer(reader: Reader, changes: Changes, machine: Machine) -> Iterator[Finding]:
+def _check_offer(reader: Reader, changes: Changes, machine: Machine) -> Iterator[Finding]:
     zone, region = str(changes.plan.zone), changes.plan.region
-    lacking = _lacking(reader, zone, machine)
+    lacking = _find_lack(reader, zone, machine)
     if lacking is None:
         return
     try:
         zones = sorted(link.rpartition("/")[2] for link in reader.read(_Region, "compute", f"/regions/{region}").zones)
-        selling = [each for each in zones if each != zone and _lacking(reader, each, machine) is None]
+        selling = [each for each in zones if each != zone and _find_lack(reader, each, machine) is None]
     except CannotTellError:
         advice = "Choose another zone or machine."
     else:
@@ -74,10 +108,10 @@ def check_offer(reader: Reader, changes: Changes, machine: Machine) -> Iterator[
         advice = f"Set zone to {' or '.join(selling)}." if selling else nowhere
     for pool in (pool for pool in changes.pools if pool.machine == machine):
         blocks = any(node.is_created or node.is_resized for node in changes.nodes if node.pool is pool)
-        yield Finding.of_check(f"pools.{pool.name}", f"{lacking} {advice}", Topic.NOT_SOLD, blocks)
+        yield Finding.of_check(("pools", pool.name), f"{lacking} {advice}", Topic.NOT_SOLD, blocks)
 
 
-def _lacking(reader: Reader, zone: str, machine: Machine) -> str | None:
+def _find_lack(reader: Reader, zone: str, machine: Machine) -> str | None:
     # No zone lists the custom sizes.
     parts = {} if "custom-" in machine.name else {"machineTypes": machine.name}
     if machine.gpu and machine.gpu_is_attached:
@@ -87,13 +121,10 @@ def _lacking(reader: Reader, zone: str, machine: Machine) -> str | None:
             if reader.find(Reply, f"projects/{reader.project}/zones/{zone}/{collection}/{name}") is None:
                 return f"{zone} has no {name}."
         except StatusError as error:
-            if error.status == 400 and "Unknown zone" in refusal_in(error).message:
+            if error.status == 400 and "Unknown zone" in google_error(error).message:
                 return f"GCP has no zone {zone}."
             raise
     return None
-
-
-_USE_OS_LOGIN = "Set gcp.os_login to true, and ssh.user to your OS Login name."
 
 
 class _Boolean(Reply):
@@ -142,15 +173,15 @@ def _allow_line(reader: Reader, constraint: str, values: list[str]) -> str:
     return f"gcloud resource-manager org-policies allow {constraint} {' '.join(values)} --project={reader.project}"
 
 
-def check_shielded_vm(reader: Reader, changes: Changes) -> Iterator[Finding]:
+def _check_shielded_vm(reader: Reader, changes: Changes) -> Iterator[Finding]:
     if not changes.plan.spec.gcp.shielded_vm and _policy(reader, "compute.requireShieldedVm").boolean_policy.enforced:
         message = "the policy compute.requireShieldedVm refuses a new node without Secure Boot. Set it to true."
         if any(pool.machine.accelerator for pool in changes.pools):
             message += " A GPU pool then needs an image with a signed driver, and gpu_driver: signed."
-        yield Finding.of_check("gcp.shielded_vm", message, blocks=changes.creates())
+        yield Finding.of_check(("gcp", "shielded_vm"), message, blocks=changes.creates())
 
 
-def check_addresses(reader: Reader, changes: Changes) -> Iterator[Finding]:
+def _check_addresses(reader: Reader, changes: Changes) -> Iterator[Finding]:
     constraint = "compute.vmExternalIpAccess"
     public = {
         f"projects/{reader.project}/zones/{node.new.zone}/instances/{node.new.name or '*'}": node
@@ -165,18 +196,18 @@ def check_addresses(reader: Reader, changes: Changes) -> Iterator[Finding]:
         # A list can grow only if it is one of allowed values, and a group's VMs have no names yet.
         if policy.allowed_values and all(node.new.name for node in refused.values()):
             message += f" Or have an administrator run: {_allow_line(reader, constraint, list(refused))}"
-        yield Finding.of_check("public_ips", message, blocks=any(node.gains_address for node in refused.values()))
+        yield Finding.of_check(("public_ips",), message, blocks=any(node.gains_address for node in refused.values()))
 
 
-def check_image_projects(reader: Reader, changes: Changes) -> Iterator[Finding]:
+def _check_image_projects(reader: Reader, changes: Changes) -> Iterator[Finding]:
     constraint = "compute.trustedImageProjects"
     policy = _policy(reader, constraint).list_policy
     for pool in changes.pools:
-        home = ids.project_of(image_of(pool))
+        home = ids.project_of(_image_of(pool))
         if policy.refuses(f"projects/{home}"):
             trusted = f"one from {' or '.join(policy.allowed_values)}" if policy.allowed_values else "another"
             yield Finding.of_check(
-                ".".join(pool.path("image")),
+                pool.path("image"),
                 f"the policy {constraint} refuses images from {home}. Set it to {trusted}, "
                 f"or have an administrator run: {_allow_line(reader, constraint, [f'projects/{home}'])}",
                 # It is not certain that the policy holds for the project's own images.
@@ -184,7 +215,7 @@ def check_image_projects(reader: Reader, changes: Changes) -> Iterator[Finding]:
             )
 
 
-def check_os_login(reader: Reader, changes: Changes) -> Iterator[Finding]:
+def _check_os_login(reader: Reader, changes: Changes) -> Iterator[Finding]:
     """GCP makes such a node, and then ignores its keys. The nodes do not override the project's setting."""
     if changes.plan.spec.gcp.os_login:
         return
@@ -196,7 +227,7 @@ def check_os_login(reader: Reader, changes: Changes) -> Iterator[Finding]:
     if any(each.key == "enable-oslogin" and each.value.lower() == "true" for each in items):
         message = f"the project's metadata turns OS Login on, so the nodes ignore ssh.public_key. {_USE_OS_LOGIN}"
         # Whoever has nodes already may have another way in.
-        yield Finding.of_check("gcp.os_login", message, blocks=changes.creates() and not changes.stored)
+        yield Finding.of_check(("gcp", "os_login"), message, blocks=changes.creates() and not changes.stored)
     else:
         yield from _os_login_policy(reader)
 
@@ -207,38 +238,33 @@ def _os_login_policy(reader: Reader) -> Iterator[Finding]:
         message = (
             f"the policy compute.requireOsLogin is enforced, so the nodes may ignore ssh.public_key. {_USE_OS_LOGIN}"
         )
-        yield Finding.of_check("gcp.os_login", message, blocks=False)
+        yield Finding.of_check(("gcp", "os_login"), message, blocks=False)
 
 
 @dataclass(frozen=True)
-class Service:
+class _Service:
     name: str
-    #: The kind of resource that needs it. None: all do.
+    #: This kind of resource needs it. With None, every kind does.
     kind: str | None
-    setting: str
-    #: The endpoint, and what follows the project's path, of a cheap read.
+    setting: KeyPath
+    #: A cheap read has this endpoint, and this after the project's path.
     probe: tuple[str, str]
 
 
 _SERVICES = (
-    Service("compute.googleapis.com", None, "gcp.project", ("compute", "?fields=name")),
-    Service("iam.googleapis.com", "Account", "identity", ("iam", "/serviceAccounts?pageSize=1")),
-    Service("cloudresourcemanager.googleapis.com", "IAMMember", "identity.assign_roles", ("projects", "")),
+    _Service("compute.googleapis.com", None, ("gcp", "project"), ("compute", "?fields=name")),
+    _Service("iam.googleapis.com", "Account", ("identity",), ("iam", "/serviceAccounts?pageSize=1")),
+    _Service("cloudresourcemanager.googleapis.com", "IAMMember", ("identity", "assign_roles"), ("projects", "")),
 )
 
 
 class _State(Reply):
     state: str
-    #: The project, by its number.
+    #: It names the project by its number.
     parent: str = ""
 
 
-def needed_services(changes: Changes) -> list[Service]:
-    kinds = {None, *(each.kind for each in changes.blueprint.declarations)}
-    return [each for each in _SERVICES if each.kind in kinds]
-
-
-def check_service(reader: Reader, changes: Changes, service: Service) -> Iterator[Finding]:
+def _check_service(reader: Reader, changes: Changes, service: _Service) -> Iterator[Finding]:
     names = {f"projects/{reader.project}"}
     try:
         found = reader.read(_State, "services", f"/services/{service.name}?fields=state,parent")
@@ -251,9 +277,8 @@ def check_service(reader: Reader, changes: Changes, service: Service) -> Iterato
             return
         # The others go by the quota project of the caller's credentials, which may be another and have them on.
         is_definite = service.kind is None or _is_refused(reader, service, {*names, found.parent})
-    creates = any(service.kind in (None, each.kind) for each in changes.added) or (
-        not service.kind and changes.creates()
-    )
+    added = {each.kind for each in changes.added}
+    creates = service.kind in added if service.kind else bool(added) or changes.creates()
     yield Finding.of_check(
         service.setting,
         f"the API {service.name} is off in {reader.project}. "
@@ -262,7 +287,7 @@ def check_service(reader: Reader, changes: Changes, service: Service) -> Iterato
     )
 
 
-def _is_refused(reader: Reader, service: Service, projects: set[str]) -> bool:
+def _is_refused(reader: Reader, service: _Service, projects: set[str]) -> bool:
     """Whether the API itself says that it is off in this project, and not in that of the credentials."""
     try:
         reader.read(Reply, *service.probe)
@@ -273,7 +298,7 @@ def _is_refused(reader: Reader, service: Service, projects: set[str]) -> bool:
             and not projects.isdisjoint(
                 [each.metadata.get("consumer"), f"projects/{each.metadata.get('containerInfo')}"]
             )
-            for each in refusal_in(error).details
+            for each in google_error(error).details
         )
     except CannotTellError:
         pass

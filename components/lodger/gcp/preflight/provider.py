@@ -1,6 +1,6 @@
-"""What Lodger asks of GCP's Pulumi provider and of the previous state before it declares a cluster."""
+"""What Lodger asks of GCP's Pulumi provider before it declares a cluster."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -9,32 +9,64 @@ import pulumi
 from pulumi_gcp import organizations
 
 from lodger.gcp import ids
-from lodger.gcp.deployed.state import Earlier, HeldDisk, existing_disk, from_state
-from lodger.gcp.preflight.checker import connect as connect
-from lodger.gcp.preflight.checker import endpoints
+from lodger.gcp.deployed.state import HeldDisk, existing_disk, from_state
+from lodger.gcp.preflight.api import endpoints
+from lodger.gcp.preflight.changes import Changes
+from lodger.gcp.preflight.checks import GcpChecker
 from lodger.gcp.resources import blueprint
-from lodger.gcp.resources.groups import group_key, request_key
 from lodger.model.blueprint import Blueprint
+from lodger.model.clouds import ConfigReader
 from lodger.model.deferred import awaited
 from lodger.model.disks import DiskFacts, ExistingDisk
 from lodger.model.plan import Plan
 from lodger.model.stored import StoredCluster
 from lodger.settings.layers import Layer, value_at
-from lodger.system.http import Api, CannotTellError, NotFoundError, from_provider
+from lodger.system.http import Api, CannotTellError, NotFoundError, fetch_token
 from lodger.system.outputs import value_of
 
 
-def read_earlier(stored: StoredCluster, component: pulumi.Resource) -> Earlier:
-    url = endpoints(pulumi.runtime.get_config)["compute"]
+def defaults(given: Mapping[str, Any], component: pulumi.Resource) -> list[Layer]:
+    if value_at(given, ("gcp", "project")) is not None:
+        return []
+    return [Layer("the provider", {"gcp": {"project": _project(component)}})]
 
-    @cache
-    def connect() -> Api:
-        options = pulumi.InvokeOptions(parent=component)
-        return Api(from_provider(lambda: organizations.get_client_config(opts=options).access_token), [url])
 
-    find = partial(find_attached, component=component)
-    earlier = from_state(stored, partial(_is_gone, connect, url), find)
-    return replace(earlier, wait_for=partial(awaited, value_of=value_of))
+def _project(component: pulumi.Resource) -> pulumi.Input[str]:
+    if component.get_provider("gcp::") is None and (configured := pulumi.Config("gcp").get("project")):
+        return configured
+    return organizations.get_client_config_output(opts=pulumi.InvokeOptions(parent=component)).project
+
+
+def build(plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
+    urls = endpoints(pulumi.runtime.get_config)
+    is_gone = partial(_is_gone, cache(lambda: _open_api(component, urls)), urls["compute"])
+    earlier = from_state(stored, is_gone, partial(find_attached, component=component))
+    wait_for = partial(awaited, value_of=value_of)
+    built = blueprint.build(plan, replace(earlier, wait_for=wait_for))
+    for warning in Changes(built, stored.current, wait_for).warnings():
+        pulumi.log.warn(str(warning), component)
+    return built
+
+
+def connect(config: ConfigReader, blueprint: Blueprint, component: pulumi.Resource) -> GcpChecker:
+    urls = endpoints(config)
+    return GcpChecker(_open_api(component, urls), urls)
+
+
+def _open_api(component: pulumi.Resource, urls: Mapping[str, str]) -> Api:
+    options = pulumi.InvokeOptions(parent=component)
+    return Api(fetch_token(lambda: organizations.get_client_config(options).access_token), urls.values())
+
+
+def _is_gone(open_api: Callable[[], Api], url: str, request: str) -> bool:
+    """The provider has no function that reads a resize request."""
+    try:
+        open_api().call(url + request)
+    except NotFoundError:
+        return True
+    except CannotTellError as error:
+        pulumi.log.warn(f"Lodger cannot tell whether GCP still has {request}: {error}. If not, up queues it again.")
+    return False
 
 
 def find_attached(project: str, zone: str, instance: str, component: pulumi.Resource) -> list[HeldDisk]:
@@ -51,62 +83,6 @@ def find_attached(project: str, zone: str, instance: str, component: pulumi.Reso
         HeldDisk(each.source, each.device_name, each.mode, ids.key_path(each.kms_key_self_link or ""))
         for each in disks or ()
     ]
-
-
-def _is_gone(connect: Callable[[], Api], url: str, request: str) -> bool:
-    """The provider has no function that reads a resize request."""
-    try:
-        connect().call(url + request)
-    except NotFoundError:
-        return True
-    except CannotTellError as error:
-        pulumi.log.warn(f"Lodger cannot tell whether GCP still has {request}: {error}. If not, up queues it again.")
-    return False
-
-
-def surprises(blueprint: Blueprint, earlier: Earlier) -> Iterator[str]:
-    plan, inputs = blueprint.plan, {each.call.key: each.inputs for each in blueprint.declarations}
-    for node in (node for node in plan.nodes if node.pool.machine.tpu and node.name in earlier.boot_devices):
-        if earlier.wait_for(inputs[node.key]["boot_disk"]["device_name"]) != earlier.boot_devices[node.name]:
-            yield (
-                f"pools.{node.pool.name}: this edit replaces {node.key}, since a stopped TPU never starts again. "
-                "Copy what you need from its boot disk to a data disk or a bucket first, or undo the edit."
-            )
-    for pool in plan.queued_pools:
-        if (
-            pool.name in earlier.groups
-            and earlier.wait_for(inputs[group_key(pool)]["name"]) != earlier.groups[pool.name]
-        ):
-            yield (
-                f"pools.{pool.name}: this edit deletes any nodes of the {pool.title}, with their disks and jobs, "
-                "and queues again. Its nodes cannot change in place."
-            )
-        if not pool.machine.tpu and request_key(pool) not in inputs:
-            hint = " If Pulumi refuses to drop the protected request, run pulumi refresh." if plan.spec.protect else ""
-            yield (
-                f"pools.{pool.name}: its flex-start request is gone, and is not made again. "
-                f"To queue again, raise pools.{pool.name}.attempt.{hint}"
-            )
-
-
-def defaults(given: Mapping[str, Any], component: pulumi.Resource) -> list[Layer]:
-    if value_at(given, ("gcp", "project")) is not None:
-        return []
-    return [Layer("the provider", {"gcp": {"project": _project(component)}})]
-
-
-def _project(component: pulumi.Resource) -> pulumi.Input[str]:
-    if component.get_provider("gcp::") is None and (configured := pulumi.Config("gcp").get("project")):
-        return configured
-    return organizations.get_client_config_output(opts=pulumi.InvokeOptions(parent=component)).project
-
-
-def build(plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
-    earlier = read_earlier(stored, component)
-    built = blueprint.build(plan, earlier)
-    for warning in surprises(built, earlier):
-        pulumi.log.warn(warning, component)
-    return built
 
 
 def find_disk(wanted: DiskFacts, component: pulumi.Resource) -> ExistingDisk | None:

@@ -1,25 +1,43 @@
-"""Holds what this run takes against the project's quotas."""
+"""Compares what a run takes with the project's quotas."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 
-from lodger.errors import Finding, Topic
+from lodger.errors import Finding, KeyPath, Topic
 from lodger.gcp import ids
 from lodger.gcp.catalog.quotas import BY_FAMILY, OF_NETWORKS, PREEMPTIBLE, Draw, Metric, disk_metric, machine_draws
 from lodger.gcp.deployed import state
-from lodger.gcp.preflight.api import Reader, Reply
-from lodger.gcp.preflight.changes import Changes, NodeChange, Vm
+from lodger.gcp.preflight.api import Reader
+from lodger.gcp.preflight.changes import Changes, NodeChange, VmFacts
 from lodger.model.deferred import offline
-from lodger.system.http import CannotTellError
+from lodger.settings.layers import dotted
+from lodger.system.http import CannotTellError, Reply
+
+_STOPPED = ("TERMINATED", "SUSPENDED")
+#: These say what the config can do, by a word of the quota's name.
+_WAYS_OUT = {
+    "ALL_REGIONS": "Use fewer or smaller nodes",
+    "TPU": "Use a smaller TPU or another region",
+    "PUS": "Use fewer nodes, another machine or another region",
+    "SSD": "Use smaller disks, the tier low or another region",
+    "_GB": "Use smaller disks or another region",
+    "ADDRESSES": "Set public_ips to head or none",
+    "INSTANCES": "Use fewer nodes or another region",
+    "FIREWALLS": "Delete rules that nobody uses",
+    "": "Set gcp.subnet to an existing subnet",
+}
+
+#: It tells whether one of the stack's VMs runs now, or gives None if GCP does not say.
+_IsRunning = Callable[[VmFacts], bool | None]
 
 
 @dataclass(frozen=True)
-class Limit:
+class _Limit:
     most: float
-    #: None where GCP does not tell it.
+    #: It is None where GCP does not tell it.
     usage: float | None
     is_definite: bool = True
 
@@ -48,26 +66,96 @@ class _QuotaInfo(Reply):
     dimensions_infos: tuple[_Slice, ...] = ()
 
 
-def quota_id(metric: Metric) -> str:
+class _Instance(Reply):
+    name: str
+    status: str
+
+
+class _Instances(Reply):
+    items: tuple[_Instance, ...] = ()
+    next_page_token: str = ""
+
+
+@dataclass
+class _Demand:
+    """What is deleted and not replaced gives nothing back in time, since the engine deletes last."""
+
+    #: It gives the quota that a draw falls on in this project, or None if that cannot be told.
+    metric_of: Callable[[Draw], Metric | None]
+    taken: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
+    #: The part of `taken` that is for queued pools, which wait for quota and do not fail.
+    queued: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
+    freed: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
+    #: The stack's running VMs hold this much. It stands in for a usage that GCP does not tell.
+    held: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
+    #: The settings that take each.
+    settings: defaultdict[Metric, list[KeyPath]] = field(default_factory=lambda: defaultdict(list))
+
+    def take(self, setting: KeyPath, draws: Iterable[Draw], *, is_queued: bool = False) -> None:
+        for metric, amount in self._known(draws):
+            self.taken[metric] += amount
+            self.queued[metric] += amount if is_queued else 0
+            self.settings[metric].append(setting)
+
+    def free(self, draws: Iterable[Draw]) -> None:
+        for draw in draws:
+            self.freed[self.metric_of(draw) or draw.metric] += draw.amount
+
+    def hold(self, draws: Iterable[Draw]) -> None:
+        for metric, amount in self._known(draws):
+            self.held[metric] += amount
+
+    def _known(self, draws: Iterable[Draw]) -> Iterator[tuple[Metric, float]]:
+        return ((metric, each.amount) for each in draws if (metric := self.metric_of(each)) and each.amount < math.inf)
+
+
+def check_quota(reader: Reader, changes: Changes) -> Iterator[Finding]:
+    is_running = _power(reader)
+    if not _count_demand(changes, lambda draw: draw.metric, is_running).taken:
+        return
+    limits: dict[Metric, _Limit] = {}
+    untold: list[CannotTellError] = []
+
+    def ask(read: Callable[[], dict[Metric, _Limit]]) -> None:
+        try:
+            limits.update(read())
+        except CannotTellError as error:
+            untold.append(error)
+
+    for region in (changes.plan.region, None):
+        ask(partial(_read_limits, reader, region))
+    demand = _count_demand(changes, partial(_metric_of, limits), is_running)
+    reservations = limits.get(Metric("RESERVATIONS", changes.plan.region))
+    has_reservations = bool(reservations and reservations.usage)
+    for metric in demand.taken:
+        if metric.family:
+            ask(partial(_read_family_limit, reader, metric))
+        if metric in limits:
+            yield from _shortage(reader.project, metric, limits[metric], demand, has_reservations)
+    if untold:
+        raise untold[0]
+
+
+def _quota_id(metric: Metric) -> str:
     return f"{metric.name.replace('_', '-')}-per-project{'-region' if metric.region else ''}"
 
 
-def dimensions(metric: Metric) -> dict[str, str]:
+def _dimensions(metric: Metric) -> dict[str, str]:
     pairs = (("region", metric.region), (BY_FAMILY.get(metric.name, ""), metric.family))
     return {name: value for name, value in pairs if value}
 
 
-def listed_limits(reader: Reader, region: str | None) -> dict[Metric, Limit]:
-    """Those of a region, or of the whole project."""
+def _read_limits(reader: Reader, region: str | None) -> dict[Metric, _Limit]:
+    """Returns the limits of a region, or of the whole project."""
     quotas = reader.read(_Quotas, "compute", f"/regions/{region}" if region else "").quotas
     if not quotas:
         raise CannotTellError(f"GCP listed no quotas for {region or 'the project'}")
-    return {Metric(each.metric, region): Limit(_most(each.limit), each.usage) for each in quotas}
+    return {Metric(each.metric, region): _Limit(_most(each.limit), each.usage) for each in quotas}
 
 
-def family_limit(reader: Reader, metric: Metric) -> dict[Metric, Limit]:
-    path = f"/locations/global/services/compute.googleapis.com/quotaInfos/{quota_id(metric)}"
-    wanted = dimensions(metric).items()
+def _read_family_limit(reader: Reader, metric: Metric) -> dict[Metric, _Limit]:
+    path = f"/locations/global/services/compute.googleapis.com/quotaInfos/{_quota_id(metric)}"
+    wanted = _dimensions(metric).items()
     slices = [
         each
         for each in reader.read(_QuotaInfo, "quotas", path).dimensions_infos
@@ -80,58 +168,21 @@ def family_limit(reader: Reader, metric: Metric) -> dict[Metric, Limit]:
     found = max(slices, key=lambda each: (len(each.dimensions or {}), _most(each.details.value or 0)))
     # An omitted value is zero, but where the family is not named either, GCP may spell it otherwise.
     is_definite = found.details.value is not None or metric.family in (found.dimensions or {}).values()
-    return {metric: Limit(_most(found.details.value or 0), None, is_definite)}
+    return {metric: _Limit(_most(found.details.value or 0), None, is_definite)}
 
 
 def _most(limit: float) -> float:
     return math.inf if limit < 0 else limit
 
 
-#: Whether one of the stack's VMs runs now. None if that cannot be told.
-IsRunning = Callable[[Vm], bool | None]
-
-
-@dataclass
-class Demand:
-    """What is deleted and not replaced gives nothing back in time, since the engine deletes last."""
-
-    #: The quota that a draw falls on in this project. None if that cannot be told.
-    charged: Callable[[Draw], Metric | None]
-    taken: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
-    #: The part of `taken` that is for queued pools, which wait for quota and do not fail.
-    queued: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
-    freed: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
-    #: By the stack's running VMs, for the quotas whose usage GCP does not tell.
-    held: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
-    #: The settings that take each.
-    settings: defaultdict[Metric, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-
-    def take(self, setting: str, draws: Iterable[Draw], *, is_queued: bool = False) -> None:
-        for metric, amount in self._known(draws):
-            self.taken[metric] += amount
-            self.queued[metric] += amount * is_queued
-            self.settings[metric][setting] += 1
-
-    def free(self, draws: Iterable[Draw]) -> None:
-        for draw in draws:
-            self.freed[self.charged(draw) or draw.metric] += draw.amount
-
-    def hold(self, draws: Iterable[Draw]) -> None:
-        for metric, amount in self._known(draws):
-            self.held[metric] += amount
-
-    def _known(self, draws: Iterable[Draw]) -> Iterator[tuple[Metric, float]]:
-        return ((metric, each.amount) for each in draws if (metric := self.charged(each)) and each.amount < math.inf)
-
-
-def demand_of(changes: Changes, charged: Callable[[Draw], Metric | None], is_running: IsRunning) -> Demand:
-    demand = Demand(charged)
+def _count_demand(changes: Changes, metric_of: Callable[[Draw], Metric | None], is_running: _IsRunning) -> _Demand:
+    demand = _Demand(metric_of)
     for node in changes.nodes:
         _add_node(demand, node, is_running)
     _add_data_disks(demand, changes)
     for each in changes.added:
         if each.kind in OF_NETWORKS and offline(each.inputs["project"]) == changes.project:
-            setting = "firewall" if each.kind == "Firewall" else "gcp.subnet"
+            setting = ("firewall",) if each.kind == "Firewall" else ("gcp", "subnet")
             demand.take(setting, [Draw(Metric(OF_NETWORKS[each.kind]), 1)])
     if any(metric.family for metric in demand.taken):
         for vm in changes.stored_vms.values():
@@ -140,9 +191,9 @@ def demand_of(changes: Changes, charged: Callable[[Draw], Metric | None], is_run
     return demand
 
 
-def _add_node(demand: Demand, node: NodeChange, is_running: IsRunning) -> None:
+def _add_node(demand: _Demand, node: NodeChange, is_running: _IsRunning) -> None:
     """A stopped VM holds only its disk and its place among the instances, and a resize leaves it stopped."""
-    new, pool, is_queued = node.new, f"pools.{node.pool.name}", node.pool.is_queued
+    new, pool, is_queued = node.new, ("pools", node.pool.name), node.pool.is_queued
     old = node.old if node.old and node.old.project == new.project else None
     if node.is_created:
         demand.take(pool, [*_machine(new), _instance(new)], is_queued=is_queued)
@@ -152,31 +203,32 @@ def _add_node(demand: Demand, node: NodeChange, is_running: IsRunning) -> None:
         demand.take(pool, _machine(new))
         demand.free(_machine(old))
     if node.gains_address and (node.is_created or (old and is_running(old))):
-        demand.take("public_ips", _address(new), is_queued=is_queued)
+        demand.take(("public_ips",), _address(new), is_queued=is_queued)
     if node.is_created or (old and old.disk_gb < new.disk_gb):
-        demand.take(f"{pool}.disk_gb", [_disk(new.zone, new.disk_type, new.disk_gb)], is_queued=is_queued)
+        demand.take((*pool, "disk_gb"), [_disk(new.zone, new.disk_type, new.disk_gb)], is_queued=is_queued)
         demand.free([_disk(old.zone, old.disk_type, old.disk_gb)] if old else ())
 
 
-def _add_data_disks(demand: Demand, changes: Changes) -> None:
+def _add_data_disks(demand: _Demand, changes: Changes) -> None:
     for declared in changes.blueprint.disks:
         new, entry = offline(declared.facts), changes.stored.get(declared.disk.key)
         old = entry and state.existing_disk(entry.id, {**entry.inputs, **entry.outputs}, False).facts
         # A kept disk that the state lacks may be there already, to be taken up again.
         if (old and old.gb < new.gb) or not (old or declared.disk.settings.keep):
-            demand.take(declared.disk.where, [_disk(new.place, new.type, new.gb - (old.gb if old else 0))])
+            setting = (*declared.disk.node.pool.path("disks"), declared.disk.name)
+            demand.take(setting, [_disk(new.place, new.type, new.gb - (old.gb if old else 0))])
 
 
-def _machine(vm: Vm) -> list[Draw]:
+def _machine(vm: VmFacts) -> list[Draw]:
     """A reservation has taken the quota of its VMs already."""
     return [] if vm.is_reserved else machine_draws(vm.machine, _region(vm.zone), preemptible=vm.is_preemptible)
 
 
-def _instance(vm: Vm) -> Draw:
+def _instance(vm: VmFacts) -> Draw:
     return Draw(Metric("INSTANCES", _region(vm.zone)), 1)
 
 
-def _address(vm: Vm) -> list[Draw]:
+def _address(vm: VmFacts) -> list[Draw]:
     return [Draw(Metric("IN_USE_ADDRESSES", _region(vm.zone)), 1)] if vm.is_public else []
 
 
@@ -188,60 +240,7 @@ def _region(zone: str) -> str:
     return str(ids.region_of(zone))
 
 
-_STOPPED = ("TERMINATED", "SUSPENDED")
-#: What the config can do, by a word of the quota's name.
-_WAYS_OUT = {
-    "ALL_REGIONS": "Use fewer or smaller nodes",
-    "TPU": "Use a smaller TPU or another region",
-    "PUS": "Use fewer nodes, another machine or another region",
-    "SSD": "Use smaller disks, the tier low or another region",
-    "_GB": "Use smaller disks or another region",
-    "ADDRESSES": "Set public_ips to head or none",
-    "INSTANCES": "Use fewer nodes or another region",
-    "FIREWALLS": "Delete rules that nobody uses",
-    "": "Set gcp.subnet to an existing subnet",
-}
-
-
-class _Instance(Reply):
-    name: str
-    status: str
-
-
-class _Instances(Reply):
-    items: tuple[_Instance, ...] = ()
-    next_page_token: str = ""
-
-
-def check_quota(reader: Reader, changes: Changes) -> Iterator[Finding]:
-    is_running = _power(reader)
-    if not demand_of(changes, lambda draw: draw.metric, is_running).taken:
-        return
-    limits: dict[Metric, Limit] = {}
-    untold: list[CannotTellError] = []
-
-    def ask(read: Callable[[], dict[Metric, Limit]]) -> None:
-        try:
-            limits.update(read())
-        except CannotTellError as error:
-            untold.append(error)
-
-    for region in (changes.plan.region, None):
-        ask(partial(listed_limits, reader, region))
-    demand = demand_of(changes, partial(_charged, limits), is_running)
-    reservations = limits.get(Metric("RESERVATIONS", changes.plan.region))
-    for metric in demand.taken:
-        if metric.family:
-            ask(partial(family_limit, reader, metric))
-        if metric in limits:
-            yield from _shortage(
-                reader.project, metric, limits[metric], demand, bool(reservations and reservations.usage)
-            )
-    if untold:
-        raise untold[0]
-
-
-def _charged(limits: dict[Metric, Limit], draw: Draw) -> Metric | None:
+def _metric_of(limits: dict[Metric, _Limit], draw: Draw) -> Metric | None:
     """Spot and flex-start VMs draw on the standard quota until the project is granted preemptible quota."""
     if draw.preemptible is None:
         return draw.metric
@@ -250,8 +249,8 @@ def _charged(limits: dict[Metric, Limit], draw: Draw) -> Metric | None:
     return draw.preemptible if limits[draw.preemptible].most else draw.metric
 
 
-def _power(reader: Reader) -> IsRunning:
-    """The last state does not show a stop, a start or an eviction that came after it."""
+def _power(reader: Reader) -> _IsRunning:
+    """The previous state does not show a stop, a start or an eviction that came after it."""
 
     @cache
     def running_in(zone: str) -> set[str] | None:
@@ -263,14 +262,16 @@ def _power(reader: Reader) -> IsRunning:
             return None
         return None if found.next_page_token else {each.name for each in found.items if each.status not in _STOPPED}
 
-    def is_running(vm: Vm) -> bool | None:
+    def is_running(vm: VmFacts) -> bool | None:
         names = running_in(vm.zone)
         return None if names is None else vm.name in names
 
     return is_running
 
 
-def _shortage(project: str, metric: Metric, limit: Limit, demand: Demand, has_reservations: bool) -> Iterator[Finding]:
+def _shortage(
+    project: str, metric: Metric, limit: _Limit, demand: _Demand, has_reservations: bool
+) -> Iterator[Finding]:
     used = max(0, (demand.held[metric] if limit.usage is None else limit.usage) - demand.freed[metric])
     taken = demand.taken[metric]
     if used + taken <= limit.most:
@@ -281,8 +282,8 @@ def _shortage(project: str, metric: Metric, limit: Limit, demand: Demand, has_re
     may_be_reserved = has_reservations and "PUS" in metric.name and not metric.name.startswith(PREEMPTIBLE)
     place = f"in {metric.region}" if metric.region else "in all regions together"
     request = [
-        *("--service=compute.googleapis.com", f"--project={project}", f"--quota-id={quota_id(metric)}"),
-        *([f"--dimensions={','.join(map('='.join, dimensions(metric).items()))}"] if metric.region else ()),
+        *("--service=compute.googleapis.com", f"--project={project}", f"--quota-id={_quota_id(metric)}"),
+        *([f"--dimensions={','.join(map('='.join, _dimensions(metric).items()))}"] if metric.region else ()),
         f"--preferred-value={math.ceil(used + taken)} --email=EMAIL",
     ]
     sentences = [
@@ -293,9 +294,10 @@ def _shortage(project: str, metric: Metric, limit: Limit, demand: Demand, has_re
         f"{next(way for word, way in _WAYS_OUT.items() if word in metric.name)}, or have an administrator run:",
         f"gcloud beta quotas preferences create {' '.join(request)}",
     ]
+    settings = list(dict.fromkeys(demand.settings[metric]))
     yield Finding.of_check(
-        ", ".join(demand.settings[metric]),
-        " ".join(filter(None, sentences)),
+        settings[0] if len(settings) == 1 else ", ".join(map(dotted, settings)),
+        " ".join(sentences),
         Topic.LIVE_CHECK if metric.name in OF_NETWORKS.values() else Topic.QUOTA,
         blocks=fails and limit.is_definite and not may_be_reserved,
     )
