@@ -67,6 +67,7 @@ def test_a_mistake_in_another_setting_does_not_block_a_run(offline, mistake, war
         ({"buckets": {"sas_duration": "1m"}}, "buckets.sas_duration"),
         ({"mirrors": {"conda": "x"}}, "mirrors.conda"),
         ({**BUCKET, "identity": {"exsting": "me"}}, "identity.exsting"),
+        ({**BUCKET, "identty": {}}, "identty"),
         ({"task": {"run": None}}, "task"),
         ({"task": {"run": "\0"}}, "task.run"),
         ({"task": {"pools": "mian"}}, "task.pools"),
@@ -91,6 +92,26 @@ def test_a_mistake_in_another_setting_does_not_block_a_run(offline, mistake, war
 def test_a_mistake_that_concerns_the_task_blocks_it(offline, mistake, path):
     offline.configure(**merge(TASK, mistake))
     assert paths(refused(offline)) == [path]
+
+
+@pytest.mark.parametrize(("key", "blocks"), [("lodger:preflight", False), ("lodger:form", True)])
+def test_another_key_of_the_stack_file_blocks_it_only_if_it_may_hold_the_task(offline, key, blocks):
+    config = {"lodger:cluster": merge(GCP, TASK), key: "task.yaml"}
+    write(offline.project, {"Pulumi.dev.yaml": json.dumps({"config": config})})
+    (finding,) = refused(offline) if blocks else offline.request().findings
+    assert finding.where.startswith(key)
+
+
+@pytest.mark.parametrize(("path", "blocks"), [("pools.main.count", False), ("task.run", True)])
+def test_an_edit_that_the_stack_file_hides_blocks_it_only_if_it_is_the_tasks(offline, path, blocks):
+    config = {
+        "lodger:from": "task.yaml",
+        "lodger:cluster": merge(GCP, {**TASK, **pool(count=1)}),
+        "lodger:overrides": {"keys": {path: "sha256-00000000"}},
+    }
+    write(offline.project, {"Pulumi.dev.yaml": json.dumps({"config": config}), "task.yaml": "num_nodes: 2\nrun: other"})
+    found = paths(refused(offline)) if blocks else paths(offline.request().findings, Severity.WARNING)
+    assert found == [path]
 
 
 def test_a_mistake_on_the_command_line_blocks_it_too(offline):

@@ -124,7 +124,7 @@ class StackConfig:
             if key.startswith("lodger:") and key not in KEYS
         ]
         if str(self.structured(PREFLIGHT)).lower() not in ("none", "true", "false"):
-            problems.append(Finding(self._where(PREFLIGHT), "must be true or false."))
+            problems.append(Finding(self._where(PREFLIGHT), "must be true or false.", path=(PREFLIGHT,)))
         return problems
 
     def _own_layers(self) -> list[Layer]:

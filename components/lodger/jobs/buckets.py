@@ -27,12 +27,18 @@ _ADVICE = {
     "sas": "Check that the account allows Shared Key access, and that its firewall admits the nodes.",
     "none": "The nodes did not sign in, and the bucket is not public.",
 }
+#: A SAS is renewed once it is this old, or has used a tenth of its time.
+_SECONDS_UNTIL_RENEWAL = 3600
+#: A command that stays attached visits each node again after this time.
+_SECONDS_BETWEEN_VISITS = 600
+#: This asks one node's agent.
+Ask = Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Sas:
     token: str = field(repr=False)
-    #: What a node stores, and a later command needs to renew it.
+    #: A node stores these, and a later command needs them to renew the SAS.
     facts: Mapping[str, Any]
 
     @staticmethod
@@ -51,7 +57,7 @@ def make_sas(bucket: Bucket, ends: int, seconds: int, *, writes: bool, https_onl
 
 
 def lifetime_of(token: str) -> dict[str, int] | None:
-    """The facts of a SAS that the user made. One that names a stored policy may not say when it ends."""
+    """Returns the facts of a SAS that the user made. One that names a stored policy may not say when it ends."""
     try:
         end = datetime.fromisoformat(parse_qs(token.lstrip("?"))["se"][0])
     except (KeyError, ValueError):
@@ -71,7 +77,7 @@ class BucketAccess:
     _made: dict[tuple[str, bool], Sas] = field(default_factory=dict, repr=False)
 
     def settings(self, mount: PlannedMount, *, for_container: bool) -> dict[str, Any]:
-        """As `lodger.node.mounts` takes them."""
+        """Returns a mount's settings, with its keys, as `lodger.node.mounts` takes them."""
         bucket, storage = mount.bucket, mount.storage
         endpoint = self.spec.buckets.endpoints.get(bucket.store)
         sas = self._sas(mount, endpoint) if mount.sign_in == "sas" else None
@@ -110,20 +116,11 @@ class BucketAccess:
         return self._made[bucket.root_url, writes]
 
 
-#: Asks one node's agent.
-Ask = Callable[..., Any]
-
-#: A SAS is renewed once it is this old, or has used a tenth of its time.
-_SECONDS_UNTIL_RENEWAL = 3600
-#: For a command that stays attached.
-_SECONDS_BETWEEN_VISITS = 600
-
-
 class MountCare:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
         self._next_visit: dict[str, float] = {}
-        #: By the digest of the SAS that they replace. All nodes of a job have the same one.
+        #: The key holds the digest of the SAS that is replaced, which all nodes of a job share.
         self._successors: dict[tuple[str, str], Sas | None] = {}
         self._next_try: dict[tuple[str, str], float] = {}
         self._lock = threading.Lock()

@@ -69,7 +69,7 @@ class Fleet:
             raise
 
     def run_local(self, command: Sequence[str]) -> str | None:
-        """For a command, like rsync, that logs in to one node. Returns how it failed."""
+        """Runs a command, like rsync, that logs in to one node, and returns how it failed."""
         pipe = subprocess.PIPE
         with (
             self._logins,

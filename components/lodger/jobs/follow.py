@@ -147,7 +147,7 @@ def attach(fleet: Fleet, get_job: Callable[[], Job], news: str, stack: str, cons
 class _Signals:
     def __init__(self, fleet: Fleet) -> None:
         self.received: list[int] = []
-        #: Whether every node was told to cancel.
+        #: This is set once every node has been told to cancel.
         self.has_cancelled = False
         #: Ctrl-C is how a person stops watching, whereas a CI system sends SIGINT to end the work.
         self.sigint_cancels = not _has_terminal()
@@ -196,7 +196,7 @@ class Follower:
         self._stages_to_come, self._lock = dict(job.stages), threading.Lock()
 
     def so_far(self) -> Job:
-        """One node after the other."""
+        """Shows one node's log after the other."""
         return self._with([self._read(node, follows=False) for node in self.job.results])
 
     def to_the_end(self, *, last_stage: str | None = None) -> Job:
@@ -224,7 +224,7 @@ class Follower:
     def _read(
         self, node: NodeRecord, *, follows: bool = True, cancels: bool = False, last_stage: str | None = None
     ) -> Result | None:
-        """None if the connection was lost."""
+        """Returns None if the connection was lost."""
         stage, seconds = last_stage, _SECONDS_TO_HOLD if follows else 0
         try:
             size = self.fleet.ask(node, "log_size", job_id=self.job.id) if cancels or not follows else 0

@@ -15,27 +15,30 @@ from lodger.model import clouds
 from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.node.loader import LOADER
 
+#: This is JAX's own default.
+_COORDINATOR_PORT = 8482
+
 
 @dataclass(frozen=True)
 class Health:
     node: NodeRecord
-    #: Why the node did not answer.
+    #: This says why the node did not answer.
     error: str | None = None
-    #: Whether waiting cannot make it answer.
+    #: Waiting cannot cure a permanent error.
     is_permanent: bool = False
-    #: cloud-init's word, like running, done or error. Empty where there is no cloud-init.
+    #: This is cloud-init's status, like running, done or error. It is empty where there is no cloud-init.
     boot: str = ""
     gpus: int = 0
     tpu_chips: int = 0
-    #: Google's number for a host of a slice, if it told one.
+    #: Google gives each host of a slice a number.
     tpu_worker: int | None = None
-    #: The network card that has its private address.
+    #: This network card has the node's private address.
     card: str = ""
-    #: Its records of the jobs that are running.
+    #: Only the records of running jobs are here.
     jobs: Sequence[Mapping[str, Any]] = ()
-    #: The node script's report. None where it is not installed. On a node without settings, the loader's counts.
+    #: This is the node script's report, if it is installed. On a node without settings, the loader's will do.
     script: Mapping[str, Any] | None = None
-    #: Of the disk that holds the home folder. It keeps no job from starting, since a job may free it.
+    #: A full home folder keeps no job from starting, since a job may free it.
     is_disk_full: bool = False
 
     @property
@@ -48,7 +51,7 @@ class Health:
         return self.gpus < (1 if expected is None else expected)
 
     def problem(self, *, needs_gpus: bool = True) -> str | None:
-        """What keeps the node from being ready."""
+        """Says what keeps the node from being ready."""
         if not self.answers:
             return f"does not answer: {self.error}"
         if self.boot == "running":
@@ -87,10 +90,6 @@ def probe(fleet: Fleet, node: NodeRecord) -> Health:
     )
 
 
-#: JAX's own default.
-_COORDINATOR_PORT = 8482
-
-
 def in_order_of_rank(healths: Sequence[Health]) -> list[Health]:
     """Google numbers a slice's hosts by their place in its topology, which their names do not tell."""
     ordered = []
@@ -102,7 +101,7 @@ def in_order_of_rank(healths: Sequence[Health]) -> list[Health]:
 
 
 def slice_variables(own: Health, healths: Sequence[Health]) -> dict[str, str]:
-    """None unless all hosts of its slice take part. `healths` is in the order of rank."""
+    """A node gets these only if all hosts of its slice take part. `healths` is in the order of rank."""
     tpu = own.node.tpu
     hosts = [health.node for health in healths if health.node.pool == own.node.pool]
     if tpu is None or tpu.hosts == 1 or len(hosts) != tpu.hosts:

@@ -26,28 +26,27 @@ class SilentNodesError(LodgerError):
 @dataclass(frozen=True)
 class Job:
     id: str
-    #: By the first node's clock.
+    #: The first node's clock gives this time.
     started: float
     node_count: int
-    #: Whether all its nodes reached the first, so that each knows how the whole job ended.
+    #: In a linked job all nodes reached the first, so each knows how the whole job ended.
     linked: bool
-    #: By stage, how many nodes have work in it.
+    #: Each stage maps to the number of nodes that have work in it.
     stages: Mapping[str, int]
-    #: In the order of rank, for the nodes that were heard.
+    #: Only the nodes that answered are here, in the order of rank.
     results: Mapping[NodeRecord, Result]
-    #: Its SKYPILOT_TASK_ID, which every attempt at the same work shares. Empty in records of earlier releases.
+    #: Every attempt at the same work shares this SKYPILOT_TASK_ID. Stored records may lack it, and the digest.
     task_id: str = ""
-    #: Of the task's settings. Also empty in those records.
     task_digest: str = ""
 
     @property
     def facts(self) -> dict[str, Any]:
-        """What each node records. Later releases read it, so a field may be added but never changed."""
+        """Each node records these. Later releases read them, so a field may be added but never changed."""
         return {key: getattr(self, key) for key in _FACTS}
 
     @property
     def is_known(self) -> bool:
-        """Whether the nodes that were heard are enough to tell its state."""
+        """Tells whether the nodes that answered are enough to tell its state."""
         states = {result.state for result in self.results.values()}
         return len(self.results) == self.node_count or bool(states - {SUCCEEDED}) or (self.linked and bool(states))
 
@@ -67,7 +66,7 @@ class Job:
 
     @property
     def ended_by(self) -> str:
-        """One of `wind_up.CAUSES`, or no text if the job was not wound up."""
+        """Returns one of `wind_up.CAUSES`, or no text if the job was not wound up."""
         return next((result.ended_by for result in self.results.values() if result.ended_by), "")
 
     def as_json(self) -> dict[str, Any]:
@@ -83,7 +82,7 @@ def new_task_id(cluster: str) -> str:
 
 
 def jobs_from(reports: Iterable[tuple[NodeRecord, Sequence[Mapping[str, Any]]]]) -> list[Job]:
-    """Oldest first."""
+    """Joins the nodes' records into jobs, the oldest first."""
     records = sorted(((node, each) for node, own in reports for each in own), key=lambda pair: pair[1]["rank"])
     facts = {record["id"]: {key: record[key] for key in _FACTS if key in record} for _, record in records}
     results: dict[str, dict[NodeRecord, Result]] = {job_id: {} for job_id in facts}
@@ -93,7 +92,7 @@ def jobs_from(reports: Iterable[tuple[NodeRecord, Sequence[Mapping[str, Any]]]])
 
 
 def list_jobs(fleet: Fleet, stack: str) -> tuple[list[Job], list[Finding]]:
-    """The jobs, and a warning for each node that did not answer."""
+    """Returns the jobs, and a warning for each node that did not answer."""
     silent: dict[NodeRecord, str] = {}
 
     def ask(node: NodeRecord) -> tuple[NodeRecord, Any]:
@@ -125,7 +124,7 @@ def cancel_job(client: Client, job: Job) -> bool:
 
 
 def find_job(jobs: Sequence[Job], job_id: str | None, stack: str) -> Job:
-    """With no id, the latest."""
+    """Without an id, it returns the latest job."""
     if not jobs:
         raise LodgerError(f"The nodes hold no job. Start one with: lodger run {stack}")
     if job_id is None:

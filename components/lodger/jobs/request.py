@@ -33,7 +33,7 @@ from lodger.settings.findings import Findings
 from lodger.settings.layers import Layer, layer_of, leaves, merge, merge_layers, overlay
 from lodger.settings.models import LAUNCH_KEYS, RUN_KEYS, SIZE_KEYS, Cloud, ClusterSpec, Pool
 from lodger.settings.task import Task
-from lodger.settings.validate import is_setting, readable, validate, within_limits
+from lodger.settings.validate import readable, validate, within_limits
 from lodger.stack.state import Deployment
 from lodger.system import programs
 
@@ -50,7 +50,7 @@ _PLACE = ("cloud", "region", "zone", "name", "pools")
 
 @dataclass(frozen=True)
 class PoolTask:
-    """One pool's task, with what it takes from this computer."""
+    """This is one pool's task, with what it takes from this computer."""
 
     task: Task
     copies: tuple[Copy, ...]
@@ -132,14 +132,17 @@ def read_request(
         layer, node_count, gpus = _read_task_file(task_file, spec, cloud, sets, deployed, pools)
         layers = [*(_without_task(each) for each in layers if each not in sets), layer, *sets]
     else:
-        notes = check_overrides(config, project.root, target.input_files(), sets)
-        problems += [Finding("", note, Severity.NOTE) for note in notes]
+        try:
+            notes = check_overrides(config, project.root, target.input_files(), sets)
+            problems += [Finding("", note, Severity.NOTE) for note in notes]
+        except InputError as error:
+            problems += error.problems
         if pools:
             layers.append(Layer("--pool", {"task": {"pools": list(pools)}}))
-    findings = Findings(layers)
+    findings = Findings(layers, problems)
     resolve.check(layers, findings)
     spec = validate(within_limits(merge(merge_layers(layers), dict.fromkeys(LAUNCH_KEYS)), findings), findings)
-    findings.all = [*problems, *_as_seen_by_run(findings.all, spec, sets)]
+    findings.all = list(_as_seen_by_run(findings.all, spec, sets))
     _note_what_is_not_deployed(spec, deployed, sets, findings)
     # As in SkyPilot, the paths in a task file start where the command is run.
     request = _request(spec, deployed, project, Path.cwd() if task_file else project.root, findings)
@@ -172,12 +175,12 @@ def _as_seen_by_run(findings: Iterable[Finding], spec: ClusterSpec, sets: Sequen
     # Without its identity, such a task would sign in another way.
     signs_in = any(task.mounts or task.docker.image for task in own)
     for each in findings:
-        path = each.path
+        path = _meant(each.path)
         if each.severity is Severity.NOTE or each.topic is Topic.TASK:
             yield each
         elif each.blocks:
-            is_used = _acts_on_run(path) or _is_misplaced(path) or (signs_in and path[:1] == ("identity",))
-            yield each if is_used or layer_of(sets, path) else replace(each, severity=Severity.WARNING)
+            is_used = not path or _acts_on_run(path) or (signs_in and path[0] == "identity")
+            yield each if is_used or layer_of(sets, each.path) else replace(each, severity=Severity.WARNING)
 
 
 def _acts_on_run(path: KeyPath) -> bool:
@@ -185,13 +188,11 @@ def _acts_on_run(path: KeyPath) -> bool:
     return any(general[: len(start)] == start for start in _ACT_ON_RUN)
 
 
-def _is_misplaced(path: KeyPath) -> bool:
-    """Tells whether an unknown key was probably meant for the task, like `tsak`, or `envs` beside the task."""
-    is_beside_task = len(path) == 1 or (len(path) == 3 and path[0] == "pools")
-    if not is_beside_task or is_setting(path):
-        return False
-    meant = closest(str(path[-1]), [*(ClusterSpec if len(path) == 1 else Pool).model_fields, *Task.model_fields])
-    return meant != "pools" and meant in (*RUN_KEYS, *Task.model_fields)
+def _meant(path: KeyPath) -> KeyPath:
+    """Guesses the setting behind an unknown key of the cluster or a pool, like `tsak`, or `envs` beside the task."""
+    group = ClusterSpec if len(path) == 1 else Pool if len(path) == 3 and path[0] == "pools" else None
+    key = group and closest(str(path[-1]), [*group.model_fields, *Task.model_fields])
+    return (*path[:-1], key if key in group.model_fields else "task") if group and key else path
 
 
 def _request(

@@ -22,14 +22,36 @@ from lodger.node.agent import GREETING
 from lodger.planner.ssh_config import host_names, quoted, render
 from lodger.system import programs
 
+#: These override the user's own config. A shared connection would miss a group that setup added.
+_UNATTENDED = ("BatchMode=yes", "ClearAllForwardings=yes", "ControlPath=none", "RemoteCommand=none")
+#: Each module comes after those that it imports.
+_MODULES = (
+    "log", "background", "delivery", "wind_up", "jobs", "peers", "commands", "renames", "fuse_relay",
+    "write_through", "sas_relay", "rclone", "mounts", "job_mounts", "supervisor", "host", "agent",
+)  # fmt: skip
+_LOADER = """\
+import json, sys
+sys.stdin.buffer.readline()
+for name, source in json.loads(sys.stdin.buffer.readline().decode()):
+    module = sys.modules[name] = type(sys)(name)
+    exec(compile(source, name, "exec"), vars(module))
+module.serve()
+"""
+_NO_PYTHON = 86
+#: The process gets a name of its own, so that a task's `pkill -f python` spares it.
+_LAUNCHER = (
+    "for each in /usr/bin/python3 /usr/libexec/platform-python $(command -v python3); do "
+    f'[ -x "$each" ] && exec -a "${{each%/*}}/lodger-node" "$each" -ISc "$1"; done; exit {_NO_PYTHON}'
+)
+REMOTE_COMMAND = shlex.join(["bash", "-c", _LAUNCHER, "lodger", _LOADER])
+_SSH_FAILED = 255
+#: ssh says these of a fault that waiting does not cure.
+_LASTING = ("Host key verification failed", "bad permissions", "Bad owner or permissions", "invalid format")
+
 
 @cache
 def shell_file(name: str) -> str:
     return files("lodger.jobs").joinpath("shell", name).read_text(encoding="utf-8")
-
-
-#: Overrides what a user's own config may hold for logins. A shared connection would miss a group that setup added.
-_UNATTENDED = ("BatchMode=yes", "ClearAllForwardings=yes", "ControlPath=none", "RemoteCommand=none")
 
 
 @dataclass(frozen=True)
@@ -61,7 +83,7 @@ def open_client(record: ClusterRecord) -> Iterator[Client]:
 
 
 def find_node(record: ClusterRecord, name: str | None) -> NodeRecord | None:
-    """The node of that name, the first of that pool, or with no name the head."""
+    """Returns the node of that name, the first of that pool, or with no name the head."""
     if name is None:
         return record.head_node
     exact = (node for node in record.nodes if name in (node.key, *host_names(record, node)))
@@ -73,31 +95,6 @@ def no_such_node(record: ClusterRecord, name: str) -> InputError:
     keys = [node.key for node in record.nodes]
     listed = ", ".join(keys[:12]) + (", ..." if len(keys) > 12 else "")
     return InputError.at(f"'{name}'", f"is not a node.{near_miss(name, keys)} Nodes: {listed or 'none'}.")
-
-
-#: Each after those that it imports.
-_MODULES = (
-    "log", "background", "delivery", "wind_up", "jobs", "peers", "commands", "renames", "fuse_relay",
-    "write_through", "sas_relay", "rclone", "mounts", "job_mounts", "supervisor", "host", "agent",
-)  # fmt: skip
-_LOADER = """\
-import json, sys
-sys.stdin.buffer.readline()
-for name, source in json.loads(sys.stdin.buffer.readline().decode()):
-    module = sys.modules[name] = type(sys)(name)
-    exec(compile(source, name, "exec"), vars(module))
-module.serve()
-"""
-_NO_PYTHON = 86
-#: The process gets a name of its own, so that a task's `pkill -f python` spares it.
-_LAUNCHER = (
-    "for each in /usr/bin/python3 /usr/libexec/platform-python $(command -v python3); do "
-    f'[ -x "$each" ] && exec -a "${{each%/*}}/lodger-node" "$each" -ISc "$1"; done; exit {_NO_PYTHON}'
-)
-REMOTE_COMMAND = shlex.join(["bash", "-c", _LAUNCHER, "lodger", _LOADER])
-_SSH_FAILED = 255
-#: What ssh says of a fault that waiting does not cure.
-_LASTING = ("Host key verification failed", "bad permissions", "Bad owner or permissions", "invalid format")
 
 
 class NodeError(Exception):
@@ -157,7 +154,7 @@ class Connection:
         return answer["value"]
 
     def hang_up(self) -> None:
-        """May be called from another thread."""
+        """Another thread may call this."""
         hang_up(self._process)
 
     def close(self) -> None:
@@ -187,6 +184,6 @@ def hang_up(process: subprocess.Popen[bytes]) -> None:
 
 
 def summary(output: bytes) -> str:
-    """The last lines of what ssh or rsync said."""
+    """Returns the last lines of what ssh or rsync said."""
     lines = [line.strip() for line in output.decode(errors="replace").splitlines()]
     return " ".join([line for line in lines if line and "Permanently added" not in line][-3:])

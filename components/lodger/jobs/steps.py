@@ -1,4 +1,4 @@
-"""What each node does in a job, and in which order. Nothing here touches a node."""
+"""Decides what each node does in a job, and in which order. Nothing here touches a node."""
 
 import json
 import shlex
@@ -19,32 +19,45 @@ from lodger.planner.task_buckets import host_of
 from lodger.settings.task import Docker, Mirrors
 from lodger.settings.values import seconds_in
 
-#: Of the release that `mirrors.micromamba` names by default.
+#: These are the checksums of the release that `mirrors.micromamba` names by default.
 MICROMAMBA_SHA256 = {
     "linux-64": "366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3",
     "linux-aarch64": "9f93b974adcb4d166996af969b6cd371287d1a3e52733704727884d9b74cb7a7",
 }
 #: `make lock-tools` writes each one's packages for x86 into locks/. conda is installed over python.
 PINS = {"python": "python=3.10.22 pip=26.2.1", "conda": "conda=26.3.2", "uv": "uv=0.12.21", "rclone": "rclone=1.73.3"}
-#: For a node whose login does not read ~/.bashrc.
-LOAD_PROFILE = "[[ ${lodger_tools-} || ! -f ~/.lodger/tools/profile.sh ]] || . ~/.lodger/tools/profile.sh"
+#: A node's login may not read ~/.bashrc.
+_LOAD_PROFILE = "[[ ${lodger_tools-} || ! -f ~/.lodger/tools/profile.sh ]] || . ~/.lodger/tools/profile.sh"
+#: This uses sudo only where the user is not in the docker group, and then with the user's own registry logins.
+_RUN_DOCKER = (
+    "run_docker() { if docker version >/dev/null 2>&1 </dev/null; "
+    'then docker ${docker_config:+--config "$docker_config"} "$@"; '
+    'else sudo -n docker --config "${docker_config:-$HOME/.docker}" "$@"; fi; }'
+)
+_INFINIBAND = "[[ ! -e /dev/infiniband ]] || options+=(--device=/dev/infiniband --cap-add=IPC_LOCK --ulimit=memlock=-1)"
+_HOST_NETWORK = "--network=host"
+#: A default is left out if the user gives one of its rivals, since Docker refuses some options twice.
+_DOCKER_DEFAULTS = {
+    _HOST_NETWORK: {"--network", "--net"},
+    # The 64 MB of shared memory that a container gets otherwise is too little for Ray, NCCL or a data loader.
+    "--ipc=host": {"--ipc", "--shm-size"},
+}
+#: Each starts when all nodes have finished the one before.
+STAGES = ("mounts", "prepare", "ray head", "ray workers", "setup", "run")
+MOUNTS, RUN = STAGES[0], STAGES[-1]
+
+#: `lodger.node.supervisor` reads a step.
+Step = Mapping[str, Any]
 
 
 @cache
 def lock_of(name: str) -> str:
-    """A line for each package: its path in the channel, and its SHA-256."""
+    """The lock has a line for each package, with its path in the channel, and its SHA-256."""
     return files("lodger.jobs").joinpath("locks", f"{name}.txt").read_text(encoding="utf-8").strip()
 
 
-def tools_script(tools: Sequence[str], mirrors: Mirrors) -> str:
-    return _script(tools, mirrors, "If the task can do without it, set task.tools: none.")
-
-
-def rclone_script(mirrors: Mirrors) -> str:
-    return _script(["rclone"], mirrors, "")
-
-
-def _script(tools: Sequence[str], mirrors: Mirrors, without: str) -> str:
+def _tools_script(tools: Sequence[str], mirrors: Mirrors, without: str) -> str:
+    """`without` tells the user how to go on if a tool cannot be installed."""
     values = {
         "micromamba_url": mirrors.micromamba,
         "conda_forge": mirrors.conda_forge or "",
@@ -65,22 +78,6 @@ def _script(tools: Sequence[str], mirrors: Mirrors, without: str) -> str:
 
 def _array(name: str, items: Mapping[str, str]) -> str:
     return f"declare -A {name}=({' '.join(f'[{key}]={shlex.quote(value)}' for key, value in items.items())})"
-
-
-#: Uses sudo only where the user is not in the docker group, and then with the user's own registry logins.
-_RUN_DOCKER = (
-    "run_docker() { if docker version >/dev/null 2>&1 </dev/null; "
-    'then docker ${docker_config:+--config "$docker_config"} "$@"; '
-    'else sudo -n docker --config "${docker_config:-$HOME/.docker}" "$@"; fi; }'
-)
-_INFINIBAND = "[[ ! -e /dev/infiniband ]] || options+=(--device=/dev/infiniband --cap-add=IPC_LOCK --ulimit=memlock=-1)"
-_HOST_NETWORK = "--network=host"
-#: Each default, with the options by which a user takes it over. Docker refuses some of them twice.
-_DOCKER_DEFAULTS = {
-    _HOST_NETWORK: {"--network", "--net"},
-    # The 64 MB of shared memory that a container gets otherwise is too little for Ray, NCCL or a data loader.
-    "--ipc=host": {"--ipc", "--shm-size"},
-}
 
 
 def _given_options(docker: Docker) -> set[str]:
@@ -155,31 +152,23 @@ def _pull_function(pool: PoolTask, identity: str | None) -> str:
 
 
 def _enter_command(docker: Docker) -> list[str]:
-    """Runs its further arguments in the container, with stdin attached. Empty when the task has no container."""
+    """The command runs its further arguments in the container. It is empty if the task has no container."""
     if docker.image is None:
         return []
     return ["sh", "-c", f'{_RUN_DOCKER}; run_docker "$@"', "sh", "exec", "--interactive", docker.container_name]
 
 
-#: Each starts when all nodes have finished the one before.
-STAGES = ("mounts", "prepare", "ray head", "ray workers", "setup", "run")
-MOUNTS, RUN = STAGES[0], STAGES[-1]
-
-#: As `lodger.node.supervisor` takes it.
-Step = Mapping[str, Any]
-
-
 @dataclass(frozen=True)
 class JobSettings:
-    """What is the same on all nodes."""
+    """These are the same on all nodes."""
 
     task_id: str
     skip_setup: bool
-    #: The cluster's head, which is Ray's, whether or not it takes part.
+    #: The cluster's head is also Ray's, whether or not it takes part.
     head: NodeRecord
-    #: None if the head takes no part.
+    #: There is no token if the head takes no part.
     ray_token: str | None = field(repr=False)
-    #: Of each node's GPUs, as many as the task asks for.
+    #: A task file may ask for fewer GPUs than a node has.
     gpus: int | None
     access: BucketAccess
 
@@ -189,7 +178,7 @@ class NodeWork:
     node: NodeRecord
     rank: int
     pool: PoolTask
-    #: By stage.
+    #: The keys are the stages.
     steps: Mapping[str, Sequence[Step]] = field(repr=False)
     secrets: Sequence[str] = field(repr=False)
 
@@ -259,7 +248,7 @@ class _NodeSteps:
     def _mounts(self) -> list[Step]:
         if not self._bucket_settings:
             return []
-        install = _step("rclone", self._framed(rclone_script(self._job.access.spec.mirrors), "~"))
+        install = self._install("rclone", ["rclone"])
         checks = [{"title": f"mounts.{each['target']}", "check": each} for each in self._bucket_settings]
         return [install, *checks, *self._buckets("mount")]
 
@@ -275,12 +264,15 @@ class _NodeSteps:
             steps.append(_step("apt", f"{shell_file('prepare.sh')}\nwait_for_apt"))
         if url := self._pool.git_url:
             call = shlex.join(["clone", url, task.workdir_ref or "HEAD"])
-            steps.append(_step("workdir", self._framed(f"{shell_file('prepare.sh')}\n{call}", WORKDIR)))
+            steps.append(_step("workdir", self._frame(f"{shell_file('prepare.sh')}\n{call}", WORKDIR)))
         if self._pool.tools:
             steps.append(
-                _step("tools", self._framed(tools_script(self._pool.tools, self._job.access.spec.mirrors), "~"))
+                self._install("tools", self._pool.tools, "If the task can do without it, set task.tools: none.")
             )
         return steps
+
+    def _install(self, title: str, tools: Sequence[str], without: str = "") -> Step:
+        return _step(title, self._frame(_tools_script(tools, self._job.access.spec.mirrors, without), "~"))
 
     def _start_container(self) -> list[Step]:
         if not self._container:
@@ -289,7 +281,7 @@ class _NodeSteps:
 
     def _ray_commands(self, key: str, inside: Sequence[str]) -> list[Step]:
         commands = () if self._job.skip_setup else getattr(self._task.ray, key)
-        return [_step(f"ray.{key}[{index}]", self._framed(text, "~"), inside) for index, text in enumerate(commands)]
+        return [_step(f"ray.{key}[{index}]", self._frame(text, "~"), inside) for index, text in enumerate(commands)]
 
     def _start_ray(self, role: str) -> list[Step]:
         commands = self._ray_commands(f"{role}_start", self._container)
@@ -299,12 +291,12 @@ class _NodeSteps:
         return [_step("Ray's token", share, self._container), *commands]
 
     def _own_script(self, key: str, text: str | None) -> list[Step]:
-        return [_step(key, self._framed(text, WORKDIR), self._container)] if text else []
+        return [_step(key, self._frame(text, WORKDIR), self._container)] if text else []
 
-    def _framed(self, text: str, folder: str) -> str:
+    def _frame(self, text: str, folder: str) -> str:
         lines = ["unset lodger_script", f"mkdir -p {shell_path(folder)} && cd {shell_path(folder)} || exit"]
         if not self._container:
-            lines.append(LOAD_PROFILE)
+            lines.append(_LOAD_PROFILE)
         if self._health.card and _sees_the_nodes_cards(self._task.docker):
             # Left to itself, NCCL may choose a card that leads nowhere, such as that of accelerated networking.
             lines.append(

@@ -21,7 +21,7 @@ _SECONDS_TO_MOUNT = 120
 
 
 def unmet(health: Health) -> dict[str, str]:
-    """Why each of the node's settings is not in effect, by the setting."""
+    """Returns each of the node's settings that is not in effect, with the reason."""
     settings, report = _settings(health.node), health.script
     duties = [*_mounts(health.node), *(duty for duty, key in ((KEYS, "keys"), (AUTO_STOP, "stop")) if key in settings)]
     if report is None:
@@ -34,7 +34,7 @@ def unmet(health: Health) -> dict[str, str]:
         return problems
     delay = f"the node cannot read its metadata: {cause}" if cause else "the node has not read its new settings yet."
     # A key that was revoked may still be there.
-    return dict.fromkeys(duties or [KEYS] * bool(health.node.settings or report["fingerprint"]), delay)
+    return dict.fromkeys(duties or ([KEYS] if health.node.settings or report["fingerprint"] else []), delay)
 
 
 def unmounted(health: Health) -> str | None:
@@ -43,7 +43,7 @@ def unmounted(health: Health) -> str | None:
 
 
 def not_armed(rule: str, node: NodeRecord, health: Health | None) -> str | None:
-    """Why a rule of `auto_stop` would not stop this node. It has no `health` while it is stopped."""
+    """Says why a rule of `auto_stop` would not stop this node. A stopped node has no `health`."""
     if rule == "at" and node.is_scheduled:
         return None
     if rule not in _settings(node).get("stop", ()):

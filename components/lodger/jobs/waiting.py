@@ -18,7 +18,7 @@ _SECONDS_FOR_KEYS = 180
 
 
 def wait_for_grants(record: ClusterRecord, pools: Collection[str], timeout: Timeout, console: Console) -> ClusterRecord:
-    """The record with the nodes of its queued pools. It waits only for those among `pools`."""
+    """Returns the record with the nodes of its queued pools. It waits only for those among `pools`."""
     if not record.queued_pools:
         return record
     pauses, told = timeout.pauses(60), ""

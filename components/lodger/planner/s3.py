@@ -1,4 +1,4 @@
-"""Amazon S3, Cloudflare R2 and the services that act like them. They take keys, and know no identity of ours."""
+"""Amazon S3, Cloudflare R2 and the services that act like them take keys, and know no identity of ours."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""What a task is on each pool: its merged settings, its variables, its workdir and its tools."""
+"""Works out what a task is on each pool: its merged settings, its variables, its workdir and its tools."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ from lodger.settings.models import ClusterSpec
 from lodger.settings.task import VARIABLE_NAME, Docker, Task
 
 _REFERENCE = re.compile(rf"\$(?:\{{({VARIABLE_NAME})\}}|({VARIABLE_NAME}))")
-#: How the names of variables that hold a credential end.
+#: The name of a variable that holds a credential ends like this.
 CREDENTIAL_NAME = (
     r"\b\w*(?:TOKEN|SECRET|PASSWORD|PASSWD|(?:API|ACCESS|SECRET|ACCOUNT|PRIVATE|STORAGE)_?KEY|CONNECTION_STRING)"
 )
@@ -32,14 +32,14 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|[\w.-]+@[\w.-]+:")
 _ONLY_GIT = re.compile(r"(ssh|git)://.+|[\w.-]+@[\w.-]+:.+|(https?|file)://.+(\.git/?|/_git/.+)")
 _MAYBE_GIT = re.compile(r"(https?|file)://.+")
 _LOGIN = re.compile(r"https?://[^/]*@")
-#: In the order in which they are provided, each with the commands that show its use.
+#: The tools are installed in this order. Each has the commands that show its use.
 _COMMANDS = {"pip": r"pip3?", "python": r"python|python3\.10", "uv": r"uvx?", "conda": r"conda|source +activate"}
 _COMMENT = re.compile(r"(?:^|[ \t])#[^\n\"']*$|^[ \t]*#.*$", re.MULTILINE)
 _AUTOSCALING_FLAG = re.compile(r"""--autoscaling-config(?:=|(?:[ \t]|\\\n)+)(?:"[^"]*"|'[^']*'|[^\s;&|()<>"'])+""")
 #: This is SkyPilot's name for the folder, which many tasks spell out.
 WORKDIR = "~/sky_workdir"
 
-#: Each variable's value, or None for one that is known only to `lodger run`.
+#: A variable whose value must not be used maps to None.
 Variables = Mapping[str, str | None]
 
 
@@ -57,7 +57,7 @@ SET_BY_LODGER = frozenset(cluster_variables(0, (), 0, "", ""))
 
 
 def credentials_in(variables: Mapping[str, str]) -> list[str]:
-    """The values that seem to be secret, though the task does not list them as such."""
+    """Returns the values that seem to be secret, though the task does not list them as such."""
     named = (value for name, value in variables.items() if re.fullmatch(CREDENTIAL_NAME, name, re.IGNORECASE))
     return [value for value in named if len(value) >= _SHORTEST_CREDENTIAL]
 
@@ -67,7 +67,7 @@ def names_in(text: str) -> list[str]:
 
 
 def fill_in(text: str, variables: Variables) -> str:
-    """`text` with the values that are known. Other variables stay as they are, as in SkyPilot."""
+    """Puts in the values that are known. Other variables stay as they are, as in SkyPilot."""
 
     def value_of(found: re.Match[str]) -> str:
         value = variables.get(found[1] or found[2])
@@ -80,7 +80,7 @@ def fill_in(text: str, variables: Variables) -> str:
 class MergedTask:
     pool: str
     task: Task
-    #: What the pool's own task sets.
+    #: The pool's own task sets these.
     own: Mapping[str, Any]
 
     @classmethod
@@ -99,12 +99,12 @@ class MergedTask:
         return {**self.variables(environment), **dict.fromkeys(self.task.secrets)}
 
     def path(self, *keys: str) -> KeyPath:
-        """Where the setting that holds for this pool was written."""
+        """Says where the setting that holds for this pool was written."""
         return ("pools", self.pool, "task", *keys) if value_at(self.own, keys) is not None else ("task", *keys)
 
 
 def merged_tasks(spec: ClusterSpec) -> list[MergedTask]:
-    """For each pool on which the task runs."""
+    """Returns one for each pool on which the task runs."""
     return [MergedTask.of(spec, pool) for pool in spec.pools if pool in (spec.task.pools or spec.pools)]
 
 
@@ -113,7 +113,7 @@ def is_url(text: str) -> bool:
 
 
 def git_url(task: Task) -> str | None:
-    """None for a local folder. Raises a `ValueError` for a URL that cannot be cloned."""
+    """Returns None for a local folder. Raises a `ValueError` for a URL that cannot be cloned."""
     url = task.workdir or ""
     if not is_url(url):
         return None
@@ -136,7 +136,7 @@ def task_digest(spec: ClusterSpec) -> str:
 
 
 def uses(task: Task, command: str) -> bool:
-    """Whether a pattern occurs as a whole word of the task's commands, and not in a path, an option or a comment."""
+    """Tells whether a pattern is a whole word of the task's commands, and not in a path, an option or a comment."""
     word = re.compile(rf"(?<![^\s;&|(`\"'{{])(?:{command})(?![^\s;&|)`\"'<>])")
     return any(word.search(_COMMENT.sub("", text)) for text in task.commands)
 

@@ -1,4 +1,4 @@
-"""A task's buckets and registry, and how the nodes sign in to each."""
+"""Decides how the nodes sign in to a task's buckets and to its registry."""
 
 import json
 import shlex
@@ -14,7 +14,7 @@ from lodger.settings.models import CLOUD_NAMES, Cloud, ClusterSpec, Grant
 from lodger.settings.task import URL_FORMS, Bucket, Docker, Mount, SignIn, Store
 
 _CLOUD_OF_STORE: dict[Store, Cloud] = {"azure": "azure", "gs": "gcp"}
-#: Keys that only temporary credentials have.
+#: Only temporary credentials have these keys.
 _OPTIONAL_KEYS = ("session_token",)
 
 
@@ -24,13 +24,13 @@ class MountError(Exception):
 
 @dataclass(frozen=True)
 class PlannedMount:
-    #: As the config has it, which may differ from `target` by a variable.
+    #: This is the target as the config has it, before its variables are filled in.
     key: str
     target: str
     settings: Mount
     bucket: Bucket
     sign_in: SignIn
-    #: Why that way of signing in will probably fail, and what to do.
+    #: This says why that way of signing in will probably fail, and what to do.
     doubt: str | None
 
     @property
@@ -54,7 +54,7 @@ def storage_of(bucket: Bucket) -> Storage:
 
 
 def set_flag(key: str, setting: str, value: str) -> str:
-    """The flag that changes one setting of a mount."""
+    """Returns the flag that changes one setting of a mount."""
     if set(key) & set(".=["):
         return "--set " + shlex.quote(f"task.mounts={{{json.dumps(key)}: {{{setting}: {value}}}}}")
     return "--set " + shlex.quote(f"task.mounts.{key}.{setting}={value}")
@@ -75,7 +75,7 @@ def plan_mount(spec: ClusterSpec, key: str, mount: Mount, variables: Variables) 
 
 
 def planned_mounts(spec: ClusterSpec) -> list[PlannedMount]:
-    """Those of all the task's pools that can be worked out from the config alone."""
+    """Returns the mounts of all the task's pools, less those that the config alone does not settle."""
     mounts = []
     for merged in merged_tasks(spec):
         for key, mount in merged.task.mounts.items():
@@ -102,7 +102,7 @@ def keys_for(mount: PlannedMount, environment: Mapping[str, str]) -> dict[str, s
 
 
 def required_keys(bucket: Bucket) -> str:
-    """Their variables, for a message."""
+    """Names the variables of the bucket's keys, for a message."""
     variables = storage_of(bucket).key_variables(bucket)
     return " and ".join(name for option, name in variables.items() if option not in _OPTIONAL_KEYS)
 
@@ -145,18 +145,18 @@ def _sign_in(spec: ClusterSpec, mount: Mount, bucket: Bucket) -> tuple[SignIn, s
 class CloudImage:
     registry: Registry
     grant: Grant
-    #: Whether the registry is in the cluster's cloud.
+    #: Only a registry in the cluster's cloud knows the nodes' identity.
     knows_identity: bool
 
 
 def host_of(image: str) -> str:
-    """Empty for Docker Hub."""
+    """Returns the registry's host, or no text for Docker Hub."""
     first, slash, _ = image.partition("/")
     return first if slash and (set(first) & set(".:") or first == "localhost") else ""
 
 
 def cloud_image(spec: ClusterSpec, docker: Docker) -> CloudImage | None:
-    """None where the task brings a password, or the image seems to need none."""
+    """Returns None where the task brings a password, or the image seems to need none."""
     if not docker.image or docker.password_secret:
         return None
     for cloud in CLOUD_NAMES:
@@ -168,7 +168,7 @@ def cloud_image(spec: ClusterSpec, docker: Docker) -> CloudImage | None:
 
 @dataclass
 class Proposal:
-    #: To merge over the cluster's.
+    #: These are to be merged over the cluster's.
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 

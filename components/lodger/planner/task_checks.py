@@ -25,7 +25,7 @@ _SHORTEST_SAS = 600
 
 @dataclass(frozen=True)
 class Local:
-    """What a run takes from the user's computer."""
+    """A run takes these from the user's computer."""
 
     #: Relative paths start here.
     folder: Path
