@@ -4,9 +4,8 @@ from pathlib import Path
 import click
 
 from lodger.cli.options import allow_from_option, input_options, say, say_notes
-from lodger.config.project import Project
+from lodger.config.project import Project, pin_toolchain
 from lodger.config.target import Target
-from lodger.config.toolchain import pin_toolchain
 from lodger.launch.new_stack import prepare, ranges_in, write
 from lodger.launch.workflow import Workflow, github_workflow, workflow_warnings, write_workflow
 from lodger.model import clouds

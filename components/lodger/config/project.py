@@ -190,6 +190,38 @@ def reads_stack_config(project: Project) -> bool:
     return bool(re.search(rb"lodger\.program|from lodger import .*\bprogram\b", _program_text(project)))
 
 
+def _lacks_toolchain(project: Project) -> bool:
+    """A program of the user's own may well belong to their uv project, so that one is left to them."""
+    options = value_at(project.settings, ("runtime", "options"))
+    is_open = isinstance(options, dict) and "virtualenv" in options and "toolchain" not in options
+    return is_open and reads_stack_config(project)
+
+
+def pin_toolchain(project: Project) -> list[str]:
+    """Adds `toolchain: pip` to a project of an earlier release, and returns a note if it did.
+
+    Without it, Pulumi 3.227 and later take a uv or Poetry project in a folder above for the program's own.
+    """
+    if not _lacks_toolchain(project):
+        return []
+    from lodger.config.stack_edit import update_file  # A command that only reads starts faster without ruamel.
+
+    file = project.root / f"Pulumi{project.suffix}"
+    update_file(file, {"runtime": {"options": {"toolchain": "pip"}}})
+    return [f"{file.name} now has toolchain: pip, so that no uv.lock or poetry.lock chooses the program's packages."]
+
+
+def toolchain_warnings(project: Project) -> list[str]:
+    """Plain Pulumi has read the project file before any of Lodger's code could mend it."""
+    locks = (folder / name for folder in (project.root, *project.root.parents) for name in ("uv.lock", "poetry.lock"))
+    if not (_lacks_toolchain(project) and (lock := next(filter(os.path.exists, locks), None))):
+        return []
+    return [
+        f"Pulumi 3.227 and later run this program with the packages of {lock}. "
+        f"Add this to Pulumi{project.suffix}: toolchain: pip, beside virtualenv"
+    ]
+
+
 def lacks_state(project: Project) -> bool:
     """A clone of a project that keeps its state in itself has the setting, and not the folder."""
     url = os.environ.get("PULUMI_BACKEND_URL") or value_at(project.settings, ("backend", "url"))

@@ -6,10 +6,9 @@ from pathlib import Path
 import pulumi
 
 from lodger.config.overrides import check_overrides
-from lodger.config.project import Project
+from lodger.config.project import Project, toolchain_warnings
 from lodger.config.stack_config import CLUSTER, PLACEMENT, SECRET_REFUSAL, StackConfig
 from lodger.config.target import load
-from lodger.config.toolchain import toolchain_warnings
 from lodger.errors import InputError
 from lodger.model.names import StackId
 from lodger.program.component import COMPONENTS, Cluster, as_run_error, previous_state

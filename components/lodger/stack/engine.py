@@ -18,8 +18,7 @@ from typing import Any, TypeVar
 from pulumi import automation as auto
 from pulumi.automation import EngineEvent, OpType, StepEventMetadata
 
-from lodger.config.project import Project, require_state
-from lodger.config.toolchain import pin_toolchain
+from lodger.config.project import Project, pin_toolchain, require_state
 from lodger.errors import FINDINGS_VARIABLE, Finding, InputError, LodgerError, decode_findings
 from lodger.model import clouds
 from lodger.model.stored import logical_name, type_in

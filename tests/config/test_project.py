@@ -6,8 +6,7 @@ from click.testing import CliRunner
 
 from lodger.cli.main import main
 from lodger.cli.progress import Progress
-from lodger.config.project import Project, write_project
-from lodger.config.toolchain import toolchain_warnings
+from lodger.config.project import Project, toolchain_warnings, write_project
 from lodger.sandbox.runner import Sandbox
 from lodger.stack import engine
 from support.common import KEY, ROOT
