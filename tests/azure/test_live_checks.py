@@ -204,7 +204,8 @@ def test_a_failed_vm_is_sent_again_with_a_count_that_then_stays(state, before, a
     account, blueprint = Account(WIDE).holding(state), blueprint_of(plan_of(BASE))
     for key in ("main-0", "main-1"):
         account.state[key].inputs["tags"] = {"lodger-retry": before}
-    found = Changes(blueprint, account.state).retry_failed()
+    changes = Changes(blueprint, account.state)
+    found, blueprint = changes.warnings(), changes.with_retries()
     counts = {each.call.key: each.inputs.get("tags", {}).get("lodger-retry") for each in blueprint.declarations}
     assert [counts.pop("main-0"), counts.pop("main-1"), *set(counts.values())] == [after, after, None]
     assert [(each.severity, each.topic) for each in found] == (

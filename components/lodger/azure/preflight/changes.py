@@ -6,7 +6,7 @@ Nothing but these changes can block the run. Azure only validates the template, 
 import json
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -133,18 +133,19 @@ class Changes:
     def pools_with_new_disks(self) -> list[PoolPlan]:
         return distinct(each.disk.node.pool for each in self.blueprint.disks if each.disk.key not in self.stored)
 
-    def retry_failed(self) -> list[Finding]:
+    def warnings(self) -> list[Finding]:
+        entries = (self.stored.get(each.call.key) for each in self.blueprint.declarations[1:])
+        return [_retry_warning(entry) for entry in entries if entry and _has_failed(entry)]
+
+    def with_retries(self) -> Blueprint:
         """Has the provider send again what Azure left in the state Failed, such as a VM that found no capacity.
 
-        A refresh makes the engine forget a failed create, so a count of attempts goes into the blueprint's inputs.
+        A refresh makes the engine forget a failed create, so a count of attempts goes into the inputs.
         That is an update, since a VM that failed at a start or a resize has a disk worth keeping.
         """
-        warnings = []
-        for declaration in self.blueprint.declarations[1:]:
-            if entry := self.stored.get(declaration.call.key):
-                _count_attempts(declaration, entry)
-                warnings += [_retry_warning(entry)] if _has_failed(entry) else []
-        return warnings
+        group, *members = self.blueprint.declarations
+        counted = (_count_attempts(each, self.stored.get(each.call.key)) for each in members)
+        return replace(self.blueprint, declarations=(group, *counted))
 
 
 def subscription_problems(group: StoredResource, in_use: str | None) -> Iterator[Finding]:
@@ -185,16 +186,16 @@ def _has_failed(entry: StoredResource) -> bool:
     return entry.outputs.get("provisioningState") == FAILED
 
 
-def _count_attempts(declaration: Declaration, entry: StoredResource) -> None:
+def _count_attempts(declaration: Declaration, entry: StoredResource | None) -> Declaration:
+    if entry is None:
+        return declaration
     # An extension runs again only when its own input for that changes.
     is_extension, inputs = entry.kind == "VirtualMachineExtension", declaration.inputs
     stored = str(value_at(entry.inputs, ("forceUpdateTag",) if is_extension else ("tags", _RETRY_TAG)))
     # The count stays afterwards, or the next run would show a change.
-    attempts = (int(stored) if stored.isdecimal() else 0) + int(_has_failed(entry))
-    if attempts and is_extension:
-        inputs["force_update_tag"] = str(attempts)
-    elif attempts:
-        inputs["tags"] = {**inputs.get("tags", {}), _RETRY_TAG: str(attempts)}
+    count = str((int(stored) if stored.isdecimal() else 0) + int(_has_failed(entry)))
+    more = {"force_update_tag": count} if is_extension else {"tags": {**inputs.get("tags", {}), _RETRY_TAG: count}}
+    return declaration if count == "0" else replace(declaration, inputs=inputs | more)
 
 
 def _retry_warning(entry: StoredResource) -> Finding:

@@ -95,10 +95,10 @@ def build(plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blue
         _check_subscription(stored, None, component)
         raise
     _check_subscription(stored, group, component)
-    built = blueprint.build(plan, group, _earlier(stored, component))
-    for warning in Changes(built, stored.current).retry_failed():
+    changes = Changes(blueprint.build(plan, group, _earlier(stored, component)), stored.current)
+    for warning in changes.warnings():
         pulumi.log.warn(str(warning), component)
-    return built
+    return changes.with_retries()
 
 
 def connect(config: ConfigReader, blueprint: Blueprint, component: pulumi.Resource) -> AzureChecker:
