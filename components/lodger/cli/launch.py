@@ -13,8 +13,9 @@ import click
 from pulumi.automation import OpType
 from pydantic import TypeAdapter, ValidationError
 
-from lodger.cli.deployed import warn_of_interrupted
+from lodger.cli.deployed import TERMINAL, warn_of_interrupted
 from lodger.cli.down import remove_empty_groups, report_leftovers
+from lodger.cli.jobs import task_id_option
 from lodger.cli.launch_stack import open_stack, provide_key, revise_stack, undoing_edits, write_new_stack
 from lodger.cli.launch_update import Update, start_agreed, work_ended_by
 from lodger.cli.options import (
@@ -29,13 +30,13 @@ from lodger.cli.options import (
 )
 from lodger.cli.progress import Progress
 from lodger.cli.recovery import STAYS_ATTACHED, Recovery, check_recoverable
-from lodger.cli.run import run_task, task_id_option
 from lodger.cli.wind_up import drop_uploads_option
 from lodger.config.overrides import check_overrides
 from lodger.config.project import Project
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError, Topic, select
-from lodger.jobs.request import check_ahead, has_task
+from lodger.jobs.request import has_task, request_for
+from lodger.jobs.run import run_job
 from lodger.launch.consent import Consent, cloud_settings
 from lodger.launch.losses import anchor_of, losses, removals, restarts
 from lodger.launch.new_stack import ranges_in
@@ -193,7 +194,8 @@ def launch(
         if recover:
             Recovery(Update(engine, consent), place.plan, wait, retry, task_id).run_to_the_end()
         elif runs:
-            run_task(stack, detach=detach, wait=wait, task_id=task_id, alone=True)
+            request, deployment = request_for(place.plan, project), state.find_deployment(project.root, stack)
+            run_job(request, deployment, TERMINAL, wait=wait, detach=detach, task_id=task_id, alone=True)
         elif has_nodes:
             say(f"To run its task: lodger run {stack}" if has_task(plan) else f"To log in: lodger ssh {stack}")
     say(f"The cluster goes on billing ({estimate(place.plan).running}). To end that: lodger down {stack}")
@@ -204,8 +206,7 @@ def _check_task(project: Project, stack: str, *, runs: bool) -> None:
     loaded = Target(stack).load(project.root)
     loaded.plan.require_sound_task()
     notes = check_overrides(loaded.config, project.root, task=runs)
-    # A run prints them itself.
-    say_notes(() if runs else notes)
+    say_notes(notes)
     if runs and (closed := select(loaded.plan.findings, topic=Topic.NO_WAY_IN)):
         say_notes([], map(str, closed))
         raise InputError.at(
@@ -214,7 +215,7 @@ def _check_task(project: Project, stack: str, *, runs: bool) -> None:
             "To bring the cluster up all the same, pass --no-run.",
         )
     if runs:
-        check_ahead(loaded, project)
+        request_for(loaded.plan, project, loaded.layers)
 
 
 def _survey(export: Export) -> Survey | None:

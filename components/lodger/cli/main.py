@@ -30,7 +30,7 @@ _COMMANDS = {
     "stop": "Stop the nodes, and keep their boot and data disks.",
     "start": "Start stopped nodes again.",
 }
-_MODULES = {"rehearse": "sandbox", "logs": "jobs", "cancel": "jobs", "stop": "power", "start": "power"}
+_MODULES = {"rehearse": "sandbox", "run": "jobs", "logs": "jobs", "cancel": "jobs", "stop": "power", "start": "power"}
 
 
 class _Commands(click.Group):

@@ -11,11 +11,11 @@ from lodger.cli.deployed import TERMINAL, with_current_key
 from lodger.cli.launch_update import Update, start_agreed
 from lodger.cli.options import say
 from lodger.errors import InputError, LodgerError
-from lodger.jobs.fleet import open_fleet
 from lodger.jobs.follow import Follower, JobError, require_success, show_logs
 from lodger.jobs.records import Job, SilentNodesError, list_jobs
 from lodger.jobs.request import RunRequest, has_task, request_for
 from lodger.jobs.run import BusyError, run_job
+from lodger.jobs.ssh import open_fleet
 from lodger.jobs.waiting import wait_for_grants, wait_for_nodes
 from lodger.launch.consent import ChangedError
 from lodger.launch.evictions import evicted_nodes, has_ended_for_good, needed_nodes

@@ -2,16 +2,13 @@ import shlex
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from lodger.cli.deployed import stack_options, with_current_key
 from lodger.errors import LodgerError
-from lodger.jobs.fleet import open_fleet
-from lodger.jobs.ssh import NodeError, find_node, no_such_node, open_client
-from lodger.model.record import ClusterRecord, NodeRecord
+from lodger.jobs.ssh import locate_node, open_client, tend_mounts
 from lodger.planner.ssh_config import render, route
 from lodger.stack import state
 from lodger.stack.state import find_deployment
@@ -53,10 +50,10 @@ def ssh(
     if print_config:
         click.echo(render(state.survey(record).record if record.queued_pools else record), nl=False)
         return
-    record, chosen = _locate(record, node)
+    record, chosen = locate_node(record, node)
     if route(record, chosen) is None:
         raise LodgerError(f"{chosen.key} has no address. Run: lodger start {stack}")
-    _tend_mounts(record, chosen)
+    tend_mounts(record, chosen)
     options = [*(f"-L{forward}" for forward in forwards), *(["-t"] if terminal else [])]
     remote = [shlex.join(command)] if len(command) > 1 else command
     with (
@@ -68,31 +65,3 @@ def ssh(
         status = run.wait()
         signal.signal(signal.SIGINT, before)
     sys.exit(status if status >= 0 else 128 - status)
-
-
-def _tend_mounts(record: ClusterRecord, chosen: NodeRecord) -> None:
-    """The other nodes are asked only if they probably need a new SAS too."""
-
-    def tend(node: NodeRecord) -> None:
-        # ssh tells the user more, and can ask for a passphrase.
-        with suppress(NodeError):
-            fleet.tend_mounts(node)
-
-    with open_fleet(record) as fleet:
-        fleet.each([chosen], tend)
-        if fleet.mount_care.has_renewed:
-            fleet.each(record.nodes, tend)
-
-
-def _locate(record: ClusterRecord, name: str | None) -> tuple[ClusterRecord, NodeRecord]:
-    """Asks the cloud only for a node that the state does not know."""
-    node = find_node(record, name)
-    if node is None and record.queued_pools:
-        found = state.survey(record)
-        record, node = found.record, find_node(found.record, name)
-        for pool in found.requests if node is None else ():
-            if (name or record.head) == pool or (name or "").rpartition("-")[0] == pool:
-                raise LodgerError(found.requests[pool].explanation)
-    if node is None:
-        raise no_such_node(record, name) if name else LodgerError("The cluster has no nodes.")
-    return record, node

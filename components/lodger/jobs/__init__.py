@@ -6,6 +6,16 @@ from typing import Protocol
 from lodger.errors import Finding
 
 
+class NodeError(Exception):
+    """The node could not do what was asked, as with a full disk."""
+
+
+class UnreachableError(NodeError):
+    def __init__(self, reason: str, *, is_permanent: bool = False) -> None:
+        super().__init__(reason)
+        self.is_permanent = is_permanent
+
+
 class Console(Protocol):
     """What this package has to tell goes here, so that only `cli` prints. Several threads may call it at once."""
 

@@ -12,8 +12,7 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from lodger.errors import LodgerError
-from lodger.jobs import Console
-from lodger.jobs.ssh import NodeError, UnreachableError
+from lodger.jobs import Console, NodeError, UnreachableError
 from lodger.planner.task import node_path
 from lodger.planner.task_buckets import PlannedMount, keys_for, set_flag, storage_of
 from lodger.settings.models import ClusterSpec

@@ -17,9 +17,8 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from lodger.errors import InputError, LodgerError
-from lodger.jobs import Console
-from lodger.jobs.fleet import Fleet
-from lodger.jobs.ssh import Client, NodeError, shell_file
+from lodger.jobs import Console, NodeError
+from lodger.jobs.ssh import Client, Fleet, shell_file
 from lodger.model.record import NodeRecord
 from lodger.node.host import FILE, FOLDER, LINK
 from lodger.planner.task import node_path

@@ -11,11 +11,10 @@ from dataclasses import replace
 from functools import partial
 
 from lodger.errors import LodgerError
-from lodger.jobs import Console
-from lodger.jobs.fleet import Fleet, open_fleet
+from lodger.jobs import Console, NodeError
 from lodger.jobs.records import Job, SilentNodesError, cancel_job, find_job, list_jobs
 from lodger.jobs.request import with_current_key
-from lodger.jobs.ssh import NodeError
+from lodger.jobs.ssh import Fleet, open_fleet
 from lodger.jobs.steps import MOUNTS
 from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.node import wind_up

@@ -1,4 +1,4 @@
-"""Asks nodes about themselves: whether they have booted, their GPUs or TPU chips, and their local disks."""
+"""Asks nodes about themselves: whether they have booted, their GPUs or TPU chips, node script and local disks."""
 
 import json
 import math
@@ -9,12 +9,14 @@ from itertools import groupby
 from typing import Any
 
 from lodger.errors import LodgerError
-from lodger.jobs.fleet import Fleet, open_fleet
-from lodger.jobs.ssh import NodeError, UnreachableError
+from lodger.jobs import NodeError, UnreachableError
+from lodger.jobs.ssh import Fleet, open_fleet
 from lodger.model import clouds
 from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.node.loader import LOADER
+from lodger.node.upkeep.service import AUTO_STOP, KEYS, METADATA, fingerprint
 
+CANNOT_TELL = "this cannot be told until the node runs and answers."
 #: This is JAX's own default.
 _COORDINATOR_PORT = 8482
 
@@ -144,3 +146,44 @@ def in_use(record: ClusterRecord, answering: Sequence[NodeRecord], silent: Seque
         with suppress(LodgerError), open_fleet(record) as fleet:
             answers.update(zip(answering, fleet.each(answering, look), strict=True))
     return [node for node, is_used in answers.items() if is_used]
+
+
+def unmet(health: Health) -> dict[str, str]:
+    """Returns each of the node's settings that is not in effect, with the reason."""
+    settings, report = script_settings(health.node), health.script
+    duties = [*_mounts(health.node), *(duty for duty, key in ((KEYS, "keys"), (AUTO_STOP, "stop")) if key in settings)]
+    if report is None:
+        return dict.fromkeys(duties, "the node lacks the node script.")
+    if report["problems"] is None:
+        return dict.fromkeys(duties, "the node script is not running.")
+    problems = dict(report["problems"])
+    cause = problems.pop(METADATA, None)
+    if report["fingerprint"] == fingerprint(health.node.settings):
+        return problems
+    delay = f"the node cannot read its metadata: {cause}" if cause else "the node has not read its new settings yet."
+    # A key that was revoked may still be there.
+    return dict.fromkeys(duties or ([KEYS] if health.node.settings or report["fingerprint"] else []), delay)
+
+
+def unmounted(health: Health) -> str | None:
+    found = unmet(health)
+    return "; ".join(f"{name}: {found[name]}" for name in _mounts(health.node) if name in found) or None
+
+
+def not_armed(rule: str, node: NodeRecord, health: Health | None) -> str | None:
+    """Says why a rule of `auto_stop` would not stop this node. A stopped node has no `health`."""
+    if rule == "at" and node.is_scheduled:
+        return None
+    if rule not in script_settings(node).get("stop", ()):
+        return "pulumi up could not set it up. See lodger show, and the last pulumi up."
+    if health is None or not health.answers:
+        return CANNOT_TELL
+    return unmet(health).get(AUTO_STOP)
+
+
+def script_settings(node: NodeRecord) -> dict[str, Any]:
+    return dict(json.loads(node.settings or "{}"))
+
+
+def _mounts(node: NodeRecord) -> list[str]:
+    return [each["name"] for each in node.mounts]

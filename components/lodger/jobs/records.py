@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from lodger.errors import Finding, InputError, LodgerError, Severity, near_miss
-from lodger.jobs.fleet import Fleet
-from lodger.jobs.ssh import Client, NodeError
+from lodger.jobs import NodeError
+from lodger.jobs.ssh import Client, Fleet
 from lodger.model.names import slug
 from lodger.model.record import NodeRecord
 from lodger.node.jobs import CANCELLED, FAILED, LOST, RUNNING, SUCCEEDED, Result

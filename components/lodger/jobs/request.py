@@ -16,7 +16,7 @@ from lodger.config.input_files import InputFile, read_layers
 from lodger.config.overrides import check_overrides
 from lodger.config.project import Project, own_files
 from lodger.config.stack_config import StackConfig
-from lodger.config.target import Loaded, Target
+from lodger.config.target import Target
 from lodger.errors import Finding, InputError, KeyPath, LodgerError, Severity, Topic, closest, near_miss, select
 from lodger.jobs import Console
 from lodger.jobs.copies import Copy
@@ -381,7 +381,3 @@ def _is_less(actual: float | None, asked: float | str | None, cpus: float | None
     """An exact amount counts as a least one. What is not known is taken on trust."""
     at_least = asked if asked is None or isinstance(asked, str) else f"{asked}+"
     return not has_amount(at_least, actual, cpus)
-
-
-def check_ahead(loaded: Loaded, project: Project) -> None:
-    request_for(loaded.plan, project, loaded.layers)

@@ -1,25 +1,32 @@
-"""Reaches a node with `ssh`, sends it the agent in `lodger.node`, and asks that agent."""
+"""Reaches the nodes with `ssh`, sends each the agent in `lodger.node`, and asks those agents."""
 
 import json
+import logging
 import os
+import resource
 import shlex
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, cast
+from typing import IO, Any, TypeVar, cast
 
-from lodger.errors import InputError, near_miss
+from lodger.errors import InputError, LodgerError, near_miss
+from lodger.jobs import NodeError, UnreachableError
+from lodger.jobs.buckets import MountCare
 from lodger.model import clouds
 from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.node.agent import GREETING
-from lodger.planner.ssh_config import host_names, quoted, render
+from lodger.planner.ssh_config import host_names, quoted, render, route
+from lodger.stack import state
 from lodger.system import programs
 
 #: These override the user's own config. A shared connection would miss a group that setup added.
@@ -47,6 +54,13 @@ REMOTE_COMMAND = shlex.join(["bash", "-c", _LAUNCHER, "lodger", _LOADER])
 _SSH_FAILED = 255
 #: ssh says these of a fault that waiting does not cure.
 _LASTING = ("Host key verification failed", "bad permissions", "Bad owner or permissions", "invalid format")
+#: A stock sshd starts to drop connections when ten are logging in, and a hop sees those of all nodes.
+_LOGINS_THROUGH_A_HOP = 8
+_DIRECT_LOGINS = 64
+_SECONDS_TO_ANSWER = 90
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @cache
@@ -82,31 +96,6 @@ def open_client(record: ClusterRecord) -> Iterator[Client]:
         yield Client(record, config_file)
 
 
-def find_node(record: ClusterRecord, name: str | None) -> NodeRecord | None:
-    """Returns the node of that name, the first of that pool, or with no name the head."""
-    if name is None:
-        return record.head_node
-    exact = (node for node in record.nodes if name in (node.key, *host_names(record, node)))
-    first_of_pool = (node for node in record.nodes if node.pool == name)
-    return next(exact, None) or next(first_of_pool, None)
-
-
-def no_such_node(record: ClusterRecord, name: str) -> InputError:
-    keys = [node.key for node in record.nodes]
-    listed = ", ".join(keys[:12]) + (", ..." if len(keys) > 12 else "")
-    return InputError.at(f"'{name}'", f"is not a node.{near_miss(name, keys)} Nodes: {listed or 'none'}.")
-
-
-class NodeError(Exception):
-    """The node could not do what was asked, as with a full disk."""
-
-
-class UnreachableError(NodeError):
-    def __init__(self, reason: str, *, is_permanent: bool = False) -> None:
-        super().__init__(reason)
-        self.is_permanent = is_permanent
-
-
 @cache
 def _opening() -> bytes:
     folder = files("lodger.node")
@@ -115,7 +104,7 @@ def _opening() -> bytes:
     return f"exit 1\n{json.dumps([('lodger', ''), ('lodger.node', ''), *sources])}\n".encode()
 
 
-class Connection:
+class _Connection:
     def __init__(self, ssh: Sequence[str]) -> None:
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
         # In a session of its own, ssh survives Ctrl-C, and can show how the job ends.
@@ -155,7 +144,7 @@ class Connection:
 
     def hang_up(self) -> None:
         """Another thread may call this."""
-        hang_up(self._process)
+        _hang_up(self._process)
 
     def close(self) -> None:
         with suppress(OSError):
@@ -174,16 +163,168 @@ class Connection:
     def _ending(self) -> tuple[int, str]:
         status = self._process.wait()
         self._complaints.seek(0)
-        return status, summary(self._complaints.read())
+        return status, _summary(self._complaints.read())
 
 
-def hang_up(process: subprocess.Popen[bytes]) -> None:
+def _hang_up(process: subprocess.Popen[bytes]) -> None:
     if process.returncode is None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGTERM)
 
 
-def summary(output: bytes) -> str:
+def _summary(output: bytes) -> str:
     """Returns the last lines of what ssh or rsync said."""
     lines = [line.strip() for line in output.decode(errors="replace").splitlines()]
     return " ".join([line for line in lines if line and "Permanently added" not in line][-3:])
+
+
+class Fleet:
+    """Works on many nodes at once, over one login to each, and stops all of that work on request."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.stopping = threading.Event()
+        self.mount_care = MountCare(logging.getLogger(__name__).warning)
+        self._connections: dict[str, _Connection] = {}
+        self._hang_ups: set[Callable[[], None]] = set()
+        # A signal handler may call `stop` in a thread that holds it.
+        self._lock = threading.RLock()
+        self._routes = {node.name: route(client.record, node) for node in client.record.nodes}
+        has_hop = any({"ProxyJump", "ProxyCommand"} & set(options or ()) for options in self._routes.values())
+        self._logins = threading.Semaphore(_LOGINS_THROUGH_A_HOP if has_hop else _DIRECT_LOGINS)
+        _allow_open_files(256 + 5 * len(self._routes))
+
+    def each(self, items: Sequence[Item], work: Callable[[Item], Result]) -> list[Result]:
+        """Does the work for all items at once. Ctrl-C or an error stops it, and is raised when it has stopped."""
+        with ThreadPoolExecutor(max(1, len(items))) as threads:
+            try:
+                futures = [threads.submit(work, item) for item in items]
+                for future in as_completed(futures):
+                    future.result()
+            except BaseException:
+                self.stop()
+                raise
+        return [future.result() for future in futures]
+
+    def ask(self, node: NodeRecord, request: str, seconds: float | None = _SECONDS_TO_ANSWER, /, **facts: Any) -> Any:
+        """Asks the node's agent, after logging in if need be. Only one thread at a time may ask a node."""
+        self.tend_mounts(node)
+        return self._ask(node, request, seconds, **facts)
+
+    def tend_mounts(self, node: NodeRecord) -> None:
+        self.mount_care.visit(node.key, partial(self._ask, node))
+
+    def _ask(self, node: NodeRecord, request: str, seconds: float | None = _SECONDS_TO_ANSWER, /, **facts: Any) -> Any:
+        try:
+            connection = self._connections.get(node.name) or self._log_in(node)
+            with self._limited(connection.hang_up, seconds):
+                return connection.ask(request, **facts)
+        except UnreachableError:
+            if broken := self._connections.pop(node.name, None):
+                broken.close()
+            raise
+
+    def run_local(self, command: Sequence[str]) -> str | None:
+        """Runs a command, like rsync, that logs in to one node, and returns how it failed."""
+        pipe = subprocess.PIPE
+        with (
+            self._logins,
+            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True) as run,
+            self._limited(partial(_hang_up, run), None),
+        ):
+            output = run.communicate()[0]
+        return f"exit status {run.returncode}: {_summary(output)}" if run.returncode else None
+
+    def stop(self) -> None:
+        with self._lock:
+            self.stopping.set()
+            for end in self._hang_ups:
+                end()
+
+    def close(self) -> None:
+        for connection in self._connections.values():
+            connection.close()
+
+    def _log_in(self, node: NodeRecord) -> _Connection:
+        if self._routes[node.name] is None:
+            raise UnreachableError("it has no address")
+        with self._logins:
+            connection = self._connections[node.name] = _Connection([*self.client.unattended_command, node.name])
+            with self._limited(connection.hang_up, _SECONDS_TO_ANSWER):
+                connection.open()
+        return connection
+
+    @contextmanager
+    def _limited(self, end: Callable[[], None], seconds: float | None) -> Iterator[None]:
+        """Calls `end` when the fleet stops, or when the time is up."""
+        timer = threading.Timer(seconds or 0, end)
+        with self._lock:
+            self._hang_ups.add(end)
+            if self.stopping.is_set():
+                end()
+        try:
+            if seconds is not None:
+                timer.start()
+            yield
+        except UnreachableError:
+            if timer.finished.is_set():
+                raise UnreachableError("it took too long") from None
+            raise
+        finally:
+            timer.cancel()
+            with self._lock:
+                self._hang_ups.remove(end)
+
+
+@contextmanager
+def open_fleet(record: ClusterRecord) -> Iterator[Fleet]:
+    with open_client(record) as client, closing(Fleet(client)) as fleet:
+        yield fleet
+
+
+def _allow_open_files(wanted: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+
+
+def locate_node(record: ClusterRecord, name: str | None) -> tuple[ClusterRecord, NodeRecord]:
+    """Finds the node of that name, the first of that pool, or with no name the head, and a record that has it."""
+    node = _find_node(record, name)
+    # The cloud is asked only for a node that the state does not know.
+    if node is None and record.queued_pools:
+        found = state.survey(record)
+        record, node = found.record, _find_node(found.record, name)
+        for pool in found.requests if node is None else ():
+            if (name or record.head) == pool or (name or "").rpartition("-")[0] == pool:
+                raise LodgerError(found.requests[pool].explanation)
+    if node:
+        return record, node
+    if not name:
+        raise LodgerError("The cluster has no nodes.")
+    keys = [each.key for each in record.nodes]
+    listed = ", ".join(keys[:12]) + (", ..." if len(keys) > 12 else "")
+    raise InputError.at(f"'{name}'", f"is not a node.{near_miss(name, keys)} Nodes: {listed or 'none'}.")
+
+
+def _find_node(record: ClusterRecord, name: str | None) -> NodeRecord | None:
+    if name is None:
+        return record.head_node
+    exact = (node for node in record.nodes if name in (node.key, *host_names(record, node)))
+    first_of_pool = (node for node in record.nodes if node.pool == name)
+    return next(exact, None) or next(first_of_pool, None)
+
+
+def tend_mounts(record: ClusterRecord, chosen: NodeRecord) -> None:
+    """Readies one node's mounts for a login. The others are asked only if they probably need a new SAS too."""
+
+    def tend(node: NodeRecord) -> None:
+        # ssh tells the user more, and can ask for a passphrase.
+        with suppress(NodeError):
+            fleet.tend_mounts(node)
+
+    with open_fleet(record) as fleet:
+        fleet.each([chosen], tend)
+        if fleet.mount_care.has_renewed:
+            fleet.each(record.nodes, tend)

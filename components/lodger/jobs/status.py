@@ -9,11 +9,10 @@ from typing import Any
 from lodger.config.target import Target
 from lodger.errors import Finding, LodgerError, Severity, Topic, select
 from lodger.jobs import Console
-from lodger.jobs.fleet import open_fleet
-from lodger.jobs.health import Health, expected_gpus, probe
+from lodger.jobs.health import CANNOT_TELL, Health, expected_gpus, not_armed, probe, unmet, unmounted
 from lodger.jobs.records import jobs_from
 from lodger.jobs.request import with_current_key
-from lodger.jobs.upkeep import CANNOT_TELL, not_armed, unmet, unmounted
+from lodger.jobs.ssh import open_fleet
 from lodger.model import clouds, node_script
 from lodger.model.live import FAILED, GONE, RUNNING, RequestState, Survey
 from lodger.model.plan import Plan

@@ -3,18 +3,22 @@
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from lodger.errors import LodgerError
-from lodger.jobs import Console
-from lodger.jobs.fleet import Fleet
-from lodger.jobs.health import Health, probe
+from lodger.jobs import Console, NodeError
+from lodger.jobs.health import Health, probe, script_settings, unmounted
+from lodger.jobs.ssh import Fleet
+from lodger.model import clouds, node_script
 from lodger.model.live import FAILED, GONE, STOPPED, RequestState, stopped_for_good
 from lodger.model.record import ClusterRecord, NodeRecord
+from lodger.node.upkeep.service import AUTO_STOP, KEYS
 from lodger.stack import state
 from lodger.system.programs import Timeout
 
 #: A new node refuses every key until its guest agent has written them.
 _SECONDS_FOR_KEYS = 180
+_SECONDS_TO_MOUNT = 120
 
 
 def wait_for_grants(record: ClusterRecord, pools: Collection[str], timeout: Timeout, console: Console) -> ClusterRecord:
@@ -119,3 +123,48 @@ def _advice(health: Health, stack: str) -> str:
     if health.boot == "running":
         return "To wait longer, raise --wait."
     return f"If the task itself installs the driver, pass --set pools.{health.node.pool}.gpu_driver=none"
+
+
+def ready_scripts(
+    fleet: Fleet, healths: Sequence[Health], timeout: Timeout, console: Console, *, is_wanted: bool
+) -> None:
+    """Installs, updates or turns off the script, which winds up the job if its node ends, and mounts its disks."""
+
+    def ready(health: Health) -> Health:
+        if failure := _set_up(fleet, health, console, is_wanted=is_wanted or bool(script_settings(health.node))):
+            console.warn(f"{health.node.key}: no node script: {failure} To go without it, set node_script: false.")
+            return health
+        deadline, told = time.monotonic() + _SECONDS_TO_MOUNT, None
+        for pause in timeout.pauses(5):
+            if not unmounted(health) or time.monotonic() > deadline or fleet.stopping.wait(pause):
+                break
+            health = replace(health, script=probe(fleet, health.node).script or health.script)
+            if unmounted(health) not in (None, told):
+                console.say(f"Waiting for {health.node.key}: {(told := unmounted(health))}")
+        return health
+
+    healths = fleet.each(healths, ready)
+    if lines := [f"  - {health.node.key}: {problem}" for health in healths if (problem := unmounted(health))]:
+        raise LodgerError("\n".join(["The job would write to the boot disk, because a disk is not ready:", *lines]))
+    for health in healths:
+        for setting, problem in ((health.script and health.script["problems"]) or {}).items():
+            if setting in (KEYS, AUTO_STOP):
+                console.warn(f"{health.node.key}: {setting} is not in effect: {problem}")
+
+
+def _set_up(fleet: Fleet, health: Health, console: Console, *, is_wanted: bool) -> str | None:
+    report = health.script
+    is_running = report is not None and report["problems"] is not None
+    if is_wanted and not (is_running and report and report["version"] == node_script.version()):
+        console.say(f"{health.node.key} | lodger: installing the node script")
+        script = node_script.installer(clouds.deployed(fleet.client.record.cloud).SETTINGS_SOURCE, at_boot=False)
+    elif is_running and not is_wanted:
+        console.say(f"{health.node.key} | lodger: turning off the node script")
+        script = node_script.TURN_OFF
+    else:
+        return None
+    try:
+        done = fleet.ask(health.node, "prepare", script=f"sudo -n sh <<'END OF SCRIPT'\n{script}\nEND OF SCRIPT")
+    except NodeError as error:
+        return f"{error}."
+    return f"{done['output'].strip().rstrip('.')}." if done["status"] else None

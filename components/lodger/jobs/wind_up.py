@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lodger.errors import LodgerError
-from lodger.jobs import Console
-from lodger.jobs.fleet import Fleet, open_fleet
-from lodger.jobs.ssh import NodeError, UnreachableError
+from lodger.jobs import Console, NodeError, UnreachableError
+from lodger.jobs.ssh import Fleet, open_fleet
 from lodger.model.live import GONE, STOPPED
 from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.node.wind_up import DELETION, Progress
