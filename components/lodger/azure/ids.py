@@ -11,12 +11,12 @@ from lodger.model.plan import Plan
 #: Stands for the subscription until the provider tells which it is.
 SUBSCRIPTION = "/subscriptions/<subscription>"
 
-#: The hosts of Azure Resource Manager.
+#: These are the hosts of Azure Resource Manager.
 PUBLIC, GOVERNMENT, CHINA = "management.azure.com", "management.usgovcloudapi.net", "management.chinacloudapi.cn"
 
-#: The provider's setting that names it.
+#: This setting of the provider names the subscription.
 SUBSCRIPTION_KEY = "azure-native:subscriptionId"
-#: Marks a group that a stack generated.
+#: This tag marks a group that a stack generated.
 OWNER_TAG = "lodger-stack"
 
 SUBNET = "Microsoft.Network/virtualNetworks/subnets"
@@ -60,7 +60,7 @@ def vm_id(group: str, name: str) -> str:
 
 
 def expand(written: str, arm_type: str, default_group: str | None) -> str | None:
-    """The full id for an id, `NAME` or `GROUP/NAME`; None if `written` is none of these."""
+    """Returns the full id for an id, `NAME` or `GROUP/NAME`, and None for any other text."""
     depth = arm_type.count("/")
     if written.startswith("/"):
         parts = written.rstrip("/").split("/")
@@ -83,7 +83,7 @@ def subscription_of(arm_id: str) -> str:
 
 
 def group_of(arm_id: str) -> str:
-    """In lower case. Empty for an id outside any group."""
+    """Returns the group's name in lower case, or no text for an id outside any group."""
     return arm_id.lower().partition("/resourcegroups/")[2].partition("/")[0]
 
 
@@ -92,7 +92,7 @@ def in_subscription(arm_id: str, subscription: str) -> str:
 
 
 def comparable(arm_id: str) -> str:
-    """The id without its subscription or letter case."""
+    """Returns the id without its subscription or letter case."""
     return _SUBSCRIPTION_PART.sub(SUBSCRIPTION, arm_id).lower()
 
 
@@ -119,12 +119,12 @@ def intended_subscription(plan: Plan, config: ConfigReader) -> str | None:
 
 
 def default_subscription() -> str | None:
-    """The one that the provider uses when the stack names none."""
+    """Returns the one that the provider uses when the stack names none."""
     return os.environ.get("ARM_SUBSCRIPTION_ID") or active_subscription()
 
 
 def active_subscription() -> str | None:
-    """The one that `az login` selected, from the list that az keeps. That list holds no credential."""
+    """Reads the one that `az login` selected from the list that az keeps, which holds no credential."""
     folder = Path(os.environ.get("AZURE_CONFIG_DIR") or Path.home() / ".azure")
     try:
         subscriptions = json.loads((folder / "azureProfile.json").read_bytes())["subscriptions"]

@@ -28,7 +28,7 @@ def region_of(zone: str) -> str | None:
 
 
 def relative(link: str) -> str:
-    """A self link as a path that starts with projects/."""
+    """Returns a self link as a path that starts with projects/."""
     return _API_PREFIX.sub("", link).strip("/")
 
 
@@ -64,7 +64,7 @@ def is_image_path(written: str) -> bool:
 
 
 def key_path(written: str) -> str:
-    """A key without its version, which GCP adds."""
+    """Returns a key without its version, which GCP adds."""
     return written[max(written.find("projects/"), 0) :].partition("/cryptoKeyVersions/")[0].rstrip("/")
 
 
@@ -79,7 +79,7 @@ def service_account_path(email: str, project: str) -> str:
 
 
 def grant_scope(written: str) -> str | None:
-    """`projects/P` or `buckets/B`; None if `written` is neither a project nor a bucket."""
+    """Returns `projects/P` or `buckets/B`, or None if `written` is neither a project nor a bucket."""
     if bucket := re.fullmatch(r"(?:gs://|(?:projects/_/)?buckets/)([a-z0-9][a-z0-9._-]+)/?", written):
         return f"buckets/{bucket[1]}"
     project = written.removeprefix("projects/")

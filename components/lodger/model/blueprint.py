@@ -16,7 +16,7 @@ R = TypeVar("R", bound=Resource)
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
-    """A resource with its options, which are those of `pulumi.ResourceOptions`."""
+    """Holds a resource with its options, which are those of `pulumi.ResourceOptions`."""
 
     #: Other declarations refer to the resource by this, so a revised copy keeps it and changes only `inputs`.
     call: ResourceCall
@@ -40,7 +40,7 @@ class Declaration:
 
 @dataclass(frozen=True)
 class HashedName:
-    """The logical and the cloud name of a resource that the cloud cannot change in place.
+    """Holds the logical and the cloud name of a resource that the cloud cannot change in place.
 
     Both hold a hash of its immutable inputs. New inputs thus declare a new resource, and the old one stays
     as it is until nothing uses it, so that a change that failed half-way can be taken back.
@@ -59,7 +59,7 @@ class DeclaredDisk:
 
 @dataclass(frozen=True)
 class AdminStep:
-    """What the user may not write, as lines for an administrator's shell."""
+    """Holds what the user may not write, as lines for an administrator's shell."""
 
     #: This says what it grants or makes, like "The role Reader for the nodes".
     purpose: str
@@ -71,7 +71,7 @@ class AdminStep:
 
 @dataclass(frozen=True)
 class Identity:
-    """The nodes' identity. Each cloud adds what its own resources need of it."""
+    """Describes the nodes' identity. Each cloud adds what its own resources need of it."""
 
     id: Input[str]
     principal: Input[str] | None

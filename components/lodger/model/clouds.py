@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from lodger.settings.models import Cloud, ClusterSpec, Grant, Pool
     from lodger.settings.task import Bucket, SignIn
 
-#: Looks up a key of the stack's config, like `gcp:project`.
+#: This looks up a key of the stack's config, like `gcp:project`.
 ConfigReader: TypeAlias = Callable[[str], str | None]
 
 
@@ -291,20 +291,20 @@ class Deployed(Protocol):
 
 
 class Preflight(Protocol):
-    """What needs the cloud's Pulumi SDK, and so runs only inside a Pulumi program."""
+    """Asks the cloud before the first write. It needs the cloud's SDK, and so runs only inside a Pulumi program."""
 
     def defaults(self, given: Mapping[str, Any], component: ComponentResource) -> list[Layer]:
-        """Settings that `given` lacks and the provider knows."""
+        """Returns the settings that `given` lacks and the provider knows."""
 
     def build(self, plan: Plan, stored: StoredCluster, component: ComponentResource) -> Blueprint: ...
     def find_disk(self, wanted: DiskFacts, component: ComponentResource) -> ExistingDisk | None:
-        """The disk of that name, if the cloud has one there."""
+        """Returns the disk of that name, if the cloud has one there."""
 
     def watch(self, declared: Sequence[CustomResource]) -> None:
         """Has the run fail if one of these ends in a failed state that the engine does not see."""
 
     def find_principal(self, identity_id: str, component: ComponentResource) -> str:
-        """Of an identity that the stack did not make."""
+        """Looks up the principal of an identity that the stack did not make."""
 
     def connect(self, config: ConfigReader, blueprint: Blueprint, component: ComponentResource) -> Checker: ...
 
@@ -313,14 +313,14 @@ class Checker(Protocol):
     """Asks the cloud the preflight's questions."""
 
     def held(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
-        """Whether each is held. One that cannot be told is left out."""
+        """Tells whether each is held, and leaves out one that cannot be told."""
 
     def checks(
         self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
     ) -> Mapping[str, Callable[[], Iterable[Finding]]]:
-        """Each by what it tells, like "the quota". They run in threads, and may raise `CannotTellError`.
+        """Returns each by what it tells, like "the quota". They run in threads, and may raise `CannotTellError`.
 
-        `stored` holds the cluster's entries in the last state, by the key of each one's declaration.
+        `stored` holds the cluster's entries in the previous state, by the key of each one's declaration.
         """
 
 
@@ -329,21 +329,21 @@ class SasMaker(Protocol):
 
 
 class Storage(Protocol):
-    """A kind of bucket."""
+    """Describes a kind of bucket."""
 
     @property
     def CLOUD(self) -> Cloud | None:
-        """The cloud whose identities it knows."""
+        """Returns the cloud whose identities it knows."""
 
     @property
     def make_sas(self) -> SasMaker | None:
-        """None for a store that has no shared access signatures."""
+        """This is None for a store that has no shared access signatures."""
 
     def missing_setting(self, bucket: Bucket, spec: ClusterSpec) -> str | None:
-        """What the bucket's address still lacks, and how to give it."""
+        """Says what the bucket's address still lacks, and how to give it."""
 
     def key_variables(self, bucket: Bucket) -> dict[str, str]:
-        """The variables that hold its keys, by their name in the `values` of `rclone_options`."""
+        """Returns the variables that hold its keys, by their name in the `values` of `rclone_options`."""
 
     def rclone_options(
         self, bucket: Bucket, sign_in: SignIn, endpoint: str | None, values: Mapping[str, str]
@@ -354,15 +354,15 @@ class Storage(Protocol):
 
 
 class Registry(Protocol):
-    """A container registry that the nodes' identity can sign in to."""
+    """Describes a container registry that the nodes' identity can sign in to."""
 
     USER: str
 
     def pull_grant(self, image: str) -> Grant | None:
-        """None for an image that is public, or in another kind of registry."""
+        """Returns None for an image that is public, or in another kind of registry."""
 
     def password_script(self, host: str, identity: str | None) -> str:
-        """Prints, on a node, the password that goes with `USER`."""
+        """Returns a script that prints, on a node, the password that goes with `USER`."""
 
 
 def catalog(cloud: Cloud) -> Catalog:

@@ -18,7 +18,7 @@ else:
     Resource = object
 
 T = TypeVar("T")
-#: A value that may or may not be known yet, like `pulumi.Input`.
+#: Such a value may or may not be known yet, like `pulumi.Input`.
 Input: TypeAlias = T | Output[T]
 
 _PLAIN = (str, int, float, type(None))
@@ -47,11 +47,11 @@ class Deferred:
 
 @dataclass(frozen=True, eq=False)
 class Ref(Deferred):
-    """An output of a declared resource."""
+    """Stands for an output of a declared resource."""
 
     resource: Any
     attribute: str
-    #: What `offline` gives for it.
+    #: `offline` gives this in its place.
     placeholder: str = ""
 
 
@@ -61,17 +61,17 @@ class Applied(Deferred):
     arguments: tuple[Any, ...]
 
 
-#: What has to be waited for: a declared resource's output, or an `Output` from the caller's program.
+#: A value waits for a declared resource's output, or for an `Output` from the caller's program.
 Source: TypeAlias = Ref | Output[Any]
 
 
 def apply(function: Callable[..., T], *arguments: Any) -> Input[T]:
-    """`function(*arguments)`: now if they are all known, and otherwise once they are."""
+    """Calls the function now if all arguments are known, and otherwise once they are."""
     return function(*arguments) if is_known(arguments) else cast("Output[T]", Applied(function, arguments))
 
 
 def with_placeholder(output: Output[str], placeholder: str) -> Output[str]:
-    """The same output, for which `offline` gives `placeholder` and not an empty string."""
+    """Returns the same output, for which `offline` gives `placeholder` and not an empty string."""
     return cast("Output[str]", replace(cast(Ref, output), placeholder=placeholder))
 
 
@@ -104,7 +104,7 @@ def evaluate(value: Any, look_up: Callable[[Source], Any]) -> Any:
 
 
 def awaited(value: Input[T], value_of: Callable[[Source], Any]) -> T | None:
-    """`value`, which comes from no declared resource. None if `value_of` gives that for one of its outputs."""
+    """Waits for a value that comes from no declared resource. Returns None if one of its outputs is unknown."""
     found = {id(each): value_of(each) for each in sources(value)}
     return None if None in found.values() else cast(T, evaluate(value, lambda source: found[id(source)]))
 
@@ -121,20 +121,20 @@ def substitute(value: Any, look_up: Callable[[Source], Any]) -> Any:
 
 
 def offline(value: Any) -> Any:
-    """`value` as far as it can be told without a cloud. It must not come from a caller's Output."""
+    """Evaluates as much as can be told without a cloud. `value` must not come from a caller's Output."""
     return evaluate(value, lambda source: source.placeholder if isinstance(source, Ref) else None)
 
 
 @dataclass(frozen=True, eq=False)
 class ResourceCall:
-    """What the type checker takes for a resource. Any other attribute is one of that resource's outputs."""
+    """The type checker takes this for a resource. Any other attribute is one of that resource's outputs."""
 
-    #: Like "pulumi_gcp.compute.Instance".
+    #: This is the path of the class, like "pulumi_gcp.compute.Instance".
     resource_class: str
-    #: The logical name, without the component's name as a prefix.
+    #: This is the logical name, without the component's name as a prefix.
     key: str
     inputs: dict[str, Any]
-    #: Set by `get`: the resource of this id is read, and never written.
+    #: `get` sets this. The resource of this id is read, and never written.
     existing_id: Any = None
 
     @property

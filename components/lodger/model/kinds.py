@@ -13,17 +13,17 @@ BOOT_DISKS, DATA_DISKS, ADDRESSES, NAT = "boot disks", "data disks", "public add
 
 @dataclass(frozen=True)
 class Charge:
-    #: What is billed, in words, for when the price is not known.
+    #: This says what is billed, in words, for when the price is not known.
     what: str
     hourly: float | None
     count: int = 1
-    #: Whether this is the on-demand price of something that is sold for less.
+    #: This is true for the on-demand price of something that is sold for less.
     is_ceiling: bool = False
 
 
 @dataclass(frozen=True)
 class Usage:
-    """One resource to put a price on, which may be declared, stored in the state or listed by the cloud."""
+    """Describes one resource to put a price on, which may be declared, stored in the state or listed by the cloud."""
 
     #: Its properties. The first map that has one wins.
     properties: Sequence[Mapping[str, Any]]
@@ -59,24 +59,24 @@ def flat_price(what: str, hourly: float) -> Price:
 
 @dataclass(frozen=True, kw_only=True)
 class ResourceKind(ABC):
-    """What both clouds say of a type. Each cloud's `resources` package adds the fields for its permissions."""
+    """Holds what both clouds say of a type. Each cloud's `resources` package adds the fields for its permissions."""
 
-    #: Pulumi's name for the type, like "gcp:compute/disk:Disk".
+    #: This is Pulumi's name for the type, like "gcp:compute/disk:Disk".
     token: str
-    #: What one is called, like "firewall rule".
+    #: This is what one is called, like "firewall rule".
     noun: str
-    #: What its permissions are needed for, like "data disks".
+    #: This says what its permissions are needed for, like "data disks".
     purpose: str
-    #: What the user could do so as not to need them, like "remove disks".
+    #: This says what the user could do so as not to need them, like "remove disks".
     unless: str | None = None
-    #: The words of az or gcloud before `delete`. A type has none only if it cannot outlive another.
+    #: These are the words of az or gcloud before `delete`. A type has none only if it cannot outlive another.
     cli: str | None
-    #: What it costs, in US dollars. The planner adds the machines, whose prices are in the catalog.
+    #: This gives its cost in US dollars. The planner adds the machines, whose prices are in the catalog.
     price: Price = lambda usage: ()
 
     @property
     def name(self) -> str:
-        """The name of its class in the SDK, like Disk."""
+        """Returns the name of its class in the SDK, like Disk."""
         return self.token.rpartition(":")[2]
 
     @property

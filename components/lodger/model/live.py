@@ -26,7 +26,7 @@ FAILED = "failed"
 
 
 def renewal_advice(pool: str) -> str:
-    """For a TPU that has stopped or ended."""
+    """Says how to renew a TPU that has stopped or ended."""
     return f"To make it anew, with new boot disks, raise pools.{pool}.attempt and run pulumi up."
 
 
@@ -36,20 +36,20 @@ def stopped_for_good(node: NodeRecord) -> str:
 
 @dataclass(frozen=True)
 class Located:
-    """A VM or a queued pool outside any record, with where to ask for it."""
+    """Describes a VM or a queued pool outside any record, with where to ask for it."""
 
     item: NodeRecord | QueuedPoolRecord
     cloud: Cloud
     project: str = ""
-    #: Or whatever else keeps two VMs of one name apart.
+    #: On Azure this is the group, which keeps two VMs of one name apart there.
     zone: str = ""
 
 
 @dataclass(frozen=True)
 class Vm:
-    #: `RUNNING`, `STOPPED`, `FAILED`, or the cloud's own word for any other state.
+    #: This is `RUNNING`, `STOPPED`, `FAILED`, or the cloud's own word for any other state.
     power: str
-    #: None where the cloud was not asked, since the addresses never change.
+    #: The addresses are None where the cloud was not asked, since they never change there.
     private_ip: str | None = None
     public_ip: str | None = None
     uid: str = ""
@@ -64,20 +64,20 @@ class RequestState(StrEnum):
 
 @dataclass(frozen=True)
 class PoolRequest:
-    """Why a queued pool has no nodes, or a TPU slice not all of them."""
+    """Says why a queued pool has no nodes, or a TPU slice not all of them."""
 
     state: RequestState
-    #: In whole sentences, with what to do about it.
+    #: This is in whole sentences, and says what to do.
     explanation: str
 
 
 @dataclass(frozen=True)
 class Survey:
-    #: With today's addresses and the granted nodes. Its `queued_pools` are those in `requests`.
+    #: The record has today's addresses and the granted nodes. Its `queued_pools` are those in `requests`.
     record: ClusterRecord
-    #: By node name.
+    #: The keys are the nodes' names.
     power: Mapping[str, str]
-    #: By the name of each pool that cannot take a task.
+    #: The keys are the names of the pools that cannot take a task.
     requests: Mapping[str, PoolRequest]
 
     @classmethod
@@ -102,12 +102,12 @@ class Survey:
 
     @property
     def explanations(self) -> list[str]:
-        """Of each pool and TPU that neither `lodger start` nor `pulumi up` would make ready."""
+        """Explains each pool and TPU that neither `lodger start` nor `pulumi up` would make ready."""
         tpus = (node for node in self.stopped if node.tpu and node.pool not in self.requests)
         return [*(request.explanation for request in self.requests.values()), *map(stopped_for_good, tpus)]
 
     def moved_since(self, stored: ClusterRecord) -> list[NodeRecord]:
-        """The stored nodes whose public address is no longer theirs."""
+        """Returns the stored nodes whose public address is no longer theirs."""
         addresses = {node.name: node.public_ip for node in self.record.nodes}
         return [node for node in stored.nodes if node.public_ip != addresses[node.name]]
 
@@ -121,21 +121,21 @@ def _with_addresses(node: NodeRecord, vm: Vm | None) -> NodeRecord:
 @dataclass(frozen=True)
 class Leftover:
     id: str
-    #: In the cloud's own words, like "network interface".
+    #: This is the noun of its `ResourceKind`, like "network interface".
     kind: str
-    #: The command that deletes it.
+    #: This is the command that deletes it.
     command: str
-    #: A disk's size, if it could be read.
+    #: This is a disk's size, if it could be read.
     gb: int | None = None
-    #: Whether the config asked for it to outlive destroy, or had an administrator make it.
+    #: This is true if the config asked for it to outlive destroy, or had an administrator make it.
     is_kept: bool = False
-    #: What it costs, if it bills and Lodger has its price. A VM's depends on whether it runs, so it has none.
+    #: This is set if it bills and Lodger has its price. A VM has none, since that depends on whether it runs.
     hourly: float | None = None
 
 
 @dataclass(frozen=True)
 class Listed:
-    """A resource that has one of the stack's names, as the cloud's client gave it."""
+    """Describes a resource that has one of the stack's names, as the cloud's client gave it."""
 
     kind: ResourceKind
     id: str
@@ -151,7 +151,7 @@ class Listed:
 class Listing(Generic[T]):
     #: Leftovers come in an order in which they can be deleted.
     found: list[T] = field(default_factory=list)
-    #: The cloud's error, by what it would not list, like "the routers of my-project".
+    #: This has the cloud's error, by what it would not list, like "the routers of my-project".
     unknown: dict[str, str] = field(default_factory=dict)
 
     def require_all(self) -> list[T]:
@@ -162,16 +162,16 @@ class Listing(Generic[T]):
 
 @dataclass(frozen=True)
 class Sought:
-    """What a stack's state and config tell of its resources on one cloud."""
+    """Holds what a stack's state and config tell of its resources on one cloud."""
 
     names: Collection[Names]
-    #: Those made without a unique id, which a teammate's stack of the same name has too.
+    #: These were made without a unique id, so a teammate's stack of the same name has them too.
     shared_suffixes: Collection[str] = ()
-    #: The clusters' entries in the state before destroy. A pending create has no id.
+    #: These are the clusters' entries in the state before destroy. A pending create has no id.
     entries: Sequence[StoredResource] = ()
-    #: None for a program of the user's own, and for a config that gives no place on this cloud.
+    #: There is no plan for a program of the user's own, nor for a config that gives no place on this cloud.
     plan: Plan | None = None
-    #: The stack's config, as far as it is text.
+    #: These are the keys of the stack's config whose values are text.
     config: Mapping[str, str] = field(default_factory=dict)
     admin_commands: Sequence[str] = ()
 
@@ -188,7 +188,7 @@ class Sought:
         return any(each.suffix not in self.shared_suffixes or _starts_with_cluster(name, each) for each in made_by)
 
     def node_named(self, name: str, machine: str) -> NodeRecord:
-        """For a VM of which only the cloud tells."""
+        """Makes a record for a VM of which only the cloud tells."""
         starts = (f"{slug(each.cluster)}-" for each in self.names if each.made(name))
         key = re.match(r"(.+)-(\d+)-\w+$", min(map(name.removeprefix, starts), key=len))
         pool, index = (key[1], int(key[2])) if key else ("unknown", 0)

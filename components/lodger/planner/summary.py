@@ -1,13 +1,13 @@
 """A plan and its estimated cost, in words and as data, for the preview and for `lodger show`."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from lodger.model import clouds
 from lodger.model.catalog import HOURS_A_MONTH, describe
-from lodger.model.kinds import Charge, Usage
+from lodger.model.kinds import ADDRESSES, Charge, Usage
 from lodger.model.plan import Plan, PoolKind, PoolPlan, reused
 from lodger.planner.permissions import offline_blueprint
 from lodger.settings.models import CLOUD_NAMES, RUN_KEYS
@@ -16,10 +16,12 @@ from lodger.settings.models import CLOUD_NAMES, RUN_KEYS
 @dataclass(frozen=True)
 class Total:
     charges: tuple[Charge, ...]
+    #: Where Lodger has no price at all for a region, it names that in place of each charge.
+    unknown_region: str | None = None
 
     @property
     def unknown(self) -> list[str]:
-        return list(dict.fromkeys(each.what for each in self.charges if each.hourly is None))
+        return list(dict.fromkeys(self.unknown_region or each.what for each in self.charges if each.hourly is None))
 
     @property
     def hourly(self) -> float | None:
@@ -33,7 +35,7 @@ class Total:
     def phrase(self) -> str:
         if self.hourly is None:
             return "price unknown"
-        return f"{'at most ' * self.is_ceiling}about ${amount(self.hourly)} an hour"
+        return f"{'at most ' if self.is_ceiling else ''}about ${amount(self.hourly)} an hour"
 
     @property
     def in_full(self) -> str:
@@ -48,9 +50,9 @@ class Total:
 @dataclass(frozen=True)
 class Cost:
     while_running: Total
-    #: After `lodger stop`, which leaves flex-start nodes and TPUs running.
+    #: `lodger stop` leaves flex-start nodes and TPUs running.
     while_stopped: Total
-    #: The date of the prices.
+    #: This is the date of the prices.
     as_of: str
 
     @property
@@ -88,7 +90,7 @@ def amount(dollars: float, *, cents: bool = True) -> str:
 
 
 def basis(as_of: str, *, has_reservations: bool = False) -> str:
-    left_out = f"traffic, buckets{', idle reservations' * has_reservations} or image licences"
+    left_out = f"traffic, buckets{', idle reservations' if has_reservations else ''} or image licences"
     return f"list prices in US dollars as of {as_of}, without {left_out}"
 
 
@@ -100,16 +102,15 @@ def estimate(plan: Plan) -> Cost:
         charges = [_machines(plan, pool) for pool in plan.pools if pool.count and not (is_stopped and pool.can_stop)]
         for each in declarations:
             charges += kinds[each.kind].price(Usage([each.inputs], plan.region, table, is_stopped, plan, each.call.key))
-        if plan.region not in table.regions:
-            charges = [replace(each, what=plan.region) for each in charges]
-        return Total(tuple(charges))
+        return Total(tuple(charges), None if plan.region in table.regions else plan.region)
 
     return Cost(total(is_stopped=False), total(is_stopped=True), table.as_of)
 
 
 def _machines(plan: Plan, pool: PoolPlan) -> Charge:
     machine = pool.machine
-    what = f"{machine.name}{f' with {machine.gpu}' * machine.gpu_is_attached} in {plan.region}"
+    name = f"{machine.name} with {machine.gpu}" if machine.gpu_is_attached else machine.name
+    what = f"{name} in {plan.region}"
     offer = partial(clouds.catalog(plan.cloud).offer, machine)
     price = offer(plan.region).price
     # Few TPU prices are known, and the rest of the estimate is a tiny part of the bill.
@@ -120,19 +121,21 @@ def _machines(plan: Plan, pool: PoolPlan) -> Charge:
 
 
 def summary(plan: Plan) -> str:
-    cloud = clouds.catalog(plan.cloud)
+    cloud, cost = clouds.catalog(plan.cloud), estimate(plan)
     lines = [f"Cluster {plan.name} on {CLOUD_NAMES[plan.cloud]} in {cloud.place(plan)}"]
     lines += [f"  pool {pool.name}: {_pool_line(plan, pool)}" for pool in plan.pools]
     if idle := [pool.name for pool in plan.pools if pool.name not in (plan.spec.task.pools or (pool.name,))]:
         lines.append(f"  task: runs on {', '.join(plan.spec.task.pools)}, and not on {', '.join(idle)} (task.pools)")
     lines += [f"  quota: {pool.name} needs {cloud.quota(pool)}" for pool in plan.pools if pool.count]
     if addresses := _public_addresses(plan):
-        lines.append(f"  quota: the cluster needs {addresses} public address{'es' * (addresses > 1)}")
-    lines += [f"  {each}" for each in (*_disk_lines(plan), *_stop_lines(plan))]
+        lines.append(f"  quota: the cluster needs {addresses} public address{'' if addresses == 1 else 'es'}")
+    lines += [f"  {each}" for each in (*_disk_lines(plan), *_stop_lines(plan, cost))]
     identity = plan.spec.identity.existing if plan.spec.identity else None
     lines += [f"  reused, never written: {each}" for each in [*cloud.reused(plan), *reused(identity=identity)]]
     lines += [f"  left out: {each}" for each in [*_left_out(plan), *cloud.left_out(plan)]]
-    lines += [f"  {each}" for each in (*_fallback_lines(plan), *_cost_lines(plan))]
+    if plan.spec.fallbacks:
+        lines.append(f"  fallbacks: {len(plan.spec.fallbacks)}, which only lodger launch uses")
+    lines += [f"  {each}" for each in _cost_lines(plan, cost)]
     return "\n".join(lines)
 
 
@@ -166,27 +169,22 @@ def _disk_lines(plan: Plan) -> Iterator[str]:
             yield f"disk {name} of {pool.name}: {size}, billed while stopped, {fate}"
 
 
-def _stop_lines(plan: Plan) -> Iterator[str]:
+def _stop_lines(plan: Plan, cost: Cost) -> Iterator[str]:
     rules = plan.spec.auto_stop.rules
     for rule, words in rules.items():
         yield f"stops {words}: {clouds.catalog(plan.cloud).stop_state(plan, rule)}"
     if rules:
         billed = {
             "disks": True,
-            "public addresses": clouds.deployed(plan.cloud).KEEPS_ADDRESSES and plan.spec.public_ips != "none",
+            ADDRESSES: plan.spec.public_ips != "none"
+            and any(each.what == ADDRESSES for each in cost.while_stopped.charges),
             "NAT": plan.needs_nat,
             "reservations": any(pool.settings.reservation for pool in plan.pools),
         }
         yield f"still billed after a stop: {', '.join(what for what, is_billed in billed.items() if is_billed)}"
 
 
-def _fallback_lines(plan: Plan) -> Iterator[str]:
-    if plan.spec.fallbacks:
-        yield f"fallbacks: {len(plan.spec.fallbacks)}, which only lodger launch uses"
-
-
-def _cost_lines(plan: Plan) -> Iterator[str]:
-    cost = estimate(plan)
+def _cost_lines(plan: Plan, cost: Cost) -> Iterator[str]:
     pools = [pool for pool in plan.pools if pool.count]
     kinds = {"spot": any(pool.settings.spot for pool in pools), "flex-start": any(pool.is_flex_start for pool in pools)}
     cheaper = " and ".join(kind for kind, is_used in kinds.items() if is_used)
@@ -213,7 +211,7 @@ def _left_out(plan: Plan) -> list[str]:
 
 
 def as_settings(plan: Plan) -> dict[str, Any]:
-    """The shape of `lodger:cluster`, with what Lodger chose filled in."""
+    """Returns the shape of `lodger:cluster`, with what Lodger chose filled in."""
     spec = plan.spec
     data = spec.model_dump(mode="json", exclude_none=True, exclude={"pools", *CLOUD_NAMES, *RUN_KEYS})
     data |= {"name": plan.name, "region": plan.region, "head": plan.head}

@@ -36,7 +36,7 @@ _POLLED = {
     "Microsoft.Compute": ("locations/operations/read", "locations/diskOperations/read"),
     "Microsoft.Network": ("locations/operations/read", "locations/operationResults/read"),
 }
-#: The type and the action for each input that links to a resource. The first four are of types that no stack declares.
+#: This has the type and the action for each input that links to a resource. No stack declares the first four.
 _LINKS = {
     "subnet": (ids.SUBNET, "join/action"),
     "route_table": (ids.ROUTE_TABLE, "join/action"),
@@ -53,7 +53,7 @@ def _under(prefix: str, actions: str) -> tuple[str, ...]:
 _READ_GROUPS = ("Microsoft.Authorization/*/read", "Microsoft.Resources/subscriptions/resourceGroups/read")
 
 
-#: From the narrowest to the widest, which is the order in which they are suggested.
+#: The roles run from the narrowest to the widest, which is the order in which they are suggested.
 BUILT_IN = (
     Role(
         "Managed Identity Operator",

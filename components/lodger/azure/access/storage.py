@@ -14,12 +14,15 @@ from lodger.system.programs import call_for_json
 
 USER = "00000000-0000-0000-0000-000000000000"
 #: A registry's name has no hyphen, and its host may have a hash after one.
-HOST = re.compile(r"(?P<name>[a-z0-9]+)(?:-[a-z0-9]+)?\.azurecr\.io")
+_HOST = re.compile(r"(?P<name>[a-z0-9]+)(?:-[a-z0-9]+)?\.azurecr\.io")
+CLOUD: Cloud = "azure"
+_READER, _WRITER = "Storage Blob Data Reader", "Storage Blob Data Contributor"
+_WRITERS = (_WRITER, "Storage Blob Data Owner")
 
 
 def pull_grant(image: str) -> Grant | None:
     host = image.partition("/")[0].lower()
-    return Grant(role="AcrPull", scope=f"https://{host}") if HOST.fullmatch(host) else None
+    return Grant(role="AcrPull", scope=f"https://{host}") if _HOST.fullmatch(host) else None
 
 
 def password_script(host: str, identity: str | None) -> str:
@@ -36,18 +39,18 @@ def password_script(host: str, identity: str | None) -> str:
 
 @dataclass(frozen=True)
 class UrlScope:
-    #: The az command that shows the account or the registry.
+    #: This is the az command that shows the account or the registry.
     command: str
     arm_type: str
     name: str
-    #: What follows the id of that resource.
+    #: This is what follows the id of that resource.
     rest: str = ""
 
     @classmethod
     def parse(cls, written: object) -> "UrlScope | None":
         if not isinstance(written, str) or not written.startswith("https://"):
             return None
-        if registry := HOST.fullmatch(written.removeprefix("https://").rstrip("/")):
+        if registry := _HOST.fullmatch(written.removeprefix("https://").rstrip("/")):
             return cls("az acr show", "Microsoft.ContainerRegistry/registries", registry["name"])
         if (bucket := Bucket.parse(written)) and not bucket.path:
             container = f"/blobServices/default/containers/{bucket.name}"
@@ -63,7 +66,7 @@ class UrlScope:
 
     @property
     def lookup(self) -> str:
-        """A shell word that finds the id in any group. A failed lookup gives a scope that az refuses."""
+        """Returns a shell word that finds the id in any group. A failed lookup gives a scope that az refuses."""
         return f'"$({self.command} --name {self.name} --query id --output tsv || echo unknown){self.rest}"'
 
 
@@ -83,11 +86,6 @@ def make_sas(bucket: Bucket, expires: datetime, *, writes: bool, https_only: boo
             f"its keys. If it does not exist, make it with: az storage account create --name {bucket.account} "
             "--resource-group GROUP"
         ) from None
-
-
-CLOUD: Cloud = "azure"
-READER, WRITER = "Storage Blob Data Reader", "Storage Blob Data Contributor"
-_WRITERS = (WRITER, "Storage Blob Data Owner")
 
 
 def missing_setting(bucket: Bucket, spec: ClusterSpec) -> str | None:
@@ -116,12 +114,12 @@ def create_command(bucket: Bucket, spec: ClusterSpec) -> list[str]:
 
 
 def narrowest_grant(bucket: Bucket, *, writes: bool) -> Grant | None:
-    return Grant(role=WRITER if writes else READER, scope=bucket.root_url)
+    return Grant(role=_WRITER if writes else _READER, scope=bucket.root_url)
 
 
 def allows(grant: Grant, bucket: Bucket, *, writes: bool) -> bool:
     """A group or a subscription is taken to hold the account."""
-    if role_id(grant.role) not in map(role_id, _WRITERS if writes else (READER, *_WRITERS)):
+    if role_id(grant.role) not in map(role_id, _WRITERS if writes else (_READER, *_WRITERS)):
         return False
     written = grant.scope if isinstance(grant.scope, str) else ""
     own, given = UrlScope.parse(bucket.root_url), UrlScope.parse(written)

@@ -15,7 +15,7 @@ from lodger.azure.catalog.machine_setup import (
     setup_for,
 )
 from lodger.azure.catalog.machines import traits
-from lodger.azure.ids import OWNER_TAG, ROLE_IDS, role_id
+from lodger.azure.ids import ROLE_IDS, role_id
 from lodger.azure.resources.auto_stop import BY_THE_NODE
 from lodger.azure.resources.blueprint import registrations
 from lodger.errors import Topic, near_miss
@@ -31,7 +31,7 @@ _RESERVED_USERS = re.compile(
 )
 _DISK_GB = range(30, 4096)
 _MAX_DATA_DISK_GB = 32767
-#: The marketplace's images that are known to take more than the least. The preflight asks for the size of any other.
+#: These marketplace images are known to take more than the least. The preflight asks for the size of any other.
 _IMAGE_GB = {r".*:ubuntu-hpc:.*": 64, r"(?i)microsoft-dsvm:ubuntu-(1804|2004):.*:(latest|2[1-9]\..*)": 150}
 #: InfiniBand connects only the VMs of one availability set, which holds at most this many.
 _MAX_AVAILABILITY_SET = 200
@@ -70,7 +70,7 @@ def _check_group(plan: Plan, findings: Findings) -> None:
 
 
 def _check_tags(plan: Plan, findings: Findings) -> None:
-    seen = {OWNER_TAG: "the tag that Lodger puts on its own groups"}
+    seen = {ids.OWNER_TAG: "the tag that Lodger puts on its own groups"}
     for key, value in plan.spec.tags.items():
         if len(key) > 512 or set(key) & set("<>%&\\?/"):
             findings.error(("tags", key), r"a tag's name takes up to 512 characters, and none of <>%&\?/.")

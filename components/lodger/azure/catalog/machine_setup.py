@@ -12,7 +12,7 @@ from lodger.settings.values import Output
 UBUNTU = "Canonical:ubuntu-24_04-lts:server:latest"
 UBUNTU_ARM = "Canonical:ubuntu-24_04-lts:server-arm64:latest"
 UBUNTU_GENERATION_1 = "Canonical:ubuntu-24_04-lts:server-gen1:latest"
-#: The newest Ubuntu that the GRID extension has long supported.
+#: This is the newest Ubuntu that the GRID extension has long supported.
 UBUNTU_FOR_GRID = "Canonical:0001-com-ubuntu-server-jammy:22_04-lts-gen2:latest"
 #: The HPC images have the InfiniBand drivers and Fabric Manager. Only the -v100 ones drive a V100.
 HPC = "microsoft-dsvm:ubuntu-hpc:2404:latest"
@@ -51,7 +51,7 @@ def is_pre_turing(size: str) -> bool:
 
 
 def grid_version(size: str) -> str | None:
-    """None where the extension's own default drives the GPU."""
+    """Returns None where the extension's own default drives the GPU."""
     return "595.58.03" if "_RTXPRO" in traits(size).family else None
 
 

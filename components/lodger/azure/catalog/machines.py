@@ -120,7 +120,7 @@ class Traits:
     premium_disks: bool
     infiniband: bool
     nvme: bool
-    #: Whether it may have local NVMe disks. Only some sizes of these series do.
+    #: This is true if it may have local NVMe disks. Only some sizes of these series do.
     local_nvme: bool
     accelerated_networking: bool
     generation_1: bool
@@ -208,7 +208,7 @@ def unlisted(name: str) -> Machine | None:
     return _from_name(name) if is_size_name(name) else None
 
 
-#: Where the quota's name differs from the size's in more than case, spaces and underscores.
+#: Here the quota's name differs from the size's in more than case, spaces and underscores.
 _FAMILIES = {
     "HBrs_v3": "HBv3",
     "HBrs_v4": "HBv4",

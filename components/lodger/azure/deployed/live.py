@@ -38,7 +38,7 @@ from lodger.model.stored import StoredResource
 from lodger.system.programs import call, call_for_json, require
 
 _IS_GONE = re.compile(r"Resource(Group)?NotFound")
-#: As many as az itself works on at once.
+#: az itself works on this many at once.
 _CALLS_AT_ONCE = 10
 _VM, _DISK = KINDS["VirtualMachine"], KINDS["Disk"]
 _BY_ARM_TYPE = {kind.arm_type.lower(): kind for kind in KINDS.values() if kind.cli}
@@ -154,7 +154,7 @@ def _gb_of(disk: Listed) -> int | None:
 
 
 def _generated_groups(sought: Sought) -> Iterator[str]:
-    """Also those that a move or a destroy has left, which the state no longer holds."""
+    """Also finds those that a move or a destroy has left, which the state no longer holds."""
     places = _places(sought)
     if not sought.is_unique and not any(sought.has_suffix(group) for _, group in places):
         return
@@ -194,7 +194,7 @@ def _places(sought: Sought) -> list[tuple[str | None, str]]:
 
 
 def _list(subscription: str | None, group: str | None, of: str = "resource") -> list[Mapping[str, Any]] | None:
-    """None if there is no such group."""
+    """Returns None if there is no such group."""
     within = ["--resource-group", group] if group else []
     try:
         return list(call_for_json(["az", of, "list", *within, *_in(subscription), "--output", "json"]))
@@ -218,7 +218,7 @@ def _show(id_: str) -> Mapping[str, Any] | None:
 
 
 def _top(id_: str) -> str:
-    """The id of the resource in the group that this one is, or is a child of."""
+    """Returns the id of the resource in the group that this one is, or is a child of."""
     return "/".join(id_.split("/")[:9])
 
 

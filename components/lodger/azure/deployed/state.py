@@ -23,7 +23,7 @@ SCHEDULE_TYPE = "azure-native:devtestlab:GlobalSchedule"
 
 @dataclass(frozen=True)
 class HeldDisk:
-    """A data disk that is attached to a VM, by the stack or by a person."""
+    """Describes a data disk that is attached to a VM, by the stack or by a person."""
 
     id: str
     lun: int
@@ -37,17 +37,17 @@ class HeldDisk:
 
 @dataclass(frozen=True)
 class Earlier:
-    #: The name of each VM's boot disk, by the VM's key.
+    #: This has the name of each VM's boot disk, by the VM's key.
     disks: Mapping[str, str] = field(default_factory=dict)
     #: Each identity's principal, by the identity's key. For a preview only.
     principals: Mapping[str, str] = field(default_factory=dict)
-    #: The disks that each VM held, by its key.
+    #: This has the disks that each VM held, by its key.
     attached: Mapping[str, Sequence[HeldDisk]] = field(default_factory=dict)
     #: Asks Azure for the disks that the VM of this key holds now.
     find_attached: Callable[[str], Sequence[HeldDisk]] = lambda key: ()
-    #: The keys of the VMs that have user data.
+    #: These are the keys of the VMs that have user data.
     with_user_data: Collection[str] = ()
-    #: By a VM's key, the node script's installer if its settings must bring that.
+    #: This has the node script's installer for each VM whose settings must bring it.
     installers: Mapping[str, str | None] = field(default_factory=dict)
 
 
@@ -65,7 +65,7 @@ def existing_disk(id_: str, outputs: Mapping[str, Any], is_kept: bool) -> Existi
 
 
 class AzureState(clouds.Deployed):
-    """Is the half of `Deployed` that reads the state. live.py adds the calls to the cloud."""
+    """Reads the state. Its subclass in live.py adds the calls to the cloud."""
 
     VM_TYPE = VM_TYPE
     DISK_TYPE = DISK_TYPE
@@ -129,7 +129,7 @@ class AzureState(clouds.Deployed):
 
 
 def beside(id_: str, node: NodeRecord) -> Located:
-    """In the group that holds the resource of that id."""
+    """Locates the node in the group that holds the resource of that id."""
     group = "/".join(id_.split("/")[:5])
     return Located(node.model_copy(update={"id": ids.vm_id(group, node.name)}), "azure", zone=group.lower())
 

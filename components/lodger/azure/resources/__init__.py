@@ -22,7 +22,8 @@ else:
 __all__ = ["azure_native"]
 
 COMPUTE_VERSION, NETWORK_VERSION = "2024-11-01", "2024-05-01"
-#: The steps that need each action on a type. The provider reads before it creates, so that it takes over nothing.
+#: These are the steps that need each action on a type. The provider reads before it creates, so that it takes over
+#: nothing.
 LIFECYCLE = {"read": (UP, REFRESH, UPDATE), "write": (UP, UPDATE), "delete": (DESTROY,)}
 WHEN_POLLED = "a slow operation is polled, which a grant on the group also allows"
 
@@ -31,11 +32,12 @@ WHEN_POLLED = "a slow operation is polled, which a grant on the group also allow
 class AzureKind(ResourceKind):
     #: The stack needs the actions of `LIFECYCLE` on it.
     arm_type: str
-    #: The version that the provider uses.
+    #: This is the version that the provider uses.
     api_version: str
-    #: The inputs that name a resource, its parent's first. The preflight's template leaves out a type that has none.
+    #: These are the inputs that name a resource, its parent's first. The preflight's template leaves out a type that
+    #: has none.
     name_inputs: tuple[str, ...]
-    #: The action on this type that another resource needs, by the input in which it links to one.
+    #: A resource that links to this type needs an action on it. This has the action for each input that holds a link.
     linking_needs: Mapping[str, str] = field(default_factory=dict)
     #: Gives its further needs, from the scope of the cluster's group.
     also_needs: Callable[[str], Iterable[Need]] = lambda home: ()

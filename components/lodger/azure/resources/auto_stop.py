@@ -18,11 +18,11 @@ from lodger.settings.models import WINDOWS_ZONES
 if TYPE_CHECKING:
     from pulumi_azure_native.compute import VirtualMachine
 
-#: The rules that the node script carries out.
+#: These are the rules that the node script carries out.
 BY_THE_NODE = ("idle", "after")
-#: A built-in role that may deallocate a VM.
+#: This is a built-in role that may deallocate a VM.
 _ROLE = "Desktop Virtualization Power On Off Contributor"
-#: By the start of a region's name.
+#: The start of a region's name tells its host.
 _HOSTS = {"usgov": ids.GOVERNMENT, "usdod": ids.GOVERNMENT, "china": ids.CHINA}
 
 

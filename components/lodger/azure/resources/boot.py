@@ -38,7 +38,7 @@ def settings_in(inputs: Mapping[str, Any]) -> str:
 
 
 def installer_for(inputs: Mapping[str, Any]) -> str | None:
-    """For the running VM that has these stored inputs."""
+    """`inputs` are the stored ones of a running VM."""
     return late_installer(_installer, boot_data_in(inputs), settings_in(inputs))
 
 
@@ -52,5 +52,5 @@ def encoded(text: str) -> str | None:
 
 
 def decoded(data: object) -> str:
-    """No text for a value that is missing, or encrypted in the state."""
+    """Returns no text for a value that is missing, or encrypted in the state."""
     return base64.b64decode(data).decode() if isinstance(data, str) else ""

@@ -39,9 +39,9 @@ _DISK_FACTORS = {"brazilsouth": 1.73, "brazilsoutheast": 2.25}
 class Attachments:
     #: None leaves the VM's list as it is. Only an empty one detaches the last disk.
     entries: "list[DataDiskArgsDict] | None"
-    #: Whether the stack's disks differ from those that the VM holds.
+    #: This is true if the stack's disks differ from those that the VM holds.
     has_changed: bool
-    #: Patterns for the devices on the node, by the disk's name in the config.
+    #: These are patterns for the devices on the node, by the disk's name in the config.
     devices: Mapping[str, Sequence[str]]
 
 
@@ -58,7 +58,7 @@ def attach_disks(builder: Builder, site: Site, node: Node, earlier: Earlier) -> 
     free = (lun for lun in count() if lun not in luns.values())
     chosen = {disk.name: luns[disk.cloud_name] if disk.cloud_name in luns else next(free) for disk in disks}
     entries = [_entry(_add_disk(builder, site, disk).id, chosen[disk.name]) for disk in disks]
-    entries += [_as_it_is(each) for each in held if not is_own(each.name)]
+    entries += [_held_entry(each) for each in held if not is_own(each.name)]
     devices = {name: _devices(lun) for name, lun in chosen.items()}
     return Attachments(entries if disks or has_changed else None, has_changed, devices)
 
@@ -88,7 +88,7 @@ def _entry(disk_id: Any, lun: int) -> "DataDiskArgsDict":
     return {"lun": lun, "create_option": "Attach", "delete_option": "Detach", "managed_disk": {"id": disk_id}}
 
 
-def _as_it_is(held: HeldDisk) -> "DataDiskArgsDict":
+def _held_entry(held: HeldDisk) -> "DataDiskArgsDict":
     return {**_entry(held.id, held.lun), "create_option": held.create_option, "caching": held.caching}
 
 

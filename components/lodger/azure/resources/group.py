@@ -8,7 +8,6 @@ from typing import TypedDict
 
 from lodger.azure import ids
 from lodger.azure.deployed.state import GROUP_TYPE
-from lodger.azure.ids import OWNER_TAG
 from lodger.azure.resources import AzureKind, azure_native
 from lodger.model.blueprint import Builder
 from lodger.model.deferred import Input, Resource, apply, with_placeholder
@@ -20,7 +19,7 @@ KEY = "group"
 
 @dataclass(frozen=True)
 class FoundGroup:
-    """What the lookup of a group returned."""
+    """Holds what the lookup of a group returned."""
 
     id: Input[str]
     location: str = ""
@@ -37,11 +36,11 @@ class _CommonInputs(TypedDict):
 
 @dataclass(frozen=True)
 class Site:
-    """Where the cluster's resources go."""
+    """Says where the cluster's resources go."""
 
     group: Resource
     group_id: Input[str]
-    #: In lower case. Azure ignores the case, and a provider might take a new one for a move.
+    #: The name is in lower case. Azure ignores the case, and a provider might take a new one for a move.
     group_name: Input[str]
     region: str
     tags: dict[str, str] | None
@@ -52,17 +51,17 @@ class Site:
 
     @property
     def common_inputs(self) -> _CommonInputs:
-        """For every resource in the group. Policies deny one whose first write lacks its tags."""
+        """Every resource in the group gets these. Policies deny one whose first write lacks its tags."""
         return {"resource_group_name": self.group_name, "location": self.region, "tags": self.tags}
 
     def reference(self, written: Input[str], arm_type: str) -> Input[str]:
-        """The full id for one of the config's ids or short forms."""
+        """Returns the full id for one of the config's ids or short forms."""
         if not isinstance(written, str) or written.startswith("/"):
             return written.rstrip("/") if isinstance(written, str) else written
         return apply(_expand, written, arm_type, self.group_name, self.group_id)
 
     def stable_reference(self, written: Input[str], arm_type: str) -> Input[str]:
-        """The same for every spelling of one resource, to hash."""
+        """Gives every spelling of one resource the same text, to hash."""
         return apply(
             lambda text, group: ids.comparable(ids.expand(text, arm_type, group) or text),
             written,
@@ -93,7 +92,7 @@ def add_group(builder: Builder, found: FoundGroup | None) -> Site:
     named, tags = plan.spec.azure.resource_group, dict(plan.spec.tags) or None
     name = generated_name(plan) if named is None else named
     if found is None:
-        marked = {**plan.spec.tags, OWNER_TAG: owner_mark(plan)} if named is None else tags
+        marked = {**plan.spec.tags, ids.OWNER_TAG: owner_mark(plan)} if named is None else tags
         call = azure_native.resources.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=marked)
         group = builder.add(call, retain_on_delete=True)
     elif found.needs_import:

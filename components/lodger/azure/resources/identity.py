@@ -29,14 +29,10 @@ def add_identity(builder: Builder, site: Site, principals: Mapping[str, str]) ->
     identity_id: Input[str]
     if settings.existing is None:
         names = builder.hashed_name("identity", inputs=site.place)
-        made = builder.add(
-            azure_native.managedidentity.UserAssignedIdentity(
-                names.key,
-                resource_name_=names.name,
-                **site.common_inputs,
-            ),
-            depends_on=[site.group],
+        call = azure_native.managedidentity.UserAssignedIdentity(
+            names.key, resource_name_=names.name, **site.common_inputs
         )
+        made = builder.add(call, depends_on=[site.group])
         identity_id, principal = made.id, made.principal_id
         if names.key in principals:
             # An update's preview does not know the principal, and would show each grant as replaced. The id is
@@ -73,19 +69,16 @@ def add_grant_commands(
 
 
 def _add_assignment(builder: Builder, site: Site, key: str, principal: Any, role: str | None, scope: Any) -> Resource:
-    return builder.add(
-        azure_native.authorization.RoleAssignment(
-            key,
-            role_assignment_name=apply(_assignment_name, scope, role, principal),
-            scope=scope,
-            principal_id=principal,
-            # The SDK would send User, which Azure and role conditions refuse for an identity.
-            principal_type="ServicePrincipal",
-            role_definition_id=apply(_definition_id, scope, role),
-        ),
-        depends_on=[site.group],
-        delete_before_replace=True,
+    call = azure_native.authorization.RoleAssignment(
+        key,
+        role_assignment_name=apply(_assignment_name, scope, role, principal),
+        scope=scope,
+        principal_id=principal,
+        # The SDK would send User, which Azure and role conditions refuse for an identity.
+        principal_type="ServicePrincipal",
+        role_definition_id=apply(_definition_id, scope, role),
     )
+    return builder.add(call, depends_on=[site.group], delete_before_replace=True)
 
 
 def _assignment_name(scope: str, role: str, principal: str) -> str:

@@ -22,9 +22,9 @@ _OTHERS = "VirtualNetwork"
 @dataclass(frozen=True)
 class Network:
     subnet_id: Input[str]
-    #: Changes exactly when the nodes must move to another subnet.
+    #: This changes exactly when the nodes must move to another subnet.
     hash_key: Input[str]
-    #: For each NIC, when the subnet is not ours to attach it to.
+    #: This goes on each NIC when the subnet is not ours to attach it to.
     nic_security_group: Resource | None
     #: Each NIC joins it, so that the security group can tell the nodes from the network's other hosts.
     members: Resource | None = None
@@ -49,28 +49,24 @@ def add_network(builder: Builder, site: Site) -> Network:
     if plan.spec.azure.route_table is not None:
         subnet["route_table"] = {"id": site.reference(plan.spec.azure.route_table, ids.ROUTE_TABLE)}
     names = builder.hashed_name("vnet", inputs=site.place)
-    network = builder.add(
-        azure_native.network.VirtualNetwork(
-            names.key,
-            virtual_network_name=names.name,
-            **site.common_inputs,
-            address_space={"address_prefixes": [_ADDRESS_SPACE]},
-            subnets=[subnet],
-        ),
-        depends_on=[site.group],
+    new_network = azure_native.network.VirtualNetwork(
+        names.key,
+        virtual_network_name=names.name,
+        **site.common_inputs,
+        address_space={"address_prefixes": [_ADDRESS_SPACE]},
+        subnets=[subnet],
     )
+    network = builder.add(new_network, depends_on=[site.group])
     return Network(network.id.apply(lambda id_: f"{id_}/subnets/{_SUBNET_NAME}"), "own", None)
 
 
 def _add_members(builder: Builder, site: Site, subnet_key: Input[str]) -> Resource:
     """It lies in the cluster's group, and takes no right on the network. Its NICs must all be in one network."""
     names = builder.hashed_name("asg", inputs=(*site.place, subnet_key))
-    return builder.add(
-        azure_native.network.ApplicationSecurityGroup(
-            names.key, application_security_group_name=names.name, **site.common_inputs
-        ),
-        depends_on=[site.group],
+    call = azure_native.network.ApplicationSecurityGroup(
+        names.key, application_security_group_name=names.name, **site.common_inputs
     )
+    return builder.add(call, depends_on=[site.group])
 
 
 def _rules_among_others(members: Resource) -> list["SecurityRuleArgsDict"]:
@@ -101,27 +97,26 @@ def _add_security_group(builder: Builder, site: Site, more: list["SecurityRuleAr
         "destination_port_ranges": plan.open_ports,
     }
     names = builder.hashed_name("nsg", inputs=site.place)
-    return builder.add(
-        azure_native.network.NetworkSecurityGroup(
-            names.key,
-            network_security_group_name=names.name,
-            **site.common_inputs,
-            # Never omitted: the provider would then leave the last rule in place.
-            security_rules=[rule, *more] if plan.allowed_ranges else more,
-        ),
-        depends_on=[site.group],
+    call = azure_native.network.NetworkSecurityGroup(
+        names.key,
+        network_security_group_name=names.name,
+        **site.common_inputs,
+        # Never omitted: the provider would then leave the last rule in place.
+        security_rules=[rule, *more] if plan.allowed_ranges else more,
     )
+    return builder.add(call, depends_on=[site.group])
 
 
 def add_address(builder: Builder, site: Site, names: HashedName, *, for_nat: bool = False) -> "PublicIPAddress":
+    call = azure_native.network.PublicIPAddress(
+        names.key,
+        public_ip_address_name=names.name,
+        **site.common_inputs,
+        sku={"name": "Standard"},
+        public_ip_allocation_method="Static",
+    )
     return builder.add(
-        azure_native.network.PublicIPAddress(
-            names.key,
-            public_ip_address_name=names.name,
-            **site.common_inputs,
-            sku={"name": "Standard"},
-            public_ip_allocation_method="Static",
-        ),
+        call,
         depends_on=[site.group],
         # Azure fills this in once the gateway exists, and a refresh copies it into the inputs.
         ignore_changes=["natGateway"] if for_nat else (),
@@ -131,16 +126,14 @@ def add_address(builder: Builder, site: Site, names: HashedName, *, for_nat: boo
 def _add_nat(builder: Builder, site: Site) -> Resource:
     address = add_address(builder, site, builder.hashed_name("nat", "ip", inputs=site.place), for_nat=True)
     names = builder.hashed_name("nat", inputs=site.place)
-    return builder.add(
-        azure_native.network.NatGateway(
-            names.key,
-            nat_gateway_name=names.name,
-            **site.common_inputs,
-            sku={"name": "Standard"},
-            public_ip_addresses=[{"id": address.id}],
-        ),
-        depends_on=[site.group],
+    call = azure_native.network.NatGateway(
+        names.key,
+        nat_gateway_name=names.name,
+        **site.common_inputs,
+        sku={"name": "Standard"},
+        public_ip_addresses=[{"id": address.id}],
     )
+    return builder.add(call, depends_on=[site.group])
 
 
 KINDS = (

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     )
     from pulumi_azure_native.network import NetworkInterface, NetworkInterfaceIPConfigurationArgsDict
 
-#: The only input that replaces a VM: the disk's name holds a hash of all that Azure cannot change. The inputs
+#: Only this input replaces a VM: the disk's name holds a hash of all that Azure cannot change. The inputs
 #: themselves would be unsafe triggers, since a refresh alters them. A stopped VM reports no disk size, for one.
 REPLACEMENT_TRIGGER = "storageProfile.osDisk.name"
 _USER_ASSIGNED: Any = "UserAssigned"  # The SDK types this as its enum alone, which only Pulumi could import.
@@ -82,28 +82,25 @@ class PoolBuilder:
         site, settings = self.site, self.pool.settings
         immutable = (*site.place, self.plan.zone, self.pool.machine.name, settings.spot)
         names = self.builder.hashed_name(self.pool.name, "ppg", inputs=immutable)
-        self.proximity_group = self.builder.add(
-            azure_native.compute.ProximityPlacementGroup(
-                names.key,
-                proximity_placement_group_name=names.name,
-                **site.common_inputs,
-            ),
-            depends_on=[site.group],
+        new_proximity_group = azure_native.compute.ProximityPlacementGroup(
+            names.key, proximity_placement_group_name=names.name, **site.common_inputs
         )
+        self.proximity_group = self.builder.add(new_proximity_group, depends_on=[site.group])
         if not traits(self.pool.machine.name).infiniband or self.plan.zone or settings.spot:
             return
         # InfiniBand joins the VMs of one availability set; closeness alone does not.
         names = self.builder.hashed_name(self.pool.name, "set", inputs=immutable)
+        new_availability_set = azure_native.compute.AvailabilitySet(
+            names.key,
+            availability_set_name=names.name,
+            **site.common_inputs,
+            sku={"name": "Aligned"},
+            platform_fault_domain_count=1,
+            platform_update_domain_count=1,
+            proximity_placement_group={"id": self.proximity_group.id},
+        )
         self.availability_set = self.builder.add(
-            azure_native.compute.AvailabilitySet(
-                names.key,
-                availability_set_name=names.name,
-                **site.common_inputs,
-                sku={"name": "Aligned"},
-                platform_fault_domain_count=1,
-                platform_update_domain_count=1,
-                proximity_placement_group={"id": self.proximity_group.id},
-            ),
+            new_availability_set,
             depends_on=[site.group],
             # Azure lists the members here, and a refresh copies them into the inputs.
             ignore_changes=["virtualMachines"],
@@ -120,17 +117,15 @@ class PoolBuilder:
             configuration["public_ip_address"] = {"id": address.id}
         if self.network.members:
             configuration["application_security_groups"] = [{"id": self.network.members.id}]
-        return self.builder.add(
-            azure_native.network.NetworkInterface(
-                names.key,
-                network_interface_name=names.name,
-                **site.common_inputs,
-                enable_accelerated_networking=self.setup.accelerated_networking,
-                ip_configurations=[configuration],
-                network_security_group={"id": security_group.id} if security_group else None,
-            ),
-            depends_on=[site.group],
+        call = azure_native.network.NetworkInterface(
+            names.key,
+            network_interface_name=names.name,
+            **site.common_inputs,
+            enable_accelerated_networking=self.setup.accelerated_networking,
+            ip_configurations=[configuration],
+            network_security_group={"id": security_group.id} if security_group else None,
         )
+        return self.builder.add(call, depends_on=[site.group])
 
     def _add_vm(self, node: Node, nic: Resource, nic_name: Input[str]) -> "VirtualMachine":
         plan, site, settings, identity = self.plan, self.site, self.pool.settings, self.identity
@@ -139,40 +134,41 @@ class PoolBuilder:
         is_new_vm = isinstance(disk.name, str) and not keeps_disk
         attached = attach_disks(self.builder, site, node, Earlier() if is_new_vm else self.earlier)
         user_data = self._user_data(node, attached)
-        return self.builder.add(
-            azure_native.compute.VirtualMachine(
-                node.key,
-                vm_name=node.name,
-                **site.common_inputs,
-                zones=[plan.zone] if plan.zone else None,
-                hardware_profile={"vm_size": self.pool.machine.name},
-                network_profile={"network_interfaces": [{"id": nic.id, "primary": True}]},
-                os_profile=self._os_profile(node, has_settings=user_data is not None),
-                storage_profile={
-                    "image_reference": apply(_image_reference, self.setup.image),
-                    "os_disk": {
-                        "name": disk.name,
-                        "create_option": "FromImage",
-                        "delete_option": "Delete",
-                        "disk_size_gb": settings.disk_gb,
-                        "managed_disk": self._managed_boot_disk(),
-                    },
-                    "data_disks": attached.entries,
+        call = azure_native.compute.VirtualMachine(
+            node.key,
+            vm_name=node.name,
+            **site.common_inputs,
+            zones=[plan.zone] if plan.zone else None,
+            hardware_profile={"vm_size": self.pool.machine.name},
+            network_profile={"network_interfaces": [{"id": nic.id, "primary": True}]},
+            os_profile=self._os_profile(node, has_settings=user_data is not None),
+            storage_profile={
+                "image_reference": apply(_image_reference, self.setup.image),
+                "os_disk": {
+                    "name": disk.name,
+                    "create_option": "FromImage",
+                    "delete_option": "Delete",
+                    "disk_size_gb": settings.disk_gb,
+                    "managed_disk": self._managed_boot_disk(),
                 },
-                user_data=user_data,
-                plan=_purchase_plan(settings.image_plan) if settings.image_plan else None,
-                priority="Spot" if settings.spot else None,
-                eviction_policy="Deallocate" if self.pool.stops_on_eviction else "Delete" if settings.spot else None,
-                billing_profile={"max_price": settings.max_price or -1} if settings.spot else None,
-                security_profile=self._security_profile(),
-                identity={"type": _USER_ASSIGNED, "user_assigned_identities": [identity.id]} if identity else None,
-                proximity_placement_group={"id": self.proximity_group.id} if self.proximity_group else None,
-                availability_set={"id": self.availability_set.id} if self.availability_set else None,
-            ),
+                "data_disks": attached.entries,
+            },
+            user_data=user_data,
+            plan=_purchase_plan(settings.image_plan) if settings.image_plan else None,
+            priority="Spot" if settings.spot else None,
+            eviction_policy="Deallocate" if self.pool.stops_on_eviction else "Delete" if settings.spot else None,
+            billing_profile={"max_price": settings.max_price or -1} if settings.spot else None,
+            security_profile=self._security_profile(),
+            identity={"type": _USER_ASSIGNED, "user_assigned_identities": [identity.id]} if identity else None,
+            proximity_placement_group={"id": self.proximity_group.id} if self.proximity_group else None,
+            availability_set={"id": self.availability_set.id} if self.availability_set else None,
+        )
+        return self.builder.add(
+            call,
             depends_on=[site.group, *(identity.grants if identity else ())],
             replace_on_changes=[REPLACEMENT_TRIGGER],
             # All of osProfile is in the hash but the node script, which is to reach new VMs alone.
-            ignore_changes=["osProfile", *(_settled_storage(attached) if keeps_disk else ())],
+            ignore_changes=["osProfile", *(_storage_to_ignore(attached) if keeps_disk else ())],
             # The engine heeds protect only once it is stored. Until then, creating first fails on the name.
             delete_before_replace=not plan.spec.protect,
             protect=plan.spec.protect,
@@ -247,19 +243,20 @@ class PoolBuilder:
 
     def _add_grid_driver(self, node: Node, vm: "VirtualMachine") -> None:
         version = grid_version(self.pool.machine.name)
+        call = azure_native.compute.VirtualMachineExtension(
+            f"{node.key}-driver",
+            vm_extension_name="nvidia-driver",
+            # An output, not the plain name: only that has the engine make it again with its VM.
+            vm_name=vm.name,
+            **self.site.common_inputs,
+            publisher="Microsoft.HpcCompute",
+            type="NvidiaGpuDriverLinux",
+            type_handler_version="1.6",
+            auto_upgrade_minor_version=True,
+            settings={"driverVersion": version} if version else {},
+        )
         self.builder.add(
-            azure_native.compute.VirtualMachineExtension(
-                f"{node.key}-driver",
-                vm_extension_name="nvidia-driver",
-                # An output, not the plain name: only that has the engine make it again with its VM.
-                vm_name=vm.name,
-                **self.site.common_inputs,
-                publisher="Microsoft.HpcCompute",
-                type="NvidiaGpuDriverLinux",
-                type_handler_version="1.6",
-                auto_upgrade_minor_version=True,
-                settings={"driverVersion": version} if version else {},
-            ),
+            call,
             # Azure refuses to change or remove the extension of a stopped VM. It goes with the VM.
             retain_on_delete=True,
             # A version reaches new VMs alone, since an install may reboot the node.
@@ -268,8 +265,8 @@ class PoolBuilder:
         )
 
 
-def _settled_storage(attached: Attachments) -> list[str]:
-    """What to ignore of a VM that stays. A refresh takes the boot disk's size and type out of a stopped VM's inputs.
+def _storage_to_ignore(attached: Attachments) -> list[str]:
+    """Lists what to ignore of a VM that stays. A refresh drops the boot disk's size and type from a stopped VM.
 
     To ignore these always would be unsafe: the engine carries an ignored value into a replacement, unless it is a
     top-level one.

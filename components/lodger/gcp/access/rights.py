@@ -38,7 +38,7 @@ _ACT_AS = "iam.serviceAccounts.actAs"
 _SEE_LIMITS = ("orgpolicy.policy.get", "cloudquotas.quotas.get")
 _READ_POLICY = "resourcemanager.projects.getIamPolicy"
 
-#: From the narrowest to the widest, which is the order in which they are suggested.
+#: The roles run from the narrowest to the widest, which is the order in which they are suggested.
 BUILT_IN = (
     Role("roles/compute.imageUser", (*_compute("images.useReadOnly images.get images.getFromFamily"), _SEE_APIS)),
     Role("roles/iam.serviceAccountUser", (_ACT_AS, "iam.serviceAccounts.get", "iam.serviceAccounts.list")),

@@ -15,6 +15,10 @@ _PUBLIC_PROJECTS = (
     "cloud-tpu-images", "deeplearning-platform-release", "distroless", "kaggle-gpu-images", "kaggle-images",
     "tpu-pytorch-releases", "vertex-ai",
 )  # fmt: skip
+CLOUD: Cloud = "gcp"
+make_sas = None
+_READER, _WRITER = "roles/storage.objectViewer", "roles/storage.objectUser"
+_WRITERS = (_WRITER, "roles/storage.objectAdmin", "roles/storage.admin", "roles/editor", "roles/owner")
 
 
 def pull_grant(image: str) -> Grant | None:
@@ -27,12 +31,6 @@ def pull_grant(image: str) -> Grant | None:
 def password_script(host: str, identity: str | None) -> str:
     url = "http://${GCE_METADATA_HOST:-169.254.169.254}/computeMetadata/v1/instance/service-accounts/default/token"
     return f"ask --noproxy '*' --header 'Metadata-Flavor: Google' \"{url}\" | json_field access_token"
-
-
-CLOUD: Cloud = "gcp"
-make_sas = None
-READER, WRITER = "roles/storage.objectViewer", "roles/storage.objectUser"
-_WRITERS = (WRITER, "roles/storage.objectAdmin", "roles/storage.admin", "roles/editor", "roles/owner")
 
 
 def missing_setting(bucket: Bucket, spec: ClusterSpec) -> None:
@@ -63,11 +61,11 @@ def create_command(bucket: Bucket, spec: ClusterSpec) -> list[str]:
 
 
 def narrowest_grant(bucket: Bucket, *, writes: bool) -> Grant | None:
-    return Grant(role=WRITER if writes else READER, scope=bucket.root_url)
+    return Grant(role=_WRITER if writes else _READER, scope=bucket.root_url)
 
 
 def allows(grant: Grant, bucket: Bucket, *, writes: bool) -> bool:
     """A custom role is taken on trust, and so is a project to hold the bucket."""
     role, scope = ids.role_name(grant.role), ids.grant_scope(str(grant.scope or "any")) or ""
-    is_enough = role in _WRITERS or not role.startswith("roles/") or (not writes and role in (READER, "roles/viewer"))
+    is_enough = role in _WRITERS or not role.startswith("roles/") or (not writes and role in (_READER, "roles/viewer"))
     return is_enough and (scope == f"buckets/{bucket.name}" or scope.startswith("projects/"))

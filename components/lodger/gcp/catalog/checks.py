@@ -13,37 +13,6 @@ from lodger.model.plan import Plan, PoolPlan
 from lodger.settings.findings import Findings
 from lodger.settings.values import seconds_in
 
-
-def check_tpu(plan: Plan, pool: PoolPlan, tpu: Tpu, findings: Findings) -> None:
-    settings = pool.settings
-    if tpu.hosts > 1 and settings.count > 1:
-        findings.error(
-            pool.path("count"),
-            f"is {settings.count}, and a pool holds one slice: {tpu.name} is {tpu.hosts} hosts already. "
-            "Set it to 1, and ask for a larger TPU or add a pool for each slice.",
-        )
-    task = plan.spec.task
-    bystanders = [each.name for each in plan.pools if each.count and not (each.machine.tpu or each.settings.task.run)]
-    if tpu.hosts > 1 and task.run and not task.pools and bystanders:
-        findings.note(
-            ("task", "pools"),
-            f"is not set, so the task also runs on {', '.join(bystanders)}, with ranks and no TPU. "
-            f"To run it on the slice alone, set it to [{pool.name}].",
-        )
-    if pool.stops_on_eviction:
-        findings.error(
-            pool.path("on_eviction"),
-            "is stop, and a stopped TPU never starts again. Remove it, and keep checkpoints in a bucket.",
-        )
-    if generation_of(pool.machine.name) is TPU7X and (settings.spot or pool.is_flex_start):
-        findings.warn(
-            ("pools", pool.name),
-            "GCP sells TPU7x as spot or flex-start only to projects on an allowlist. Ask Google for access first.",
-        )
-    if plan.spec.gcp.shielded_vm:
-        findings.warn(("pools", pool.name), "the TPU's driver may not load under the Secure Boot of gcp.shielded_vm.")
-
-
 _RUN_SECONDS = range(600, 604800 + 1)
 _MIN_DISK_GB = 10
 SPOT_OR_FLEX_ONLY = re.compile(r"a3-highgpu-[124]g")
@@ -72,7 +41,7 @@ def check(plan: Plan, findings: Findings) -> None:
         _check_capacity(pool, findings)
         _check_driver(plan, pool, setup, findings)
         if pool.machine.tpu:
-            check_tpu(plan, pool, pool.machine.tpu, findings)
+            _check_tpu(plan, pool, pool.machine.tpu, findings)
         elif pool.settings.attempt != 1 and not pool.is_queued:
             findings.note(pool.path("attempt"), "has no effect, because the pool is neither a TPU nor flex-start.")
 
@@ -222,7 +191,7 @@ def _check_disks(pool: PoolPlan, findings: Findings) -> None:
 
 
 def _check_capacity(pool: PoolPlan, findings: Findings) -> None:
-    """Warnings, not errors: how a type is sold changes faster than Lodger does."""
+    """These are only warnings, since how a type is sold changes faster than Lodger does."""
     settings, machine, facts = pool.settings, pool.machine.name, traits(pool.machine.name)
     is_spot_or_flex = settings.spot or pool.is_queued
     ways = None
@@ -269,3 +238,33 @@ def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) 
             f"turns on Secure Boot, which blocks an unsigned GPU driver in pool {pool.name}. Give the pool an "
             "image with a signed driver and gpu_driver: signed, or turn this off.",
         )
+
+
+def _check_tpu(plan: Plan, pool: PoolPlan, tpu: Tpu, findings: Findings) -> None:
+    settings = pool.settings
+    if tpu.hosts > 1 and settings.count > 1:
+        findings.error(
+            pool.path("count"),
+            f"is {settings.count}, and a pool holds one slice: {tpu.name} is {tpu.hosts} hosts already. "
+            "Set it to 1, and ask for a larger TPU or add a pool for each slice.",
+        )
+    task = plan.spec.task
+    bystanders = [each.name for each in plan.pools if each.count and not (each.machine.tpu or each.settings.task.run)]
+    if tpu.hosts > 1 and task.run and not task.pools and bystanders:
+        findings.note(
+            ("task", "pools"),
+            f"is not set, so the task also runs on {', '.join(bystanders)}, with ranks and no TPU. "
+            f"To run it on the slice alone, set it to [{pool.name}].",
+        )
+    if pool.stops_on_eviction:
+        findings.error(
+            pool.path("on_eviction"),
+            "is stop, and a stopped TPU never starts again. Remove it, and keep checkpoints in a bucket.",
+        )
+    if generation_of(pool.machine.name) is TPU7X and (settings.spot or pool.is_flex_start):
+        findings.warn(
+            ("pools", pool.name),
+            "GCP sells TPU7x as spot or flex-start only to projects on an allowlist. Ask Google for access first.",
+        )
+    if plan.spec.gcp.shielded_vm:
+        findings.warn(("pools", pool.name), "the TPU's driver may not load under the Secure Boot of gcp.shielded_vm.")

@@ -12,7 +12,7 @@ from lodger.settings.values import Output
 
 UBUNTU_PROJECT = "ubuntu-os-cloud"
 UBUNTU = f"projects/{UBUNTU_PROJECT}/global/images/family/ubuntu-2404-lts-{{arch}}"
-#: Ships NVIDIA's open kernel modules, which drive Turing and later GPUs. One image, not its family, which the
+#: It has NVIDIA's open kernel modules, which drive Turing and later GPUs. It is one image, not its family, which the
 #: provider cannot match to its images.
 UBUNTU_WITH_DRIVER = (
     "projects/ubuntu-os-accelerator-images/global/images/ubuntu-accelerator-2404-{arch}-with-nvidia-580-v20260522"

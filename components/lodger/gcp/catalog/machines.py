@@ -6,14 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from lodger.gcp.catalog.tpus import V5P, chips_of, generation_of
-from lodger.gcp.catalog.tpus import tpu_host as tpu_host
+from lodger.gcp.catalog.tpus import V5P, chips_of, generation_of, tpu_host
 from lodger.gcp.ids import region_of
 from lodger.model.catalog import Gpu, Machine
-from lodger.settings.models import Cloud
-
-CLOUD: Cloud = "gcp"
-EXAMPLE = "n2-standard-8"
 
 _N1 = (2, 4, 8, 16, 32, 64, 96)
 _N2 = (2, 4, 8, 16, 32, 48, 64, 80, 96)
@@ -73,7 +68,7 @@ _BUILT_IN_GPUS = (
     ("a4x-maxgpu-4g-metal", 144, 960, "GB300", 4),
 )
 
-#: GPUs that attach to N1 machines: for each count, the most vCPUs that it allows.
+#: These GPUs attach to N1 machines. Each count has the most vCPUs that it allows.
 ATTACHED_GPUS = {
     "T4": {1: 48, 2: 48, 4: 96},
     "V100": {1: 12, 2: 24, 4: 48, 8: 96},
@@ -94,15 +89,15 @@ class Traits:
     family: str
     built_in_gpus: bool
     arm: bool
-    #: Third generation or later: NVMe disks, and no VirtIO network card.
+    #: From the third generation on, a machine has NVMe disks and no VirtIO network card.
     modern: bool
     hyperdisk_only: bool
     local_ssd: bool
     live_migration: bool
     compact_placement: bool
-    #: Bare metal, whose network card is IDPF.
+    #: The network card of a bare-metal machine is IDPF.
     metal: bool
-    #: Not sold on demand, and reserved in blocks that take the provisioning model RESERVATION_BOUND.
+    #: Such a machine is not sold on demand, and is reserved in blocks with the provisioning model RESERVATION_BOUND.
     reservation_bound: bool
 
     def boot_disk(self, tier: str) -> str:
@@ -115,12 +110,12 @@ class Traits:
 
 
 def accelerator_type(gpu: str) -> str:
-    """The API's name for a GPU that attaches to an N1 machine."""
+    """Returns the API's name for a GPU that attaches to an N1 machine."""
     return f"nvidia-tesla-{gpu.lower()}"
 
 
 def gpu_of_type(type_: str) -> str:
-    """The reverse of `accelerator_type`. After a refresh, the type is a link."""
+    """Reverses `accelerator_type`. After a refresh, the type is a link."""
     return type_.rpartition("nvidia-tesla-")[2].upper()
 
 
@@ -162,7 +157,7 @@ def _machine(name: str, cpus: float | None, memory_gb: float | None, *, choosabl
 
 
 def _attach(machine: Machine, gpu: Gpu) -> Machine | None:
-    """The N1 machine with this GPU attached; None if GCP does not sell the pair."""
+    """Returns the N1 machine with this GPU attached, or None if GCP does not sell the pair."""
     most_cpus = next((most for count, most in ATTACHED_GPUS.get(gpu.name, {}).items() if count == gpu.count), 0)
     if machine.family != "n1" or not most_cpus or (machine.cpus or 0) > most_cpus:
         return None
@@ -224,7 +219,7 @@ REGIONS: Sequence[str] = _REGIONS.split()
 _LETTERS = {"us-central1": "abcf", "us-east1": "bcd", "europe-west1": "bcd"}  # Every other region has a, b and c.
 
 # In these tables us-east4:ac stands for us-east4-a and us-east4-c.
-#: The zones that sell each GPU. A machine's name or a part of a GPU has an entry where it is sold in other zones.
+#: These zones sell each GPU. A machine's name or a part of a GPU has an entry where it is sold in other zones.
 _WITH_GPU = {
     "T4": """asia-east1:ac asia-east2:ac asia-northeast1:ac asia-northeast3:bc asia-south1:abc asia-southeast1:abc
         asia-southeast2:ab australia-southeast1:ac europe-central2:bc europe-west1:bcd europe-west2:ab europe-west3:b
@@ -258,7 +253,7 @@ _WITH_GPU = {
     "GB300": "us-central1:b us-east4:ab us-east5:bc",
 }
 _NEWEST = "asia-southeast3:abc europe-north2:abc northamerica-south1:abc"
-#: The zones that lack each family of CPU machines.
+#: These zones lack each family of CPU machines.
 _WITHOUT_FAMILY = {
     "e2": "asia-southeast3:abc",
     "n2": _NEWEST,
@@ -291,12 +286,12 @@ def zones_selling(machine: Machine, region: str) -> Sequence[str] | None:
         return [zone for zone in generation.zones if region_of(zone) == region]
     if gpu := machine.gpu:
         table = _WITH_GPU.get(machine.name) or _WITH_GPU.get(gpu.name if gpu.count >= 1 else f"part of {gpu.name}")
-        return _listed(table, region) if table else None
+        return _zones_in(table, region) if table else None
     table = _WITHOUT_FAMILY.get(machine.family)
-    return [zone for zone in zones(region) if zone not in _listed(table, region)] if table else None
+    return [zone for zone in zones(region) if zone not in _zones_in(table, region)] if table else None
 
 
 @cache
-def _listed(table: str, region: str) -> Sequence[str]:
+def _zones_in(table: str, region: str) -> Sequence[str]:
     letters = dict(entry.split(":") for entry in table.split()).get(region, "")
     return [f"{region}-{letter}" for letter in letters]

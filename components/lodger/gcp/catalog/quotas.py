@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,13 +12,13 @@ from lodger.model.plan import PoolPlan
 from lodger.settings.findings import Findings
 
 PREEMPTIBLE = "PREEMPTIBLE_"
-#: The dimension of each quota that only the Cloud Quotas API lists.
+#: This has the dimension of each quota that only the Cloud Quotas API lists.
 BY_FAMILY = {
     "CPUS_PER_VM_FAMILY": "vm_family",
     "GPUS_PER_GPU_FAMILY": "gpu_family",
     "TPUS_PER_TPU_FAMILY": "tpu_family",
 }
-#: The project-wide quotas of a stack's network, by the kind of resource. No other place or machine helps with these.
+#: These quotas are the whole project's, so no other place or machine helps with them.
 OF_NETWORKS = {"Network": "NETWORKS", "Subnetwork": "SUBNETWORKS", "Firewall": "FIREWALLS", "Router": "ROUTERS"}
 
 _SHARED_CPUS = ("n1", "e2", "f1", "g1")
@@ -25,12 +26,17 @@ _SHARED_CPUS = ("n1", "e2", "f1", "g1")
 OWN_CPUS = ("n2", "n2d", "t2d", "t2a", "m1", "m2", "m3", "c2", "c2d", "c3")
 OWN_GPUS = ("T4", "P4", "V100", "L4", "A100", "A100-80GB")
 _DISKS = {"pd-standard": "DISKS_TOTAL_GB", "hyperdisk-balanced": "HDB_TOTAL_GB"}
+_SSD = "SSD_TOTAL_GB"
+#: Many projects may have only this much in one region.
+_COMMON_SSD_GB = 500
+#: Less would leave little room beside CUDA and a container image.
+_LEAST_BOOT_GB = 100
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
-    #: None for a quota of the whole project.
+    #: A quota of the whole project has no region.
     region: str | None = None
     family: str | None = None
 
@@ -41,7 +47,7 @@ class Metric:
 @dataclass(frozen=True)
 class Draw:
     metric: Metric
-    #: Infinite where the machine's size is not known.
+    #: The amount is infinite where the machine's size is not known.
     amount: float
     #: Takes the place of `metric` in a project that has been granted any of it.
     preemptible: Metric | None = None
@@ -52,7 +58,7 @@ def disk_metric(disk_type: str) -> str:
 
 
 def machine_draws(machine: Machine, region: str, *, preemptible: bool) -> list[Draw]:
-    """The processors of one running VM. A machine with built-in GPUs or a TPU needs no quota for its vCPUs."""
+    """Counts the processors of one running VM. One with built-in GPUs or a TPU needs no quota for its vCPUs."""
     if machine.tpu:
         return [Draw(_tpu_metric(machine, region, preemptible), machine.tpu.chips_per_host)]
     draws = []
@@ -76,7 +82,7 @@ def machine_draws(machine: Machine, region: str, *, preemptible: bool) -> list[D
 def _tpu_metric(machine: Machine, region: str, preemptible: bool) -> Metric:
     name = f"TPU_{machine.family.replace('ct', 'v').upper()}".replace("TPU_TPU", "TPU")
     if preemptible or machine.family == "ct5p":
-        return Metric(PREEMPTIBLE * preemptible + name, region)
+        return Metric(PREEMPTIBLE + name if preemptible else name, region)
     return Metric("TPUS_PER_TPU_FAMILY", region, machine.family.upper())
 
 
@@ -93,16 +99,9 @@ def _cpu_metric(family: str, region: str) -> Metric:
     return Metric("CPUS_PER_VM_FAMILY", region, family.upper())
 
 
-_SSD = "SSD_TOTAL_GB"
-#: What many projects may have in one region.
-_COMMON_SSD_GB = 500
-#: Less would leave little room beside CUDA and a container image.
-_LEAST_BOOT_GB = 100
-
-
 def with_boot_disks(pools: Sequence[PoolPlan], findings: Findings) -> tuple[PoolPlan, ...]:
     """Shrinks the default boot disks, where that is enough to fit the common quota."""
-    total, free = sum(map(_ssd_gb, pools)), list(filter(_may_shrink, pools))
+    total, free = sum(disk_gb_by_metric(pool)[_SSD] for pool in pools), list(filter(_may_shrink, pools))
     if total <= _COMMON_SSD_GB or not free:
         return tuple(pools)
     others = total - sum(pool.count * pool.settings.disk_gb for pool in free)
@@ -120,14 +119,16 @@ def _may_shrink(pool: PoolPlan) -> bool:
     settings = pool.settings
     # An image of the user's own may need all of the default.
     has_defaults = settings.image is None and "disk_gb" not in settings.model_fields_set
-    return pool.count > 0 and has_defaults and _is_ssd(pool, settings.disk_tier)
+    return pool.count > 0 and has_defaults and _metric_of(pool, settings.disk_tier) == _SSD
 
 
-def _is_ssd(pool: PoolPlan, tier: str) -> bool:
-    return disk_metric(traits(pool.machine.name).boot_disk(tier)) == _SSD
+def _metric_of(pool: PoolPlan, tier: str) -> str:
+    return disk_metric(traits(pool.machine.name).boot_disk(tier))
 
 
-def _ssd_gb(pool: PoolPlan) -> int:
-    settings = pool.settings
-    disks = [(settings.disk_tier, settings.disk_gb), *((each.tier, each.gb) for each in settings.disks.values())]
-    return pool.count * sum(gb for tier, gb in disks if _is_ssd(pool, tier))
+def disk_gb_by_metric(pool: PoolPlan) -> Counter[str]:
+    settings, sizes = pool.settings, Counter[str]()
+    sizes[_metric_of(pool, settings.disk_tier)] += settings.disk_gb * pool.count
+    for disk in settings.disks.values():
+        sizes[_metric_of(pool, disk.tier)] += disk.gb * pool.count
+    return sizes

@@ -1,7 +1,6 @@
 """How settings become a plan on GCP, and GCP's part of that plan in words."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from lodger.errors import Topic
@@ -9,7 +8,7 @@ from lodger.gcp import ids
 from lodger.gcp.catalog import checks, machine_setup, machines, price_table, quotas
 from lodger.gcp.catalog.checks import SPOT_OR_FLEX_ONLY
 from lodger.gcp.catalog.machines import accelerator_type, default_zone, traits
-from lodger.gcp.catalog.quotas import OF_NETWORKS, disk_metric
+from lodger.gcp.catalog.quotas import OF_NETWORKS
 from lodger.gcp.catalog.tpus import GENERATIONS, generation_of, tpu_host
 from lodger.gcp.ids import region_of
 from lodger.gcp.resources.identity import group_grant_lines, key_grant_lines
@@ -30,16 +29,6 @@ _PATTERNS = {
 
 def shortage_in(error: str) -> Topic | None:
     return next((each for each, pattern in _PATTERNS.items() if re.search(pattern, error)), None)
-
-
-def _disks(pool: PoolPlan) -> str:
-    settings, sizes = pool.settings, Counter[str]()
-    for tier, gb in [
-        (settings.disk_tier, settings.disk_gb),
-        *((each.tier, each.gb) for each in settings.disks.values()),
-    ]:
-        sizes[disk_metric(traits(pool.machine.name).boot_disk(tier))] += gb * pool.count
-    return " and ".join(f"{gb} of {metric}" for metric, gb in sizes.items())
 
 
 class GcpCatalog(clouds.Catalog):
@@ -129,17 +118,18 @@ class GcpCatalog(clouds.Catalog):
 
     def quota(self, pool: PoolPlan) -> str:
         machine = pool.machine
+        disks = " and ".join(f"{gb} of {metric}" for metric, gb in quotas.disk_gb_by_metric(pool).items())
         kind = "preemptible " if pool.settings.spot or pool.is_flex_start else ""
         if machine.tpu:
             chips = machine.tpu.chips_per_host * pool.count
-            return f"{chips} {kind}{machine.family.upper()} TPU chip{'s' * (chips > 1)}, and {_disks(pool)}"
+            return f"{chips} {kind}{machine.family.upper()} TPU chip{'' if chips == 1 else 's'}, and {disks}"
         cpus = f"{total_cpus(pool)} {kind}{machine.family.upper()} CPUs"
         if machine.gpu is None:
-            return f"{cpus}, and {_disks(pool)}"
+            return f"{cpus}, and {disks}"
         count = machine.gpu.count * pool.count
-        gpus = f"{count:g} {kind}{machine.gpu.name} GPU{'s' * (count != 1)}"
+        gpus = f"{count:g} {kind}{machine.gpu.name} GPU{'' if count == 1 else 's'}"
         needs = f"{gpus} and {cpus}, as many GPUs" if machine.gpu_is_attached else f"{gpus}, as many"
-        return f"{needs} of GPUS_ALL_REGIONS, and {_disks(pool)}"
+        return f"{needs} of GPUS_ALL_REGIONS, and {disks}"
 
     def reused(self, plan: Plan) -> list[str]:
         return reused(subnet=plan.spec.gcp.subnet, key=plan.spec.gcp.kms_key)

@@ -7,7 +7,7 @@ from math import isqrt, log, prod
 
 from lodger.model.catalog import Machine, Tpu
 
-#: Why another tool's runtime version has no effect.
+#: This says why another tool's runtime version has no effect.
 NO_RUNTIME_VERSION = (
     "runtime versions belong to the Cloud TPU API. Nodes get Google's Ubuntu image for their TPU, or the pool's image."
 )
@@ -20,16 +20,16 @@ _MAX_CHIPS = 9216
 @dataclass(frozen=True)
 class Generation:
     name: str
-    #: By the chips of one host: its machine type, vCPUs and memory in GB.
+    #: This has the machine type, vCPUs and memory in GB of a host with each number of chips.
     hosts: Mapping[int, tuple[str, int, int]]
-    #: What the number in a name counts for each chip.
+    #: The number in a name counts this much for each chip.
     units_per_chip: int
     #: Those with three dimensions go on in cubes of 4x4x4.
     topologies: tuple[str, ...]
-    #: One image, not its family, which the provider cannot match to its images.
+    #: This is one image and not its family, which the provider cannot match to its images.
     image: str
     zones: tuple[str, ...]
-    #: US dollars for a chip and an hour on demand, in the regions for which they are known.
+    #: The prices are in US dollars for a chip and an hour on demand, in the regions for which they are known.
     prices: Mapping[str, float]
 
     @property
@@ -92,7 +92,7 @@ GENERATIONS = (V5P, V6E, TPU7X)
 
 _HOSTS = {host[0]: (generation, chips) for generation in GENERATIONS for chips, host in generation.hosts.items()}
 _SPELLINGS = {"v5p": V5P, "v6e": V6E, "7x": TPU7X, "v7x": TPU7X, "v7": TPU7X}
-#: Only the Cloud TPU API has these. For each, what the number in a name counts for each chip.
+#: Only the Cloud TPU API has these. The number in a name counts this much for each chip.
 _OLDER = {"v2": 2, "v3": 2, "v4": 2, "v5e": 1, "v5litepod": 1, "v5lite": 1}
 _NAME = re.compile(
     r"(?:tpu[-_ ]?)?(?P<generation>v?\d[a-z]*)[-_ ](?P<size>\d{1,5}(?:x\d{1,3}){0,2})(?: ?: ?(?P<n>\d+))?"
@@ -116,12 +116,12 @@ def generation_of(machine: str) -> Generation | None:
 
 
 def chips_of(machine: str) -> int | None:
-    """None for a machine type that is no TPU's."""
+    """Returns None for a machine type that is no TPU's."""
     return _HOSTS.get(machine.lower(), (None, None))[1]
 
 
 def tpu_host(tpu: str | None, machine: str | None) -> Machine:
-    """The host of a TPU, which is `machine` if that can be. Without `tpu`, `machine` is one whole TPU."""
+    """Returns the host of a TPU, which is `machine` if that can be. Without `tpu`, `machine` is one whole TPU."""
     generation, topology = _of_machine(machine or "") if tpu is None else _of_name(tpu)
     chips = _chips(topology)
     is_slice = chips not in generation.hosts or chips_of(machine or "") == _SLICE_CHIPS_PER_HOST < chips

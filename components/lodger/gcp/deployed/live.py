@@ -35,7 +35,7 @@ from lodger.model.stored import StoredResource
 from lodger.settings.layers import value_at
 from lodger.system.programs import call, call_for_json
 
-#: Otherwise a list that fails is a warning and an empty answer, as if all were gone.
+#: Without this, a list that fails is a warning and an empty answer, as if all were gone.
 _NO_PARTIAL_ERRORS = {"CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR": "false"}
 #: Each gcloud takes a core for a second, and over 100 MB.
 _CALLS_AT_ONCE = 4
@@ -60,7 +60,7 @@ class GcpDeployed(GcpState):
     SETTINGS_SOURCE = SETTINGS_SOURCE
 
     def list_vms(self, record: ClusterRecord) -> dict[str, Vm]:
-        """Every VM in the cluster's zone, by name."""
+        """Returns every VM in the cluster's zone, by name."""
         command = [*_INSTANCES, "list", f"--project={record.project}", f"--zones={record.zone}", "--format=json"]
         vms = {}
         for instance in call_for_json(command, variables=_NO_PARTIAL_ERRORS):
@@ -222,7 +222,7 @@ def _survey_group(
 def _why_no_nodes(
     record: ClusterRecord, pool: QueuedPoolRecord, members: Sequence[str], made: Mapping[str, Vm]
 ) -> RequestState | None:
-    """None for a granted pool that has lost only some of its nodes."""
+    """Returns None for a granted pool that has lost only some of its nodes."""
     command = [*_GROUPS, "resize-requests", "describe", pool.group, f"--resize-request={pool.group}"]
     # GCP purges a request some time after its end.
     answer = _read(command, record, if_gone={"state": "SUCCEEDED"})

@@ -27,12 +27,12 @@ _UBUNTU_IMAGE = re.compile(rf"(projects/{UBUNTU_PROJECT}/global/images)/(ubuntu-
 
 @dataclass(frozen=True)
 class HeldDisk:
-    """A disk that is attached to an instance, other than its boot disk."""
+    """Describes a disk that is attached to an instance, other than its boot disk."""
 
     source: str
     device_name: str
     mode: str
-    #: The customer's key, or no text.
+    #: This is the customer's key, or no text.
     key: str
 
     @property
@@ -48,16 +48,16 @@ FindAttached = Callable[[str, str, str], Sequence[HeldDisk]]
 class Earlier:
     """The default is a stack that holds nothing yet."""
 
-    #: By an instance's name, the family that it was made from and that the provider may not match to its image.
+    #: This has the image family that each instance was made from, if the provider may not match it to the image.
     families: Mapping[str, str] = field(default_factory=dict)
-    #: The names of the instances that have tags.
+    #: These are the names of the instances that have tags.
     tagged: frozenset[str] = frozenset()
-    #: The names of the groups whose resize request was made and is gone.
+    #: These are the names of the groups whose resize request was made and is gone.
     spent: frozenset[str] = frozenset()
-    #: The disks that each instance held, by its name.
+    #: This has the disks that each instance held, by its name.
     attached: Mapping[str, Sequence[HeldDisk]] = field(default_factory=dict)
     find_attached: FindAttached | None = None
-    #: By an instance's name, the node script's installer if its settings must bring that.
+    #: This has the node script's installer for each VM whose settings must bring it.
     installers: Mapping[str, str | None] = field(default_factory=dict)
     #: Gives an input's value, or None for one that a preview cannot know.
     wait_for: Callable[[Input[str]], str | None] = offline
@@ -69,7 +69,7 @@ class Earlier:
         return bool(self.spent) and self.wait_for(group) in self.spent
 
     def attached_now(self, project: Input[str], zone: str, instance: str) -> Sequence[HeldDisk]:
-        """As this run's refresh leaves them: the stored ones in their order, and then those attached since."""
+        """Returns the disks as this run's refresh leaves them: the stored ones in order, then those attached since."""
         stored = self.attached.get(instance)
         if stored is None or self.find_attached is None or (known := self.wait_for(project)) is None:
             return stored or ()
@@ -116,7 +116,7 @@ def made_name(entry: StoredResource) -> str:
 
 
 class GcpState(clouds.Deployed):
-    """Is the half of `Deployed` that reads the state. live.py adds the calls to the cloud."""
+    """Reads the state. Its subclass in live.py adds the calls to the cloud."""
 
     VM_TYPE = VM_TYPE
     DISK_TYPE = DISK_TYPE
@@ -189,7 +189,7 @@ def _held(instance: StoredResource, find_attached: FindAttached | None) -> Seque
 
 
 def _family(instance: StoredResource, recorded: Mapping[str, str | None]) -> str | None:
-    """None too where the provider is sure to match the names, so that a new disk there gets the newest image."""
+    """Returns None where the provider is sure to match the names, so that a new disk gets the newest image."""
     written, image = _image(instance.inputs), _image(instance.outputs)
     # The input serves for a node that no finished run recorded, until a refresh writes the image over it.
     family = recorded.get(instance.outputs.get("instanceId", "")) or family_in(written)
@@ -254,7 +254,7 @@ def _zone(resource: StoredResource) -> str:
 
 
 def _template_of(group: StoredResource) -> str:
-    """No text if the state has it encrypted."""
+    """Returns no text if the state has the link encrypted."""
     link = group.inputs["versions"][0]["instanceTemplate"]
     return link.rpartition("/")[2] if isinstance(link, str) else ""
 

@@ -23,7 +23,7 @@ else:
 
 __all__ = ["gcp"]
 
-#: The predefined roles that allow only a part of Compute Engine.
+#: These predefined roles allow only a part of Compute Engine.
 INSTANCE_ADMIN, NETWORK_ADMIN = "roles/compute.instanceAdmin.v1", "roles/compute.networkAdmin"
 NETWORK_USER, SECURITY_ADMIN = "roles/compute.networkUser", "roles/compute.securityAdmin"
 
@@ -54,17 +54,18 @@ def qualify(permission: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class GcpKind(ResourceKind):
-    #: The type's name in permissions, like "disks". The stack then needs its create, get and delete.
+    #: This is the type's name in permissions, like "disks". The stack then needs its create, get and delete.
     collection: str | None = None
-    #: Where the provider polls its operations: "zone", "region" or "global".
+    #: This says where the provider polls its operations: "zone", "region" or "global".
     operations: str | None = None
-    #: The steps that need each of its further permissions, like {"disks.resize": [UPDATE]}.
+    #: The type needs these further permissions, each in the given steps, like {"disks.resize": [UPDATE]}.
     also_needs: Mapping[str, Iterable[str]] = field(default_factory=dict)
-    #: The same, for a resource whose inputs hold an output of this one.
+    #: A resource whose inputs hold an output of this type needs these permissions.
     linking_needs: Mapping[str, Iterable[str]] = field(default_factory=dict)
     #: Gives the needs that depend on its inputs.
     needs_by_inputs: Callable[[NeedBuilder], Iterable[Need]] = lambda builder: ()
-    #: What each of the four roles above allows on the collection, by `gcloud iam roles describe`, like "get list".
+    #: This says what each of the four roles above allows on the collection, like "get list". See `gcloud iam roles
+    #: describe`.
     roles: Mapping[str, str] = field(default_factory=dict)
     #: By default `down` lists the type only if the config or the state has one, so a feature that is off calls no API.
     is_always_listed: bool = False

@@ -40,7 +40,7 @@ def settings_in(inputs: Mapping[str, Any]) -> str:
 
 
 def installer_for(inputs: Mapping[str, Any]) -> str | None:
-    """For the running instance that has these stored inputs."""
+    """`inputs` are the stored ones of a running VM."""
     return late_installer(_installer, str(inputs.get(STARTUP_SCRIPT)), settings_in(inputs))
 
 

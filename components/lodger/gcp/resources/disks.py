@@ -26,7 +26,7 @@ NO_DISKS = "remove disks"
 @dataclass(frozen=True)
 class Attachments:
     entries: "list[InstanceAttachedDiskArgsDict] | None"
-    #: Whether the stack's disks differ from those that the instance holds.
+    #: This is true if the stack's disks differ from those that the VM holds.
     has_changed: bool
 
 
@@ -46,11 +46,11 @@ def attach_disks(builder: Builder, shared: NodeSettings, node: Node) -> Attachme
     # The provider would detach a disk that a person has attached, from under a running job.
     held = earlier.attached_now(shared.project, str(plan.zone), node.name)
     others = [_entry(disk) for disk in held if not plan.names.made(disk.name)]
-    entries = _arranged([*own.values(), *others], held)
+    entries = _arrange([*own.values(), *others], held)
     if entries is None:
         # No order works, so the removed disks stay listed. The provider detaches a disk when it deletes it.
         removed = [_entry(disk) for disk in held if plan.names.made(disk.name) and disk.name not in own]
-        entries = _arranged([*own.values(), *removed, *others], held)
+        entries = _arrange([*own.values(), *removed, *others], held)
     return Attachments(entries or None, has_changed=True)
 
 
@@ -63,10 +63,10 @@ def _entry(disk: HeldDisk) -> "InstanceAttachedDiskArgsDict":
     }
 
 
-def _arranged(
+def _arrange(
     entries: "list[InstanceAttachedDiskArgsDict]", held: Sequence[HeldDisk]
 ) -> "list[InstanceAttachedDiskArgsDict] | None":
-    """An order in which no disk without a key takes the place of one with a key, if there is such an order.
+    """Returns an order in which no disk without a key takes the place of one with a key, if there is such an order.
 
     The provider would give it that key, detach it for the change, and fail to attach it again.
     """

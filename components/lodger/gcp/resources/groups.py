@@ -10,7 +10,7 @@ from lodger.gcp.resources.boot import SETTINGS_KEY, STARTUP_SCRIPT
 from lodger.gcp.resources.disks import disk_hourly
 from lodger.gcp.resources.migrations import later_attempt
 from lodger.gcp.resources.network import ADDRESS_HOURLY
-from lodger.gcp.resources.node_settings import SCOPES, NodeSettings, act_as_need, vm_creation_needs
+from lodger.gcp.resources.node_settings import NodeSettings, act_as_need, vm_creation_needs
 from lodger.model.blueprint import Builder, gpu_count, tpu_record
 from lodger.model.catalog import Tpu
 from lodger.model.deferred import Input, Ref, apply
@@ -31,10 +31,10 @@ def group_key(pool: PoolPlan) -> str:
     return f"{pool.name}-group"
 
 
-def add_group(
+def _add_group(
     builder: Builder, shared: NodeSettings, renewed_by: tuple[Any, ...] = (), **more: Any
 ) -> tuple[Input[str], "InstanceGroupManager"]:
-    """The group and its name, with its template. Any change to its nodes makes a new group."""
+    """Declares the group with its template, and returns it with its name. Any change to its nodes makes a new one."""
     plan, pool = shared.plan, shared.pool
     template_name, template = _add_template(builder, shared)
     flex_start = plan.spec.gcp.flex_start
@@ -44,18 +44,19 @@ def add_group(
         renewed_by=renewed_by,
     )
     name = builder.hashed_name(pool.name, inputs=immutable, limit=_BASE_NAME_LIMIT).name
+    call = gcp.compute.InstanceGroupManager(
+        group_key(pool),
+        name=name,
+        base_instance_name=name,
+        project=shared.project,
+        zone=plan.zone,
+        versions=[{"instance_template": template.self_link}],
+        instance_lifecycle_policy={"default_action_on_failure": "DO_NOTHING"},
+        wait_for_instances=False,
+        **more,
+    )
     return name, builder.add(
-        gcp.compute.InstanceGroupManager(
-            group_key(pool),
-            name=name,
-            base_instance_name=name,
-            project=shared.project,
-            zone=plan.zone,
-            versions=[{"instance_template": template.self_link}],
-            instance_lifecycle_policy={"default_action_on_failure": "DO_NOTHING"},
-            wait_for_instances=False,
-            **more,
-        ),
+        call,
         depends_on=shared.depends_on,
         # GCP changes the size when it grants a request and when VMs end. Writing ours back would undo either.
         ignore_changes=["targetSize"],
@@ -64,7 +65,7 @@ def add_group(
     )
 
 
-def group_record(shared: NodeSettings, name: Input[str], after: Input[str] | None) -> Input[QueuedPoolRecord]:
+def _group_record(shared: NodeSettings, name: Input[str], after: Input[str] | None) -> Input[QueuedPoolRecord]:
     """It waits for `after`, so that a stored record shows that the nodes were asked for."""
     return apply(_record, shared.pool, name, shared.for_the_script.get(SETTINGS_KEY, ""), after)
 
@@ -98,50 +99,44 @@ def _immutable_inputs(shared: NodeSettings) -> tuple[Any, ...]:
 
 
 def _add_template(builder: Builder, shared: NodeSettings) -> tuple[Input[str], "RegionInstanceTemplate"]:
-    plan, pool, setup, identity = shared.plan, shared.pool, shared.setup, shared.identity
-    public, shielded = plan.is_public(pool, 0), plan.spec.gcp.shielded_vm
+    plan, pool, setup = shared.plan, shared.pool, shared.setup
     names = builder.hashed_name(pool.name, "template", inputs=_immutable_inputs(shared))
-    return names.name, builder.add(
-        gcp.compute.RegionInstanceTemplate(
-            names.key,
-            name=names.name,
-            project=shared.project,
-            region=plan.region,
-            machine_type=pool.machine.name,
-            guest_accelerators=[{"type": type_, "count": count} for type_, count in shared.attached_gpus] or None,
-            disks=[
-                {
-                    "boot": True,
-                    "auto_delete": True,
-                    "source_image": apply(str, setup.image),
-                    "disk_size_gb": pool.settings.disk_gb,
-                    "disk_type": setup.disk_type,
-                    "labels": shared.labels,
-                    "disk_encryption_key": None if shared.kms_key is None else {"kms_key_self_link": shared.kms_key},
-                }
-            ],
-            network_interfaces=[
-                {
-                    "subnetwork": shared.network.subnet,
-                    "nic_type": shared.nic_type,
-                    "access_configs": [{}] if public else None,
-                }
-            ],
-            tags=[shared.network.tag],
-            labels=shared.labels,
-            metadata=shared.all_metadata,
-            metadata_startup_script=shared.startup_script,
-            scheduling=_scheduling(shared),
-            reservation_affinity={"type": "NO_RESERVATION"} if pool.is_flex_start else shared.reservation_affinity,
-            service_account={"email": identity.email, "scopes": SCOPES} if identity else None,
-            shielded_instance_config={
-                "enable_secure_boot": True,
-                "enable_vtpm": True,
-                "enable_integrity_monitoring": True,
+    call = gcp.compute.RegionInstanceTemplate(
+        names.key,
+        name=names.name,
+        project=shared.project,
+        region=plan.region,
+        machine_type=pool.machine.name,
+        guest_accelerators=shared.accelerators,
+        disks=[
+            {
+                "boot": True,
+                "auto_delete": True,
+                "source_image": apply(str, setup.image),
+                "disk_size_gb": pool.settings.disk_gb,
+                "disk_type": setup.disk_type,
+                "labels": shared.labels,
+                "disk_encryption_key": None if shared.kms_key is None else {"kms_key_self_link": shared.kms_key},
             }
-            if shielded
-            else None,
-        ),
+        ],
+        network_interfaces=[
+            {
+                "subnetwork": shared.network.subnet,
+                "nic_type": shared.nic_type,
+                "access_configs": [{}] if plan.is_public(pool, 0) else None,
+            }
+        ],
+        tags=[shared.network.tag],
+        labels=shared.labels,
+        metadata=shared.all_metadata,
+        metadata_startup_script=shared.startup_script,
+        scheduling=_scheduling(shared),
+        reservation_affinity={"type": "NO_RESERVATION"} if pool.is_flex_start else shared.reservation_affinity,
+        service_account=shared.service_account,
+        shielded_instance_config=shared.shielded_config,
+    )
+    return names.name, builder.add(
+        call,
         # What is not in the hash is to reach new pools alone, since a template cannot change.
         ignore_changes=[STARTUP_SCRIPT, "metadata"],
     )
@@ -167,10 +162,10 @@ def _scheduling(shared: NodeSettings) -> Any:
 
 def add_queued_pool(builder: Builder, shared: NodeSettings) -> Input[QueuedPoolRecord]:
     # A second request would add to the first one's VMs, so whatever changes the request renews the group too.
-    name, group = add_group(builder, shared)
+    name, group = _add_group(builder, shared)
     # A refresh drops a request that GCP has purged. Declaring it again would queue for new VMs.
     request = None if shared.earlier.is_spent(name) else _add_request(builder, shared, name, group.name)
-    return group_record(shared, name, request)
+    return _group_record(shared, name, request)
 
 
 def request_key(pool: PoolPlan) -> str:
@@ -193,7 +188,7 @@ def _add_request(builder: Builder, shared: NodeSettings, name: Input[str], group
 
 
 def add_tpu_group(builder: Builder, shared: NodeSettings, tpu: Tpu) -> Input[QueuedPoolRecord]:
-    name, group = add_group(
+    name, group = _add_group(
         builder,
         shared,
         renewed_by=(tpu.topology,),
@@ -201,7 +196,7 @@ def add_tpu_group(builder: Builder, shared: NodeSettings, tpu: Tpu) -> Input[Que
         target_size_policies=[{"mode": "BULK"}],
         resource_policies={"workload_policy": _add_policy(builder, shared, tpu)} if tpu.hosts > 1 else None,
     )
-    return group_record(shared, name, group.name)
+    return _group_record(shared, name, group.name)
 
 
 def _add_policy(builder: Builder, shared: NodeSettings, tpu: Tpu) -> Input[str]:

@@ -1,7 +1,4 @@
-"""The nodes' service account, and the grants that it and Google's own accounts need. By default there are none.
-
-It has rights only in the cluster's project. No line revokes a grant: every managed group of the project relies on it.
-"""
+"""The nodes' service account, and the grants that it and Google's own accounts need. By default there are none."""
 
 import shlex
 from dataclasses import dataclass
@@ -16,52 +13,9 @@ from lodger.model.names import digest
 from lodger.model.permissions import DESTROY, REFRESH, UP
 from lodger.model.plan import Plan
 
-
-def grant_line(scope: str, member: str, role: str) -> str:
-    """`member` is a shell word."""
-    return _line("add", scope, member, role)
-
-
-def google_account(project: str, email: str) -> str:
-    """A shell word for one of Google's own accounts. `email` has braces for the project's number."""
-    # The administrator looks the number up, so that the stack needs no right to read the project.
-    number = shlex.join(["gcloud", "projects", "describe", project, "--format=value(projectNumber)"])
-    return '"serviceAccount:' + email.format(f"$({number})") + '"'
-
-
-def revoke_line(scope: str, member: str, role: str) -> str:
-    return unless_gone(_line("remove", scope, member, role), "binding with the specified .* not found")
-
-
-def unless_gone(line: str, pattern: str) -> str:
-    """gcloud fails when there is nothing to remove. A second try tells that from every other failure."""
-    return f"{line} || ({line} || true) 2>&1 | grep {shlex.quote(pattern)}"
-
-
-def _line(verb: str, scope: str, member: str, role: str) -> str:
-    group, target = _target(scope)
-    # gcloud asks for a condition once any binding in the policy has one. Its command for subnets knows of none.
-    rest = shlex.join([f"--role={role}", *([] if "/subnetworks/" in scope else ["--condition=None"])])
-    return f"gcloud {group} {verb}-iam-policy-binding {shlex.join(target)} --member={member} {rest}"
-
-
-def _target(scope: str) -> tuple[str, list[str]]:
-    match scope.split("/"):
-        case ["buckets", bucket]:
-            return "storage buckets", [f"gs://{bucket}"]
-        case ["projects", project, "regions", region, "subnetworks", subnet]:
-            return "compute networks subnets", [subnet, f"--project={project}", f"--region={region}"]
-        case ["projects", project, "serviceAccounts", email]:
-            return "iam service-accounts", [email, f"--project={project}"]
-        case ["projects", project, "global", "images", image]:
-            return "compute images", [image, f"--project={project}"]
-        case ["projects", project, "locations", location, "keyRings", ring, "cryptoKeys", key]:
-            return "kms keys", [key, f"--project={project}", f"--location={location}", f"--keyring={ring}"]
-    # Also for an image family, which has no policy of its own.
-    return "projects", [ids.project_of(scope)]
-
-
 _ACCOUNT_ID_LIMIT = 30
+#: A line that waits for an output cannot be left out any more.
+_NOT_NEEDED = "# Queued nodes need no grant here."
 
 
 @dataclass(frozen=True)
@@ -114,15 +68,15 @@ def key_grant_lines(plan: Plan) -> list[Input[str]]:
 
 
 def _key_grant_line(project: str, key: str) -> str:
-    agent = google_account(project, "service-{}@compute-system.iam.gserviceaccount.com")
+    agent = _google_account(project, "service-{}@compute-system.iam.gserviceaccount.com")
     return grant_line(ids.key_path(key), agent, "roles/cloudkms.cryptoKeyEncrypterDecrypter")
 
 
-#: A line that waits for an output cannot be left out any more.
-_NOT_NEEDED = "# Queued nodes need no grant here."
-
-
 def group_grant_lines(plan: Plan) -> list[Input[str]]:
+    """Google's own account makes queued nodes, and has rights only in the cluster's project.
+
+    No line revokes these grants, since every managed group of the project relies on them.
+    """
     if not plan.queued_pools:
         return []
     settings, identity = plan.spec.gcp, plan.spec.identity
@@ -145,7 +99,51 @@ def _is_public(image: object) -> bool:
 def _group_grant_line(project: str, scope: str | None, role: str) -> str:
     if not scope or not scope.startswith("projects/") or ids.project_of(scope) == project or _is_public(scope):
         return _NOT_NEEDED
-    return grant_line(scope, google_account(project, "{}@cloudservices.gserviceaccount.com"), role)
+    return grant_line(scope, _google_account(project, "{}@cloudservices.gserviceaccount.com"), role)
+
+
+def grant_line(scope: str, member: str, role: str) -> str:
+    """`member` is a shell word."""
+    return _line("add", scope, member, role)
+
+
+def revoke_line(scope: str, member: str, role: str) -> str:
+    return unless_gone(_line("remove", scope, member, role), "binding with the specified .* not found")
+
+
+def unless_gone(line: str, pattern: str) -> str:
+    """gcloud fails when there is nothing to remove. A second try tells that from every other failure."""
+    return f"{line} || ({line} || true) 2>&1 | grep {shlex.quote(pattern)}"
+
+
+def _google_account(project: str, email: str) -> str:
+    """Returns a shell word for one of Google's own accounts. `email` has braces for the project's number."""
+    # The administrator looks the number up, so that the stack needs no right to read the project.
+    number = shlex.join(["gcloud", "projects", "describe", project, "--format=value(projectNumber)"])
+    return '"serviceAccount:' + email.format(f"$({number})") + '"'
+
+
+def _line(verb: str, scope: str, member: str, role: str) -> str:
+    group, target = _target(scope)
+    # gcloud asks for a condition once any binding in the policy has one. Its command for subnets knows of none.
+    rest = shlex.join([f"--role={role}", *([] if "/subnetworks/" in scope else ["--condition=None"])])
+    return f"gcloud {group} {verb}-iam-policy-binding {shlex.join(target)} --member={member} {rest}"
+
+
+def _target(scope: str) -> tuple[str, list[str]]:
+    match scope.split("/"):
+        case ["buckets", bucket]:
+            return "storage buckets", [f"gs://{bucket}"]
+        case ["projects", project, "regions", region, "subnetworks", subnet]:
+            return "compute networks subnets", [subnet, f"--project={project}", f"--region={region}"]
+        case ["projects", project, "serviceAccounts", email]:
+            return "iam service-accounts", [email, f"--project={project}"]
+        case ["projects", project, "global", "images", image]:
+            return "compute images", [image, f"--project={project}"]
+        case ["projects", project, "locations", location, "keyRings", ring, "cryptoKeys", key]:
+            return "kms keys", [key, f"--project={project}", f"--location={location}", f"--keyring={ring}"]
+    # Also for an image family, which has no policy of its own.
+    return "projects", [ids.project_of(scope)]
 
 
 def _binding_kind(token: str, collection: str) -> GcpKind:

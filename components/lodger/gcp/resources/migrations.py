@@ -1,15 +1,18 @@
 """What keeps a stored stack's instances and groups from being replaced by an upgrade or by a larger boot disk.
 
-The provider plans both as an update, GCP refuses the second, and a program cannot see the old size. So each
-node carries marks of its size in its metadata, and asks to be replaced when it loses a mark that only a larger
-disk would have. The marks are the running sums of the size's binary digits: 300 has 256, 288, 296 and 300.
+The provider plans any change of a boot disk's size as an update, GCP refuses to shrink one, and a program cannot see
+the old size. So each node carries marks of its size in its metadata, and asks to be replaced when it loses a mark that
+only a larger disk would have. The marks are the running sums of the size's binary digits: 300 has 256, 288, 296, 300.
 """
 
 from collections.abc import Sequence
 
+MAX_DISK_GB = 65536
+_BITS = [1 << shift for shift in range(MAX_DISK_GB.bit_length())]
+
 
 def later_attempt(attempt: int) -> int | None:
-    """None for the first, which is in no hash."""
+    """Returns None for the first attempt, which is in no hash."""
     return None if attempt == 1 else attempt
 
 
@@ -17,11 +20,6 @@ def keys_as_deployed(lines: Sequence[str], deployed: str) -> str:
     """Deployed nodes may have been given an SSH certificate too, which admits nobody, and is in their hash."""
     is_same = list(lines) == [line for line in deployed.splitlines() if "-cert-" not in line]
     return deployed if lines and is_same else "\n".join(lines)
-
-
-MAX_DISK_GB = 65536
-
-_BITS = [1 << shift for shift in range(MAX_DISK_GB.bit_length())]
 
 
 def _mark(size_gb: int) -> str:

@@ -28,9 +28,9 @@ ADDRESS_HOURLY = 0.005
 @dataclass(frozen=True)
 class Network:
     subnet: Input[str]
-    #: Changes exactly when the nodes must move to another subnet.
+    #: This changes exactly when the nodes must move to another subnet.
     hash_key: Input[str]
-    #: Marks the cluster's nodes for its firewall rules.
+    #: This marks the cluster's nodes for its firewall rules.
     tag: str
     #: Nodes wait for these, so that they can be reached, and reach out, at boot.
     ready: list[Resource]
@@ -39,9 +39,9 @@ class Network:
 @dataclass(frozen=True)
 class _Rule:
     purpose: str
-    #: Empty: from the cluster's own nodes.
+    #: A rule without ranges is for the cluster's own nodes.
     ranges: list[str]
-    #: The ports of each protocol. Empty: all of them.
+    #: This has the ports of each protocol. A protocol without ports is matched whole.
     traffic: dict[str, list[str]]
     denies: bool = False
 
@@ -84,27 +84,26 @@ def _add_own_network(builder: Builder, project: Input[str], tag: str) -> Network
     # With the region: a subnet in a new one would overlap the old, which lives until the nodes have moved.
     immutable = (project, plan.region)
     names = builder.hashed_name("net", inputs=immutable)
-    network = builder.add(
-        gcp.compute.Network(names.key, name=names.name, project=project, auto_create_subnetworks=False)
-    )
+    new_network = gcp.compute.Network(names.key, name=names.name, project=project, auto_create_subnetworks=False)
+    network = builder.add(new_network)
     subnet_names = builder.hashed_name("subnet", inputs=immutable)
-    subnet = builder.add(
-        gcp.compute.Subnetwork(
-            subnet_names.key,
-            name=subnet_names.name,
-            project=project,
-            region=plan.region,
-            network=network.id,
-            ip_cidr_range=_SUBNET_RANGE,
-            private_ip_google_access=True,
-        )
+    new_subnet = gcp.compute.Subnetwork(
+        subnet_names.key,
+        name=subnet_names.name,
+        project=project,
+        region=plan.region,
+        network=network.id,
+        ip_cidr_range=_SUBNET_RANGE,
+        private_ip_google_access=True,
     )
+    subnet = builder.add(new_subnet)
     ready = _add_rules(builder, project, network.id, immutable, tag) if plan.declares_firewall else []
     if plan.needs_nat:
         names = builder.hashed_name("nat", inputs=immutable)
-        router = builder.add(
-            gcp.compute.Router(names.key, name=names.name, project=project, region=plan.region, network=network.id)
+        new_router = gcp.compute.Router(
+            names.key, name=names.name, project=project, region=plan.region, network=network.id
         )
+        router = builder.add(new_router)
         nat = gcp.compute.RouterNat(
             names.key,
             name=names.name,
@@ -184,7 +183,9 @@ def _create_line(name: str, rule: _Rule, tag: str, subnet: str) -> str:
     effect = [f"--rules={traffic}"] if rule.denies else [f"--allow={traffic}", f"--priority={_AHEAD_OF_CLOSING}"]
     source = f"--source-ranges={','.join(rule.ranges)}" if rule.ranges else f"--source-tags={tag}"
     options = [name, f"--project={host}", *effect, source, f"--target-tags={tag}"]
-    create = f"gcloud compute firewall-rules create {shlex.join(options)} {network}{' --action=DENY' * rule.denies}"
+    create = (
+        f"gcloud compute firewall-rules create {shlex.join(options)} {network}{' --action=DENY' if rule.denies else ''}"
+    )
     # On a second run, or after an edit of the ports or ranges, the rule is there already.
     return f"{create} || gcloud compute firewall-rules update {shlex.join(options)}"
 

@@ -21,7 +21,7 @@ from lodger.model.plan import Plan, PoolPlan
 from lodger.settings.values import seconds_in
 
 #: The account's roles decide what a node may do. Narrower scopes are a legacy second filter.
-SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _LOCAL_DEVICES = ("/dev/disk/by-id/google-local-nvme-ssd-*",)
 
 
@@ -56,9 +56,22 @@ class NodeSettings:
 
     @property
     def attached_gpus(self) -> list[tuple[str, int]]:
-        """The type and count for an N1 machine. Other families have their GPUs built in."""
+        """Returns the type and count for an N1 machine. Other families have their GPUs built in."""
         gpu = self.pool.machine.gpu
         return [(accelerator_type(gpu.name), int(gpu.count))] if gpu and self.pool.machine.gpu_is_attached else []
+
+    @property
+    def accelerators(self) -> Any:
+        return [{"type": type_, "count": count} for type_, count in self.attached_gpus] or None
+
+    @property
+    def service_account(self) -> Any:
+        return {"email": self.identity.email, "scopes": _SCOPES} if self.identity else None
+
+    @property
+    def shielded_config(self) -> Any:
+        features = ("enable_secure_boot", "enable_vtpm", "enable_integrity_monitoring")
+        return dict.fromkeys(features, True) if self.plan.spec.gcp.shielded_vm else None
 
     @property
     def run_seconds(self) -> int | None:
@@ -67,7 +80,7 @@ class NodeSettings:
 
     @property
     def scheduling(self) -> Any:
-        """Without flex-start."""
+        """A flex-start pool has other settings, which its template gives."""
         pool, facts = self.pool, traits(self.pool.machine.name)
         spot = pool.settings.spot
         stays_put = spot or pool.machine.accelerator or pool.settings.close_placement
@@ -101,7 +114,7 @@ class NodeSettings:
 
     @cached_property
     def for_the_script(self) -> dict[str, str]:
-        """The metadata that changes in place."""
+        """Returns the metadata that changes in place."""
         devices = {name: [f"/dev/disk/by-id/google-{device_name(name)}"] for name in self.pool.settings.disks}
         stop = stop_rules(self.plan, ("idle", "after", "at")) if self.pool.can_stop else {}
         text = node_settings(self.plan, self.pool, devices, _LOCAL_DEVICES, stop)
@@ -114,15 +127,15 @@ class NodeSettings:
 
     @cached_property
     def metadata(self) -> dict[str, str]:
-        """The metadata that is in the hash, so that other text replaces the nodes."""
-        had = self.pool.boot_data
+        """Returns the metadata that is in the hash, so that other text replaces the nodes."""
+        deployed = self.pool.boot_data
         if self.plan.spec.gcp.os_login:
             metadata = {"enable-oslogin": "TRUE"}
         else:
             lines = [f"{self.plan.spec.ssh.user}:{key}" for key in self.plan.public_keys]
-            metadata = {"ssh-keys": keys_as_deployed(lines, had.get("ssh-keys", ""))}
+            metadata = {"ssh-keys": keys_as_deployed(lines, deployed.get("ssh-keys", ""))}
         if self.setup.driver == "cloud-init":
-            metadata["user-data"] = had.get("user-data", INSTALL_NVIDIA_DRIVER)
+            metadata["user-data"] = deployed.get("user-data", INSTALL_NVIDIA_DRIVER)
         elif self.setup.driver == "image-installer":
             metadata["install-nvidia-driver"] = "True"
         return metadata

@@ -18,7 +18,7 @@ from lodger.gcp.resources.boot import STARTUP_SCRIPT
 from lodger.gcp.resources.disks import NO_DISKS, attach_disks, disk_hourly
 from lodger.gcp.resources.migrations import later_attempt
 from lodger.gcp.resources.network import ADDRESS_HOURLY
-from lodger.gcp.resources.node_settings import SCOPES, NodeSettings, vm_creation_needs
+from lodger.gcp.resources.node_settings import NodeSettings, vm_creation_needs
 from lodger.model.blueprint import Builder, node_record
 from lodger.model.deferred import Input, Resource, apply
 from lodger.model.kinds import ADDRESSES, BOOT_DISKS, Charge, Usage
@@ -41,7 +41,7 @@ _IMAGE = "bootDisk.initializeParams.image"
 
 
 def add_instances(builder: Builder, shared: NodeSettings) -> list[Input[NodeRecord]]:
-    plan, pool, setup, identity = shared.plan, shared.pool, shared.setup, shared.identity
+    plan, pool, setup = shared.plan, shared.pool, shared.setup
     settings = pool.settings
     placement = _add_placement(builder, shared) if settings.close_placement and pool.count else None
     # The provider replaces an instance when its boot device's name changes.
@@ -65,7 +65,7 @@ def add_instances(builder: Builder, shared: NodeSettings) -> list[Input[NodeReco
             project=shared.project,
             zone=plan.zone,
             machine_type=pool.machine.name,
-            guest_accelerators=[{"type": type_, "count": count} for type_, count in shared.attached_gpus] or None,
+            guest_accelerators=shared.accelerators,
             boot_disk={
                 "auto_delete": True,
                 "device_name": device_name,
@@ -84,14 +84,8 @@ def add_instances(builder: Builder, shared: NodeSettings) -> list[Input[NodeReco
             metadata=shared.all_metadata | for_the_script | marks,
             metadata_startup_script=shared.startup_script,
             scheduling=shared.scheduling,
-            service_account={"email": identity.email, "scopes": SCOPES} if identity else None,
-            shielded_instance_config={
-                "enable_secure_boot": True,
-                "enable_vtpm": True,
-                "enable_integrity_monitoring": True,
-            }
-            if plan.spec.gcp.shielded_vm
-            else None,
+            service_account=shared.service_account,
+            shielded_instance_config=shared.shielded_config,
             reservation_affinity=shared.reservation_affinity,
             resource_policies=placement.id if placement else None,
             allow_stopping_for_update=pool.can_stop,
@@ -110,7 +104,7 @@ def add_instances(builder: Builder, shared: NodeSettings) -> list[Input[NodeReco
 
 
 def _immutable_inputs(shared: NodeSettings) -> tuple[Any, ...]:
-    """What the provider would try in place, to fail or to leave a node half changed.
+    """Lists what the provider would try in place, to fail or to leave a node half changed.
 
     A change to these replaces every running instance. Add a new one by keyword.
     """
@@ -150,16 +144,15 @@ def _interface(shared: NodeSettings, node: Node) -> "InstanceNetworkInterfaceArg
 def _add_placement(builder: Builder, shared: NodeSettings) -> Resource:
     plan, pool = shared.plan, shared.pool
     names = builder.hashed_name(pool.name, "placement", inputs=(shared.project, plan.zone, pool.machine.name))
-    return builder.add(
-        gcp.compute.ResourcePolicy(
-            names.key,
-            name=names.name,
-            project=shared.project,
-            region=plan.region,
-            # No VM count, so that the pool can grow.
-            group_placement_policy={"collocation": "COLLOCATED"},
-        )
+    call = gcp.compute.ResourcePolicy(
+        names.key,
+        name=names.name,
+        project=shared.project,
+        region=plan.region,
+        # No VM count, so that the pool can grow.
+        group_placement_policy={"collocation": "COLLOCATED"},
     )
+    return builder.add(call)
 
 
 def _record(node: Node, interfaces: Any, path: str, uid: str, family: str | None) -> NodeRecord:
