@@ -34,7 +34,7 @@ def test_its_place_sells_its_machines(name):
     plan = Target(name).load(ROOT).plan
     with shared("reference", f"{plan.cloud}-prices", "machines.csv").open() as file:
         priced = {row.get("size") or row["machine"] for row in csv.DictReader(file) if row["region"] == plan.region}
-    assert plan.zone in (None, *clouds.rules(plan.cloud).zones(plan.region))
+    assert plan.zone in (None, *clouds.catalog(plan.cloud).zones(plan.region))
     for pool in plan.pools:
         # The reference has no TPUs.
         assert pool.machine.name in priced or pool.machine.tpu

@@ -27,7 +27,7 @@ def test_every_resource_of_every_example_passes(created):
 
 
 def test_every_kind_that_lodger_can_declare_was_sent(created):
-    assert {kind(call.type) for call in created} == declarable_kinds("azure")
+    assert {kind(call.type) for call in created} == declarable_kinds("azure"), wire.ADD_A_VARIANT
 
 
 def test_every_vm_has_a_login(created):

@@ -70,7 +70,10 @@ def test_every_key_that_reaches_the_cloud_is_tried(cloud):
     }
     # test_disks.py tries these.
     reaching -= {key for key, change in REFERENCE.items() if change[cloud] == Change.REFUSED}
-    assert reaching == {"cloud", *EDITS[cloud]}
+    assert reaching == {"cloud", *EDITS[cloud]}, (
+        'Add "KEY": (VALUE, {}) to EDITS in tests/support/edits.py. '
+        "Then run: LODGER_WRITE_SNAPSHOTS=1 .venv/bin/pytest tests/model"
+    )
 
 
 @pytest.mark.parametrize("cloud", BASES)

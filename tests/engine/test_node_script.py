@@ -27,7 +27,7 @@ def inputs(stack):
 
 
 def installer_in(stack, cloud):
-    return json.loads(clouds.state(cloud).settings_in(inputs(stack))).get(INSTALLER)
+    return json.loads(clouds.deployed(cloud).settings_in(inputs(stack))).get(INSTALLER)
 
 
 @CLOUDS
@@ -37,7 +37,7 @@ def test_a_node_gets_the_script_with_its_first_setting_and_an_upgrade_leaves_it(
     nodes = stack.nodes()
 
     assert list(writes(stack.edit(**KEYS).up()).values()) == [1]
-    current = node_script.installer(clouds.live(config["cloud"]).SETTINGS_SOURCE, at_boot=False)
+    current = node_script.installer(clouds.deployed(config["cloud"]).SETTINGS_SOURCE, at_boot=False)
     assert (stack.nodes(), installer_in(stack, config["cloud"])) == (nodes, current)
 
     later = shutil.copytree(ROOT / "components", tmp_path / "later")

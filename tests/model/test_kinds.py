@@ -14,6 +14,8 @@ from lodger.model.deferred import Ref, sources
 from lodger.model.live import Sought
 from lodger.model.names import Names
 from lodger.planner.permissions import offline_blueprint
+from lodger.sandbox.azure import kinds as azure_sandbox
+from lodger.sandbox.gcp import kinds as gcp_sandbox
 from support import wire
 from support.blueprints import declarable_kinds
 from support.common import AZURE, GCP, plan_of, stored
@@ -48,6 +50,12 @@ def blueprints_of(cloud):
 @pytest.mark.parametrize("cloud", BASES)
 def test_every_declared_type_has_a_row(cloud):
     assert declarable_kinds(cloud) == kinds_of(cloud).keys(), "Add a row to KINDS in the module that declares the type."
+
+
+@pytest.mark.parametrize(("cloud", "sandbox"), [("azure", azure_sandbox), ("gcp", gcp_sandbox)])
+def test_the_sandbox_knows_every_token(cloud, sandbox):
+    unknown = {kind.token for kind in kinds_of(cloud).values()} - set(sandbox.KINDS)
+    assert not unknown, f"Add a row to KINDS in sandbox/{cloud}/kinds.py, from the cloud's documentation."
 
 
 @pytest.mark.parametrize("cloud", BASES)

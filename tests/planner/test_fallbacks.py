@@ -98,9 +98,9 @@ def test_gcps_zones_are_those_that_gcloud_lists():
         for row in csv.DictReader(file, delimiter=";"):
             listed[row["REGION"]].append(row["NAME"])
     assert len(listed) > 30
-    assert {region: clouds.rules("gcp").zones(region) for region in listed} == listed
+    assert {region: clouds.catalog("gcp").zones(region) for region in listed} == listed
 
 
 def test_azure_has_zones_in_some_regions_only():
-    zones = clouds.rules("azure").zones
+    zones = clouds.catalog("azure").zones
     assert (zones("eastus"), zones("westus"), zones("east")) == (["1", "2", "3"], [], [])

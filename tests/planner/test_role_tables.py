@@ -8,8 +8,11 @@ import pytest
 
 from lodger.azure.access import rights as azure_roles
 from lodger.azure.ids import role_id
+from lodger.azure.resources import LIFECYCLE
 from lodger.config.target import Target
 from lodger.gcp.access import rights as gcp_roles
+from lodger.gcp.resources import qualify
+from lodger.model import clouds
 from lodger.model.permissions import Role
 from lodger.planner.permissions import needs_of, offline_blueprint
 from lodger.sandbox.gcp import kinds as sandbox
@@ -29,6 +32,14 @@ def reference(name):
 @cache
 def used_on(cloud):
     used = {need.permission for plan in wire.plans(cloud) for need in needs_of(offline_blueprint(plan))}
+    # A new row counts before any example uses it.
+    for kind in clouds.resources(cloud).KINDS.values():
+        if cloud == "azure":
+            actions = (*LIFECYCLE, *kind.linking_needs.values()) if kind.name != "ResourceGroup" else ()
+            used |= {f"{kind.arm_type}/{action}" for action in actions}
+        else:
+            own = [f"{kind.collection}.{verb}" for verb in ("create", "get", "delete") if kind.collection]
+            used |= set(map(qualify, (*own, *kind.also_needs, *kind.linking_needs)))
     # The reference's copies of GCP's roles leave out Cloud Storage.
     return {permission for permission in used if not permission.startswith("storage.")}
 
@@ -55,7 +66,8 @@ def test_azure_roles_allow_what_the_published_definitions_do():
     assert {role["name"] for role in published} == set(ours)
     for role in published:
         real = Role(role["name"], tuple(role["actions"]), tuple(role["notActions"]))
-        assert set(filter(ours[real.name].allows, used_on("azure"))) == set(filter(real.allows, used_on("azure")))
+        wrong = {each for each in used_on("azure") if ours[real.name].allows(each) != real.allows(each)}
+        assert not wrong, f"Correct {real.name} in BUILT_IN in azure/access/rights.py."
         assert role_id(real.name) in (role["id"], None)
 
 
@@ -64,7 +76,8 @@ def test_gcp_roles_allow_what_the_published_definitions_do():
     compared = [role for role in gcp_roles.BUILT_IN if role.name in published]
     assert len(compared) == len(published) - 1  # All but the TPU role.
     for role in compared:
-        assert set(filter(role.allows, used_on("gcp"))) == used_on("gcp") & set(published[role.name]), role.name
+        wrong = set(filter(role.allows, used_on("gcp"))) ^ (used_on("gcp") & set(published[role.name]))
+        assert not wrong, f"Correct {role.name} in the `roles` of the type's row."
 
 
 def test_gcp_roles_list_what_the_published_definitions_do():

@@ -29,7 +29,8 @@ OF_NODES_ALONE = ("pools.", "identity.", "ssh.user", "ssh.public_key", "gcp.flex
 
 def test_every_example_comes_up_stays_as_it_is_and_leaves_nothing(twins):
     made = twins.up(wire.plans("gcp")).done
-    assert {address.partition(".")[0] for _, address in made} == {TYPES[each] for each in declarable_kinds("gcp")}
+    types = {address.partition(".")[0] for _, address in made}
+    assert types == {TYPES[each] for each in declarable_kinds("gcp")}, wire.ADD_A_VARIANT
     assert len(made) == wire.declared_kinds("gcp").total()
     assert_calls_are_listed(twins, UP)
 

@@ -7,7 +7,7 @@ import pulumi
 import pulumi_gcp
 import pytest
 
-from lodger.gcp.preflight.provider import find_attached, find_disk
+from lodger.gcp.preflight.provider import PREFLIGHT, find_attached
 from lodger.model.deferred import offline
 from lodger.model.disks import ExistingDisk
 from lodger.planner.permissions import offline_blueprint
@@ -100,7 +100,7 @@ def test_a_kept_disk_is_found_imported_and_not_replaced_afterwards(twins, real_l
     [node] = twins.vms_of(plans["keyed"])
     where = (*PLACE.values(), node.rpartition("/")[2])
     assert wanted.encryption == KMS_KEY
-    assert find_disk(wanted, None) == ExistingDisk(path_of(wanted), wanted, node, is_kept=True)
+    assert PREFLIGHT.find_disk(wanted, None) == ExistingDisk(path_of(wanted), wanted, node, is_kept=True)
     [held] = find_attached(*where, None)
     assert (held.name, held.key, [held]) == (wanted.name, KMS_KEY, twins.attached_to(*where))
 
@@ -120,7 +120,7 @@ def test_a_kept_disk_is_found_imported_and_not_replaced_afterwards(twins, real_l
 def test_only_what_is_missing_counts_as_missing_and_the_sandbox_says_it_alike(twins, real_lookups):
     [disk] = offline_blueprint(plan_named("new", GUEST, WITH_DATA)).disks
     wanted = offline(disk.facts)
-    assert find_disk(wanted, None) is None
+    assert PREFLIGHT.find_disk(wanted, None) is None
     assert find_attached(*PLACE.values(), wanted.name, None) == []
     with twins.stack.world() as world:
         for kind, error in zip(("Disk", "Instance"), real_lookups, strict=True):
@@ -130,4 +130,4 @@ def test_only_what_is_missing_counts_as_missing_and_the_sandbox_says_it_alike(tw
 
     twins.api.denied = {"compute.disks.get"}
     with pytest.raises(pulumi.RunError, match=r"compute\.disks\.get"):
-        find_disk(wanted, None)
+        PREFLIGHT.find_disk(wanted, None)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
-from lodger.gcp.deployed.state import HeldDisk, from_state
+from lodger.gcp.deployed.state import HeldDisk, read_previous
 from lodger.gcp.resources import blueprint
 from lodger.model.names import StackId, slug
 from lodger.model.stored import StoredState
@@ -76,15 +76,19 @@ class Twins:
         self.plans = plans or self.plans
         # Only Pulumi's state holds the cluster's record. Whether a request is gone is for the fake API to say.
         stored = self.stack.state() if self.blueprints else []
-        self.blueprints = {plan.stack.stack: blueprint.build(plan, self._earlier(stored, plan)) for plan in self.plans}
+        self.blueprints = {
+            plan.stack.stack: blueprint.build(plan, self._read_previous(stored, plan)) for plan in self.plans
+        }
         self.tofu.declare(self.blueprints)
         (self.stack.root / "plans.pickle").write_bytes(pickle.dumps(self.plans))
         return self._both("up", refresh, ok, conditions)
 
-    def _earlier(self, stored, plan):
+    def _read_previous(self, stored, plan):
         state = StoredState.parse({"deployment": {"resources": stored}})
-        earlier = from_state(state.cluster(plan.stack.stack, "gcp"), is_gone=lambda path: path not in self.api.things)
-        return replace(earlier, find_attached=self.attached_to)
+        previous = read_previous(
+            state.cluster(plan.stack.stack, "gcp"), is_gone=lambda path: path not in self.api.things
+        )
+        return replace(previous, find_attached=self.attached_to)
 
     def attached_to(self, project, zone, name):
         """What `find_attached` gives, without a run of the provider."""

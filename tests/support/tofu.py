@@ -6,6 +6,9 @@ import subprocess
 from dataclasses import dataclass
 from functools import reduce
 
+from pydantic.alias_generators import to_snake
+
+from lodger.gcp.resources.blueprint import KINDS
 from lodger.model.deferred import evaluate
 from support.common import ROOT, need
 
@@ -21,22 +24,15 @@ _ENDPOINTS = {
 #: Stands for the $ of a reference until every other $ has been escaped.
 _DOLLAR = "\0"
 
-TYPES = {
-    "Account": "google_service_account",
-    "BucketIAMMember": "google_storage_bucket_iam_member",
-    "IAMMember": "google_project_iam_member",
-    "Disk": "google_compute_disk",
-    "Firewall": "google_compute_firewall",
-    "Instance": "google_compute_instance",
-    "InstanceGroupManager": "google_compute_instance_group_manager",
-    "Network": "google_compute_network",
-    "RegionInstanceTemplate": "google_compute_region_instance_template",
-    "ResizeRequest": "google_compute_resize_request",
-    "ResourcePolicy": "google_compute_resource_policy",
-    "Router": "google_compute_router",
-    "RouterNat": "google_compute_router_nat",
-    "Subnetwork": "google_compute_subnetwork",
-}
+_IRREGULAR = {"Account": "google_service_account", "IAMMember": "google_project_iam_member"}
+
+
+def _terraform_type(token):
+    module, name = re.split("[:/]", token)[1:3]
+    return f"google_{module}_{to_snake(name)}"
+
+
+TYPES = {name: _IRREGULAR.get(name) or _terraform_type(kind.token) for name, kind in KINDS.items()}
 
 
 @dataclass(frozen=True)

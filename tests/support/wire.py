@@ -18,6 +18,7 @@ from support.engine import EXAMPLES, kind
 _SUBSCRIPTION = "/subscriptions/00000000-0000-0000-0000-000000000000"
 _IMAGES = f"{_SUBSCRIPTION}/resourceGroups/images/providers/Microsoft.Compute"
 
+ADD_A_VARIANT = "Add settings that declare the missing type to VARIANTS in tests/support/wire.py."
 VARIANTS = {
     "azure": {
         "routed": {

@@ -114,7 +114,7 @@ def _wind_up(
 
 def _stop(record: ClusterRecord, nodes: list[NodeRecord]) -> None:
     say(f"Stopping {counted(len(nodes), 'node')}.")
-    clouds.live(record.cloud).stop(record, nodes)
+    clouds.deployed(record.cloud).stop(record, nodes)
     click.echo(f"Stopped {counted(len(nodes), 'node')}. Still billed: {', '.join(power.still_billed(record, nodes))}.")
     say("What is on these disks is kept.")
 
@@ -126,7 +126,7 @@ def _cost_line(stack: str, cluster: str | None, stopped: _Places) -> str:
     except LodgerError:
         # The nodes have stopped, which is what the exit status tells.
         return "Cost of the stopped nodes: unknown, because the state could not be read again."
-    as_of = min(clouds.prices(record.cloud).table().as_of for record, _ in stopped)
+    as_of = min(clouds.catalog(record.cloud).table().as_of for record, _ in stopped)
     return f"Cost of the stopped nodes: {total.in_full}.\nPrices: {basis(as_of)}."
 
 

@@ -144,7 +144,7 @@ class Status:
         self.pools += [pool for pool in _pool_facts(record, found) if pool["state"] in (RequestState.QUEUED, _UNKNOWN)]
 
     def _survey(self, record: ClusterRecord) -> Survey | None:
-        program = clouds.live(record.cloud).PROGRAM
+        program = clouds.deployed(record.cloud).PROGRAM
         if not programs.is_installed(program):
             self._note(f"{program} is not on PATH, so this shows only what the state and SSH can tell.")
             return None

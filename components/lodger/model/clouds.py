@@ -10,8 +10,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
-from lodger.model.kinds import BOOT_DISKS as BOOT_DISKS
-from lodger.model.kinds import Charge as Charge
 from lodger.model.plan import PoolKind
 from lodger.settings.models import CLOUD_NAMES
 
@@ -25,7 +23,7 @@ if TYPE_CHECKING:
     from lodger.model.blueprint import Blueprint
     from lodger.model.catalog import Machine, Offer, PriceTable
     from lodger.model.disks import DiskFacts, ExistingDisk
-    from lodger.model.kinds import ResourceKind
+    from lodger.model.kinds import Charge, ResourceKind
     from lodger.model.live import Leftover, Listing, Located, Sought, Survey, Vm
     from lodger.model.permissions import Assignment, Need, Role, RoleNeed
     from lodger.model.plan import ExistingCluster, Networking, Plan, PoolPlan
@@ -295,6 +293,7 @@ class Preflight(Protocol):
 
     def defaults(self, given: Mapping[str, Any], component: ComponentResource) -> list[Layer]:
         """Returns the settings that `given` lacks and the provider knows."""
+        return []
 
     def build(self, plan: Plan, stored: StoredCluster, component: ComponentResource) -> Blueprint: ...
     def find_disk(self, wanted: DiskFacts, component: ComponentResource) -> ExistingDisk | None:
@@ -302,6 +301,7 @@ class Preflight(Protocol):
 
     def watch(self, declared: Sequence[CustomResource]) -> None:
         """Has the run fail if one of these ends in a failed state that the engine does not see."""
+        return
 
     def find_principal(self, identity_id: str, component: ComponentResource) -> str:
         """Looks up the principal of an identity that the stack did not make."""
@@ -382,25 +382,11 @@ def deployed(cloud: Cloud) -> Deployed:
 
 
 def preflight(cloud: Cloud) -> Preflight:
-    return cast(Preflight, import_module(f"lodger.{cloud}.preflight.provider"))
+    return cast(Preflight, import_module(f"lodger.{cloud}.preflight.provider").PREFLIGHT)
 
 
 # The former names, until their callers have moved.
-machines = rules = summary = catalog
+machines = prices = rules = summary = catalog
 blueprint, rights, provider = resources, access, preflight
 live = state = deployed
 Rules = Catalog
-
-
-def prices(cloud: Cloud) -> Any:
-    found: Any = catalog(cloud)
-    found.stopped_charge = lambda entry: next(iter(resources(cloud).stopped_charges(entry)), None)
-    return found
-
-
-def storage(cloud: Cloud) -> Storage:
-    return access(cloud).storage
-
-
-def registry(cloud: Cloud) -> Registry:
-    return access(cloud).registry

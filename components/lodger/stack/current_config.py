@@ -62,7 +62,7 @@ class CurrentConfig:
             raise LodgerError(f"{refusal} Set protect to false, and run this first: pulumi up --stack {export.stack}")
         if export.made and protect_problems(export.made, is_set=self._says_protect()):
             raise LodgerError(f"{refusal} Remove protect from its file.")
-        disks = [each for each in export.made if each.cloud and each.type == clouds.state(each.cloud).DISK_TYPE]
+        disks = [each for each in export.made if each.cloud and each.type == clouds.deployed(each.cloud).DISK_TYPE]
         keys = self._kept([each.key for each in disks])
         kept = [each for each in disks if each.key in keys]
         entries = [replace(each, is_retained=True) if each in kept else each for each in export.resources]

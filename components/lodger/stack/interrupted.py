@@ -56,7 +56,7 @@ def _outcomes(export: Export) -> Iterator[tuple[str, str | None]]:
     yield from ((each.urn, each.id) for each in deleted if each.id.lower() in unknown_ids)
     parents = {each.urn for each in export.resources}
     for entry in export.pending_creates:
-        if entry.cloud and entry.type not in GROUP_TYPES and (name := clouds.state(entry.cloud).made_name(entry)):
+        if entry.cloud and entry.type not in GROUP_TYPES and (name := clouds.deployed(entry.cloud).made_name(entry)):
             ids = [id_ for key, id_ in unknown_ids.items() if key.rpartition("/")[2].partition("@")[0] == name]
             if not ids or (len(ids) == 1 and entry.parent in parents):
                 yield entry.urn, next(iter(ids), None)
@@ -98,4 +98,4 @@ def _record(entries: list[dict[str, Any]], urn: str, id_: str, begun: dict[str, 
 
 def _likely_outputs(begun: Mapping[str, Any]) -> Any:
     cloud = cloud_of_cluster(begun["parent"])
-    return clouds.state(cloud).as_reported(begun["inputs"]) if cloud else begun["inputs"]
+    return clouds.deployed(cloud).as_reported(begun["inputs"]) if cloud else begun["inputs"]

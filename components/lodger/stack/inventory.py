@@ -62,7 +62,7 @@ def _inventory(export: Export, cluster: str | None) -> Inventory:
     named: list[Located] = []
     warnings = []
     for cloud, sought in sought_by_cloud(_only(export, components), config).items():
-        live = clouds.live(cloud)
+        live = clouds.deployed(cloud)
         try:
             # The cloud's client is optional for a cluster that the state knows.
             named += live.search(sought) if deployment is None or is_installed(live.PROGRAM) else ()
@@ -80,7 +80,7 @@ def stored_nodes(
     deployment = Deployment.among(components, export)
     record = deployment.record if deployment else None
     known = {*map(_identity, record.nodes), *map(_identity, record.queued_pools)} if record else set()
-    readers = {each.urn: clouds.state(each.cloud) for each in components}
+    readers = {each.urn: clouds.deployed(each.cloud) for each in components}
 
     def unrecorded(entries: Iterable[StoredResource]) -> list[StoredResource]:
         own = (each for each in entries if each.parent in readers and each.id.lower() not in known)
@@ -105,7 +105,7 @@ def _only(export: Export, components: Iterable[Component]) -> Export:
 
 def _interrupted(components: Iterable[Component], export: Export) -> Iterator[str]:
     for component in components:
-        name_in = clouds.state(component.cloud).name_in
+        name_in = clouds.deployed(component.cloud).name_in
         for entry in (each for each in export.pending_creates if each.parent == component.urn):
             # Pulumi goes on listing it after a later up has created it.
             if name_in(entry) not in (name_in(each) for each in export.resources if each.urn == entry.urn):

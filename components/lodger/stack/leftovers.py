@@ -15,7 +15,7 @@ from lodger.settings.models import CLOUD_NAMES, Cloud
 from lodger.stack.current_config import CurrentConfig
 from lodger.stack.state import Export
 
-GROUP_TYPES = {type_ for cloud in CLOUD_NAMES for type_ in clouds.state(cloud).GROUP_TYPES}
+GROUP_TYPES = {type_ for cloud in CLOUD_NAMES for type_ in clouds.deployed(cloud).GROUP_TYPES}
 _SUFFIX = re.compile(r"-([a-z2-7]{6})(?:-[a-z2-7]{8})?$")
 
 
@@ -42,7 +42,7 @@ def tidy_groups(before: Export) -> Iterator[str]:
     """Deletes the stack's groups that are empty, and says how each fared. `before` is the state from before destroy."""
     config = CurrentConfig.read(before)
     for cloud in CLOUD_NAMES:
-        yield from clouds.live(cloud).remove_empty_groups(_sought(before, config, cloud), doomed_groups(before))
+        yield from clouds.deployed(cloud).remove_empty_groups(_sought(before, config, cloud), doomed_groups(before))
 
 
 def find_leftovers(before: Export) -> Leftovers:
@@ -52,9 +52,9 @@ def find_leftovers(before: Export) -> Leftovers:
     if not wanted:
         leftovers.unknown["the stack"] = "Neither the state nor a valid lodger:cluster config gives the stack's names."
     for cloud, sought in wanted.items():
-        listing = clouds.live(cloud).leftovers(sought)
+        listing = clouds.deployed(cloud).leftovers(sought)
         found = {each.id.lower(): each for each in listing.found}
-        for disk in map(clouds.live(cloud).kept_disk, sought.kept(clouds.state(cloud).DISK_TYPE)):
+        for disk in map(clouds.deployed(cloud).kept_disk, sought.kept(clouds.deployed(cloud).DISK_TYPE)):
             # The state knows a disk that the cloud would not list, and a size that it would not show.
             if found[disk.id.lower()].gb is None if disk.id.lower() in found else listing.unknown:
                 found[disk.id.lower()] = disk
@@ -71,7 +71,7 @@ def revoke_commands(export: Export) -> list[str]:
     """They are among the components' outputs. Earlier releases left them in the stack's, mixed with the grants."""
     outputs = [each.outputs for each in export.resources if each.type in (STACK_TYPE, *COMPONENT_TYPES.values())]
     lines = dict.fromkeys(_texts(outputs))
-    return [line for line in lines if any(clouds.state(cloud).REVOKES.match(line) for cloud in CLOUD_NAMES)]
+    return [line for line in lines if any(clouds.deployed(cloud).REVOKES.match(line) for cloud in CLOUD_NAMES)]
 
 
 def _texts(value: object) -> Iterator[str]:
@@ -97,7 +97,7 @@ def _sought(export: Export, config: CurrentConfig, cloud: Cloud) -> Sought:
     names = set(_stored_names(export, cloud, entries))
     if plan:
         names.add(plan.names)
-        blueprint = clouds.blueprint(cloud).build_offline(plan, lambda _: False)
+        blueprint = clouds.resources(cloud).build_offline(plan, lambda _: False)
         lines += [line for line in blueprint.undo_commands if isinstance(line, str)]
     return Sought(names, shared, entries, plan, config.texts, lines)
 
@@ -105,7 +105,7 @@ def _sought(export: Export, config: CurrentConfig, cloud: Cloud) -> Sought:
 def _stored_names(export: Export, cloud: Cloud, entries: list[StoredResource]) -> Iterator[Names]:
     recorded = {each.urn: value_at(each.outputs, (OUTPUT, "name")) for each in export.resources}
     for entry in entries:
-        name = clouds.state(cloud).made_name(entry)
+        name = clouds.deployed(cloud).made_name(entry)
         if suffix := _SUFFIX.search(name):
             # Until an `up` has finished there is no record. A name is then read: the cluster's, and then the key.
             cluster = recorded.get(entry.parent) or name.rpartition(f"-{entry.key.partition('-')[0]}-")[0]

@@ -23,7 +23,7 @@ def existing_and_gone(record: ClusterRecord, *, if_unknown: bool = True) -> tupl
     `if_unknown` says whether they count as existing when the cloud cannot be asked.
     """
     try:
-        vms = clouds.live(record.cloud).list_vms(record)
+        vms = clouds.deployed(record.cloud).list_vms(record)
     except LodgerError:
         # The right to stop and start is enough. Any other trouble shows in the next call.
         return list(record.nodes) if if_unknown else [], []
@@ -63,7 +63,7 @@ def still_billed(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> Iterator
     if disks := [disk for node in nodes for disk in node.disks]:
         size, kept = f"{sum(disk.gb for disk in disks)} GB", sum(disk.keep for disk in disks)
         yield f"{counted(len(disks), 'data disk')} ({f'{size}, {kept} kept after destroy' if kept else size})"
-    if clouds.live(record.cloud).KEEPS_ADDRESSES and (addresses := sum(bool(node.public_ip) for node in nodes)):
+    if clouds.deployed(record.cloud).KEEPS_ADDRESSES and (addresses := sum(bool(node.public_ip) for node in nodes)):
         yield counted(addresses, "public address")
     if record.nat:
         yield "the NAT gateway and its address"
@@ -81,11 +81,10 @@ def stopped_total(export: Export, cluster: str | None, stopped: Sequence[NodeRec
         if cloud is None or entry.awaits_replacement:
             continue
         # So is an evicted spot VM, whose boot disk went with it.
-        if entry.type == clouds.state(cloud).VM_TYPE and id_ not in not_in_state:
+        if entry.type == clouds.deployed(cloud).VM_TYPE and id_ not in not_in_state:
             continue
         not_in_state.discard(id_)
-        if charge := clouds.prices(cloud).stopped_charge(entry):
-            charges.append(charge)
+        charges += clouds.resources(cloud).stopped_charges(entry)
     if not_in_state:
         charges.append(Charge(BOOT_DISKS, None))
     return Total(tuple(charges))
@@ -111,8 +110,8 @@ def start_nodes(
         say("There is no node to start.")
         return 0
     say(f"Starting {counted(len(nodes), 'node')}.")
-    clouds.live(record.cloud).start(record, nodes)
-    if not clouds.live(record.cloud).KEEPS_ADDRESSES:
+    clouds.deployed(record.cloud).start(record, nodes)
+    if not clouds.deployed(record.cloud).KEEPS_ADDRESSES:
         say("Reading the new addresses.")
         _store_new_addresses(deployment, listener)
     return len(nodes)

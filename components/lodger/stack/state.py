@@ -208,7 +208,7 @@ class Deployment:
         if record is None:
             return None
         root_urn = next(each.urn for each in export.resources if each.type == STACK_TYPE)
-        state = clouds.state(record.cloud)
+        state = clouds.deployed(record.cloud)
         entries = [each for each in export.resources if each.type == state.VM_TYPE and not each.is_superseded]
         vms = {each.id: each for each in entries if each.id}
         scheduled = state.scheduled_vms(export.resources)
@@ -236,4 +236,4 @@ def unfinished(stack: str) -> str:
 
 
 def survey(record: ClusterRecord) -> Survey:
-    return clouds.live(record.cloud).survey(record)
+    return clouds.deployed(record.cloud).survey(record)

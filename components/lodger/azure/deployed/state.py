@@ -36,7 +36,7 @@ class HeldDisk:
 
 
 @dataclass(frozen=True)
-class Earlier:
+class PreviousState:
     #: This has the name of each VM's boot disk, by the VM's key.
     disks: Mapping[str, str] = field(default_factory=dict)
     #: Each identity's principal, by the identity's key. For a preview only.

@@ -9,7 +9,7 @@ import pulumi
 from pulumi_azure_native import authorization, compute, resources
 
 from lodger.azure import ids
-from lodger.azure.deployed.state import GROUP_TYPE, VM_TYPE, Earlier, HeldDisk, existing_disk
+from lodger.azure.deployed.state import GROUP_TYPE, VM_TYPE, HeldDisk, PreviousState, existing_disk
 from lodger.azure.preflight.api import resource_manager
 from lodger.azure.preflight.changes import FAILED, Changes, subscription_problems
 from lodger.azure.preflight.checks import AzureChecker
@@ -17,31 +17,83 @@ from lodger.azure.resources import blueprint
 from lodger.azure.resources.boot import installer_for
 from lodger.azure.resources.group import KEY, FoundGroup, generated_name, owner_mark
 from lodger.errors import InputError
+from lodger.model import clouds
 from lodger.model.blueprint import Blueprint
 from lodger.model.clouds import ConfigReader
 from lodger.model.disks import DiskFacts, ExistingDisk
 from lodger.model.plan import Plan
 from lodger.model.stored import StoredCluster, StoredResource, has_secret
-from lodger.settings.layers import Layer, value_at
+from lodger.settings.layers import value_at
 from lodger.system.http import Api, CannotTellError, fetch_token
 
 T = TypeVar("T")
 
 
-def find_disk(wanted: DiskFacts, component: pulumi.Resource) -> ExistingDisk | None:
-    options = pulumi.InvokeOptions(parent=component)
-    disk = _if_found(wanted.name, lambda: compute.get_disk(wanted.name, wanted.home, options))
-    if disk is None or not disk.id:
-        return None
-    outputs = {
-        "location": disk.location,
-        "zones": disk.zones,
-        "diskSizeGB": disk.disk_size_gb,
-        "sku": {"name": disk.sku and disk.sku.name},
-        "encryption": {"diskEncryptionSetId": disk.encryption and disk.encryption.disk_encryption_set_id},
-        "managedBy": disk.managed_by,
-    }
-    return existing_disk(disk.id, outputs, is_kept=True)
+class AzurePreflight(clouds.Preflight):
+    def build(self, plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
+        try:
+            group = _find_group(plan, _stored_group(stored), component)
+        except pulumi.RunError:
+            # In another subscription, the caller seldom holds a role on a group of that name.
+            _check_subscription(stored, None, component)
+            raise
+        _check_subscription(stored, group, component)
+        changes = Changes(blueprint.build(plan, group, _read_previous(stored, component)), stored.current)
+        for warning in changes.warnings():
+            pulumi.log.warn(str(warning), component)
+        return changes.with_retries()
+
+    def connect(self, config: ConfigReader, blueprint: Blueprint, component: pulumi.Resource) -> AzureChecker:
+        token = fetch_token(lambda: authorization.get_client_token(opts=pulumi.InvokeOptions(parent=component)).token)
+        subscription = _subscription_in_use(blueprint.declarations[0].call.existing_id, component)
+        if not subscription:
+            raise CannotTellError(f"the provider did not name its subscription, so set {ids.SUBSCRIPTION_KEY}")
+        endpoint = resource_manager(config, token)
+        return AzureChecker(Api(token, [endpoint]), endpoint, subscription)
+
+    def watch(self, declared: Sequence[pulumi.CustomResource]) -> None:
+        """Fails a run that ends with a failed resource, as when only this run's refresh has found the failure."""
+
+        def check(found: list[list[str]]) -> None:
+            if failed := [id_.rpartition("/")[2] for id_, state in found if state == FAILED]:
+                message = f"Azure reports the state Failed for {', '.join(failed)}."
+                if not pulumi.runtime.is_dry_run():
+                    raise pulumi.RunError(f"{message} Run pulumi up again, which tries each once more.")
+                # A preview saves nothing, so stopping here would stop every later run too.
+                pulumi.log.warn(message)
+
+        watched: list[Any] = [each for each in declared if hasattr(type(each), "provisioning_state")]
+        pulumi.Output.all(*([each.id, each.provisioning_state] for each in watched)).apply(check)
+
+    def find_disk(self, wanted: DiskFacts, component: pulumi.Resource) -> ExistingDisk | None:
+        options = pulumi.InvokeOptions(parent=component)
+        disk = _if_found(wanted.name, lambda: compute.get_disk(wanted.name, wanted.home, options))
+        if disk is None or not disk.id:
+            return None
+        outputs = {
+            "location": disk.location,
+            "zones": disk.zones,
+            "diskSizeGB": disk.disk_size_gb,
+            "sku": {"name": disk.sku and disk.sku.name},
+            "encryption": {"diskEncryptionSetId": disk.encryption and disk.encryption.disk_encryption_set_id},
+            "managedBy": disk.managed_by,
+        }
+        return existing_disk(disk.id, outputs, is_kept=True)
+
+    def find_principal(self, identity_id: str, component: pulumi.Resource) -> str:
+        from pulumi_azure_native import managedidentity
+
+        name, options = identity_id.rpartition("/")[2], pulumi.InvokeOptions(parent=component)
+        found = _if_found(
+            name, lambda: managedidentity.get_user_assigned_identity(ids.group_of(identity_id), name, options)
+        )
+        # The provider looks only in its own subscription.
+        if found is None or found.id.lower() != identity_id.lower():
+            raise pulumi.RunError(f"identity.existing: {identity_id} is not in the provider's subscription.")
+        return found.principal_id
+
+
+PREFLIGHT = AzurePreflight()
 
 
 def find_attached(vm_ids: Mapping[str, str], component: pulumi.Resource, key: str) -> list[HeldDisk]:
@@ -57,19 +109,6 @@ def find_attached(vm_ids: Mapping[str, str], component: pulumi.Resource, key: st
     ]
 
 
-def find_principal(identity_id: str, component: pulumi.Resource) -> str:
-    from pulumi_azure_native import managedidentity
-
-    name, options = identity_id.rpartition("/")[2], pulumi.InvokeOptions(parent=component)
-    found = _if_found(
-        name, lambda: managedidentity.get_user_assigned_identity(ids.group_of(identity_id), name, options)
-    )
-    # The provider looks only in its own subscription.
-    if found is None or found.id.lower() != identity_id.lower():
-        raise pulumi.RunError(f"identity.existing: {identity_id} is not in the provider's subscription.")
-    return found.principal_id
-
-
 def _if_found(name: str, look_up: Callable[[], T]) -> T | None:
     try:
         return look_up()
@@ -81,48 +120,6 @@ def _if_found(name: str, look_up: Callable[[], T]) -> T | None:
 
 def _stored_group(stored: StoredCluster) -> StoredResource | None:
     return stored.current.get(KEY) or next(iter(stored.of_type(GROUP_TYPE)), None)
-
-
-def defaults(given: Mapping[str, Any], component: pulumi.Resource) -> list[Layer]:
-    return []
-
-
-def build(plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
-    try:
-        group = _find_group(plan, _stored_group(stored), component)
-    except pulumi.RunError:
-        # In another subscription, the caller seldom holds a role on a group of that name.
-        _check_subscription(stored, None, component)
-        raise
-    _check_subscription(stored, group, component)
-    changes = Changes(blueprint.build(plan, group, _earlier(stored, component)), stored.current)
-    for warning in changes.warnings():
-        pulumi.log.warn(str(warning), component)
-    return changes.with_retries()
-
-
-def connect(config: ConfigReader, blueprint: Blueprint, component: pulumi.Resource) -> AzureChecker:
-    token = fetch_token(lambda: authorization.get_client_token(opts=pulumi.InvokeOptions(parent=component)).token)
-    subscription = _subscription_in_use(blueprint.declarations[0].call.existing_id, component)
-    if not subscription:
-        raise CannotTellError(f"the provider did not name its subscription, so set {ids.SUBSCRIPTION_KEY}")
-    endpoint = resource_manager(config, token)
-    return AzureChecker(Api(token, [endpoint]), endpoint, subscription)
-
-
-def watch(declared: Sequence[pulumi.CustomResource]) -> None:
-    """Fails a run that ends with a failed resource, as when only this run's refresh has found the failure."""
-
-    def check(found: list[list[str]]) -> None:
-        if failed := [id_.rpartition("/")[2] for id_, state in found if state == FAILED]:
-            message = f"Azure reports the state Failed for {', '.join(failed)}."
-            if not pulumi.runtime.is_dry_run():
-                raise pulumi.RunError(f"{message} Run pulumi up again, which tries each once more.")
-            # A preview saves nothing, so stopping here would stop every later run too.
-            pulumi.log.warn(message)
-
-    watched: list[Any] = [each for each in declared if hasattr(type(each), "provisioning_state")]
-    pulumi.Output.all(*([each.id, each.provisioning_state] for each in watched)).apply(check)
 
 
 def _check_subscription(stored: StoredCluster, found: FoundGroup | None, component: pulumi.Resource) -> None:
@@ -143,7 +140,7 @@ def _subscription_in_use(found_group_id: object, component: pulumi.Resource) -> 
     return None if has_own_provider else pulumi.runtime.get_config(ids.SUBSCRIPTION_KEY) or ids.default_subscription()
 
 
-def _earlier(stored: StoredCluster, component: pulumi.Resource) -> Earlier:
+def _read_previous(stored: StoredCluster, component: pulumi.Resource) -> PreviousState:
     def by_key(*path: str) -> dict[str, str]:
         found = {each.key: value_at(each.outputs, path) for each in stored.current.values()}
         return {key: value for key, value in found.items() if isinstance(value, str)}
@@ -156,7 +153,7 @@ def _earlier(stored: StoredCluster, component: pulumi.Resource) -> Earlier:
 
     vms = stored.of_type(VM_TYPE)
     find = partial(find_attached, {vm.key: vm.id for vm in vms}, component)
-    return Earlier(
+    return PreviousState(
         disks=by_key("storageProfile", "osDisk", "name"),
         principals=by_key("principalId") if pulumi.runtime.is_dry_run() else {},
         attached={vm.key: held_by(vm) for vm in vms},

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable
 
 from lodger.azure import ids
-from lodger.azure.deployed.state import Earlier
+from lodger.azure.deployed.state import PreviousState
 from lodger.azure.resources.auto_stop import KINDS as STOP_KINDS
 from lodger.azure.resources.disks import KINDS as DISK_KINDS
 from lodger.azure.resources.group import KINDS as GROUP_KINDS
@@ -28,13 +28,13 @@ KINDS = {
 ENCRYPTION_AT_HOST = ("azure", "encryption_at_host")
 
 
-def build(plan: Plan, found_group: FoundGroup | None, earlier: Earlier | None = None) -> Blueprint:
-    earlier = earlier or Earlier()
+def build(plan: Plan, found_group: FoundGroup | None, previous: PreviousState | None = None) -> Blueprint:
+    previous = previous or PreviousState()
     builder = Builder(plan)
     site = add_group(builder, found_group)
     network = add_network(builder, site)
-    identity = add_identity(builder, site, earlier.principals)
-    pools = {pool.name: PoolBuilder(builder, site, network, identity, pool, earlier) for pool in plan.pools}
+    identity = add_identity(builder, site, previous.principals)
+    pools = {pool.name: PoolBuilder(builder, site, network, identity, pool, previous) for pool in plan.pools}
     nodes = [pools[node.pool.name].add_node(node) for node in plan.nodes]
     for purchase_plan in sorted({pool.settings.image_plan or "" for pool in plan.pools} - {""}):
         publisher, offer, name = purchase_plan.split(":")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from lodger.azure import ids
 from lodger.azure.catalog.machine_setup import disk_type
-from lodger.azure.deployed.state import DISK_TYPE, Earlier, HeldDisk
+from lodger.azure.deployed.state import DISK_TYPE, HeldDisk, PreviousState
 from lodger.azure.resources import AzureKind, azure_native
 from lodger.azure.resources.group import Site
 from lodger.model.blueprint import Builder
@@ -45,14 +45,14 @@ class Attachments:
     devices: Mapping[str, Sequence[str]]
 
 
-def attach_disks(builder: Builder, site: Site, node: Node, earlier: Earlier) -> Attachments:
-    """`earlier` is empty for a VM that is made anew."""
+def attach_disks(builder: Builder, site: Site, node: Node, previous: PreviousState) -> Attachments:
+    """`previous` is empty for a VM that is made anew."""
     disks, is_own = disks_of(builder.plan, node), builder.plan.names.made
-    held = earlier.attached.get(node.key, ())
+    held = previous.attached.get(node.key, ())
     has_changed = {each.name for each in held if is_own(each.name)} != {disk.cloud_name for disk in disks}
     if has_changed:
         # The list is written whole, and must have any disk that a person has attached since the last refresh.
-        held = earlier.find_attached(node.key)
+        held = previous.find_attached(node.key)
     luns = {each.name: each.lun for each in held}
     # Azure does not let a LUN pass from one disk to another in one update.
     free = (lun for lun in count() if lun not in luns.values())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lodger.azure import ids
 from lodger.azure.catalog.machine_setup import grid_version, setup_for
 from lodger.azure.catalog.machines import traits
-from lodger.azure.deployed.state import VM_TYPE, Earlier
+from lodger.azure.deployed.state import VM_TYPE, PreviousState
 from lodger.azure.resources import COMPUTE_VERSION, LIFECYCLE, NETWORK_VERSION, WHEN_POLLED, AzureKind, azure_native
 from lodger.azure.resources.auto_stop import add_auto_stop, rules_for_node
 from lodger.azure.resources.boot import custom_data, encoded
@@ -52,7 +52,7 @@ class PoolBuilder:
     network: Network
     identity: NodeIdentity | None
     pool: PoolPlan
-    earlier: Earlier
+    previous: PreviousState
 
     def __post_init__(self) -> None:
         self.plan = self.builder.plan
@@ -130,9 +130,9 @@ class PoolBuilder:
     def _add_vm(self, node: Node, nic: Resource, nic_name: Input[str]) -> "VirtualMachine":
         plan, site, settings, identity = self.plan, self.site, self.pool.settings, self.identity
         disk = self.builder.hashed_name(self.pool.name, node.index, "disk", inputs=self._immutable_inputs(nic_name))
-        keeps_disk = isinstance(disk.name, str) and self.earlier.disks.get(node.key) == disk.name
+        keeps_disk = isinstance(disk.name, str) and self.previous.disks.get(node.key) == disk.name
         is_new_vm = isinstance(disk.name, str) and not keeps_disk
-        attached = attach_disks(self.builder, site, node, Earlier() if is_new_vm else self.earlier)
+        attached = attach_disks(self.builder, site, node, PreviousState() if is_new_vm else self.previous)
         user_data = self._user_data(node, attached)
         call = azure_native.compute.VirtualMachine(
             node.key,
@@ -218,9 +218,9 @@ class PoolBuilder:
     def _user_data(self, node: Node, attached: Attachments) -> Any:
         stop = rules_for_node(self.plan, self.site, node, self.identity)
         settings = apply(node_settings, self.plan, self.pool, attached.devices, LOCAL_DEVICES, stop)
-        if not settings and node.key in self.earlier.with_user_data:
+        if not settings and node.key in self.previous.with_user_data:
             settings = "{}"  # Left out, the old user data might stay, and with it a revoked key.
-        return apply(encoded, apply(with_installer, settings, self.earlier.installers.get(node.key)))
+        return apply(encoded, apply(with_installer, settings, self.previous.installers.get(node.key)))
 
     def _os_profile(self, node: Node, *, has_settings: bool) -> "OSProfileArgsDict":
         user = self.plan.spec.ssh.user

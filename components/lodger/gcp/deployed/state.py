@@ -45,7 +45,7 @@ FindAttached = Callable[[str, str, str], Sequence[HeldDisk]]
 
 
 @dataclass(frozen=True)
-class Earlier:
+class PreviousState:
     """The default is a stack that holds nothing yet."""
 
     #: This has the image family that each instance was made from, if the provider may not match it to the image.
@@ -77,11 +77,11 @@ class Earlier:
         return sorted(self.find_attached(known, zone, instance), key=lambda disk: places.get(disk.name, len(places)))
 
 
-def from_state(
+def read_previous(
     stored: StoredCluster,
     is_gone: Callable[[str], bool],
     find_attached: FindAttached | None = None,
-) -> Earlier:
+) -> PreviousState:
     """`stored` may be from before this run's refresh, so `is_gone` asks the cloud about a request's id."""
     record, instances = stored.record, [each for each in stored.current.values() if each.kind == "Instance"]
     requests = [each.id for each in stored.resources if each.kind == "ResizeRequest"]
@@ -90,7 +90,7 @@ def from_state(
     made = {pool["group"] for pool in record.get("queued_pools", ())} | {_name(id_) for id_ in requests}
     recorded = {node["uid"]: node.get("image_family") for node in record.get("nodes", ())}
     families = {each.cloud_name: _family(each, recorded) for each in instances}
-    return Earlier(
+    return PreviousState(
         families={name: family for name, family in families.items() if family},
         tagged=frozenset(each.cloud_name for each in instances if each.inputs.get("labels")),
         attached={each.cloud_name: _held(each, find_attached) for each in instances},

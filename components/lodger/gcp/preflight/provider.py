@@ -1,6 +1,6 @@
 """What Lodger asks of GCP's Pulumi provider before it declares a cluster."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -9,11 +9,12 @@ import pulumi
 from pulumi_gcp import organizations
 
 from lodger.gcp import ids
-from lodger.gcp.deployed.state import HeldDisk, existing_disk, from_state
+from lodger.gcp.deployed.state import HeldDisk, existing_disk, read_previous
 from lodger.gcp.preflight.api import endpoints
 from lodger.gcp.preflight.changes import Changes
 from lodger.gcp.preflight.checks import GcpChecker
 from lodger.gcp.resources import blueprint
+from lodger.model import clouds
 from lodger.model.blueprint import Blueprint
 from lodger.model.clouds import ConfigReader
 from lodger.model.deferred import awaited
@@ -25,32 +26,56 @@ from lodger.system.http import Api, CannotTellError, NotFoundError, fetch_token
 from lodger.system.outputs import value_of
 
 
-def defaults(given: Mapping[str, Any], component: pulumi.Resource) -> list[Layer]:
-    if value_at(given, ("gcp", "project")) is not None:
-        return []
-    return [Layer("the provider", {"gcp": {"project": _project(component)}})]
+class GcpPreflight(clouds.Preflight):
+    def defaults(self, given: Mapping[str, Any], component: pulumi.Resource) -> list[Layer]:
+        if value_at(given, ("gcp", "project")) is not None:
+            return []
+        return [Layer("the provider", {"gcp": {"project": _project(component)}})]
+
+    def build(self, plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
+        urls = endpoints(pulumi.runtime.get_config)
+        is_gone = partial(_is_gone, cache(lambda: _open_api(component, urls)), urls["compute"])
+        previous = read_previous(stored, is_gone, partial(find_attached, component=component))
+        wait_for = partial(awaited, value_of=value_of)
+        built = blueprint.build(plan, replace(previous, wait_for=wait_for))
+        for warning in Changes(built, stored.current, wait_for).warnings():
+            pulumi.log.warn(str(warning), component)
+        return built
+
+    def connect(self, config: ConfigReader, blueprint: Blueprint, component: pulumi.Resource) -> GcpChecker:
+        urls = endpoints(config)
+        return GcpChecker(_open_api(component, urls), urls)
+
+    def find_disk(self, wanted: DiskFacts, component: pulumi.Resource) -> ExistingDisk | None:
+        from pulumi_gcp import compute
+
+        options = pulumi.InvokeOptions(parent=component)
+        try:
+            disk = compute.get_disk(name=wanted.name, project=wanted.home, zone=wanted.place, opts=options)
+        except Exception as error:  # The SDK raises no narrower type.
+            if f"/disks/{wanted.name} not found" in str(error):
+                return None
+            raise pulumi.RunError(f"The kept disk {wanted.name} cannot be looked up. {error}") from None
+        keys = [{"kmsKeySelfLink": each.kms_key_self_link} for each in disk.disk_encryption_keys or ()]
+        outputs = {
+            "size": disk.size,
+            "type": disk.type,
+            "users": disk.users,
+            "diskEncryptionKey": next(iter(keys), None),
+        }
+        return existing_disk(disk.id, outputs, is_kept=True) if disk.id else None
+
+    def find_principal(self, identity_id: str, component: pulumi.Resource) -> str:
+        return f"serviceAccount:{identity_id.rpartition('/')[2]}"
+
+
+PREFLIGHT = GcpPreflight()
 
 
 def _project(component: pulumi.Resource) -> pulumi.Input[str]:
     if component.get_provider("gcp::") is None and (configured := pulumi.Config("gcp").get("project")):
         return configured
     return organizations.get_client_config_output(opts=pulumi.InvokeOptions(parent=component)).project
-
-
-def build(plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
-    urls = endpoints(pulumi.runtime.get_config)
-    is_gone = partial(_is_gone, cache(lambda: _open_api(component, urls)), urls["compute"])
-    earlier = from_state(stored, is_gone, partial(find_attached, component=component))
-    wait_for = partial(awaited, value_of=value_of)
-    built = blueprint.build(plan, replace(earlier, wait_for=wait_for))
-    for warning in Changes(built, stored.current, wait_for).warnings():
-        pulumi.log.warn(str(warning), component)
-    return built
-
-
-def connect(config: ConfigReader, blueprint: Blueprint, component: pulumi.Resource) -> GcpChecker:
-    urls = endpoints(config)
-    return GcpChecker(_open_api(component, urls), urls)
 
 
 def _open_api(component: pulumi.Resource, urls: Mapping[str, str]) -> Api:
@@ -83,26 +108,3 @@ def find_attached(project: str, zone: str, instance: str, component: pulumi.Reso
         HeldDisk(each.source, each.device_name, each.mode, ids.key_path(each.kms_key_self_link or ""))
         for each in disks or ()
     ]
-
-
-def find_disk(wanted: DiskFacts, component: pulumi.Resource) -> ExistingDisk | None:
-    from pulumi_gcp import compute
-
-    options = pulumi.InvokeOptions(parent=component)
-    try:
-        disk = compute.get_disk(name=wanted.name, project=wanted.home, zone=wanted.place, opts=options)
-    except Exception as error:  # The SDK raises no narrower type.
-        if f"/disks/{wanted.name} not found" in str(error):
-            return None
-        raise pulumi.RunError(f"The kept disk {wanted.name} cannot be looked up. {error}") from None
-    keys = [{"kmsKeySelfLink": each.kms_key_self_link} for each in disk.disk_encryption_keys or ()]
-    outputs = {"size": disk.size, "type": disk.type, "users": disk.users, "diskEncryptionKey": next(iter(keys), None)}
-    return existing_disk(disk.id, outputs, is_kept=True) if disk.id else None
-
-
-def find_principal(identity_id: str, component: pulumi.Resource) -> str:
-    return f"serviceAccount:{identity_id.rpartition('/')[2]}"
-
-
-def watch(declared: Sequence[pulumi.CustomResource]) -> None:
-    """GCP keeps no resource in a failed state."""

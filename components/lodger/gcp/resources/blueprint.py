@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from lodger.gcp.deployed.state import Earlier
+from lodger.gcp.deployed.state import PreviousState
 from lodger.gcp.ids import cluster_project
 from lodger.gcp.resources.disks import KINDS as DISK_KINDS
 from lodger.gcp.resources.groups import KINDS as GROUP_KINDS
@@ -25,14 +25,14 @@ from lodger.model.record import ClusterRecord
 KINDS = {kind.name: kind for kind in (*GROUP_KINDS, *NODE_KINDS, *DISK_KINDS, *NETWORK_KINDS, *IDENTITY_KINDS)}
 
 
-def build(plan: Plan, earlier: Earlier) -> Blueprint:
+def build(plan: Plan, previous: PreviousState) -> Blueprint:
     builder = Builder(plan)
     project = cluster_project(plan)
     network = add_network(builder, project)
     identity = add_identity(builder, project)
     nodes, queued_pools = [], []
     for pool in plan.pools:
-        shared = NodeSettings(plan, pool, project, network, identity, earlier)
+        shared = NodeSettings(plan, pool, project, network, identity, previous)
         if pool.kind is PoolKind.VMS:
             nodes += add_instances(builder, shared)
         elif pool.count and pool.machine.tpu:
@@ -54,7 +54,7 @@ class GcpResources(clouds.Resources):
     KINDS = KINDS
 
     def build_offline(self, plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
-        return build(plan, Earlier())
+        return build(plan, PreviousState())
 
 
 RESOURCES = GcpResources()

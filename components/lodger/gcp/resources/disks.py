@@ -31,7 +31,7 @@ class Attachments:
 
 
 def attach_disks(builder: Builder, shared: NodeSettings, node: Node) -> Attachments:
-    plan, earlier = shared.plan, shared.earlier
+    plan, previous = shared.plan, shared.previous
     own: dict[str, InstanceAttachedDiskArgsDict] = {
         disk.cloud_name: {
             "source": _add_disk(builder, shared, disk).self_link,
@@ -40,11 +40,11 @@ def attach_disks(builder: Builder, shared: NodeSettings, node: Node) -> Attachme
         }
         for disk in disks_of(plan, node)
     }
-    if own.keys() == {disk.name for disk in earlier.attached.get(node.name, ()) if plan.names.made(disk.name)}:
+    if own.keys() == {disk.name for disk in previous.attached.get(node.name, ()) if plan.names.made(disk.name)}:
         return Attachments([*own.values()] or None, has_changed=False)
 
     # The provider would detach a disk that a person has attached, from under a running job.
-    held = earlier.attached_now(shared.project, str(plan.zone), node.name)
+    held = previous.attached_now(shared.project, str(plan.zone), node.name)
     others = [_entry(disk) for disk in held if not plan.names.made(disk.name)]
     entries = _arrange([*own.values(), *others], held)
     if entries is None:

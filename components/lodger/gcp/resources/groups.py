@@ -164,7 +164,7 @@ def add_queued_pool(builder: Builder, shared: NodeSettings) -> Input[QueuedPoolR
     # A second request would add to the first one's VMs, so whatever changes the request renews the group too.
     name, group = _add_group(builder, shared)
     # A refresh drops a request that GCP has purged. Declaring it again would queue for new VMs.
-    request = None if shared.earlier.is_spent(name) else _add_request(builder, shared, name, group.name)
+    request = None if shared.previous.is_spent(name) else _add_request(builder, shared, name, group.name)
     return _group_record(shared, name, request)
 
 

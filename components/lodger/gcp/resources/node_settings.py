@@ -8,7 +8,7 @@ from typing import Any
 from lodger.gcp import ids
 from lodger.gcp.catalog.machine_setup import PUBLIC_IMAGE_PROJECTS, Setup, setup_for
 from lodger.gcp.catalog.machines import accelerator_type, traits
-from lodger.gcp.deployed.state import Earlier
+from lodger.gcp.deployed.state import PreviousState
 from lodger.gcp.resources import NeedBuilder
 from lodger.gcp.resources.boot import SETTINGS_KEY, startup_script
 from lodger.gcp.resources.identity import NodeIdentity
@@ -36,7 +36,7 @@ class NodeSettings:
     project: Input[str]
     network: Network
     identity: NodeIdentity | None
-    earlier: Earlier
+    previous: PreviousState
 
     @cached_property
     def setup(self) -> Setup:

@@ -52,12 +52,12 @@ def add_instances(builder: Builder, shared: NodeSettings) -> list[Input[NodeReco
     family = None if settings.image is None else apply(family_in, image)
     records = []
     for node in (node for node in plan.nodes if node.pool is pool):
-        keeps_family = settings.image is not None and shared.earlier.has_family(node.name, image)
+        keeps_family = settings.image is not None and shared.previous.has_family(node.name, image)
         # Omitted labels would stay on the disk. Empty ones at every up would strip those that others put there.
-        no_labels: dict[str, str] | None = {} if node.name in shared.earlier.tagged else None
+        no_labels: dict[str, str] | None = {} if node.name in shared.previous.tagged else None
         attached = attach_disks(builder, shared, node)
         ignored = {STARTUP_SCRIPT: True, _ATTACHED: not attached.has_changed, _IMAGE: keeps_family}
-        installer = shared.earlier.installers.get(node.name)
+        installer = shared.previous.installers.get(node.name)
         for_the_script = {key: with_installer(text, installer) for key, text in shared.for_the_script.items()}
         call = gcp.compute.Instance(
             node.key,
