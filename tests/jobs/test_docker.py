@@ -181,6 +181,7 @@ def test_a_private_image_is_pulled_with_a_login_that_is_not_kept(loopback, serve
     (server.home / "image_id").write_text("one")
     hosts = "export GCE_METADATA_HOST=127.0.0.1:1 AZURE_POD_IDENTITY_AUTHORITY_HOST=http://127.0.0.1:1\n"
     (server.home / ".bashrc").write_text(hosts)
+    loopback.deploy(node(server), cloud=settings.get("cloud", "gcp"))
     loopback.configure(task={"docker": docker, "run": "echo ${PASS-unseen}"}, identity={}, **settings)
     assert loopback.lodger("run", "dev", PASS="hunter2").stdout == "main-0 | unseen\n"
     assert calls(server, "signed-in-login") == [
