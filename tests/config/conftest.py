@@ -2,12 +2,17 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from lodger.cli.main import main
+from lodger.config.target import Target
+from lodger.errors import InputError, Severity, Topic, select
 from lodger.sandbox.workspace import find_pulumi
+from lodger.settings.layers import dotted
 
 
 @pytest.fixture
@@ -62,3 +67,49 @@ class Pulumi:
 @pytest.fixture
 def pulumi(tmp_path):
     return Pulumi(tmp_path / "pulumi")
+
+
+class Files:
+    """Writes each input as a.yaml, b.yaml and so on, and reads them as `lodger show` does."""
+
+    def plan(self, *contents, sets=()):
+        names = [f"{letter}.yaml" for letter in "abcdef"[: len(contents)]]
+        for name, content in zip(names, contents, strict=True):
+            text = yaml.safe_dump(content, sort_keys=False) if isinstance(content, dict) else content
+            Path(name).write_bytes(text if isinstance(text, bytes) else dedent(text).lstrip("\n").encode())
+        return Target(None, names, sets).load(Path.cwd()).plan
+
+    def problems(self, *contents, sets=()):
+        with pytest.raises(InputError) as raised:
+            self.plan(*contents, sets=sets)
+        return raised.value.problems
+
+    def problem(self, *contents, sets=()):
+        [only] = self.problems(*contents, sets=sets)
+        return only
+
+    def error_at(self, *contents, sets=()):
+        """Returns the place of the only error."""
+        return self.problem(*contents, sets=sets).where
+
+    @staticmethod
+    def noted(plan):
+        """Returns the key of each note."""
+        return [dotted(each.path) for each in select(plan.findings, Severity.NOTE)]
+
+    @staticmethod
+    def note(plan, key):
+        [only] = [each for each in select(plan.findings, Severity.NOTE) if dotted(each.path) == key]
+        return only
+
+    @staticmethod
+    def warning(plan, key):
+        [only] = [each for each in select(plan.findings, topic=Topic.TASK) if dotted(each.path) == key]
+        return only
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return Files()

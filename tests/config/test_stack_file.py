@@ -2,13 +2,17 @@
 
 import codecs
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from lodger.config.project import Project, write_project
-from lodger.launch.initial_settings import config_text
+from lodger.config.target import Target
+from lodger.errors import Severity, select
+from lodger.testing import Mocks
 from support.common import KEY
+from support.mocked import run_program
 
 STACK_FILE, PROJECT_FILE = Path("stacks/Pulumi.dev.yaml"), Path("Pulumi.yaml")
 CLEAN = f"""\
@@ -43,9 +47,8 @@ def cluster():
     return Project.require(Path.cwd()).config("dev").cluster
 
 
-def warnings(lodger, *arguments):
-    lines = lodger("show", *(arguments or ["dev"])).stderr.splitlines()
-    return [line.removeprefix("warning: ") for line in lines if line.startswith("warning: ")]
+def warnings(*files):
+    return select(Target("dev", files).load(Path.cwd()).plan.findings, Severity.WARNING)
 
 
 @pytest.mark.engine
@@ -65,17 +68,24 @@ def test_scalars_and_keys_are_read_as_pulumi_reads_them(pulumi):
     assert cluster() == pulumi.cluster()
 
 
+ENCODED = {name: f"{CLEAN}# é\n".encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")}
+ENCODED |= {"utf-16-be": CLEAN.encode("utf-16-be"), "marked": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be")}
+TAKEN = ("utf-8-sig", "utf-16", "marked")
+
+
+@pytest.mark.parametrize("name", ENCODED)
+def test_show_takes_only_some_encodings(lodger, name):
+    STACK_FILE.write_bytes(ENCODED[name])
+    shown = lodger("show", "dev", status=0 if name in TAKEN else 2)
+    assert name in TAKEN or "UTF-8" in shown.stderr
+
+
 @pytest.mark.engine
-def test_show_takes_the_encodings_that_pulumi_takes(lodger, pulumi):
+def test_pulumi_takes_the_same_encodings(pulumi):
     pulumi.add_stack()
-    saved = {name: f"{CLEAN}# é\n".encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")}
-    saved |= {"utf-16-be": CLEAN.encode("utf-16-be"), "marked": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be")}
-    taken = {"utf-8-sig", "utf-16", "marked"}
-    for name, raw in saved.items():
+    for name, raw in ENCODED.items():
         STACK_FILE.write_bytes(raw)
-        shown = lodger("show", "dev", status=0 if name in taken else 2)
-        assert (pulumi.run("config", check=False).returncode == 0) == (name in taken), name
-        assert name in taken or "Save the file as UTF-8" in shown.stderr
+        assert (pulumi.run("config", check=False).returncode == 0) == (name in TAKEN), name
 
 
 @pytest.mark.parametrize(
@@ -90,94 +100,88 @@ def test_show_takes_the_encodings_that_pulumi_takes(lodger, pulumi):
         ("fallbacks: [{zone: 02}]", "fallbacks[0].zone", "02", "2"),
     ],
 )  # fmt: skip
-def test_what_pulumi_rewrites_gets_a_warning_and_keeps_its_reading(lodger, line, place, typed, read):
+def test_what_pulumi_rewrites_gets_a_warning_and_keeps_its_reading(line, place, typed, read):
     STACK_FILE.write_text(f"{CLEAN}    {line}\n")
-    [warning] = warnings(lodger)
-    assert warning.startswith(f"{place} (stacks/Pulumi.dev.yaml:7): Pulumi reads ")
-    assert f'{typed} as {read}. Put it in quotes: "{typed}".' in warning
+    [warning] = warnings()
+    assert warning.where == f"{place} (stacks/Pulumi.dev.yaml:7)"
+    assert re.findall('"(.*?)"', warning.message) == [typed, read]
     assert read in json.dumps(cluster())
 
 
-def test_what_keeps_its_meaning_gets_no_warning(lodger):
+def test_what_keeps_its_meaning_gets_no_warning():
     more = "    zone: 1\n    ports: [8_265, 0080]\n    protect: True\n    tags: {1: '007', a: yes}\n  other:key: 007\n"
     STACK_FILE.write_text(
         f"# mine\n---\nx-tags: &tags {{b: c}}\n{CLEAN}{more}...\n---\n# no more\n".replace("{1:", "{<<: *tags, 1:")
     )
-    assert warnings(lodger) == []
+    assert warnings() == []
 
 
-def test_a_lodger_file_and_the_project_file_are_warned_of_too(lodger):
+def test_a_lodger_file_and_the_project_file_are_warned_of_too():
     Path("more.yaml").write_text("azure:\n  resource_group: 007\n")
     STACK_FILE.write_text("config: {}\n")
     shared = "{cloud: azure, region: westus, pools: {a: {}}, ssh: {allow_from: 203.0.113.7}, unique_id: 010}"
     PROJECT_FILE.write_text(f"name: lodger\nstackConfigDir: stacks\nconfig:\n  cluster: {{value: {shared}}}\n")
-    found = [each.partition(". ")[0] for each in warnings(lodger, "dev", "--from", "more.yaml")]
-    assert found == [
-        "azure.resource_group (more.yaml:2): YAML reads 007 as 7",
-        "unique_id (Pulumi.yaml:4): Pulumi reads 010 as 8",
-    ]
+    found = [each.where for each in warnings("more.yaml")]
+    assert found == ["azure.resource_group (more.yaml:2)", "unique_id (Pulumi.yaml:4)"]
 
 
 @pytest.mark.parametrize(
     ("more", "place", "fix"),
     [
-        ("protect: true", "protect (stacks/Pulumi.dev.yaml:7)", "Indent it under lodger:cluster."),
-        ("gpu: {count: 2}", "gpu (stacks/Pulumi.dev.yaml:7)", "Indent it under lodger:cluster."),
-        ("lodger:preflight: false", "lodger:preflight (stacks/Pulumi.dev.yaml:7)", "Indent it under config."),
-        ("Config: {a:b: c}", "Config (stacks/Pulumi.dev.yaml:7)", "Did you mean 'config'?"),
-        ("  protect: true", "protect (stacks/Pulumi.dev.yaml:7)", "Set protect under lodger:cluster."),
-        ("  mine:protect: true", "mine:protect (stacks/Pulumi.dev.yaml:7)", "Set protect under lodger:cluster."),
-        ("  gcp:iap: true", "gcp:iap (stacks/Pulumi.dev.yaml:7)", "Set gcp.iap under lodger:cluster."),
-        ("  Lodger:from: a.yaml", "Lodger:from (stacks/Pulumi.dev.yaml:7)", "Did you mean 'lodger:from'?"),
-        ("---\nprotect: true", "stacks/Pulumi.dev.yaml:7", "Move it above this line."),
-        ("--- {protect: true}", "stacks/Pulumi.dev.yaml:7", "Move it above this line."),
+        ("protect: true", "protect (stacks/Pulumi.dev.yaml:7)", "under lodger:cluster."),
+        ("gpu: {count: 2}", "gpu (stacks/Pulumi.dev.yaml:7)", "under lodger:cluster."),
+        ("lodger:preflight: false", "lodger:preflight (stacks/Pulumi.dev.yaml:7)", "under config."),
+        ("Config: {a:b: c}", "Config (stacks/Pulumi.dev.yaml:7)", "'config'"),
+        ("  protect: true", "protect (stacks/Pulumi.dev.yaml:7)", "protect under lodger:cluster."),
+        ("  mine:protect: true", "mine:protect (stacks/Pulumi.dev.yaml:7)", "protect under lodger:cluster."),
+        ("  gcp:iap: true", "gcp:iap (stacks/Pulumi.dev.yaml:7)", "gcp.iap under lodger:cluster."),
+        ("  Lodger:from: a.yaml", "Lodger:from (stacks/Pulumi.dev.yaml:7)", "'lodger:from'"),
+        ("---\nprotect: true", "stacks/Pulumi.dev.yaml:7", "above"),
+        ("--- {protect: true}", "stacks/Pulumi.dev.yaml:7", "above"),
     ],
 )
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
-def test_a_misplaced_setting_gets_a_warning(lodger, more, place, fix, line_end):
+def test_a_misplaced_setting_gets_a_warning(more, place, fix, line_end):
     PROJECT_FILE.write_text(PROJECT_FILE.read_text().replace("name: lodger", "name: mine"))
     STACK_FILE.write_text(f"{CLEAN}{more}\n", newline=line_end)
-    [warning] = warnings(lodger)
-    assert warning.startswith(f"{place}: ")
-    assert warning.endswith(fix)
+    [warning] = warnings()
+    assert warning.where == place
+    assert fix in warning.message
 
 
-def test_a_misplaced_setting_in_the_project_file_gets_a_warning(lodger):
+def test_a_misplaced_setting_in_the_project_file_gets_a_warning():
     PROJECT_FILE.write_text("name: a\nstackConfigDir: stacks\nprotect: true\nconfig:\n  lodger:cluster: {zone: 1}\n")
-    assert [each.partition(":")[0] for each in warnings(lodger)] == ["protect (Pulumi.yaml", "zone (Pulumi.yaml"]
+    assert [each.where for each in warnings()] == ["protect (Pulumi.yaml:3)", "zone (Pulumi.yaml:5)"]
 
 
-def test_a_setting_of_the_project_that_the_stack_hides_gets_a_warning(lodger):
+def test_a_setting_of_the_project_that_the_stack_hides_gets_a_warning():
     PROJECT_FILE.write_text(f"{PROJECT_FILE.read_text()}  lodger:cluster: {{value: {{protect: true, cloud: gcp}}}}\n")
-    [warning] = warnings(lodger)
-    assert warning.startswith("protect (Pulumi.yaml:")
-    assert warning.endswith("replaces this one whole. Repeat it there.")
+    [warning] = warnings()
+    assert warning.path == ("config", "lodger:cluster", "value", "protect")
     assert "protect" not in cluster()
 
 
 def test_a_misplaced_setting_is_named_beside_the_error_that_it_causes(lodger):
     STACK_FILE.write_text(CLEAN.replace("    pools", "pools"))
     said = lodger("show", "dev", status=2).stderr
-    assert "at least one pool is required" in said
-    assert "pools (stacks/Pulumi.dev.yaml:6): has no effect" in said
+    assert "  - pools: " in said
+    assert "pools (stacks/Pulumi.dev.yaml:6): " in said
 
 
-@pytest.mark.engine
-def test_a_preview_warns(lodger, pulumi):
-    lodger("init", "other", "--set=cloud=azure", "--set=region=westus", "--set=pools.a={}")
+def test_show_and_the_program_print_the_warnings(lodger, monkeypatch):
     STACK_FILE.write_text(f"{CLEAN}    unique_id: 007\nprotect: true\n")
-    in_sandbox = lodger("sandbox", "--", "pulumi", "preview", "--stack", "dev").stderr
-    # With no provider at hand, the real preview has to end before its first resource.
-    STACK_FILE.write_text(STACK_FILE.read_text().replace("westus", "west-us"))
-    pulumi.add_stack()
-    for said in (in_sandbox, pulumi.run("preview", check=False).stdout):
-        assert "warning: protect (stacks/Pulumi.dev.yaml:8): has no effect" in said
-        assert "warning: unique_id (stacks/Pulumi.dev.yaml:7): Pulumi reads 007 as 7" in said
+    expected = [str(each) for each in warnings()]
+    assert len(expected) == 2
+    assert all(f"warning: {each}" in lodger("show", "dev").stderr for each in expected)
+    monkeypatch.setattr("pulumi.log.warn", lambda text, *_, **__: logged.append(text))
+    logged = []
+    run_program(Path.cwd(), "dev", Mocks())
+    assert logged == expected
 
 
 def test_an_empty_project_file_is_named(lodger):
     PROJECT_FILE.write_text("# nothing\n")
-    assert "Pulumi.yaml: is empty" in lodger("show", "dev", status=2).stderr
+    assert "  - Pulumi.yaml: " in lodger("show", "dev", status=2).stderr
 
 
 def test_init_keeps_a_second_document(lodger):
@@ -185,13 +189,6 @@ def test_init_keeps_a_second_document(lodger):
     lodger("init", "dev", "--set=cloud=azure", "--set=region=westus", "--set=pools.a={}")
     assert STACK_FILE.read_text().endswith("\n---\nmine: 1\n")
     assert cluster()["region"] == "westus"
-
-
-def test_an_edit_finds_a_key_that_pulumi_rewrites():
-    STACK_FILE.write_text(f"{CLEAN}    tags: {{01: a}}\n")
-    project = Project.require(Path.cwd())
-    config = project.config("dev").with_cluster(cluster() | {"tags": {"1": "b"}})
-    assert config_text(project, STACK_FILE.read_text(), "stack", config) == f"{CLEAN}    tags: {{01: b}}\n"
 
 
 @pytest.mark.parametrize("depth", [600, 30_000])

@@ -107,7 +107,11 @@ def test_text_reaches_a_program_in_the_sandbox_unchanged(lodger, capfd):
     envs = {f"V{index}": text for index, text in enumerate(seeded_texts())}
     lodger("init", "dev", *ON_AZURE, *(f"--set=task.envs.{name}={text}" for name, text in envs.items()))
     Path("__main__.py").write_text("import pulumi\npulumi.export('seen', pulumi.Config('lodger').get('cluster'))\n")
-    lodger("sandbox", "--", "pulumi", "up", "--yes", "--skip-preview", "--stack", "dev")
+    with Path("stacks/Pulumi.dev.yaml").open("a") as file:
+        file.write("protect: true\n")
+    # The program sees only the sandbox's copy of the stack file, so the command itself warns of the misplaced key.
+    said = lodger("sandbox", "--", "pulumi", "up", "--yes", "--skip-preview", "--stack", "dev").stderr
+    assert "warning: protect (stacks/Pulumi.dev.yaml:" in said
     lodger("sandbox", "--", "pulumi", "stack", "output", "seen", "--stack", "dev")
     seen = json.loads(capfd.readouterr().out.rstrip("\n").rpartition("\n")[2])
     assert seen["task"]["envs"] == envs

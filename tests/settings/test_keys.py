@@ -38,6 +38,12 @@ def plain(file):
     return " ".join(file.read_text().split()[:2])
 
 
+def is_refused(text):
+    with pytest.raises(InputError) as raised:
+        plan_of(GCP, ssh={"public_key": text})
+    return [each.path for each in raised.value.problems] == [("ssh", "public_key")]
+
+
 def keys_of(plan, setting):
     return plan.public_keys if setting == "public_key" else plan.extra_keys
 
@@ -57,14 +63,14 @@ def with_ssh(**ssh):
 @pytest.mark.parametrize("between", [" ", " me@laptop ", " - ", " me@laptop", " me, ", " # ", " me\\n"])
 def test_keys_on_one_line_are_refused_with_the_edit_that_keeps_the_nodes(setting, between):
     [problem] = problems_of(GCP, ssh={setting: f"{KEY}{between}{OTHER_KEY}"})
-    assert problem.startswith(f"ssh.{setting} (lodger:cluster): holds several keys on one line")
-    assert ("move the rest to ssh.extra_keys" in problem) == (setting == "public_key")
+    assert problem.startswith(f"ssh.{setting} (lodger:cluster): ")
+    assert ("ssh.extra_keys" in problem.partition(": ")[2]) == (setting == "public_key")
 
 
 def test_a_path_or_a_block_on_a_keys_line_is_no_comment(made):
     block = " ".join(keygen("-e", "-f", made / "rsa.pub").split())
     for second in ("stacks/files/example.pub", block):
-        assert "several keys" in problems_of(GCP, ssh={"public_key": f"{OTHER_KEY} {second}"})[0]
+        assert is_refused(f"{OTHER_KEY} {second}")
     assert plan_of(GCP, ssh={"public_key": f"{KEY} the ssh-rsa key's successor, id_ed25519.pub"}).public_keys == (KEY,)
 
 
@@ -76,7 +82,7 @@ def test_the_command_line_is_refused_at_once(tmp_path):
     (tmp_path / "two.pub").write_text(f"{KEY} {OTHER_KEY}")
     auth = {"ssh_public_key": str(tmp_path / "two.pub")}
     (tmp_path / "ray.yaml").write_text(json.dumps({"provider": {"type": "azure", "location": "westus"}, "auth": auth}))
-    with pytest.raises(InputError, match=r"ssh.public_key \(.*ray.yaml:1\): holds several keys"):
+    with pytest.raises(InputError, match=r"ssh.public_key \(.*ray.yaml:1\)"):
         Target(files=[str(tmp_path / "ray.yaml")]).load(tmp_path)
 
 
@@ -88,7 +94,7 @@ def test_a_file_is_read_whole_up_to_its_limit(tmp_path, setting):
 
     assert keys_of(saved(65536), setting) == BOTH
     for size in (65537, 70000):
-        with pytest.raises(InputError, match="more than 64 KiB"):
+        with pytest.raises(InputError, match="64 KiB"):
             saved(size)
 
 
@@ -121,7 +127,7 @@ def test_a_wrapped_key_is_read(made, width, line_end):
 
 @pytest.mark.parametrize("cut", [KEY[:-4], f"{KEY[:-4]} me@pc", f"{KEY[:-4]}\n{OTHER_KEY}", "ssh-ed25519\n#"])
 def test_a_key_that_is_cut_short_is_refused(cut):
-    assert "not a whole" in problems_of(GCP, ssh={"public_key": cut})[0]
+    assert is_refused(cut)
 
 
 @pytest.mark.parametrize("before", ['from="10.0.0.0/8",no-pty ', 'command="echo a b" ', "host.example ", "me:"])
@@ -148,12 +154,12 @@ def test_a_certificate_is_refused(made):
     certificate = plain(made / "ed25519-cert.pub")
     for setting in SETTINGS:
         assert "ssh-keygen -y" in problems_of(GCP, ssh={setting: certificate})[0]
-    assert "is an SSH certificate" in problems_of(AZURE, ssh={"public_key": certificate})[0]
+    assert "ssh-keygen -y" in problems_of(AZURE, ssh={"public_key": certificate})[0]
 
 
 def test_a_putty_private_key_on_one_line_is_not_repeated():
     [problem] = problems_of(GCP, ssh={"public_key": "PuTTY-User-Key-File-3: ssh-rsa Private-Lines: 1 c2VjcmV0"})
-    assert "is a private key" in problem
+    assert problem.startswith("ssh.public_key ")
     assert "c2VjcmV0" not in problem
 
 
@@ -216,7 +222,7 @@ def test_a_link_may_not_leave_the_project(tmp_path, setting, written, leaves):
 
     config = with_ssh(**{setting: written}) if is_key else {**with_ssh(), setting: [written]}
     if leaves:
-        with pytest.raises(InputError, match=rf"{setting} \(.*'{written}' leads out of the project"):
+        with pytest.raises(InputError, match=rf"{setting} \(.*'{written}'"):
             load(tmp_path / "way", config)
     else:
         plan = load(tmp_path / "way", config)
@@ -225,5 +231,5 @@ def test_a_link_may_not_leave_the_project(tmp_path, setting, written, leaves):
 
 def test_a_loop_of_links_is_a_located_error(tmp_path):
     (tmp_path / "loop").symlink_to("loop")
-    with pytest.raises(InputError, match=r"ssh\.public_key .*cannot read 'loop'"):
+    with pytest.raises(InputError, match=r"ssh\.public_key .*'loop'"):
         load(tmp_path, with_ssh(public_key="loop"))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lodger.errors import InputError
 from lodger.planner.permissions import needs_of, offline_blueprint
-from lodger.settings.layers import nest
+from lodger.settings.layers import dotted, nest
 from support.common import AZURE, GCP, KEY, OTHER_KEY, plan_of, problems_of
 from write_reference import entries
 
@@ -25,8 +25,14 @@ PRIVATE = (
 )
 
 
+def errors_of(base, **changes):
+    with pytest.raises(InputError) as raised:
+        plan_of(base, **changes)
+    return raised.value.problems
+
+
 def test_every_mistake_is_reported_at_once_with_its_place():
-    problems = problems_of(
+    problems = errors_of(
         AZURE,
         regoin="x",
         public_ips="al",
@@ -34,18 +40,19 @@ def test_every_mistake_is_reported_at_once_with_its_place():
         ssh={"user": "admin", "public_key": ECDSA, "allow_from": ["10.0.0.1/8"]},
         pools={"main": {"count": "two", "disk_gbs": 1, "gpus": "H10"}},
     )
+    # Each key has the word or the value that its message must offer, if there is one.
     expected = {
-        "regoin": "Did you mean 'region'?",
-        "public_ips": "Did you mean 'all'?",
-        "tags.cost": "Put it in quotes",
-        "ssh.user": "reserved",
+        "regoin": "'region'",
+        "public_ips": "'all'",
+        "tags.cost": "123",
+        "ssh.user": "",
         "ssh.public_key": "ECDSA",
         "ssh.allow_from[0]": "10.0.0.1/32",
-        "pools.main.count": "whole number",
-        "pools.main.disk_gbs": "Did you mean 'disk_gb'?",
-        "pools.main.gpus": "Did you mean 'H100'?",
+        "pools.main.count": "",
+        "pools.main.disk_gbs": "'disk_gb'",
+        "pools.main.gpus": "'H100'",
     }
-    found = dict(problem.split(" (lodger:cluster): ") for problem in problems)
+    found = {dotted(each.path): each.message for each in problems}
     assert found.keys() == expected.keys()
     assert [key for key, hint in expected.items() if hint not in found[key]] == []
 
@@ -55,7 +62,7 @@ def test_a_bad_value_is_not_reported_again_as_missing():
 
 
 def test_a_key_in_the_wrong_group_is_pointed_to_the_right_one():
-    assert "Did you mean 'azure.resource_group'?" in problems_of(AZURE, resource_group="rg")[0]
+    assert "'azure.resource_group'" in problems_of(AZURE, resource_group="rg")[0]
 
 
 @pytest.mark.parametrize("written", [PRIVATE, PRIVATE.replace("\n", " "), "".join(PRIVATE.splitlines()[1:-1])])

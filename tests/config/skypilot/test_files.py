@@ -29,7 +29,7 @@ def test_a_bucket_becomes_a_mount(files, written, source, mode, read_only):
     plan = files.plan({"envs": envs, "file_mounts": {"$ROOT/a": written}}, sets=ON_GCP)
     mount = plan.spec.task.mounts["/data/a"]
     assert (mount.source, mount.mode, mount.read_only) == (source, mode, read_only)
-    assert not [note for note in plan.notes if "no such key" in note]
+    assert not [key for key in files.noted(plan) if key.startswith("file_mounts")]
 
 
 def test_on_azure_a_name_is_a_container_of_the_configs_account(files):
@@ -46,12 +46,12 @@ def test_local_files_for_a_bucket_are_copied_or_warned_of(files):
     }
     plan = files.plan({"file_mounts": mounts}, sets=ON_GCP)
     assert plan.spec.task.file_mounts == {"/a": "code", "/b/file": "x/file", "/b/y": "y/"}
-    assert "is not uploaded to gs://three" in files.warning(plan, "file_mounts./c.source (")
+    assert "gs://three" in files.warning(plan, "file_mounts./c.source").message
 
 
 def test_a_signed_url_is_not_kept_and_fails_no_up(files):
     plan = files.plan("file_mounts: {/a: 'https://acct.blob.core.windows.net/c1?sig=hunter2'}", sets=ON_GCP)
-    assert "signature" in files.warning(plan, "file_mounts./a (")
+    assert files.warning(plan, "file_mounts./a")
     assert "hunter2" not in json.dumps([as_settings(plan), plan.notes, plan.warnings])
 
 
@@ -76,14 +76,14 @@ def test_a_task_keeps_to_its_pool_unless_the_stack_has_removed_that(files):
 @pytest.mark.parametrize("volume", ["pvc", "{size: 1Gi}"])
 def test_a_volume_is_a_mount_that_cannot_run_until_its_data_has_a_place(files, volume):
     task = f"run: ls\nvolumes: {{/a: {volume}}}"
-    assert "names no bucket" in files.warning(files.plan(task, sets=ON_GCP), "task.mounts./a (a.yaml:2)")
+    assert files.warning(files.plan(task, sets=ON_GCP), "task.mounts./a")
     for edit in ("task.mounts./a.source=gs://things", "task.mounts./a=null"):
         sets = (*ON_GCP, edit, "identity.existing=trainer@my-project.iam.gserviceaccount.com")
         assert not task_warnings(files.plan(task, sets=sets))
-    assert "is not supported" in files.problem("run: ls\nvolume_mounts: [{path: /a}]", sets=ON_GCP)
+    assert files.problem("run: ls\nvolume_mounts: [{path: /a}]", sets=ON_GCP).path == ("volume_mounts",)
 
 
 def test_a_misspelling_that_would_lose_a_bucket_is_reported(files):
-    assert "Did you mean 'file_mounts'?" in files.problem("run: ls\nfile_mount: {/a: 'gs://things'}", sets=ON_GCP)
+    assert "'file_mounts'" in files.problem("run: ls\nfile_mount: {/a: 'gs://things'}", sets=ON_GCP).message
     plan = files.plan("envs: {RUN: a}\nfile_mounts: {/a: 'gs://things/$RUNN'}", sets=ON_GCP)
-    assert "depends on $RUNN" in files.warning(plan, "task.mounts./a (")
+    assert "$RUNN" in files.warning(plan, "task.mounts./a").message

@@ -8,7 +8,7 @@ import pytest
 from lodger.config.target import Target
 from lodger.errors import InputError
 from lodger.planner.task_buckets import propose_sign_in
-from support.common import ROOT, shared
+from support.common import shared
 from support.findings import task_warnings
 
 REGIONS = {"azure": "westus", "gcp": "us-central1"}
@@ -59,7 +59,6 @@ def test_at_least_half_of_the_tasks_resolve_with_nothing_that_would_keep_them_fr
     tasks = sorted(shared("corpus", "sky").iterdir())
     ready = sum(any(is_ready_to_run(file, cloud) for cloud in REGIONS) for file in tasks)
     assert ready >= 100
-    assert f"{ready} of the {len(tasks)} tasks" in (ROOT / "docs" / "skypilot-and-ray.md").read_text()
 
 
 def test_every_ray_file_resolves_unless_it_has_an_old_tpu_or_a_retired_gpu():

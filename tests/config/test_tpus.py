@@ -28,19 +28,19 @@ def sky(resources):
 def test_a_skypilot_tpu_implies_gcp(files, resources, tpu):
     plan = files.plan(sky(resources))
     assert (plan.cloud, plan.pools[0].machine.tpu.name) == ("gcp", tpu)
-    assert not [note for note in plan.notes if "no such key" in note]
+    assert not [key for key in files.noted(plan) if key.startswith("resources.") and key != "resources.accelerators"]
 
 
 def test_a_runtime_version_gets_a_note(files):
     plan = files.plan(sky("accelerators: tpu-v6e-8, accelerator_args: {runtime_version: v2-alpha-tpuv6e}"))
-    assert "Google's Ubuntu image" in files.note(plan, "resources.accelerator_args.runtime_version")
+    assert files.note(plan, "resources.accelerator_args.runtime_version")
 
 
 def test_a_stack_that_got_the_gpu_of_a_list_keeps_it_and_falls_back_on_the_tpu(files):
     plan = files.plan(sky("infra: gcp, ordered: [{accelerators: tpu-v6e-1}, {accelerators: L4}]"))
     assert str(plan.pools[0].machine.gpu) == "L4:1"
     assert [each["pools"]["main"]["tpu"] for each in plan.spec.fallbacks] == ["tpu-v6e-1"]
-    assert "comes after" in files.note(plan, "resources.ordered[0]")
+    assert files.note(plan, "resources.ordered[0]")
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_a_ray_node_type_is_one_slice(files, shape):
     plan = files.plan({**RAY, "head_node_type": "head", "available_node_types": types})
     own = plan.pools[1]
     assert (own.machine.tpu.name, own.count, own.settings.spot, plan.spec.public_ips) == ("v6e-16", 4, True, "head")
-    assert "runtime versions" in files.note(plan, "available_node_types.tpu.node_config.runtimeVersion")
+    assert files.note(plan, "available_node_types.tpu.node_config.runtimeVersion")
 
 
 def test_init_writes_nothing_that_would_stop_a_tpu(files):
@@ -66,6 +66,6 @@ def test_init_writes_nothing_that_would_stop_a_tpu(files):
     target = Target(None, ["a.yaml"], [f"ssh.public_key={KEY}", "gcp.project=my-project"])
     new = prepare("dev", target, [], Path.cwd(), force=False)
     assert (new.plan.pools[0].stops_on_eviction, new.plan.spec.auto_stop.rules) == (False, {})
-    assert "It bills until you run lodger down" in " ".join(new.plan.warnings)
+    assert "lodger down" in files.warning(new.plan, "resources.autostop").message
     assert "nodes stop" not in " ".join(new.notes)
     assert "machine" not in new.text

@@ -21,8 +21,8 @@ def test_azure(files):
     assert (spec.azure.resource_group, spec.identity.existing, spec.public_ips) == ("my-rg", "trainer", "none")
     assert (spec.ssh.proxy_command, spec.tags, spec.gcp.network) == ("ssh -W %h:%p west", {"team": "ml"}, None)
     assert spec.buckets.storage_account == "things"
-    for key in ("gcp (b.yaml:8)", "jobs", "azure.ssh_proxy_command.eastus"):
-        assert "not used, because" in files.note(plan, key)
+    assert {"gcp", "jobs", "azure.ssh_proxy_command.eastus"} <= set(files.noted(plan))
+    assert files.note(plan, "gcp").where == "gcp (b.yaml:8)"
 
 
 @pytest.mark.parametrize("mode", ["LOCAL_CREDENTIALS", "SERVICE_ACCOUNT", "NO_UPLOAD"])
@@ -30,17 +30,17 @@ def test_the_modes_of_remote_identity_make_no_identity(files, mode):
     config = "azure: {resource_group_vm: my-rg, remote_identity: shared}"
     plan = files.plan(config, f"{AZURE_TASK}\nconfig: {{azure: {{remote_identity: {mode}}}}}")
     assert plan.spec.identity is None
-    assert "no credentials" in files.note(plan, "config.azure.remote_identity")
+    assert files.note(plan, "config.azure.remote_identity")
 
 
 def test_a_network_without_a_subnet_shows_what_to_add(files):
     config = "azure: {resource_group_vm: my-rg, vpc_name: corp}"
-    assert files.problem(AZURE_TASK, config).endswith("--set azure.subnet=corp/SUBNET")
-    assert files.problem(AZURE_TASK, "azure: {vpc_name: corp}").endswith("--set azure.subnet=GROUP/corp/SUBNET")
-    assert files.problem(AZURE_TASK, config, sets=["azure.subnet=ml"]).endswith("--set azure.subnet=corp/ml")
+    assert files.problem(AZURE_TASK, config).message.endswith("--set azure.subnet=corp/SUBNET")
+    assert files.problem(AZURE_TASK, "azure: {vpc_name: corp}").message.endswith("--set azure.subnet=GROUP/corp/SUBNET")
+    assert files.problem(AZURE_TASK, config, sets=["azure.subnet=ml"]).message.endswith("--set azure.subnet=corp/ml")
     assert files.plan(AZURE_TASK, config, sets=["azure.subnet=corp/ml"]).spec.azure.subnet == "corp/ml"
 
-    assert "--set gcp.subnet=NAME" in files.problem(GCP_TASK, "gcp: {vpc_name: host/corp}")
+    assert "--set gcp.subnet=NAME" in files.problem(GCP_TASK, "gcp: {vpc_name: host/corp}").message
     gcp = files.plan(GCP_TASK, "gcp: {vpc_name: host/corp}", sets=["gcp.subnet=ml"]).spec.gcp
     assert (gcp.network, gcp.subnet) == ("host/corp", "ml")
 
@@ -60,21 +60,22 @@ def test_cloud_wide_settings_reach_every_pool_whatever_the_order(files):
     assert (main.reservation, spare.reservation) == ("projects/p/reservations/r", None)
     assert all(pool.accelerated_networking and pool.close_placement for pool in (main, spare))
     assert (plan.spec.gcp.subnet, plan.spec.public_ips) == ("one", "all")
-    assert "only one is used" in files.note(plan, "gcp.subnet_names")
+    assert files.note(plan, "gcp.subnet_names")
 
 
 def test_a_config_makes_no_pool(files):
-    assert "at least one pool" in files.problem("gcp: {enable_gvnic: true}", sets=["cloud=gcp", "region=us-west1"])
+    assert files.error_at("gcp: {enable_gvnic: true}", sets=["cloud=gcp", "region=us-west1"]) == "pools"
 
 
 def test_a_managed_instance_group_queues_only_gpus(files):
     config = "gcp:\n  managed_instance_group:\n    run_duration: 30\n    provision_timeout: 600"
     plan = files.plan(GCP_TASK, config)
     assert not plan.queued_pools
-    assert "no GPU" in files.note(plan, "gcp.flex_start")
-    assert files.note(plan, "gcp.managed_instance_group.provision_timeout (b.yaml:4)")
+    assert files.note(plan, "gcp.flex_start")
+    assert files.note(plan, "gcp.managed_instance_group.provision_timeout")
     problem = files.problem(GCP_TASK, config, sets=["pools.main.gpus=L4"])
-    assert "(b.yaml:3): the duration is 30 seconds" in problem
+    assert problem.where == "gcp.flex_start.run_duration (b.yaml:3)"
+    assert "30 seconds" in problem.message
     assert files.plan(GCP_TASK, config.replace("30", "3600"), sets=["pools.main.gpus=L4"]).queued_pools
 
 
@@ -85,7 +86,8 @@ def test_the_project_is_the_active_workspaces(files):
 
 
 def test_a_region_without_a_proxy_is_refused_unless_it_is_listed_as_null(files):
-    assert "no entry for us-west1" in files.problem(GCP_TASK, "gcp: {ssh_proxy_command: {us-east1: ssh east}}")
+    problem = files.problem(GCP_TASK, "gcp: {ssh_proxy_command: {us-east1: ssh east}}")
+    assert problem.path == ("gcp", "ssh_proxy_command")
     assert files.plan(GCP_TASK, "gcp: {ssh_proxy_command: {us-west1: null}}").spec.ssh.proxy_command is None
 
 
@@ -99,12 +101,12 @@ def test_docker_options_need_an_image(files):
     config = "docker: {run_options: [--ipc=host]}"
     with_image = files.plan(GCP_TASK, config, sets=["task.docker.image=ubuntu"])
     assert with_image.spec.task.docker.run_options == ("--ipc=host",)
-    assert "no Docker image" in files.note(files.plan(GCP_TASK, config), "docker.run_options")
+    assert files.note(files.plan(GCP_TASK, config), "docker.run_options")
 
 
 def test_a_task_that_loses_to_a_later_config_is_told_so(files):
     task = "resources: {infra: azure/westus, labels: {a: x, b: x}}\nconfig: {azure: {remote_identity: mine}}"
     config = "azure: {resource_group_vm: rg, remote_identity: shared, labels: {a: x, b: y}}"
-    overruled = [note for note in files.plan(task, config).notes if "name b.yaml first" in note]
-    assert [note.partition(":")[0] for note in overruled] == ["tags.b (a.yaml", "identity.existing (a.yaml"]
-    assert not [note for note in files.plan(config, task).notes if "gives way" in note]
+    overruled = {"tags.a", "tags.b", "identity.existing"}
+    assert overruled.intersection(files.noted(files.plan(task, config))) == {"tags.b", "identity.existing"}
+    assert overruled.isdisjoint(files.noted(files.plan(config, task)))

@@ -70,11 +70,12 @@ BROKEN = {
 
 @pytest.mark.parametrize("message", BROKEN)
 def test_a_broken_file_is_refused_with_its_place(files, message):
-    assert message in files.problem(BROKEN[message])
+    """These errors have no key, and naming the cause is all that tells them apart."""
+    assert message in str(files.problem(BROKEN[message]))
 
 
 def test_an_empty_file_gets_a_note(files):
-    assert "b.yaml: is empty." in files.plan(CLEAN, "# nothing yet").notes
+    assert files.note(files.plan(CLEAN, "# nothing yet"), "").where == "b.yaml"
 
 
 def test_what_show_prints_is_a_file_of_settings(files):
@@ -83,7 +84,7 @@ def test_what_show_prints_is_a_file_of_settings(files):
 
 
 def test_lodgers_own_file_is_checked_by_line_and_may_unset(files):
-    assert "pools.main.cuont (b.yaml:3): is not a setting" in files.problem(CLEAN, "pools:\n  main:\n    cuont: 3")
+    assert files.error_at(CLEAN, "pools:\n  main:\n    cuont: 3") == "pools.main.cuont (b.yaml:3)"
     assert not files.plan(CLEAN, "pools: {main: {spot: null}}").pools[0].settings.spot
 
 

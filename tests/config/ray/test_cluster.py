@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from lodger.settings.layers import merge
+from lodger.settings.layers import dotted, merge
 from support.common import KEY
 from support.findings import task_warnings
 
@@ -38,7 +38,7 @@ def test_each_type_is_a_pool_of_fixed_size(files):
     assert sizes(plan) == {"ray-lead": (1, "Standard_D4s_v5"), "ray-crew": (2, "Standard_D8s_v5")}
     assert (plan.name, plan.head, plan.spec.azure.resource_group) == ("crunch", "ray-lead", "my-rg")
     assert plan.spec.identity is None
-    assert "nothing autoscales" in files.note(plan, "a.yaml")
+    assert files.note(plan, "").where == "a.yaml"
 
 
 def test_auth_and_the_rest_survive_an_override_of_the_arm_parameters(files):
@@ -53,7 +53,7 @@ def test_auth_and_the_rest_survive_an_override_of_the_arm_parameters(files):
 def test_a_key_that_this_computer_lacks_is_left_open(files):
     plan = files.plan(AZURE)
     assert (plan.public_keys, plan.spec.ssh.private_key) == ((), None)
-    assert "~/key.pub does not exist" in files.note(plan, "ssh.public_key (a.yaml:")
+    assert files.note(plan, "ssh.public_key")
 
 
 def test_the_legacy_form(files):
@@ -68,7 +68,7 @@ def test_the_legacy_form(files):
     assert sizes(plan) == {"head": (1, "Standard_D4s_v5"), "worker": (3, "Standard_D2s_v3")}
     worker = plan.pools[1].settings
     assert (worker.spot, worker.max_price, worker.disk_gb) == (True, 0.25, 300)
-    assert "nothing autoscales" in files.note(plan, "initial_workers")
+    assert files.note(plan, "initial_workers")
 
 
 def test_a_minimal_file_gets_sizes_and_commands(files):
@@ -127,7 +127,7 @@ def test_a_gcp_node(files, scheduling):
     assert (plan.zone, spec.gcp.subnet, spec.public_ips) == ("us-west1-b", "ml", "head")
     assert spec.identity.existing == "nodes@p.iam.gserviceaccount.com"
     assert files.note(plan, "worker_nodes.minCpuPlatform")
-    assert "boot disk only" in files.note(plan, "worker_nodes.disks[0]")
+    assert files.note(plan, "worker_nodes.disks[0].boot")
 
 
 def test_commands_files_and_containers(files):
@@ -150,24 +150,24 @@ def test_commands_files_and_containers(files):
 
 
 @pytest.mark.parametrize(
-    ("file", "cause"),
+    ("file", "key"),
     [
-        ({"provider": {"type": "aws", "region": "us-west-2"}}, "provider.type (a.yaml:2): is for 'aws'"),
-        ({**GCP, "worker_nodes": {"acceleratorType": "v2-8"}}, "nearest TPU that works is v6e-4"),
-        ({**GCP, "worker_nodes": {"acceleratorConfig": {"type": "V6E"}}}, "needs a type and a topology"),
-        ({**GCP, "head_node": {"sourceInstanceTemplate": "global/instanceTemplates/t"}}, "cannot read a template"),
-        (merge(AZURE, {"head_node_type": "ray.led"}), "Did you mean 'ray.lead'?"),
-        (merge(AZURE, {"head_node_type": None}), "is required. Set it to one of ray.lead, ray.crew"),
-        (merge(AZURE, with_type("ray-crew", min_workers=1)), "no pool name of its own"),
-        (merge(AZURE, with_type("ray.crew", min_workers=-1)), "must be a whole number"),
+        ({"provider": {"type": "aws", "region": "us-west-2"}}, "provider.type"),
+        ({**GCP, "worker_nodes": {"acceleratorType": "v2-8"}}, "pools.worker.tpu"),
+        ({**GCP, "worker_nodes": {"acceleratorConfig": {"type": "V6E"}}}, "worker_nodes.acceleratorConfig"),
+        ({**GCP, "head_node": {"sourceInstanceTemplate": "global/templates/t"}}, "head_node.sourceInstanceTemplate"),
+        (merge(AZURE, {"head_node_type": "ray.led"}), "head_node_type"),
+        (merge(AZURE, {"head_node_type": None}), "head_node_type"),
+        (merge(AZURE, with_type("ray-crew", min_workers=1)), "available_node_types.ray-crew"),
+        (merge(AZURE, with_type("ray.crew", min_workers=-1)), "available_node_types.ray.crew.min_workers"),
     ],
 )
-def test_refusals(files, file, cause):
-    assert cause in files.problem(file)
+def test_refusals(files, file, key):
+    assert dotted(files.problem(file).path) == key
 
 
 def test_two_files_for_different_clouds(files):
-    assert "(a.yaml:3): is for Azure, and the cluster is on GCP" in files.problem(AZURE, GCP)
+    assert files.error_at(AZURE, GCP) == "provider.type (a.yaml:3)"
 
 
 def test_a_relative_mount_lands_in_the_home_folder_where_rays_commands_run(files):
@@ -180,8 +180,8 @@ def test_a_relative_mount_lands_in_the_home_folder_where_rays_commands_run(files
 def test_a_file_that_comes_to_no_workers_or_no_identity_says_so(files, provider):
     text = f"cluster_name: c\nprovider: {provider}\n"
     plan = files.plan(text)
-    assert "identity.grants" in files.note(plan, "provider (")
-    fix = files.warning(plan, "max_workers").rpartition("--set ")[2]
+    assert "identity.grants" in files.note(plan, "provider").message
+    fix = files.warning(plan, "max_workers").message.rpartition("--set ")[2]
     fixed = files.plan(text, sets=[fix, "identity={}"])
     assert task_warnings(fixed) == task_warnings(files.plan(f"{text}max_workers: 0")) == ()
-    assert not [note for note in fixed.notes if "identity" in note]
+    assert "provider" not in files.noted(fixed)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -79,7 +80,7 @@ def test_later_settings_pick_the_alternative(files):
 def test_a_later_region_ends_the_files_zone(files):
     plan = files.plan("resources: {infra: gcp/us-west1/us-west1-b}", sets=["region=us-east4"])
     assert plan.zone == "us-east4-a"
-    assert any("zone is not used" in note for note in plan.notes)
+    assert files.noted(plan).count("resources.infra") == 2  # The region gives way, and the zone with it.
 
 
 def test_other_resources(files):
@@ -127,7 +128,7 @@ def test_commands_files_and_variables(files):
     assert (task.workdir, task.file_mounts) == ("models/7", {"/data/7b": "~/sets/x/$HOME"})
     assert (task.setup, task.run, task.docker.image) == ("pip install $THING", 'echo "$SIZE"', "python:3.12")
     assert task.ignore_files == (".skyignore", ".gitignore")
-    assert "--set task.envs.RUN_ID=" in files.warning(plan, "file_mounts./runs (a.yaml:5)")
+    assert "--set task.envs.RUN_ID=" in files.warning(plan, "file_mounts./runs").message
     assert {key: mount.source for key, mount in task.mounts.items()} == dict.fromkeys(
         ("/bucket", "/store"), "gs://things"
     )
@@ -144,7 +145,7 @@ def test_a_secrets_value_is_never_kept_or_repeated(files):
     )
     assert plan.spec.task.secrets == ("TOKEN", "OTHER", "SKYPILOT_DOCKER_PASSWORD")
     assert "hunter2" not in json.dumps([as_settings(plan), plan.notes])
-    assert "hunter2" not in files.problem("secrets: [TOKEN=hunter2]", sets=ON_GCP)
+    assert "hunter2" not in str(files.problem("secrets: [TOKEN=hunter2]", sets=ON_GCP))
     assert files.plan("secrets: ['secrets:TOKEN']", sets=ON_GCP).spec.task.secrets == ("TOKEN",)
 
 
@@ -165,27 +166,26 @@ def test_a_secrets_value_is_never_kept_or_repeated(files):
 def test_autostop_becomes_the_idle_limit(files, written, idle):
     plan = files.plan(f"resources: {{infra: gcp/us-east1, autostop: {written}}}")
     assert plan.spec.auto_stop.idle == idle
-    assert any("go on billing" in each for each in plan.notes) == ("down" in written)
+    assert ("resources.autostop.down" in files.noted(plan)) == ("down" in written)
 
 
 @pytest.mark.parametrize("written", ["soon", "[1]", "{idle_minutes: soon}"])
 def test_an_autostop_that_is_no_time_is_an_error(files, written):
-    assert "is not a time" in files.problem(f"resources: {{infra: gcp/us-east1, autostop: {written}}}")
+    problem = files.problem(f"resources: {{infra: gcp/us-east1, autostop: {written}}}")
+    assert problem.path[:2] == ("resources", "autostop")
 
 
 @pytest.mark.parametrize(
-    ("infra", "sets", "cause"),
+    ("infra", "sets"),
     [
-        ("azure/westus", [], "needs an identity"),
-        ("gcp/us-east1", ["gcp.flex_start.attempt=1"], "cannot stop, and bills"),
-        ("gcp/us-east1", ["node_script=false"], "node_script is false"),
+        ("azure/westus", []),
+        ("gcp/us-east1", ["gcp.flex_start.attempt=1"]),
+        ("gcp/us-east1", ["node_script=false"]),
     ],
 )
-def test_an_autostop_that_cannot_be_armed_is_refused_until_it_is_unset(files, infra, sets, cause):
+def test_an_autostop_that_cannot_be_armed_is_refused_until_it_is_unset(files, infra, sets):
     task = f"resources: {{infra: {infra}, accelerators: T4, autostop: 10}}"
-    problem = files.problem(task, sets=sets)
-    assert "auto_stop.idle (a.yaml:1)" in problem
-    assert cause in problem
+    assert files.error_at(task, sets=sets) == "auto_stop.idle (a.yaml:1)"
     assert files.plan(task, sets=[*sets, "auto_stop.idle=null"]).spec.auto_stop.rules == {}
 
 
@@ -200,30 +200,31 @@ def test_each_unused_key_gets_a_note_and_an_empty_one_none(files):
           job_recovery:
     """
     plan = files.plan(task, sets=ON_GCP)
-    assert {note.split(":")[0] for note in plan.notes} == {
-        f"{key} (a.yaml" for key in ("service", "resources.priority", "resources.acelerators", "resources.image_id")
-    }
-    assert "Did you mean 'accelerators'?" in files.note(plan, "resources.acelerators (a.yaml:5)")
+    assert set(files.noted(plan)) == {"service", "resources.priority", "resources.acelerators", "resources.image_id"}
+    assert "'accelerators'" in files.note(plan, "resources.acelerators").message
 
 
 @pytest.mark.parametrize(
-    ("task", "cause"),
+    ("task", "where"),
     [
-        ("resources: {cloud: aws}", "resources.cloud (a.yaml:1): is for 'aws'"),
-        ("resources: {instance_type: p3.2xlarge}", "is for 'aws'"),
-        ("resources: {any_of: [{infra: lambda}, {infra: k8s/prod}]}", "is for 'lambda' or 'k8s'"),
-        ("resources: {infra: azure}", "is for Azure, and the cluster is on GCP"),
-        ("resources: {accelerators: tpu-v6e-8, accelerator_args: {tpu_vm: false}}", "shut down TPU Nodes"),
-        ("name: all\n---\nrun: one\n---\nrun: two", "multi-task pipeline"),
-        ("resources: {infra: gcp/us-central1/a}", "zone (a.yaml:1): 'a' is not a full zone name"),
-        ("resources: {infra: gcp/us-central1, region: us-west1}", "contradicts"),
-        ("resources: {image_id: {us-west1: x}}", "has no image for us-central1"),
+        ("resources: {cloud: aws}", "resources.cloud (a.yaml:1)"),
+        ("resources: {instance_type: p3.2xlarge}", "resources.instance_type (a.yaml:1)"),
+        ("resources: {any_of: [{infra: lambda}, {infra: k8s/prod}]}", "resources.any_of[0].infra (a.yaml:1)"),
+        ("resources: {infra: azure}", "resources.infra (a.yaml:1)"),
+        (
+            "resources: {accelerators: tpu-v6e-8, accelerator_args: {tpu_vm: false}}",
+            "resources.accelerator_args.tpu_vm (a.yaml:1)",
+        ),
+        ("name: all\n---\nrun: one\n---\nrun: two", "a.yaml"),
+        ("resources: {infra: gcp/us-central1/a}", "zone (a.yaml:1)"),
+        ("resources: {infra: gcp/us-central1, region: us-west1}", "resources.infra (a.yaml:1)"),
+        ("resources: {image_id: {us-west1: x}}", "resources.image_id (a.yaml:1)"),
         ("run: x\nresources:\n  ports: 70000", "ports[0] (a.yaml:3)"),
-        ("run: x\nresources:\n  accelerators: L40S", "pools.main.gpus (a.yaml:3): GCP does not sell L40S:1"),
+        ("run: x\nresources:\n  accelerators: L40S", "pools.main.gpus (a.yaml:3)"),
     ],
 )
-def test_refusals(files, task, cause):
-    assert cause in files.problem(task, sets=ON_GCP)
+def test_refusals(files, task, where):
+    assert files.error_at(task, sets=ON_GCP) == where
 
 
 def test_a_header_before_one_task_is_no_pipeline(files):
@@ -233,25 +234,25 @@ def test_a_header_before_one_task_is_no_pipeline(files):
 @pytest.mark.parametrize("task", ["run: date", "resources: {any_of: [{infra: gcp}, {infra: azure}]}"])
 def test_what_is_open_is_asked_for_at_once(files, task):
     cloud, region = files.problems(task)
-    assert "--set cloud=" in cloud
-    assert "--set region=" in region
+    assert "--set cloud=" in cloud.message
+    assert "--set region=" in region.message
 
 
 def test_all_mistakes_of_all_files_come_at_once(files):
     problems = files.problems("num_nodes: many\nresources: {memory: lots}", "a: [", "gcp: {labels: 3}", sets=ON_GCP)
-    places = sorted(problem.split(": ")[0] for problem in problems)
+    places = sorted(problem.where for problem in problems)
     assert places == ["b.yaml:2", "gcp.labels (c.yaml:1)", "num_nodes (a.yaml:1)", "resources.memory (a.yaml:2)"]
 
 
 def test_a_variable_that_only_skypilot_sets_gets_a_warning(files):
     script = "echo $SKYPILOT_NODE_RANK ${SKYPILOT_CLUSTER_INFO} $SKYPILOT_USER $SKYPILOT_MINE"
     plan = files.plan({"envs": {"SKYPILOT_MINE": "x"}, "run": script}, sets=ON_GCP)
-    assert "uses SKYPILOT_CLUSTER_INFO, SKYPILOT_USER, which" in files.warning(plan, "run (")
+    assert re.findall(r"SKYPILOT_\w+", files.warning(plan, "run").message) == ["SKYPILOT_CLUSTER_INFO", "SKYPILOT_USER"]
 
 
 def test_a_share_that_once_became_a_whole_gpu_still_does_unless_its_size_is_named(files):
     plan = files.plan("resources: {accelerators: ['RTXPRO6000:0.5', T4]}", sets=ON_AZURE)
     assert str(plan.pools[0].machine.gpu) == "RTXPRO6000:1"
-    size = files.note(plan, "resources.accelerators (").rpartition(" ")[2].rstrip(".")
+    size = files.note(plan, "resources.accelerators").message.rpartition(" ")[2].rstrip(".")
     named = files.plan(f"resources: {{accelerators: 'RTXPRO6000:0.5', instance_type: {size}}}", sets=ON_AZURE)
     assert str(named.pools[0].machine.gpu) == "RTXPRO6000:0.5"
