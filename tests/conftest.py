@@ -9,7 +9,7 @@ from lodger.sandbox.runner import Sandbox
 from support.common import ROOT
 from support.preload import preloading
 
-pytest.register_assert_rewrite("support.engine", "support.recovery")
+pytest.register_assert_rewrite("support.engine", "support.replay", "support.recovery")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -66,3 +66,11 @@ def stack(tmp_path):
     from support.engine import Stack
 
     return Stack(tmp_path / "project")
+
+
+@pytest.fixture
+def replay(tmp_path, monkeypatch):
+    """Takes the name of a released stack."""
+    from support.replay import Replay
+
+    return lambda name: Replay(tmp_path, name, monkeypatch)

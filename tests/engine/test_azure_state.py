@@ -1,4 +1,4 @@
-"""What only the stack's last state can tell on Azure: a failed VM, another subscription, a principal that stays."""
+"""What only the previous state can tell on Azure: a failed VM, another subscription, a principal that stays."""
 
 import json
 
@@ -53,9 +53,13 @@ def test_a_new_tag_previews_no_new_role_assignment_and_a_new_identity_does(stack
     assert "replace" in planned()
 
 
-def test_another_subscription_stops_the_run_and_not_destroy(stack):
+def test_a_missing_role_or_another_subscription_stops_the_run_even_without_a_graph_token(stack):
     stack.conditions = {"roles": ["Contributor"]}
     stack.config = {SUBSCRIPTION: "first"}
+    stopped = stack.configure(IN_MY_GROUP).up(roles=["Reader@my-rg"], policies=["no-graph-token"], ok=False)
+    assert "To go on without this check" in stopped.stdout
+    assert not any(call.is_write for call in stopped.calls)
+
     stack.configure(AZURE).up()
     stack.config[SUBSCRIPTION] = "second"
     for changes, conditions in (({}, {}), (IN_MY_GROUP, {}), ({}, {"policies": ["no-graph-token"]})):
@@ -64,9 +68,3 @@ def test_another_subscription_stops_the_run_and_not_destroy(stack):
         assert not any(call.is_write for call in stopped.calls)
     stack.destroy()
     assert stack.leftovers() == []
-
-
-def test_the_preflight_needs_no_token_for_microsoft_graph(stack):
-    stopped = stack.configure(IN_MY_GROUP).up(roles=["Reader@my-rg"], policies=["no-graph-token"], ok=False)
-    assert "To go on without this check" in stopped.stdout
-    assert not any(call.is_write for call in stopped.calls)

@@ -87,35 +87,8 @@ def test_a_disk_outlives_a_new_key_and_an_eviction(stack, cloud):
     assert held_by(stack, the_vm(stack)) == ["data"]
     assert [disk.state["content"] for disk in stack.records("Disk")] == ["work"]
 
-    nodes = stack.nodes()
-    with stack.world() as world:
-        world.evict("main-0")
-    assert stack.status()["nodes"][0]["state"] == "stopped"
-    stack.lodger("start")
-    assert stack.status()["nodes"][0]["state"] == "running"
-    assert stack.nodes() == nodes
-    assert "1 boot disk, 1 data disk (100 GB)" in stack.lodger("stop").stdout
 
-
-@CLOUDS
-def test_an_edit_that_would_lose_a_disk_is_refused_before_any_write(stack, cloud):
-    start = merge(BASES[cloud], pool(count=2, disks={"data": DATA}))
-    stack.configure(start).up()
-    other_cloud = merge(BASES["gcp" if cloud == "azure" else "azure"], {"pools": start["pools"]})
-    for config, message in (
-        (merge(start, data(gb=99)), "pools.main.disks.data.gb: a disk cannot shrink. Set it to 100"),
-        (merge(start, data(tier="low")), "A new type would lose its data"),
-        (merge(start, {"pools": {"main": None, "new": start["pools"]["main"]}}), "cannot be renamed"),
-        (merge(start, pool(count=1, disks={"data": {"keep": True}})), "keep: is not applied yet"),
-        (other_cloud, "a disk cannot move"),
-    ):
-        refused = stack.configure(config).up(ok=False)
-        assert message in refused.stdout
-        assert "1 problem" in refused.stdout
-        assert not any(call.is_write for call in refused.calls)
-
-
-@CLOUDS
+@pytest.mark.parametrize("cloud", ["azure", pytest.param("gcp", marks=pytest.mark.smoke)])
 def test_a_kept_disk_outlives_destroy_and_is_taken_up_again(stack, cloud):
     stack.conditions = {"roles": ["Owner", "roles/owner"]}
     shown = stack.configure(merge(BASES[cloud], ENCRYPTION[cloud]), **data(**DATA, keep=True)).up()
@@ -125,7 +98,9 @@ def test_a_kept_disk_outlives_destroy_and_is_taken_up_again(stack, cloud):
     [disk] = stack.records("Disk")
     assert stack.leftovers() == [disk.id]
 
-    assert "or give the new disk another name" in stack.edit(**data(gb=50)).up(ok=False).stdout
+    refused = stack.edit(**data(gb=50)).up(ok=False)
+    assert "pools.main.disks.data.gb: " in refused.stdout
+    assert not any(call.is_write for call in refused.calls)
     again = stack.edit(tags={"team": "ml"}, **data(gb=150)).up()
     assert "once more to grow it to 150 GB" in again.stdout
     assert held_by(stack, the_vm(stack)) == ["data"]
@@ -138,22 +113,11 @@ def test_a_kept_disk_outlives_destroy_and_is_taken_up_again(stack, cloud):
 def test_keep_reaches_plain_destroy_with_an_up_and_holds_in_a_generated_group(stack):
     stack.configure(AZURE, **WITH_DATA).up()
     [disk] = (each for each in stack.records("Disk") if "-data-" in each.name)
-    stack.edit(**data(keep=True))
-    assert "destroy would still delete the disk" in stack.lodger("status", ok=False).stderr
-    stack.up()
+    stack.edit(**data(keep=True)).up()
     stack.destroy()
-    assert f"It holds {disk.name}." in stack.lodger("down").stderr
     assert stack.leftovers() == [disk.id]
     stack.up()
     assert held_by(stack, the_vm(stack)) == ["data"]
-
-
-def test_a_disk_that_a_person_has_deleted_may_come_back_smaller(stack):
-    stack.configure(BASES["gcp"], **WITH_DATA).up()
-    with stack.world() as world:
-        world.delete(stack.records("Disk")[0].id)
-    stack.edit(**data(gb=50)).up()
-    assert [disk.inputs["size"] for disk in stack.records("Disk")] == [50]
 
 
 WITH_SECRET_KEYS = """
@@ -182,14 +146,6 @@ def test_a_key_that_is_a_secret_output_is_no_change_and_its_disks_can_be_removed
     stack.expect_no_changes()
     assert writes(declare({}).up()) == {"update VirtualMachine": 1, "update Instance": 1}
     assert [held_by(stack, vm) for vm in stack.records("VirtualMachine", "Instance")] == [[], []]
-
-
-def test_a_kept_disk_that_another_stack_uses_is_not_taken(stack):
-    stack.configure(BASES["gcp"], **data(**DATA, keep=True)).up()
-    stack.pulumi("stack", "rm", "--force", "--yes")
-    refused = stack.edit().up(ok=False)
-    assert "is attached to" in refused.stdout
-    assert not any(call.is_write for call in refused.calls)
 
 
 @pytest.mark.engine

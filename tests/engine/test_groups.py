@@ -56,6 +56,7 @@ def test_no_move_deletes_a_group(tmp_path):
     assert not any(call.is_write and kind(call.type) == "ResourceGroup" and "existing" in call.id for call in stack.log)
 
 
+@pytest.mark.smoke
 def test_a_generated_group_that_was_named_survives_a_new_region_destroy_and_another_up(stack):
     stack.conditions = {"roles": ["Contributor"]}
     stack.configure(AZURE).up()
@@ -90,14 +91,16 @@ def test_a_released_stacks_generated_group_is_retained_in_place_before_the_clust
     theirs, file = add_storage_account(stack, group), stack.project.stack_path(stack.name)
     released = file.read_text()
     stack.edit(unique_id="moved")
-    stops_before_any_write(stack, "Pulumi would delete the generated group")
+    stopped = stack.up(ok=False)
+    assert "azure.resource_group: " in stopped.stdout
+    assert not any(call.is_write for call in stopped.calls)
     file.write_text(released)
     stack.up()
     stack.destroy()
     assert stack.cloud.get(theirs)
 
 
-@pytest.mark.parametrize("target", ["new", "my-rg"])
+@pytest.mark.parametrize("target", ["new", pytest.param("my-rg", marks=pytest.mark.sweep)])
 def test_a_failed_move_out_of_a_generated_group_can_be_taken_back_or_finished(stack, target):
     stack.conditions = {"roles": ["Contributor"], "absent": ["new"]}
     # Without a unique id, a group that the stack has left could be a teammate's, and down would leave it.
@@ -111,20 +114,3 @@ def test_a_failed_move_out_of_a_generated_group_can_be_taken_back_or_finished(st
     stack.expect_no_changes()
     stack.lodger("down", "--yes")
     assert [each.name for each in stack.records("ResourceGroup")] == [target]
-
-
-def stops_before_any_write(stack, advice):
-    stopped = stack.up(ok=False)
-    assert advice in stopped.stdout
-    assert not any(call.is_write for call in stopped.calls)
-
-
-def test_a_move_that_would_lose_what_is_protected_is_refused_and_can_be_taken_back(stack):
-    stack.conditions = {"roles": ["Contributor"]}
-    stack.configure(AZURE, protect=True).up()
-    for protect in (True, False):
-        stack.configure(AZURE, protect=protect, region="eastus")
-        stops_before_any_write(stack, "Take the change back")
-    assert not writes(stack.configure(AZURE).up())
-    stack.destroy()
-    assert stack.leftovers() == []

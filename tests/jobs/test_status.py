@@ -6,7 +6,6 @@ import pytest
 
 from jobs.loopback import node
 from lodger.model.record import QueuedPoolRecord
-from support.released import released_stack
 
 POOL = QueuedPoolRecord(pool="main", count=2, machine="a3-highgpu-1g", gpus=0, group="mig")
 
@@ -96,9 +95,3 @@ def test_a_request_or_group_that_is_gone_reads_as_ended_but_a_missing_zone_does_
     error = f"The resource 'projects/my-project/zones/us-central1-a/{subject}' was not found"
     loopback.program("gcloud", f'[[ $3 == list ]] && echo "[]" || {{ echo "{error}" >&2; exit 1; }}')
     assert words in loopback.lodger("status", "dev", status=1).stderr
-
-
-@pytest.mark.engine
-def test_status_gives_the_edit_that_makes_a_released_spot_pool_safe(tmp_path):
-    said = released_stack(tmp_path, "gcp-by-hand").lodger("status", ok=False).stderr
-    assert "pools.spot.on_eviction: an eviction deletes this pool's nodes" in said

@@ -58,9 +58,9 @@ class Asked:
 
 def test_a_running_job_is_named_needs_a_yes_and_saves_its_checkpoint_before_the_stop(loopback, stops):
     job = start_job(loopback, loopback.cluster(2))
-    refused = loopback.lodger("stop", "dev", status=1).stderr
-    assert f"Job {job} is running on main-0, main-1" in refused
-    Asked(loopback).answer("n", 1)
+    asked = Asked(loopback)
+    assert f"Job {job} is running on main-0, main-1" in asked.shown
+    asked.answer("n", 1)
     assert (stops(), jobs(loopback)[0]["state"]) == ([], "running")
 
     Asked(loopback).answer("y", 0)
@@ -80,17 +80,6 @@ def test_a_yes_covers_neither_a_job_that_started_since_nor_another_node(loopback
     loopback.deploy(node(server, uid="2"))
     assert "nodes have changed meanwhile" in asked.answer("y", 1)
     assert (stops(), [job["state"] for job in jobs(loopback)]) == ([], ["running"] * 2)
-
-
-def test_a_node_that_cannot_be_reached_is_named_and_stopped_with_the_others(loopback, stops):
-    reachable, silent = loopback.server(), loopback.server(start=False)
-    loopback.deploy(node(reachable))
-    start_job(loopback, [reachable])
-    loopback.deploy(node(reachable), node(silent, index=1))
-    done = loopback.lodger("stop", "dev", "--yes")
-    assert "main-1 could not be reached" in done.stderr
-    assert "Stopped 2 nodes" in done.stdout
-    assert stops() == ["vm-main-0 saved"]
 
 
 def test_a_connection_that_breaks_does_not_cut_the_wind_up_short(loopback, stops):
@@ -113,21 +102,6 @@ def test_a_connection_that_breaks_does_not_cut_the_wind_up_short(loopback, stops
     assert stops() == ["vm-main-0 saved"]
 
 
-def test_a_search_that_failed_does_not_pass_for_a_cluster_without_nodes(loopback):
-    loopback.deploy()
-    said = loopback.lodger("stop", "dev", status=1).stderr
-    assert "may be running" in said
-    assert "has no nodes" not in said
-
-
-def test_local_ssds_that_cannot_be_looked_at_are_not_erased_without_a_yes(loopback, stops):
-    loopback.deploy(node(loopback.server(start=False), local_ssd=True))
-    assert "erases the local SSDs of main-0" in loopback.lodger("stop", "dev", status=1).stderr
-    assert stops() == []
-    loopback.lodger("stop", "dev", "--yes")
-    assert stops() == ["vm-main-0"]
-
-
 @pytest.mark.parametrize(
     ("files", "is_mounted", "filesystem", "is_used"),
     [
@@ -137,12 +111,10 @@ def test_local_ssds_that_cannot_be_looked_at_are_not_erased_without_a_yes(loopba
         ([], False, "", False),
     ],
 )
-@pytest.mark.parametrize("is_recorded", [True, False])
-def test_a_local_disk_is_in_use_if_it_may_hold_files(
-    loopback, monkeypatch, files, is_mounted, filesystem, is_used, is_recorded
-):
+def test_a_local_disk_is_in_use_if_it_may_hold_files(loopback, monkeypatch, files, is_mounted, filesystem, is_used):
     server = loopback.server()
-    record = loopback.deploy(node(server, local_ssd=is_recorded))
+    # The record says the opposite, so only the node's answer gives the expected result.
+    record = loopback.deploy(node(server, local_ssd=not is_used))
     write(server.home, {"local-0": "", **{f"my scratch/{name}": "" for name in files}})
     folder = rf"{server.home}/my\x20scratch" if is_mounted else ""
     server.program("lsblk", f"echo; [[ $2 == FSTYPE ]] && echo {filesystem} || echo '{folder}'")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pulumi
 import pytest
 
 from lodger.azure.resources.group import generated_name
@@ -15,6 +16,8 @@ from lodger.settings.layers import merge
 from support.blueprints import Declared
 from support.common import AZURE, GCP, OTHER_KEY, plan_of, pool, stored
 from support.edits import KMS_KEY
+from support.engine import Stack
+from support.mocked import Deployment, run_program
 
 DATA, LOGS = {"gb": 100, "path": "/data", "keep": False}, {"gb": 10, "path": "/logs", "keep": False}
 POOL = {"count": 2, "disks": {"data": DATA}}
@@ -208,3 +211,15 @@ def test_staying_in_a_group_that_is_not_retained_is_refused_only_if_the_engine_h
 def test_another_cluster_of_the_stack_is_left_out():
     theirs = stored(GROUP_TYPE, "group", "/subscriptions/s/resourceGroups/theirs", cluster="other")
     assert findings([theirs], AZURE) == []
+
+
+@CLOUDS
+def test_the_program_stops_before_any_write_at_a_kept_disk_that_another_stack_uses(tmp_path, cloud):
+    files = Stack(tmp_path).configure(BASES[cloud], **pool(count=1, disks={"data": {"keep": True}}))
+    with files.world() as world:
+        run_program(tmp_path, "dev", Deployment(getattr(world, cloud)()))
+        world.store.calls.clear()
+        # Under mocks there is never a previous state, so this is another stack of the same name.
+        with pytest.raises(pulumi.RunError, match=r"pools\.main\.disks\.data: the kept disk \S+ is attached to"):
+            run_program(tmp_path, "dev", Deployment(getattr(world, cloud)()))
+        assert not any(call.is_write for call in world.store.calls)

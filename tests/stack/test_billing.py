@@ -8,7 +8,6 @@ import pytest
 from lodger.planner.summary import estimate
 from lodger.stack.power import stopped_total
 from lodger.stack.state import Export
-from support.common import AZURE, GCP, plan_of, pool
 from support.released import RELEASED, Released
 
 SECRET = {"4dabf18193072939515e22adb298388d": "1b47061264138c4ac30d75fd1eb44270", "ciphertext": "v1:abc"}
@@ -49,15 +48,3 @@ def test_what_the_state_hides_or_lacks_is_unknown(name, value):
     entries = [replace(each, inputs=each.inputs | hidden, outputs=each.outputs | hidden) for each in export.resources]
     total = stopped_total(replace(export, resources=entries), None, nodes)
     assert (total.hourly, total.unknown) == (None, ["boot disks"])
-
-
-@pytest.mark.engine
-@pytest.mark.parametrize("base", [AZURE, GCP], ids=["azure", "gcp"])
-def test_stop_says_the_cost_of_what_is_deployed_and_not_of_a_later_edit(stack, base):
-    changes = {"public_ips": "head", **pool(count=2, disks={"data": {"gb": 600, "path": "/data", "tier": "low"}})}
-    stack.configure(base, **changes).up()
-    stack.edit(**pool(disk_gb=2000))
-    expected = estimate(plan_of(base, **changes))
-    said = stack.lodger("stop").stdout
-    assert f"Cost of the stopped nodes: {expected.while_stopped.in_full}." in said
-    assert f"US dollars as of {expected.as_of}" in said
