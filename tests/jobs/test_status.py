@@ -13,7 +13,13 @@ POOL = QueuedPoolRecord(pool="main", count=2, machine="a3-highgpu-1g", gpus=0, g
 def cloud_holds(loopback, instances, members=(), request="SUCCEEDED"):
     """`instances` maps names to a server and a status."""
     listed = [
-        {"name": name, "id": name, "status": status, "networkInterfaces": [{"networkIP": server.address}]}
+        {
+            "name": name,
+            "id": name,
+            "selfLink": f"projects/my-project/zones/us-central1-a/instances/{name}",
+            "status": status,
+            "networkInterfaces": [{"networkIP": server.address}],
+        }
         for name, (server, status) in instances.items()
     ]
     answers = {

@@ -1,3 +1,5 @@
+"""`lodger machines`."""
+
 from collections.abc import Iterator, Sequence
 
 import click
@@ -48,7 +50,7 @@ def machines(cloud: Cloud | None, gpus: str | None, tpus: bool, region: str | No
             yield ",".join(_regions_selling(cloud, machine)) or "unknown"
 
     header = ("CLOUD", "MACHINE", "VCPUS", "MEMORY_GB", "GPUS", "REGION", "AS_OF", "ABOUT_USD_PER_HOUR")
-    print_table((*header, *["SOLD_IN"] * bool(gpus)), [list(row(*each)) for each in found])
+    print_table((*header, "SOLD_IN") if gpus else header, [list(row(*each)) for each in found])
     say_notes(list(_notes(found, has_regions=bool(gpus))))
 
 

@@ -1,4 +1,4 @@
-"""Arguments and output that several commands share."""
+"""The options and the ways of printing that several commands share."""
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -8,7 +8,6 @@ import click
 
 from lodger.config.project import Project
 from lodger.errors import InputError
-from lodger.sandbox.conditions import FAULTS, POLICIES
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -58,24 +57,6 @@ def complete_stack(_context: click.Context, _parameter: click.Parameter, start: 
 def target_options(command: Command) -> Command:
     """Adds the parameters `stack`, `files` and `sets`."""
     return click.argument("stack", required=False, shell_complete=complete_stack)(input_options(command))
-
-
-def sandbox_options(command: Command) -> Command:
-    """Adds the parameters `roles`, `absent`, `faults`, `policies` and `quotas`."""
-    options = (
-        (
-            ("--role", "roles"),
-            "ROLE[@SCOPE]",
-            "A built-in role's name or a role file. Default: Contributor (on the group if one is named) or Editor.",
-        ),
-        (("--absent", "absent"), "NAME", "Treat this resource group, subnet or identity as missing."),
-        (("--fail", "faults"), "KIND[@PLACE][:PATTERN]", f"Inject a failure: {', '.join(FAULTS)}."),
-        (("--policy", "policies"), "POLICY[:VALUE]", f"Enforce a policy: {', '.join(POLICIES)}."),
-        (("--quota", "quotas"), "NAME=LIMIT", "Limit a quota in every region, like NVIDIA_L4_GPUS=1 or cores=8."),
-    )
-    for names, metavar, text in reversed(options):
-        command = click.option(*names, multiple=True, metavar=metavar, help=text)(command)
-    return command
 
 
 def say(message: str = "") -> None:

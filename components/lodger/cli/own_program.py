@@ -19,7 +19,7 @@ class NoClusterError(InputError):
 
 
 def is_left_to_program(target: Target) -> bool:
-    """Whether neither the stack's config nor the command line says which cloud the cluster is on."""
+    """Tells whether neither the stack's config nor the command line says which cloud the cluster is on."""
     project = Project.find(Path.cwd()) if target.stack and not target.files else None
     if not (target.stack and project and runs_own_program(project)):
         return False
@@ -28,7 +28,7 @@ def is_left_to_program(target: Target) -> bool:
 
 
 def as_deployed(target: Target, cluster: str | None) -> Target:
-    """With the arguments that the last `pulumi up` left in the state, if nothing else describes the cluster."""
+    """Adds the arguments that the last `pulumi up` left in the state, if nothing else describes the cluster."""
     if not (target.stack and is_left_to_program(target)):
         return target
     from lodger.stack.state import Export, unfinished
@@ -41,7 +41,7 @@ def as_deployed(target: Target, cluster: str | None) -> Target:
 
 
 def load_clusters(target: Target, cluster: str | None, *, as_in_sandbox: bool = False) -> list[Loaded]:
-    """The one that the target describes, or those that the stack's program declares in a fresh sandbox.
+    """Returns the cluster that the target describes, or those that the stack's program declares in a fresh sandbox.
 
     With `as_in_sandbox`, their ids keep the sandbox's own subscription and project.
     """
@@ -54,8 +54,8 @@ def load_clusters(target: Target, cluster: str | None, *, as_in_sandbox: bool = 
 
 
 def heading(plan: Plan, clusters: Sequence[Loaded]) -> str:
-    """A line that tells one of several clusters by the name that `--cluster` takes. Their `name` may be the same."""
-    return f"For the cluster {plan.stack.component}\n" * (len(clusters) > 1)
+    """Tells one of several clusters by the name that `--cluster` takes, since their `name` may be the same."""
+    return f"For the cluster {plan.stack.component}\n" if len(clusters) > 1 else ""
 
 
 def only_one(clusters: Sequence[Loaded], option: str) -> Loaded:
@@ -74,5 +74,6 @@ def _declared(project: Project, stack: str, cluster: str | None, as_in_sandbox: 
     export = Export.of(project, stack, json.loads(state))
     if not (found := export.arguments(export.components(cluster) if cluster else export.all_components())):
         raise NoClusterError.at(stack, "has no cluster: its program declares no AzureCluster or GcpCluster.")
-    say_notes([*unchecked_notes(unchecked), *[STAND_INS] * bool(unchecked)])
+    if unchecked:
+        say_notes([*unchecked_notes(unchecked), STAND_INS])
     return found if as_in_sandbox else [without_own_account(each) for each in found]

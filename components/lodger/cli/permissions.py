@@ -1,3 +1,5 @@
+"""`lodger permissions`."""
+
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -56,7 +58,7 @@ def permissions(
         click.echo("\n\n".join(_request(loaded, needs, is_own_program) for loaded, needs, _ in found))
     else:
         for index, (loaded, needs, _) in enumerate(found):
-            click.echo("\n" * bool(index) + heading(loaded.plan, clusters), nl=False)
+            click.echo(("\n" if index else "") + heading(loaded.plan, clusters), nl=False)
             _print_needs(loaded.plan, _within(needs, scope))
     say_notes(dict.fromkeys(str(note) for *_, notes in found for note in notes))
 

@@ -5,25 +5,44 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 from rich.console import Console
 from rich.text import Text
 
-from lodger.cli.options import print_table, sandbox_options, say_notes, target_options
+from lodger.cli.options import Command, print_table, say_notes, target_options
 from lodger.cli.own_program import NoClusterError, heading, is_left_to_program, load_clusters
 from lodger.config.project import Project, runs_own_program
 from lodger.config.target import Target
 from lodger.errors import Finding, InputError, LodgerError
 from lodger.planner.summary import summary
-from lodger.sandbox.conditions import REQUEST_STATES, Conditions
+from lodger.sandbox.conditions import FAULTS, POLICIES, REQUEST_STATES, Conditions
 from lodger.sandbox.rehearsal import Rehearsal
 from lodger.sandbox.runner import CommandLine, Sandbox, unchecked_notes
 from lodger.sandbox.store import Store, read_log
 
 
+def _condition_options(command: Command) -> Command:
+    """Adds a parameter for each field of `Conditions`."""
+    options = (
+        (
+            ("--role", "roles"),
+            "ROLE[@SCOPE]",
+            "A built-in role's name or a role file. Default: Contributor (on the group if one is named) or Editor.",
+        ),
+        (("--absent", "absent"), "NAME", "Treat this resource group, subnet or identity as missing."),
+        (("--fail", "faults"), "KIND[@PLACE][:PATTERN]", f"Inject a failure: {', '.join(FAULTS)}."),
+        (("--policy", "policies"), "POLICY[:VALUE]", f"Enforce a policy: {', '.join(POLICIES)}."),
+        (("--quota", "quotas"), "NAME=LIMIT", "Limit a quota in every region, like NVIDIA_L4_GPUS=1 or cores=8."),
+    )
+    for names, metavar, text in reversed(options):
+        command = click.option(*names, multiple=True, metavar=metavar, help=text)(command)
+    return command
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
-@sandbox_options
+@_condition_options
 @click.option("--evict", "evictions", multiple=True, metavar="NODE", help="First evict this spot node, like gpu-1.")
 @click.option("--delete", "deletions", multiple=True, metavar="NAME", help="First delete this resource, by name or id.")
 @click.option(
@@ -38,11 +57,6 @@ from lodger.sandbox.store import Store, read_log
 @click.option("--log", "show_log", is_flag=True, help="Afterwards print every call since the last reset.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def sandbox(
-    roles: tuple[str, ...],
-    absent: tuple[str, ...],
-    faults: tuple[str, ...],
-    policies: tuple[str, ...],
-    quotas: tuple[str, ...],
     evictions: tuple[str, ...],
     deletions: tuple[str, ...],
     requests: tuple[str, ...],
@@ -50,6 +64,7 @@ def sandbox(
     list_contents: bool,
     show_log: bool,
     command: tuple[str, ...],
+    **given: Any,
 ) -> None:
     """For example: lodger sandbox -- pulumi preview -s STACK
 
@@ -59,15 +74,16 @@ def sandbox(
     """
     if not (command or evictions or deletions or requests or reset or list_contents or show_log):
         raise click.UsageError("Give a command, like: lodger sandbox -- pulumi preview -s STACK")
-    conditions = Conditions(roles, absent, faults, policies, quotas)
-    box = Sandbox(Project.require(Path.cwd()))
+    conditions = Conditions(**given)
+    project, line = Project.require(Path.cwd()), CommandLine(command)
+    box = Sandbox(project)
     if command:
-        CommandLine(command).check()
-        say_notes([], _misread(box.workspace.project, CommandLine(command).stack or box.workspace.selected_stack()))
+        line.check()
+        say_notes([], _misread(project, line.stack or box.workspace.selected_stack()))
     if reset:
         box.reset()
     if evictions or deletions or requests:
-        with box.opened(CommandLine(command).stack if command else None, conditions) as world:
+        with box.opened(line.stack if command else None, conditions) as world:
             for node in evictions:
                 world.evict(node)
             for name in deletions:
@@ -83,8 +99,8 @@ def sandbox(
     if show_log:
         calls = read_log(box.folder)
         print_table(("CALL", "TYPE", "ID", "REFUSED"), [(c.verb, c.type, c.id, c.refused or "") for c in calls])
-    if outcome and not outcome.exit_status and CommandLine(command).is_preview:
-        _check_roles(box.workspace.project, CommandLine(command).stack or box.workspace.selected_stack(), conditions)
+    if outcome and not outcome.exit_status and line.is_preview:
+        _check_roles(project, line.stack or box.workspace.selected_stack(), conditions)
     sys.exit(outcome.exit_status if outcome else 0)
 
 
@@ -107,22 +123,13 @@ def _misread(project: Project, stack: str | None) -> list[str]:
 
 @click.command()
 @target_options
-@sandbox_options
-def rehearse(
-    stack: str | None,
-    files: tuple[str, ...],
-    sets: tuple[str, ...],
-    roles: tuple[str, ...],
-    absent: tuple[str, ...],
-    faults: tuple[str, ...],
-    policies: tuple[str, ...],
-    quotas: tuple[str, ...],
-) -> None:
+@_condition_options
+def rehearse(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], **given: Any) -> None:
     """Runs up, a preview with no changes, refresh and destroy, then looks for leftovers.
 
     It uses a placeholder if the SSH key or the project is missing. It needs no cloud account, and contacts none.
     """
-    target, conditions = Target(stack, files, sets), Conditions(roles, absent, faults, policies, quotas)
+    target, conditions = Target(stack, files, sets), Conditions(**given)
     if (is_own_program := is_left_to_program(target)) and sets:
         raise InputError.at("--set", "cannot change what your own program declares. Leave it out.")
     clusters = load_clusters(target, None, as_in_sandbox=True)

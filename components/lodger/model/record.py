@@ -12,12 +12,12 @@ from lodger.settings.models import Cloud
 
 COMPONENT_TYPES = {"azure": "lodger:azure:AzureCluster", "gcp": "lodger:gcp:GcpCluster"}
 OUTPUT = "cluster"
-#: In a program of the user's own, the component's arguments less the task, as JSON text.
+#: In a program of the user's own, this output holds the component's arguments without the task, as JSON text.
 SETTINGS_OUTPUT = "settings"
 
 
 def pool_title(name: str, *, is_tpu: bool) -> str:
-    """Of a pool that cannot stop."""
+    """Names a pool that cannot stop."""
     return f"{'TPU' if is_tpu else 'flex-start'} pool {name}"
 
 
@@ -32,34 +32,34 @@ class DiskRecord(_Record):
 
 
 class TpuRecord(_Record):
-    #: Of each host.
+    #: Each host has this many.
     chips: int
-    #: Of one TPU.
+    #: One TPU has this many.
     hosts: int = 1
 
 
 class NodeRecord(_Record):
-    #: The VM's name in the cloud.
+    #: This is the VM's name in the cloud.
     name: str
     pool: str
     index: int
     machine: str
-    #: None when the machine has GPUs and their number is not known.
+    #: This is None when the machine has GPUs and their number is not known.
     gpus: float | None = None
     tpu: TpuRecord | None = None
     local_ssd: bool = False
-    #: Of the boot disk.
+    #: This is the size of the boot disk.
     disk_gb: int | None = None
     private_ip: str | None = None
     public_ip: str | None = None
-    #: The cloud's path of the VM.
+    #: This is the cloud's path of the VM.
     id: str = ""
-    #: Differs after the VM is replaced.
+    #: This differs after the VM is replaced.
     uid: str = ""
-    #: On GCP, the config's `image` if that is a family.
+    #: On GCP, this is the config's `image` if that is a family.
     image_family: str | None = None
     disks: tuple[DiskRecord, ...] = ()
-    #: The node script's settings, and whether the cloud has a schedule that stops the VM. Both are read from the
+    #: These give the node script's settings, and whether a schedule in the cloud stops the VM. Both are read from the
     #: resources' own entries, which an `up` that failed may have changed.
     settings: str = ""
     is_scheduled: bool = False
@@ -70,12 +70,12 @@ class NodeRecord(_Record):
 
     @property
     def mounts(self) -> list[dict[str, Any]]:
-        """The settings of its data disks and its scratch space, each with a `name` and a `path`."""
+        """Returns the settings of its data disks and its scratch space, each with a `name` and a `path`."""
         settings = json.loads(self.settings or "{}")
         return [each for each in (*settings.get("disks", ()), settings.get("scratch")) if each]
 
     def as_output(self) -> dict[str, Any]:
-        """An item of the `nodes` output."""
+        """Returns an item of the `nodes` output."""
         return self.model_dump(include={"name", "pool", "machine", "private_ip", "public_ip"})
 
 
@@ -87,7 +87,7 @@ class QueuedPoolRecord(_Record):
     machine: str
     gpus: float | None = None
     tpu: TpuRecord | None = None
-    #: The name of the managed instance group, and of its resize request. A TPU's has none.
+    #: This names the managed instance group and its resize request. A TPU's group has no request.
     group: str
     settings: str = ""
 
@@ -100,27 +100,27 @@ class ClusterRecord(_Record):
     format: int = 1
     name: str
     cloud: Cloud
-    #: The head's pool.
+    #: This is the head's pool.
     head: str
     user: str
     private_key: str | None = None
     jump_host: str | None = None
     proxy_command: str | None = None
     iap: bool = False
-    #: Whether the subnet was there before. A jump host or proxy is then taken to be inside its network.
+    #: If the subnet was there before, a jump host or proxy is taken to be inside its network.
     existing_subnet: bool = False
     project: str | None = None
     zone: str | None = None
-    #: Whether private nodes go out through a NAT of the stack's own, which bills while they are stopped.
+    #: If this is set, private nodes go out through a NAT of the stack's own, which bills while they are stopped.
     nat: bool = False
     node_script: bool = True
-    #: Each rule in words, by its key.
+    #: This gives each rule in words, by its key.
     auto_stop: dict[str, str] = {}
-    #: Head first.
+    #: The head comes first.
     nodes: tuple[NodeRecord, ...] = ()
     queued_pools: tuple[QueuedPoolRecord, ...] = ()
 
     @property
     def head_node(self) -> NodeRecord | None:
-        """None while the head's pool is queued, and in a cluster of no nodes."""
+        """Returns None while the head's pool is queued, and in a cluster of no nodes."""
         return next((node for node in self.nodes if node.pool == self.head), None)

@@ -13,9 +13,9 @@ from lodger.settings.models import CLOUD_NAMES, Cloud
 
 STACK_TYPE = "pulumi:pulumi:Stack"
 
-#: What Pulumi stores for an output that waited for a resource which failed under `--continue-on-error`.
+#: Pulumi stores this for an output that waited for a resource which failed under `--continue-on-error`.
 _UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
-#: Pulumi's key for a value that is more than its JSON, which here can only be a secret.
+#: Pulumi marks with this key a value that is more than its JSON, which here can only be a secret.
 _SIGNATURE = "4dabf18193072939515e22adb298388d"
 _CLOUD_OF = {COMPONENT_TYPES[cloud]: cloud for cloud in CLOUD_NAMES}
 
@@ -30,19 +30,19 @@ def type_in(urn: str) -> str:
 
 
 def cloud_of_cluster(urn: str) -> Cloud | None:
-    """None unless the URN is that of a cluster's component."""
+    """Returns None unless the URN is that of a cluster's component."""
     return _CLOUD_OF.get(type_in(urn))
 
 
 def has_secret(value: object) -> bool:
-    """Whether any part of it is encrypted, as an id is that came from a secret `Output`."""
+    """Tells whether any part of it is encrypted, as an id is that came from a secret `Output`."""
     return _SIGNATURE in json.dumps(value)
 
 
 @dataclass(frozen=True)
 class StoredResource:
     urn: str
-    #: Empty for a component, and for a create that is pending.
+    #: This is empty for a component, and for a create that is pending.
     id: str = ""
     parent: str = ""
     inputs: Mapping[str, Any] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class StoredResource:
     awaits_replacement: bool = False
     #: The cloud made it, and then reported an error. A refresh forgets that.
     has_init_errors: bool = False
-    #: When Pulumi made it, which tells it from an earlier one of the same id.
+    #: The time at which Pulumi made it tells it from an earlier one of the same id.
     created: str = ""
 
     @classmethod
@@ -83,7 +83,7 @@ class StoredResource:
 
     @property
     def kind(self) -> str:
-        """The class's name, like VirtualMachine."""
+        """Returns the class's name, like VirtualMachine."""
         return self.type.rpartition(":")[2]
 
     @property
@@ -96,45 +96,45 @@ class StoredResource:
 
     @property
     def cluster(self) -> str:
-        """The logical name of its parent."""
+        """Returns the logical name of its parent."""
         return logical_name(self.parent)
 
     @cached_property
     def cloud(self) -> Cloud | None:
-        """None unless a cluster declared it. A program may give resources of its own a cluster as their parent."""
+        """Returns None unless a cluster declared it. A program may make a cluster the parent of its own resources."""
         return cloud_of_cluster(self.parent) if self.logical_name.startswith(f"{self.cluster}-") else None
 
     @property
     def key(self) -> str:
-        """That of its declaration in the blueprint, like gpu-0."""
+        """Returns the key of its declaration in the blueprint, like gpu-0."""
         return self.logical_name.removeprefix(f"{self.cluster}-")
 
     @property
     def is_made(self) -> bool:
-        """Whether it is a cloud resource that the stack has made."""
+        """Tells whether it is a cloud resource that the stack has made."""
         return bool(self.id) and not self.is_read and not self.type.startswith("pulumi:")
 
     @property
     def stays(self) -> bool:
-        """Whether a destroy leaves it in the cloud."""
+        """Tells whether a destroy leaves it in the cloud."""
         return self.is_read or self.is_retained
 
     def fact(self, *path: str) -> Any:
-        """From its outputs, or else its inputs. It may be missing, or be the map that stands for a secret."""
+        """Looks in its outputs, and then its inputs. The value may be missing, or the map that stands for a secret."""
         return value_at(self.outputs, path) or value_at(self.inputs, path)
 
 
 @dataclass(frozen=True)
 class StoredCluster:
-    """What the state holds of one component on one cloud. The default is a new cluster."""
+    """This is what the state holds of one component on one cloud. The default is a new cluster."""
 
     resources: Sequence[StoredResource] = ()
-    #: The `cluster` output. It has no fields until an `up` has finished, nor while it is encrypted.
+    #: The `cluster` output has no fields until an `up` has finished, nor while it is encrypted.
     record: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def current(self) -> dict[str, StoredResource]:
-        """By key, without those that a replacement has yet to delete."""
+        """Returns the resources by key, without those that a replacement has yet to delete."""
         return {each.key: each for each in self.resources if not each.is_superseded}
 
     def of_type(self, type_: str) -> list[StoredResource]:
@@ -143,11 +143,11 @@ class StoredCluster:
 
 @dataclass(frozen=True)
 class StoredState:
-    #: With those that a replacement has yet to delete. What the last `pulumi up` reached comes first.
+    #: These include what a replacement has yet to delete. What the last `pulumi up` reached comes first.
     resources: Sequence[StoredResource] = ()
-    #: What a `pulumi up` was creating when it was killed. Pulumi lists these until a refresh resolves them.
+    #: A `pulumi up` was creating these when it was killed. Pulumi lists them until a refresh resolves them.
     pending_creates: Sequence[StoredResource] = ()
-    #: Whether any operation is pending, which is also so while a Pulumi runs.
+    #: Some operation is pending, which is also so while a Pulumi runs.
     was_killed: bool = False
 
     @staticmethod
@@ -173,7 +173,7 @@ class StoredState:
         return StoredCluster(own, record or {})
 
     def renaming(self, name: str, aliases: Collection[str]) -> tuple[str, str] | None:
-        """The old and the new name, if the cluster that the program calls `name` has or is given another.
+        """Returns the old and the new name, if the cluster that the program calls `name` has or is given another.
 
         `aliases` are its URNs. `pulumi state rename` needs none, and leaves the nodes' logical names as they were.
         """
@@ -183,7 +183,7 @@ class StoredState:
         return next((names for names in self._renamed_in_state() if name in names), None)
 
     def _renamed_in_state(self) -> Iterator[tuple[str, str]]:
-        """The name in a node's logical name, and that of its component, wherever the two differ."""
+        """Yields the name in a node's logical name, and that of its component, wherever the two differ."""
         logical_names = {each.id: each.logical_name for each in self.made}
         for component in (each for each in self.resources if cloud_of_cluster(each.urn)):
             nodes = value_at(component.outputs, (OUTPUT, "nodes")) or ()
@@ -193,7 +193,7 @@ class StoredState:
                     yield old, component.logical_name
 
 
-#: That of a stack which was never deployed.
+#: A stack that was never deployed has this state.
 NO_STATE = StoredState()
 
 
