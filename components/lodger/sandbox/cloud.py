@@ -16,9 +16,6 @@ from lodger.sandbox.store import Call, Properties, Record, Store, differences, t
 #: The only token that the mock providers hand out.
 TOKEN = "sandbox-access-token"
 
-#: The status and the JSON.
-Reply = tuple[int, Any]
-
 
 @dataclass(frozen=True)
 class Request:
@@ -40,11 +37,25 @@ class Request:
 
 
 class RefusedError(Exception):
-    """The cloud refused a call. `partial` is a resource that exists although its creation failed."""
+    """The cloud or its provider refused a call."""
 
-    def __init__(self, message: str, partial: Record | None = None) -> None:
-        super().__init__(message)
-        self.partial = partial
+    #: This resource exists although its creation failed.
+    partial: Record | None = None
+
+
+@dataclass(eq=False)
+class ApiError(RefusedError, ABC):
+    """An error of a cloud's API. As text it is what the provider prints."""
+
+    status: int
+    code: str
+    message: str
+    #: A reply over HTTP has these fields too.
+    more: Properties = field(default_factory=dict)
+
+    @abstractmethod
+    def as_json(self) -> Properties:
+        """Returns the field `error` of a reply over HTTP."""
 
 
 class UnknownError(RefusedError):
@@ -91,10 +102,11 @@ class StandInCloud(ABC):
     conditions: Conditions
     #: The subscription or project that the provider is set to.
     account: str
-    #: For a program of the user's own, whose settings the sandbox cannot read: what it refers to exists.
+    #: The sandbox cannot read the settings of a user's own program, so whatever that refers to exists.
     assume_references: bool = False
 
     rows: ClassVar[Mapping[str, BaseKind]]
+    error: ClassVar[type[ApiError]]
 
     @abstractmethod
     def _guess_id(self, type_: str, name: str, inputs: Properties) -> str: ...
@@ -113,9 +125,6 @@ class StandInCloud(ABC):
 
     @abstractmethod
     def outputs(self, record: Record) -> Properties: ...
-
-    @abstractmethod
-    def refusal(self, status: int, code: str, message: str) -> RefusedError: ...
 
     @abstractmethod
     def _denial(self, permission: str, scope: str) -> RefusedError: ...
@@ -201,7 +210,7 @@ class StandInCloud(ABC):
         self.store.calls.append(call)
         try:
             if call.is_write and self.conditions.fails("write", call.verb, call.id):
-                raise self.refusal(400, "InjectedFailure", f"The sandbox was told to fail this {call.verb}.")
+                raise self.error(400, "InjectedFailure", f"The sandbox was told to fail this {call.verb}.")
             yield
         except RefusedError as refusal:
             call.refused = str(refusal)
@@ -217,7 +226,7 @@ class StandInCloud(ABC):
     def find(self, id_: str) -> Record:
         if record := self.store.get(id_):
             return record
-        raise self.refusal(404, "ResourceNotFound", f"The resource '{id_}' was not found.")
+        raise self.error(404, "ResourceNotFound", f"The resource '{id_}' was not found.")
 
     def referenced(self, id_: str) -> Record:
         if self.assume_references and not self.store.get(id_):
@@ -240,5 +249,5 @@ class StandInCloud(ABC):
         family = {member.key for member in self.store.family(record)}
         for other in self.store.records.values():
             if other.key not in family and not family.isdisjoint(other.uses):
-                raise self.refusal(400, code, f"'{record.id}' is in use by '{other.id}' and cannot be deleted.")
+                raise self.error(400, code, f"'{record.id}' is in use by '{other.id}' and cannot be deleted.")
         self.store.remove(record)

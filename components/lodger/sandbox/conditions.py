@@ -11,9 +11,9 @@ _OF_A_PLACE = ("quota", "capacity", "unsold")
 FAULTS = (*_OF_A_PLACE, "write", "lost", "kill", "reserved")
 POLICIES = (
     *("require-tag", "no-public-ip"),
-    # Azure's own.
+    # Only Azure has these.
     *("subnet-needs-nsg", "no-graph-token", "read-only-lock", "delete-lock", "unregistered"),
-    # GCP's own.
+    # Only GCP has these.
     *("require-os-login", "require-shielded-vm", "trusted-images", "api-off"),
 )
 REQUEST_STATES = ("queued", "granted", "failed", "expired")
@@ -21,17 +21,17 @@ REQUEST_STATES = ("queued", "granted", "failed", "expired")
 
 @dataclass(frozen=True)
 class Conditions:
-    #: Each `ROLE[@SCOPE]`.
+    #: Each is `ROLE[@SCOPE]`.
     roles: Sequence[str] = ()
-    #: Names of groups, subnets and identities that do not exist although the config names them.
+    #: These groups, subnets and identities do not exist although the config names them.
     absent: Sequence[str] = ()
-    #: Each `KIND[@PLACE][:PATTERN]`.
+    #: Each is `KIND[@PLACE][:PATTERN]`.
     faults: Sequence[str] = ()
-    #: Each `KIND[:TAG]`.
+    #: Each is `KIND[:TAG]`.
     policies: Sequence[str] = ()
-    #: Each `NAME=LIMIT`, by the cloud's own name for the quota. The others are out of reach.
+    #: Each is `NAME=LIMIT`, by the cloud's own name for the quota. The others are out of reach.
     quotas: Sequence[str] = ()
-    #: Has Pulumi save the state at each step, as it does outside the sandbox. A run that may be killed always does.
+    #: It has Pulumi save the state at each step, as it does outside the sandbox. A run that may be killed always does.
     checkpoints: bool = field(default=False, kw_only=True)
     #: Each is called when a `kill` fault strikes.
     on_kill: list[Callable[[], None]] = field(default_factory=list, compare=False)

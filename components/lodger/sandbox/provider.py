@@ -11,6 +11,7 @@ from google.rpc import status_pb2
 from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc
 
 from lodger.model.record import COMPONENT_TYPES
+from lodger.model.stored import logical_name, type_in
 from lodger.sandbox.cloud import RefusedError, StandInCloud
 from lodger.sandbox.store import Properties, is_ignored
 from lodger.sandbox.unchecked import Unchecked, made_up_name, unchecked_answer
@@ -32,12 +33,8 @@ def _struct(properties: Properties) -> struct_pb2.Struct:
 
 
 def _plain_inputs(inputs: struct_pb2.Struct) -> Properties:
-    """The outputs that a preview can foresee. A nested input may come back in another shape."""
+    """Returns the outputs that a preview can foresee. A nested input may come back in another shape."""
     return {key: value for key, value in _plain(inputs).items() if not isinstance(value, dict | list)}
-
-
-def _type_of(urn: str) -> str:
-    return urn.split("::")[2].rpartition("$")[2]
 
 
 class _Provider(provider_pb2_grpc.ResourceProviderServicer):
@@ -52,11 +49,11 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
         _, _, types, name = urn.split("::", 3)
         is_in_cluster = not set(types.split("$")).isdisjoint(COMPONENT_TYPES.values())
         # A program may make a cluster the parent of a resource of its own.
-        if self._cloud and is_in_cluster and (_type_of(urn) in self._cloud.rows or not self._world.is_own_program):
+        if self._cloud and is_in_cluster and (type_in(urn) in self._cloud.rows or not self._world.is_own_program):
             return self._cloud
         self._world.unchecked.add(f"{types.rpartition(':')[2]} {name}")
         made_up = made_up_name(name, urn)
-        return Unchecked(self._world.store, self._cloud, self._settings, _type_of(urn), made_up, is_lookup)
+        return Unchecked(self._world.store, self._cloud, self._settings, type_in(urn), made_up, is_lookup)
 
     def _unchecked_answer(self, function: str, arguments: Properties) -> Properties:
         self._world.unchecked.add(f"the function {function.rpartition(':')[2]}")
@@ -107,16 +104,16 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
 
     def Check(self, request: Any, context: Any) -> Any:
         with self._refusals(context):
-            name_input = self._for(request.urn).name_input(_type_of(request.urn))
+            name_input = self._for(request.urn).name_input(type_in(request.urn))
         if name_input and name_input not in request.news:
-            made_up = made_up_name(request.urn.rpartition("::")[2], request.urn)
+            made_up = made_up_name(logical_name(request.urn), request.urn)
             request.news[name_input] = _plain(request.olds).get(name_input, made_up)
         return provider_pb2.CheckResponse(inputs=request.news)
 
     def Diff(self, request: Any, context: Any) -> Any:
         with self._refusals(context):
             old, new, stored = map(_plain, (request.old_inputs, request.news, request.olds))
-            changes = self._for(request.urn).diff(_type_of(request.urn), old, new, stored)
+            changes = self._for(request.urn).diff(type_in(request.urn), old, new, stored)
         changes = {path: kind for path, kind in changes.items() if not is_ignored(path, request.ignoreChanges)}
         top_level = {path: path.split(".")[0].split("[")[0] for path in changes}
         replaces = sorted({top_level[path] for path, kind in changes.items() if kind.endswith("_REPLACE")})
@@ -124,7 +121,7 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
             changes=provider_pb2.DiffResponse.DIFF_SOME if changes else provider_pb2.DiffResponse.DIFF_NONE,
             diffs=sorted(set(top_level.values())),
             replaces=replaces,
-            # As both real providers do for a resource with a stated name.
+            # Both real providers do this for a resource with a stated name.
             deleteBeforeReplace=bool(replaces),
             detailedDiff={
                 path: provider_pb2.PropertyDiff(kind=provider_pb2.PropertyDiff.Kind.Value(kind), inputDiff=True)
@@ -138,13 +135,13 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
             return provider_pb2.CreateResponse(properties=_struct(_plain_inputs(request.properties)))
         with self._refusals(context):
             cloud = self._for(request.urn)
-            record = cloud.create(_type_of(request.urn), _plain(request.properties))
+            record = cloud.create(type_in(request.urn), _plain(request.properties))
             return provider_pb2.CreateResponse(id=record.id, properties=_struct(cloud.outputs(record)))
 
     def Read(self, request: Any, context: Any) -> Any:
         with self._refusals(context):
             cloud = self._for(request.urn, is_lookup=not request.inputs)
-            record = cloud.read(_type_of(request.urn), request.id)
+            record = cloud.read(type_in(request.urn), request.id)
             if record is None:
                 return provider_pb2.ReadResponse()
             inputs = cloud.refreshed_inputs(record, _plain(request.inputs), _plain(request.properties))
@@ -158,12 +155,12 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
             return provider_pb2.UpdateResponse(properties=_struct(foreseen))
         with self._refusals(context):
             cloud = self._for(request.urn)
-            record = cloud.update(_type_of(request.urn), request.id, _plain(request.news))
+            record = cloud.update(type_in(request.urn), request.id, _plain(request.news))
             return provider_pb2.UpdateResponse(properties=_struct(cloud.outputs(record)))
 
     def Delete(self, request: Any, context: Any) -> Any:
         with self._refusals(context):
-            self._for(request.urn).delete(_type_of(request.urn), request.id, _plain(request.properties))
+            self._for(request.urn).delete(type_in(request.urn), request.id, _plain(request.properties))
         return empty_pb2.Empty()
 
     def Invoke(self, request: Any, context: Any) -> Any:

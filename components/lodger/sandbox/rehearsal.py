@@ -33,12 +33,19 @@ from lodger.settings.models import Cloud
 STAND_INS = (
     "the ids of your own resources are the sandbox's. Where Pulumi or the cloud chooses a name, the real one differs."
 )
+_STEPS = {
+    "up": ("up", "--yes", "--skip-preview"),
+    "preview": ("preview", "--expect-no-changes"),
+    "refresh": ("refresh", "--yes", "--skip-preview", "--expect-no-changes"),
+    "destroy": ("destroy", "--yes", "--skip-preview"),
+}
+_PAST = {"create": "created", "update": "updated", "delete": "deleted"}
 
 
 def run_once(project: Project, stack: str) -> tuple[str, list[str]]:
-    """The exported state, and what is no part of a cluster."""
+    """Returns the exported state, and what is no part of a cluster."""
     on_stack, outcomes = ("--stack", stack, "--non-interactive"), []
-    # Within the project, where the program finds its Git repository.
+    # It lies within the project, where the program finds its Git repository.
     with tempfile.TemporaryDirectory(prefix=TRIAL_PREFIX, dir=project.root) as folder:
         sandbox = Sandbox(project, Path(folder))
         for command in (("up", "--yes", "--skip-preview"), ("stack", "export", "--show-secrets")):
@@ -56,23 +63,14 @@ def without_own_account(arguments: Arguments) -> Arguments:
     return replace(arguments, settings=settings)
 
 
-_STEPS = {
-    "up": ("up", "--yes", "--skip-preview"),
-    "preview": ("preview", "--expect-no-changes"),
-    "refresh": ("refresh", "--yes", "--skip-preview", "--expect-no-changes"),
-    "destroy": ("destroy", "--yes", "--skip-preview"),
-}
-_PAST = {"create": "created", "update": "updated", "delete": "deleted"}
-
-
 @dataclass
 class Rehearsal:
-    #: Of one stack. A program of the user's own may have several.
+    #: They belong to one stack. A program of the user's own may have several.
     clusters: Sequence[Loaded]
     #: Whether the program gives them their settings, and not the stack's config.
     is_own_program: bool
     conditions: Conditions
-    #: An empty folder to work in.
+    #: The rehearsal works in this empty folder.
     folder: Path
 
     def __post_init__(self) -> None:
@@ -81,7 +79,7 @@ class Rehearsal:
         if project is None:
             write_project(self.folder / "project")
             project = Project.require(self.folder / "project")
-        # As the sandbox will, which cannot read the settings of such a program.
+        # The sandbox, too, cannot read the settings of such a program.
         known = None if self.is_own_program else self.loaded.plan
         self.callers: dict[Cloud, Caller] = {
             plan.cloud: caller_for(plan.cloud, known, self.loaded.config, self.conditions.roles, project.root)
@@ -90,7 +88,7 @@ class Rehearsal:
         self.sandbox = Sandbox(project, self.folder / "sandbox")
 
     def steps(self) -> Iterator[tuple[str, Callable[[], str]]]:
-        """Each step's name, and the function that runs it and returns what it found, or raises."""
+        """Yields each step's name, and the function that runs it and returns what it found, or raises."""
         yield "permissions", self._check_permissions
         for name in _STEPS:
             yield name, partial(self._run, name)
@@ -126,14 +124,14 @@ class Rehearsal:
         stack = self.loaded.plan.stack.stack
         workspace = self.sandbox.workspace
         workspace.prepare()
-        workspace.copy_stack_file(stack)  # First, or the real file would later pass for a newer one.
+        workspace.copy_stack_file(stack)  # This comes first, or the real file would later pass for a newer one.
         if not self.is_own_program:
             workspace.write_stack_file(stack, self._config())
         with self.sandbox.opened(stack, self.conditions) as world:
             self._before = world.store.contents()
 
     def _config(self) -> dict[str, Any]:
-        """The stack's config with every layer merged in, since the program reads nothing outside its project."""
+        """Merges every layer into the stack's config, since the program reads nothing outside its project."""
         plan = self.loaded.plan
         filled: dict[str, Any] = {"ssh": {"public_key": list(plan.public_keys) or _throwaway_key()}}
         filled["ssh"]["extra_keys"] = list(plan.extra_keys)

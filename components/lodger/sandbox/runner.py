@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from lodger.config.project import Project, check_stack_name, reads_stack_config, runs_own_program
@@ -33,6 +34,7 @@ _VALUE_FLAGS = (
 )
 _STACK_COMMANDS = (["stack", "init"], ["stack", "select"], ["stack", "rm"])
 _LODGER_COMMANDS = ("launch", "down", "stop", "start", "status", "show", "permissions")
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class CommandLine:
 
     @property
     def words(self) -> list[str]:
-        """What is neither a flag nor the value of a common one, after the program's name."""
-        pairs = zip(self.arguments, self.arguments[1:], strict=False)
+        """Returns what is neither a flag nor the value of a common one, after the program's name."""
+        pairs = pairwise(self.arguments)
         return [word for before, word in pairs if not word.startswith("-") and before not in _VALUE_FLAGS]
 
     @property
@@ -84,9 +86,8 @@ class CommandLine:
         words = self.words
         if self.is_lodger:
             if not words or words[0] not in _LODGER_COMMANDS:
-                raise InputError.at(
-                    "lodger sandbox", f"runs only these of Lodger's commands: {', '.join(_LODGER_COMMANDS)}."
-                )
+                known = ", ".join(_LODGER_COMMANDS)
+                raise InputError.at("lodger sandbox", f"runs only these of Lodger's commands: {known}.")
             if "--recover" in self.arguments:
                 raise InputError.at("--recover", "needs nodes that run a task, and the sandbox's are records.")
             return
@@ -105,9 +106,9 @@ class CommandLine:
             )
 
     def for_mirror(self) -> list[str]:
-        """The arguments, with the files that they name still relative to where the user stands."""
+        """Returns the arguments, with the files that they name still relative to where the user stands."""
         arguments = [Path(self.arguments[0]).name]
-        for before, argument in zip(self.arguments, self.arguments[1:], strict=False):
+        for before, argument in pairwise(self.arguments):
             name, equals, value = argument.partition("=")
             if before in _FILE_FLAGS and not argument.startswith("-"):
                 argument = str(Path(argument).absolute())
@@ -118,18 +119,15 @@ class CommandLine:
         return [*arguments, "--no-run"] if self.is_launch else arguments
 
 
-_NAMED = 20
-
-
 @dataclass(frozen=True)
 class Outcome:
-    #: 0, or Lodger's own status for what went wrong.
+    #: It is 0, or Lodger's own status for what went wrong.
     exit_status: int
     #: Both are empty unless the output was captured.
     stdout: str
     stderr: str
     calls: list[Call]
-    #: What the command met that is no part of a Lodger cluster.
+    #: The command met these, which are no part of a Lodger cluster.
     unchecked: list[str]
 
     @property
@@ -139,9 +137,10 @@ class Outcome:
 
 
 def unchecked_notes(unchecked: Sequence[str]) -> list[str]:
-    more = f", and {len(unchecked) - _NAMED} more" * (len(unchecked) > _NAMED)
-    listed = f"{', '.join(unchecked[:_NAMED])}{more}"
-    return [f"not checked, since it is no part of a Lodger cluster: {listed}."] * bool(listed)
+    listed = ", ".join(unchecked[:_MOST_NAMED])
+    if len(unchecked) > _MOST_NAMED:
+        listed += f", and {len(unchecked) - _MOST_NAMED} more"
+    return [f"not checked, since it is no part of a Lodger cluster: {listed}."] if unchecked else []
 
 
 class Sandbox:
@@ -155,7 +154,7 @@ class Sandbox:
 
     @contextmanager
     def opened(self, stack: str | None, conditions: Conditions) -> Iterator[World]:
-        """The clouds as `stack` finds them. They are saved afterwards, whatever happens."""
+        """Yields the clouds as `stack` finds them. They are saved afterwards, whatever happens."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -207,7 +206,7 @@ class Sandbox:
         if self.workspace.has_stack(stack):
             return
         if not self.workspace.mirrored_project().stack_path(stack).exists() and self.workspace.project.stacks():
-            self.workspace.project.read_stack(stack)  # Raises, with the nearest name.
+            self.workspace.project.read_stack(stack)  # This raises, with the nearest name.
         status, _, stderr = self._execute(["pulumi", "stack", "init", stack], environment, Conditions(), capture=True)
         if status:
             raise LodgerError(f"The sandbox could not make the stack {stack}: {stderr.strip()}")

@@ -20,12 +20,19 @@ import trustme
 
 from lodger.sandbox.azure import endpoints as azure
 from lodger.sandbox.clients import run_client
-from lodger.sandbox.cloud import TOKEN, Reply, Request
+from lodger.sandbox.cloud import TOKEN, ApiError, Request
 from lodger.sandbox.gcp import endpoints as gcp
 from lodger.sandbox.relay import ADDRESS_VARIABLE
 from lodger.sandbox.store import Call
 from lodger.sandbox.workspace import plugin_versions
 from lodger.sandbox.world import World
+
+#: `--allow-from me` finds this address, which is set aside for examples.
+OWN_ADDRESS = "203.0.113.7"
+
+# gRPC reads these as it loads. Its fork handlers are needless here, and noisy.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 
 def proxy_server(authority: trustme.CA, answer: Callable[[Request], tuple[int, Any]]) -> ThreadingHTTPServer:
@@ -41,7 +48,7 @@ def proxy_server(authority: trustme.CA, answer: Callable[[Request], tuple[int, A
         origin = ""
 
         def handle(self) -> None:
-            with suppress(OSError):  # A client that hangs up, or does not trust the authority.
+            with suppress(OSError):  # A client may hang up, or not trust the authority.
                 super().handle()
 
         def do_CONNECT(self) -> None:
@@ -72,11 +79,8 @@ def proxy_server(authority: trustme.CA, answer: Callable[[Request], tuple[int, A
     return ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 
 
-#: For `--allow-from me`: an address that is set aside for examples.
-OWN_ADDRESS = "203.0.113.7"
-
-
-def answer(world: World, request: Request) -> Reply:
+def answer(world: World, request: Request) -> tuple[int, Any]:
+    """Returns the status and the JSON."""
     with world.lock:
         call = Call("http", "GET" if request.body is None else "POST", request.url)
         world.store.calls.append(call)
@@ -85,7 +89,7 @@ def answer(world: World, request: Request) -> Reply:
         return status, content
 
 
-def _route(world: World, request: Request) -> Reply:
+def _route(world: World, request: Request) -> tuple[int, Any]:
     if request.host == "api.ipify.org":
         return 200, {"ip": OWN_ADDRESS}
     if request.host not in azure.HOSTS and not request.host.endswith(".googleapis.com"):
@@ -93,13 +97,12 @@ def _route(world: World, request: Request) -> Reply:
     if request.authorization != f"Bearer {TOKEN}":
         return 401, {"error": "The token is missing or wrong."}
     route = azure.route if request.host in azure.HOSTS else gcp.route
-    # Not 404, which a live check may take for a definite no.
-    return route(world, request) or (501, {"error": "The sandbox does not know this call."})
-
-
-# gRPC reads these as it loads. Its fork handlers are needless here, and noisy.
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    try:
+        content = route(world, request)
+    except ApiError as error:
+        return error.status, {"error": error.as_json()}
+    # A live check may take a 404 for a definite no.
+    return (501, {"error": "The sandbox does not know this call."}) if content is None else (200, content)
 
 
 @contextmanager

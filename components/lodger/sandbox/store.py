@@ -87,14 +87,14 @@ def texts_at(value: Any, path: str) -> list[str]:
 @dataclass
 class Record:
     id: str
-    #: Pulumi's type token, or a word for what has none.
+    #: This is Pulumi's type token, or a word for what has none.
     type: str
     inputs: Properties = field(default_factory=dict)
-    #: What the cloud adds to the inputs.
+    #: The cloud adds these to the inputs.
     state: Properties = field(default_factory=dict)
-    #: The id, in lower case, of the record that this one goes with.
+    #: The record with this key takes this one along when it is deleted.
     parent: str | None = None
-    #: The ids, in lower case, of the records that cannot be deleted while this one exists.
+    #: The records with these keys cannot be deleted while this one exists.
     uses: list[str] = field(default_factory=list)
     #: It was there before any stack was.
     foreign: bool = False
@@ -116,7 +116,7 @@ class Call:
     type: str
     id: str
     inputs: Properties = field(default_factory=dict)
-    #: Each permission that the cloud checked, with its scope.
+    #: The cloud checked these permissions, each at its scope.
     checked: list[tuple[str, str]] = field(default_factory=list)
     refused: str | None = None
 
@@ -130,7 +130,7 @@ class Store:
     records: dict[str, Record] = field(default_factory=dict)
     #: This counter makes every address and unique id a new one.
     serial: int = 0
-    #: The calls since the store was loaded.
+    #: These calls came since the store was loaded.
     calls: list[Call] = field(default_factory=list)
 
     @classmethod

@@ -18,10 +18,14 @@ from lodger.sandbox.store import Call, Properties, Record, Store, differences
 
 #: Some types hold themselves.
 _DEEPEST = 4
+#: A resource takes these from its provider's settings.
+_INHERITED = ("project", "region", "zone", "location")
+
+_outputs_of = cache(_types._raw_return_hints)
 
 
-def shaped(token: str, known: Properties, *, suffix: str = "", fills_lists: bool = True) -> Properties:
-    """`known`, with a placeholder for each output that it lacks. A function's class has the `suffix` Result."""
+def _fill_outputs(token: str, known: Properties, *, suffix: str = "", fills_lists: bool = True) -> Properties:
+    """Returns `known` with a placeholder for each output that it lacks. A function's class has the `suffix` Result."""
     package, module, name = token.split(":")
     module = module.partition("/")[0]
     try:
@@ -29,24 +33,22 @@ def shaped(token: str, known: Properties, *, suffix: str = "", fills_lists: bool
         declared = getattr(home, name[0].upper() + name[1:] + suffix)
     except (ImportError, AttributeError):
         return known
-    return known | dict(_shaped(declared, known, "", _DEEPEST, fills_lists))
+    return known | dict(_fill(declared, known, "", _DEEPEST, fills_lists))
 
 
-_outputs_of = cache(_types._raw_return_hints)
-
-
-def _shaped(hint: Any, value: Any, name: str, depth: int, fills_lists: bool) -> Any:
+def _fill(hint: Any, value: Any, name: str, depth: int, fills_lists: bool) -> Any:
     def inner(hint: Any, value: Any, name: str = name) -> Any:
-        return _shaped(hint, value, name, depth - (value is None), fills_lists)
+        return _fill(hint, value, name, depth - (value is None), fills_lists)
 
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Output or NoneType in arguments:
         is_absent = value is None and NoneType in arguments
-        return None if is_absent else _shaped(arguments[0], value, name, depth, fills_lists)
+        return None if is_absent else _fill(arguments[0], value, name, depth, fills_lists)
     if value is None and depth < 0:
         return None
     if origin in (Sequence, list):
-        return [inner(arguments[0], each) for each in (value if isinstance(value, list) else [None] * fills_lists)]
+        items = value if isinstance(value, list) else [None] if fills_lists else []
+        return [inner(arguments[0], each) for each in items]
     if origin in (Mapping, dict):
         return {key: inner(arguments[1], each) for key, each in value.items()} if isinstance(value, dict) else {}
     if hint is str:
@@ -59,17 +61,13 @@ def _shaped(hint: Any, value: Any, name: str, depth: int, fills_lists: bool) -> 
     return value
 
 
-#: What a resource takes from its provider's settings.
-_INHERITED = ("project", "region", "zone", "location")
-
-
 def made_up_name(logical_name: str, urn: str) -> str:
-    """Like Pulumi's own, but the same in each run."""
+    """The name is like Pulumi's own, but the same in each run."""
     return logical_name + hashlib.sha256(urn.encode()).hexdigest()[:8]
 
 
 def unchecked_answer(function: str, arguments: Properties) -> Properties:
-    return shaped(function, arguments, suffix="Result")
+    return _fill_outputs(function, arguments, suffix="Result")
 
 
 @dataclass(frozen=True)
@@ -77,11 +75,11 @@ class Unchecked:
     """Takes the place of a cloud for one resource."""
 
     store: Store
-    #: None for another provider than the two clouds'.
+    #: It is None for another provider than the two clouds'.
     cloud: StandInCloud | None
     provider_settings: Properties
     type: str
-    #: For one that the program gives no name.
+    #: A resource gets this name if the program gives it none.
     name: str
     #: Whether a read is that of a `get` or an import, which finds what it asks for.
     is_lookup: bool = False
@@ -93,13 +91,13 @@ class Unchecked:
     def name_input(self, type_: str) -> str | None:
         return self.cloud.name_input(type_) if self.cloud and self._is_modelled else None
 
-    def _completed(self, inputs: Properties) -> Properties:
+    def _complete(self, inputs: Properties) -> Properties:
         inherited = {key: self.provider_settings[key] for key in _INHERITED if key in self.provider_settings}
         named = {key: self.name} if (key := self.name_input(self.type)) else {}
         return inherited | named | inputs
 
     def _id(self, inputs: Properties) -> str:
-        return self.cloud.unchecked_id(self.type, self.name, self._completed(inputs)) if self.cloud else self.name
+        return self.cloud.unchecked_id(self.type, self.name, self._complete(inputs)) if self.cloud else self.name
 
     def create(self, type_: str, inputs: Properties) -> Record:
         return self._write(Call("create", type_, self._id(inputs), inputs))
@@ -110,7 +108,7 @@ class Unchecked:
     def _write(self, call: Call) -> Record:
         self.store.calls.append(call)
         record = self.store.get(call.id) or Record(call.id, call.type, is_unchecked=True)
-        record.inputs = self._completed(call.inputs)
+        record.inputs = self._complete(call.inputs)
         if self.cloud:
             self.cloud.derive(record)
         return self.store.put(record)
@@ -128,12 +126,12 @@ class Unchecked:
 
     def diff(self, type_: str, old: Properties, new: Properties, stored: Properties) -> dict[str, str]:
         moves = self._id(old).lower() != self._id(new).lower()
-        return {path: kind + "_REPLACE" * moves for path, kind in differences(old, new)}
+        return {path: f"{kind}_REPLACE" if moves else kind for path, kind in differences(old, new)}
 
     def outputs(self, record: Record) -> Properties:
         implied = self.cloud.implied_by(record.id) if self.cloud else {}
         # Of a modelled type, the lists that the cloud fills are in the record.
-        return shaped(self.type, implied | record.inputs | record.state, fills_lists=not self._is_modelled)
+        return _fill_outputs(self.type, implied | record.inputs | record.state, fills_lists=not self._is_modelled)
 
     def refreshed_inputs(self, record: Record, inputs: Properties, outputs: Properties) -> Properties:
         return inputs or record.inputs

@@ -24,14 +24,19 @@ from lodger.sandbox import relay
 from lodger.sandbox.clients import PROGRAMS
 from lodger.settings.keys import ORIGINAL_PROJECT
 
-#: Starts the name of a throwaway sandbox within a project.
+#: This starts the name of a throwaway sandbox within a project.
 TRIAL_PREFIX = ".lodger-trial-"
 _MOST_ENTRIES = 2000
 _LARGEST_COPY = 256 * 1024
 _MIRRORED = ".sandbox-mirrored"
 _FOLDER, _LINK = "folder", "link"
+_KEPT_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH", "CI")
+#: Each of these would lead Pulumi to a real backend, plugin or secret store.
+_DROPPED_PROJECT_KEYS = ("backend", "plugins", "packages", "stackConfigDir")
+_STACKS = ".sandbox-stacks"
+_NOT_A_SECRET = "hidden-from-the-sandbox"
 
-#: For each real path, what stands for it: a folder, a link, or a copy of one version. Parents come first.
+#: It says what stands for each real path: a folder, a link, or a copy of one version. Parents come first.
 Layout = dict[Path, str]
 
 
@@ -42,7 +47,7 @@ def links_to(entries: Iterable[Path]) -> Layout:
 def copies_of(entries: Iterable[Path]) -> Layout:
     """A program that writes to a link writes to the real file. Only what is too much to copy is linked."""
     layout, room = {}, _MOST_ENTRIES
-    # Breadth first, so that a dataset does not use up the limit before the program's own files.
+    # It goes breadth first, so that a dataset does not use up the limit before the program's own files.
     waiting = deque(entries)
     while waiting:
         source = waiting.popleft()
@@ -51,7 +56,7 @@ def copies_of(entries: Iterable[Path]) -> Layout:
             # A write through a link to nothing would make a real file.
             if not (_is_mirrored(source) and source.exists()):
                 continue
-            inner, facts = _listed(source, room), source.stat()
+            inner, facts = _entries_of(source, room), source.stat()
             if inner is not None:
                 layout[source] = _FOLDER
                 room -= len(inner)
@@ -71,9 +76,9 @@ def mirror_into(mirror: Path, top: Path, layout: Layout) -> None:
     """Makes `mirror` stand for `top`. What a sandboxed command wrote stays, until the real file changes."""
     mirror = mirror.resolve()
     listed = mirror / _MIRRORED
-    earlier = json.loads(listed.read_bytes()) if listed.exists() else {}
+    previous = json.loads(listed.read_bytes()) if listed.exists() else {}
     wanted = {str(source.relative_to(top)): form for source, form in layout.items()}
-    for target in (mirror / name for name in earlier.keys() - wanted.keys()):
+    for target in (mirror / name for name in previous.keys() - wanted.keys()):
         # Below a link lie the real files.
         if target.parent.resolve() == target.parent:
             _remove(target)
@@ -86,7 +91,7 @@ def mirror_into(mirror: Path, top: Path, layout: Layout) -> None:
         elif form == _LINK:
             _remove(target)
             target.symlink_to(top / name)
-        elif form != earlier.get(name) or target.is_symlink() or not target.exists():
+        elif form != previous.get(name) or target.is_symlink() or not target.exists():
             _remove(target)
             with suppress(PermissionError):
                 shutil.copy2(top / name, target)
@@ -105,23 +110,16 @@ def _remove(entry: Path) -> None:
             entry.unlink()
 
 
-def _listed(folder: Path, most: int) -> list[Path] | None:
-    """None for a file, a virtual environment, and a folder with too many entries."""
+def _entries_of(folder: Path, most: int) -> list[Path] | None:
+    """Returns None for a file, a virtual environment, and a folder with too many entries."""
     if not folder.is_dir() or (folder / "pyvenv.cfg").exists():
         return None
     entries = list(folder.iterdir())
     return entries if len(entries) <= most else None
 
 
-_KEPT_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH", "CI")
-#: Each of these would lead Pulumi to a real backend, plugin or secret store.
-_DROPPED_PROJECT_KEYS = ("backend", "plugins", "packages", "stackConfigDir")
-_STACKS = ".sandbox-stacks"
-_NOT_A_SECRET = "hidden-from-the-sandbox"
-
-
 def plugin_versions() -> dict[str, str]:
-    """The version of each provider plugin that an installed SDK asks for."""
+    """Returns the version of each provider plugin that an installed SDK asks for."""
     versions = {}
     for folder in reversed(sys.path):
         for manifest in Path(folder).glob("pulumi*/pulumi-plugin.json"):
@@ -145,7 +143,7 @@ class Workspace:
 
     @property
     def mirror(self) -> Path:
-        """The project's files, beside the sandbox's own versions of those that Pulumi writes to."""
+        """It holds the project's files, and the sandbox's own versions of those that Pulumi writes to."""
         return self.folder / "project" / self.project.root.relative_to(self._top)
 
     @cached_property
@@ -179,7 +177,7 @@ class Workspace:
         mirror_into(self.folder / "project", self._top, self._layout())
         (self.mirror / _STACKS).mkdir(exist_ok=True)
         settings = {key: value for key, value in self.project.settings.items() if key not in _DROPPED_PROJECT_KEYS}
-        # This very Python, whose SDKs match the stand-in plugins.
+        # The program runs in this very Python, whose SDKs match the stand-in plugins.
         venv = {"virtualenv": sys.prefix} if sys.prefix != sys.base_prefix else {}
         # With no toolchain named, Pulumi may sync a uv project in a folder above into that environment.
         settings["runtime"] = {"name": "python", "options": {"toolchain": "pip", **venv}}

@@ -32,7 +32,7 @@ def caller_for(cloud: Cloud, plan: Plan | None, config: StackConfig, roles: Sequ
         try:
             assignments += parse_assignments([role], cloud, folder)
         except InputError:
-            # Raises again, unless it is a role of the other cloud, and that cloud may be in use.
+            # This raises again, unless it is a role of the other cloud, and that cloud may be in use.
             other = next(each for each in CLOUD_NAMES if each != cloud)
             parse_assignments([role], plan.cloud if plan else other, folder)
     return Caller(tuple(assignments), partial(rights.comparable_scope, config=config.text))
@@ -43,12 +43,12 @@ class World:
     store: Store
     conditions: Conditions
     config: StackConfig
-    #: None for a program of the user's own, and for a config with mistakes.
+    #: It is None for a program of the user's own, and for a config with mistakes.
     plan: Plan | None
     root: Path
     lock: threading.Lock = field(default_factory=threading.Lock)
     is_own_program: bool = False
-    #: Each resource and function that is no part of a Lodger cluster, in words.
+    #: It names each resource and function that is no part of a Lodger cluster.
     unchecked: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -66,7 +66,7 @@ class World:
                 cloud.seed(id_)
 
     def behind(self, package: str, settings: Properties) -> StandInCloud | None:
-        """The cloud of a provider with those settings."""
+        """Returns the cloud of a provider with those settings."""
         return self.azure(settings) if package == "azure-native" else self.gcp(settings) if package == "gcp" else None
 
     def azure(self, settings: Properties | None = None) -> Azure:
@@ -79,36 +79,30 @@ class World:
         return Gcp(self.store, self._callers["gcp"], self.conditions, project, assume_references=self.plan is None)
 
     def _own(self, records: list[Record], what: str, wanted: str) -> list[Record]:
-        """The stack's records whose name is `wanted`, or holds it between hyphens."""
+        """Returns the stack's records whose name is `wanted`, or holds it between hyphens."""
         plan = self.plan
         # A group's VM has the group's name and one more part.
         own = [each for each in records if not plan or any(map(plan.names.made, (each.name, each.parent or "")))]
         found = [each for each in own if f"-{slug(wanted)}-" in f"-{each.name}-"]
         if not found:
-            raise InputError.at(
-                wanted, f"is no {what} in the sandbox. There are: {', '.join(r.name for r in own) or 'none'}."
-            )
+            names = ", ".join(each.name for each in own) or "none"
+            raise InputError.at(wanted, f"is no {what} in the sandbox. There are: {names}.")
         return found
 
     def evict(self, node: str) -> None:
         azure_spot = [vm for vm in self.store.of_type(VM) if vm.inputs.get("priority") == "Spot"]
         gcp_spot = [vm for vm in self.store.of_type(gcp_kinds.INSTANCE) if dig(vm.inputs, "scheduling.preemptible")]
         for vm in self._own(azure_spot + gcp_spot, "spot node", node):
-            if (
-                "delete"
-                in str(
-                    vm.inputs.get("evictionPolicy") or dig(vm.inputs, "scheduling.instanceTerminationAction")
-                ).lower()
-            ):
+            action = vm.inputs.get("evictionPolicy") or dig(vm.inputs, "scheduling.instanceTerminationAction")
+            if str(action).lower() == "delete":
                 self.store.remove(vm)
             else:
                 vm.state |= {"powerState": "deallocated"} if vm.type == VM else {"currentStatus": "TERMINATED"}
 
     def delete(self, name: str) -> None:
-        """As a person would in the console: what uses the resource goes first."""
-        found = [
-            each for each in self.store.records.values() if f"/{each.key}".endswith(f"/{name.lower().lstrip('/')}")
-        ]
+        """Deletes as a person would in the console, where what uses the resource goes first."""
+        ending = f"/{name.lower().lstrip('/')}"
+        found = [each for each in self.store.records.values() if f"/{each.key}".endswith(ending)]
         if not found:
             raise InputError.at(f"--delete {name}", "is not in the sandbox. See: lodger sandbox --list")
         if len(found) > 1:

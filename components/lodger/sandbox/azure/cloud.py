@@ -68,8 +68,14 @@ def _linked_ids(value: Any, key: str = "") -> Iterator[str]:
         yield value
 
 
+def _raise_first(errors: Iterable[RefusedError]) -> None:
+    for error in errors:
+        raise error
+
+
 class Azure(StandInCloud):
     rows = KINDS
+    error = rules.AzureError
 
     def group_id(self, name: str) -> str:
         return f"/subscriptions/{self.account}/resourceGroups/{name}"
@@ -116,13 +122,9 @@ class Azure(StandInCloud):
         with self.logged(Call("update", type_, target, inputs)):
             return self._create(type_, target, inputs)
 
-    def refusal(self, status: int, code: str, message: str) -> RefusedError:
-        return RefusedError(f'Status={status} Code="{code}" Message="{message}"')
-
     def _denial(self, permission: str, scope: str) -> RefusedError:
-        own = self.store.calls[-1].id in ("", scope)
-        code = "AuthorizationFailed" if own else "LinkedAuthorizationFailed"
-        return self.refusal(403, code, f"The caller may not perform action '{permission}' over scope '{scope}'.")
+        is_own = self.store.calls[-1].id in ("", scope)
+        return rules.denial(permission, scope, "AuthorizationFailed" if is_own else "LinkedAuthorizationFailed")
 
     def _seed(self, id_: str) -> None:
         if kinds.type_of(id_) == IDENTITY:
@@ -144,7 +146,7 @@ class Azure(StandInCloud):
             raise RefusedError(f"cannot create already existing resource '{id_}'")
         # A grant on a group that does not exist cannot be what lets it be made.
         self.require(f"{arm_type(id_)}/write", f"/subscriptions/{self.account}" if type_ == GROUP else id_)
-        record = Record(id_, type_, inputs, parent=self._parent(type_, id_, inputs))
+        record = Record(id_, type_, inputs, parent=None if type_ == GROUP else self._parent(type_, id_, inputs))
         self._accept(record, inputs)
         if type_ == VM:
             self._create_vm(record)
@@ -154,10 +156,10 @@ class Azure(StandInCloud):
         self.require(f"{arm_type(record.id)}/write", record.id)
         inputs = _as_taken(record, inputs)
         if immutable := changed(record.inputs, inputs, *KINDS[record.type].immutable):
-            raise self.refusal(409, "PropertyChangeNotAllowed", f"Changing property '{immutable[0]}' is not allowed.")
+            raise self.error(409, "PropertyChangeNotAllowed", f"Changing property '{immutable[0]}' is not allowed.")
         old_size, new_size = (dig(each, "hardwareProfile.vmSize") for each in (record.inputs, inputs))
         if record.type == VM and not rules.can_resize(old_size, new_size):
-            raise self.refusal(409, "OperationNotAllowed", f"A VM of size {old_size} cannot be resized to {new_size}.")
+            raise self.error(409, "OperationNotAllowed", f"A VM of size {old_size} cannot be resized to {new_size}.")
         self._accept(record, inputs)
         if record.type == VM and (old_size != new_size or record.state["provisioningState"] == "Failed"):
             self._allocate(record)
@@ -168,11 +170,11 @@ class Azure(StandInCloud):
         record = self.store.get(id_)
         if record is None:
             return
-        self._obey(rules.by_locks(self.conditions, "delete", id_))
+        _raise_first(rules.lock_errors(self.conditions, "delete", id_))
         self._check_vm_is_running(record)
         self._check_reservation(record)
         if type_ == GROUP:
-            # By id, since what was there before has no parent.
+            # It goes by id, since what was there before has no parent.
             for key in [key for key in self.store.records if f"{key}/".startswith(f"{record.key}/")]:
                 self.store.records.pop(key)
         elif type_ == IDENTITY:
@@ -194,13 +196,13 @@ class Azure(StandInCloud):
             return {**self.outputs(self.referenced(id_) if type_ == IDENTITY else self.find(id_)), "id": id_}
         if function != "azure-native:resources:getResourceGroup":
             raise UnknownError(f"the function {function}")
-        group = self._group(arguments["resourceGroupName"], read=True)
+        self._assume_group(name := arguments["resourceGroupName"])
+        group = self.read_group(name)
         return {**self.outputs(group), "id": group.id}
 
-    def _group(self, name: str, *, read: bool = False) -> Record:
+    def _assume_group(self, name: str) -> None:
         if self.assume_references and not _GENERATED_GROUP.fullmatch(name):
             self.seed(self.group_id(name))
-        return self.read_group(name) if read else self.existing_group(name)
 
     def read_group(self, name: str) -> Record:
         id_ = self.group_id(name)
@@ -211,7 +213,7 @@ class Azure(StandInCloud):
     def existing_group(self, name: str) -> Record:
         if group := self.store.get(self.group_id(name)):
             return group
-        raise self.refusal(404, "ResourceGroupNotFound", f"Resource group '{name}' could not be found.")
+        raise self.error(404, "ResourceGroupNotFound", f"Resource group '{name}' could not be found.")
 
     def _parent(self, type_: str, id_: str, inputs: Properties) -> str | None:
         if type_ == kinds.ASSIGNMENT:
@@ -219,29 +221,30 @@ class Azure(StandInCloud):
         if type_ == kinds.SCHEDULE:
             vm = self.find(inputs["targetResourceId"])
             if inputs["name"] != f"shutdown-computevm-{vm.name}":
-                raise self.refusal(400, "InvalidScheduleName", "A shutdown schedule must be named after its VM.")
+                raise self.error(400, "InvalidScheduleName", "A shutdown schedule must be named after its VM.")
             return vm.key
-        if arm_type(id_).count("/") > 1 and type_ != GROUP:
+        if arm_type(id_).count("/") > 1:
             return self.find(id_.rsplit("/", 2)[0]).key
-        return None if type_ == GROUP else self._group(inputs["resourceGroupName"]).key
+        self._assume_group(name := inputs["resourceGroupName"])
+        return self.existing_group(name).key
 
     def _accept(self, record: Record, inputs: Properties) -> None:
         """Checks a write against locks, policies, quotas and links, then takes it."""
         self._check_vm_is_running(record)
-        self._obey(rules.by_locks(self.conditions, "write", record.id))
-        self._obey(rules.by_policies(self.conditions, self.account, record.type, record.name, inputs))
+        _raise_first(rules.lock_errors(self.conditions, "write", record.id))
+        _raise_first(rules.policy_errors(self.conditions, self.account, record.type, record.name, inputs))
         if not self.registers(namespace := arm_type(record.id).partition("/")[0]):
-            self._obey(rules.by_registration(self.conditions, namespace))
+            _raise_first(rules.registration_errors(self.conditions, namespace))
         if record.type == VM:
-            self._obey(rules.by_size(inputs))
+            _raise_first(rules.size_errors(inputs))
         self._check_quota(record, inputs)
         if record.type == kinds.ASSIGNMENT and inputs.get("principalType") != "ServicePrincipal":
-            raise self.refusal(400, "UnmatchedPrincipalType", "The principal is a ServicePrincipal.")
+            raise self.error(400, "UnmatchedPrincipalType", "The principal is a ServicePrincipal.")
         if record.type == kinds.SCHEDULE:
             self.require("Microsoft.Compute/virtualMachines/write", inputs["targetResourceId"])
-        if check := {DISK: rules.broken_by_update, VM: rules.broken_by_attaching}.get(record.type):
+        if check := {DISK: rules.broken_disk_rules, VM: rules.broken_attachment_rules}.get(record.type):
             for rule in check(record, inputs, self.store):
-                raise self.refusal(409, "OperationNotAllowed", rule)
+                raise self.error(409, "OperationNotAllowed", rule)
         links = list(_linked_ids(inputs))
         for linked in links:
             self._check_link(record, linked)
@@ -255,7 +258,7 @@ class Azure(StandInCloud):
         self.require(f"{arm_type(linked)}/{action}", linked)
         self.referenced(linked)
         if kind.has_one_user and (user := self.store.user_of(linked, other_than=record.id)):
-            raise self.refusal(400, "ResourceInUse", f"'{linked}' is in use by '{user.id}'.")
+            raise self.error(400, "ResourceInUse", f"'{linked}' is in use by '{user.id}'.")
 
     def _settle(self, record: Record) -> Record:
         """Stores the record, with what Azure derives from its inputs."""
@@ -277,33 +280,32 @@ class Azure(StandInCloud):
         """In Azure it lasts for 180 seconds. Here it ends with the first delete that it refuses."""
         is_over = any(call.id.lower() == record.key and call.refused for call in self.store.calls)
         if record.type == NIC and not is_over and self.conditions.fails("reserved", "delete", record.id):
-            raise self.refusal(400, "NicReservedForAnotherVm", "The NIC is reserved for another VM for 180 seconds.")
+            raise self.error(400, "NicReservedForAnotherVm", "The NIC is reserved for another VM for 180 seconds.")
 
     def registers(self, namespace: str) -> bool:
         """The provider registers a namespace by itself, if the caller may."""
         return self.caller.may(f"{namespace}/register/action", f"/subscriptions/{self.account}")
 
     def _check_quota(self, record: Record, inputs: Properties) -> None:
-        more = rules.draws(record.type, inputs) - rules.held_by([record])
+        more = rules.draws(record.type, inputs) - rules.usage_of([record])
         region, zone = inputs.get("location", ""), rules.zone_of(inputs)
-        for code, message in rules.exceeded(self.store, self.conditions, more, region, zone):
-            raise self.refusal(409 if code == "OperationNotAllowed" else 400, code, message)
+        _raise_first(rules.quota_errors(self.store, self.conditions, more, region, zone))
 
     def _create_vm(self, vm: Record) -> None:
         profile = vm.inputs.get("osProfile")
         if not dig(profile, "adminUsername") or not dig(profile, "linuxConfiguration.ssh.publicKeys"):
-            raise self.refusal(400, "InvalidParameter", "A Linux VM needs an admin user and a key or password.")
+            raise self.error(400, "InvalidParameter", "A Linux VM needs an admin user and a key or password.")
         if self._fails("unsold", vm):
-            self._obey([rules.not_sold(vm.inputs)])
-        self._obey(rules.of_new_vm(self.conditions, vm.inputs))
+            raise rules.not_sold_error(vm.inputs)
+        _raise_first(rules.new_vm_errors(self.conditions, vm.inputs))
         if self._fails("quota", vm):
             name = rules.SPOT_CORES if vm.inputs.get("priority") == "Spot" else rules.CORES
             needed = rules.draws(VM, vm.inputs)[name]
-            raise self.refusal(409, *rules.quota_refusal(name, vm.inputs["location"], 0, 0, needed))
+            raise rules.quota_error(name, vm.inputs["location"], 0, 0, needed)
         group, os_disk = vm.id.partition("/providers/")[0], vm.inputs["storageProfile"]["osDisk"]
         disk_id = f"{group}/providers/Microsoft.Compute/disks/{os_disk.get('name', vm.name)}"
         if self.store.get(disk_id):
-            raise self.refusal(409, "ConflictingUserInput", f"Disk '{disk_id}' already exists.")
+            raise self.error(409, "ConflictingUserInput", f"Disk '{disk_id}' already exists.")
         # Unless told otherwise, Azure keeps the disk of a deleted VM.
         self.store.put(Record(disk_id, "disk", parent=vm.key if os_disk.get("deleteOption") == "Delete" else vm.parent))
         self._boot(vm)
@@ -318,15 +320,16 @@ class Azure(StandInCloud):
         if self._fails("capacity", vm):
             vm.state["provisioningState"] = "Failed"
             code = "ZonalAllocationFailed" if vm.inputs.get("zones") else "AllocationFailed"
-            refusal = self.refusal(200, code, "There is not enough capacity for the requested VM size.")
-            raise RefusedError(str(refusal), partial=vm)
+            refusal = self.error(200, code, "There is not enough capacity for the requested VM size.")
+            refusal.partial = vm
+            raise refusal
 
     def _fails(self, kind: str, vm: Record) -> bool:
         return self.conditions.fails(kind, "create", vm.id, vm.inputs["location"], rules.zone_of(vm.inputs))
 
     def _check_vm_is_running(self, record: Record) -> None:
         if record.type == kinds.EXTENSION and self.find(str(record.parent)).state["powerState"] != "running":
-            raise self.refusal(409, "OperationNotAllowed", "Cannot modify extensions in the VM when it is not running.")
+            raise self.error(409, "OperationNotAllowed", "Cannot modify extensions in the VM when it is not running.")
 
     def act_on_vm(self, id_: str, action: str, power_state: str | None = None) -> Record:
         with self.logged(Call("client", f"az vm {action}", id_)):
@@ -334,7 +337,3 @@ class Azure(StandInCloud):
             vm = self.find(id_)
             vm.state["powerState"] = power_state or vm.state["powerState"]
             return vm
-
-    def _obey(self, refusals: Iterable[rules.Violation]) -> None:
-        for each in refusals:
-            raise self.refusal(each.status, each.code, each.message)

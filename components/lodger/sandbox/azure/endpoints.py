@@ -11,8 +11,8 @@ from lodger.model.permissions import is_within
 from lodger.sandbox.azure import rules
 from lodger.sandbox.azure.cloud import Azure
 from lodger.sandbox.azure.kinds import GROUP, KINDS, VM, arm_type
-from lodger.sandbox.azure.rules import Violation, cores, family, image_gb, most_data_disks
-from lodger.sandbox.cloud import Reply, Request
+from lodger.sandbox.azure.rules import AzureError, cores, family, image_gb, most_data_disks
+from lodger.sandbox.cloud import Request
 from lodger.sandbox.store import Properties, changed
 from lodger.sandbox.world import World
 
@@ -20,6 +20,7 @@ HOSTS = ("management.azure.com", "management.usgovcloudapi.net", "management.chi
 
 _SUBSCRIPTION = r"(?P<scope>/subscriptions/[^/]+)"
 _SCOPE = r"(?P<scope>/subscriptions/[^/]+(?:/resourceGroups/[^/]+)?)"
+_COMPUTE = f"{_SUBSCRIPTION}/providers/Microsoft.Compute"
 _ZONES = ["1", "2", "3"]
 _IMAGE_VERSION = "1.0.0"
 _TYPES = {arm_type(kind.id): token for token, kind in KINDS.items()}
@@ -34,27 +35,46 @@ class _Resource:
     inputs: Properties
 
 
-def _validate(world: World, request: Request, found: re.Match[str]) -> Reply:
+def route(world: World, request: Request) -> Any:
+    """Returns the JSON of a success, or None for a call that the sandbox does not know."""
+    if found := re.fullmatch(r"(/.+)/providers/Microsoft.Authorization/permissions", request.path):
+        return _permissions(world, found[1], int(request.query.get("page", ["0"])[0]), request.url)
+    for pattern, action, answer in _ROUTES:
+        if found := re.fullmatch(pattern, request.path, re.IGNORECASE):
+            action = action or f"{arm_type(request.path)}/read"
+            if not world.azure().caller.may(action, found["scope"]):
+                raise rules.denial(action, found["scope"])
+            return answer(world, request, found)
+    return None
+
+
+def _permissions(world: World, scope: str, page: int, url: str) -> Any:
+    # One role a page, so that a reader that ignores nextLink is found out.
+    roles = world.azure().caller.roles_at(scope)
+    content: dict[str, Any] = {
+        "value": [{"actions": role.allowed, "notActions": role.excepted} for role in roles[page : page + 1]]
+    }
+    if page + 1 < len(roles):
+        content["nextLink"] = f"{url.partition('&page=')[0]}&page={page + 1}"
+    return content
+
+
+def _validate(world: World, request: Request, found: re.Match[str]) -> Any:
     azure, scope = world.azure(), found["scope"]
     if "/resourcegroups/" in scope.lower() and not azure.store.get(scope):
-        return _refusal_reply(Violation(404, "ResourceGroupNotFound", f"Resource group '{scope}' could not be found."))
+        raise AzureError(404, "ResourceGroupNotFound", f"Resource group '{scope}' could not be found.")
     try:
         resources = list(_resources(scope, request.body))
     except (KeyError, TypeError, ValueError) as error:
-        return _refusal_reply(Violation(400, "InvalidTemplate", f"Deployment template validation failed: {error!r}"))
-    for refusal in rules.by_locks(azure.conditions, "write", scope):
-        return _refusal_reply(refusal)
-    for stage in (_permission_refusals, _policies, _registrations, _vms, _quotas):
-        if refusals := list(stage(azure, resources)):
+        raise AzureError(400, "InvalidTemplate", f"Deployment template validation failed: {error!r}") from None
+    for lock in rules.lock_errors(azure.conditions, "write", scope):
+        raise lock
+    for stage in (_denials, _policies, _registrations, _vms, _quotas):
+        if details := [each.as_json() for each in stage(azure, resources)]:
             said = "The template deployment is not valid according to the validation procedure."
-            details = [each.as_json() for each in refusals]
-            return 400, {"error": {"code": "InvalidTemplateDeployment", "message": said, "details": details}}
+            raise AzureError(400, "InvalidTemplateDeployment", said, {"details": details})
     validated = [{"id": each.id} for each in resources]
-    return 200, {"properties": {"provisioningState": "Succeeded", "validatedResources": validated}}
-
-
-def _refusal_reply(refusal: Violation) -> Reply:
-    return refusal.status, {"error": refusal.as_json()}
+    return {"properties": {"provisioningState": "Succeeded", "validatedResources": validated}}
 
 
 def _resources(scope: str, deployment: Properties) -> Iterator[_Resource]:
@@ -81,73 +101,45 @@ def _flat(value: Any) -> Any:
     return flat.pop("properties", {}) | flat
 
 
-def _permission_refusals(azure: Azure, resources: list[_Resource]) -> Iterator[Violation]:
+def _denials(azure: Azure, resources: list[_Resource]) -> Iterator[AzureError]:
     for each in resources:
         if not azure.caller.may(action := f"{arm_type(each.id)}/write", each.id):
-            yield Violation(403, "AuthorizationFailed", f"The caller may not perform action '{action}' at '{each.id}'.")
+            yield rules.denial(action, each.id)
 
 
-def _policies(azure: Azure, resources: list[_Resource]) -> Iterator[Violation]:
+def _policies(azure: Azure, resources: list[_Resource]) -> Iterator[AzureError]:
     for each in resources:
-        yield from rules.by_policies(azure.conditions, azure.account, each.type, each.inputs["name"], each.inputs)
+        yield from rules.policy_errors(azure.conditions, azure.account, each.type, each.inputs["name"], each.inputs)
 
 
-def _registrations(azure: Azure, resources: list[_Resource]) -> Iterator[Violation]:
+def _registrations(azure: Azure, resources: list[_Resource]) -> Iterator[AzureError]:
     for namespace in sorted({arm_type(each.id).partition("/")[0] for each in resources}):
         if not azure.registers(namespace):
-            yield from rules.by_registration(azure.conditions, namespace)
+            yield from rules.registration_errors(azure.conditions, namespace)
 
 
-def _vms(azure: Azure, resources: list[_Resource]) -> Iterator[Violation]:
+def _vms(azure: Azure, resources: list[_Resource]) -> Iterator[AzureError]:
     for vm in (each for each in resources if each.type == VM):
         existing = azure.store.get(vm.id)
         if existing and (fixed := changed(existing.inputs, vm.inputs, "location", "zones", "storageProfile.osDisk")):
-            yield Violation(409, "PropertyChangeNotAllowed", f"Changing property '{fixed[0]}' is not allowed.")
+            yield AzureError(409, "PropertyChangeNotAllowed", f"Changing property '{fixed[0]}' is not allowed.")
             return
         if azure.conditions.fails_in("unsold", vm.inputs["location"], rules.zone_of(vm.inputs)):
-            yield rules.not_sold(vm.inputs)
-        yield from rules.by_size(vm.inputs)
-        yield from () if existing else rules.of_new_vm(azure.conditions, vm.inputs)
+            yield rules.not_sold_error(vm.inputs)
+        yield from rules.size_errors(vm.inputs)
+        yield from () if existing else rules.new_vm_errors(azure.conditions, vm.inputs)
 
 
-def _quotas(azure: Azure, resources: list[_Resource]) -> Iterator[Violation]:
+def _quotas(azure: Azure, resources: list[_Resource]) -> Iterator[AzureError]:
     needed: dict[tuple[str, str | None], Counter[str]] = {}
     for each in resources:
         existing = azure.store.get(each.id)
-        more = rules.draws(each.type, each.inputs) - rules.held_by([existing] if existing else [])
+        more = rules.draws(each.type, each.inputs) - rules.usage_of([existing] if existing else [])
         needed.setdefault((each.inputs["location"], rules.zone_of(each.inputs)), Counter()).update(more)
     for place, counts in needed.items():
-        for code, message in rules.exceeded(azure.store, azure.conditions, counts, *place):
-            yield Violation(400, "QuotaExceeded" if code == "OperationNotAllowed" else code, message)
+        for error in rules.quota_errors(azure.store, azure.conditions, counts, *place):
+            yield AzureError(400, "QuotaExceeded", error.message) if error.code == "OperationNotAllowed" else error
             return
-
-
-def route(world: World, request: Request) -> Reply | None:
-    if found := re.fullmatch(r"(/.+)/providers/Microsoft.Authorization/permissions", request.path):
-        return _permissions(world, found[1], int(request.query.get("page", ["0"])[0]), request.url)
-    for pattern, action, answer in _ROUTES:
-        if found := re.fullmatch(pattern, request.path, re.IGNORECASE):
-            action = action or f"{arm_type(request.path)}/read"
-            if not world.azure().caller.may(action, found["scope"]):
-                denial = f"The caller may not perform action '{action}' over scope '{found['scope']}'."
-                return _error(403, "AuthorizationFailed", denial)
-            return answer(world, request, found)
-    return None
-
-
-def _error(status: int, code: str, message: str) -> Reply:
-    return status, {"error": {"code": code, "message": message}}
-
-
-def _permissions(world: World, scope: str, page: int, url: str) -> Reply:
-    # One role a page, so that a reader that ignores nextLink is found out.
-    roles = world.azure().caller.roles_at(scope)
-    content: dict[str, Any] = {
-        "value": [{"actions": role.allowed, "notActions": role.excepted} for role in roles[page : page + 1]]
-    }
-    if page + 1 < len(roles):
-        content["nextLink"] = f"{url.partition('&page=')[0]}&page={page + 1}"
-    return 200, content
 
 
 def _sizes_on_sale(world: World) -> list[str]:
@@ -156,10 +148,10 @@ def _sizes_on_sale(world: World) -> list[str]:
     return sorted({each.name for each in (*machines(), *named)})
 
 
-def _skus(world: World, request: Request, found: re.Match[str]) -> Reply:
+def _skus(world: World, request: Request, found: re.Match[str]) -> Any:
     only = re.fullmatch(r"location eq '(.+)'", request.query.get("$filter", [""])[0])
     if not only:
-        return _error(501, "NotImplemented", "The sandbox lists the sizes of one location.")
+        raise AzureError(501, "NotImplemented", "The sandbox lists the sizes of one location.")
     region, restrictions = only[1], list[dict[str, Any]]()
     if world.conditions.fails_in("unsold", region):
         restrictions.append({"type": "Location", "restrictionInfo": {"locations": [region]}})
@@ -176,52 +168,48 @@ def _skus(world: World, request: Request, found: re.Match[str]) -> Reply:
         capabilities = [{"name": name, "value": str(number)} for name, number in numbers.items()]
         return {**common, "name": size, "family": family(size), "capabilities": capabilities}
 
-    return 200, {"value": [sku(size) for size in _sizes_on_sale(world)]}
+    return {"value": [sku(size) for size in _sizes_on_sale(world)]}
 
 
-def _usages(world: World, request: Request, found: re.Match[str]) -> Reply:
+def _usages(world: World, request: Request, found: re.Match[str]) -> Any:
     region, used = found["region"], rules.usage(world.store, found["region"])
-    of_compute = [*rules.COMPUTE, *sorted(set(map(family, _sizes_on_sale(world))))]
-    return 200, {
-        "value": [
-            {"name": {"value": name}, "currentValue": used[name], "limit": rules.limit(world.conditions, name, region)}
-            for name in (of_compute if "/microsoft.compute/" in request.path.lower() else [rules.ADDRESSES])
-        ]
-    }
+    names = [*rules.COMPUTE, *sorted(set(map(family, _sizes_on_sale(world))))]
+    if "/microsoft.network/" in request.path.lower():
+        names = [kind.quota for kind in KINDS.values() if kind.quota]
+    limits = {name: rules.limit(world.conditions, name, region) for name in names}
+    return {"value": [{"name": {"value": name}, "currentValue": used[name], "limit": limits[name]} for name in names]}
 
 
-def _marketplace_image(world: World, request: Request, found: re.Match[str]) -> Reply:
+def _marketplace_image(world: World, request: Request, found: re.Match[str]) -> Any:
     image = ":".join((found["publisher"], found["offer"], found["sku"], found["version"] or "latest"))
     if world.conditions.is_absent(image):
-        return _error(404, "NotFound", "Artifact: VMImage was not found.")
+        raise AzureError(404, "NotFound", "Artifact: VMImage was not found.")
     if not found["version"]:
-        return 200, [{"name": _IMAGE_VERSION}]
-    return 200, {"name": found["version"], "properties": {"osDiskImage": {"sizeInGb": image_gb(image)}}}
+        return [{"name": _IMAGE_VERSION}]
+    return {"name": found["version"], "properties": {"osDiskImage": {"sizeInGb": image_gb(image)}}}
 
 
-def _own_image(world: World, request: Request, found: re.Match[str]) -> Reply:
+def _own_image(world: World, request: Request, found: re.Match[str]) -> Any:
     # The store holds only the version that the config names, and so stands for its image too.
     if world.plan is None or any(is_within(key, request.path) for key in world.store.records):
-        return 200, {"id": request.path, "properties": {}}
-    return _error(404, "ResourceNotFound", f"The resource '{request.path}' was not found.")
+        return {"id": request.path, "properties": {}}
+    raise AzureError(404, "ResourceNotFound", f"The resource '{request.path}' was not found.")
 
 
-def _registration(world: World, request: Request, found: re.Match[str]) -> Reply:
+def _registration(world: World, request: Request, found: re.Match[str]) -> Any:
     state = "Registered" if rules.is_registered(world.conditions, found["name"]) else "NotRegistered"
-    return 200, {"properties": {"state": state}} if "/features/" in request.path else {"registrationState": state}
+    return {"properties": {"state": state}} if "/features/" in request.path else {"registrationState": state}
 
 
-def _locks(world: World, request: Request, found: re.Match[str]) -> Reply:
+def _locks(world: World, request: Request, found: re.Match[str]) -> Any:
     locks = f"/subscriptions/{world.azure().account}/providers/Microsoft.Authorization/locks"
     levels = rules.locks(world.conditions).items()
-    return 200, {
-        "value": [{"id": f"{locks}/{name}", "name": name, "properties": {"level": level}} for name, level in levels]
-    }
+    listed = [{"id": f"{locks}/{name}", "name": name, "properties": {"level": level}} for name, level in levels]
+    return {"value": listed}
 
 
-_COMPUTE = f"{_SUBSCRIPTION}/providers/Microsoft.Compute"
 #: A row has the path, the action that it takes on its scope (by default, to read its type), and the answer.
-_ROUTES: list[tuple[str, str, Callable[[World, Request, re.Match[str]], Reply]]] = [
+_ROUTES: list[tuple[str, str, Callable[[World, Request, re.Match[str]], Any]]] = [
     (
         f"{_SCOPE}/providers/Microsoft.Resources/deployments/[^/]+/validate",
         "Microsoft.Resources/deployments/validate/action",

@@ -3,11 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
 
 from lodger.azure.catalog.machines import quota_family, unlisted
 from lodger.sandbox.azure.kinds import ADDRESS, DISK, KINDS, VM
+from lodger.sandbox.cloud import ApiError
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.store import Properties, Record, Store, changed, dig
 
@@ -26,6 +25,18 @@ _SPACED_FAMILIES = {
 }
 #: These go by the start of a marketplace image's name. Any other image takes 30 GB.
 _IMAGE_GB = {"microsoft-dsvm:ubuntu-hpc:": 64, "microsoft-dsvm:": 150}
+
+
+class AzureError(ApiError):
+    def __str__(self) -> str:
+        return f'Status={self.status} Code="{self.code}" Message="{self.message}"'
+
+    def as_json(self) -> Properties:
+        return {"code": self.code, "message": self.message, **self.more}
+
+
+def denial(action: str, scope: str, code: str = "AuthorizationFailed") -> AzureError:
+    return AzureError(403, code, f"The caller may not perform action '{action}' over scope '{scope}'.")
 
 
 def can_resize(old: str, new: str) -> bool:
@@ -59,7 +70,7 @@ def data_disks(vm: Properties) -> list[Properties]:
     return list(vm["storageProfile"].get("dataDisks") or ())
 
 
-def broken_by_update(disk: Record, inputs: Properties, store: Store) -> Iterator[str]:
+def broken_disk_rules(disk: Record, inputs: Properties, store: Store) -> Iterator[str]:
     old, new, user = disk.inputs["diskSizeGB"], inputs["diskSizeGB"], store.user_of(disk.id)
     if new < old:
         yield "Reducing the size of a disk is not supported."
@@ -67,7 +78,7 @@ def broken_by_update(disk: Record, inputs: Properties, store: Store) -> Iterator
         yield "The type and encryption of a disk can change only while its VM is deallocated."
 
 
-def broken_by_attaching(vm: Record, inputs: Properties, store: Store) -> Iterator[str]:
+def broken_attachment_rules(vm: Record, inputs: Properties, store: Store) -> Iterator[str]:
     held = {each["lun"]: each["managedDisk"]["id"].lower() for each in data_disks(vm.inputs)}
     entries = data_disks(inputs)
     if len({each["lun"] for each in entries}) < len(entries):
@@ -94,7 +105,7 @@ def draws(type_: str, inputs: Properties) -> Counter[str]:
     return Counter([kind.quota] if (kind := KINDS.get(type_)) and kind.quota else [])
 
 
-def held_by(records: Iterable[Record]) -> Counter[str]:
+def usage_of(records: Iterable[Record]) -> Counter[str]:
     """A deallocated VM counts, as Microsoft documents. One that Azure never placed does not."""
     held = Counter[str]()
     for each in records:
@@ -104,7 +115,7 @@ def held_by(records: Iterable[Record]) -> Counter[str]:
 
 
 def usage(store: Store, region: str) -> Counter[str]:
-    return held_by(each for each in store.records.values() if each.inputs.get("location") == region)
+    return usage_of(each for each in store.records.values() if each.inputs.get("location") == region)
 
 
 def limit(conditions: Conditions, name: str, region: str, zone: str | None = None) -> int:
@@ -114,48 +125,34 @@ def limit(conditions: Conditions, name: str, region: str, zone: str | None = Non
     return _OUT_OF_REACH if given is None else given
 
 
-def exceeded(
+def quota_errors(
     store: Store, conditions: Conditions, needed: Counter[str], region: str, zone: str | None
-) -> Iterator[tuple[str, str]]:
-    """Yields the code and the message for each quota that has no room for `needed` more."""
+) -> Iterator[AzureError]:
+    """Yields an error for each quota that has no room for `needed` more."""
     limits = {name: limit(conditions, name, region, zone) for name in needed}
     # Counting goes through the whole store, so it is done only for a limit that may be met.
     used = usage(store, region) if any(each < _OUT_OF_REACH for each in limits.values()) else Counter()
     for name, most in limits.items():
         if used[name] + needed[name] > most:
-            yield quota_refusal(name, region, most, used[name], needed[name])
+            yield quota_error(name, region, most, used[name], needed[name])
 
 
-def quota_refusal(name: str, region: str, most: int, used: int, needed: int) -> tuple[str, str]:
+def quota_error(name: str, region: str, most: int, used: int, needed: int) -> AzureError:
     if name == ADDRESSES:
         text = f"Cannot create more than {most} public IP addresses for this subscription in this region."
-        return "PublicIPCountLimitReached", text
+        return AzureError(400, "PublicIPCountLimitReached", text)
     words = {CORES: "Total Regional Cores", SPOT_CORES: "LowPriorityCores"}.get(name, name)
-    return "OperationNotAllowed", (
+    text = (
         f"Operation could not be completed as it results in exceeding approved {words}"
         f"{' Cores' if name.endswith('Family') else ''} quota. Additional details - "
         f"Deployment Model: Resource Manager, Location: {region}, Current Limit: {most}, Current Usage: {used}, "
         f"Additional Required: {needed}, (Minimum) New Limit Required: {used + needed}."
     )
+    return AzureError(409, "OperationNotAllowed", text)
 
 
 def _disks(disk_type: str) -> str:
     return f"{disk_type.removesuffix('_LRS')}DiskCount"
-
-
-@dataclass(frozen=True)
-class Violation:
-    """A broken rule, which Azure reports alike for a write and for a validation."""
-
-    status: int
-    code: str
-    message: str
-    #: A policy says this of itself.
-    info: Properties | None = None
-
-    def as_json(self) -> dict[str, Any]:
-        more = {"additionalInfo": [{"type": "PolicyViolation", "info": self.info}]} if self.info else {}
-        return {"code": self.code, "message": self.message, **more}
 
 
 def locks(conditions: Conditions) -> dict[str, str]:
@@ -163,11 +160,11 @@ def locks(conditions: Conditions) -> dict[str, str]:
     return {name: level for name, level in _LOCKS.items() if name in conditions.policies}
 
 
-def by_locks(conditions: Conditions, verb: str, id_: str) -> Iterator[Violation]:
+def lock_errors(conditions: Conditions, verb: str, id_: str) -> Iterator[AzureError]:
     if any(level == "ReadOnly" or verb == "delete" for level in locks(conditions).values()):
         scope = "/".join(id_.split("/")[:3])
         locked = f"cannot perform {verb} operation because following scope(s) are locked: '{scope}'"
-        yield Violation(409, "ScopeLocked", f"The scope '{id_}' {locked}. Please remove the lock and try again.")
+        yield AzureError(409, "ScopeLocked", f"The scope '{id_}' {locked}. Please remove the lock and try again.")
 
 
 def is_registered(conditions: Conditions, name: str) -> bool:
@@ -175,15 +172,15 @@ def is_registered(conditions: Conditions, name: str) -> bool:
     return name.lower() not in map(str.lower, conditions.policy_values("unregistered"))
 
 
-def by_registration(conditions: Conditions, namespace: str) -> Iterator[Violation]:
+def registration_errors(conditions: Conditions, namespace: str) -> Iterator[AzureError]:
     if not is_registered(conditions, namespace):
         message = f"The subscription is not registered to use namespace '{namespace}'."
-        yield Violation(409, "MissingSubscriptionRegistration", message)
+        yield AzureError(409, "MissingSubscriptionRegistration", message)
 
 
-def by_policies(
+def policy_errors(
     conditions: Conditions, subscription: str, type_: str, name: str, inputs: Properties
-) -> Iterator[Violation]:
+) -> Iterator[AzureError]:
     # Each broken policy has the field that it looks at, and that field's value.
     broken: dict[str, tuple[str, str | None]] = {}
     for tag in conditions.policy_values("require-tag"):
@@ -203,33 +200,34 @@ def by_policies(
                 "evaluatedExpressions": [{"expression": path, "path": path, "expressionValue": value}]
             },
         }
-        yield Violation(403, "RequestDisallowedByPolicy", f"'{name}' was disallowed by policy {policy}.", info)
+        more = {"additionalInfo": [{"type": "PolicyViolation", "info": info}]}
+        yield AzureError(403, "RequestDisallowedByPolicy", f"'{name}' was disallowed by policy {policy}.", more)
 
 
-def by_size(vm: Properties) -> Iterator[Violation]:
+def size_errors(vm: Properties) -> Iterator[AzureError]:
     if len(data_disks(vm)) > (most := most_data_disks(vm["hardwareProfile"]["vmSize"])):
         message = f"The maximum number of data disks allowed to be attached to a VM of this size is {most}."
-        yield Violation(409, "OperationNotAllowed", message)
+        yield AzureError(409, "OperationNotAllowed", message)
 
 
-def of_new_vm(conditions: Conditions, vm: Properties) -> Iterator[Violation]:
+def new_vm_errors(conditions: Conditions, vm: Properties) -> Iterator[AzureError]:
     reference, asked = dig(vm, "storageProfile.imageReference") or {}, dig(vm, "storageProfile.osDisk.diskSizeGB")
     image = ":".join(reference.get(key, "") for key in ("publisher", "offer", "sku", "version"))
     if "publisher" in reference and conditions.is_absent(image):
-        yield Violation(404, "PlatformImageNotFound", f"The platform image '{image}' is not available.")
+        yield AzureError(404, "PlatformImageNotFound", f"The platform image '{image}' is not available.")
     if asked and asked < (gb := image_gb(image)):
         smaller = f"is smaller than the size of the corresponding disk in the VM image: {gb} GB. This is not allowed."
-        yield Violation(409, "OperationNotAllowed", f"The specified disk size {asked:.0f} GB {smaller}")
+        yield AzureError(409, "OperationNotAllowed", f"The specified disk size {asked:.0f} GB {smaller}")
     if dig(vm, "securityProfile.encryptionAtHost") and not is_registered(conditions, _ENCRYPTION_AT_HOST):
         why = f"the 'Microsoft.Compute/{_ENCRYPTION_AT_HOST}' feature is not enabled for this subscription."
         message = f"The property 'securityProfile.encryptionAtHost' is not valid because {why}"
-        yield Violation(400, "InvalidParameter", message)
+        yield AzureError(400, "InvalidParameter", message)
 
 
-def not_sold(vm: Properties) -> Violation:
+def not_sold_error(vm: Properties) -> AzureError:
     sizes = f"Following SKUs have failed for Capacity Restrictions: {vm['hardwareProfile']['vmSize']}"
     message = f"The requested VM size for resource '{sizes}' is currently not available in location '{vm['location']}'."
-    return Violation(409, "SkuNotAvailable", message)
+    return AzureError(409, "SkuNotAvailable", message)
 
 
 def zone_of(inputs: Properties) -> str | None:

@@ -14,6 +14,7 @@ DEFAULT_PROJECT = "sandbox-project"
 
 class Gcp(Groups):
     rows = KINDS
+    error = rules.GcpError
 
     def _guess_id(self, type_: str, name: str, inputs: Properties) -> str:
         return kinds.guess_id(type_, {"project": self.account, "name": name, **inputs})
@@ -49,7 +50,7 @@ class Gcp(Groups):
         if record.type == kinds.DISK and (user := self.store.user_of(record.id)):
             added["users"] = [kinds.LINK + user.id]
         if record.type == kinds.INSTANCE:
-            added["attachedDisks"] = self._held_by(record)
+            added["attachedDisks"] = self._attached_disks(record)
         return {"project": kinds.project_of(record.id), **record.inputs, **added}
 
     def diff(self, type_: str, old: Properties, new: Properties, stored: Properties) -> dict[str, str]:
@@ -61,7 +62,7 @@ class Gcp(Groups):
             changes["size"] = "UPDATE_REPLACE"
         if type_ != kinds.INSTANCE:
             return changes
-        # It holds the image against the one that the disk reports, and not against the last input.
+        # The provider compares the image with the one that the disk reports, and not with the previous input.
         changes.pop(IMAGE, None)
         if not rules.provider_matches(dig(stored, IMAGE), dig(new, IMAGE)):
             changes[IMAGE] = "UPDATE_REPLACE"
@@ -76,11 +77,8 @@ class Gcp(Groups):
             return record.inputs
         return with_disk(record.inputs, image=dig(self.outputs(record), IMAGE))
 
-    def refusal(self, status: int, code: str, message: str) -> RefusedError:
-        return RefusedError(f"googleapi: Error {status}: {message}, {code}")
-
     def _denial(self, permission: str, scope: str) -> RefusedError:
-        return self.refusal(403, "forbidden", f"Required '{permission}' permission for '{scope}'")
+        return rules.denial(permission, scope)
 
     def _read(self, type_: str, id_: str) -> Record | None:
         self._require_all(KINDS[type_].read, id_, KINDS[type_].service)
@@ -91,9 +89,9 @@ class Gcp(Groups):
         self._require_all(kind.create, id_, kind.service)
         # A binding has no name, and may be made twice.
         if self._read(type_, id_) and kind.name_input:
-            raise self.refusal(409, "alreadyExists", f"The resource '{id_}' already exists")
+            raise self.error(409, "alreadyExists", f"The resource '{id_}' already exists")
         if kind.name_input and not kinds.is_name(inputs[kind.name_input]):
-            raise self.refusal(400, "invalid", f"Invalid value for field '{kind.name_input}'")
+            raise self.error(400, "invalid", f"Invalid value for field '{kind.name_input}'")
         record = Record(id_, type_, inputs, uses=self._uses(inputs))
         if type_ == kinds.TEMPLATE:
             # GCP checks a template's references only once a group uses it.
@@ -121,7 +119,7 @@ class Gcp(Groups):
     def _update(self, record: Record, inputs: Properties) -> Record:
         kind = KINDS[record.type]
         if not kind.updates:
-            raise self.refusal(400, "invalid", f"'{record.id}' cannot be changed in place")
+            raise self.error(400, "invalid", f"'{record.id}' cannot be changed in place")
         of_changes = (each for path, each in kind.updates.items() if not path or changed(record.inputs, inputs, path))
         needed, uses = " ".join([*of_changes, kind.wait]), self._uses(inputs)
         self._require_links(inputs, held=record.uses)
@@ -131,7 +129,7 @@ class Gcp(Groups):
             self._require_all(needed, record.id, kind.service)
             self._check_quota(Record(record.id, record.type, inputs), f"Updating {record.type.rpartition(':')[2]}")
         if "bulk" in record.state:
-            raise self.refusal(400, "invalid", "A group in bulk mode cannot be updated")
+            raise self.error(400, "invalid", "A group in bulk mode cannot be updated")
         if record.type == kinds.GROUP and "targetSize" in inputs:
             self._resize(record, inputs["targetSize"])
         self._read(record.type, record.id)
@@ -146,8 +144,7 @@ class Gcp(Groups):
         record = self.store.get(id_)
         if record is None:
             if kind.missing_is_error:
-                missing = self.refusal(404, "notFound", f"The resource '{id_}' was not found")
-                raise RefusedError(f"Error deleting {kind.missing_is_error}: {missing}")
+                raise RefusedError(f"Error deleting {kind.missing_is_error}: {rules.not_found(id_)}")
             return
         if record.state.get("failsDeletes"):
             # The provider overlooks the failed operation of an instance, and of a group whose stored size is 0.
@@ -157,9 +154,7 @@ class Gcp(Groups):
             raise RefusedError(f"Error waiting for Deleting {what}: Internal error. Please try again.")
         # The provider cancels by the state that it stored, not by the live one.
         if type_ == kinds.REQUEST and stored.get("state") == "ACCEPTED" != record.state["state"]:
-            raise self.refusal(
-                400, "invalid", "Cancelling resize request that has reached a final state is not possible"
-            )
+            raise self.error(400, "invalid", "Cancelling resize request that has reached a final state is not possible")
         if type_ == kinds.DISK and (user := self.store.user_of(id_)):
             # The provider detaches it, even from under a running job.
             self._require_all("instances.get instances.detachDisk", user.id)
@@ -192,7 +187,7 @@ class Gcp(Groups):
         own = ipaddress.ip_network(subnet.inputs["ipCidrRange"])
         for other in self.store.of_type(kinds.SUBNET):
             if other.uses == subnet.uses and own.overlaps(ipaddress.ip_network(other.inputs["ipCidrRange"])):
-                raise self.refusal(400, "invalid", f"Invalid IPCidrRange: it conflicts with '{other.id}'")
+                raise self.error(400, "invalid", f"Invalid IPCidrRange: it conflicts with '{other.id}'")
 
     def fail_deletes(self, id_: str) -> None:
         """From now on GCP accepts each delete of the resource, and then its operation fails."""

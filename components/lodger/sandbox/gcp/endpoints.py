@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from lodger.gcp.catalog.machines import zones
 from lodger.gcp.catalog.quotas import BY_FAMILY
-from lodger.sandbox.cloud import Reply, Request
+from lodger.sandbox.cloud import Request
 from lodger.sandbox.gcp import kinds, rules
 from lodger.sandbox.store import Properties, Record
 from lodger.sandbox.world import World
@@ -13,56 +13,38 @@ from lodger.sandbox.world import World
 _MOST_PERMISSIONS = 100
 
 
-def route(world: World, request: Request) -> Reply | None:
-    path, query = request.path, request.query
-    if found := re.fullmatch(r"/storage/v1/b/([^/]+)/iam/testPermissions", path):
-        return _permissions(world, f"buckets/{found[1]}", query.get("permissions", []))
-    if found := re.fullmatch(r"/(?:compute/)?v1/(projects/.+)[:/]testIamPermissions", path):
-        scope = found[1]
-        if scope.startswith("projects/-/"):
-            scope = kinds.account_path(scope.rpartition("/")[2], str(world.plan and world.plan.spec.gcp.project))
-        return _permissions(world, scope, request.body["permissions"])
-    if found := re.fullmatch(r"/compute/v1/(projects/.+/resizeRequests/[^/]+)", path):
-        return _resize_request(world, found[1])
-    return _read_project(world, request)
-
-
-def _resize_request(world: World, id_: str) -> Reply:
-    if not world.gcp().caller.may("compute.instanceGroupManagers.get", id_):
-        return 403, {"error": "Required 'compute.instanceGroupManagers.get' permission"}
-    request = world.store.get(id_)
-    return (200, request.state) if request else (404, {"error": f"The resource '{id_}' was not found"})
-
-
-def _permissions(world: World, scope: str, permissions: list[str]) -> Reply:
-    if len(permissions) > _MOST_PERMISSIONS or any("*" in permission for permission in permissions):
-        return 400, {"error": f"Up to {_MOST_PERMISSIONS} permissions can be tested, without wildcards."}
-    held = [permission for permission in permissions if world.gcp().caller.may(permission, scope)]
-    return 200, {"permissions": held} if held else {}
-
-
-def _read_project(world: World, request: Request) -> Reply | None:
-    found = re.fullmatch(r"/(?:compute/)?v1/projects/([^/]+?)(/.*|:get\w+|)", request.path)
-    if not found:
-        return None
-    service, project, rest = request.host.partition(".")[0], found[1], found[2]
-    if rules.is_off(world.conditions, service):
-        metadata = {"service": request.host, "consumer": f"projects/{project}"}
-        return _error(403, rules.off_message(service, project), [{"reason": "SERVICE_DISABLED", "metadata": metadata}])
-    asked = _Project(world, project, request)
-    for pattern, permission, answer in _ROUTES:
-        if parts := re.fullmatch(pattern, service + rest):
-            scope = f"projects/{project}{rest if rest.startswith('/') else ''}"
-            is_public = answer is _Project.image and not rules.is_private(scope)
-            if not is_public and not world.gcp().caller.may(permission, scope):
-                return _error(403, f"Required '{permission}' permission for '{scope}'")
-            content = answer(asked, *parts.groups())
-            return _error(404, f"The resource '{scope}' was not found") if content is None else (200, content)
+def route(world: World, request: Request) -> Properties | None:
+    """Returns the JSON of a success, or None for a call that the sandbox does not know."""
+    if found := re.fullmatch(r"/storage/v1/b/([^/]+)/iam/testPermissions", request.path):
+        return _permissions(world, f"buckets/{found[1]}", request.query.get("permissions", []))
+    if found := re.fullmatch(r"/(?:compute/)?v1/(projects/.+)[:/]testIamPermissions", request.path):
+        return _permissions(world, found[1], request.body["permissions"])
+    if found := re.fullmatch(r"/(?:compute/)?v1/projects/([^/]+?)(/.*|:get\w+|)", request.path):
+        return _read_project(world, request, found[1], found[2])
     return None
 
 
-def _error(status: int, message: str, details: list[Properties] | None = None) -> Reply:
-    return status, {"error": {"code": status, "message": message, "details": details or []}}
+def _permissions(world: World, scope: str, permissions: list[str]) -> Properties:
+    if len(permissions) > _MOST_PERMISSIONS or any("*" in permission for permission in permissions):
+        raise rules.GcpError(400, "invalid", f"Up to {_MOST_PERMISSIONS} permissions can be tested, without wildcards.")
+    if scope.startswith("projects/-/"):
+        scope = kinds.account_path(scope.rpartition("/")[2], str(world.plan and world.plan.spec.gcp.project))
+    held = [permission for permission in permissions if world.gcp().caller.may(permission, scope)]
+    return {"permissions": held} if held else {}
+
+
+def _read_project(world: World, request: Request, project: str, rest: str) -> Properties | None:
+    service, scope = request.host.partition(".")[0], f"projects/{project}{rest if rest.startswith('/') else ''}"
+    rules.check_service(world.conditions, service, project)
+    for pattern, permission, answer in _ROUTES:
+        if parts := re.fullmatch(pattern, service + rest):
+            is_public = answer is _Project.image and not rules.is_private(scope)
+            if not is_public and not world.gcp().caller.may(permission, scope):
+                raise rules.denial(permission, scope)
+            if (content := answer(_Project(world, project, request), *parts.groups())) is None:
+                raise rules.not_found(scope)
+            return content
+    return None
 
 
 class _Project:
@@ -72,9 +54,8 @@ class _Project:
         self._world, self._conditions, self._name, self._request = world, world.conditions, name, request
 
     def _records(self, under: str = "") -> list[Record]:
-        return [
-            each for each in self._world.store.records.values() if each.id.startswith(f"projects/{self._name}/{under}")
-        ]
+        start = f"projects/{self._name}/{under}"
+        return [each for each in self._world.store.records.values() if each.id.startswith(start)]
 
     def _has_no_quota(self, region: str) -> bool:
         """A quota is the region's, so the fault of one zone shows while the stack is in that zone."""
@@ -107,10 +88,13 @@ class _Project:
         return {"dimensions": ["region", BY_FAMILY[metric]], "dimensionsInfos": slices}
 
     def instances(self, zone: str) -> Properties:
-        found = [each for each in self._records(f"zones/{zone}/") if each.type == kinds.INSTANCE]
-        return (
-            {"items": [{"name": each.name, "status": each.state["currentStatus"]} for each in found]} if found else {}
-        )
+        found = (each for each in self._records(f"zones/{zone}/") if each.type == kinds.INSTANCE)
+        items = [{"name": each.name, "status": each.state["currentStatus"]} for each in found]
+        return {"items": items} if items else {}
+
+    def resize_request(self, path: str) -> Properties | None:
+        found = self._world.store.get(f"projects/{self._name}/{path}")
+        return found.state if found else None
 
     def offer(self, zone: str, name: str) -> Properties | None:
         return None if self._conditions.fails_in("unsold", zone.rpartition("-")[0], zone) else {"name": name}
@@ -138,6 +122,7 @@ _ROUTES: list[tuple[str, str, Callable[..., Properties | None]]] = [
     (r"compute/zones/([^/]+)/instances", "compute.instances.list", _Project.instances),
     (r"compute/zones/([^/]+)/machineTypes/([^/]+)", "compute.machineTypes.get", _Project.offer),
     (r"compute/zones/([^/]+)/acceleratorTypes/([^/]+)", "compute.acceleratorTypes.get", _Project.offer),
+    (r"compute/(zones/.+/resizeRequests/[^/]+)", "compute.instanceGroupManagers.get", _Project.resize_request),
     (r"compute/global/images/(family/[^/]+)", "compute.images.getFromFamily", _Project.image),
     (r"compute/global/images/([^/]+)", "compute.images.get", _Project.image),
     (r"cloudresourcemanager:getEffectiveOrgPolicy", "orgpolicy.policy.get", _Project.policy),

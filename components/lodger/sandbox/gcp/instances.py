@@ -37,8 +37,7 @@ def with_disk(instance: Properties, **changes: object) -> Properties:
 class Instances(StandInCloud):
     def require(self, permission: str, scope: str) -> None:
         service = permission.partition(".")[0].replace("resourcemanager", "cloudresourcemanager")
-        if rules.is_off(self.conditions, service):
-            raise self.refusal(403, "accessNotConfigured", rules.off_message(service, self.account))
+        rules.check_service(self.conditions, service, self.account)
         super().require(permission, scope)
 
     def _check_quota(self, wanted: Record, activity: str) -> None:
@@ -64,7 +63,7 @@ class Instances(StandInCloud):
             if id_.lower() not in held:
                 self._require_all(kind.use, id_, kind.service)
 
-    def _held_by(self, instance: Record) -> list[Properties]:
+    def _attached_disks(self, instance: Record) -> list[Properties]:
         written = instance.inputs.get("attachedDisks", ())
         return [_attachment(each, self._key_of(each["source"])) for each in written]
 
@@ -76,13 +75,13 @@ class Instances(StandInCloud):
         """`node` is the inputs of an instance or a template."""
         has_gpus = rules.has_built_in_gpus(node["machineType"]) or node.get("guestAccelerators")
         if has_gpus and dig(node, "scheduling.onHostMaintenance") != "TERMINATE":
-            raise self.refusal(400, "invalid", "Instances with guest accelerators do not support live migration")
+            raise self.error(400, "invalid", "Instances with guest accelerators do not support live migration")
         if rule := rules.broken_node_rule(node):
-            raise self.refusal(400, "invalid", f"A TPU needs {rule}")
+            raise self.error(400, "invalid", f"A TPU needs {rule}")
         disk_labels = dig(node, DISK_LABELS) or dig(node, "disks.labels") or {}
         self._check_labels(node.get("labels", {}).keys() & disk_labels.keys())
         if "no-public-ip" in self.conditions.policies and dig(node, _ACCESS_CONFIGS):
-            raise self.refusal(412, "conditionNotMet", "Constraint constraints/compute.vmExternalIpAccess violated")
+            raise self.error(412, "conditionNotMet", "Constraint constraints/compute.vmExternalIpAccess violated")
 
     def _check_new_node(self, id_: str, node: Properties) -> None:
         """Checks also the rules that a node which exists is not held to."""
@@ -98,33 +97,33 @@ class Instances(StandInCloud):
         if trusted is not None and f"projects/{home}" not in trusted:
             raise self._violation("trustedImageProjects", project, f"Use of images from project {home} is prohibited.")
         if self.conditions.is_absent(image):
-            raise self.refusal(404, "notFound", f"The resource '{image}' was not found")
+            raise rules.not_found(image)
         if rules.architecture(image) == ("X86_64" if rules.is_arm(node["machineType"]) else "ARM64"):
-            raise self.refusal(400, "invalid", "The boot disk's architecture is not compatible with the machine type's")
+            raise self.error(400, "invalid", "The boot disk's architecture is not compatible with the machine type's")
         size = dig(node, "bootDisk.initializeParams.size") or dig(node, "disks.diskSizeGb")
         if size and size < rules.size_gb(image):
             message = f"Requested disk size cannot be smaller than the image size ({rules.size_gb(image)} GB)"
-            raise self.refusal(400, "invalid", message)
+            raise self.error(400, "invalid", message)
 
     def _violation(self, constraint: str, project: str, reason: str) -> RefusedError:
         message = f"Constraint constraints/compute.{constraint} violated for project {project}. {reason}"
-        return self.refusal(412, "conditionNotMet", message)
+        return self.error(412, "conditionNotMet", message)
 
     def _check_labels(self, labels: Collection[str]) -> None:
         for tag in self.conditions.policy_values("require-tag"):
             if tag not in labels:
-                raise self.refusal(412, "conditionNotMet", f"Operation denied by the org policy require-tag:{tag}")
+                raise self.error(412, "conditionNotMet", f"Operation denied by the org policy require-tag:{tag}")
 
     def _attach(self, instance: Record, entries: Sequence[Properties]) -> None:
         for entry in entries:
             source = kinds.path_of(entry["source"])
             self.require("compute.disks.use", source)
             if source.partition("/disks/")[0] != instance.id.partition("/instances/")[0]:
-                raise self.refusal(400, "invalid", f"'{source}' is not in the instance's zone")
+                raise self.error(400, "invalid", f"'{source}' is not in the instance's zone")
             if user := self.store.user_of(source, other_than=instance.id):
-                raise self.refusal(400, "resourceInUseByAnotherResource", f"'{source}' is in use by '{user.id}'")
+                raise self.error(400, "resourceInUseByAnotherResource", f"'{source}' is in use by '{user.id}'")
             if entry[_KEY] not in (None, self._key_of(source)):
-                raise self.refusal(400, "invalid", f"'{source}' is not protected by that key")
+                raise self.error(400, "invalid", f"'{source}' is not protected by that key")
 
     def _require_account(self, id_: str, node: Properties) -> None:
         if email := dig(node, "serviceAccount.email"):
@@ -157,7 +156,7 @@ class Instances(StandInCloud):
         if self.conditions.fails("unsold", "create", instance.id, region, zone):
             field = f"Invalid value for field 'resource.machineType': '{path}/machineTypes/{machine}'."
             missing = f"Machine type with name '{machine}' does not exist in zone '{zone}'."
-            raise RefusedError(f"Error creating instance: {self.refusal(400, 'invalid', f'{field} {missing}')}")
+            raise RefusedError(f"Error creating instance: {self.error(400, 'invalid', f'{field} {missing}')}")
         # These come from the operation, and the provider prints an operation's message without its code.
         messages = {
             "quota": f"Quota 'CPUS' exceeded.  Limit: 0.0 in region {region}.",
@@ -225,15 +224,15 @@ class Instances(StandInCloud):
         if any(each not in wanted for each in held):
             needed += " instances.detachDisk"
         if status == "RUNNING" and changed(old, inputs, "scheduling.instanceTerminationAction"):
-            raise self.refusal(400, "resourceNotReady", "The termination action of a running instance cannot change")
+            raise self.error(400, "resourceNotReady", "The termination action of a running instance cannot change")
         self._require_all(needed, instance.id)
         self._check_node(inputs)
         if changed(old, inputs, "serviceAccount"):
             self._require_account(instance.id, inputs)
         if dig(inputs, "bootDisk.initializeParams.size") < dig(old, "bootDisk.initializeParams.size"):
-            raise self.refusal(400, "invalid", "The new disk size must be larger than the existing size")
+            raise self.error(400, "invalid", "The new disk size must be larger than the existing size")
         if not rules.can_resize(old["machineType"], inputs["machineType"]):
-            raise self.refusal(400, "invalid", f"The machine type cannot be changed to {inputs['machineType']}")
+            raise self.error(400, "invalid", f"The machine type cannot be changed to {inputs['machineType']}")
         self._check_quota(replace(instance, inputs=inputs), "instance to update")
         if "instances.stop" in needed:
             if not inputs.get("allowStoppingForUpdate"):
@@ -245,14 +244,14 @@ class Instances(StandInCloud):
 
     def _stop(self, instance: Record, *, discard_local_ssd: bool) -> None:
         if instance.parent:
-            raise self.refusal(400, "invalid", "An instance of this group cannot be stopped")
+            raise self.error(400, "invalid", "An instance of this group cannot be stopped")
         if rules.has_local_ssd(instance.inputs["machineType"]) and not discard_local_ssd:
-            raise self.refusal(400, "invalid", "The VM has a Local SSD attached, so discardLocalSsd must be given")
+            raise self.error(400, "invalid", "The VM has a Local SSD attached, so discardLocalSsd must be given")
         self._set_power(instance, instance.inputs, "TERMINATED")
 
     def _check_startable(self, instance: Record) -> None:
         if rules.tpu_chips(instance.inputs["machineType"]) and instance.state["currentStatus"] == "TERMINATED":
-            raise self.refusal(400, "invalid", "A stopped TPU instance cannot be started")
+            raise self.error(400, "invalid", "A stopped TPU instance cannot be started")
 
     def act_on_instance(self, id_: str, action: str, *, discard_local_ssd: bool = False) -> None:
         with self.logged(Call("client", f"gcloud compute instances {action}", id_)):
@@ -279,7 +278,7 @@ class Groups(Instances):
         self._require_making_vms(group.id, template)
         self._require_links(template)
         if rule := rules.broken_group_rule(group.inputs, template, self._policy_of(group)):
-            raise self.refusal(400, "invalid", f"The group needs {rule}")
+            raise self.error(400, "invalid", f"The group needs {rule}")
         group.state["targetSize"] = group.inputs.get("targetSize", 0)
         if dig(group.inputs, "targetSizePolicies.mode") == "BULK":
             group.state["bulk"] = "queued"
@@ -310,7 +309,7 @@ class Groups(Instances):
     def _check_request(self, request: Record) -> None:
         group = self.find(str(request.parent))
         if rule := rules.broken_request_rule(request.inputs, group.inputs, self._template_of(group).inputs):
-            raise self.refusal(400, "invalid", f"A resize request needs {rule}")
+            raise self.error(400, "invalid", f"A resize request needs {rule}")
 
     def _resize(self, group: Record, size: int) -> None:
         members = [child for child in self.store.children(group) if child.type == kinds.INSTANCE]

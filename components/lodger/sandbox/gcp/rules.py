@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from lodger.gcp.catalog.machines import machine_of
 from lodger.gcp.catalog.quotas import OWN_CPUS, OWN_GPUS, PREEMPTIBLE, Metric, disk_metric, machine_draws
 from lodger.gcp.catalog.tpus import chips_of
+from lodger.sandbox.cloud import ApiError
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.gcp import kinds
 from lodger.sandbox.store import Properties, Record, dig
@@ -36,6 +37,22 @@ _REGIONAL = [
     *("DISKS_TOTAL_GB", "SSD_TOTAL_GB", "HDB_TOTAL_GB", "IN_USE_ADDRESSES", "INSTANCES"),
 ]
 _IN_SOME_PROJECTS = ("CPUS_ALL_REGIONS", "GPUS_ALL_REGIONS")
+
+
+class GcpError(ApiError):
+    def __str__(self) -> str:
+        return f"googleapi: Error {self.status}: {self.message}, {self.code}"
+
+    def as_json(self) -> Properties:
+        return {"code": self.status, "message": self.message, "details": [], **self.more}
+
+
+def denial(permission: str, scope: str) -> GcpError:
+    return GcpError(403, "forbidden", f"Required '{permission}' permission for '{scope}'")
+
+
+def not_found(id_: str) -> GcpError:
+    return GcpError(404, "notFound", f"The resource '{id_}' was not found")
 
 
 def is_arm(machine_type: str) -> bool:
@@ -158,8 +175,12 @@ def is_off(conditions: Conditions, service: str) -> bool:
     return service in (each.partition(".")[0] or "compute" for each in conditions.policy_values("api-off"))
 
 
-def off_message(service: str, project: str) -> str:
-    return f"{service}.googleapis.com has not been used in project {project} before or it is disabled."
+def check_service(conditions: Conditions, service: str, project: str) -> None:
+    if is_off(conditions, service):
+        host = f"{service}.googleapis.com"
+        details = [{"reason": "SERVICE_DISABLED", "metadata": {"service": host, "consumer": f"projects/{project}"}}]
+        message = f"{host} has not been used in project {project} before or it is disabled."
+        raise GcpError(403, "accessNotConfigured", message, {"details": details})
 
 
 def effective_policy(conditions: Conditions, constraint: str) -> Properties:
