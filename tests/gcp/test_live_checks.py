@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -161,7 +162,7 @@ def test_an_edit_warns_of_a_loss_that_the_preview_does_not_explain(before, edit,
 
 def test_a_flex_start_request_that_is_not_made_again_warns():
     blueprint = Declared(BASE, **FLEX).blueprint
-    blueprint.declarations[:] = (each for each in blueprint.declarations if each.kind != "ResizeRequest")
+    blueprint = replace(blueprint, declarations=[d for d in blueprint.declarations if d.kind != "ResizeRequest"])
     [found] = Changes(blueprint, Account().deploy(**FLEX).stored).warnings()
     assert (found.topic, "pools.main.attempt" in found.message) == (Topic.CHANGE, True)
 

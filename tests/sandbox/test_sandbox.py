@@ -9,9 +9,12 @@ import pytest
 from click.testing import CliRunner
 
 from lodger.cli.main import main
+from lodger.config.project import write_project
 from lodger.errors import InputError
 from lodger.sandbox import workspace
+from lodger.sandbox.cloud import TOKEN, Request
 from lodger.sandbox.runner import CommandLine
+from lodger.sandbox.services import answer
 from support.common import GCP, KEY
 from support.engine import Stack
 
@@ -90,6 +93,36 @@ def test_a_command_gets_no_credential_and_no_real_home_or_backend(idle_stack, mo
     environment = idle_stack.sandbox.workspace.environment()
     assert "the-real-one" not in environment.values()
     assert all(str(idle_stack.sandbox.folder) in environment[name] for name in ("HOME", "PULUMI_BACKEND_URL"))
+
+
+def test_the_copy_of_a_project_has_no_backend_secret_or_secrets_provider(tmp_path):
+    write_project(tmp_path)
+    with (tmp_path / "Pulumi.yaml").open("a") as project_file:
+        project_file.write(f"backend:\n  url: file://{tmp_path / 'real-backend'}\n")
+    stack = Stack(tmp_path)
+    stack.project.stack_path("dev").write_text(
+        "secretsprovider: awskms://real\nconfig:\n  other:nested:\n    - key:\n        secure: v1:real\n"
+    )
+    with stack.world():
+        copy = stack.sandbox.workspace.mirrored_project()
+    assert "backend" not in copy.settings
+    assert "real" not in copy.stack_path("dev").read_text()
+    assert copy.config("dev").values["other:nested"] == [{"key": "hidden-from-the-sandbox"}]
+
+
+@pytest.mark.parametrize(
+    ("url", "token", "status"),
+    [
+        ("https://compute.googleapis.com/compute/v1/projects/p", TOKEN, 200),
+        ("https://compute.googleapis.com/compute/v1/projects/p", "another", 401),
+        ("https://compute.googleapis.com/unknown", TOKEN, 501),
+        ("https://sandbox.invalid/", TOKEN, 502),
+    ],
+)
+def test_the_proxy_answers_only_for_the_clouds_and_its_own_token(idle_stack, url, token, status):
+    """`answer` is a plain function, which opens no connection."""
+    with idle_stack.world() as world:
+        assert answer(world, Request(url, f"Bearer {token}", None))[0] == status
 
 
 def test_a_folder_that_cannot_be_made_is_named(idle_stack, monkeypatch):
