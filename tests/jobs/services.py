@@ -46,7 +46,7 @@ class Services:
         settings = {"AZURITE_ACCOUNTS": f"acct:{ACCOUNT_KEY}", "NODE_EXTRA_CA_CERTS": str(self.certificate)}
         self._start("azure", 8101, *program, *options, *tls, **settings)
         self.rclone("mkdir", "azure:things")
-        self.loopback.program("az", f'PYTHONPATH={ROOT}/tests exec {sys.executable} -m remote.services az "$@"')
+        self.loopback.program("az", f'PYTHONPATH={ROOT}/tests exec {sys.executable} -m jobs.services az "$@"')
 
     def gcs(self):
         place = ["--host=127.0.0.1", "--port=8102", "--in-memory", "--default-bucket=things"]
