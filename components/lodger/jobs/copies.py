@@ -14,7 +14,7 @@ from functools import cached_property
 from itertools import count, product
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, Pattern
 
 from lodger.errors import InputError, LodgerError
 from lodger.jobs import Console, NodeError
@@ -51,18 +51,17 @@ class _Rule:
     keeps: bool
 
     @cached_property
-    def _spec(self) -> GitIgnoreSpec:
+    def _compiled(self) -> Sequence[Pattern]:
         text = re.sub(r"\[:(\w+):]", lambda found: _CLASSES.get(found[1], found[0]), self.pattern.rstrip("/"))
         # `re` would warn the user of a class like [[]. _END is escaped in case the line ends in a backslash.
         with warnings.catch_warnings(action="ignore"):
-            return GitIgnoreSpec.from_lines([re.sub(r"/\*\*$", "/**/*", text) + f"\\{_END}"])
+            return GitIgnoreSpec.from_lines([re.sub(r"/\*\*$", "/**/*", text) + f"\\{_END}"]).patterns
 
     def matches(self, path: str, is_folder: bool) -> bool:
         if self.pattern.endswith("/") and not is_folder:
             return False
         try:
-            # pathspec's ** does not match a line break.
-            return self._spec.match_file(path.removeprefix(self.prefix).replace("\n", "\r") + _END)
+            return bool(self._compiled) and bool(self._compiled[0].match_file(path.removeprefix(self.prefix)))
         except (ValueError, re.error):
             # As in Git, a malformed pattern matches nothing.
             return False
@@ -98,6 +97,8 @@ class _Ignored:
     def matches(self, path: str, *, is_folder: bool) -> bool:
         rules = [*self.rules.get("", ()), *self.rules.get(path.rpartition("/")[2], ())]
         rules.sort(key=lambda rule: rule.rank, reverse=True)
+        # pathspec's ** does not match a line break.
+        path = path.replace("\n", "\r") + _END
         return next((not rule.keeps for rule in rules if rule.matches(path, is_folder)), False)
 
     def _with_file(self, file: Path, prefix: str, *, is_git: bool) -> "_Ignored":
@@ -127,7 +128,7 @@ class _Ignored:
             for pattern in [_anchor(line[keeps:])] if is_git else _from_rsync(line):
                 name = pattern.rstrip("/").rpartition("/")[2]
                 # Git's last matching line decides, and none of them brings back what rsync's patterns leave out.
-                rule = _Rule((not is_git, number), prefix, pattern, keeps)
+                rule = _Rule((not is_git, number), prefix.replace("\n", "\r"), pattern, keeps)
                 rules.setdefault("" if re.search(r"[*?[\\]", name) else name, []).append(rule)
         return replace(self, rules=rules)
 
