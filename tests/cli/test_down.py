@@ -218,3 +218,11 @@ def test_only_what_the_cloud_holds_for_a_while_is_waited_out(replay, monkeypatch
     stack.pulumi.failures["destroy"] = [error, error]
     stack.lodger("down", "--yes", status=status)
     assert stack.pulumi.operations.count("destroy") == attempts
+
+
+@CLOUDS
+def test_a_replacement_that_pulumi_never_heard_back_from_is_no_longer_taken_for_deleted(replay, name):
+    stack = replay(name)
+    stack.entry("head-0")["pendingReplacement"] = True
+    stack.lodger("down", status=1)
+    assert "pendingReplacement" not in stack.entry("head-0")

@@ -6,7 +6,10 @@ import pulumi
 import pytest
 
 from lodger.model.stored import StoredState
+from lodger.program import component
 from lodger.program.component import previous_state
+from lodger.testing import Mocks
+from support.common import GCP
 
 CLUSTER = "urn:pulumi:dev::p::lodger:azure:AzureCluster"
 
@@ -51,3 +54,13 @@ def test_the_state_is_read_once_in_a_run(tmp_path):
 def test_a_state_that_cannot_be_read_stops_the_run():
     with pytest.raises(pulumi.RunError, match="pulumi is not on PATH"):
         previous_state()
+
+
+def test_the_program_declares_nothing_without_its_previous_state(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(component, "is_mocked", lambda: False)
+    mocks = Mocks()
+    with pytest.raises(pulumi.RunError, match="pulumi is not on PATH"):
+        mocks.run(lambda: component.GcpCluster("train", GCP))
+    assert mocks.declared == []
