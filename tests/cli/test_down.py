@@ -108,6 +108,12 @@ def test_a_generated_group_goes_only_once_it_is_known_to_be_empty(replay):
     assert stack.left() == []
 
 
+def test_a_released_group_is_retained_as_soon_as_a_command_opens_its_stack(replay):
+    stack = replay(AZURE)
+    stack.lodger("down", status=1)
+    assert stack.entry("group")["retainOnDelete"]
+
+
 def test_a_group_stays_when_az_cannot_look_into_it(replay):
     stack = replay(AZURE)
     group = stack.record("group")
@@ -167,10 +173,13 @@ def test_protect_holds_wherever_it_is(replay, where):
     ids=["keep", "protect", "replaced", "running"],
 )
 def test_a_yes_covers_neither_an_edit_nor_another_persons_up_since_the_question(replay, monkeypatch, act):
-    stack = replay("gcp-by-hand")
+    stack, cancelled = replay("gcp-by-hand"), []
     monkeypatch.setattr(down, "agrees", lambda _: act(stack) or True)
+    stack.agent = lambda *_, job_ids, **__: (
+        cancelled.extend(job_ids) or {"jobs": [] if job_ids else ["a"], "uploads": []}
+    )
     stack.lodger("down", status=1)
-    assert stack.pulumi.operations == []
+    assert (stack.pulumi.operations, cancelled) == ([], [])
 
 
 def test_without_a_state_it_lists_what_has_the_stacks_names_and_deletes_nothing(replay):

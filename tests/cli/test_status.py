@@ -149,6 +149,15 @@ def test_a_vm_beside_a_finished_cluster_is_marked_and_keeps_it_from_being_ready(
     assert vm.id in stack.lodger("status", status=1).stderr
 
 
+def test_the_nodes_of_the_stacks_other_cluster_are_not_taken_for_leftovers(replay):
+    stack, other = replay(AZURE), json.dumps(Released("azure-existing-group").exported["deployment"]["resources"][2:])
+    stack.state["resources"] += json.loads(other.replace("::cluster", "::other"))
+    stack.store.records |= Store.load(RELEASED / "azure-existing-group").records
+    stack.cluster["name"] = "mine"
+    stack.lodger("stop", "--yes", "--cluster", "mine")
+    assert len(stack.running()) == 2
+
+
 def test_a_switch_of_cloud_that_failed_half_way_shows_and_stops_both(replay):
     stack = replay(GCP)
     stack.state["resources"] += Released(AZURE).exported["deployment"]["resources"][1:]
