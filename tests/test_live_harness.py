@@ -5,12 +5,13 @@ CI never uses the harness, so it runs one of these tests, and `make sweep` the o
 
 import os
 import signal
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 import live_test
-from lodger.errors import LodgerError
 from lodger.sandbox.clients import run_client
 from lodger.system import programs
 from support.engine import Stack
@@ -31,17 +32,18 @@ class Account:
         monkeypatch.setenv("HOME", str(home))
         monkeypatch.setattr(live_test, "in_real_account", self.opened)
         monkeypatch.setattr(live_test, "sleep", lambda seconds: None)
-        monkeypatch.setattr(programs, "call", self.ask)
+        # A module that has imported `call` by name would miss a patch of it, and start the real client.
+        monkeypatch.setattr(programs, "subprocess", SimpleNamespace(**{**vars(subprocess), "run": self.ask}))
+        monkeypatch.setattr(programs, "is_installed", lambda program: True)
         self.roles = []
 
-    def ask(self, command, *_):
+    def ask(self, command, **options):
+        if command[0] == "ssh-keygen":
+            return subprocess.run(command, **options)
         stack = Stack(self.folder, live_test.STACK, roles=self.roles)
         self.left = stack.leftovers()
         with stack.world() as world:
-            status, printed, complaint = run_client(world, command[0], command[1:])
-        if status:
-            raise LodgerError(complaint)
-        return printed
+            return subprocess.CompletedProcess(command, *run_client(world, command[0], command[1:]))
 
     def opened(self, folder, locally=live_test.in_real_account):
         self.folder, self.locally = folder, locally(folder)
