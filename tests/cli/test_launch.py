@@ -9,13 +9,12 @@ import pytest
 from click.testing import CliRunner
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
-from lodger.cli import launch_stack
-from lodger.cli.launch import _saying_what_bills, say_what_follows
+from lodger.cli import launch as cli
+from lodger.cli.launch import _remind_of_bills
 from lodger.cli.main import main
 from lodger.config.project import Project
 from lodger.config.target import Target
-from lodger.launch.places import places
-from lodger.stack.state import Export
+from lodger.launch import environment
 from support.common import KEY, need
 
 PLACE = ("--set", "cloud=azure", "--set", "region=eastus", "--set", "pools.main.cpus=2")
@@ -31,7 +30,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.setattr(httpx, "get", lambda *_, **__: pytest.fail("Only --allow-from me may make a network call."))
-    monkeypatch.setattr(launch_stack, "install_cli", lambda: pytest.fail("Nobody agreed to run the installer."))
+    monkeypatch.setattr(environment, "install_cli", lambda: pytest.fail("Nobody agreed to run the installer."))
     return tmp_path / "home"
 
 
@@ -64,7 +63,7 @@ def test_the_installer_runs_when_the_user_says_so(monkeypatch, home):
         (folder / "pulumi").write_text("#!/bin/sh\necho v1.0.0\n")
         (folder / "pulumi").chmod(0o755)
 
-    monkeypatch.setattr(launch_stack, "install_cli", install)
+    monkeypatch.setattr(environment, "install_cli", install)
     monkeypatch.setenv("PULUMI_CONFIG_PASSPHRASE", "")
     said = launch(*WITH_KEY, answers="y\n")
     assert f"add {home}/.pulumi/bin to PATH" in said
@@ -116,22 +115,9 @@ def test_bad_input_writes_nothing(arguments, message):
     assert not any(Path().iterdir())
 
 
-@pytest.mark.parametrize(("tpu", "waits"), [("v6e-16", True), ("v6e-1", False)])
-def test_it_says_beforehand_that_a_queued_pool_does_not_fall_back(capsys, tpu, waits):
-    settings = ("cloud=gcp", "gcp.project=my-project", "zone=us-east1-d", "fallbacks=[{zone: us-east5-b}]")
-    launch(*(f"--set={each}" for each in (*settings, f"pools.main.tpu={tpu}", f"ssh.public_key={KEY}")))
-    project = Project.require(Path.cwd())
-    say_what_follows(
-        Export(project=project, stack="dev"), places(Target("dev").load(project.root), project.root), None, []
-    )
-    said = capsys.readouterr().err
-    assert "  - us-east5-b" in said
-    assert ("never moves for lack of room" in said) is waits
-
-
 def test_ctrl_c_that_a_library_has_wrapped_is_still_an_interruption(capsys):
     launch(*WITH_KEY)
-    with pytest.raises(SystemExit) as ending, _saying_what_bills(Project.require(Path.cwd()), "dev"):
+    with pytest.raises(SystemExit) as ending, _remind_of_bills(Project.require(Path.cwd()), "dev"):
         raise ValueError from KeyboardInterrupt()
     assert ending.value.code == 130
     assert capsys.readouterr().err.startswith("Interrupted.\nWhat is up stays, and bills.")
@@ -153,6 +139,6 @@ def test_a_launch_that_fails_takes_back_its_own_edit_and_nobody_elses(monkeypatc
         path.write_text(f"{path.read_text()}# Mine.\n")
         return False
 
-    monkeypatch.setattr(launch_stack, "agrees", edit_and_decline)
+    monkeypatch.setattr(cli, "agrees", edit_and_decline)
     assert ("that edit stays" in launch(*options)) is bool(options)
     assert path.read_text().endswith("# Mine.\n")

@@ -25,7 +25,7 @@ ACCOUNT = ("gcp.project=my-project", f"ssh.public_key={KEY}", "ssh.allow_from=20
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    """With no Pulumi on the PATH, a run that passes the check ends at the next step."""
+    """With no Pulumi on the PATH, a launch that passes the check ends at the next step."""
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -54,8 +54,8 @@ def edit(old, new, file="task.yaml"):
     Path(file).write_text(text.replace(old, new))
 
 
-def spec_that_runs(*options):
-    assert "pulumi" in lodger("run", *options, status=1).splitlines()[-1].lower()
+def accepted_spec(*options):
+    lodger("show", *options, status=0)
     return Target("dev").load(Path.cwd()).plan.spec
 
 
@@ -71,9 +71,9 @@ def spec_that_runs(*options):
 def test_a_later_edit_of_a_value_that_was_set_stops_and_names_both(is_new, setting, old, new, both):
     init(*[setting] * is_new)
     launch_with(*[setting] * (not is_new))
-    spec_that_runs()
+    accepted_spec()
     edit(old, new)
-    for command in ("run", "launch", "show"):
+    for command in ("launch", "show"):
         said = lodger(command, status=2)
         assert all(each in said for each in (*both, "task.yaml:", setting.partition("=")[0]))
 
@@ -82,23 +82,23 @@ def test_an_edit_of_any_other_value_wins():
     init("task.envs.LR=3e-4")
     edit("EPOCHS: 5", "EPOCHS: 9")
     edit("num_nodes: 1", "num_nodes: 4")
-    spec = spec_that_runs()
+    spec = accepted_spec()
     assert (spec.task.envs, spec.pools["main"].count) == ({"LR": "3e-4", "EPOCHS": "9"}, 4)
 
 
 def test_each_way_out_that_the_error_names_works():
     init("task.envs.LR=3e-4")
     edit("LR: 1e-3", "LR: 5e-5")
-    spec_that_runs("--set", "task.envs.LR=1")
+    accepted_spec("--set", "task.envs.LR=1")
     launch_with("task.envs.EPOCHS=6")
-    lodger("run", status=2)
+    lodger("show", status=2)
     launch_with("task.envs.LR=2e-4")
-    assert spec_that_runs().task.envs["LR"] == "2e-4"
+    assert accepted_spec().task.envs["LR"] == "2e-4"
     edit("LR: 5e-5", "LR: 6e-5")
-    lodger("run", status=2)
+    lodger("show", status=2)
     path = Project.require(Path.cwd()).stack_path("dev")
     path.write_text("".join(line for line in path.read_text().splitlines(keepends=True) if "2e-4" not in line))
-    assert spec_that_runs().task.envs["LR"] == "6e-5"
+    assert accepted_spec().task.envs["LR"] == "6e-5"
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_each_way_out_that_the_error_names_works():
 def test_what_init_wrote_down_hides_no_edit_either(old, new):
     init()
     edit(old, new)
-    assert new.split()[-1].split("/")[-1] in lodger("run", status=2)
+    assert new.split()[-1].split("/")[-1] in lodger("show", status=2)
 
 
 def test_a_move_is_no_conflict_and_hides_no_edit():
@@ -119,9 +119,9 @@ def test_a_move_is_no_conflict_and_hides_no_edit():
         places(Target("dev").load(project.root), project.root),
     )
     save_placement(project, "dev", other.placement)
-    assert spec_that_runs().zone == "us-central1-b"
+    assert accepted_spec().zone == "us-central1-b"
     edit("us-central1-a", "us-central1-f")
-    assert "us-central1-f" in lodger("run", status=2)
+    assert "us-central1-f" in lodger("show", status=2)
     edit("us-central1-f", "us-central1-a")
     save_placement(project, "dev", first.placement)
     assert project.stack_path("dev").read_text() == before
@@ -129,11 +129,11 @@ def test_a_move_is_no_conflict_and_hides_no_edit():
 
 def test_a_task_file_outside_the_project_is_copied_again_after_an_edit():
     init(file="../task.yaml")
-    spec_that_runs()
+    accepted_spec()
     edit("LR: 1e-3", "LR: 5e-5", "../task.yaml")
-    assert "was edited after it was copied" in lodger("run", status=2)
+    assert "was edited after it was copied" in lodger("show", status=2)
     launch_with(files=["../task.yaml"])
-    assert spec_that_runs().task.envs["LR"] == "5e-5"
+    assert accepted_spec().task.envs["LR"] == "5e-5"
 
 
 def drop_digest(key):
@@ -141,11 +141,11 @@ def drop_digest(key):
     path.write_text("".join(line for line in path.read_text().splitlines(keepends=True) if key not in line))
 
 
-def test_a_key_without_a_digest_wins_and_the_run_names_both_values():
+def test_a_key_without_a_digest_wins_and_a_note_names_both_values():
     init("task.envs.LR=3e-4")
     drop_digest("task.envs.LR")
     edit("LR: 1e-3", "LR: 5e-5")
-    assert '"5e-5" gives way to "3e-4"' in lodger("run", status=1)
+    assert '"5e-5" gives way to "3e-4"' in lodger("show", status=0)
 
 
 def test_show_names_both_values_of_a_key_that_an_earlier_release_wrote():

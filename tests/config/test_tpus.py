@@ -67,5 +67,5 @@ def test_init_writes_nothing_that_would_stop_a_tpu(files):
     new = prepare("dev", target, [], Path.cwd(), force=False)
     assert (new.plan.pools[0].stops_on_eviction, new.plan.spec.auto_stop.rules) == (False, {})
     assert "lodger down" in files.warning(new.plan, "resources.autostop").message
-    assert "nodes stop" not in " ".join(new.notes)
+    assert "nodes stop" not in " ".join(map(str, new.findings))
     assert "machine" not in new.text

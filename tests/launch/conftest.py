@@ -1,13 +1,17 @@
 from textwrap import dedent, indent
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from lodger.config.project import Project, write_project
 from lodger.config.target import Target
+from lodger.launch import search
 from lodger.launch.places import places
 from lodger.launch.revision import save_placement
 from lodger.settings.layers import merge, overlay
+from lodger.stack.state import Export
+from support.launching import FakeEngine
 
 
 class StackFile:
@@ -70,3 +74,12 @@ class StackFile:
 @pytest.fixture
 def dev(tmp_path):
     return StackFile(tmp_path)
+
+
+@pytest.fixture
+def engine(tmp_path, monkeypatch):
+    """Only sleeping moves its clock."""
+    engine = FakeEngine(tmp_path)
+    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: engine.now, sleep=engine.sleep))
+    monkeypatch.setattr(Export, "read", engine.export)
+    return engine

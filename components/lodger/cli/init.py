@@ -6,7 +6,9 @@ import click
 from lodger.cli.options import allow_from_option, input_options, say, say_notes
 from lodger.config.project import Project, pin_toolchain
 from lodger.config.target import Target
-from lodger.launch.new_stack import prepare, ranges_in, write
+from lodger.errors import Severity, select
+from lodger.launch.environment import parse_ranges
+from lodger.launch.new_stack import lacks_key, prepare, write
 from lodger.launch.workflow import Workflow, github_workflow, workflow_warnings, write_workflow
 from lodger.model import clouds
 from lodger.planner.summary import summary
@@ -34,19 +36,21 @@ def init(
         project = Project.require(folder)
         _write_workflow(github_workflow(project, force=force), project)
         return
-    ranges, range_notes = ranges_in(allow_from)
+    ranges, range_notes = parse_ranges(allow_from)
     new = prepare(stack, Target(None, files, sets), ranges, folder, force=force)
     workflow = github_workflow(new.project, force=force) if ci else None
     written = write(new, folder)
     say(summary(new.plan))
-    say_notes([*range_notes, *new.notes, *written.notes, *pin_toolchain(new.project)], new.warnings)
+    findings = [*range_notes, *new.findings, *written.findings]
+    notes, warnings = (map(str, select(findings, each)) for each in (Severity.NOTE, Severity.WARNING))
+    say_notes([*notes, *pin_toolchain(new.project)], [*new.plan.warnings, *warnings])
     say()
     say(f"Wrote {', '.join(os.path.relpath(path, folder) for path in written.paths)}.")
     if workflow:
         _write_workflow(workflow, new.project)
     if new.key_file:
         say(f"The nodes will take the key in {new.key_file}.")
-    if new.lacks_key:
+    if lacks_key(new.plan):
         say("You have no SSH key that this cloud takes, so the commands make one.")
     say(f"Once you are signed in ({clouds.deployed(new.plan.cloud).SIGN_IN}), lodger launch {stack} does the rest.")
     say("To take its steps yourself, run pulumi login, or pulumi login --local, and then:")

@@ -33,7 +33,7 @@ def show(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], clust
             plan = replace(plan, findings=(*plan.findings, as_new))
         if each.project:
             notes = check_overrides(each.config, each.project.root, target.input_files(), target.set_layers())
-            plan = replace(plan, findings=(*plan.findings, *(Finding("", note, Severity.NOTE) for note in notes)))
+            plan = replace(plan, findings=(*plan.findings, *notes))
         if as_json:
             more = {"cost": estimate(plan).as_data(), "notes": [*plan.notes, *plan.warnings]}
             click.echo(json.dumps(as_settings(plan) | more, indent=2))

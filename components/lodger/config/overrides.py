@@ -16,7 +16,7 @@ from typing import Any
 
 from lodger.config.input_files import InputFile, read_layers
 from lodger.config.stack_config import CLUSTER, OVERRIDES, PLACEMENT, StackConfig
-from lodger.errors import Finding, InputError
+from lodger.errors import Finding, InputError, Severity
 from lodger.settings.findings import Findings
 from lodger.settings.layers import Layer, dotted, leaves, merge_layers, value_at
 from lodger.settings.models import RUN_KEYS
@@ -62,7 +62,7 @@ def is_of_task(path: SettingPath) -> bool:
 
 def check_overrides(
     config: StackConfig, root: Path, files: Sequence[InputFile] = (), sets: Sequence[Layer] = (), *, task: bool = True
-) -> list[str]:
+) -> list[Finding]:
     """Raises for each edit that the stack file hides. Without `task`, only for those that `pulumi up` would act on.
 
     Returns a note for each other value that it overrides, if that is the task's, a count, or has no digest.
@@ -85,7 +85,12 @@ def check_overrides(
     if problems:
         raise InputError(problems)
     return [
-        f"{each.where}: {_shown(each.below)} gives way to {_shown(each.value)} in the stack file."
+        Finding(
+            each.where,
+            f"{_shown(each.below)} gives way to {_shown(each.value)} in the stack file.",
+            Severity.NOTE,
+            path=each.path,
+        )
         for each in hiding
         if is_of_task(each.path) or each.path[-1] == "count" or each.key not in record[_KEYS]
     ]

@@ -133,14 +133,13 @@ def read_request(
         layers = [*(_without_task(each) for each in layers if each not in sets), layer, *sets]
     else:
         try:
-            notes = check_overrides(config, project.root, target.input_files(), sets)
-            problems += [Finding("", note, Severity.NOTE) for note in notes]
+            problems += check_overrides(config, project.root, target.input_files(), sets)
         except InputError as error:
             problems += error.problems
         if pools:
             layers.append(Layer("--pool", {"task": {"pools": list(pools)}}))
     findings = Findings(layers, problems)
-    resolve.check(layers, findings)
+    resolve.check_nulls(layers, findings)
     spec = validate(within_limits(merge(merge_layers(layers), dict.fromkeys(LAUNCH_KEYS)), findings), findings)
     findings.all = list(_as_seen_by_run(findings.all, spec, sets))
     _note_what_is_not_deployed(spec, deployed, sets, findings)

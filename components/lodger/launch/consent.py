@@ -1,26 +1,35 @@
-"""Holds a command to the stack that its user was shown."""
+"""Holds a command to what its user was shown: the settings, the state, and the nodes and jobs that it ends."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from lodger.config.overrides import is_of_task
 from lodger.errors import InputError, LodgerError
+from lodger.jobs import Console
+from lodger.jobs.request import with_current_key
+from lodger.jobs.wind_up import WorkInProgress
+from lodger.launch.losses import has_failed, nodes_in, removals, restarts
+from lodger.node.wind_up import DELETION, SHUTDOWN
 from lodger.planner import fallbacks
 from lodger.settings.findings import Findings
 from lodger.settings.keys import EXTRA_KEYS_PATH, KEY_PATH, public_keys
 from lodger.settings.layers import dotted, leaves, merge_layers
 from lodger.settings.validate import readable
-from lodger.stack.engine import label
-from lodger.stack.state import Export
+from lodger.stack.engine import Engine, Listener, Step, label
+from lodger.stack.power import start_nodes
+from lodger.stack.state import Deployment, Export, find_deployment
+from lodger.system.text import counted
 
 _NAMED = 3
 
 
 class ChangedError(LodgerError):
     def __init__(self, what: str, names: Sequence[str] = ()) -> None:
-        more = [f"and {len(names) - _NAMED} more"] * (len(names) > _NAMED)
-        listed = f" ({', '.join([*names[:_NAMED], *more])})" if names else ""
+        self.names = names
+        more = f", and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        listed = f" ({', '.join(names[:_NAMED])}{more})" if names else ""
         super().__init__(
             f"{what} meanwhile{listed}. Nobody has agreed to what would follow, so this command ends here. "
             "Run it again to see what it would do now."
@@ -52,7 +61,7 @@ class Consent:
     """Follows the command's own changes to the state and to the settings, and raises `ChangedError` for any other."""
 
     def __init__(self, export: Export, settings: Mapping[str, Any] | None = None) -> None:
-        """Both are from before the question. A command that does not apply the settings gives none."""
+        """Both are read before the question. A command that does not apply the settings gives none."""
         self.export, self._settings = export, settings
 
     def check(self, *, settings: bool = True) -> None:
@@ -68,7 +77,7 @@ class Consent:
 
     @contextmanager
     def acting(self, *, settings: bool = True) -> Iterator[None]:
-        """Around each write to the state. Without `settings`, it is one that does not apply them."""
+        """Wraps each write to the state. Without `settings`, the write is one that does not apply them."""
         self.check(settings=settings)
         try:
             yield
@@ -79,7 +88,7 @@ class Consent:
 
     @contextmanager
     def moving(self) -> Iterator[None]:
-        """Around the command's own edit of the stack file."""
+        """Wraps the command's own edit of the stack file."""
         self.check()
         yield
         self._settings = cloud_settings(self.export)
@@ -89,7 +98,7 @@ class Consent:
 
 
 def _contents(export: Export) -> dict[str, list[object]]:
-    """Without the outputs, which a refresh or a restart changes."""
+    """Leaves out the outputs, which a refresh or a restart changes."""
     found: dict[str, list[object]] = {}
     for each in (*export.made, *export.pending_creates):
         found.setdefault(each.urn, []).append((each.id, each.created, each.inputs, each.is_retained, each.is_protected))
@@ -98,3 +107,60 @@ def _contents(export: Export) -> dict[str, list[object]]:
 
 def _differing(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [key for key in {**before, **now} if before.get(key) != now.get(key)]
+
+
+def work_ended_by(steps: Sequence[Step], export: Export, console: Console) -> WorkInProgress:
+    removing, restarting = removals(steps), restarts(steps)
+    deployment = Deployment.among(export.components(None), export)
+    if deployment is None or not (removing or restarting):
+        return WorkInProgress(DELETION, console)
+    record = with_current_key(deployment, console)
+    ends = nodes_in([*removing, *restarting], export, record)
+    return WorkInProgress.find([record], DELETION if removing else SHUTDOWN, console, ends)
+
+
+def start_agreed(consent: Consent, keys: Collection[str], listener: Listener, say: Callable[[str], None]) -> None:
+    # On GCP the new addresses go into the state.
+    with consent.acting(settings=False):
+        deployment = find_deployment(consent.export.project.root, consent.export.stack)
+        if count := start_nodes(deployment, listener, say, keys):
+            say(f"Started {counted(count, 'node')}.")
+
+
+@dataclass
+class Update:
+    """Runs `pulumi up` on a stack that has something to lose, as often as it takes, and within what was agreed."""
+
+    engine: Engine
+    consent: Consent
+    console: Console
+    #: The user has agreed to these steps.
+    agreed: Sequence[Step] = ()
+    drop_uploads: bool = False
+    #: Whether `agreed` has just been previewed, and the work that it ends wound up.
+    is_prepared: bool = False
+
+    def run(self, replace: Sequence[str] = ()) -> dict[str, Any]:
+        if not self.is_prepared:
+            self._prepare(replace)
+        self.is_prepared = False
+        return self.engine.up(replace)
+
+    def _prepare(self, replace: Sequence[str]) -> None:
+        """The same file and state may call for other steps by now, since `up` first reads the cloud."""
+        self.consent.check()
+        export, steps = self.consent.export, [step for step in self.engine.preview() if step.urn not in replace]
+        may_go = {
+            *(step.urn for step in removals(self.agreed)),
+            *(each.urn for each in export.made if has_failed(each)),
+        }
+        may_restart = may_go | {step.urn for step in restarts(self.agreed)}
+        unshown = [step for step in removals(steps) if step.urn not in may_go]
+        unshown += [step for step in restarts(steps) if step.urn not in may_restart]
+        if unshown:
+            names = list(dict.fromkeys(label(step.urn) for step in unshown))
+            raise ChangedError("Pulumi would delete or restart more than was shown, as the cloud has changed", names)
+        work = work_ended_by(steps, export, self.console)
+        if job_ids := [job_id for each in work.clusters for job_id in each.jobs]:
+            raise ChangedError("A job has started on a node that this update ends", job_ids)
+        work.wind_up(drop_uploads=self.drop_uploads)

@@ -1,4 +1,4 @@
-"""Sets up what Pulumi needs to run a project: the CLI, a backend and a Python that has Lodger."""
+"""What a launch needs of this computer: a Python with Lodger, the Pulumi CLI, a backend, an SSH key and its address."""
 
 import json
 import os
@@ -7,24 +7,36 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from collections.abc import Callable, Sequence
 from importlib import metadata
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
-from pulumi import automation as auto
-
 from lodger.config.project import STATE_FOLDER, STATE_URL, Project, lacks_state
 from lodger.config.stack_edit import update_file
-from lodger.errors import InputError, LodgerError
+from lodger.errors import Finding, InputError, LodgerError, Severity
+from lodger.model import clouds
+from lodger.settings.keys import parse_keys, read_key_file
 from lodger.settings.layers import value_at
-from lodger.system.programs import call, pulumi_folder
+from lodger.settings.models import Cloud
+from lodger.system.programs import call, call_interactively, is_installed, pulumi_folder
 
 REQUIREMENTS = "requirements.txt"
 _LINK_FILE = "lodger-installation.pth"
+_INSTALL_PAGE = "https://www.pulumi.com/docs/install/"
+_NO_TOKEN = "PULUMI_ACCESS_TOKEN must be set for login"
+_FOUND_A_LOGIN = "Found stored credentials"
+#: ssh tries these by itself. The best comes first.
+_USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_rsa", "~/.ssh/id_ecdsa")
+_NEW_KEY = _USUAL_KEYS[0]
+_ME = "me"
+#: It answers over IPv4 only, as the nodes do.
+_SERVICE = "https://api.ipify.org"
 
 
 def requirement(origin: dict[str, Any]) -> str:
-    """The line for requirements.txt that installs from `origin`, the content of a direct_url.json."""
+    """Returns the line for requirements.txt that installs from `origin`, the content of a direct_url.json."""
     url: str = origin["url"]
     if vcs := origin.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
@@ -34,7 +46,7 @@ def requirement(origin: dict[str, Any]) -> str:
 
 
 def own_requirement() -> str | None:
-    """None when the installer left no record of where Lodger came from."""
+    """Returns None when the installer left no record of where Lodger came from."""
     try:
         record = metadata.distribution("lodger").read_text("direct_url.json")
     except metadata.PackageNotFoundError:
@@ -66,17 +78,35 @@ def link_environment(environment: Path) -> None:
     Path(packages, _LINK_FILE).write_text("".join(lines), encoding="ascii")
 
 
-INSTALL_PAGE = "https://www.pulumi.com/docs/install/"
-_NO_TOKEN = "PULUMI_ACCESS_TOKEN must be set for login"
-_FOUND_A_LOGIN = "Found stored credentials"
+def provide_python(project: Project) -> None:
+    if not isinstance(name := value_at(project.settings, ("runtime", "options", "virtualenv")), str):
+        return
+    if not (project.root / name).exists():
+        link_environment(project.root / name)
+    elif not has_lodger(project.root / name):
+        raise LodgerError(f"Pulumi runs the program in {name}, which lacks Lodger. Install it there, or delete {name}.")
+
+
+def provide_cli(agrees: Callable[[str], bool], say: Callable[[str], None]) -> None:
+    """--yes does not answer this question, since the installer is a script from the internet."""
+    if is_installed("pulumi"):
+        return
+    folder = pulumi_folder()
+    if not agrees(f"The Pulumi CLI is not installed. Run Pulumi's installer from get.pulumi.com, into {folder}?"):
+        raise LodgerError(f"The Pulumi CLI is needed. Install it ({_INSTALL_PAGE}), and run this command again.")
+    install_cli()
+    say(f"Installed Pulumi. To run it yourself, add {folder / 'bin'} to PATH.")
 
 
 def install_cli() -> None:
     """Runs Pulumi's own installer, for the version of the SDK. It edits no start-up file of the shell."""
+    # The Automation API takes long to import, and `init` does without it.
+    from pulumi.automation import PulumiCommand
+
     try:
-        auto.PulumiCommand.install(root=str(pulumi_folder()))
+        PulumiCommand.install(root=str(pulumi_folder()))
     except (OSError, subprocess.CalledProcessError) as error:
-        raise LodgerError(f"The Pulumi CLI could not be installed ({error}). See {INSTALL_PAGE}") from None
+        raise LodgerError(f"The Pulumi CLI could not be installed ({error}). See {_INSTALL_PAGE}") from None
 
 
 def provide_backend(project: Project) -> str | None:
@@ -113,3 +143,62 @@ def _is_logged_in(project: Project) -> bool:
         # Later releases try to log in first. Only their log tells an expired login from none.
         return _NO_TOKEN not in str(error) or _FOUND_A_LOGIN in str(error)
     return "Current Backend:" not in map(str.strip, answer.splitlines())
+
+
+def find_public_key(cloud: Cloud, private_key: str | None) -> tuple[str, str] | None:
+    """Returns the path and the keys of the first file that the cloud takes, starting with `private_key`'s .pub."""
+    for path in (f"{each}.pub" for each in (private_key, *_USUAL_KEYS) if each):
+        try:
+            text = read_key_file(Path(path).expanduser())
+            keys = parse_keys(text, clouds.catalog(cloud).key_problem, several_on_a_line=True)
+        except (OSError, ValueError, RuntimeError):
+            continue
+        return path, "\n".join(keys)
+    return None
+
+
+def commands_to_make_key() -> list[str]:
+    if Path(_NEW_KEY).expanduser().exists():
+        return [f"ssh-keygen -y -f {_NEW_KEY} > {_NEW_KEY}.pub"]
+    folder = [] if (Path.home() / ".ssh").is_dir() else ["mkdir -m 700 ~/.ssh"]
+    return [*folder, f"ssh-keygen -t ed25519 -f {_NEW_KEY}"]
+
+
+def make_key(*, may_ask: bool) -> str:
+    """Does what `commands_to_make_key` says, and returns the key's path. Unasked, a new key gets no passphrase."""
+    private = Path(_NEW_KEY).expanduser()
+    if private.exists():
+        Path(f"{private}.pub").write_text(call(["ssh-keygen", "-y", "-f", str(private)]), encoding="utf-8")
+    else:
+        private.parent.mkdir(mode=0o700, exist_ok=True)
+        command = ["ssh-keygen", "-q", "-t", "ed25519", "-f", str(private)]
+        call_interactively(command if may_ask else [*command, "-N", ""], private.parent)
+    return _NEW_KEY
+
+
+def command_to_add_key() -> str:
+    return f'pulumi config set --path lodger:cluster.ssh.public_key "$(cat {_NEW_KEY}.pub)"'
+
+
+def parse_ranges(written: Sequence[str]) -> tuple[list[str], list[Finding]]:
+    """Returns the ranges of `--allow-from`, and notes. Only `me` makes a network call."""
+    ranges = [each.strip() for text in written for each in text.split(",")]
+    if _ME not in map(str.lower, ranges):
+        return ranges, []
+    own = f"{_own_address()}/32"
+    note = f"is {own}, as {_SERVICE} sees it. Behind a proxy or a VPN, SSH may come from another."
+    return [own if each.lower() == _ME else each for each in ranges], [
+        Finding(f"--allow-from {_ME}", note, Severity.NOTE)
+    ]
+
+
+def _own_address() -> IPv4Address:
+    import httpx
+
+    try:
+        return IPv4Address(httpx.get(_SERVICE, params={"format": "json"}, timeout=10).raise_for_status().json()["ip"])
+    except (httpx.HTTPError, OSError, ValueError, LookupError, TypeError, ImportError) as error:
+        raise LodgerError(
+            f"--allow-from {_ME}: {_SERVICE} did not tell your address ({type(error).__name__}). "
+            "Give it yourself, like --allow-from 203.0.113.7"
+        ) from None

@@ -1,4 +1,4 @@
-"""Decides what a new stack file says, so that it gives everyone the cluster that init saw."""
+"""Decides what Lodger writes into a stack file, so that the file gives everyone the cluster that the command saw."""
 
 import os
 import re
@@ -22,7 +22,7 @@ from lodger.planner.task import CREDENTIAL_NAME, is_url
 from lodger.settings.layers import KeyPath, Layer, dotted, merge, merge_layers, nest, overlay, value_at
 from lodger.settings.models import ClusterSpec, Pool
 
-#: Such a name set to a long word, which is no variable, path or placeholder. Or a password in a URL.
+#: It matches a credential's name before a long word that is no variable, path or placeholder, and a password in a URL.
 _CREDENTIAL = re.compile(rf"""{CREDENTIAL_NAME}[= ]["']?\w[\w+/=.-]{{7,}}|://[^\s/:@]+:[^\s/@$]+@""", re.IGNORECASE)
 
 
@@ -83,7 +83,7 @@ def _texts(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
 
 
 def choices(plan: Plan, public_keys: Sequence[str], unique_id: str | None, *, is_new: bool) -> dict[str, Any]:
-    """What Lodger chose or looked up, and what would replace the nodes were it to drift with a file.
+    """Returns what Lodger chose or looked up, and what would replace the nodes were it to drift with a file.
 
     Unless the stack `is_new`, only its state knows what was chosen, so what the settings leave open stays open.
     """
@@ -115,7 +115,7 @@ def _machine_settings(pool: Pool, machine: Machine) -> dict[str, str]:
 def stack_settings(
     files: Sequence[InputFile], sets: Sequence[Layer], chosen: Mapping[str, Any], root: Path, folder: Path
 ) -> dict[str, Any]:
-    """The keys of the stack's config; None for one that it must not have. init runs in `folder`."""
+    """Returns the keys of the stack's config, with None for one that it must not have. init runs in `folder`."""
     overrides = [*sets, Layer("lodger init", chosen)]
     layers = read_layers(files, overrides)
     wanted = merge_layers([*layers, *overrides])
@@ -140,7 +140,7 @@ def stack_settings(
 
 
 def _unset(cloud: str) -> dict[str, Any]:
-    """Nulls that keep a file from moving the cluster later. A project that is missing still has to be given."""
+    """Returns nulls that keep a file from moving the cluster later. A missing project still has to be given."""
     paths = [path for path in PINNED if path[0] in ("zone", cloud) and path[-1] != "project"]
     return reduce(overlay, (nest(path, None) for path in paths), {})
 
@@ -155,15 +155,15 @@ def in_project(file: InputFile, root: Path) -> InputFile | None:
 def paths_from_root(settings: Mapping[str, Any], root: Path, folder: Path) -> dict[str, Any]:
     """SkyPilot and Ray read a relative path from the current folder, and a stack from its project's root."""
 
-    def moved(path: str) -> str:
+    def from_root(path: str) -> str:
         is_relative = not path.startswith("~") and not Path(path).is_absolute() and not is_url(path)
         return Path(os.path.relpath(folder / path, root)).as_posix() if is_relative else path
 
     if folder == root:
         return {}
     workdir, mounts = (value_at(settings, ("task", key)) for key in ("workdir", "file_mounts"))
-    task: dict[str, Any] = {"workdir": moved(workdir)} if workdir else {}
-    return {"task": task | ({"file_mounts": {to: moved(path) for to, path in mounts.items()}} if mounts else {})}
+    task: dict[str, Any] = {"workdir": from_root(workdir)} if workdir else {}
+    return {"task": task | ({"file_mounts": {to: from_root(path) for to, path in mounts.items()}} if mounts else {})}
 
 
 def _without_empty_groups(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -172,7 +172,7 @@ def _without_empty_groups(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _difference(below: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
-    """The least that gives `wanted` when it is merged over `below`."""
+    """Returns the least that gives `wanted` when it is merged over `below`."""
     changes: dict[str, Any] = {key: None for key in below if key not in wanted and below[key] != {}}
     for key, value in wanted.items():
         if isinstance(value, Mapping) and isinstance(below.get(key), Mapping):

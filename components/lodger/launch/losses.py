@@ -12,12 +12,12 @@ from lodger.settings.models import CLOUD_NAMES
 from lodger.stack.engine import Step
 from lodger.stack.state import Export
 
-COMPUTE_TYPES = {type_ for cloud in CLOUD_NAMES for type_ in clouds.state(cloud).COMPUTE_TYPES}
-DISK_TYPES = {clouds.state(cloud).DISK_TYPE for cloud in CLOUD_NAMES}
+COMPUTE_TYPES = {type_ for cloud in CLOUD_NAMES for type_ in clouds.deployed(cloud).COMPUTE_TYPES}
+DISK_TYPES = {clouds.deployed(cloud).DISK_TYPE for cloud in CLOUD_NAMES}
 
 
 def anchor_of(export: Export, plan: Plan) -> str | None:
-    """Why the stack must stay where it is, if it must."""
+    """Returns why the stack must stay where it is, if it must."""
     held = {entry.type for entry in export.resources if not has_failed(entry)}
     reasons = {
         "it has been up here": any(each.record for each in export.components(None)),
@@ -30,11 +30,11 @@ def anchor_of(export: Export, plan: Plan) -> str | None:
 
 
 def has_failed(entry: StoredResource) -> bool:
-    return any(clouds.state(cloud).has_failed(entry) for cloud in CLOUD_NAMES)
+    return any(clouds.deployed(cloud).has_failed(entry) for cloud in CLOUD_NAMES)
 
 
 _REMOVING = (OpType.REPLACE, OpType.DELETE, OpType.DELETE_REPLACED)
-_RESTARTING = {name for cloud in CLOUD_NAMES for name in clouds.state(cloud).RESTARTING_INPUTS}
+_RESTARTING = {name for cloud in CLOUD_NAMES for name in clouds.deployed(cloud).RESTARTING_INPUTS}
 
 
 def removals(steps: Iterable[Step]) -> list[Step]:
@@ -47,7 +47,7 @@ def restarts(steps: Iterable[Step]) -> list[Step]:
 
 
 def nodes_in(steps: Sequence[Step], export: Export, record: ClusterRecord) -> Callable[[NodeRecord], bool]:
-    """A test, since only the cloud knows the nodes of a queued pool."""
+    """Returns a test and not a list, since only the cloud knows the nodes of a queued pool."""
     of_current = {step.urn for step in steps if step.op is not OpType.DELETE_REPLACED}
     of_superseded = {step.urn for step in steps if step.op is OpType.DELETE_REPLACED}
     entries = [each for each in export.made if each.urn in (of_superseded if each.is_superseded else of_current)]
@@ -66,7 +66,7 @@ def losses(steps: Sequence[Step], export: Export) -> Iterator[str]:
         entry = entries.get(urn) or StoredResource(urn)
         name = entry.logical_name if has_several else entry.key
         if step.type in COMPUTE_TYPES:
-            yield _of_node(name, step)
+            yield _node_loss(name, step)
         elif step.type in DISK_TYPES and entry.is_retained:
             yield f"The data disk {entry.cloud_name} leaves the stack. It is kept, and bills until you delete it."
         elif step.type in DISK_TYPES:
@@ -75,7 +75,7 @@ def losses(steps: Sequence[Step], export: Export) -> Iterator[str]:
         yield "A node is deleted before the cloud is asked for its replacement, for which there may be no capacity."
 
 
-def _of_node(name: str, step: Step) -> str:
+def _node_loss(name: str, step: Step) -> str:
     fate = "replaced" if step.op is OpType.REPLACE else "deleted"
     if step.type.endswith("GroupManager"):
         return f"All nodes of the pool {name.rpartition('-')[0]} are {fate}. Their disks and jobs are lost."

@@ -87,7 +87,7 @@ def _labels(first: Plan, plans: Sequence[Plan]) -> Iterator[str]:
     names_pools = len({pool for each in differences for pool, _ in each if pool}) > 1
     for plan, each in zip(plans, differences, strict=True):
         words = " and ".join(f"{what} for {pool}" if pool and names_pools else what for pool, what in each)
-        place = clouds.summary(plan.cloud).place(plan)
+        place = clouds.catalog(plan.cloud).place(plan)
         yield f"{place} with {words}" if words else place
 
 

@@ -21,51 +21,48 @@ from lodger.settings.models import LAUNCH_KEYS, Cloud
 from lodger.stack.engine import Engine, RunFailedError
 from lodger.stack.state import Export
 
+_SECONDS_BETWEEN_ROUNDS = 60
+
 
 @dataclass(frozen=True)
-class Refusal:
-    shortages: frozenset[Topic]
-    #: In the cloud's or the live check's own words, one for each kind of shortage.
+class Shortage:
+    """The cloud has refused the cluster for reasons that another place may not have."""
+
+    kinds: frozenset[Topic]
+    #: These are the cloud's or the live check's own words.
     details: tuple[str, ...]
 
     @property
-    def in_short(self) -> str:
-        return " and ".join(each for each in SHORTAGES if each in self.shortages)
+    def summary(self) -> str:
+        return " and ".join(each for each in SHORTAGES if each in self.kinds)
 
 
-def refusal_in(failure: LodgerError, cloud: Cloud) -> Refusal | None:
-    """None unless every error is a shortage."""
+def shortage_in(failure: LodgerError, cloud: Cloud) -> Shortage | None:
+    """Returns None unless every error is a shortage."""
     if not isinstance(failure, RunFailedError):
         # The cloud's own client has failed, in the same words as its provider would.
-        shortage = clouds.rules(cloud).shortage_in(str(failure))
-        return Refusal(frozenset([shortage]), (str(failure),)) if shortage else None
+        kind = clouds.catalog(cloud).shortage_in(str(failure))
+        return Shortage(frozenset([kind]), (str(failure),)) if kind else None
     found: list[tuple[Topic | None, str]] = []
     for error in failure.errors:
         if error.urn:
-            found.append((clouds.rules(cloud).shortage_in(error.message), " ".join(str(error).split())))
+            found.append((clouds.catalog(cloud).shortage_in(error.message), " ".join(str(error).split())))
         elif problems := select(failure.findings, Severity.ERROR):
             found += [(each.topic, f"{each.where}: {each.message}") for each in problems]
         else:
             return None
-    shortages = [shortage for shortage, _ in found if shortage in SHORTAGES]
-    if not found or len(shortages) < len(found):
+    kinds = [kind for kind, _ in found if kind in SHORTAGES]
+    if not found or len(kinds) < len(found):
         return None
     # Five hundred nodes fail in the same words, whereas each finding of the checks has its own fix.
     details = dict(reversed(found)).values() if failure.errors[0].urn else (text for _, text in found)
-    return Refusal(frozenset(shortages), tuple(details))
-
-
-SECONDS_BETWEEN_ROUNDS = 60
+    return Shortage(frozenset(kinds), tuple(details))
 
 
 class NoPlaceError(LodgerError):
-    def __init__(self, refusals: Sequence[tuple[Place, Refusal]], anchor: str | None, removed: Export | None) -> None:
-        lines = ["No place took the cluster:"]
-        for place, refusal in refusals:
-            lines += [f"  - {place.label}: {refusal.in_short}", *(f"      {each}" for each in refusal.details)]
-        super().__init__("\n".join([*lines, *([f"The stack stays where it is, because {anchor}."] if anchor else [])]))
-        self.is_anchored = anchor is not None
-        #: The state before the last destroy, if there was one.
+    def __init__(self, message: str, removed: Export | None) -> None:
+        super().__init__(message)
+        #: This is the state from before the last destroy, if there was one.
         self.removed = removed
 
 
@@ -73,60 +70,71 @@ class NoPlaceError(LodgerError):
 class Search:
     engine: Engine
     consent: Consent
-    #: Runs `pulumi up`, and returns the outputs.
+    #: It runs `pulumi up`, and returns the outputs.
     up: Callable[[], dict[str, Any]]
-    #: Why the stack may not move. Nothing of such a stack is removed either.
+    #: It says why the stack may not move. Nothing of such a stack is removed either.
     anchor: str | None
     say: Callable[[str], None]
     _is_ours_to_remove: bool = field(init=False)
-    #: The data disks that this search made. No node has worked on them, so `keep` does not apply.
+    #: This search made these data disks. No node has worked on them, so `keep` does not apply.
     _blank_disks: set[str] = field(default_factory=set)
     _removed: Export | None = None
 
     def __post_init__(self) -> None:
         self._is_ours_to_remove = self.anchor is None
 
-    def until_placed(self, places: Sequence[Place], retry_seconds: int) -> tuple[Place, dict[str, Any]]:
+    def run(self, places: Sequence[Place], retry_seconds: int) -> tuple[Place, dict[str, Any]]:
         """Returns the place that took the cluster, and the stack's outputs. The stack file names the first place."""
         deadline = time.monotonic() + retry_seconds
         while True:
             self.consent.check()
-            refusals: list[tuple[Place, Refusal]] = []
-            for place in self._in_turn(places, refusals):
+            failures: list[tuple[Place, Shortage]] = []
+            for place in self._in_turn(places, failures):
                 self.say(f"==> {place.label}")
                 try:
                     return place, self.up()
                 except RunFailedError as failure:
-                    refusals.append((place, self._refusal(failure, place)))
+                    failures.append((place, self._shortage(failure, place)))
             places = self._withdraw(places, place)
-            is_hopeless = all(Topic.NOT_SOLD in refusal.shortages for _, refusal in refusals)
+            is_hopeless = all(Topic.NOT_SOLD in shortage.kinds for _, shortage in failures)
             if is_hopeless or not _pause(deadline, self.say):
-                raise NoPlaceError(refusals, self.anchor, self._removed)
+                raise NoPlaceError(self._explain(failures, retry_seconds), self._removed)
 
-    def _in_turn(self, places: Sequence[Place], refusals: list[tuple[Place, Refusal]]) -> Iterator[Place]:
+    def _explain(self, failures: Sequence[tuple[Place, Shortage]], retry_seconds: int) -> str:
+        lines = ["No place took the cluster:"]
+        for place, shortage in failures:
+            lines += [f"  - {place.label}: {shortage.summary}", *(f"      {each}" for each in shortage.details)]
+        advice = "To name other places or machines, set fallbacks."
+        if self.anchor:
+            lines.append(f"The stack stays where it is, because {self.anchor}.")
+            down = f"lodger down {self.engine.stack}"
+            advice = f"To start anew in another place, run {down}, and set that place in the stack file."
+        return "\n".join([*lines, advice if retry_seconds else f"{advice} To keep trying, pass --retry 2h."])
+
+    def _in_turn(self, places: Sequence[Place], failures: list[tuple[Place, Shortage]]) -> Iterator[Place]:
         """Moves the stack to each place before it yields it."""
         yield (here := places[0])
         for place in places[1:]:
             if self.anchor:
                 return
-            if any(Topic.QUOTA in refusal.shortages and _share_quota(place, tried) for tried, refusal in refusals):
-                refusals.append((place, Refusal(frozenset([Topic.QUOTA]), ())))
+            if any(Topic.QUOTA in shortage.kinds and _share_quota(place, tried) for tried, shortage in failures):
+                failures.append((place, Shortage(frozenset([Topic.QUOTA]), ())))
                 continue
             self._remove(everything=not _share_network(here, place))
             self._move_to(place)
             yield (here := place)
 
-    def _refusal(self, failure: RunFailedError, place: Place) -> Refusal:
-        refusal = refusal_in(failure, place.plan.cloud)
-        if refusal is None:
+    def _shortage(self, failure: RunFailedError, place: Place) -> Shortage:
+        shortage = shortage_in(failure, place.plan.cloud)
+        if shortage is None:
             raise failure
-        self.say(f"{place.label}: {refusal.in_short}.")
+        self.say(f"{place.label}: {shortage.summary}.")
         self._blank_disks |= {
             step.urn for step in failure.steps if step.type in DISK_TYPES and step.op is OpType.CREATE
         }
         if select(failure.findings, topic=Topic.ADOPTED_DISK):
             self.anchor = self.anchor or "a data disk that it kept is here"
-        return refusal
+        return shortage
 
     def _withdraw(self, places: Sequence[Place], here: Place) -> Sequence[Place]:
         """Leaves nothing that bills, and the stack file as the user wrote it. Returns the next round's places."""
@@ -157,7 +165,7 @@ class Search:
         self.engine.destroy(None if everything else of_nodes)
 
 
-def until_there_is_room(action: Callable[[], object], cloud: Cloud, seconds: float, say: Callable[[str], None]) -> None:
+def retry_on_shortage(action: Callable[[], object], cloud: Cloud, seconds: float, say: Callable[[str], None]) -> None:
     """Repeats what makes or starts nodes of a stack that cannot move."""
     deadline = time.monotonic() + seconds
     while True:
@@ -165,16 +173,16 @@ def until_there_is_room(action: Callable[[], object], cloud: Cloud, seconds: flo
             action()
             return
         except LodgerError as error:
-            if (refusal := refusal_in(error, cloud)) is None:
+            if (shortage := shortage_in(error, cloud)) is None:
                 raise
-            say(f"The cloud refuses: {refusal.in_short}.")
+            say(f"The cloud refuses: {shortage.summary}.")
             if not _pause(deadline, say):
                 raise
 
 
 def _pause(deadline: float, say: Callable[[str], None]) -> bool:
-    """False once the time is up."""
-    if (seconds := min(deadline - time.monotonic(), SECONDS_BETWEEN_ROUNDS)) <= 0:
+    """Returns False once the time is up."""
+    if (seconds := min(deadline - time.monotonic(), _SECONDS_BETWEEN_ROUNDS)) <= 0:
         return False
     say(f"Trying again in {seconds:.0f} seconds.")
     time.sleep(seconds)

@@ -75,7 +75,7 @@ _PRINT_DEPENDENCIES = (
 
 @dataclass(frozen=True)
 class _Packages:
-    #: The arguments of `pip install`.
+    #: These are the arguments of `pip install`.
     to_install: str
     requirements: list[str]
 
@@ -87,7 +87,7 @@ class Workflow:
 
 
 def github_workflow(project: Project, *, force: bool) -> Workflow:
-    """It lies at the top of the Git repository, where GitHub looks for it."""
+    """The workflow lies at the top of the Git repository, where GitHub looks for it."""
     root, top = project.root, project.repository
     folder, stacks = root.relative_to(top), f"./{project.settings.get('stackConfigDir') or ''}".rstrip("/")
     if any("${{" in each or not each.isprintable() for each in (str(folder), stacks)):
@@ -115,7 +115,7 @@ def write_workflow(workflow: Workflow) -> None:
 
 
 def workflow_warnings(project: Project) -> list[str]:
-    """What would make the workflow fail."""
+    """Returns what would make the workflow fail."""
     text = "\n".join(_packages(project).requirements)
     portable = f"Name it in {REQUIREMENTS} as lodger @ git+URL, or by the path of a wheel in your repository."
     wheels = re.findall(r"^\s*(?:lodger\s*@\s*)?([^\s#:]+\.whl)", text, re.MULTILINE)
@@ -143,7 +143,7 @@ def _packages(project: Project) -> _Packages:
         lines = [re.sub(r"(^|\s)#.*", "", line) for line in text.splitlines()]
         return _Packages(f"--requirement {REQUIREMENTS}", lines)
     try:
-        # As strict as the workflow's own reading of it.
+        # The workflow reads the file just as strictly.
         settings = tomllib.loads(pyproject.read_bytes().decode())
     except ValueError as error:
         advice = "Correct it, and save it as UTF-8 without a byte order mark."

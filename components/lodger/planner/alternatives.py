@@ -184,7 +184,7 @@ def _fixed_settings(first: Plan, chosen: Alternative, above: Sequence[Layer]) ->
     pins: list[tuple[str, ...]] = []
     if chosen.region == first.region:
         pins.append(("region",))
-    is_default = chosen.zone is None and clouds.rules(first.cloud).region_of(first.zone or "")
+    is_default = chosen.zone is None and clouds.catalog(first.cloud).region_of(first.zone or "")
     if is_default or chosen.zone == first.zone:
         pins.append(("zone",))
     for pool in first.pools:

@@ -35,6 +35,8 @@ class Judge:
 
     def choices(self, fallback: Layer) -> list[Choice]:
         """Returns the places that a fallback stands for, and raises for a mistake in it."""
+        if not fallback.data:
+            return [Choice({}, self.first)]
         if (key := repr(fallback.data)) not in self._resolved:
             self._resolved[key] = self._resolve(fallback)
         return self._resolved[key]
@@ -144,7 +146,7 @@ def _check_ties(
 ) -> None:
     merged = merge(base, override)
     spec, location = readable(merged), Findings([])
-    region, zone = clouds.rules(first.cloud).location(spec, location)
+    region, zone = clouds.catalog(first.cloud).location(spec, location)
     if spec.cloud != first.cloud or location.errors:
         return
     for path, what in _ties(first, region, zone):
@@ -209,7 +211,7 @@ def _expand(base: Mapping[str, Any], override: Mapping[str, Any], findings: Find
 def _locations(
     old: ClusterSpec, new: ClusterSpec, cloud: Cloud, override: Mapping[str, Any]
 ) -> tuple[str, list[dict[str, Any]]]:
-    rules = clouds.rules(cloud)
+    rules = clouds.catalog(cloud)
     implied = rules.region_of(new.zone) if new.zone and override.get("zone") is not None else None
     if implied and override.get("region") is None:
         return implied, [{"region": implied} if new.region else {}]
@@ -224,7 +226,7 @@ def _locations(
 
 def _machine(cloud: Cloud, pool: Pool) -> Machine | None:
     try:
-        return machine_for(clouds.machines(cloud), pool)
+        return machine_for(clouds.catalog(cloud), pool)
     except NoMachineError:
         return None
 

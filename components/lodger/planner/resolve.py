@@ -44,7 +44,7 @@ def notes_on_unused(given: Mapping[str, Any], source: str) -> Iterator[Finding]:
         yield Finding(f"fallbacks ({source})", reason, Severity.NOTE)
 
 
-def check(layers: Sequence[Layer], findings: Findings) -> None:
+def check_nulls(layers: Sequence[Layer], findings: Findings) -> None:
     """A null that unsets nothing is most often a value that YAML has cut off."""
     for index, layer in enumerate(layers):
         given = {key: value for key, value in layer.data.items() if key not in LAUNCH_KEYS}
@@ -113,7 +113,7 @@ def resolve_place(
 ) -> Plan:
     """Like `resolve`, but leaves out the fallbacks."""
     findings = Findings(layers, earlier)
-    check(layers, findings)
+    check_nulls(layers, findings)
     given = merge(merge_layers(layers), dict.fromkeys(LAUNCH_KEYS))
     spec = validate(within_limits(given, findings), findings)
     rules = clouds.rules(spec.cloud) if spec.cloud else None

@@ -1,7 +1,7 @@
 import pytest
 
 from lodger.errors import Finding, LodgerError, Topic
-from lodger.launch.search import refusal_in
+from lodger.launch.search import shortage_in
 from lodger.stack.engine import RunError, RunFailedError
 
 URN = "urn:pulumi:dev::lodger::lodger:azure:AzureCluster$azure-native:compute:VirtualMachine::cluster-main-0"
@@ -13,8 +13,8 @@ def azure(status, code, message="..."):
 
 
 def shortages(*errors, findings=()):
-    refusal = refusal_in(RunFailedError(errors, [], findings), "azure")
-    return refusal and set(refusal.shortages)
+    found = shortage_in(RunFailedError(errors, [], findings), "azure")
+    return found and set(found.kinds)
 
 
 @pytest.mark.parametrize(
@@ -59,10 +59,10 @@ def test_the_live_checks_count_only_when_every_finding_is_a_shortage():
 
 
 def test_many_nodes_give_one_reason():
-    refusal = refusal_in(RunFailedError([azure(200, "AllocationFailed", n) for n in range(50)], []), "azure")
-    assert len(refusal.details) == 1
+    found = shortage_in(RunFailedError([azure(200, "AllocationFailed", n) for n in range(50)], []), "azure")
+    assert len(found.details) == 1
 
 
 def test_a_start_that_finds_no_room_is_a_refusal_too():
-    assert refusal_in(LodgerError("`az vm start` failed:\nERROR: (AllocationFailed) No room."), "azure")
-    assert refusal_in(LodgerError("`az vm start` failed:\nERROR: Please run 'az login'."), "azure") is None
+    assert shortage_in(LodgerError("`az vm start` failed:\nERROR: (AllocationFailed) No room."), "azure")
+    assert shortage_in(LodgerError("`az vm start` failed:\nERROR: Please run 'az login'."), "azure") is None

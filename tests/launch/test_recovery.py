@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from lodger.cli.recovery import check_recoverable
 from lodger.errors import InputError, LodgerError
 from lodger.jobs.records import Job
-from lodger.launch import evictions
+from lodger.launch import recovery
+from lodger.launch.recovery import check_recoverable
 from lodger.model.live import GONE, RUNNING, STOPPED
 from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.node import jobs, wind_up
@@ -27,7 +27,7 @@ def evicted(monkeypatch):
     """Takes the cloud's answers in turn; the last one stays. Each is an error, or the nodes that do not run."""
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
-    monkeypatch.setattr(evictions, "time", clock)
+    monkeypatch.setattr(recovery, "time", clock)
     monkeypatch.setattr(programs, "time", clock)
 
     def evicted(*answers, pools=POOLS, after=None, record=RECORD):
@@ -38,9 +38,9 @@ def evicted(monkeypatch):
                 raise answer
             return SimpleNamespace(power=dict.fromkeys(POOLS, RUNNING) | answer, record=RECORD)
 
-        monkeypatch.setattr(evictions.state, "survey", survey)
+        monkeypatch.setattr(recovery.state, "survey", survey)
         plan = plan_of(GCP, head="main", pools=POOLS)
-        return [node.key for node in evictions.evicted_nodes(record, plan, pools, after, print)]
+        return [node.key for node in recovery.evicted_nodes(record, plan, pools, after, print)]
 
     return evicted
 
@@ -92,11 +92,11 @@ def test_a_job_may_end_before_the_cloud_shows_its_eviction(evicted, result):
     ],
 )
 def test_a_jobs_record_may_rule_an_eviction_out(ended, is_for_good):
-    assert evictions.has_ended_for_good(ended, RECORD) is is_for_good
+    assert recovery.has_ended_for_good(ended, RECORD) is is_for_good
 
 
 def test_without_the_node_script_a_failure_may_be_a_shutdown():
-    assert not evictions.has_ended_for_good(
+    assert not recovery.has_ended_for_good(
         job(Result(jobs.FAILED, 143)), RECORD.model_copy(update={"node_script": False})
     )
 

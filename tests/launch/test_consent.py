@@ -1,4 +1,4 @@
-"""A later `pulumi up` of one launch stays within what was shown. The engine here only plays previews back."""
+"""A launch stays within what was shown: the settings, and the steps of a later `pulumi up`."""
 
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -6,21 +6,12 @@ from types import SimpleNamespace
 import pytest
 from pulumi.automation import OpType
 
-from lodger.cli import launch_update
-from lodger.cli.launch_update import Update
-from lodger.launch.consent import ChangedError
-from lodger.launch.losses import nodes_in
-from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord
+from lodger.launch import consent
+from lodger.launch.consent import ChangedError, Consent, Update, cloud_settings
 from lodger.model.stored import StoredResource, StoredState
-from lodger.stack.engine import Step
-
-VM, DISK = "gcp:compute/instance:Instance", "gcp:compute/disk:Disk"
-GROUP = "gcp:compute/instanceGroupManager:InstanceGroupManager"
-
-
-def step(op, key, type_=VM, changed=()):
-    return Step(op, f"urn:pulumi:dev::p::lodger:gcp:GcpCluster${type_}::cluster-{key}", type_, changed=changed)
-
+from lodger.stack.state import Export
+from support.common import GCP, KEY, OTHER_KEY
+from support.launching import DISK, GROUP, step
 
 REPLACED, DELETED = step(OpType.REPLACE, "main-0"), step(OpType.DELETE, "main-1")
 RESIZED = step(OpType.UPDATE, "main-2", changed=["labels", "machineType"])
@@ -42,12 +33,12 @@ class Engine:
 def jobs(monkeypatch):
     running = {}
     work = SimpleNamespace(clusters=[SimpleNamespace(jobs=running)], wind_up=lambda **_: None)
-    monkeypatch.setattr(launch_update, "work_ended_by", lambda *_: work)
+    monkeypatch.setattr(consent, "work_ended_by", lambda *_: work)
     return running
 
 
 def update(now, agreed, resources=()):
-    return Update(Engine(now), SimpleNamespace(check=lambda: None, export=StoredState(resources)), agreed)
+    return Update(Engine(now), SimpleNamespace(check=lambda: None, export=StoredState(resources)), None, agreed)
 
 
 @pytest.mark.parametrize(
@@ -85,17 +76,32 @@ def test_a_job_that_started_between_two_rounds_is_not_ended(jobs):
     assert len(later.engine.ups) == 1
 
 
-def test_steps_lead_to_the_nodes_that_they_end():
-    leftover, group = step(OpType.DELETE_REPLACED, "main-0"), step(OpType.REPLACE, "tpu-group", GROUP)
-    resources = [
-        StoredResource(leftover.urn, "zone-b/main-0"),
-        StoredResource(leftover.urn, "zone-a/main-0", is_superseded=True),
-        StoredResource(DELETED.urn, "Zone-B/main-1"),
-        StoredResource(group.urn, "zone-b/slice"),
-    ]
-    pool = QueuedPoolRecord(pool="tpu", count=1, machine="m", group="slice")
-    record = ClusterRecord(name="dev", cloud="gcp", head="main", user="me", queued_pools=[pool])
-    keys = [("main", 0), ("main", 1), ("tpu", 0)]
-    nodes = [NodeRecord(name="", pool=name, index=n, machine="m", id=f"zone-b/{name}-{n}") for name, n in keys]
-    ends = nodes_in([leftover, DELETED, group], StoredState(resources), record)
-    assert [node.key for node in nodes if ends(node)] == ["main-1", "tpu-0"]
+TASK = "resources: {ordered: [{zone: us-central1-a}, {zone: us-central1-b}, {zone: us-central1-c}]}\nrun: one"
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "named"),
+    [
+        ("task.yaml", "run: one", "run: two", None),
+        ("task.yaml", "run:", "num_nodes: 2\nrun:", "pools.main.count"),
+        ("task.yaml", "central1-c", "east4-c", "fallbacks"),
+        # The placement hides this one, and a way back would apply it.
+        ("task.yaml", "central1-a", "central1-f", "zone"),
+        (None, "zone: us-central1-b", "zone: us-central1-f", "zone"),
+        ("key.pub", KEY, OTHER_KEY, "ssh.public_key"),
+    ],
+)
+def test_consent_covers_every_setting_but_the_task(dev, monkeypatch, file, old, new, named):
+    (dev.root / "key.pub").write_text(KEY)
+    dev.write(GCP | {"zone": None}, {"task.yaml": TASK}, ssh={"public_key": "key.pub"}).move("us-central1-b")
+    export = Export(project=dev.project, stack="dev")
+    monkeypatch.setattr(Export, "read", lambda *_: export)
+    given = Consent(export, cloud_settings(export))
+    dev.edit(old, new, file)
+    given.check(settings=False)
+    if named is None:
+        given.check()
+        return
+    with pytest.raises(ChangedError) as raised:
+        given.check()
+    assert named in raised.value.names
