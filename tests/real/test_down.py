@@ -52,7 +52,7 @@ class BothAzures:
 
     def add(self, type_=None, name=None):
         id_ = f"{self.group}/providers/{type_}/{name}" if type_ else self.group
-        own = {"sku": {"name": "Premium_LRS"}, "location": "westus"} if type_ == DISKS else {}
+        own = {"location": "westus"} | ({"sku": {"name": "Premium_LRS"}} if type_ == DISKS else {})
         own |= {} if type_ else {"tags": {OWNER_TAG: owner_mark(self.plan)}}
         size = {"diskSizeGB": 128} if type_ == DISKS else {}
         size |= VM_PROFILES if type_ == VMS else {}
