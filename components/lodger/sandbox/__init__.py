@@ -1,1 +1,1 @@
-"""Stand-in clouds under the real Pulumi engine."""
+"""Mock clouds under the real Pulumi engine."""

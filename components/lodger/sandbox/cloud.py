@@ -13,7 +13,7 @@ from lodger.planner.permissions import Caller
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.store import Call, Properties, Record, Store, differences, touches
 
-#: The only token that the mock providers hand out.
+#: The mock providers hand out only this token.
 TOKEN = "sandbox-access-token"
 
 
@@ -69,13 +69,13 @@ class UnknownError(RefusedError):
 class BaseKind:
     """The part of a resource type's row that means the same on both clouds."""
 
-    #: The id, with the inputs that fill it in braces.
+    #: The inputs that fill the id are in braces.
     id: str
-    #: The inputs on which the real provider replaces, besides those in the id.
+    #: The real provider replaces on these inputs, besides those in the id.
     replaces: tuple[str, ...] = ()
-    #: The outputs that the cloud makes up once, each with its form.
+    #: The cloud makes up these outputs once, each in the given form.
     makes: Mapping[str, Literal["public ip", "guid"]] = field(default_factory=dict)
-    #: The quota that counts resources of this type.
+    #: This quota counts resources of this type.
     quota: str | None = None
 
     @property
@@ -100,7 +100,7 @@ class StandInCloud(ABC):
     store: Store
     caller: Caller
     conditions: Conditions
-    #: The subscription or project that the provider is set to.
+    #: The provider is set to this subscription or project.
     account: str
     #: The sandbox cannot read the settings of a user's own program, so whatever that refers to exists.
     assume_references: bool = False

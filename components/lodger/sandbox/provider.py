@@ -1,4 +1,4 @@
-"""Serves a stand-in cloud to the Pulumi engine, over the protocol that real provider plugins speak."""
+"""Serves a mock cloud to the Pulumi engine, over the protocol that real provider plugins speak."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""The contents of the stand-in clouds, how two versions of a resource differ, and the log of calls."""
+"""The contents of the mock clouds, how two versions of a resource differ, and the log of calls."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The sandbox's folder: its backend, its stand-in programs and its copy of the project."""
+"""The sandbox's folder: its backend, its mock programs and its copy of the project."""
 
 import hashlib
 import json
@@ -177,7 +177,7 @@ class Workspace:
         mirror_into(self.folder / "project", self._top, self._layout())
         (self.mirror / _STACKS).mkdir(exist_ok=True)
         settings = {key: value for key, value in self.project.settings.items() if key not in _DROPPED_PROJECT_KEYS}
-        # The program runs in this very Python, whose SDKs match the stand-in plugins.
+        # The program runs in this very Python, whose SDKs match the mock plugins.
         venv = {"virtualenv": sys.prefix} if sys.prefix != sys.base_prefix else {}
         # With no toolchain named, Pulumi may sync a uv project in a folder above into that environment.
         settings["runtime"] = {"name": "python", "options": {"toolchain": "pip", **venv}}

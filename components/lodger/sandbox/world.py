@@ -1,4 +1,4 @@
-"""Both stand-in clouds, set up for one command: who calls, and what exists already."""
+"""Both mock clouds, set up for one command: who calls, and what exists already."""
 
 import threading
 from collections.abc import Sequence

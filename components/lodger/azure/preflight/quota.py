@@ -137,7 +137,7 @@ class _Demand:
     limit: int
     used: int
     needed: int
-    #: The VMs that need it.
+    #: These VMs need it.
     vms: Sequence[NodeChange] = ()
     #: Resized and replaced VMs give back the first. Failed ones give back the second, if Azure counted them.
     freed: int = 0

@@ -83,12 +83,12 @@ class _Demand:
     #: It gives the quota that a draw falls on in this project, or None if that cannot be told.
     metric_of: Callable[[Draw], Metric | None]
     taken: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
-    #: The part of `taken` that is for queued pools, which wait for quota and do not fail.
+    #: This part of `taken` is for queued pools, which wait for quota and do not fail.
     queued: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
     freed: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
     #: The stack's running VMs hold this much. It stands in for a usage that GCP does not tell.
     held: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
-    #: The settings that take each.
+    #: These settings take each quota.
     settings: defaultdict[Metric, list[KeyPath]] = field(default_factory=lambda: defaultdict(list))
 
     def take(self, setting: KeyPath, draws: Iterable[Draw], *, is_queued: bool = False) -> None:

@@ -1,1 +1,1 @@
-"""The stand-in for Azure."""
+"""The mock of Azure."""

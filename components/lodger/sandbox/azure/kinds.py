@@ -33,14 +33,14 @@ _GROUP_ID = "/subscriptions/{subscription}/resourceGroups/{resourceGroupName}"
 class Kind(BaseKind):
     #: The provider plans a change of these inputs as an update, which Azure refuses.
     immutable: tuple[str, ...] = ("location",)
-    #: The action that a reference to one takes. Any input called `id` is a reference.
+    #: A reference to one takes this action. Any input called `id` is a reference.
     use: str = "join/action"
     has_one_user: bool = False
-    #: The type that refers to one, and the output in which Azure then says so.
+    #: When this type refers to one, Azure says so in this output.
     back_link: tuple[str, str] | None = None
     #: Whether it has tags, and is in `az resource list`.
     is_tracked: bool = True
-    #: The words of az before `show`. `az resource show` takes any type.
+    #: These words of az come before `show`. `az resource show` takes any type.
     az: str | None = None
 
 

@@ -1,1 +1,1 @@
-"""The stand-in for GCP."""
+"""The mock of GCP."""

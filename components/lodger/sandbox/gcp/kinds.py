@@ -27,7 +27,7 @@ ACCOUNT = "gcp:serviceaccount/account:Account"
 PROJECT_MEMBER = "gcp:projects/iAMMember:IAMMember"
 BUCKET_MEMBER = "gcp:storage/bucketIAMMember:BucketIAMMember"
 
-#: The inputs of an instance that link to its subnet and to a reserved address.
+#: These inputs of an instance link to its subnet and to a reserved address.
 SUBNET_LINK = "networkInterfaces.subnetwork"
 NAT_IP = "networkInterfaces.accessConfigs.natIp"
 
@@ -40,18 +40,18 @@ class Kind(BaseKind):
     create: str
     read: str
     delete: str
-    #: The permissions that a change of each input takes, or of any input under "". Without any, GCP refuses an update.
+    #: A change of each input, or of any under "", takes these permissions. Without any, GCP refuses an update.
     updates: Mapping[str, str] = field(default_factory=dict)
-    #: The permission to wait for an update's operation.
+    #: Waiting for the operation of an update takes this permission.
     wait: str = ""
-    #: The inputs of other resources that refer to one, by its id or by an output that it `makes`. It is then in use.
+    #: These inputs of other resources refer to one, by its id or by an output that it `makes`. It is then in use.
     linked_by: tuple[str, ...] = ()
-    #: The permission that such a reference takes.
+    #: Such a reference takes this permission.
     use: str = ""
-    #: The words of gcloud before `list`.
+    #: These words of gcloud come before `list`.
     gcloud: str | None = None
     name_input: str | None = "name"
-    #: The provider's word for one that is gone at its delete, where it takes that for an error.
+    #: If this is set, the provider fails to delete one that is gone, and calls it by this word.
     missing_is_error: str | None = None
 
     @property

@@ -28,7 +28,7 @@ _PUBLIC_IMAGES = re.compile(
 )
 _BOOLEAN_POLICIES = {"compute.requireOsLogin": "require-os-login", "compute.requireShieldedVm": "require-shielded-vm"}
 
-#: The limit of a quota that `--quota` does not name.
+#: A quota that `--quota` does not name has this limit.
 _OUT_OF_REACH = 10**9
 _GPUS = [f"NVIDIA_{model.replace('-', '_')}_GPUS" for model in OWN_GPUS]
 _REGIONAL = [
