@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lodger.cli.deployed import TERMINAL
+from lodger.cli.options import TERMINAL
 from lodger.errors import Severity, Topic, select
 from lodger.jobs.status import Status
 from lodger.model import node_script

@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 from pulumi.automation import OpType
 
-from lodger.cli.deployed import TERMINAL, with_current_key
-from lodger.cli.options import agrees, complete_stack, drop_uploads_option, say, warn
+from lodger.cli.options import TERMINAL, agrees, complete_stack, drop_uploads_option, say, warn
 from lodger.cli.progress import Progress
 from lodger.config.project import Project, check_stack_name
 from lodger.errors import LodgerError
+from lodger.jobs.request import with_current_key
 from lodger.jobs.wind_up import WorkInProgress
 from lodger.launch.consent import ChangedError, Consent
 from lodger.launch.losses import losses
@@ -93,7 +93,7 @@ def _records(export: Export) -> Iterator[ClusterRecord]:
     for component in export.all_components():
         deployment, unfinished, _ = stored_nodes(export, [component])
         if deployment:
-            yield with_current_key(deployment)
+            yield with_current_key(deployment, TERMINAL)
         yield from unfinished
 
 

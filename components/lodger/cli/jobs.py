@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from lodger.cli.deployed import TERMINAL, stack_options
-from lodger.cli.options import Command, input_options, print_table, say, wait_option
+from lodger.cli.options import TERMINAL, Command, input_options, print_table, say, stack_options, wait_option
 from lodger.cli.own_program import as_deployed
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError

@@ -11,10 +11,10 @@ import click
 from pulumi.automation import OpType
 from pydantic import TypeAdapter, ValidationError
 
-from lodger.cli.deployed import TERMINAL, warn_of_interrupted
 from lodger.cli.down import remove_empty_groups, report_leftovers
 from lodger.cli.jobs import task_id_option
 from lodger.cli.options import (
+    TERMINAL,
     agrees,
     allow_from_option,
     complete_stack,
@@ -85,7 +85,7 @@ def launch(stack: str, files: Sequence[str], sets: Sequence[str], allow_from: Se
         say(summary(begun.plan))
         progress.notes(begun.plan.notes, begun.plan.warnings)
         if begun.consent.export.pending_creates:
-            warn_of_interrupted(find_inventory(project.root, stack, None), stack)
+            TERMINAL.report(find_inventory(project.root, stack, None).interruption_warnings)
         steps, work = begun.preview()
         if steps is None or steps or begun.stopped:
             _say_what_follows(begun, steps)

@@ -30,7 +30,13 @@ _COMMANDS = {
     "stop": "Stop the nodes, and keep their boot and data disks.",
     "start": "Start stopped nodes again.",
 }
-_MODULES = {"rehearse": "sandbox", "run": "jobs", "logs": "jobs", "cancel": "jobs", "stop": "power", "start": "power"}
+#: Any other command has a module of its own name.
+_MODULES = {
+    "describe": ("show", "permissions"),
+    "jobs": ("run", "logs", "cancel"),
+    "nodes": ("status", "stop", "start"),
+    "sandbox": ("rehearse",),
+}
 
 
 class _Commands(click.Group):
@@ -40,7 +46,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"lodger.cli.{_MODULES.get(cmd_name, cmd_name)}"), cmd_name)
+        module = next((module for module, names in _MODULES.items() if cmd_name in names), cmd_name)
+        command: click.Command = getattr(import_module(f"lodger.cli.{module}"), cmd_name)
         details = inspect.getdoc(command.callback) or ""
         command.help = f"{_COMMANDS[cmd_name]}\n\n{details}"
         return command

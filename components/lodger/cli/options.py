@@ -1,5 +1,6 @@
 """The options and the ways of printing that several commands share."""
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -7,9 +8,10 @@ from typing import TypeVar
 import click
 
 from lodger.config.project import Project
-from lodger.errors import InputError
+from lodger.errors import Finding, InputError, Severity
 
 Command = TypeVar("Command", bound=Callable[..., None])
+_COLORS = ("cyan", "green", "magenta", "yellow", "blue")
 
 
 def input_options(command: Command) -> Command:
@@ -59,6 +61,11 @@ def target_options(command: Command) -> Command:
     return click.argument("stack", required=False, shell_complete=complete_stack)(input_options(command))
 
 
+def stack_options(command: Command) -> Command:
+    """Adds the parameters `stack` and `cluster`."""
+    return click.argument("stack", shell_complete=complete_stack)(cluster_option(command))
+
+
 def say(message: str = "") -> None:
     """Prints what is not data, which goes to stderr."""
     click.echo(message, err=True)
@@ -90,3 +97,36 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for index, row in enumerate(cells):
         line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         click.echo(click.style(line, bold=True) if index == 0 else line)
+
+
+class Terminal:
+    """Implements `lodger.jobs.Console`."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def say(self, message: str) -> None:
+        with self._lock:
+            say(message)
+
+    def note(self, message: str) -> None:
+        self.say(f"note: {message}")
+
+    def warn(self, message: str) -> None:
+        with self._lock:
+            warn(message)
+
+    def report(self, findings: Iterable[Finding]) -> None:
+        for each in sorted(findings, key=lambda each: each.severity is not Severity.NOTE):
+            (self.note if each.severity is Severity.NOTE else self.warn)(str(each))
+
+    def data(self, text: str) -> None:
+        click.echo(text)
+
+    def output(self, label: str, rank: int, lines: Sequence[str], *, to_stderr: bool) -> None:
+        prefix = click.style(f"{label} |", fg=_COLORS[rank % len(_COLORS)])
+        with self._lock:
+            click.echo("\n".join(f"{prefix} {line}" for line in lines), err=to_stderr)
+
+
+TERMINAL = Terminal()

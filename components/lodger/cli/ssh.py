@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
-from lodger.cli.deployed import stack_options, with_current_key
+from lodger.cli.options import TERMINAL, stack_options
 from lodger.errors import LodgerError
+from lodger.jobs.request import with_current_key
 from lodger.jobs.ssh import locate_node, open_client, tend_mounts
 from lodger.planner.ssh_config import render, route
 from lodger.stack import state
@@ -46,7 +47,7 @@ def ssh(
     """NODE is POOL-INDEX, a pool or a VM's name. The default is the head node. If COMMAND is one argument, the node's
     shell interprets it. Several arguments are passed on unchanged. Exits with the status of ssh.
     """
-    record = with_current_key(find_deployment(Path.cwd(), stack, cluster))
+    record = with_current_key(find_deployment(Path.cwd(), stack, cluster), TERMINAL)
     if print_config:
         click.echo(render(state.survey(record).record if record.queued_pools else record), nl=False)
         return

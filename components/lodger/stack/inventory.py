@@ -36,7 +36,19 @@ class Inventory:
     warnings: list[Finding]
 
     @property
-    def stored_nodes(self) -> set[tuple[str, str, str]]:
+    def interruption_warnings(self) -> list[Finding]:
+        stack = self.config.export.stack
+        lines = [
+            "A pulumi up is creating these, or was interrupted while it did:",
+            *(f"  - {each}" for each in self.interrupted),
+            "If no pulumi up is running any more, destroy does not know them. Delete those that exist, and run:",
+            f"  pulumi cancel --stack {stack}",
+            f"  pulumi refresh --clear-pending-creates --stack {stack}",
+        ]
+        return [Finding("", "\n".join(lines), Severity.WARNING)] if self.interrupted else []
+
+    @property
+    def node_identities(self) -> set[tuple[str, str, str]]:
         """These tell whether a node was added or replaced between two inventories."""
         records = [*self.unfinished, *([self.deployment.record] if self.deployment else [])]
         return {(node.name, node.id, node.uid) for record in records for node in record.nodes}

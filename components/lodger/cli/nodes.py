@@ -1,15 +1,17 @@
-"""`lodger stop` and `lodger start`."""
+"""`lodger status`, `stop` and `start`, which work from the state."""
 
+import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from lodger.cli.deployed import TERMINAL, stack_options, warn_of_interrupted, with_current_key
-from lodger.cli.options import agrees, drop_uploads_option, say, say_notes, warn
-from lodger.errors import LodgerError
-from lodger.jobs import health
+from lodger.cli.options import TERMINAL, agrees, drop_uploads_option, print_table, say, say_notes, stack_options, warn
+from lodger.errors import LodgerError, Severity, select
+from lodger.jobs.health import in_use
+from lodger.jobs.request import with_current_key
+from lodger.jobs.status import Facts, Status
 from lodger.jobs.wind_up import WorkInProgress
 from lodger.model import clouds
 from lodger.model.record import ClusterRecord, NodeRecord
@@ -20,8 +22,56 @@ from lodger.stack.inventory import UNTRACKED, Inventory, find_inventory
 from lodger.stack.state import Export, find_deployment, unfinished
 from lodger.system.text import counted
 
+_ARMED = {True: "armed.", False: "NOT armed.", None: "whether it is armed shows only while the nodes run and answer."}
 #: Each place has a record, and the nodes of that record that exist.
 _Places = Sequence[tuple[ClusterRecord, list[NodeRecord]]]
+
+
+@click.command()
+@stack_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")
+def status(stack: str, cluster: str | None, as_json: bool) -> None:
+    """Also shows each node's GPUs or TPU chips, and the running jobs. Exits with 1 unless all nodes are ready."""
+    inventory = find_inventory(Path.cwd(), stack, cluster)
+    found = Status.find(inventory, cluster, TERMINAL)
+    if inventory.is_empty and not found.leftover_nodes:
+        TERMINAL.report(select(found.findings, Severity.WARNING))
+        raise LodgerError(unfinished(stack))
+    if as_json:
+        nodes = {"nodes": [*found.nodes, *found.leftover_nodes], "pools_without_nodes": found.pools}
+        more = {"jobs": found.jobs, "interrupted": inventory.interrupted, "auto_stop": found.auto_stop}
+        click.echo(json.dumps({"ready": found.is_ready, **nodes, **more}, indent=2))
+    else:
+        _print_status(found)
+    for health in found.healths.values():
+        if problem := health.problem():
+            say(f"{health.node.key} {problem}")
+    TERMINAL.report(select(found.findings))
+    TERMINAL.report(inventory.interruption_warnings)
+    sys.exit(0 if found.is_ready else 1)
+
+
+def _print_status(found: Status) -> None:
+    # A leftover may have the name of a node in another zone, group or cloud.
+    nodes = [*found.nodes, *({**node, "node": f"{node['node']} (stray)"} for node in found.leftover_nodes)]
+    devices = {"gpus": "GPUS", **({"tpu_chips": "TPU CHIPS"} if any(n["tpu_chips_expected"] for n in nodes) else {})}
+    rows = []
+    for node in nodes:
+        facts = [node[key] or "-" for key in ("node", "name", "machine", "private_ip", "public_ip", "state")]
+        rows.append([*facts, "yes" if node["answers"] else "no", *(_seen(node, device) for device in devices)])
+    for pool in found.pools:
+        title = f"{pool['pool']} (x{pool['count']})"
+        rows.append([title, "-", pool["machine"], "-", "-", pool["state"], "-", *("-" for _ in devices)])
+    print_table(["NODE", "NAME", "MACHINE", "PRIVATE IP", "PUBLIC IP", "STATE", "SSH", *devices.values()], rows)
+    for job in found.jobs:
+        click.echo(f"Job {job['id']} has been running since {job['started']} on {', '.join(job['nodes'])}.")
+    for rule in found.auto_stop:
+        click.echo(f"Stops {rule['stops']}: {_ARMED[rule['armed']]}")
+
+
+def _seen(node: Facts, device: str) -> str:
+    seen, expected = ("?" if node[key] is None else node[key] for key in (f"{device}_seen", f"{device}_expected"))
+    return f"{seen}/{expected}" if expected else "-"
 
 
 @click.command()
@@ -59,7 +109,7 @@ def stop(stack: str, cluster: str | None, yes: bool, drop_uploads: bool) -> None
         say("The cluster has no nodes.")
     if inventory.deployment and any(not node.tpu for node in places[0][1]):
         say(f"To resume, run: {power.start_command(stack, cluster)}")
-    warn_of_interrupted(inventory, stack)
+    TERMINAL.report(inventory.interruption_warnings)
     if failures:
         raise LodgerError("\n".join(failures))
 
@@ -68,7 +118,7 @@ def _choose_nodes(inventory: Inventory, *, yes: bool) -> tuple[_Places, list[str
     """Returns the places, with the finished cluster first, and a line for each that the user did not agree to."""
     places, declined = [], []
     if inventory.deployment:
-        record = with_current_key(inventory.deployment)
+        record = with_current_key(inventory.deployment, TERMINAL)
         nodes, gone = power.existing_and_gone(record)
         say_notes(f"{node.key} no longer exists." for node in gone if not inventory.unfinished)
         places.append((record, nodes))
@@ -90,9 +140,7 @@ def _wind_up(
     names = {node.name for _, nodes in places for node in nodes if not node.tpu}
     work = WorkInProgress.find([record for record, _ in places], STOP, TERMINAL, lambda node: node.name in names)
     work.show()
-    erased = [
-        node.key for each in work.clusters for node in health.in_use(each.record, [*each.progress], [*each.silent])
-    ]
+    erased = [node.key for each in work.clusters for node in in_use(each.record, [*each.progress], [*each.silent])]
     if erased:
         warn(f"Stopping erases the local SSDs of {', '.join(erased)}.")
     if (erased or work.has_jobs) and not yes:
@@ -101,7 +149,7 @@ def _wind_up(
         click.confirm("Stop?", abort=True, err=True)
 
     def require_same_nodes() -> None:
-        if find_inventory(Path.cwd(), stack, cluster).stored_nodes != inventory.stored_nodes:
+        if find_inventory(Path.cwd(), stack, cluster).node_identities != inventory.node_identities:
             raise LodgerError("The cluster's nodes have changed meanwhile, so none was stopped. Run the command again.")
 
     # A question and a wind-up can each take long.
