@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from lodger.errors import Finding, Severity
 from lodger.model.clouds import ConfigReader
 from lodger.model.plan import Plan
 
@@ -102,13 +103,15 @@ def role_id(written: str) -> str | None:
     return next((guid for name, guid in ROLE_IDS.items() if name.lower() == written.lower()), None)
 
 
-def account_config(plan: Plan, config: ConfigReader) -> tuple[dict[str, str], list[str]]:
+def account_config(plan: Plan, config: ConfigReader) -> tuple[dict[str, str], list[Finding]]:
     key, subscription = SUBSCRIPTION_KEY, intended_subscription(plan, config)
     if config(key):
         return {}, []
     if subscription:
-        return {key: subscription}, [f"{key}: is now {subscription}, whatever az account set selects later."]
-    return {}, [f"{key}: not set, so the stack follows az account set. Pin it with: pulumi config set {key} ID"]
+        note = f"is now {subscription}, whatever az account set selects later."
+    else:
+        note = f"not set, so the stack follows az account set. Pin it with: pulumi config set {key} ID"
+    return ({key: subscription} if subscription else {}), [Finding(key, note, Severity.NOTE)]
 
 
 def intended_subscription(plan: Plan, config: ConfigReader) -> str | None:

@@ -250,7 +250,7 @@ def _pool_task(spec: ClusterSpec, merged: tasks.MergedTask, local: Local, never_
 
 def _deployed_pools(deployment: Deployment) -> dict[str, _DeployedPool]:
     record, component = deployment.record, next(each for each in deployment.components if each.record)
-    existing = clouds.catalog(record.cloud).existing(deployment.export.cluster(component.logical_name, record.cloud))
+    existing = clouds.deployed(record.cloud).existing(deployment.export.cluster(component.logical_name, record.cloud))
 
     def describe_pool(one: NodeRecord | QueuedPoolRecord, count: int) -> _DeployedPool:
         stored = existing.pools.get(one.pool)

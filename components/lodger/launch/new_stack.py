@@ -115,7 +115,7 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
     loaded = load_with_fallbacks(config, seen, root)
     loaded = replace(loaded, config=with_digests(loaded.config, root, before=StackConfig(), given=files))
 
-    findings += (_note((), each) for each in account_notes)
+    findings += account_notes
     findings += (Finding("", each, Severity.WARNING) for each in project.warnings)
     # A file that the stack does not keep has its say only here.
     for layer in (layer for layer, file in zip(layers, files, strict=False) if not in_project(file, root)):

@@ -126,12 +126,9 @@ class Catalog(Protocol):
         """Says why the cloud refuses an SSH key of this type, if it does."""
         return None
 
-    def account_config(self, plan: Plan, config: ConfigReader) -> tuple[dict[str, str], list[str]]:
+    def account_config(self, plan: Plan, config: ConfigReader) -> tuple[dict[str, str], list[Finding]]:
         """Returns the provider's keys that `init` adds to tie a stack to the account in use, and notes on them."""
         return {}, []
-
-    def existing(self, stored: StoredCluster) -> ExistingCluster:
-        return deployed(self.CLOUD).existing(stored)
 
     # The cloud's words in `show` and in the preview
 
@@ -383,10 +380,3 @@ def deployed(cloud: Cloud) -> Deployed:
 
 def preflight(cloud: Cloud) -> Preflight:
     return cast(Preflight, import_module(f"lodger.{cloud}.preflight.provider").PREFLIGHT)
-
-
-# The former names, until their callers have moved.
-machines = prices = rules = summary = catalog
-blueprint, rights, provider = resources, access, preflight
-live = state = deployed
-Rules = Catalog

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from lodger.errors import Finding, Severity, Topic, near_miss, select
 from lodger.model import clouds
-from lodger.model.clouds import Rules
+from lodger.model.clouds import Catalog
 from lodger.model.machine_choice import NoMachineError
 from lodger.model.names import StackId
 from lodger.model.plan import Plan, PoolPlan
@@ -116,17 +116,18 @@ def resolve_place(
     check_nulls(layers, findings)
     given = merge(merge_layers(layers), dict.fromkeys(LAUNCH_KEYS))
     spec = validate(within_limits(given, findings), findings)
-    rules = clouds.rules(spec.cloud) if spec.cloud else None
-    keys = public_keys(spec.ssh.public_key, KEY_PATH, root, rules.key_problem if rules else None, findings)
+    catalog = clouds.catalog(spec.cloud) if spec.cloud else None
+    keys = public_keys(spec.ssh.public_key, KEY_PATH, root, catalog.key_problem if catalog else None, findings)
     # No cloud sees these, so any type will do.
     extra_keys = public_keys(spec.ssh.extra_keys, EXTRA_KEYS_PATH, root, None, findings)
-    region, zone = rules.location(spec, findings) if rules else ("", None)
-    _check_required(spec, rules or _likely_rules(spec, findings), findings, leave_open)
+    region, zone = catalog.location(spec, findings) if catalog else ("", None)
+    _check_required(spec, catalog or _likely_catalog(spec, findings), findings, leave_open)
     head = _head(spec, findings)
-    if spec.cloud is None or rules is None:
+    if spec.cloud is None or catalog is None:
         raise findings.as_error()
     in_order = sorted(spec.pools.items(), key=lambda item: (item[0] != head, item[0]))
-    defaults = Defaults(spec, spec.cloud, region, rules.existing(state.cluster(stack.component, spec.cloud)))
+    existing = clouds.deployed(spec.cloud).existing(state.cluster(stack.component, spec.cloud))
+    defaults = Defaults(spec, spec.cloud, region, existing)
     pools = [_pool(name, pool, defaults, findings) for name, pool in in_order]
     _check_size({pool.name: pool.count for pool in pools if pool}, "tpu", findings)
     plan = Plan(
@@ -136,7 +137,7 @@ def resolve_place(
         spec.cloud,
         region,
         zone,
-        rules.networking(spec),
+        catalog.networking(spec),
         keys,
         head,
         tuple(filter(None, pools)),
@@ -147,37 +148,37 @@ def resolve_place(
     defaults.report_kept(plan, findings)
     checks.check(plan, findings)
     checks.check_upkeep(plan, findings)
-    rules.check(plan, findings)
-    task_checks.check(plan, rules.lacks_nvcc, findings)
+    catalog.check(plan, findings)
+    task_checks.check(plan, catalog.lacks_nvcc, findings)
     if findings.errors:
         raise findings.as_error()
     return replace(plan, findings=tuple(dict.fromkeys(findings.all)))
 
 
-def _likely_rules(spec: ClusterSpec, findings: Findings) -> Rules:
+def _likely_catalog(spec: ClusterSpec, findings: Findings) -> Catalog:
     """Asks for the cloud that suits the other settings best, so that following the hints works."""
     cloud = min(CLOUD_NAMES, key=lambda each: (_mistakes_on(each, spec), each not in spec.model_fields_set))
     findings.missing(("cloud",), f"is required: {' or '.join(CLOUD_NAMES)}", cloud)
     if spec.region is None:
-        clouds.rules(cloud).location(spec, findings)
-    return clouds.rules(cloud)
+        clouds.catalog(cloud).location(spec, findings)
+    return clouds.catalog(cloud)
 
 
 def _mistakes_on(cloud: Cloud, spec: ClusterSpec) -> int:
     trial = Findings([])
-    region, _ = clouds.rules(cloud).location(spec, trial)
+    region, _ = clouds.catalog(cloud).location(spec, trial)
     for name, pool in spec.pools.items():
         _pool(name, pool, Defaults(spec, cloud, region), trial)
     return len(trial.errors)
 
 
-def _check_required(spec: ClusterSpec, rules: Rules, findings: Findings, leave_open: Collection[Open]) -> None:
+def _check_required(spec: ClusterSpec, catalog: Catalog, findings: Findings, leave_open: Collection[Open]) -> None:
     if not spec.pools:
         findings.missing(("pools",), "at least one pool is required", "8+", key="pools.main.cpus")
     _check_size({name: pool.count for name, pool in spec.pools.items()}, "count", findings)
-    if not spec.ssh.public_key and rules.needs_key(spec) and "key" not in leave_open:
+    if not spec.ssh.public_key and catalog.needs_key(spec) and "key" not in leave_open:
         findings.missing(KEY_PATH, "is required", "'ssh-ed25519 AAAA...'")
-    for key, path in rules.PROVIDER_KEYS.items() if "project" not in leave_open else ():
+    for key, path in catalog.PROVIDER_KEYS.items() if "project" not in leave_open else ():
         if attrgetter(dotted(path))(spec) is None:
             findings.missing(path, f"is required, unless {key} is set", f"my-{path[-1]}")
 
