@@ -1,4 +1,4 @@
-"""What the cloud sells, and how settings become a plan on it."""
+"""What the cloud sells, and how settings become a plan on it. NOTICE gives the source of each price."""
 
 from pathlib import Path
 
