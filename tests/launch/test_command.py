@@ -86,6 +86,11 @@ def test_a_yes_does_not_cover_what_happened_during_the_question(launch, engine, 
     assert (engine.tried, engine.deleted) == ([], [])
 
 
+def test_the_question_is_about_an_edit_that_was_made_while_pulumi_was_set_up(launch, engine, monkeypatch):
+    monkeypatch.setattr(command, "_open_stack", lambda *_: engine.configure(**pool(count=8)) or engine)
+    assert "8 x " in launch(status=1)
+
+
 def test_protect_stops_a_replacement_whatever_the_answer(launch, engine):
     engine.configure(protect=True)
     engine.resources, engine.steps = [NODE], [step(OpType.REPLACE, "main-0")]

@@ -96,7 +96,7 @@ def test_consent_covers_every_setting_but_the_task(dev, monkeypatch, file, old, 
     dev.write(GCP | {"zone": None}, {"task.yaml": TASK}, ssh={"public_key": "key.pub"}).move("us-central1-b")
     export = Export(project=dev.project, stack="dev")
     monkeypatch.setattr(Export, "read", lambda *_: export)
-    given = Consent(export, cloud_settings(export))
+    given = Consent(export, cloud_settings(dev.project, "dev"))
     dev.edit(old, new, file)
     given.check(settings=False)
     if named is None:

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -5,9 +6,11 @@ import pytest
 from lodger.errors import InputError, LodgerError
 from lodger.jobs.records import Job
 from lodger.launch import recovery
+from lodger.launch.consent import ChangedError
 from lodger.launch.recovery import check_recoverable
 from lodger.model.live import GONE, RUNNING, STOPPED
 from lodger.model.record import ClusterRecord, NodeRecord
+from lodger.model.stored import NO_STATE
 from lodger.node import jobs, wind_up
 from lodger.node.jobs import Result
 from lodger.system import programs
@@ -115,3 +118,27 @@ def test_without_the_node_script_a_failure_may_be_a_shutdown():
 def test_recover_is_refused_where_it_could_do_nothing_or_harm(changes, message):
     with pytest.raises(InputError, match=message):
         check_recoverable(plan_of(GCP, **changes))
+
+
+@pytest.mark.parametrize(
+    ("power", "done"),
+    [
+        ({"kept": STOPPED}, [["kept-0"]]),
+        ({"lost": GONE}, ["up"]),
+        ({"kept": STOPPED, "lost": GONE}, ["up", ["kept-0"]]),
+        ({"main": STOPPED, "lost": GONE}, None),
+        ({"lost": STOPPED}, None),
+    ],
+)
+def test_only_evicted_nodes_are_brought_back_and_none_once_a_person_has_stopped_one(monkeypatch, power, done):
+    calls = []
+    found = SimpleNamespace(power=dict.fromkeys(POOLS, RUNNING) | power, record=RECORD, requests={})
+    monkeypatch.setattr(recovery.state, "survey", lambda _: found)
+    monkeypatch.setattr(recovery, "start_agreed", lambda _, keys, *__: calls.append(keys))
+    monkeypatch.setattr(recovery.Recovery, "_record", lambda _: RECORD)
+    consent = SimpleNamespace(check=lambda **_: None, export=NO_STATE)
+    update = SimpleNamespace(consent=consent, engine=SimpleNamespace(listener=None), run=lambda **_: calls.append("up"))
+    plan = plan_of(GCP, head="main", pools=POOLS)
+    with pytest.raises(ChangedError) if done is None else nullcontext():
+        recovery.Recovery(update, plan, SimpleNamespace(spec=plan.spec), 0, None)._make_and_start()
+    assert calls == (done or [])

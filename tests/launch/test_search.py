@@ -13,7 +13,7 @@ from support.launching import DISK, FULL, NETWORK, NO_QUOTA, UNSOLD, entry
 
 
 def find(engine, refusal, seconds, anchor=None):
-    consent = Consent(engine.export(), cloud_settings(engine.export()))
+    consent = Consent(engine.export(), cloud_settings(engine.project, "dev"))
     engine.refusal, engine.guard = refusal, consent.acting
     found = places(engine.load(), engine.project.root)
     return Search(engine, consent, engine.up, anchor, print).run(found, seconds)[0]

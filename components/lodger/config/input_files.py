@@ -25,7 +25,7 @@ from lodger.settings.models import CLOUD_NAMES, Azure, ClusterSpec, Gcp, Ssh
 
 
 class Format(Enum):
-    """In the order that breaks a tie."""
+    """The order breaks a tie."""
 
     LODGER = "Lodger settings"
     SKY_TASK = "SkyPilot task"
@@ -65,7 +65,7 @@ _KEY_TEXT = re.compile(r"\S+\s+AAAA")
 
 
 def only_document(documents: Sequence[Document], source: str) -> Document:
-    """The one map in a file. SkyPilot lets a header with a name stand before a task."""
+    """Returns the one map in a file. SkyPilot lets a header with a name stand before a task."""
     first = documents[0].data
     if len(documents) > 1 and isinstance(first, dict) and set(first) <= _PIPELINE_HEADER:
         documents = documents[1:]
@@ -99,7 +99,7 @@ def recognise(document: Document) -> Format:
     return best
 
 
-#: Where a cluster is, besides its cloud and region. A change to any of these replaces every node.
+#: These say where a cluster is, besides its cloud and region. A change to any of them replaces every node.
 PINNED = (
     *(("name",), ("zone",), ("azure", "resource_group"), ("azure", "subnet")),
     *(("gcp", "project"), ("gcp", "network"), ("gcp", "subnet")),
@@ -109,13 +109,13 @@ PINNED = (
 @dataclass(frozen=True)
 class InputFile:
     path: Path
-    #: Its name in messages: the path as the user wrote it.
+    #: Messages name it by the path as the user wrote it.
     source: str
     from_command_line: bool = False
 
     @classmethod
     def given(cls, written: str) -> "InputFile":
-        """On the command line. As in a shell, a `~name` that is no user's stays as it is."""
+        """Takes a path from the command line. As in a shell, a `~name` that is no user's stays as it is."""
         return cls(Path(os.path.expanduser(written)), written, from_command_line=True)  # noqa: PTH111
 
 
@@ -136,7 +136,7 @@ _ROUNDS: tuple[dict[Format, Reader], ...] = (
 
 
 def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, default_sizes: bool = True) -> list[Layer]:
-    """The files' layers, in order. `overrides` will be merged over them, and may decide the cloud.
+    """Returns the files' layers, in order. `overrides` will be merged over them, and may decide the cloud.
 
     Without `default_sizes` the files give no more than they ask of nodes that are there.
     """

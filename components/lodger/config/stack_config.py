@@ -26,11 +26,11 @@ SECRET_REFUSAL = "holds a secret, which would end up in plain text in the state.
 
 @dataclass(frozen=True)
 class StackConfig:
-    #: By full key. A structured value may also be its JSON text, which is how the program gets it.
+    #: The keys have their prefix. A structured value may also be its JSON text, which is how the program gets it.
     values: Mapping[str, Any] = field(default_factory=dict)
-    #: The stack file, to give errors a line.
+    #: The stack file gives each error its line.
     document: Document | None = None
-    #: On what the stack file and Pulumi.yaml say that is not read as it was meant.
+    #: They tell what in the stack file or Pulumi.yaml is not read as it was meant.
     warnings: Sequence[Finding] = ()
 
     def text(self, key: str) -> str | None:
@@ -50,7 +50,7 @@ class StackConfig:
         return parsed
 
     def texts(self, key: str) -> list[str]:
-        """A list of text, which may be written as its only item."""
+        """Returns a list of text, which may be written as its only item."""
         value = self.structured(key)
         listed = value if isinstance(value, list) else [] if value is None else [value]
         if not all(isinstance(item, str) for item in listed):
@@ -64,7 +64,7 @@ class StackConfig:
     def layers(
         self, root: Path, files: Sequence[InputFile] = (), sets: Sequence[Layer] = ()
     ) -> tuple[list[Layer], list[Finding]]:
-        """Every layer, lowest first, and the mistakes that do not keep the rest from being checked."""
+        """Returns every layer, lowest first, and the mistakes that do not keep the rest from being checked."""
         problems = self._key_problems()
         overrides = [*self._own_layers(), *sets]
         try:
@@ -80,12 +80,12 @@ class StackConfig:
 
     @property
     def cluster(self) -> dict[str, Any]:
-        """`lodger:cluster` as the user wrote it, with its nulls."""
+        """Returns `lodger:cluster` as the user wrote it, with its nulls."""
         return split_moved_cluster(self._settings(CLUSTER))[0]
 
     @property
     def placement(self) -> dict[str, Any]:
-        """The settings that `lodger launch` has put over the user's. It is empty at the first choice."""
+        """Returns the settings that `lodger launch` has put over the user's. It is empty at the first choice."""
         return overlay(split_moved_cluster(self._settings(CLUSTER))[1], self._settings(PLACEMENT))
 
     def with_values(self, values: Mapping[str, Any]) -> "StackConfig":
@@ -105,7 +105,7 @@ class StackConfig:
         return settings or {}
 
     def _provider_layers(self, merged: Mapping[str, Any]) -> list[Layer]:
-        """What the provider's own config gives of the settings that `merged` lacks."""
+        """Returns what the provider's own config gives of the settings that `merged` lacks."""
         cloud = cloud_named(str(merged.get("cloud")).lower())
         keys = clouds.catalog(cloud).PROVIDER_KEYS if cloud else {}
         return [

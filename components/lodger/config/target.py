@@ -23,6 +23,7 @@ _QUOTED = re.compile(r"""'(?:[^']|'')*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
 _LIST = re.compile(r"\s*(\[|-\s)")
 _COMMENT = re.compile(r"(?![\[{'\"])(.*\s)?#")
 _PADDED_NUMBER = re.compile(r"0[0-9]{1,20}")
+_DEFAULT_STACK = StackId("lodger", "dev")
 
 
 def set_layer(assignment: str) -> Layer:
@@ -85,15 +86,12 @@ def _as_typed(value: Any, at: KeyPath, document: Document, setting: KeyPath) -> 
     return int(typed) if _PADDED_NUMBER.fullmatch(typed) else value
 
 
-DEFAULT_STACK = StackId("lodger", "dev")
-
-
 @dataclass(frozen=True)
 class Loaded:
     plan: Plan
     layers: Sequence[Layer]
     config: StackConfig
-    #: None when the target names no stack.
+    #: It is None when the target names no stack.
     project: Project | None = None
 
 
@@ -130,7 +128,7 @@ def load(
 
 @dataclass(frozen=True)
 class Arguments:
-    """What a program of the user's own gives a component."""
+    """A program of the user's own gives these settings to a component."""
 
     component: str
     settings: Mapping[str, Any]
@@ -163,7 +161,7 @@ class Target:
         """Without the stack's `state`, the plan is that of a new cluster."""
         if self.stack is None and not self.files and not self.sets:
             raise InputError.at("TARGET", "is missing. Name a stack, or pass --from FILE or --set KEY=VALUE.")
-        project, config, stack, root = None, StackConfig(), DEFAULT_STACK, folder
+        project, config, stack, root = None, StackConfig(), _DEFAULT_STACK, folder
         if self.stack is not None:
             project = Project.require(folder)
             config = project.config_if_any(self.stack) if self.arguments else project.config(self.stack)

@@ -31,9 +31,9 @@ from lodger.planner.task_buckets import CloudImage, PlannedMount, cloud_image, p
 from lodger.planner.task_checks import Local, check_run
 from lodger.settings.findings import Findings
 from lodger.settings.layers import Layer, layer_of, leaves, merge, merge_layers, overlay
-from lodger.settings.models import LAUNCH_KEYS, RUN_KEYS, SIZE_KEYS, Cloud, ClusterSpec, Pool
+from lodger.settings.models import RUN_KEYS, SIZE_KEYS, Cloud, ClusterSpec, Pool
 from lodger.settings.task import Task
-from lodger.settings.validate import readable, validate, within_limits
+from lodger.settings.validate import readable, validate
 from lodger.stack.state import Deployment
 from lodger.system import programs
 
@@ -139,8 +139,7 @@ def read_request(
         if pools:
             layers.append(Layer("--pool", {"task": {"pools": list(pools)}}))
     findings = Findings(layers, problems)
-    resolve.check_nulls(layers, findings)
-    spec = validate(within_limits(merge(merge_layers(layers), dict.fromkeys(LAUNCH_KEYS)), findings), findings)
+    spec = resolve.read_spec(findings)
     findings.all = list(_as_seen_by_run(findings.all, spec, sets))
     _note_what_is_not_deployed(spec, deployed, sets, findings)
     # As in SkyPilot, the paths in a task file start where the command is run.

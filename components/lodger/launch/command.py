@@ -69,10 +69,9 @@ class Frontend:
 class Launch:
     """The caller shows what `preview` returns, asks the user, and then calls `accept` and `run`."""
 
-    def __init__(self, engine: Engine, loaded: Loaded, options: Options, frontend: Frontend) -> None:
-        self.engine, self.options, self.console = engine, options, frontend.console
-        export, root = settled_state(engine), engine.project.root
-        self.consent = Consent(export, cloud_settings(export))
+    def __init__(self, engine: Engine, consent: Consent, loaded: Loaded, options: Options, frontend: Frontend) -> None:
+        self.engine, self.consent, self.options, self.console = engine, consent, options, frontend.console
+        export, root = consent.export, engine.project.root
         self.anchor = anchor_of(export, loaded.plan)
         self.places = [deployed_place(loaded, root, export)] if self.anchor else places(loaded, root)
         self.plan = self.places[0].plan
@@ -180,8 +179,15 @@ def open_launch(
             if key := _provide_key(loaded, frontend, yes=options.yes):
                 edit(Target(sets=[f"ssh.public_key={key}"]), ())
             loaded = Target(stack).load(project.root, leave_open=())
-        _check_task(loaded, project, frontend, runs=has_task(loaded.plan) and not options.no_run)
-        yield Launch(_open_stack(project, stack, frontend), loaded, options, frontend)
+        settings = cloud_settings(project, stack)
+        _check_task(loaded, project, frontend, options)
+        engine = _open_stack(project, stack, frontend)
+        export = settled_state(engine)
+        # Those steps may take minutes, and the plan that is shown must be that of the settings that are agreed to.
+        if (current := cloud_settings(project, stack)) != settings:
+            loaded = Target(stack).load(project.root, leave_open=())
+            _check_task(loaded, project, frontend, options)
+        yield Launch(engine, Consent(export, current), loaded, options, frontend)
 
 
 def _write_new_stack(stack: str, target: Target, ranges: Sequence[str], frontend: Frontend) -> Loaded | None:
@@ -244,9 +250,10 @@ def _provide_key(loaded: Loaded, frontend: Frontend, *, yes: bool) -> str | None
     return found[1] if (found := find()) else None
 
 
-def _check_task(loaded: Loaded, project: Project, frontend: Frontend, *, runs: bool) -> None:
+def _check_task(loaded: Loaded, project: Project, frontend: Frontend, options: Options) -> None:
     """What would keep the task from running is found before anything is paid for."""
     loaded.plan.require_sound_task()
+    runs = has_task(loaded.plan) and not options.no_run
     notes = check_overrides(loaded.config, project.root, task=runs)
     if not runs:
         # A run prints them itself.

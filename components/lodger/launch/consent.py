@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lodger.config.overrides import is_of_task
+from lodger.config.project import Project
 from lodger.errors import InputError, LodgerError
 from lodger.jobs import Console
 from lodger.jobs.request import with_current_key
@@ -36,9 +37,9 @@ class ChangedError(LodgerError):
         )
 
 
-def cloud_settings(export: Export) -> dict[str, Any]:
+def cloud_settings(project: Project, stack: str) -> dict[str, Any]:
     """Returns by key all of today's config that `pulumi up` or a move acts on. That leaves out the task."""
-    config, root = export.project.config(export.stack), export.project.root
+    config, root = project.config(stack), project.root
     # The provider's config names the subscription or the project.
     found: dict[str, Any] = {key: value for key, value in config.values.items() if not key.startswith("lodger:")}
     for placement in ({}, config.placement):
@@ -67,7 +68,7 @@ class Consent:
     def check(self, *, settings: bool = True) -> None:
         if settings and self._settings is not None:
             try:
-                now = cloud_settings(self.export)
+                now = cloud_settings(self.export.project, self.export.stack)
             except InputError as error:
                 raise ChangedError("The stack's settings were edited", [error.problems[0].where]) from None
             if keys := _differing(self._settings, now):
@@ -91,7 +92,7 @@ class Consent:
         """Wraps the command's own edit of the stack file."""
         self.check()
         yield
-        self._settings = cloud_settings(self.export)
+        self._settings = cloud_settings(self.export.project, self.export.stack)
 
     def _read(self) -> Export:
         return Export.read(self.export.project.root, self.export.stack)

@@ -72,9 +72,7 @@ class Recovery:
         except BaseException as error:
             has_ended = isinstance(error, JobError) and not error.job.ended_by
             if self._job and not has_ended:
-                self._console.say(
-                    f"To resume this work later: lodger launch {self._stack} --recover --task-id {self.task_id}"
-                )
+                self._say(f"To resume this work later: lodger launch {self._stack} --recover --task-id {self.task_id}")
             raise
 
     @property
@@ -84,6 +82,9 @@ class Recovery:
     @property
     def _console(self) -> Console:
         return self.update.console
+
+    def _say(self, message: str) -> None:
+        self._console.say(message)
 
     @property
     def _pools(self) -> Collection[str]:
@@ -104,15 +105,13 @@ class Recovery:
                 if job and has_ended_for_good(job, record):
                     raise
                 is_out_of_reach = not job.is_known if job else isinstance(error, SilentNodesError)
-                if evicted := evicted_nodes(record, self.plan, self._pools, job, self._console.say):
-                    self._console.say(f"Evicted: {', '.join(node.key for node in evicted)}. Bringing the cluster back.")
-                    retry_on_shortage(
-                        self._make_and_start, self.plan.cloud, self.retry_seconds or math.inf, self._console.say
-                    )
+                if evicted := evicted_nodes(record, self.plan, self._pools, job, self._say):
+                    self._say(f"Evicted: {', '.join(node.key for node in evicted)}. Bringing the cluster back.")
+                    retry_on_shortage(self._make_and_start, self.plan.cloud, self.retry_seconds or math.inf, self._say)
                     action = partial(self._go_on, evicted)
                 elif self._job and is_out_of_reach:
                     if job:
-                        self._console.say(
+                        self._say(
                             f"The nodes are running. Once they answer, job {job.id} is shown again from its start."
                         )
                     time.sleep(0 if job else _SECONDS_BETWEEN_LOGINS)
@@ -131,10 +130,8 @@ class Recovery:
         def remember(job: Job) -> None:
             self._job, self.task_id = job, job.task_id
 
-        deployment = self._deployment()
-        run_job(
-            self.request, deployment, self._console, wait=self.wait, task_id=self.task_id, alone=True, on_job=remember
-        )
+        deployment, console = self._deployment(), self._console
+        run_job(self.request, deployment, console, wait=self.wait, task_id=self.task_id, alone=True, on_job=remember)
 
     def _follow(self) -> None:
         job_id = self._job.id if self._job else None
@@ -154,7 +151,7 @@ class Recovery:
             # It may have ended while this computer was out of reach.
             elif job and has_ended_for_good(job, record):
                 if job.ended_by in (STOP, AUTO_STOP):
-                    self._console.say("The nodes were stopped on purpose, and not evicted. Stopping them again.")
+                    self._say("The nodes were stopped on purpose, and not evicted. Stopping them again.")
                     clouds.deployed(record.cloud).stop(record, [node for node in evicted if not node.tpu])
                 return require_success(job, self._stack, self._console)
         # If only the way in was evicted, the job has gone on.
@@ -172,7 +169,7 @@ class Recovery:
         if {GONE, FAILED}.intersection(power.values()) or broken:
             self.update.run(replace=broken)
         if down := [node.key for node in power if power[node] in (STOPPED, FAILED)]:
-            start_agreed(self.update.consent, down, self.update.engine.listener, self._console.say)
+            start_agreed(self.update.consent, down, self.update.engine.listener, self._say)
 
     def _broken_slices(self, found: Survey) -> list[str]:
         """Returns the URNs of their groups. GCP keeps a preempted slice, and never brings it back."""
@@ -230,12 +227,11 @@ def evicted_nodes(
 
 def _survey(record: ClusterRecord, say: Callable[[str], None]) -> Survey:
     """Outlasts a network that is down, which is also what most often loses a job's connection."""
-    told = None
-    for pause in Timeout(float("inf")).pauses(60):
+    told, pauses = None, Timeout(math.inf).pauses(60)
+    while True:
         try:
             return state.survey(record)
         except LodgerError as error:
             if str(error) != told:
                 say(f"Waiting until the cloud answers: {(told := str(error))}")
-        time.sleep(pause)
-    raise AssertionError("The pauses never end.")
+        time.sleep(next(pauses))

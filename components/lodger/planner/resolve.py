@@ -23,50 +23,7 @@ from lodger.settings.layers import KeyPath, Layer, dotted, leaves, merge, merge_
 from lodger.settings.models import CLOUD_NAMES, LAUNCH_KEYS, MAX_NODES, Cloud, ClusterSpec, Pool
 from lodger.settings.validate import is_map, is_setting, validate, within_limits
 
-
-def for_the_state(plan: Plan) -> dict[str, Any]:
-    """Without the task, whose commands and variables may hold a secret."""
-    left_out: dict[str, Any] = {**dict.fromkeys(("task", *LAUNCH_KEYS), True), "pools": {"__all__": {"task"}}}
-    keys = {"public_key": list(plan.public_keys), "extra_keys": list(plan.extra_keys)}
-    return merge(plan.spec.model_dump(exclude_unset=True, exclude=left_out), {"ssh": keys})
-
-
-def notes_on_unused(given: Mapping[str, Any], source: str) -> Iterator[Finding]:
-    if any((path[2:3] if path[0] == "pools" else path[:1]) == ("task",) for path in leaves(given)):
-        yield Finding(
-            f"task ({source})",
-            "has no effect, because it is kept out of the state. Give it to lodger run with "
-            "--task or --set, or put it under lodger:cluster in the stack file.",
-            Severity.NOTE,
-        )
-    if given.get("fallbacks"):
-        reason = "has no effect, because lodger launch moves only a stack file's cluster."
-        yield Finding(f"fallbacks ({source})", reason, Severity.NOTE)
-
-
-def check_nulls(layers: Sequence[Layer], findings: Findings) -> None:
-    """A null that unsets nothing is most often a value that YAML has cut off."""
-    for index, layer in enumerate(layers):
-        given = {key: value for key, value in layer.data.items() if key not in LAUNCH_KEYS}
-        for path in (path for path, value in leaves(given).items() if value is None):
-            if not is_setting(path[:-1]) or any(value_at(below.data, path) is not None for below in layers[:index]):
-                continue
-            where = f"{dotted(path)} ({layer.place(path)})"
-            if not is_setting(path):
-                findings.all.append(Finding(where, f"is not a setting, and has no value. {_advice(path)}", path=path))
-            elif is_map(path[:-1]):
-                findings.all.append(
-                    Finding(where, f"has no value, so it is ignored. {_advice(path)}", Severity.WARNING, path=path)
-                )
-
-
-def _advice(path: KeyPath) -> str:
-    if ":" in str(path[-1]):
-        return "Put a space after the colon."
-    return "Remove it, or put quotes around a value that has a # or, between braces, a comma."
-
-
-#: What only `up` needs, so that other commands may go without it.
+#: Only `up` needs these, so other commands may go without them.
 Open = Literal["key", "project"]
 FOR_UP: tuple[Open, ...] = ("key", "project")
 
@@ -80,7 +37,7 @@ def resolve(
     earlier: Sequence[Finding] = (),
     state: StoredState = NO_STATE,
 ) -> Plan:
-    """The plan, or an `InputError` with every mistake. `earlier` holds those found in reading the layers.
+    """Returns the plan, or raises an `InputError` with every mistake. `earlier` holds those of the readers.
 
     Without the stack's `state`, it is the plan of a new cluster.
     """
@@ -111,11 +68,9 @@ def resolve_place(
     earlier: Sequence[Finding] = (),
     state: StoredState = NO_STATE,
 ) -> Plan:
-    """Like `resolve`, but leaves out the fallbacks."""
+    """Does what `resolve` does, but leaves out the fallbacks."""
     findings = Findings(layers, earlier)
-    check_nulls(layers, findings)
-    given = merge(merge_layers(layers), dict.fromkeys(LAUNCH_KEYS))
-    spec = validate(within_limits(given, findings), findings)
+    spec = read_spec(findings)
     catalog = clouds.catalog(spec.cloud) if spec.cloud else None
     keys = public_keys(spec.ssh.public_key, KEY_PATH, root, catalog.key_problem if catalog else None, findings)
     # No cloud sees these, so any type will do.
@@ -153,6 +108,57 @@ def resolve_place(
     if findings.errors:
         raise findings.as_error()
     return replace(plan, findings=tuple(dict.fromkeys(findings.all)))
+
+
+def read_spec(findings: Findings) -> ClusterSpec:
+    """Merges and validates the layers of `findings`, without their fallbacks. A bad value is reported and left out."""
+    _check_nulls(findings.layers, findings)
+    given = merge(merge_layers(findings.layers), dict.fromkeys(LAUNCH_KEYS))
+    return validate(within_limits(given, findings), findings)
+
+
+def for_the_state(plan: Plan) -> dict[str, Any]:
+    """Returns the settings that a component stores. The task is left out, since it may hold a secret."""
+    left_out: dict[str, Any] = {**dict.fromkeys(("task", *LAUNCH_KEYS), True), "pools": {"__all__": {"task"}}}
+    keys = {"public_key": list(plan.public_keys), "extra_keys": list(plan.extra_keys)}
+    return merge(plan.spec.model_dump(exclude_unset=True, exclude=left_out), {"ssh": keys})
+
+
+def notes_on_unused(given: Mapping[str, Any], source: str) -> Iterator[Finding]:
+    """A component's arguments may hold what only the commands use."""
+    if any((path[2:3] if path[0] == "pools" else path[:1]) == ("task",) for path in leaves(given)):
+        yield Finding(
+            f"task ({source})",
+            "has no effect, because it is kept out of the state. Give it to lodger run with "
+            "--task or --set, or put it under lodger:cluster in the stack file.",
+            Severity.NOTE,
+            path=("task",),
+        )
+    if given.get("fallbacks"):
+        reason = "has no effect, because lodger launch moves only a stack file's cluster."
+        yield Finding(f"fallbacks ({source})", reason, Severity.NOTE, Topic.FALLBACKS, (fallbacks.KEY,))
+
+
+def _check_nulls(layers: Sequence[Layer], findings: Findings) -> None:
+    """A null that unsets nothing is most often a value that YAML has cut off."""
+    for index, layer in enumerate(layers):
+        given = {key: value for key, value in layer.data.items() if key not in LAUNCH_KEYS}
+        for path in (path for path, value in leaves(given).items() if value is None):
+            if not is_setting(path[:-1]) or any(value_at(below.data, path) is not None for below in layers[:index]):
+                continue
+            where = f"{dotted(path)} ({layer.place(path)})"
+            if not is_setting(path):
+                findings.all.append(Finding(where, f"is not a setting, and has no value. {_advice(path)}", path=path))
+            elif is_map(path[:-1]):
+                findings.all.append(
+                    Finding(where, f"has no value, so it is ignored. {_advice(path)}", Severity.WARNING, path=path)
+                )
+
+
+def _advice(path: KeyPath) -> str:
+    if ":" in str(path[-1]):
+        return "Put a space after the colon."
+    return "Remove it, or put quotes around a value that has a # or, between braces, a comma."
 
 
 def _likely_catalog(spec: ClusterSpec, findings: Findings) -> Catalog:

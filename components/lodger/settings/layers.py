@@ -13,15 +13,14 @@ from lodger.errors import KeyPath as KeyPath
 class Alternative:
     """One of the places or sizes that a SkyPilot or Ray file would accept."""
 
-    #: Its key in that file.
+    #: This is its key in that file, and `place` has the line.
     origin: KeyPath
     region: str | None = None
     zone: str | None = None
-    #: All else that it decides, in the shape of `lodger:cluster`.
+    #: They hold all else that it decides, in the shape of `lodger:cluster`.
     settings: Mapping[str, Any] = field(default_factory=dict)
-    #: The notes on its own keys, which matter only if it becomes a fallback.
+    #: The notes on its own keys matter only if it becomes a fallback.
     notes: Sequence[Finding] = ()
-    #: Its file and line.
     place: str = ""
 
 
@@ -31,7 +30,7 @@ class Layer:
 
     source: str
     data: Mapping[str, Any]
-    #: Places more exact than `source`, such as "task.yaml:7". A key's place also covers what is under it.
+    #: These are more exact than `source`, such as "task.yaml:7". A key's place also covers what is under it.
     places: Mapping[KeyPath, str] = field(default_factory=dict)
     findings: Sequence[Finding] = ()
     #: Only the command line may name files outside the project.
@@ -64,7 +63,7 @@ def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """Like `merge`, but keeps nulls, which still have a lower layer's value to unset."""
+    """Merges as `merge` does, but keeps nulls, which still have a lower layer's value to unset."""
     merged = dict(below)
     for key, value in above.items():
         both_are_maps = isinstance(value, Mapping) and isinstance(below.get(key), Mapping)
@@ -80,14 +79,14 @@ def merge_layers(layers: Iterable[Layer]) -> dict[str, Any]:
 
 
 def nest(path: Sequence[str], value: Any) -> dict[str, Any]:
-    """The smallest map that holds `value` at `path`."""
+    """Returns the smallest map that holds `value` at `path`."""
     for key in reversed(path[1:]):
         value = {key: value}
     return {path[0]: value}
 
 
 def leaves(data: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
-    """Each value that is not a map with keys, by its path. Nulls are among them."""
+    """Returns each value that is not a map with keys, by its path. Nulls are among them."""
     found: dict[tuple[str, ...], Any] = {}
     for key, value in data.items():
         inner = leaves(value) if isinstance(value, Mapping) and value else {(): value}
@@ -100,7 +99,7 @@ def from_leaves(values: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
 
 
 def value_at(data: Any, path: KeyPath) -> Any:
-    """The value at `path`, or None. A list counts as one value, since layers replace it whole."""
+    """Returns the value at `path`, or None. A list counts as one value, since layers replace it whole."""
     for key in path:
         if isinstance(key, int):
             break
@@ -109,7 +108,7 @@ def value_at(data: Any, path: KeyPath) -> Any:
 
 
 def layer_of(layers: Sequence[Layer], path: KeyPath) -> Layer | None:
-    """The layer whose value at `path` won the merge."""
+    """Returns the layer whose value at `path` won the merge."""
     return next((layer for layer in reversed(layers) if value_at(layer.data, path) is not None), None)
 
 
