@@ -1,6 +1,7 @@
 """A whole `lodger launch`, with a stand-in for the engine."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -41,6 +42,15 @@ def resolved(monkeypatch):
     return zones
 
 
+@pytest.fixture
+def wound_up(engine, monkeypatch):
+    """Lists for each wind-up of the nodes' jobs how many `up`s came before it."""
+    calls = []
+    work = SimpleNamespace(show=lambda: None, wind_up=lambda **_: calls.append(len(engine.tried)))
+    monkeypatch.setattr(command, "work_ended_by", lambda *_: work)
+    return calls
+
+
 @pytest.mark.parametrize(
     ("fallbacks", "zones"), [([], "a"), (None, "abcf"), ([{"zone": "us-central1-c"}, {"region": "us-east1"}], "acbcd")]
 )
@@ -76,14 +86,36 @@ def test_nothing_is_made_without_a_yes_and_the_edit_is_taken_back(launch, engine
 
 
 @pytest.mark.parametrize("change", ["state", "settings"])
-def test_a_yes_does_not_cover_what_happened_during_the_question(launch, engine, monkeypatch, change):
+def test_a_yes_does_not_cover_what_happened_during_the_question(launch, engine, wound_up, monkeypatch, change):
     def agrees(_question):
         engine.resources.append(NODE) if change == "state" else engine.configure(**pool(count=8))
         return True
 
     monkeypatch.setattr(cli, "agrees", agrees)
     launch(status=1)
-    assert (engine.tried, engine.deleted) == ([], [])
+    assert (wound_up, engine.tried, engine.deleted) == ([], [], [])
+
+
+def test_jobs_are_wound_up_after_the_yes_and_before_the_update(launch, engine, wound_up):
+    engine.resources, engine.steps = [NODE], [step(OpType.REPLACE, "main-0")]
+    launch(status=1)
+    assert wound_up == []
+    launch("--yes")
+    assert (wound_up, len(engine.tried)) == ([0], 1)
+
+
+def test_a_later_round_replaces_no_node_that_was_not_shown(launch, engine):
+    engine.resources, engine.steps = [NODE], [step(OpType.CREATE, "main-1")]
+    engine.refusal = lambda *_: FULL
+    engine.meanwhile = lambda: setattr(engine, "steps", [step(OpType.REPLACE, "main-0")])
+    assert "cluster-main-0" in launch("--yes", "--retry=1h", status=1).splitlines()[-2]
+    assert engine.tried == [(0, "a")]
+
+
+def test_consent_follows_the_launchs_own_writes(launch, engine):
+    engine.makes, engine.refusal = [entry("main-1")], lambda zone, _: FULL if zone == "a" else None
+    assert "now names us-central1-b" in launch("--yes")
+    assert engine.deleted == [("a", ["main-1"])]
 
 
 def test_the_question_is_about_an_edit_that_was_made_while_pulumi_was_set_up(launch, engine, monkeypatch):
