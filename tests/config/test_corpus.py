@@ -30,34 +30,27 @@ def on_cloud(file, cloud, *sets):
     return result
 
 
-def test_most_tasks_resolve_and_each_refusal_has_a_true_cause():
+def is_ready_to_run(file, plan):
+    """Nothing keeps the task from its work, given the sign-in that init proposes."""
+    sign_in = [f"{key}={json.dumps(value)}" for key, value in propose_sign_in(plan.spec).settings.items()]
+    return not task_warnings(on_cloud(file, plan.cloud, *sign_in) if sign_in else plan)
+
+
+def test_most_tasks_resolve_half_are_ready_to_run_and_each_refusal_has_a_true_cause():
     tasks = sorted(shared("corpus", "sky").iterdir())
     evidence = {"only the Cloud TPU API": "tpu-v2", "TPU Nodes": "tpu_vm", "pipeline": "\n---", "retired K80": "K80"}
     evidence |= {f"does not sell {gpu}": gpu for gpu in ("L40S", "A10G", "Inferentia")}
-    resolved = 0
+    resolved = ready = 0
     for file in tasks:
         results = [on_cloud(file, cloud) for cloud in REGIONS]
         if plans := [each for each in results if not isinstance(each, InputError)]:
             resolved += 1
+            ready += any(is_ready_to_run(file, plan) for plan in plans)
             assert not [note for note in plans[0].notes if "no such key" in note], file.name
         else:
             text = file.read_text()
             assert any(cause in str(results) and sign in text for cause, sign in evidence.items()), results
     assert resolved >= 0.9 * len(tasks)
-
-
-def is_ready_to_run(file, cloud):
-    """Given the sign-in that init proposes."""
-    plan = on_cloud(file, cloud)
-    if isinstance(plan, InputError):
-        return False
-    sign_in = [f"{key}={json.dumps(value)}" for key, value in propose_sign_in(plan.spec).settings.items()]
-    return not task_warnings(on_cloud(file, cloud, *sign_in))
-
-
-def test_at_least_half_of_the_tasks_resolve_with_nothing_that_would_keep_them_from_their_work():
-    tasks = sorted(shared("corpus", "sky").iterdir())
-    ready = sum(any(is_ready_to_run(file, cloud) for cloud in REGIONS) for file in tasks)
     assert ready >= 100
 
 
