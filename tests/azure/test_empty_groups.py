@@ -7,7 +7,7 @@ from lodger.azure.deployed.state import DISK_TYPE, GROUP_TYPE
 from lodger.azure.ids import OWNER_TAG
 from lodger.azure.resources.group import generated_name, owner_mark
 from lodger.errors import LodgerError
-from lodger.model.live import Sought
+from lodger.model.live import StackQuery
 from support.common import AZURE, plan_of, stored
 
 PLAN = plan_of(AZURE, unique_id="abc123")
@@ -64,6 +64,6 @@ def test_a_group_is_deleted_only_if_the_stack_generated_it_and_it_is_known_to_be
 
     monkeypatch.setattr(live, "call_for_json", az)
     monkeypatch.setattr(live, "call", deletes.append)
-    sought = Sought([PLAN.names], case["shared"], case["entries"], case["plan"])
-    list(live.DEPLOYED.remove_empty_groups(sought, []))
+    query = StackQuery([PLAN.names], case["shared"], case["entries"], case["plan"])
+    list(live.DEPLOYED.remove_empty_groups(query, []))
     assert [command[1:5] for command in deletes] == ([["group", "delete", "--name", NAME]] if is_deleted else [])

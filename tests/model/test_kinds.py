@@ -11,7 +11,7 @@ from lodger.azure.deployed import live as azure_live
 from lodger.gcp.deployed import live as gcp_live
 from lodger.model import clouds
 from lodger.model.deferred import Ref, sources
-from lodger.model.live import Sought
+from lodger.model.live import StackQuery
 from lodger.model.names import Names
 from lodger.planner.permissions import offline_blueprint
 from lodger.sandbox.azure import kinds as azure_sandbox
@@ -101,14 +101,14 @@ class Account:
             self.resources.append(PROPERTIES | {"selfLink": id_, "name": name, "cli": kind.cli} | properties)
         return id_
 
-    def sought(self, entries=(), **more):
-        return Sought([self.plan.names], entries=entries, plan=self.plan, **more)
+    def query(self, entries=(), **more):
+        return StackQuery([self.plan.names], entries=entries, plan=self.plan, **more)
 
     def leftovers(self, entries=(), **more):
-        return clouds.deployed(self.cloud).leftovers(self.sought(entries, **more)).found
+        return clouds.deployed(self.cloud).leftovers(self.query(entries, **more)).found
 
     def vms(self, **more):
-        return {each.item.name for each in clouds.deployed(self.cloud).search(self.sought(**more))}
+        return {each.item.name for each in clouds.deployed(self.cloud).search(self.query(**more))}
 
     def _answer(self, command, **_):
         self.commands.append(line := " ".join(command))

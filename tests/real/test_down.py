@@ -6,7 +6,7 @@ from lodger.azure.deployed.state import DISK_TYPE, GROUP_TYPE, VM_TYPE
 from lodger.azure.ids import OWNER_TAG
 from lodger.azure.resources.group import generated_name, owner_mark
 from lodger.model import clouds
-from lodger.model.live import Sought
+from lodger.model.live import StackQuery
 from lodger.sandbox.gcp.kinds import INSTANCE
 from lodger.sandbox.store import Record
 from real.admin_api import gcloud_signed_in
@@ -47,7 +47,7 @@ class BothAzures:
         self.plan = plan_of(AZURE, unique_id="abc123")
         self.group = f"{ROOT}/resourceGroups/{generated_name(self.plan)}"
         self.entries = [stored(GROUP_TYPE, "group", self.group)]
-        self.sought = Sought([self.plan.names], entries=self.entries, plan=self.plan)
+        self.query = StackQuery([self.plan.names], entries=self.entries, plan=self.plan)
         self.name = self.plan.names.make("main", 0)
 
     def add(self, type_=None, name=None):
@@ -62,7 +62,7 @@ class BothAzures:
         return id_
 
     def tidy(self):
-        return list(azure.remove_empty_groups(self.sought, []))
+        return list(azure.remove_empty_groups(self.query, []))
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def both(monkeypatch, tmp_path):
 def test_az_lists_each_kind_and_the_printed_lines_delete_just_those(both):
     group, own = both.add(), [both.add(type_, both.name) for type_ in AZURE_TYPES]
     theirs = [both.add(VMS, "theirs"), both.add("Microsoft.Compute/snapshots", both.name)]
-    listing = both.agreed(lambda: azure.leftovers(both.sought))
+    listing = both.agreed(lambda: azure.leftovers(both.query))
     assert ([each.id for each in listing.found], listing.unknown) == (own, {})
     assert [(each.gb, each.hourly > 0) for each in listing.found if each.kind == "disk"] == [(128, True)]
 
@@ -94,7 +94,7 @@ def test_az_lists_each_kind_and_the_printed_lines_delete_just_those(both):
 
 def test_az_tells_a_group_that_is_gone_from_one_that_it_may_not_read_in_full(both):
     def unknown():
-        return list(azure.leftovers(both.sought).unknown)
+        return list(azure.leftovers(both.query).unknown)
 
     assert both.agreed(unknown) == []
     both.add()
@@ -112,18 +112,18 @@ def test_az_tells_a_group_that_is_gone_from_one_that_it_may_not_read_in_full(bot
 def test_az_finds_a_group_that_the_state_lacks_in_the_providers_subscription(both, monkeypatch):
     monkeypatch.setenv("ARM_SUBSCRIPTION_ID", SUBSCRIPTION)
     group = both.add()
-    both.sought = Sought([both.plan.names], plan=both.plan)
+    both.query = StackQuery([both.plan.names], plan=both.plan)
     assert both.agreed(both.tidy) == [f"Deleted the resource group {generated_name(both.plan)}, which was empty."]
     assert group.lower() not in both.arm.resources
 
 
 def test_az_finds_the_stacks_vms_by_name_without_a_state(both, monkeypatch):
     monkeypatch.setenv("ARM_SUBSCRIPTION_ID", SUBSCRIPTION)
-    sought = Sought([both.plan.names], plan=both.plan)
+    query = StackQuery([both.plan.names], plan=both.plan)
     both.add()
     own = both.add(VMS, both.name)
     both.add(VMS, "theirs")
-    found = both.agreed(lambda: {(each.item.id, each.item.key, each.item.machine) for each in azure.search(sought)})
+    found = both.agreed(lambda: {(each.item.id, each.item.key, each.item.machine) for each in azure.search(query)})
     assert found == {(own, "main-0", "Standard_D2s_v5")}
 
 
@@ -132,7 +132,7 @@ def test_az_is_asked_for_each_thing_since_its_list_lags(both):
     deleted, kept = both.add(VMS, both.name), both.add(DISKS, both.plan.names.make("main", 0, "data", "x"))
     both.arm.stale_list = [both.arm.resources.pop(deleted.lower())]
     both.entries.append(stored(DISK_TYPE, "main-0-data-data", kept, is_retained=True))
-    found = azure.leftovers(both.sought).found
+    found = azure.leftovers(both.query).found
     assert [(each.id, each.is_kept) for each in found] == [(kept, True)]
     assert both.tidy()[0].endswith(f"It holds {kept.rpartition('/')[2]}.")
 
@@ -170,7 +170,7 @@ def test_gcloud_lists_each_kind_and_the_printed_lines_delete_just_those(api, tmp
         return paths
 
     own, theirs = add(plan.names.make("main", 0)), add("theirs")
-    listing = sandbox.agreed(lambda: gcp.leftovers(Sought([plan.names], plan=plan)))
+    listing = sandbox.agreed(lambda: gcp.leftovers(StackQuery([plan.names], plan=plan)))
     assert ([each.id for each in listing.found], listing.unknown) == (own, {})
     assert [(each.gb, each.hourly > 0) for each in listing.found if each.kind == "disk"] == [(100, True)]
     for each in listing.found:
@@ -180,9 +180,9 @@ def test_gcloud_lists_each_kind_and_the_printed_lines_delete_just_those(api, tmp
 
 def test_a_refusal_by_google_is_no_empty_list_and_a_plain_stack_asks_for_no_groups(api):
     plan = plan_of(GCP)
-    assert gcp.leftovers(Sought([plan.names], plan=plan)).unknown == {}
+    assert gcp.leftovers(StackQuery([plan.names], plan=plan)).unknown == {}
     api.denied = {each.method for each in api.requests}
     assert not [each for each in api.denied if "instanceGroup" in each or "Templates" in each or "iam" in each]
-    unknown = gcp.leftovers(Sought([plan.names], plan=plan)).unknown
+    unknown = gcp.leftovers(StackQuery([plan.names], plan=plan)).unknown
     assert len(unknown) == 7
     assert all("permission" in each for each in unknown.values())

@@ -4,7 +4,7 @@ import pytest
 
 from lodger.errors import LodgerError
 from lodger.gcp.deployed.live import DEPLOYED
-from lodger.model.live import Sought
+from lodger.model.live import StackQuery
 from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord, TpuRecord
 from lodger.sandbox.gcp import kinds
 from lodger.sandbox.store import Record
@@ -120,7 +120,7 @@ def test_the_search_finds_the_stacks_vms_by_name_with_just_the_listed_permission
     plan = plan_of(GCP, zone="us-east1-b")
     own = clouds.node(plan.names.make("gpu", 7), machine=WITH_LOCAL_SSD)
     clouds.node("theirs")
-    [found] = clouds.sandbox.agreed(lambda: list(DEPLOYED.search(Sought([plan.names], plan=plan))))
+    [found] = clouds.sandbox.agreed(lambda: list(DEPLOYED.search(StackQuery([plan.names], plan=plan))))
     assert (found.item, found.zone) == (own.model_copy(update={"pool": "gpu", "index": 7}), RECORD.zone)
     assert used(api) == listed_for("status")
 

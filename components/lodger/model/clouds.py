@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from lodger.model.catalog import Machine, Offer, PriceTable
     from lodger.model.disks import DiskFacts, ExistingDisk
     from lodger.model.kinds import Charge, ResourceKind
-    from lodger.model.live import Leftover, Listing, Located, Sought, Survey, Vm
+    from lodger.model.live import ComputeLocation, Leftover, Listing, StackQuery, Survey, Vm
     from lodger.model.permissions import Assignment, Need, Role, RoleNeed
     from lodger.model.plan import ExistingCluster, Networking, Plan, PoolPlan
     from lodger.model.record import ClusterRecord, NodeRecord
@@ -97,7 +97,7 @@ class Catalog(Protocol):
     def shortage_in(self, error: str) -> Topic | None:
         """Recognizes a lack of capacity or quota in the provider's error about one resource."""
 
-    def held_for(self, error: str) -> int | None:
+    def retry_seconds(self, error: str) -> int | None:
         """Returns the seconds within which the error passes by itself, if it does."""
         return None
 
@@ -220,7 +220,7 @@ class Deployed(Protocol):
     def settings_in(self, inputs: Mapping[str, Any]) -> str:
         """Returns the node script's settings, from a VM's inputs."""
 
-    def located(self, entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
+    def locate(self, entry: StoredResource, entries: Sequence[StoredResource]) -> ComputeLocation:
         """Returns what an entry of `COMPUTE_TYPES` stands for. A pending create has only inputs."""
 
     def has_failed(self, entry: StoredResource) -> bool:
@@ -267,17 +267,17 @@ class Deployed(Protocol):
     def survey(self, record: ClusterRecord) -> Survey:
         """Brings the record up to date with the VMs, and with the requests of queued pools."""
 
-    def search(self, sought: Sought) -> Iterable[Located]:
+    def search(self, query: StackQuery) -> Iterable[ComputeLocation]:
         """Finds the VMs and queued pools that have the stack's names."""
 
-    def leftovers(self, sought: Sought) -> Listing[Leftover]:
+    def leftovers(self, query: StackQuery) -> Listing[Leftover]:
         """Finds the resources of every type that have the stack's names. A list that fails is no error."""
 
     def kept_disk(self, entry: StoredResource) -> Leftover:
         """Describes a kept disk of which only the state tells."""
 
-    def remove_empty_groups(self, sought: Sought, doomed: Sequence[StoredResource]) -> Iterable[str]:
-        """Deletes those of `doomed` and of the stack's generated groups that are empty, and says how each fared."""
+    def remove_empty_groups(self, query: StackQuery, stored: Sequence[StoredResource]) -> Iterable[str]:
+        """Deletes those of `stored` and of the stack's generated groups that are empty, and says how each fared."""
         return ()
 
     def tunnel(self, record: ClusterRecord, node: NodeRecord) -> list[str] | None:

@@ -35,7 +35,7 @@ def stopped_for_good(node: NodeRecord) -> str:
 
 
 @dataclass(frozen=True)
-class Located:
+class ComputeLocation:
     """Describes a VM or a queued pool outside any record, with where to ask for it."""
 
     item: NodeRecord | QueuedPoolRecord
@@ -134,7 +134,7 @@ class Leftover:
 
 
 @dataclass(frozen=True)
-class Listed:
+class CloudResource:
     """Describes a resource that has one of the stack's names, as the cloud's client gave it."""
 
     kind: ResourceKind
@@ -161,7 +161,7 @@ class Listing(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Sought:
+class StackQuery:
     """Holds what a stack's state and config tell of its resources on one cloud."""
 
     names: Collection[Names]
@@ -207,7 +207,7 @@ class Sought:
         declared = (disk for node in plan.nodes for disk in disks_of(plan, node)) if plan else ()
         return next((disk.settings.keep for disk in declared if disk.cloud_name == name), _is_data_disk(name))
 
-    def disk_leftover(self, disk: Listed, gb: int | None, *, is_attached: bool) -> Leftover | None:
+    def disk_leftover(self, disk: CloudResource, gb: int | None, *, is_attached: bool) -> Leftover | None:
         """A boot disk that is attached is no leftover of its own, since it goes with its VM."""
         is_kept = self.keeps_disk(disk.id)
         if is_attached and not (is_kept or _is_data_disk(disk.id.rpartition("/")[2])):

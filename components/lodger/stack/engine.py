@@ -302,5 +302,7 @@ def _runs(pid: int) -> bool:
 
 
 def _held_for(error: RunFailedError) -> int:
-    seconds = [max(clouds.catalog(cloud).held_for(each.message) or 0 for cloud in CLOUD_NAMES) for each in error.errors]
+    seconds = [
+        max(clouds.catalog(cloud).retry_seconds(each.message) or 0 for cloud in CLOUD_NAMES) for each in error.errors
+    ]
     return max(seconds) if all(seconds) else 0

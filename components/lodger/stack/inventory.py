@@ -9,11 +9,11 @@ from pathlib import Path
 from lodger.config.project import Project
 from lodger.errors import Finding, InputError, LodgerError, Severity
 from lodger.model import clouds
-from lodger.model.live import Located
+from lodger.model.live import ComputeLocation
 from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord
 from lodger.model.stored import StoredResource
 from lodger.stack.current_config import CurrentConfig
-from lodger.stack.leftovers import sought_by_cloud
+from lodger.stack.leftovers import queries_by_cloud
 from lodger.stack.state import Component, Deployment, Export
 from lodger.system.programs import is_installed
 
@@ -71,13 +71,13 @@ def find_inventory(folder: Path, stack: str, cluster: str | None) -> Inventory:
 def _inventory(export: Export, cluster: str | None) -> Inventory:
     components, config = export.components(cluster), CurrentConfig.read(export)
     deployment, unfinished, known = stored_nodes(export, components)
-    named: list[Located] = []
+    named: list[ComputeLocation] = []
     warnings = []
-    for cloud, sought in sought_by_cloud(_only(export, components), config).items():
+    for cloud, query in queries_by_cloud(_only(export, components), config).items():
         live = clouds.deployed(cloud)
         try:
             # The cloud's client is optional for a cluster that the state knows.
-            named += live.search(sought) if deployment is None or is_installed(live.PROGRAM) else ()
+            named += live.search(query) if deployment is None or is_installed(live.PROGRAM) else ()
         except LodgerError as error:
             message = f"Lodger could not look for VMs that the state lacks, because {error}"
             warnings.append(Finding("", message, Severity.WARNING))
@@ -101,8 +101,8 @@ def stored_nodes(
     pending = (each for each in export.pending_creates if each.parent in readers)
     export = export.revealing([each.inputs for each in (*unrecorded(export.resources), *pending)])
     entries = [*export.resources, *export.pending_creates]
-    located = (readers[each.parent].located(each, entries) for each in unrecorded(entries))
-    return deployment, _by_place(_new(located, known)), known
+    locations = (readers[each.parent].locate(each, entries) for each in unrecorded(entries))
+    return deployment, _by_place(_new(locations, known)), known
 
 
 def _only(export: Export, components: Iterable[Component]) -> Export:
@@ -128,14 +128,14 @@ def _identity(item: NodeRecord | QueuedPoolRecord) -> str:
     return (item.id or item.name).lower() if isinstance(item, NodeRecord) else item.group
 
 
-def _new(found: Iterable[Located], known: set[str]) -> list[Located]:
+def _new(found: Iterable[ComputeLocation], known: set[str]) -> list[ComputeLocation]:
     """Returns those that are not in `known`, to which they are added."""
     new = {name: each for each in found if (name := _identity(each.item)) not in known}
     known.update(new)
     return list(new.values())
 
 
-def _by_place(found: Iterable[Located]) -> list[ClusterRecord]:
+def _by_place(found: Iterable[ComputeLocation]) -> list[ClusterRecord]:
     place = attrgetter("cloud", "project", "zone")
     records = []
     for (cloud, project, zone), group in groupby(sorted(found, key=place), place):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from lodger.config.project import check_stack_name
 from lodger.model import clouds
-from lodger.model.live import Leftover, Sought
+from lodger.model.live import Leftover, StackQuery
 from lodger.model.names import Names, StackId
 from lodger.model.record import COMPONENT_TYPES, OUTPUT
 from lodger.model.stored import STACK_TYPE, StoredResource
@@ -42,28 +42,28 @@ def tidy_groups(before: Export) -> Iterator[str]:
     """Deletes the stack's groups that are empty, and says how each fared. `before` is the state from before destroy."""
     config = CurrentConfig.read(before)
     for cloud in CLOUD_NAMES:
-        yield from clouds.deployed(cloud).remove_empty_groups(_sought(before, config, cloud), doomed_groups(before))
+        yield from clouds.deployed(cloud).remove_empty_groups(_query(before, config, cloud), doomed_groups(before))
 
 
 def find_leftovers(before: Export) -> Leftovers:
     """`before` is the state from before destroy. What the cloud refuses to list is no error."""
     leftovers = Leftovers()
-    wanted = sought_by_cloud(before, CurrentConfig.read(before))
+    wanted = queries_by_cloud(before, CurrentConfig.read(before))
     if not wanted:
         leftovers.unknown["the stack"] = "Neither the state nor a valid lodger:cluster config gives the stack's names."
-    for cloud, sought in wanted.items():
-        listing = clouds.deployed(cloud).leftovers(sought)
+    for cloud, query in wanted.items():
+        listing = clouds.deployed(cloud).leftovers(query)
         found = {each.id.lower(): each for each in listing.found}
-        for disk in map(clouds.deployed(cloud).kept_disk, sought.kept(clouds.deployed(cloud).DISK_TYPE)):
+        for disk in map(clouds.deployed(cloud).kept_disk, query.kept(clouds.deployed(cloud).DISK_TYPE)):
             # The state knows a disk that the cloud would not list, and a size that it would not show.
             if found[disk.id.lower()].gb is None if disk.id.lower() in found else listing.unknown:
                 found[disk.id.lower()] = disk
         leftovers.kept += [each for each in found.values() if each.is_kept]
         leftovers.left += [each for each in found.values() if not each.is_kept]
         leftovers.unknown |= listing.unknown
-        stored = {each.id.lower() for each in sought.entries}
+        stored = {each.id.lower() for each in query.entries}
         leftovers.untracked += [each for key, each in found.items() if key not in stored and not each.is_kept]
-        leftovers.may_be_a_teammates |= not sought.is_unique and bool(found.keys() - stored)
+        leftovers.may_be_a_teammates |= not query.is_unique and bool(found.keys() - stored)
     return leftovers
 
 
@@ -82,12 +82,12 @@ def _texts(value: object) -> Iterator[str]:
             yield from _texts(item)
 
 
-def sought_by_cloud(export: Export, config: CurrentConfig) -> dict[Cloud, Sought]:
+def queries_by_cloud(export: Export, config: CurrentConfig) -> dict[Cloud, StackQuery]:
     """The config may have changed since the last `up`, so the names of both it and the state count."""
-    return {cloud: sought for cloud in CLOUD_NAMES if (sought := _sought(export, config, cloud)).names}
+    return {cloud: query for cloud in CLOUD_NAMES if (query := _query(export, config, cloud)).names}
 
 
-def _sought(export: Export, config: CurrentConfig, cloud: Cloud) -> Sought:
+def _query(export: Export, config: CurrentConfig, cloud: Cloud) -> StackQuery:
     plan = config.plan if config.plan and config.plan.cloud == cloud else None
     entries = [each for each in (*export.resources, *export.pending_creates) if each.cloud == cloud]
     lines = revoke_commands(export)
@@ -99,7 +99,7 @@ def _sought(export: Export, config: CurrentConfig, cloud: Cloud) -> Sought:
         names.add(plan.names)
         blueprint = clouds.resources(cloud).build_offline(plan, lambda _: False)
         lines += [line for line in blueprint.undo_commands if isinstance(line, str)]
-    return Sought(names, shared, entries, plan, config.texts, lines)
+    return StackQuery(names, shared, entries, plan, config.texts, lines)
 
 
 def _stored_names(export: Export, cloud: Cloud, entries: list[StoredResource]) -> Iterator[Names]:

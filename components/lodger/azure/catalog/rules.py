@@ -86,7 +86,7 @@ class AzureCatalog(clouds.Catalog):
     def zones(self, region: str) -> Sequence[str]:
         return ["1", "2", "3"] if region in _WITH_ZONES.split() else []
 
-    def held_for(self, error: str) -> int | None:
+    def retry_seconds(self, error: str) -> int | None:
         """Azure reserves the NIC of a VM that it has refused, against a delete and against any other VM."""
         return 180 if "NicReservedForAnotherVm" in error else None
 

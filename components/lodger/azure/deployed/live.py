@@ -24,11 +24,11 @@ from lodger.model.live import (
     FAILED,
     RUNNING,
     STOPPED,
+    CloudResource,
+    ComputeLocation,
     Leftover,
-    Listed,
     Listing,
-    Located,
-    Sought,
+    StackQuery,
     Survey,
     Vm,
     in_deletion_order,
@@ -76,36 +76,36 @@ class AzureDeployed(AzureState):
     def start(self, record: ClusterRecord, nodes: Sequence[NodeRecord]) -> None:
         _on_each("start", nodes)
 
-    def search(self, sought: Sought) -> Iterator[Located]:
-        for vm in _list_by_name(sought, "vm").require_all():
-            yield beside(vm.id, sought.node_named(vm.properties["name"], vm.properties["hardwareProfile"]["vmSize"]))
+    def search(self, query: StackQuery) -> Iterator[ComputeLocation]:
+        for vm in _list_by_name(query, "vm").require_all():
+            yield beside(vm.id, query.node_named(vm.properties["name"], vm.properties["hardwareProfile"]["vmSize"]))
 
-    def leftovers(self, sought: Sought) -> Listing[Leftover]:
-        listing = _list_by_name(sought, "resource")
+    def leftovers(self, query: StackQuery) -> Listing[Leftover]:
+        listing = _list_by_name(query, "resource")
         # A list may lack a disk that is new, or that the caller may not read, and a kept one must not bill unseen.
-        kept = (Listed(_DISK, each.id, {}) for each in sought.kept(DISK_TYPE))
+        kept = (CloudResource(_DISK, each.id, {}) for each in query.kept(DISK_TYPE))
         listed = {each.id.lower(): each for each in (*kept, *listing.found)}
         with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
-            found = list(threads.map(partial(_as_leftover, sought), listed.values()))
+            found = list(threads.map(partial(_as_leftover, query), listed.values()))
         return Listing(in_deletion_order(found, KINDS.values()), listing.unknown)
 
     def kept_disk(self, entry: StoredResource) -> Leftover:
-        disk = Listed(_DISK, entry.id, {**entry.inputs, **entry.outputs})
+        disk = CloudResource(_DISK, entry.id, {**entry.inputs, **entry.outputs})
         return disk.as_leftover(gb=_gb_of(disk), is_kept=True)
 
-    def remove_empty_groups(self, sought: Sought, doomed: Sequence[StoredResource]) -> Iterator[str]:
-        groups = {each.id.lower(): each.id for each in doomed if each.type == GROUP_TYPE}
+    def remove_empty_groups(self, query: StackQuery, stored: Sequence[StoredResource]) -> Iterator[str]:
+        groups = {each.id.lower(): each.id for each in stored if each.type == GROUP_TYPE}
         try:
-            groups |= {id_.lower(): id_ for id_ in _generated_groups(sought)}
+            groups |= {id_.lower(): id_ for id_ in _generated_groups(query)}
         except LodgerError as error:
             yield f"Lodger could not look for a resource group that the stack generated. One costs nothing. {error}"
-        if sought.plan and isinstance(named := sought.plan.spec.azure.resource_group, str):
+        if query.plan and isinstance(named := query.plan.spec.azure.resource_group, str):
             groups = {key: id_ for key, id_ in groups.items() if ids.group_of(id_) != named.lower()}
         for id_ in groups.values():
             name, subscription = ids.group_of(id_), ids.subscription_of(id_)
             try:
                 if (listed := _list(subscription, name)) is not None:
-                    _require_empty(sought, id_, listed)
+                    _require_empty(query, id_, listed)
                     call(["az", "group", "delete", "--name", name, *_in(subscription), "--yes"])
                     yield f"Deleted the resource group {name}, which was empty."
             except LodgerError as error:
@@ -115,11 +115,11 @@ class AzureDeployed(AzureState):
 DEPLOYED = AzureDeployed()
 
 
-def _list_by_name(sought: Sought, of: str) -> Listing[Listed]:
+def _list_by_name(query: StackQuery, of: str) -> Listing[CloudResource]:
     """Lists what has the stack's names, with `az resource list` or with `az vm list`, which takes fewer rights."""
-    places, listing = _places(sought), Listing[Listed]()
+    places, listing = _places(query), Listing[CloudResource]()
     # Only with a unique id do the names mean this stack in a group that it is not known to have used.
-    scopes = [*places, *((subscription, None) for subscription in dict(places) if sought.is_unique)]
+    scopes = [*places, *((subscription, None) for subscription in dict(places) if query.is_unique)]
     with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
         answers = [threads.submit(_list, subscription, group, of) for subscription, group in scopes]
     for (_, group), answer in zip(scopes, answers, strict=True):
@@ -133,45 +133,45 @@ def _list_by_name(sought: Sought, of: str) -> Listing[Listed]:
         for each in resources:
             # The type counts too, since a snapshot often has the name of its disk.
             kind = _BY_ARM_TYPE.get(each["type"].lower())
-            if kind and sought.owns(each["name"].removeprefix("shutdown-computevm-")):
-                listing.found.append(Listed(kind, each["id"], each))
+            if kind and query.owns(each["name"].removeprefix("shutdown-computevm-")):
+                listing.found.append(CloudResource(kind, each["id"], each))
     return listing
 
 
-def _as_leftover(sought: Sought, listed: Listed) -> Leftover | None:
+def _as_leftover(query: StackQuery, listed: CloudResource) -> Leftover | None:
     shown = _show(listed.id)
     if shown is None:
         return None
     listed = replace(listed, properties={**listed.properties, **shown})
     if listed.kind is _DISK:
-        return sought.disk_leftover(listed, _gb_of(listed), is_attached=bool(listed.properties.get("managedBy")))
+        return query.disk_leftover(listed, _gb_of(listed), is_attached=bool(listed.properties.get("managedBy")))
     return listed.as_leftover(is_priced=listed.kind is not _VM)
 
 
-def _gb_of(disk: Listed) -> int | None:
+def _gb_of(disk: CloudResource) -> int | None:
     gb = _DISK.usage(disk.id, disk.properties).fact("disk_size_gb")
     return int(gb) if gb else None
 
 
-def _generated_groups(sought: Sought) -> Iterator[str]:
+def _generated_groups(query: StackQuery) -> Iterator[str]:
     """Also finds those that a move or a destroy has left, which the state no longer holds."""
-    places = _places(sought)
-    if not sought.is_unique and not any(sought.has_suffix(group) for _, group in places):
+    places = _places(query)
+    if not query.is_unique and not any(query.has_suffix(group) for _, group in places):
         return
     for subscription in dict(places):
         for group in call_for_json(["az", "group", "list", *_in(subscription), "--output", "json"]):
             name, mark = group["name"].lower(), (group.get("tags") or {}).get(ids.OWNER_TAG, "")
-            is_marked = any(mark.endswith(f"/{each.suffix}") and each.made(name) for each in sought.names)
-            if is_marked and (sought.is_unique or (subscription, name) in places):
+            is_marked = any(mark.endswith(f"/{each.suffix}") and each.made(name) for each in query.names)
+            if is_marked and (query.is_unique or (subscription, name) in places):
                 yield group["id"]
 
 
-def _require_empty(sought: Sought, group: str, listed: Sequence[Mapping[str, Any]]) -> None:
+def _require_empty(query: StackQuery, group: str, listed: Sequence[Mapping[str, Any]]) -> None:
     """Azure has no call that deletes a group only if it is empty."""
     # A child, such as the extension that a policy gives a VM, cannot outlive its parent.
     tops = {_top(each["id"]) for each in listed}
     # The list may lack a disk that is new.
-    tops |= {each.id for each in sought.kept(DISK_TYPE) if ids.group_of(each.id) == ids.group_of(group)}
+    tops |= {each.id for each in query.kept(DISK_TYPE) if ids.group_of(each.id) == ids.group_of(group)}
     with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
         shown = dict(zip(tops, threads.map(_show, tops), strict=True))
     if held := sorted({id_.rpartition("/")[2] for id_, each in shown.items() if each is not None}):
@@ -180,16 +180,16 @@ def _require_empty(sought: Sought, group: str, listed: Sequence[Mapping[str, Any
         raise LodgerError("Azure lists only what you may read, so it may not be empty.")
 
 
-def _places(sought: Sought) -> list[tuple[str | None, str]]:
+def _places(query: StackQuery) -> list[tuple[str | None, str]]:
     """Each group that the state or the config has, with its subscription. None stands for az's own."""
-    stored = [each.id for each in sought.entries if each.type == GROUP_TYPE and each.id]
+    stored = [each.id for each in query.entries if each.type == GROUP_TYPE and each.id]
     places: list[tuple[str | None, str]] = [(ids.subscription_of(each), ids.group_of(each)) for each in stored]
     # The provider takes this variable before az's choice, and az ignores it.
     last_used = places[0][0] if places else os.environ.get("ARM_SUBSCRIPTION_ID")
-    subscription = sought.config.get(ids.SUBSCRIPTION_KEY) or last_used
-    named = [each.inputs.get("resourceGroupName") for each in sought.entries if not each.id]
-    if sought.plan:
-        named.append(sought.plan.spec.azure.resource_group or generated_name(sought.plan))
+    subscription = query.config.get(ids.SUBSCRIPTION_KEY) or last_used
+    named = [each.inputs.get("resourceGroupName") for each in query.entries if not each.id]
+    if query.plan:
+        named.append(query.plan.spec.azure.resource_group or generated_name(query.plan))
     return list(dict.fromkeys([*places, *((subscription, each.lower()) for each in named if isinstance(each, str))]))
 
 

@@ -9,7 +9,7 @@ from lodger.azure import ids
 from lodger.azure.resources.boot import settings_in
 from lodger.model import clouds
 from lodger.model.disks import DiskFacts, ExistingDisk
-from lodger.model.live import Located
+from lodger.model.live import ComputeLocation
 from lodger.model.plan import ExistingCluster, ExistingPool
 from lodger.model.record import NodeRecord
 from lodger.model.stored import StoredCluster, StoredResource, has_secret
@@ -85,7 +85,7 @@ class AzureState(clouds.Deployed):
             pools.setdefault(name, _pool(vm, recorded_gb.get(name)))
         return ExistingCluster(pools)
 
-    def located(self, entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
+    def locate(self, entry: StoredResource, entries: Sequence[StoredResource]) -> ComputeLocation:
         inputs, (pool, _, index) = entry.inputs, entry.key.rpartition("-")
         node = NodeRecord(
             name=inputs["vmName"], pool=pool, index=int(index), machine=inputs["hardwareProfile"]["vmSize"]
@@ -128,10 +128,10 @@ class AzureState(clouds.Deployed):
         return next((each for each in given or () if isinstance(each, str) and each.startswith("/")), None)
 
 
-def beside(id_: str, node: NodeRecord) -> Located:
+def beside(id_: str, node: NodeRecord) -> ComputeLocation:
     """Locates the node in the group that holds the resource of that id."""
     group = "/".join(id_.split("/")[:5])
-    return Located(node.model_copy(update={"id": ids.vm_id(group, node.name)}), "azure", zone=group.lower())
+    return ComputeLocation(node.model_copy(update={"id": ids.vm_id(group, node.name)}), "azure", zone=group.lower())
 
 
 def _pool(vm: StoredResource, recorded_gb: int | None) -> ExistingPool:

@@ -16,13 +16,13 @@ from lodger.model.blueprint import tpu_record
 from lodger.model.live import (
     RUNNING,
     STOPPED,
+    CloudResource,
+    ComputeLocation,
     Leftover,
-    Listed,
     Listing,
-    Located,
     PoolRequest,
     RequestState,
-    Sought,
+    StackQuery,
     Survey,
     Vm,
     in_deletion_order,
@@ -101,65 +101,61 @@ class GcpDeployed(GcpState):
         command = ["gcloud", "compute", "start-iap-tunnel", node.name, "22", "--listen-on-stdin"]
         return [*command, *_place_flags(record), "--verbosity=warning"] if record.iap else None
 
-    def search(self, sought: Sought) -> Iterator[Located]:
-        for vm in _list_by_name(sought, [_VM]).require_all():
+    def search(self, query: StackQuery) -> Iterator[ComputeLocation]:
+        for vm in _list_by_name(query, [_VM]).require_all():
             _, project, _, zone, _, name = vm.id.split("/")
-            yield in_zone(sought.node_named(name, vm.properties["machineType"].rpartition("/")[2]), project, zone)
-        if sought.plan:
-            yield from _queued_pools(sought, sought.plan)
+            yield in_zone(query.node_named(name, vm.properties["machineType"].rpartition("/")[2]), project, zone)
+        if query.plan:
+            yield from _queued_pools(query, query.plan)
 
-    def leftovers(self, sought: Sought) -> Listing[Leftover]:
-        declared = RESOURCES.build_offline(sought.plan, lambda _: False).declarations if sought.plan else ()
-        used = {each.kind for each in sought.entries} | {each.kind for each in declared}
+    def leftovers(self, query: StackQuery) -> Listing[Leftover]:
+        declared = RESOURCES.build_offline(query.plan, lambda _: False).declarations if query.plan else ()
+        used = {each.kind for each in query.entries} | {each.kind for each in declared}
         # The state may have lost a group, and still hold its template.
         if used & (queued := {_GROUP.name, _TEMPLATE.name}):
             used |= queued
         kinds = [kind for kind in KINDS.values() if kind.cli and (kind.is_always_listed or kind.name in used)]
-        listing = _list_by_name(sought, kinds)
-        return Listing(
-            in_deletion_order((_as_leftover(sought, each) for each in listing.found), kinds), listing.unknown
-        )
+        listing = _list_by_name(query, kinds)
+        return Listing(in_deletion_order((_as_leftover(query, each) for each in listing.found), kinds), listing.unknown)
 
     def kept_disk(self, entry: StoredResource) -> Leftover:
-        disk = Listed(_DISK, entry.id, {**entry.inputs, **entry.outputs})
+        disk = CloudResource(_DISK, entry.id, {**entry.inputs, **entry.outputs})
         return disk.as_leftover(gb=int(entry.fact("size")), is_kept=True)
 
 
 DEPLOYED = GcpDeployed()
 
 
-def _list_by_name(sought: Sought, kinds: Iterable[GcpKind]) -> Listing[Listed]:
+def _list_by_name(query: StackQuery, kinds: Iterable[GcpKind]) -> Listing[CloudResource]:
     """Lists the resources of these kinds that have the stack's names, in each project that the stack may have used."""
-    listing = Listing[Listed]()
+    listing = Listing[CloudResource]()
     with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
-        places = [(kind, project) for kind in kinds for project in _projects(sought, kind)]
+        places = [(kind, project) for kind in kinds for project in _projects(query, kind)]
         answers = [threads.submit(_list, kind, project) for kind, project in places]
     for (kind, project), answer in zip(places, answers, strict=True):
         try:
-            listing.found += [each for each in answer.result() if sought.owns(_name_in(each.id))]
+            listing.found += [each for each in answer.result() if query.owns(_name_in(each.id))]
         except LodgerError as error:
             listing.unknown[f"the {kind.plural} in {project}"] = str(error)
     return listing
 
 
-def _list(kind: GcpKind, project: str) -> list[Listed]:
+def _list(kind: GcpKind, project: str) -> list[CloudResource]:
     command = ["gcloud", *str(kind.cli).split(), "list", f"--project={project}", "--format=json"]
     links = (
         (each.get("selfLink") or each["name"], each) for each in call_for_json(command, variables=_NO_PARTIAL_ERRORS)
     )
-    return [Listed(kind, link[link.index("projects/") :], each) for link, each in links]
+    return [CloudResource(kind, link[link.index("projects/") :], each) for link, each in links]
 
 
 def _name_in(path: str) -> str:
     return path.rpartition("/")[2].partition("@")[0]
 
 
-def _projects(sought: Sought, kind: GcpKind) -> list[str]:
+def _projects(query: StackQuery, kind: GcpKind) -> list[str]:
     # In the project that hosts a shared network, the stack has only firewall rules.
-    stored = (
-        each for each in sought.entries if made_name(each) and (kind is _FIREWALL or each.type != _FIREWALL.token)
-    )
-    projects, plan = [*map(_project_of, stored)], sought.plan
+    stored = (each for each in query.entries if made_name(each) and (kind is _FIREWALL or each.type != _FIREWALL.token))
+    projects, plan = [*map(_project_of, stored)], query.plan
     if plan and isinstance(project := plan.spec.gcp.project, str):
         projects.append(project)
         network = ids.network_path(str(plan.spec.gcp.network or "default"), project)
@@ -168,21 +164,21 @@ def _projects(sought: Sought, kind: GcpKind) -> list[str]:
     return list(dict.fromkeys(each for each in projects if isinstance(each, str)))
 
 
-def _as_leftover(sought: Sought, listed: Listed) -> Leftover | None:
+def _as_leftover(query: StackQuery, listed: CloudResource) -> Leftover | None:
     if listed.kind is _DISK:
         gb = int(listed.properties["sizeGb"])
         disk = replace(listed, properties={**listed.properties, "size": gb})
-        return sought.disk_leftover(disk, gb, is_attached=bool(listed.properties.get("users")))
+        return query.disk_leftover(disk, gb, is_attached=bool(listed.properties.get("users")))
     undoing = f" delete {_name_in(listed.id)} "
-    is_the_admins = listed.kind is _FIREWALL and any(undoing in line for line in sought.admin_commands)
+    is_the_admins = listed.kind is _FIREWALL and any(undoing in line for line in query.admin_commands)
     return listed.as_leftover(is_kept=is_the_admins, is_priced=listed.kind is not _VM)
 
 
-def _queued_pools(sought: Sought, plan: Plan) -> Iterator[Located]:
+def _queued_pools(query: StackQuery, plan: Plan) -> Iterator[ComputeLocation]:
     """Their VMs have names of GCP's making. Listing groups takes a right that a stack with its state does not need."""
-    if not plan.queued_pools or any(each.kind == "InstanceGroupManager" for each in sought.entries):
+    if not plan.queued_pools or any(each.kind == "InstanceGroupManager" for each in query.entries):
         return
-    for group in _list_by_name(sought, [_GROUP]).require_all():
+    for group in _list_by_name(query, [_GROUP]).require_all():
         _, project, _, zone, _, name = group.id.split("/")
         start = name.rpartition(f"-{plan.names.suffix}")[0]
         # A name that would be too long is cut short.
@@ -190,7 +186,7 @@ def _queued_pools(sought: Sought, plan: Plan) -> Iterator[Located]:
         if pool := min(named, key=lambda each: len(each.name), default=None):
             machine, tpu = pool.machine.name, tpu_record(pool.machine)
             record = QueuedPoolRecord(pool=pool.name, count=pool.count, machine=machine, tpu=tpu, group=name)
-            yield Located(record, "gcp", project, zone)
+            yield ComputeLocation(record, "gcp", project, zone)
 
 
 def _project_of(entry: StoredResource) -> object:

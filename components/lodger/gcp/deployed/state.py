@@ -13,7 +13,7 @@ from lodger.gcp.resources.boot import installer_for, settings_in
 from lodger.model import clouds
 from lodger.model.deferred import Input, offline
 from lodger.model.disks import DiskFacts, ExistingDisk
-from lodger.model.live import Located
+from lodger.model.live import ComputeLocation
 from lodger.model.plan import ExistingCluster, ExistingPool
 from lodger.model.record import NodeRecord, QueuedPoolRecord, TpuRecord
 from lodger.model.stored import StoredCluster, StoredResource, has_secret
@@ -136,7 +136,7 @@ class GcpState(clouds.Deployed):
         zones = [*(each.zone for each in pools.values()), *disks, stored.record.get("zone")]
         return ExistingCluster(pools, zones[0])
 
-    def located(self, entry: StoredResource, entries: Sequence[StoredResource]) -> Located:
+    def locate(self, entry: StoredResource, entries: Sequence[StoredResource]) -> ComputeLocation:
         inputs, (pool, _, index) = entry.inputs, entry.key.rpartition("-")
         name, project, zone = inputs["name"], inputs["project"], inputs["zone"]
         if entry.type == VM_TYPE:
@@ -150,7 +150,7 @@ class GcpState(clouds.Deployed):
         if inputs.get("targetSizePolicies"):
             count = int(inputs.get("targetSize") or 1)
             tpu = TpuRecord(chips=chips_of(machine) or 0, hosts=count if inputs.get("resourcePolicies") else 1)
-        return Located(
+        return ComputeLocation(
             QueuedPoolRecord(pool=pool, count=count, machine=machine, tpu=tpu, group=name), "gcp", project, zone
         )
 
@@ -210,13 +210,13 @@ def _input_of(entries: Sequence[StoredResource], name: str, key: str) -> Any:
     return next((inputs[key] for inputs in named if key in inputs), None)
 
 
-def in_zone(node: NodeRecord, project: str, zone: str) -> Located:
+def in_zone(node: NodeRecord, project: str, zone: str) -> ComputeLocation:
     facts = {
         "id": f"projects/{project}/zones/{zone}/instances/{node.name}",
         "local_ssd": traits(node.machine).local_ssd,
         "tpu": TpuRecord(chips=chips) if (chips := chips_of(node.machine)) else None,
     }
-    return Located(node.model_copy(update=facts), "gcp", project, zone)
+    return ComputeLocation(node.model_copy(update=facts), "gcp", project, zone)
 
 
 def _pools(stored: StoredCluster) -> Iterator[tuple[str, ExistingPool]]:
