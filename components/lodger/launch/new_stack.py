@@ -150,7 +150,7 @@ def _read_input(
     if added := sign_in.settings | ({"zone": stored_zone} if keeps_zone else {}):
         sets.append(Layer(_INIT, added))
         plan, layers = plan_with()
-    return plan, layers, [*select(plan.findings, Severity.NOTE), *(_note((), each) for each in sign_in.notes), *notes]
+    return plan, layers, [*select(plan.findings, Severity.NOTE), *sign_in.notes, *notes]
 
 
 def _settings_for_auto_stop(plan: Plan) -> tuple[dict[str, Any], list[Finding]]:

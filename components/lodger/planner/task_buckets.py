@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from lodger.errors import Finding, Severity
 from lodger.model import clouds
 from lodger.model.clouds import Registry, Storage
 from lodger.planner import s3
@@ -170,7 +171,7 @@ def cloud_image(spec: ClusterSpec, docker: Docker) -> CloudImage | None:
 class Proposal:
     #: These are to be merged over the cluster's.
     settings: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
 
 
 def propose_sign_in(spec: ClusterSpec) -> Proposal:
@@ -182,13 +183,15 @@ def propose_sign_in(spec: ClusterSpec) -> Proposal:
         listed = "; ".join(f"{grant.role} on {grant.scope}" for grant in grants)
         is_assigned = spec.identity is not None and spec.identity.assign_roles
         then = "" if is_assigned else " After pulumi up, run the lines in admin_commands, or have them run."
-        proposal.notes.append(f"identity.grants: added {listed}.{then}")
+        proposal.notes.append(
+            Finding("identity.grants", f"added {listed}.{then}", Severity.NOTE, path=("identity", "grants"))
+        )
     keyless = {mount.bucket.store: mount for mount in open_mounts if spec.cloud != mount.storage.CLOUD and mount.doubt}
     if keyless:
         proposal.settings["buckets"] = {"keys": [*spec.buckets.keys, *keyless]}
     for store, mount in keyless.items():
-        names = required_keys(mount.bucket)
-        proposal.notes.append(f"buckets.keys: added {store}. lodger run sends the nodes your {names}.")
+        message = f"added {store}. lodger run sends the nodes your {required_keys(mount.bucket)}."
+        proposal.notes.append(Finding("buckets.keys", message, Severity.NOTE, path=("buckets", "keys")))
     return proposal
 
 
