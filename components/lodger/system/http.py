@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from threading import Lock
+from functools import reduce
+from operator import getitem
 from typing import Any, TypeVar
 
 import httpx
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 
-M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
-TIMEOUT_SECONDS = 10.0
+UNKNOWN_SHAPE = "the cloud's answer had an unknown shape"
 
 
 class Reply(BaseModel):
-    """A model of the JSON with which a cloud answers."""
+    """Models the JSON with which a cloud answers."""
 
     model_config = ConfigDict(alias_generator=to_camel, allow_inf_nan=False)
 
@@ -39,10 +40,10 @@ class NotFoundError(StatusError):
     """The status was 404."""
 
 
-def error_in(model: type[M], body: object) -> M | None:
+def error_in(model: type[T], body: object) -> T | None:
     """Returns the field `error` of a reply, if it has that shape."""
     with suppress(ValidationError):
-        return model.model_validate(body.get("error") if isinstance(body, dict) else None)
+        return TypeAdapter(model).validate_python(body.get("error") if isinstance(body, dict) else None)
     return None
 
 
@@ -69,9 +70,9 @@ class Api:
         self._origins = {_origin(endpoint) for endpoint in endpoints}
         self._unreachable: set[str] = set()
         self._answered: set[str] = set()
-        self._client, self._making_client = client, Lock()
+        self._client = client
 
-    def call(self, url: str, body: object = None, *, timeout: float = TIMEOUT_SECONDS) -> Any:
+    def call(self, url: str, body: object = None, *, timeout: float = 10.0) -> Any:
         """Sends a GET, or a POST of `body`, and returns the JSON of a success."""
         scheme, host, _ = origin = _origin(url)
         if origin not in self._origins or scheme != "https":
@@ -79,8 +80,7 @@ class Api:
         if host in self._unreachable:
             raise CannotTellError(f"{host} did not answer")
         try:
-            with self._making_client:
-                self._client = self._client or httpx.Client()
+            self._client = self._client or httpx.Client()
             method = "GET" if body is None else "POST"
             response = self._client.request(method, url, json=body, headers=self._headers, timeout=timeout)
         except (httpx.HTTPError, OSError, ValueError, ImportError) as error:
@@ -97,8 +97,12 @@ class Api:
         except ValueError:
             raise CannotTellError(f"{host} answered with something other than JSON") from None
 
-    def read(self, model: type[M], url: str, body: object = None) -> M:
+    def read(self, type_: type[T], url: str, body: object = None, *, at: str = "", default: T | None = None) -> T:
+        """Returns the reply, or its field at the dotted path `at`. That may be missing only if it has a `default`."""
+        reply = self.call(url, body)
         try:
-            return model.model_validate(self.call(url, body))
-        except ValidationError:
-            raise CannotTellError("the cloud's answer had an unknown shape") from None
+            return TypeAdapter(type_).validate_python(reduce(getitem, at.split("."), reply) if at else reply)
+        except (KeyError, TypeError, ValidationError) as error:
+            if isinstance(error, KeyError) and default is not None:
+                return default
+            raise CannotTellError(UNKNOWN_SHAPE) from None

@@ -1,12 +1,15 @@
-"""Every use of the private parts of Pulumi's SDK, above all the wait for an `Output`.
+"""Gets from Pulumi's SDK what it has no public way to tell, above all the value of an `Output`.
 
-Any release of the SDK may move these. Each is imported where it is used, so that only what needs it would break.
+Any release may move the private parts. Each is imported where it is used, so that only what needs it would break.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import pulumi
 from pydantic.alias_generators import to_snake
+
+T = TypeVar("T")
 
 
 def value_of(output: Any) -> Any:
@@ -14,6 +17,16 @@ def value_of(output: Any) -> Any:
     from pulumi.runtime.sync_await import _sync_await
 
     return _sync_await(output.future())
+
+
+def look_up(what: str, invoke: Callable[[], T], *, if_missing: str) -> T | None:
+    """Calls a provider's function. Returns None if it fails with the words `if_missing`."""
+    try:
+        return invoke()
+    except Exception as error:  # The SDK raises no narrower type.
+        if if_missing in str(error):
+            return None
+        raise pulumi.RunError(f"{what} cannot be looked up. {error}") from None
 
 
 def alias_urns(name: str, type_: str, options: pulumi.ResourceOptions | None) -> list[str]:

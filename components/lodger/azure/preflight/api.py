@@ -14,7 +14,7 @@ import httpx
 from lodger.azure import ids
 from lodger.model.clouds import ConfigReader
 from lodger.model.permissions import Role
-from lodger.system.http import Api, CannotTellError, M, Reply, StatusError, error_in
+from lodger.system.http import UNKNOWN_SHAPE, Api, CannotTellError, Reply, StatusError, T, error_in
 
 _MAX_PAGES = 50
 _WAIT_SECONDS, _POLL_SECONDS = 30.0, 2.0
@@ -30,13 +30,9 @@ _HOSTS = {
 }
 
 
-class _Page(Reply, Generic[M]):
-    value: list[M]
+class _Page(Reply, Generic[T]):
+    value: list[T]
     next_link: str | None = None
-
-
-class _Info(Reply):
-    info: object = None
 
 
 class ArmError(Reply):
@@ -44,7 +40,7 @@ class ArmError(Reply):
     message: str = ""
     target: str | None = None
     details: "list[ArmError] | None" = None
-    additional_info: list[_Info] | None = None
+    additional_info: list[dict[str, Any]] | None = None
 
     def causes(self) -> "Iterator[ArmError]":
         """Yields itself and every error that it wraps."""
@@ -74,8 +70,8 @@ class Arm:
     def url(self, scope: str, version: str, **query: str) -> str:
         return f"{self.endpoint}{quote(self.id(scope))}?{urlencode({'api-version': version, **query}, quote_via=quote)}"
 
-    def read_list(self, model: type[M], url: str) -> list[M]:
-        items: list[M] = []
+    def read_list(self, model: type[T], url: str) -> list[T]:
+        items: list[T] = []
         for _ in range(_MAX_PAGES):
             page = self.api.read(_Page[model], url)  # type: ignore[valid-type]
             items += page.value
@@ -85,9 +81,8 @@ class Arm:
         raise CannotTellError("the list did not end")
 
     def held(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
-        grants = self.read_list(
-            _Grant, self.url(f"{scope}/providers/Microsoft.Authorization/permissions", "2022-04-01")
-        )
+        url = self.url(f"{scope}/providers/Microsoft.Authorization/permissions", "2022-04-01")
+        grants = self.read_list(_Grant, url)
         held = {}
         for permission in permissions:
             allowing = [grant for grant in grants if grant.allows(permission)]
@@ -118,7 +113,7 @@ def _verdict(reply: Any) -> ArmError | None:
     has_passed = isinstance(reply, dict) and reply.get("properties") and not reply.get("error")
     if (refusal := error_in(ArmError, reply)) or has_passed:
         return refusal
-    raise CannotTellError("the cloud's answer had an unknown shape")
+    raise CannotTellError(UNKNOWN_SHAPE)
 
 
 def in_region(namespace: str, region: str) -> str:
@@ -128,7 +123,11 @@ def in_region(namespace: str, region: str) -> str:
 def resource_manager(config: ConfigReader, token: str) -> str:
     """Returns the endpoint of the provider's cloud environment."""
     if host := config("azure-native:metadataHost") or os.environ.get("ARM_METADATA_HOSTNAME"):
-        return _from_metadata(host)
+        base = f"https://{host.removeprefix('https://').rstrip('/')}"
+        url = f"{base}/metadata/endpoints?api-version=2022-09-01"
+        if endpoint := Api(None, [base]).read(str, url, at="resourceManager", default=""):
+            return endpoint.rstrip("/")
+        raise CannotTellError(f"{host} named no resource manager")
     environment = config("azure-native:environment") or os.environ.get("ARM_ENVIRONMENT")
     name = (environment or os.environ.get("AZURE_ENVIRONMENT") or _issuing_cloud(token)).lower()
     if name not in _HOSTS:
@@ -143,12 +142,3 @@ def _issuing_cloud(token: str) -> str:
     except (IndexError, KeyError, TypeError, ValueError):
         return "public"
     return "usgovernment" if "usgovcloudapi" in audience else "china" if "chinacloudapi" in audience else "public"
-
-
-def _from_metadata(host: str) -> str:
-    base = f"https://{host.removeprefix('https://').rstrip('/')}"
-    answer = Api(None, [base]).call(f"{base}/metadata/endpoints?api-version=2022-09-01")
-    endpoint = answer.get("resourceManager") if isinstance(answer, dict) else None
-    if not isinstance(endpoint, str):
-        raise CannotTellError(f"{host} named no resource manager")
-    return endpoint.rstrip("/")

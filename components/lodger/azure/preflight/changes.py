@@ -21,8 +21,8 @@ from lodger.model.plan import Plan, PoolPlan
 from lodger.model.stored import StoredResource
 from lodger.settings.layers import value_at
 
-#: Each finding goes by a name for its cause, so that two checks that see one cause report it once.
-Found = dict[str, Finding]
+#: Each finding comes after a name for its cause, so that two checks that see one cause report it once.
+Found = Iterable[tuple[str, Finding]]
 Json = dict[str, Any]
 
 FAILED = "Failed"
@@ -48,6 +48,7 @@ _BOOT_DATA = ("custom_data", "user_data")
 @dataclass(frozen=True)
 class VmFacts:
     id: str
+    #: The region and the size are in lower case.
     region: str
     size: str
     spot: bool
@@ -64,22 +65,18 @@ class NodeChange:
     old: VmFacts | None
 
     @property
-    def disk_type(self) -> str:
-        return str(self.declaration.inputs["storage_profile"]["os_disk"]["managed_disk"]["storage_account_type"])
+    def boot_disk(self) -> Any:
+        return self.declaration.inputs["storage_profile"]["os_disk"]
 
     @property
     def is_from_image(self) -> bool:
         """A resize and a retry keep the boot disk."""
-        return self.old is None or self.old.disk_name != self.declaration.inputs["storage_profile"]["os_disk"]["name"]
+        return self.old is None or self.old.disk_name != self.boot_disk["name"]
 
     @property
     def needs_a_host(self) -> bool:
         """A resize holds its quota all along."""
         return self.is_from_image or bool(self.old and self.old.has_failed)
-
-    @property
-    def is_resized(self) -> bool:
-        return self.old is not None and self.old.size.lower() != self.pool.machine.name.lower()
 
 
 @dataclass(frozen=True)
@@ -105,10 +102,11 @@ class Changes:
 
     @cached_property
     def vms(self) -> list[NodeChange]:
+        """Returns those that are created, retried or resized."""
         declared = {each.call.key: each for each in self.blueprint.declarations}
         olds = {key: _stored_vm(entry) for key, entry in self.stored.items() if entry.kind == "VirtualMachine"}
         nodes = (NodeChange(declared[node.key], node.pool, olds.get(node.key)) for node in self.plan.nodes)
-        return [each for each in nodes if each.needs_a_host or each.is_resized]
+        return [vm for vm in nodes if vm.needs_a_host or (vm.old and vm.old.size != vm.pool.machine.name.lower())]
 
     @cached_property
     def others(self) -> list[Declaration]:
@@ -174,7 +172,7 @@ def _stored_vm(entry: StoredResource) -> VmFacts:
     return VmFacts(
         entry.id,
         str(entry.fact("location")).lower(),
-        str(entry.fact("hardwareProfile", "vmSize")),
+        str(entry.fact("hardwareProfile", "vmSize")).lower(),
         entry.fact("priority") == "Spot",
         str(entry.fact("storageProfile", "osDisk", "name")),
         str(entry.fact("storageProfile", "osDisk", "managedDisk", "storageAccountType")),
@@ -211,7 +209,7 @@ def _retry_warning(entry: StoredResource) -> Finding:
 def validation_request(changes: Changes, subscription: str) -> tuple[str, Json]:
     """Returns the scope and the body. A new group is validated with its members, at the subscription."""
     group_id = ids.in_subscription(changes.group_id, subscription)
-    members = _deployment("deploymentTemplate", list(_within_limits(_members(changes, group_id))))
+    members = _deployment("deploymentTemplate", list(_members(changes, group_id)))
     if changes.new_group is None:
         return group_id, members
     group = template_entry(changes.new_group, group_id)
@@ -225,10 +223,10 @@ def template_entry(declaration: Declaration, group_id: str) -> Json:
     kind = KINDS[declaration.kind]
     in_url = ("resource_group_name", *kind.name_inputs)
     inputs = {key: value for key, value in declaration.inputs.items() if key not in (*in_url, *_BOOT_DATA)}
-    body = _nest(evaluate(inputs, lambda source: _output(source, group_id)))
+    body = _nest(_evaluate(inputs, group_id))
     if declaration.kind == "UserAssignedIdentity":
         del body["properties"]  # It has none, whereas some other types demand even an empty one.
-    name = "/".join(_names(declaration.kind, declaration.inputs, group_id))
+    name = "/".join(_evaluate(declaration.inputs[key], group_id) for key in kind.name_inputs)
     return {"type": kind.arm_type, "apiVersion": kind.api_version, "name": name, **body}
 
 
@@ -245,8 +243,12 @@ def _members(changes: Changes, group_id: str) -> Iterator[Json]:
     # A role assignment is left out: its principal is not known yet, and its permission is checked apart.
     sent = [each for each in changes.declarations if KINDS[each.kind].name_inputs]
     samples = {(each.kind, each in vms and vms[each].pool.name): each for each in sent}
-    for each in dict.fromkeys([*samples.values(), *sent]):
+    size = 0
+    for each in list(dict.fromkeys([*samples.values(), *sent]))[:_MAX_RESOURCES]:
         body = template_entry(each, group_id)
+        size += len(json.dumps(body))
+        if size > _MAX_BYTES:
+            return
         yield _as_another_vm(body) if each in vms and vms[each].old else body
 
 
@@ -257,27 +259,18 @@ def _as_another_vm(body: Json) -> Json:
     return body
 
 
-def _within_limits(resources: Iterator[Json]) -> Iterator[Json]:
-    size = 0
-    for count, each in enumerate(resources):
-        size += len(json.dumps(each))
-        if count == _MAX_RESOURCES or size > _MAX_BYTES:
-            return
-        yield each
-
-
-def _names(kind: str, inputs: Json, group_id: str) -> list[str]:
-    return [evaluate(inputs[key], lambda source: _output(source, group_id)) for key in KINDS[kind].name_inputs]
-
-
-def _output(source: Source, group_id: str) -> str:
+def _evaluate(value: Any, group_id: str) -> Any:
     """Inputs refer only to the ids and names of other resources, which follow from their own inputs."""
-    assert isinstance(source, Ref), "the preflight has filled in the caller's Outputs"
-    kind = source.resource.class_name
-    if kind == "ResourceGroup":
-        return group_id
-    [name] = _names(kind, source.resource.inputs, group_id)
-    return {"name": name, "id": f"{group_id}/providers/{KINDS[kind].arm_type}/{name}"}[source.attribute]
+
+    def output(source: Source) -> Any:
+        assert isinstance(source, Ref), "the preflight has filled in the caller's Outputs"
+        if source.resource.class_name == "ResourceGroup":
+            return group_id
+        kind = KINDS[source.resource.class_name]
+        [name] = (evaluate(source.resource.inputs[key], output) for key in kind.name_inputs)
+        return {"name": name, "id": f"{group_id}/providers/{kind.arm_type}/{name}"}[source.attribute]
+
+    return evaluate(value, output)
 
 
 def _nest(flat: Json) -> Json:

@@ -6,12 +6,12 @@ A validation that passes proves nothing. Only a refusal that is known here is a 
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from threading import Lock
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import AliasPath, Field, ValidationError
 
 from lodger.azure import ids
 from lodger.azure.catalog.machine_setup import setup_for
@@ -28,8 +28,6 @@ from lodger.model.stored import StoredResource
 from lodger.settings.layers import dotted, value_at
 from lodger.system.http import CannotTellError, NotFoundError, Reply, error_in
 
-T = TypeVar("T")
-
 _VERSION, _GALLERY_VERSION = "2024-07-01", "2024-03-03"
 #: A 404 may also be about the subscription, the region or the API version.
 _MISSING = ("NotFound", "ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound")
@@ -42,6 +40,7 @@ _SIZES = (
 _LOCKS = "/providers/Microsoft.Authorization/locks"
 _GROUP_SETTING = ("azure", "resource_group")
 _READ_ONLY = "read-only lock"
+_READS_AT_ONCE = 8
 _OFF = ("NotRegistered", "Unregistered")
 #: Only these settings need these providers. Every cluster needs the others.
 _OPTIONAL_PROVIDERS = {"Microsoft.DevTestLab": ("auto_stop", "at"), "Microsoft.ManagedIdentity": ("identity",)}
@@ -65,56 +64,38 @@ _POLICY_FIXES = (
 )
 
 
-class _Once(Generic[T]):
-    """Asks the cloud once, however many threads want the answer."""
-
-    def __init__(self, ask: Callable[[], T]) -> None:
-        self._ask, self._lock = ask, Lock()
-        self._answer: T | CannotTellError | None = None
-
-    def __call__(self) -> T:
-        with self._lock:
-            if self._answer is None:
-                try:
-                    self._answer = self._ask()
-                except CannotTellError as reason:
-                    self._answer = reason
-        if isinstance(self._answer, CannotTellError):
-            raise self._answer
-        return self._answer
-
-    def or_else(self, default: T) -> T:
-        with suppress(CannotTellError):
-            return self()
-        return default
-
-
 class AzureChecker(Arm):
     def checks(
         self, blueprint: Blueprint, stored: Mapping[str, StoredResource]
     ) -> dict[str, Callable[[], Iterable[Finding]]]:
-        changes = Changes(blueprint, stored)
-        reads = {what: _Once(check) for what, check in _choose_reads(self, changes).items()}
+        """The reads begin at once, since the validation needs their answers too."""
+        changes, threads = Changes(blueprint, stored), ThreadPoolExecutor(_READS_AT_ONCE)
+        reads = {what: threads.submit(_by_cause, read) for what, read in _choose_reads(self, changes, threads).items()}
+        threads.shutdown(wait=False)
 
         def validation() -> list[Finding]:
             # A read that sees the same cause knows more about it.
             found = _validate(self, changes)
-            seen = {cause for read in reads.values() for cause in read.or_else({})}
+            seen = {cause for read in reads.values() if not read.exception() for cause in read.result()}
             return [finding for cause, finding in found.items() if cause not in seen]
 
-        def findings(read: _Once[Found]) -> Iterable[Finding]:
-            return read().values()
+        def findings(read: Future[dict[str, Finding]]) -> Iterable[Finding]:
+            return read.result().values()
 
         first = {"what Azure's validation says": validation} if changes.declarations else {}
         return {**first, **{what: partial(findings, read) for what, read in reads.items()}}
 
 
-def _choose_reads(arm: Arm, changes: Changes) -> dict[str, Callable[[], Found]]:
+def _by_cause(read: Callable[[], Found]) -> dict[str, Finding]:
+    return dict(read())
+
+
+def _choose_reads(arm: Arm, changes: Changes, threads: ThreadPoolExecutor) -> dict[str, Callable[[], Found]]:
     reads: dict[str, Callable[[], Found]] = {}
-    listed = _Once(partial(quota.read_sizes, arm, changes.plan.region))
     if changes.vms or changes.pools_with_new_disks:
-        reads["the sizes on sale"] = lambda: quota.check_sizes(changes, listed())
-        reads["the compute quota"] = lambda: quota.check_compute_quota(arm, changes, listed.or_else({}))
+        sizes = threads.submit(quota.read_sizes, arm, changes.plan.region)
+        reads["the sizes on sale"] = lambda: quota.check_sizes(changes, sizes.result())
+        reads["the compute quota"] = partial(quota.check_compute_quota, arm, changes, sizes)
     if quota.new_addresses(changes):
         reads["the address quota"] = partial(quota.check_address_quota, arm, changes)
     for image in _pools_by_image(changes):
@@ -128,19 +109,18 @@ def _choose_reads(arm: Arm, changes: Changes) -> dict[str, Callable[[], Found]]:
     return {**reads, "the locks": partial(_check_locks, arm, changes)}
 
 
-def _validate(arm: Arm, changes: Changes) -> Found:
+def _validate(arm: Arm, changes: Changes) -> dict[str, Finding]:
     scope, body = validation_request(changes, arm.subscription)
     # A subscription ties a deployment's name to one location.
     path = f"{scope}/providers/Microsoft.Resources/deployments/lodger-{changes.plan.region}/validate"
     refusal = arm.validate(arm.url(path, DEPLOYMENTS_VERSION), body)
     if refusal is None:
         return {}
-    found, causes = Found(), list(refusal.causes())
-    for cause in causes:
-        found = _explain(arm, changes, cause) | found
-    if not found:
-        raise CannotTellError(f"it stopped at {causes[-1].code or 'an error'}, which is no definite no")
-    return found
+    causes = list(refusal.causes())
+    # Of several errors with one cause, the first counts.
+    if found := dict(each for cause in reversed(causes) for each in _explain(arm, changes, cause)):
+        return found
+    raise CannotTellError(f"it stopped at {causes[-1].code or 'an error'}, which is no definite no")
 
 
 def _explain(arm: Arm, changes: Changes, cause: ArmError) -> Found:
@@ -149,12 +129,12 @@ def _explain(arm: Arm, changes: Changes, cause: ArmError) -> Found:
         return _explain_policies(arm, changes, cause)
     if code == "ScopeLocked":
         said = f"Azure says: {message} An owner finds the lock with az lock list, and removes it with az lock delete."
-        return {_READ_ONLY: Finding.of_check(_GROUP_SETTING, said)}
+        return [(_READ_ONLY, Finding.of_check(_GROUP_SETTING, said))]
     if code.endswith("PublicIPCountLimitReached"):
         return quota.explain_addresses(message)
     if code == "MissingSubscriptionRegistration":
         named = next((each for each in _namespaces(changes) if each.lower() in message.lower()), None)
-        return _explain_namespace(arm, named) if named else {}
+        return _explain_namespace(arm, named) if named else []
     if code in _NO_IMAGE:
         return _explain_image(changes, message)
     if figures := re.search(_SMALL_DISK, message):
@@ -162,13 +142,13 @@ def _explain(arm: Arm, changes: Changes, cause: ArmError) -> Found:
     if most := re.search(_MOST_DISKS, message):
         # It names no VM, so it tells only when one pool has more.
         over = [found for pool in changes.pools if (found := quota.too_many_disks(pool, int(most[1])))]
-        return over[0] if len(over) == 1 else {}
+        return over[0] if len(over) == 1 else []
     if "EncryptionAtHost' feature is not enabled" in message:
         return _explain_encryption_at_host(changes)
     shortage = None if cause.details else shortage_in(f"{code} {message}")
     if shortage is Topic.QUOTA:
         return quota.explain_quota(arm, changes, message)
-    return quota.explain_sizes(changes, message) if shortage is Topic.NOT_SOLD and changes.vms else {}
+    return quota.explain_sizes(changes, message) if shortage is Topic.NOT_SOLD and changes.vms else []
 
 
 def _pools_by_image(changes: Changes) -> dict[str, list[PoolPlan]]:
@@ -183,7 +163,7 @@ def _check_image(arm: Arm, changes: Changes, image: str) -> Found:
         reply = _by_id(arm, image) if image.startswith("/") else _from_marketplace(arm, image, changes.plan.region)
     except NotFoundError as error:
         if (refusal := error_in(ArmError, error.body)) and refusal.code in _MISSING:
-            return _missing_image(changes, image)
+            return [_missing_image(changes, image)]
         raise
     sizes = (value_at(reply, ("properties", *path)) for path in _SIZES)
     gb = next((size for size in sizes if isinstance(size, int)), 0)
@@ -196,10 +176,8 @@ def _explain_image(changes: Changes, message: str) -> Found:
     """Finds nothing for an image that only a resized VM has, which does not need it again."""
     images, of_resized = _pools_by_image(changes), len(changes.pools_from_image) < len(changes.pools)
     named = [image for image in images if image.lower() in message.lower()]
-    found = Found()
-    for image in named or (list(images) if len(images) == 1 and not of_resized else ()):
-        found |= _missing_image(changes, image)
-    return found
+    missing = named or (images if len(images) == 1 and not of_resized else ())
+    return [_missing_image(changes, image) for image in missing]
 
 
 def _explain_disk_size(changes: Changes, asked: int, gb: int) -> Found:
@@ -231,43 +209,35 @@ def _from_marketplace(arm: Arm, image: str, region: str) -> Any:
     return arm.api.call(arm.url(f"{versions}/{version}", _VERSION))
 
 
-def _missing_image(changes: Changes, image: str) -> Found:
+def _missing_image(changes: Changes, image: str) -> tuple[str, Finding]:
     region, message = changes.plan.region, f"Azure has no image {image}. Set another."
     if not image.startswith("/"):
         listing = f"az vm image list --all --location {region} --publisher {image.partition(':')[0]} --output table"
         message = f"Azure has no image {image} in {region}. Set one from: {listing}"
-    return {f"image {image}": Finding.of_check(setting_of(_pools_by_image(changes)[image], "image"), message)}
+    return f"image {image}", Finding.of_check(setting_of(_pools_by_image(changes)[image], "image"), message)
 
 
 def _too_small(pools: list[PoolPlan], gb: int) -> Found:
-    return {
-        f"disk_gb {pool.name}": Finding.of_check(
-            setting_of([pool], "disk_gb"), f"is {pool.settings.disk_gb}, and the image takes {gb} GB. Set {gb} or more."
-        )
-        for pool in pools
-    }
-
-
-class _Level(Reply):
-    level: str
+    for pool in pools:
+        message = f"is {pool.settings.disk_gb}, and the image takes {gb} GB. Set {gb} or more."
+        yield f"disk_gb {pool.name}", Finding.of_check(pool.path("disk_gb"), message)
 
 
 class _Lock(Reply):
     id: str
     name: str
-    properties: _Level
+    level: str = Field(validation_alias=AliasPath("properties", "level"))
 
 
 def _check_locks(arm: Arm, changes: Changes) -> Found:
     """A group's list also has the locks on other people's resources in it, which do not matter."""
-    group, found = arm.id(changes.group_id), Found()
+    group, read_only = arm.id(changes.group_id), iter([_READ_ONLY])
     stored = [entry.id for entry in changes.stored.values()]
     replaced = [vm.old.id for vm in changes.vms if vm.old and vm.is_from_image]
     changed = [vm.old.id for vm in changes.vms if vm.old] + ([group] if changes.declarations else [])
-    for lock in arm.read_list(
-        _Lock, arm.url((ids.SUBSCRIPTION if changes.new_group else group) + _LOCKS, "2016-09-01")
-    ):
-        scope, level = lock.id.lower().rpartition(_LOCKS.lower())[0], lock.properties.level
+    url = arm.url((ids.SUBSCRIPTION if changes.new_group else group) + _LOCKS, "2016-09-01")
+    for lock in arm.read_list(_Lock, url):
+        scope, level = lock.id.lower().rpartition(_LOCKS.lower())[0], lock.level
         if level not in ("ReadOnly", "CanNotDelete") or not _covers(scope, [group, *stored]):
             continue
         if level == "ReadOnly":
@@ -278,25 +248,13 @@ def _check_locks(arm: Arm, changes: Changes) -> Found:
             f"the {level} lock '{lock.name}' on {scope.rpartition('/')[2]} makes Azure refuse {effect}. "
             f"An owner removes it with: {shlex.join(['az', 'lock', 'delete', '--ids', lock.id])}"
         )
-        is_first_to_block = blocks and level == "ReadOnly" and _READ_ONLY not in found
-        found[_READ_ONLY if is_first_to_block else lock.id] = Finding.of_check(_GROUP_SETTING, message, blocks=blocks)
-    return found
+        # The first read-only lock that blocks stands for the validation's refusal.
+        cause = next(read_only, lock.id) if blocks and level == "ReadOnly" else lock.id
+        yield cause, Finding.of_check(_GROUP_SETTING, message, blocks=blocks)
 
 
 def _covers(scope: str, resource_ids: list[str]) -> bool:
     return any(is_within(id_, scope) for id_ in resource_ids)
-
-
-class _Provider(Reply):
-    registration_state: str
-
-
-class _State(Reply):
-    state: str
-
-
-class _Feature(Reply):
-    properties: _State
 
 
 def _namespaces(changes: Changes) -> list[str]:
@@ -305,12 +263,10 @@ def _namespaces(changes: Changes) -> list[str]:
 
 
 def _check_providers(arm: Arm, changes: Changes) -> Found:
-    found = Found()
     for namespace in _namespaces(changes):
-        provider = arm.api.read(_Provider, arm.url(f"{ids.SUBSCRIPTION}/providers/{namespace}", "2021-04-01"))
-        if provider.registration_state in _OFF:
-            found |= _explain_namespace(arm, namespace)
-    return found
+        url = arm.url(f"{ids.SUBSCRIPTION}/providers/{namespace}", "2021-04-01")
+        if arm.api.read(str, url, at="registrationState") in _OFF:
+            yield from _explain_namespace(arm, namespace)
 
 
 def _explain_namespace(arm: Arm, namespace: str) -> Found:
@@ -325,20 +281,19 @@ def _explain_namespace(arm: Arm, namespace: str) -> Found:
         f"the subscription has not registered {namespace}, which takes {action} on it. "
         f"{f'Remove {dotted(where)}, or an' if where else 'An'} administrator runs: {register_line(namespace)}"
     )
-    return {} if may else {namespace: Finding.of_check(where or ids.SUBSCRIPTION_KEY, message, blocks=may is False)}
+    return [] if may else [(namespace, Finding.of_check(where or ids.SUBSCRIPTION_KEY, message, blocks=may is False))]
 
 
 def _check_encryption_at_host(arm: Arm, changes: Changes) -> Found:
     feature = f"{ids.SUBSCRIPTION}/providers/Microsoft.Features/providers/Microsoft.Compute/features/EncryptionAtHost"
-    is_off = arm.api.read(_Feature, arm.url(feature, "2021-07-01")).properties.state in _OFF
-    return _explain_encryption_at_host(changes) if is_off else {}
+    if arm.api.read(str, arm.url(feature, "2021-07-01"), at="properties.state") in _OFF:
+        yield from _explain_encryption_at_host(changes)
 
 
 def _explain_encryption_at_host(changes: Changes) -> Found:
-    line = registrations(changes.plan).get(ENCRYPTION_AT_HOST)
-    message = f"the subscription has not turned on the feature. Set this to false, or an administrator runs: {line}"
-    finding = Finding.of_check(ENCRYPTION_AT_HOST, message, blocks=bool(changes.pools_from_image))
-    return {"encryption at host": finding} if line else {}
+    if line := registrations(changes.plan).get(ENCRYPTION_AT_HOST):
+        message = f"the subscription has not turned on the feature. Set this to false, or an administrator runs: {line}"
+        yield "encryption at host", Finding.of_check(ENCRYPTION_AT_HOST, message, blocks=bool(changes.pools_from_image))
 
 
 class _Expression(Reply):
@@ -351,36 +306,31 @@ class _Expression(Reply):
         return [str(self.expression_value)] if self.path == "type" else [self.path, self.expression]
 
 
-class _Evaluation(Reply):
-    evaluated_expressions: list[_Expression] = Field(default_factory=list)
-    reason: str | None = None
-
-
 class _Violation(Reply):
     policy_assignment_id: str
     policy_assignment_display_name: str | None = None
     #: It is set for one policy of an initiative.
     policy_definition_reference_id: str | None = None
-    evaluation_details: _Evaluation = Field(default_factory=_Evaluation)
+    expressions: list[_Expression] = Field([], validation_alias=AliasPath("evaluationDetails", "evaluatedExpressions"))
+    reason: str | None = Field(None, validation_alias=AliasPath("evaluationDetails", "reason"))
 
 
 def _explain_policies(arm: Arm, changes: Changes, refusal: ArmError) -> Found:
     """Returns one finding for each policy, however many resources it denies."""
-    found = Found()
+    found = []
     for each in refusal.additional_info or ():
         with suppress(ValidationError):
-            found |= _explain_policy(arm, changes, _Violation.model_validate(each.info))
+            found.append(_explain_policy(arm, changes, _Violation.model_validate(each.get("info"))))
     said = f"{refusal.code}: {refusal.message} Change what it objects to, or ask an administrator for an exemption."
-    return found or {"policy": Finding.of_check(("azure",), said)}
+    return found or [("policy", Finding.of_check(("azure",), said))]
 
 
-def _explain_policy(arm: Arm, changes: Changes, violation: _Violation) -> Found:
-    details, assignment = violation.evaluation_details, violation.policy_assignment_id
-    where, fix = _find_fix([subject for each in details.evaluated_expressions for subject in each.subjects])
+def _explain_policy(arm: Arm, changes: Changes, violation: _Violation) -> tuple[str, Finding]:
+    assignment, member = violation.policy_assignment_id, violation.policy_definition_reference_id
+    where, fix = _find_fix([subject for each in violation.expressions for subject in each.subjects])
     if where[0] == "pools":
         where = setting_of(changes.pools, str(where[1]))
     name = violation.policy_assignment_display_name or assignment.rpartition("/")[2]
-    member = violation.policy_definition_reference_id
     exemption = f"lodger-{member or assignment.rpartition('/')[2]}"[:64]
     exempting = ["az", "policy", "exemption", "create", "--name", exemption]
     exempting += ["--policy-assignment", assignment, "--exemption-category", "Waiver"]
@@ -389,10 +339,10 @@ def _explain_policy(arm: Arm, changes: Changes, violation: _Violation) -> Found:
     which = "a group that you name in azure.resource_group" if changes.new_group else "the group"
     exempting += ["--scope", "GROUP_ID" if changes.new_group else arm.id(changes.group_id)]
     message = (
-        f"the policy '{name}' denies this run (RequestDisallowedByPolicy). {details.reason or ''} {fix} "
+        f"the policy '{name}' denies this run (RequestDisallowedByPolicy). {violation.reason or ''} {fix} "
         f"Or an administrator exempts {which}: {shlex.join(exempting)}"
     )
-    return {f"policy {assignment} {member}": Finding.of_check(where, message)}
+    return f"policy {assignment} {member}", Finding.of_check(where, message)
 
 
 def _find_fix(subjects: list[str]) -> tuple[KeyPath, str]:

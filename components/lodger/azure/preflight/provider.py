@@ -1,9 +1,9 @@
 """What Lodger asks of Azure's Pulumi provider before it declares a cluster."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import pulumi
 from pulumi_azure_native import authorization, compute, resources
@@ -25,19 +25,25 @@ from lodger.model.plan import Plan
 from lodger.model.stored import StoredCluster, StoredResource, has_secret
 from lodger.settings.layers import value_at
 from lodger.system.http import Api, CannotTellError, fetch_token
+from lodger.system.outputs import look_up
 
-T = TypeVar("T")
+_NOT_FOUND = "Status=404"
+_DENIED = (
+    "does not exist, or you hold no role on it. Check the name and the subscription, or ask an administrator for a "
+    "role. See: lodger permissions"
+)
 
 
 class AzurePreflight(clouds.Preflight):
     def build(self, plan: Plan, stored: StoredCluster, component: pulumi.Resource) -> Blueprint:
+        stored_group = stored.current.get(KEY) or next(iter(stored.of_type(GROUP_TYPE)), None)
         try:
-            group = _find_group(plan, _stored_group(stored), component)
+            group = _find_group(plan, stored_group, component)
         except pulumi.RunError:
             # In another subscription, the caller seldom holds a role on a group of that name.
-            _check_subscription(stored, None, component)
+            _check_subscription(stored_group, None, component)
             raise
-        _check_subscription(stored, group, component)
+        _check_subscription(stored_group, group and group.id, component)
         changes = Changes(blueprint.build(plan, group, _read_previous(stored, component)), stored.current)
         for warning in changes.warnings():
             pulumi.log.warn(str(warning), component)
@@ -67,7 +73,7 @@ class AzurePreflight(clouds.Preflight):
 
     def find_disk(self, wanted: DiskFacts, component: pulumi.Resource) -> ExistingDisk | None:
         options = pulumi.InvokeOptions(parent=component)
-        disk = _if_found(wanted.name, lambda: compute.get_disk(wanted.name, wanted.home, options))
+        disk = look_up(wanted.name, partial(compute.get_disk, wanted.name, wanted.home, options), if_missing=_NOT_FOUND)
         if disk is None or not disk.id:
             return None
         outputs = {
@@ -84,9 +90,8 @@ class AzurePreflight(clouds.Preflight):
         from pulumi_azure_native import managedidentity
 
         name, options = identity_id.rpartition("/")[2], pulumi.InvokeOptions(parent=component)
-        found = _if_found(
-            name, lambda: managedidentity.get_user_assigned_identity(ids.group_of(identity_id), name, options)
-        )
+        invoke = partial(managedidentity.get_user_assigned_identity, ids.group_of(identity_id), name, options)
+        found = look_up(name, invoke, if_missing=_NOT_FOUND)
         # The provider looks only in its own subscription.
         if found is None or found.id.lower() != identity_id.lower():
             raise pulumi.RunError(f"identity.existing: {identity_id} is not in the provider's subscription.")
@@ -96,12 +101,13 @@ class AzurePreflight(clouds.Preflight):
 PREFLIGHT = AzurePreflight()
 
 
-def find_attached(vm_ids: Mapping[str, str], component: pulumi.Resource, key: str) -> list[HeldDisk]:
+def _find_attached(vm_ids: Mapping[str, str], component: pulumi.Resource, key: str) -> list[HeldDisk]:
     if key not in vm_ids:
         return []
     name, group = vm_ids[key].rpartition("/")[2], ids.group_of(vm_ids[key])
     options = pulumi.InvokeOptions(parent=component)
-    vm = _if_found(name, lambda: compute.get_virtual_machine(resource_group_name=group, vm_name=name, opts=options))
+    invoke = partial(compute.get_virtual_machine, resource_group_name=group, vm_name=name, opts=options)
+    vm = look_up(name, invoke, if_missing=_NOT_FOUND)
     return [
         HeldDisk(str(each.managed_disk.id), int(each.lun), each.create_option, each.caching)
         for each in (vm and vm.storage_profile and vm.storage_profile.data_disks) or ()
@@ -109,24 +115,9 @@ def find_attached(vm_ids: Mapping[str, str], component: pulumi.Resource, key: st
     ]
 
 
-def _if_found(name: str, look_up: Callable[[], T]) -> T | None:
-    try:
-        return look_up()
-    except Exception as error:  # The SDK raises no narrower type.
-        if "Status=404" in str(error):
-            return None
-        raise pulumi.RunError(f"{name} cannot be looked up. {error}") from None
-
-
-def _stored_group(stored: StoredCluster) -> StoredResource | None:
-    return stored.current.get(KEY) or next(iter(stored.of_type(GROUP_TYPE)), None)
-
-
-def _check_subscription(stored: StoredCluster, found: FoundGroup | None, component: pulumi.Resource) -> None:
-    if group := _stored_group(stored):
-        in_use = _subscription_in_use(found.id if found else None, component)
-        if problems := list(subscription_problems(group, in_use)):
-            raise pulumi.RunError(str(InputError(problems)))
+def _check_subscription(group: StoredResource | None, found_id: object, component: pulumi.Resource) -> None:
+    if group and (problems := list(subscription_problems(group, _subscription_in_use(found_id, component)))):
+        raise pulumi.RunError(str(InputError(problems)))
 
 
 def _subscription_in_use(found_group_id: object, component: pulumi.Resource) -> str | None:
@@ -152,7 +143,7 @@ def _read_previous(stored: StoredCluster, component: pulumi.Resource) -> Previou
         return [HeldDisk(each["managedDisk"]["id"], int(each["lun"])) for each in storage.get("dataDisks") or ()]
 
     vms = stored.of_type(VM_TYPE)
-    find = partial(find_attached, {vm.key: vm.id for vm in vms}, component)
+    find = partial(_find_attached, {vm.key: vm.id for vm in vms}, component)
     return PreviousState(
         disks=by_key("storageProfile", "osDisk", "name"),
         principals=by_key("principalId") if pulumi.runtime.is_dry_run() else {},
@@ -175,10 +166,12 @@ def _find_group(plan: Plan, stored: StoredResource | None, component: pulumi.Res
     try:
         group = resources.get_resource_group(resource_group_name=name.lower(), opts=options)
     except Exception as error:  # The SDK raises no narrower type.
+        is_denied = "Status=403" in str(error) or "AuthorizationFailed" in str(error)
         # Whoever may not look for a generated group may not create one, which the preflight explains.
-        if "ResourceGroupNotFound" in str(error) or (not named and _is_denial(str(error))):
+        if "ResourceGroupNotFound" in str(error) or (is_denied and not named):
             return None
-        raise pulumi.RunError(_lookup_failure(name, str(error))) from None
+        problem = _DENIED if is_denied else f"cannot be looked up. Are you logged in (az login)? {error}"
+        raise pulumi.RunError(f"azure.resource_group: '{name}' {problem}") from None
     if not group.id and not named:
         return None
     if not group.id:
@@ -191,16 +184,3 @@ def _find_group(plan: Plan, stored: StoredResource | None, component: pulumi.Res
     id_ = made.id if made and made.id.lower() == group.id.lower() else group.id
     is_own = not named and tags.get(ids.OWNER_TAG) == owner_mark(plan)
     return FoundGroup(id_, group.location, tags, needs_import=is_own and stored is None)
-
-
-def _is_denial(error: str) -> bool:
-    return "Status=403" in error or "AuthorizationFailed" in error
-
-
-def _lookup_failure(name: str, error: str) -> str:
-    if _is_denial(error):
-        return (
-            f"azure.resource_group: '{name}' does not exist, or you hold no role on it. Check the name and the "
-            "subscription, or ask an administrator for a role. See: lodger permissions"
-        )
-    return f"azure.resource_group: '{name}' cannot be looked up. Are you logged in (az login)? {error}"

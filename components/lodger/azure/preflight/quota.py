@@ -8,9 +8,9 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from concurrent.futures import Future
 
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from lodger.azure import ids
 from lodger.azure.catalog.machines import machines
@@ -30,6 +30,7 @@ _REFUSAL = re.compile(
     re.DOTALL,
 )
 _FEWER_ADDRESSES = "Set public_ips to head or none, or another region."
+_FEWER_VMS = "Set a lower count, or another machine or region."
 #: This stands for the cores of a size that nothing tells. Too many can only let a run pass.
 _UNKNOWN = 10**6
 
@@ -41,7 +42,7 @@ class _Zones(Reply):
 
 class _Restriction(Reply):
     type: str
-    restriction_info: _Zones = Field(default_factory=_Zones)
+    zones: list[str] | None = Field(None, validation_alias=AliasPath("restrictionInfo", "zones"))
 
 
 class _Capability(Reply):
@@ -62,12 +63,8 @@ class Size(Reply):
         return next((int(value) for value in values if value.isdecimal()), None)
 
     @property
-    def is_barred(self) -> bool:
-        return any(each.type == "Location" for each in self.restrictions or ())
-
-    @property
     def open_zones(self) -> list[str]:
-        barred = {zone for each in self.restrictions or () for zone in each.restriction_info.zones or ()}
+        barred = {zone for each in self.restrictions or () for zone in each.zones or ()}
         return sorted({zone for each in self.location_info or () for zone in each.zones or ()} - barred)
 
 
@@ -82,21 +79,20 @@ def read_sizes(arm: Arm, region: str) -> dict[str, Size]:
 
 
 def check_sizes(changes: Changes, sizes: Mapping[str, Size]) -> Found:
-    plan, found = changes.plan, Found()
+    plan = changes.plan
     for pool in changes.pools:
         size = sizes.get(pool.machine.name.lower())
-        if size is None or size.is_barred:
+        if size is None or any(each.type == "Location" for each in size.restrictions or ()):
             why = "this subscription may not use it there" if size else "the region has no such size"
-            found |= _not_sold(changes, pool.machine.name, plan.region, f"{why}. Set another region or machine.")
+            yield _not_sold(changes, pool.machine.name, plan.region, f"{why}. Set another region or machine.")
         elif plan.zone and plan.zone not in size.open_zones:
             fix = f"Set zone to {' or '.join(size.open_zones)}, or remove it." if size.open_zones else "Remove zone."
             place = ids.place(plan.region, plan.zone)
-            found |= _not_sold(changes, pool.machine.name, place, f"the rest of the region has it. {fix}")
+            yield _not_sold(changes, pool.machine.name, place, f"the rest of the region has it. {fix}")
     for pool in distinct([*changes.pools, *changes.pools_with_new_disks]):
         size = sizes.get(pool.machine.name.lower())
         if size and (most := size.number("MaxDataDiskCount")) is not None:
-            found |= too_many_disks(pool, most)
-    return found
+            yield from too_many_disks(pool, most)
 
 
 def explain_sizes(changes: Changes, message: str) -> Found:
@@ -104,91 +100,73 @@ def explain_sizes(changes: Changes, message: str) -> Found:
     words = set(message.lower().replace(",", " ").replace("'", " ").split())
     names = list(dict.fromkeys(pool.machine.name for pool in changes.pools))
     why = "it is not offered to this subscription, or has no capacity. Set another zone, region or machine."
-    found = Found()
     for name in [name for name in names if name.lower() in words] or [" or ".join(names)]:
-        found |= _not_sold(changes, name, ids.place(changes.plan.region, changes.plan.zone), why)
-    return found
+        yield _not_sold(changes, name, ids.place(changes.plan.region, changes.plan.zone), why)
 
 
-def _not_sold(changes: Changes, size: str, place: str, why: str) -> Found:
+def _not_sold(changes: Changes, size: str, place: str, why: str) -> tuple[str, Finding]:
     where = setting_of((pool for pool in changes.pools if pool.machine.name == size), "machine")
-    return {f"size {size}": Finding.of_check(where, f"Azure refuses {size} in {place}: {why}", Topic.NOT_SOLD)}
+    return f"size {size}", Finding.of_check(where, f"Azure refuses {size} in {place}: {why}", Topic.NOT_SOLD)
 
 
 def too_many_disks(pool: PoolPlan, most: int) -> Found:
     count = len(pool.settings.disks)
     message = f"there are {count}, and {pool.machine.name} takes {most}. Remove some, or set a larger machine."
-    return {f"disks {pool.name}": Finding.of_check(setting_of([pool], "disks"), message)} if count > most else {}
-
-
-class _Name(Reply):
-    value: str
+    return [(f"disks {pool.name}", Finding.of_check(pool.path("disks"), message))] if count > most else []
 
 
 class _Usage(Reply):
-    name: _Name
+    name: str = Field(validation_alias=AliasPath("name", "value"))
     current_value: int
     limit: int
 
 
-@dataclass(frozen=True)
-class _Demand:
-    name: str
-    limit: int
-    used: int
-    needed: int
-    #: These VMs need it.
-    vms: Sequence[NodeChange] = ()
-    #: Resized and replaced VMs give back the first. Failed ones give back the second, if Azure counted them.
-    freed: int = 0
-    perhaps_freed: int = 0
-
-    def total(self, freed: int) -> int:
-        return max(self.used - freed, 0) + self.needed
-
-    def check(self, arm: Arm, region: str) -> Found:
-        total = self.total(self.freed)
-        takes_more = self.needed > self.freed or any(vm.needs_a_host for vm in self.vms)
-        if not takes_more or not 0 <= self.limit < total:
-            return {}
-        is_address = self.name in _ADDRESSES
-        scope = arm.id(in_region(_NETWORK if is_address else _COMPUTE, region))
-        raising = ["az", "quota", "update", "--resource-name", self.name, "--scope", scope, "--limit-object"]
-        message = (
-            f"the quota {self.name} in {region} is {self.limit}, with {total - self.needed} in use besides the "
-            f"{self.needed} that this run needs. "
-            f"{_FEWER_ADDRESSES if is_address else 'Set a lower count, or another machine or region.'} "
-            f"Or an administrator asks for more: {shlex.join([*raising, f'value={total}'])}"
-        )
-        where = ("public_ips",) if is_address else setting_of(vm.pool for vm in self.vms)
-        blocks = self.total(self.freed + self.perhaps_freed) > self.limit
-        return {_cause(self.name): Finding.of_check(where, message, Topic.QUOTA, blocks)}
-
-
-def check_compute_quota(arm: Arm, changes: Changes, sizes: Mapping[str, Size]) -> Found:
-    """`sizes` is empty when they cannot be read, which leaves out the families."""
-    usages, found = _usages(arm, _COMPUTE, "2024-07-01", changes.plan.region), Found()
-    draws = [_draws(vm.pool.machine.name, vm.pool.settings.spot, vm.disk_type, sizes, 0) for vm in changes.vms]
+def check_compute_quota(arm: Arm, changes: Changes, listing: Future[dict[str, Size]]) -> Found:
+    """Leaves out the families if the sizes cannot be read."""
+    sizes = {} if listing.exception() else listing.result()
+    usages = _usages(arm, _COMPUTE, "2024-07-01", changes.plan.region)
     needed = Counter(_disk_quota(each.inputs["sku"]["name"]) for each in changes.others if each.kind == "Disk")
-    for each in draws:
-        needed.update(each)
-    held = [(old, _draws(old.size, old.spot, old.disk_type, sizes, _UNKNOWN)) for old in _outgoing_vms(changes)]
+    draws = []
+    for vm in changes.vms:
+        disk_type = vm.boot_disk["managed_disk"]["storage_account_type"]
+        draws.append(_draws(vm.pool.machine.name.lower(), vm.pool.settings.spot, disk_type, sizes, 0))
+        needed.update(draws[-1])
     for name, count in needed.items():
         if count and (usage := usages.get(name)):
             vms = [vm for vm, each in zip(changes.vms, draws, strict=True) if each[name]]
-            freed = _freed([(old, each[name]) for old, each in held])
-            demand = _Demand(usage.name.value, usage.limit, usage.current_value, count, vms, *freed)
-            found |= demand.check(arm, changes.plan.region)
-    return found
+            held = {old: _draws(old.size, old.spot, old.disk_type, sizes, _UNKNOWN)[name] for old in _outgoing(changes)}
+            yield from _shortage(arm, changes, usage, count, vms, held)
 
 
 def check_address_quota(arm: Arm, changes: Changes) -> Found:
-    usages, found = _usages(arm, _NETWORK, "2024-05-01", changes.plan.region), Found()
+    usages = _usages(arm, _NETWORK, "2024-05-01", changes.plan.region)
     for name in _ADDRESSES:
         if usage := usages.get(name.lower()):
-            demand = _Demand(name, usage.limit, usage.current_value, new_addresses(changes))
-            found |= demand.check(arm, changes.plan.region)
-    return found
+            yield from _shortage(arm, changes, usage.model_copy(update={"name": name}), new_addresses(changes), [], {})
+
+
+def _shortage(
+    arm: Arm, changes: Changes, usage: _Usage, needed: int, vms: Sequence[NodeChange], held: Mapping[VmFacts, int]
+) -> Found:
+    """`vms` need this quota. Resized and replaced VMs give back what they hold, and failed ones if Azure counted it."""
+    name, region = usage.name, changes.plan.region
+    freed = sum(count for old, count in held.items() if not old.has_failed)
+    used = max(usage.current_value - freed, 0)
+    takes_more = needed > freed or any(vm.needs_a_host for vm in vms)
+    if not takes_more or not 0 <= usage.limit < used + needed:
+        return
+    is_address = name in _ADDRESSES
+    scope = arm.id(in_region(_NETWORK if is_address else _COMPUTE, region))
+    raising = ["az", "quota", "update", "--resource-name", name, "--scope", scope, "--limit-object"]
+    message = (
+        f"the quota {name} in {region} is {usage.limit}, with {used} in use besides the {needed} that this run needs. "
+        f"{_FEWER_ADDRESSES if is_address else _FEWER_VMS} "
+        f"Or an administrator asks for more: {shlex.join([*raising, f'value={used + needed}'])}"
+    )
+    cause = "addresses" if is_address else f"quota {name.lower()}"
+    where = ("public_ips",) if is_address else setting_of(vm.pool for vm in vms)
+    blocks = max(usage.current_value - sum(held.values()), 0) + needed > usage.limit
+    yield cause, Finding.of_check(where, message, Topic.QUOTA, blocks)
 
 
 def new_addresses(changes: Changes) -> int:
@@ -199,8 +177,8 @@ def explain_quota(arm: Arm, changes: Changes, message: str) -> Found:
     """The template has each VM as a new one, and a refusal does not say which of them count, so all are counted."""
     figures = _REFUSAL.search(message)
     if not figures:
-        said = f"Azure says: {message.partition(' http')[0]} Set a lower count, or another machine or region."
-        return {"quota": Finding.of_check(setting_of(changes.pools), said, Topic.QUOTA, not _outgoing_vms(changes))}
+        said = f"Azure says: {message.partition(' http')[0]} {_FEWER_VMS}"
+        return [("quota", Finding.of_check(setting_of(changes.pools), said, Topic.QUOTA, not _outgoing(changes)))]
     name = _NAMES.get(figures[1].lower(), figures[1].removesuffix(" Cores"))
     limit, used, needed = map(int, figures.groups()[1:])
     of_cores = name in _NAMES.values() or figures[1].endswith(" Cores")
@@ -209,47 +187,40 @@ def explain_quota(arm: Arm, changes: Changes, message: str) -> Found:
         return not of_cores or spot == (name == _SPOT_CORES)
 
     vms = [vm for vm in changes.vms if counts(vm.pool.settings.spot)]
-    olds = (old for old in _outgoing_vms(changes) if counts(old.spot))
-    freed = _freed([(old, (_cores(old.size, {}) or _UNKNOWN) if of_cores else 1) for old in olds])
-    return _Demand(name, limit, used, needed, vms, *freed).check(arm, changes.plan.region)
+    olds = (old for old in _outgoing(changes) if counts(old.spot))
+    held = {old: (_cores(old.size, {}) or _UNKNOWN) if of_cores else 1 for old in olds}
+    usage = _Usage.model_construct(name=name, current_value=used, limit=limit)
+    return _shortage(arm, changes, usage, needed, vms, held)
 
 
 def explain_addresses(message: str) -> Found:
     said = f"Azure says: {message} {_FEWER_ADDRESSES} Or an administrator raises the quota {_ADDRESSES[0]}."
-    return {_cause(_ADDRESSES[0]): Finding.of_check(("public_ips",), said, Topic.QUOTA)}
+    return [("addresses", Finding.of_check(("public_ips",), said, Topic.QUOTA))]
 
 
 def _usages(arm: Arm, namespace: str, version: str, region: str) -> dict[str, _Usage]:
     if listed := arm.read_list(_Usage, arm.url(f"{in_region(namespace, region)}/usages", version)):
-        return {each.name.value.lower(): each for each in listed}
+        return {each.name.lower(): each for each in listed}
     raise CannotTellError("the list was empty")
 
 
-def _outgoing_vms(changes: Changes) -> list[VmFacts]:
+def _outgoing(changes: Changes) -> list[VmFacts]:
     return [vm.old for vm in changes.vms if vm.old and vm.old.region == changes.plan.region]
 
 
-def _freed(held: Sequence[tuple[VmFacts, int]]) -> tuple[int, int]:
-    return sum(count for old, count in held if not old.has_failed), sum(count for old, count in held if old.has_failed)
-
-
 def _draws(size: str, spot: bool, disk_type: str, sizes: Mapping[str, Size], unknown_cores: int) -> Counter[str]:
-    """Returns what one VM takes of each quota, by its name in lower case."""
-    listed = sizes.get(size.lower())
+    """Returns what one VM takes of each quota, by its name. Sizes and quotas are in lower case."""
+    listed = sizes.get(size)
     of_cores = [_SPOT_CORES] if spot else [*([listed.family] if listed and listed.family else ()), _CORES]
     cores = dict.fromkeys(map(str.lower, of_cores), _cores(size, sizes) or unknown_cores)
     return Counter({**cores, "virtualmachines": 1, _disk_quota(disk_type): 1})
 
 
 def _cores(size: str, sizes: Mapping[str, Size]) -> int | None:
-    if listed := sizes.get(size.lower()):
+    if listed := sizes.get(size):
         return listed.number("vCPUs")
-    return next((int(each.cpus or 0) for each in machines() if each.name.lower() == size.lower()), None)
+    return next((int(each.cpus or 0) for each in machines() if each.name.lower() == size), None)
 
 
 def _disk_quota(disk_type: str) -> str:
     return f"{disk_type.partition('_')[0]}DiskCount".lower()
-
-
-def _cause(name: str) -> str:
-    return "addresses" if name in _ADDRESSES else f"quota {name.lower()}"

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlencode
 
 from pydantic import Field
 
 from lodger.gcp import ids
 from lodger.model.clouds import ConfigReader
-from lodger.system.http import Api, CannotTellError, M, NotFoundError, Reply, StatusError, error_in
+from lodger.system.http import Api, CannotTellError, NotFoundError, Reply, StatusError, T, error_in
 
 _PERMISSIONS_A_CALL = 100
 
@@ -34,10 +35,6 @@ class GoogleError(Reply):
 
     message: str = ""
     details: tuple[_Detail, ...] = ()
-
-
-class _Held(Reply):
-    permissions: tuple[str, ...] = ()
 
 
 def google_error(error: StatusError) -> GoogleError:
@@ -66,19 +63,15 @@ class Google:
         if scope.startswith("buckets/"):
             query = urlencode([("permissions", permission) for permission in permissions])
             url = f"{self.endpoints['storage']}b/{scope.removeprefix('buckets/')}/iam/testPermissions?{query}"
-            found = set(self.api.read(_Held, url).permissions)
+            found = self.api.read(set[str], url, at="permissions", default=set())
         elif scope.count("/") == 1:
             found = self._test(self._project_url(scope), permissions)
         else:
-            return self._held_on_resource(scope, permissions)
-        return {permission: permission in found for permission in permissions}
-
-    def _held_on_resource(self, scope: str, permissions: Sequence[str]) -> Mapping[str, bool]:
-        """A grant on one subnet or account does not show on its project, so only the resource can say no."""
-        try:
-            found = self._test(self._resource_url(scope), permissions)
-        except CannotTellError:
-            return dict.fromkeys(self._test(self._project_url(scope), permissions), True)
+            try:
+                found = self._test(self._resource_url(scope), permissions)
+            except CannotTellError:
+                # A grant on one subnet or account does not show on its project, so only the resource can say no.
+                return dict.fromkeys(self._test(self._project_url(scope), permissions), True)
         return {permission: permission in found for permission in permissions}
 
     def _project_url(self, scope: str) -> str:
@@ -93,8 +86,8 @@ class Google:
 
     def _test(self, url: str, permissions: Sequence[str]) -> set[str]:
         starts = range(0, len(permissions), _PERMISSIONS_A_CALL)
-        batches = (list(permissions[start : start + _PERMISSIONS_A_CALL]) for start in starts)
-        return {held for batch in batches for held in self.api.read(_Held, url, {"permissions": batch}).permissions}
+        bodies = ({"permissions": permissions[start : start + _PERMISSIONS_A_CALL]} for start in starts)
+        return {held for body in bodies for held in self.api.read(list[str], url, body, at="permissions", default=[])}
 
 
 @dataclass(frozen=True)
@@ -103,11 +96,11 @@ class Reader(Google):
 
     project: str
 
-    def read(self, model: type[M], service: str, rest: str = "", body: object = None) -> M:
-        """`rest` follows the project's path."""
-        return self.api.read(model, f"{self.endpoints[service]}projects/{self.project}{rest}", body)
+    def read(self, type_: type[T], service: str, rest: str = "", body: object = None, **field: Any) -> T:
+        """`rest` follows the project's path, and `field` is for `Api.read`."""
+        return self.api.read(type_, f"{self.endpoints[service]}projects/{self.project}{rest}", body, **field)
 
-    def find(self, model: type[M], path: str) -> M | None:
+    def find(self, model: type[T], path: str) -> T | None:
         """Returns None for a missing resource. A 404 about the project, or from a proxy, does not mean that."""
         try:
             return self.api.read(model, self.endpoints["compute"] + path)

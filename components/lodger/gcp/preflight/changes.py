@@ -107,18 +107,13 @@ class Changes:
         """
         for node in self.plan.nodes:
             if node.pool.machine.tpu and self._has_new_boot_device(node.key):
-                yield _warning(
-                    node.pool,
-                    f"this edit replaces {node.key}, since a stopped TPU never starts again. "
-                    "Copy what you need from its boot disk to a data disk or a bucket first, or undo the edit.",
-                )
+                text = f"this edit replaces {node.key}, since a stopped TPU never starts again. "
+                text += "Copy what you need from its boot disk to a data disk or a bucket first, or undo the edit."
+                yield _warning(node.pool, text)
         for pool in self.plan.queued_pools:
             if self._is_renamed(group_key(pool)):
-                yield _warning(
-                    pool,
-                    f"this edit deletes any nodes of the {pool.title}, with their disks and jobs, "
-                    "and queues again. Its nodes cannot change in place.",
-                )
+                text = f"this edit deletes any nodes of the {pool.title}, with their disks and jobs, and queues again."
+                yield _warning(pool, f"{text} Its nodes cannot change in place.")
             if not pool.machine.tpu and request_key(pool) not in self.declared:
                 text = "its flex-start request is gone, and is not made again. "
                 text += f"To queue again, raise pools.{pool.name}.attempt."

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from pydantic import AliasPath, Field
+
 from lodger.errors import Finding, KeyPath, Topic
 from lodger.gcp import ids
 from lodger.gcp.catalog.machine_setup import setup_for
@@ -52,15 +54,11 @@ def _choose_checks(changes: Changes) -> dict[str, Callable[[Reader, Changes], It
     return checks
 
 
-class _Deprecation(Reply):
-    state: str = ""
-
-
 class _Image(Reply):
     status: str = ""
     architecture: str = ""
     disk_size_gb: int = 0
-    deprecated: _Deprecation = _Deprecation()
+    deprecation: str = Field("", validation_alias=AliasPath("deprecated", "state"))
 
 
 def _image_of(pool: PoolPlan) -> str:
@@ -79,7 +77,7 @@ def _image_problems(path: str, image: _Image | None, pool: PoolPlan) -> Iterator
     if image is None:
         yield "image", f"{path} does not exist, so no new node can be made from it. {choose}"
         return
-    for word in _UNUSABLE & {image.status, image.deprecated.state}:
+    for word in _UNUSABLE & {image.status, image.deprecation}:
         yield "image", f"{path} is marked {word}, so no new node can be made from it. {choose}"
     wanted, other = ("ARM64", "X86_64") if pool.machine.arm else ("X86_64", "ARM64")
     if image.architecture == other:
@@ -89,17 +87,14 @@ def _image_problems(path: str, image: _Image | None, pool: PoolPlan) -> Iterator
         yield "disk_gb", f"is {pool.settings.disk_gb}, and the image {path} takes {size} GB. Set it to {size} or more."
 
 
-class _Region(Reply):
-    zones: list[str]
-
-
 def _check_offer(reader: Reader, changes: Changes, machine: Machine) -> Iterator[Finding]:
     zone, region = str(changes.plan.zone), changes.plan.region
     lacking = _find_lack(reader, zone, machine)
     if lacking is None:
         return
     try:
-        zones = sorted(link.rpartition("/")[2] for link in reader.read(_Region, "compute", f"/regions/{region}").zones)
+        links = reader.read(list[str], "compute", f"/regions/{region}", at="zones")
+        zones = sorted(link.rpartition("/")[2] for link in links)
         selling = [each for each in zones if each != zone and _find_lack(reader, each, machine) is None]
     except CannotTellError:
         advice = "Choose another zone or machine."
@@ -127,10 +122,6 @@ def _find_lack(reader: Reader, zone: str, machine: Machine) -> str | None:
     return None
 
 
-class _Boolean(Reply):
-    enforced: bool = False
-
-
 class _List(Reply):
     all_values: str = ""
     allowed_values: tuple[str, ...] = ()
@@ -148,21 +139,8 @@ class _List(Reply):
 
 
 class _Policy(Reply):
-    boolean_policy: _Boolean = _Boolean()
+    is_enforced: bool = Field(False, validation_alias=AliasPath("booleanPolicy", "enforced"))
     list_policy: _List = _List()
-
-
-class _Item(Reply):
-    key: str
-    value: str = ""
-
-
-class _Metadata(Reply):
-    items: tuple[_Item, ...] = ()
-
-
-class _Project(Reply):
-    common_instance_metadata: _Metadata = _Metadata()
 
 
 def _policy(reader: Reader, constraint: str) -> _Policy:
@@ -174,7 +152,7 @@ def _allow_line(reader: Reader, constraint: str, values: list[str]) -> str:
 
 
 def _check_shielded_vm(reader: Reader, changes: Changes) -> Iterator[Finding]:
-    if not changes.plan.spec.gcp.shielded_vm and _policy(reader, "compute.requireShieldedVm").boolean_policy.enforced:
+    if not changes.plan.spec.gcp.shielded_vm and _policy(reader, "compute.requireShieldedVm").is_enforced:
         message = "the policy compute.requireShieldedVm refuses a new node without Secure Boot. Set it to true."
         if any(pool.machine.accelerator for pool in changes.pools):
             message += " A GPU pool then needs an image with a signed driver, and gpu_driver: signed."
@@ -220,11 +198,12 @@ def _check_os_login(reader: Reader, changes: Changes) -> Iterator[Finding]:
     if changes.plan.spec.gcp.os_login:
         return
     try:
-        items = reader.read(_Project, "compute", "?fields=commonInstanceMetadata").common_instance_metadata.items
+        field = "commonInstanceMetadata"
+        items = reader.read(list[dict[str, str]], "compute", f"?fields={field}", at=f"{field}.items", default=[])
     except CannotTellError:
         yield from _os_login_policy(reader)
         raise
-    if any(each.key == "enable-oslogin" and each.value.lower() == "true" for each in items):
+    if any(each.get("key") == "enable-oslogin" and each.get("value", "").lower() == "true" for each in items):
         message = f"the project's metadata turns OS Login on, so the nodes ignore ssh.public_key. {_USE_OS_LOGIN}"
         # Whoever has nodes already may have another way in.
         yield Finding.of_check(("gcp", "os_login"), message, blocks=changes.creates() and not changes.stored)
@@ -234,11 +213,9 @@ def _check_os_login(reader: Reader, changes: Changes) -> Iterator[Finding]:
 
 def _os_login_policy(reader: Reader) -> Iterator[Finding]:
     """It turns OS Login on only in projects that are newer than it."""
-    if _policy(reader, "compute.requireOsLogin").boolean_policy.enforced:
-        message = (
-            f"the policy compute.requireOsLogin is enforced, so the nodes may ignore ssh.public_key. {_USE_OS_LOGIN}"
-        )
-        yield Finding.of_check(("gcp", "os_login"), message, blocks=False)
+    if _policy(reader, "compute.requireOsLogin").is_enforced:
+        cause = "the policy compute.requireOsLogin is enforced, so the nodes may ignore ssh.public_key."
+        yield Finding.of_check(("gcp", "os_login"), f"{cause} {_USE_OS_LOGIN}", blocks=False)
 
 
 @dataclass(frozen=True)
@@ -291,15 +268,9 @@ def _is_refused(reader: Reader, service: _Service, projects: set[str]) -> bool:
     """Whether the API itself says that it is off in this project, and not in that of the credentials."""
     try:
         reader.read(Reply, *service.probe)
-    except StatusError as error:
-        return any(
-            each.reason == "SERVICE_DISABLED"
-            and each.metadata.get("service") == service.name
-            and not projects.isdisjoint(
-                [each.metadata.get("consumer"), f"projects/{each.metadata.get('containerInfo')}"]
-            )
-            for each in google_error(error).details
-        )
-    except CannotTellError:
-        pass
+    except CannotTellError as error:
+        details = google_error(error).details if isinstance(error, StatusError) else ()
+        off = (each.metadata for each in details if each.reason == "SERVICE_DISABLED")
+        own = (each for each in off if each.get("service") == service.name)
+        return any(projects & {each.get("consumer"), f"projects/{each.get('containerInfo')}"} for each in own)
     return False

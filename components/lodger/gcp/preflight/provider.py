@@ -23,7 +23,7 @@ from lodger.model.plan import Plan
 from lodger.model.stored import StoredCluster
 from lodger.settings.layers import Layer, value_at
 from lodger.system.http import Api, CannotTellError, NotFoundError, fetch_token
-from lodger.system.outputs import value_of
+from lodger.system.outputs import look_up, value_of
 
 
 class GcpPreflight(clouds.Preflight):
@@ -49,21 +49,14 @@ class GcpPreflight(clouds.Preflight):
     def find_disk(self, wanted: DiskFacts, component: pulumi.Resource) -> ExistingDisk | None:
         from pulumi_gcp import compute
 
-        options = pulumi.InvokeOptions(parent=component)
-        try:
-            disk = compute.get_disk(name=wanted.name, project=wanted.home, zone=wanted.place, opts=options)
-        except Exception as error:  # The SDK raises no narrower type.
-            if f"/disks/{wanted.name} not found" in str(error):
-                return None
-            raise pulumi.RunError(f"The kept disk {wanted.name} cannot be looked up. {error}") from None
-        keys = [{"kmsKeySelfLink": each.kms_key_self_link} for each in disk.disk_encryption_keys or ()]
-        outputs = {
-            "size": disk.size,
-            "type": disk.type,
-            "users": disk.users,
-            "diskEncryptionKey": next(iter(keys), None),
-        }
-        return existing_disk(disk.id, outputs, is_kept=True) if disk.id else None
+        name, options = wanted.name, pulumi.InvokeOptions(parent=component)
+        invoke = partial(compute.get_disk, name=name, project=wanted.home, zone=wanted.place, opts=options)
+        disk = look_up(f"The kept disk {name}", invoke, if_missing=f"/disks/{name} not found")
+        if disk is None or not disk.id:
+            return None
+        key = next(({"kmsKeySelfLink": each.kms_key_self_link} for each in disk.disk_encryption_keys or ()), None)
+        outputs = {"size": disk.size, "type": disk.type, "users": disk.users, "diskEncryptionKey": key}
+        return existing_disk(disk.id, outputs, is_kept=True)
 
     def find_principal(self, identity_id: str, component: pulumi.Resource) -> str:
         return f"serviceAccount:{identity_id.rpartition('/')[2]}"
@@ -98,13 +91,9 @@ def find_attached(project: str, zone: str, instance: str, component: pulumi.Reso
     from pulumi_gcp import compute
 
     options = pulumi.InvokeOptions(parent=component)
-    try:
-        disks = compute.get_instance(name=instance, project=project, zone=zone, opts=options).attached_disks
-    except Exception as error:  # The SDK raises no narrower type.
-        if f"/instances/{instance} not found" in str(error):
-            return []
-        raise pulumi.RunError(f"The disks of {instance} cannot be looked up. {error}") from None
+    invoke = partial(compute.get_instance, name=instance, project=project, zone=zone, opts=options)
+    vm = look_up(f"The disks of {instance}", invoke, if_missing=f"/instances/{instance} not found")
     return [
         HeldDisk(each.source, each.device_name, each.mode, ids.key_path(each.kms_key_self_link or ""))
-        for each in disks or ()
+        for each in (vm and vm.attached_disks) or ()
     ]

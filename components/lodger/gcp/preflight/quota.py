@@ -1,7 +1,6 @@
 """Compares what a run takes with the project's quotas."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -48,10 +47,6 @@ class _Quota(Reply):
     usage: float = 0
 
 
-class _Quotas(Reply):
-    quotas: tuple[_Quota, ...] = ()
-
-
 class _Value(Reply):
     value: int | None = None
 
@@ -60,10 +55,6 @@ class _Slice(Reply):
     dimensions: dict[str, str] | None = None
     applicable_locations: tuple[str, ...] = ()
     details: _Value
-
-
-class _QuotaInfo(Reply):
-    dimensions_infos: tuple[_Slice, ...] = ()
 
 
 class _Instance(Reply):
@@ -76,42 +67,28 @@ class _Instances(Reply):
     next_page_token: str = ""
 
 
+@dataclass(frozen=True)
+class _Take:
+    setting: KeyPath
+    draw: Draw
+    #: A queued pool waits for quota, and does not fail.
+    is_queued: bool
+
+
 @dataclass
 class _Demand:
-    """What is deleted and not replaced gives nothing back in time, since the engine deletes last."""
-
-    #: It gives the quota that a draw falls on in this project, or None if that cannot be told.
-    metric_of: Callable[[Draw], Metric | None]
-    taken: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
-    #: This part of `taken` is for queued pools, which wait for quota and do not fail.
-    queued: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
-    freed: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
-    #: The stack's running VMs hold this much. It stands in for a usage that GCP does not tell.
-    held: defaultdict[Metric, float] = field(default_factory=lambda: defaultdict(float))
-    #: These settings take each quota.
-    settings: defaultdict[Metric, list[KeyPath]] = field(default_factory=lambda: defaultdict(list))
+    taken: list[_Take] = field(default_factory=list)
+    #: What is deleted and not replaced gives nothing back in time, since the engine deletes last.
+    freed: list[Draw] = field(default_factory=list)
 
     def take(self, setting: KeyPath, draws: Iterable[Draw], *, is_queued: bool = False) -> None:
-        for metric, amount in self._known(draws):
-            self.taken[metric] += amount
-            self.queued[metric] += amount if is_queued else 0
-            self.settings[metric].append(setting)
-
-    def free(self, draws: Iterable[Draw]) -> None:
-        for draw in draws:
-            self.freed[self.metric_of(draw) or draw.metric] += draw.amount
-
-    def hold(self, draws: Iterable[Draw]) -> None:
-        for metric, amount in self._known(draws):
-            self.held[metric] += amount
-
-    def _known(self, draws: Iterable[Draw]) -> Iterator[tuple[Metric, float]]:
-        return ((metric, each.amount) for each in draws if (metric := self.metric_of(each)) and each.amount < math.inf)
+        self.taken += (_Take(setting, draw, is_queued) for draw in draws if draw.amount < math.inf)
 
 
 def check_quota(reader: Reader, changes: Changes) -> Iterator[Finding]:
     is_running = _power(reader)
-    if not _count_demand(changes, lambda draw: draw.metric, is_running).taken:
+    demand = _count_demand(changes, is_running)
+    if not demand.taken:
         return
     limits: dict[Metric, _Limit] = {}
     untold: list[CannotTellError] = []
@@ -124,14 +101,20 @@ def check_quota(reader: Reader, changes: Changes) -> Iterator[Finding]:
 
     for region in (changes.plan.region, None):
         ask(partial(_read_limits, reader, region))
-    demand = _count_demand(changes, partial(_metric_of, limits), is_running)
+    metric_of = partial(_metric_of, limits.copy())
     reservations = limits.get(Metric("RESERVATIONS", changes.plan.region))
-    has_reservations = bool(reservations and reservations.usage)
-    for metric in demand.taken:
+    for metric in filter(None, dict.fromkeys(metric_of(each.draw) for each in demand.taken)):
         if metric.family:
             ask(partial(_read_family_limit, reader, metric))
-        if metric in limits:
-            yield from _shortage(reader.project, metric, limits[metric], demand, has_reservations)
+        if (limit := limits.get(metric)) is None:
+            continue
+        # What the stack's running VMs hold stands in for a usage that GCP does not tell.
+        running = (vm for vm in changes.stored_vms.values() if vm.project == changes.project and is_running(vm))
+        held = (each.amount for vm in running for each in _machine(vm) if metric_of(each) == metric)
+        usage = sum(filter(math.isfinite, held)) if limit.usage is None else limit.usage
+        used = max(0, usage - sum(each.amount for each in demand.freed if (metric_of(each) or each.metric) == metric))
+        takes = [each for each in demand.taken if metric_of(each.draw) == metric]
+        yield from _shortage(reader.project, metric, limit, used, takes, bool(reservations and reservations.usage))
     if untold:
         raise untold[0]
 
@@ -147,7 +130,7 @@ def _dimensions(metric: Metric) -> dict[str, str]:
 
 def _read_limits(reader: Reader, region: str | None) -> dict[Metric, _Limit]:
     """Returns the limits of a region, or of the whole project."""
-    quotas = reader.read(_Quotas, "compute", f"/regions/{region}" if region else "").quotas
+    quotas = reader.read(list[_Quota], "compute", f"/regions/{region}" if region else "", at="quotas", default=[])
     if not quotas:
         raise CannotTellError(f"GCP listed no quotas for {region or 'the project'}")
     return {Metric(each.metric, region): _Limit(_most(each.limit), each.usage) for each in quotas}
@@ -158,7 +141,7 @@ def _read_family_limit(reader: Reader, metric: Metric) -> dict[Metric, _Limit]:
     wanted = _dimensions(metric).items()
     slices = [
         each
-        for each in reader.read(_QuotaInfo, "quotas", path).dimensions_infos
+        for each in reader.read(list[_Slice], "quotas", path, at="dimensionsInfos", default=[])
         if (each.dimensions or {}).items() <= wanted
         and (not each.applicable_locations or metric.region in each.applicable_locations)
     ]
@@ -175,8 +158,8 @@ def _most(limit: float) -> float:
     return math.inf if limit < 0 else limit
 
 
-def _count_demand(changes: Changes, metric_of: Callable[[Draw], Metric | None], is_running: _IsRunning) -> _Demand:
-    demand = _Demand(metric_of)
+def _count_demand(changes: Changes, is_running: _IsRunning) -> _Demand:
+    demand = _Demand()
     for node in changes.nodes:
         _add_node(demand, node, is_running)
     _add_data_disks(demand, changes)
@@ -184,10 +167,6 @@ def _count_demand(changes: Changes, metric_of: Callable[[Draw], Metric | None], 
         if each.kind in OF_NETWORKS and offline(each.inputs["project"]) == changes.project:
             setting = ("firewall",) if each.kind == "Firewall" else ("gcp", "subnet")
             demand.take(setting, [Draw(Metric(OF_NETWORKS[each.kind]), 1)])
-    if any(metric.family for metric in demand.taken):
-        for vm in changes.stored_vms.values():
-            if vm.project == changes.project and is_running(vm):
-                demand.hold(_machine(vm))
     return demand
 
 
@@ -196,17 +175,18 @@ def _add_node(demand: _Demand, node: NodeChange, is_running: _IsRunning) -> None
     new, pool, is_queued = node.new, ("pools", node.pool.name), node.pool.is_queued
     old = node.old if node.old and node.old.project == new.project else None
     if node.is_created:
-        demand.take(pool, [*_machine(new), _instance(new)], is_queued=is_queued)
+        demand.take(pool, [*_machine(new), _draw("INSTANCES", new.zone)], is_queued=is_queued)
         if old:
-            demand.free([_instance(old), *([*_machine(old), *_address(old)] if is_running(old) is not False else ())])
+            while_running = [*_machine(old), *_address(old)] if is_running(old) is not False else []
+            demand.freed += [_draw("INSTANCES", old.zone), *while_running]
     elif old and node.is_resized and is_running(old):
         demand.take(pool, _machine(new))
-        demand.free(_machine(old))
+        demand.freed += _machine(old)
     if node.gains_address and (node.is_created or (old and is_running(old))):
         demand.take(("public_ips",), _address(new), is_queued=is_queued)
     if node.is_created or (old and old.disk_gb < new.disk_gb):
-        demand.take((*pool, "disk_gb"), [_disk(new.zone, new.disk_type, new.disk_gb)], is_queued=is_queued)
-        demand.free([_disk(old.zone, old.disk_type, old.disk_gb)] if old else ())
+        demand.take((*pool, "disk_gb"), [_disk(new)], is_queued=is_queued)
+        demand.freed += [_disk(old)] if old else []
 
 
 def _add_data_disks(demand: _Demand, changes: Changes) -> None:
@@ -216,28 +196,25 @@ def _add_data_disks(demand: _Demand, changes: Changes) -> None:
         # A kept disk that the state lacks may be there already, to be taken up again.
         if (old and old.gb < new.gb) or not (old or declared.disk.settings.keep):
             setting = (*declared.disk.node.pool.path("disks"), declared.disk.name)
-            demand.take(setting, [_disk(new.place, new.type, new.gb - (old.gb if old else 0))])
+            demand.take(setting, [_draw(disk_metric(new.type), new.place, new.gb - (old.gb if old else 0))])
 
 
 def _machine(vm: VmFacts) -> list[Draw]:
     """A reservation has taken the quota of its VMs already."""
-    return [] if vm.is_reserved else machine_draws(vm.machine, _region(vm.zone), preemptible=vm.is_preemptible)
-
-
-def _instance(vm: VmFacts) -> Draw:
-    return Draw(Metric("INSTANCES", _region(vm.zone)), 1)
+    region = str(ids.region_of(vm.zone))
+    return [] if vm.is_reserved else machine_draws(vm.machine, region, preemptible=vm.is_preemptible)
 
 
 def _address(vm: VmFacts) -> list[Draw]:
-    return [Draw(Metric("IN_USE_ADDRESSES", _region(vm.zone)), 1)] if vm.is_public else []
+    return [_draw("IN_USE_ADDRESSES", vm.zone)] if vm.is_public else []
 
 
-def _disk(zone: str, disk_type: str, gb: int) -> Draw:
-    return Draw(Metric(disk_metric(disk_type), _region(zone)), gb)
+def _disk(vm: VmFacts) -> Draw:
+    return _draw(disk_metric(vm.disk_type), vm.zone, vm.disk_gb)
 
 
-def _region(zone: str) -> str:
-    return str(ids.region_of(zone))
+def _draw(name: str, zone: str, amount: int = 1) -> Draw:
+    return Draw(Metric(name, ids.region_of(zone)), amount)
 
 
 def _metric_of(limits: dict[Metric, _Limit], draw: Draw) -> Metric | None:
@@ -251,13 +228,12 @@ def _metric_of(limits: dict[Metric, _Limit], draw: Draw) -> Metric | None:
 
 def _power(reader: Reader) -> _IsRunning:
     """The previous state does not show a stop, a start or an eviction that came after it."""
+    fields = "items(name,status),nextPageToken"
 
     @cache
     def running_in(zone: str) -> set[str] | None:
         try:
-            found = reader.read(
-                _Instances, "compute", f"/zones/{zone}/instances?fields=items(name,status),nextPageToken"
-            )
+            found = reader.read(_Instances, "compute", f"/zones/{zone}/instances?fields={fields}")
         except CannotTellError:
             return None
         return None if found.next_page_token else {each.name for each in found.items if each.status not in _STOPPED}
@@ -270,13 +246,12 @@ def _power(reader: Reader) -> _IsRunning:
 
 
 def _shortage(
-    project: str, metric: Metric, limit: _Limit, demand: _Demand, has_reservations: bool
+    project: str, metric: Metric, limit: _Limit, used: float, takes: list[_Take], has_reservations: bool
 ) -> Iterator[Finding]:
-    used = max(0, (demand.held[metric] if limit.usage is None else limit.usage) - demand.freed[metric])
-    taken = demand.taken[metric]
+    taken = sum(each.draw.amount for each in takes)
     if used + taken <= limit.most:
         return
-    at_once = taken - demand.queued[metric]
+    at_once = sum(each.draw.amount for each in takes if not each.is_queued)
     fails = at_once > 0 and used + at_once > limit.most
     # A reservation counts as usage, and a VM that matches it takes no more.
     may_be_reserved = has_reservations and "PUS" in metric.name and not metric.name.startswith(PREEMPTIBLE)
@@ -294,7 +269,7 @@ def _shortage(
         f"{next(way for word, way in _WAYS_OUT.items() if word in metric.name)}, or have an administrator run:",
         f"gcloud beta quotas preferences create {' '.join(request)}",
     ]
-    settings = list(dict.fromkeys(demand.settings[metric]))
+    settings = list(dict.fromkeys(each.setting for each in takes))
     yield Finding.of_check(
         settings[0] if len(settings) == 1 else ", ".join(map(dotted, settings)),
         " ".join(sentences),
