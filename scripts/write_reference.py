@@ -1,15 +1,18 @@
 """Writes the table of the config reference and the JSON Schema from the models. Run by `make docs`."""
 
+import ast
+import inspect
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic_core import PydanticUndefined
 
 from lodger.settings.models import FALLBACKS, SIZE_LIMITS, ClusterSpec, SizeLimit
-from lodger.settings.validate import model_in
 from lodger.settings.values import Settings
 
 ROOT = Path(__file__).parents[1]
@@ -34,10 +37,30 @@ class Entry:
     change: dict[str, str]
 
 
+def model_in(annotation: Any) -> type[Settings] | None:
+    """Returns the group of settings that a field holds, alone or in a list or map."""
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        return annotation
+    return next(filter(None, map(model_in, get_args(annotation))), None)
+
+
+@cache
+def _descriptions(model: type[Settings]) -> dict[str, str]:
+    """Returns the docstring under each field. pydantic can read them too, but would do so in every command."""
+    [definition] = ast.parse(inspect.getsource(model)).body
+    assert isinstance(definition, ast.ClassDef)
+    return {
+        ast.unparse(field.target): " ".join(ast.literal_eval(below.value).split())
+        for field, below in pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
+    }
+
+
 def entries(model: type[Settings] = ClusterSpec, prefix: str = "") -> Iterator[Entry]:
     for name, field in model.model_fields.items():
         key, inner = prefix + name, model_in(field.annotation)
-        meaning = " ".join(filter(None, [field.description, _choices(field.annotation), _limit(_LIMITS.get(key))]))
+        sentences = [_descriptions(model)[name], _choices(field.annotation), _limit(_LIMITS.get(key))]
+        meaning = " ".join(filter(None, sentences))
         extra: Any = field.json_schema_extra
         if inner and key not in _WHOLE:
             yield Entry(key, "", meaning, {})
@@ -93,9 +116,12 @@ def schema() -> str:
 
 def _allow_null(group: str, definition: dict[str, Any]) -> dict[str, Any]:
     """A null unsets any setting of a layer below."""
+    model = next(each for each in Settings.__subclasses__() if each.__name__ == definition["title"])
     properties = {}
     for name, field in definition["properties"].items():
-        about = {key: field.pop(key) for key in ("description", "default") if key in field}
+        about: dict[str, Any] = {"description": _descriptions(model)[name]}
+        if "default" in field:
+            about["default"] = field.pop("default")
         if group in _GROUPS and (limit := _LIMITS.get(_GROUPS[group] + name)):
             about["maxProperties" if field.get("type") == "object" else "maxItems"] = max(limit.most, limit.on_gcp or 0)
         shape = {key: value for key, value in field.items() if key not in ("title", "x-change")}

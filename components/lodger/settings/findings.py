@@ -47,12 +47,9 @@ class Findings:
     def warn(self, path: KeyPath, message: str, topic: Topic = Topic.SETTINGS) -> None:
         self.all.append(Finding(dotted(path), message, Severity.WARNING, topic, path))
 
-    def warn_at_source(self, path: KeyPath, message: str, topic: Topic = Topic.SETTINGS) -> None:
-        """Also names the file and line that the setting came from."""
-        self.all.append(Finding(self.where(path), message, Severity.WARNING, topic, path))
-
     def warn_of_task(self, path: KeyPath, message: str) -> None:
-        self.warn_at_source(path, message, Topic.TASK)
+        """Also names the file and line that the setting came from."""
+        self.all.append(Finding(self.where(path), message, Severity.WARNING, Topic.TASK, path))
 
     def note(self, path: KeyPath, message: str) -> None:
         self.all.append(Finding(dotted(path), message, Severity.NOTE, path=path))

@@ -19,13 +19,14 @@ ORIGINAL_PROJECT = ".original-project"
 KEY_PATH = ("ssh", "public_key")
 EXTRA_KEYS_PATH = ("ssh", "extra_keys")
 
-#: It says why a cloud refuses a type of key, if it does.
+#: This says why a cloud refuses a type of key, if it does.
 TypeCheck = Callable[[str], str | None]
 
 _TYPE = r"(?:sk-)?(?:ssh-(?:rsa|dss|ed25519)|ecdsa-sha2-nistp\d{3})(?:-cert-v01)?(?:@openssh\.com)?"
 #: This finds where a key starts, in any format.
 _KEY_START = re.compile(rf"{_TYPE}\s+AAAA|-{{4,5}} ?BEGIN ")
 _BLOCK = re.compile(r"-{4,5} ?BEGIN ([A-Z0-9 ]{1,40}?) ?-{4,5}(.*?)-{4,5} ?END \1 ?-{4,5}(.*)")
+_PRIVATE = re.compile("PRIVATE KEY|PuTTY-User-Key-File")
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]+")
 #: An RSA key of 16,384 bits, the largest that OpenSSH takes, has under 2,800 characters.
 _LONGEST_KEY = 3000
@@ -78,13 +79,9 @@ def link_problem(root: Path, written: str) -> str | None:
     )
 
 
-def _is_private(text: str) -> bool:
-    return "PRIVATE KEY" in text or "PuTTY-User-Key-File" in text
-
-
 def parse_keys(text: str, check_type: TypeCheck | None, *, several_on_a_line: bool = False) -> list[str]:
     """Returns each key as "type base64", or raises a `ValueError`."""
-    if _is_private(text):
+    if _PRIVATE.search(text):
         raise ValueError("is a private key. Give the public half, the .pub file, and keep this one secret.")
     lines = deque(line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#"))
     if not lines:
@@ -92,9 +89,7 @@ def parse_keys(text: str, check_type: TypeCheck | None, *, several_on_a_line: bo
     keys = []
     while lines:
         key, comment = _take_block(lines) if lines[0].startswith("----") else _take_line(lines)
-        if "-cert-" in key.split()[0]:
-            raise ValueError(_CERTIFICATE)
-        _check_strength(key, check_type)
+        _check_key(key, check_type)
         keys.append(key)
         if another := _KEY_START.search(comment):
             if not several_on_a_line:
@@ -171,8 +166,10 @@ def _load(key: str) -> object | None:
         return None
 
 
-def _check_strength(key: str, check_type: TypeCheck | None) -> None:
+def _check_key(key: str, check_type: TypeCheck | None) -> None:
     kind = key.split()[0]
+    if "-cert-" in kind:
+        raise ValueError(_CERTIFICATE)
     if check_type and (problem := check_type(kind)):
         raise ValueError(f"{problem} {_REMAKE}")
     if kind == "ssh-rsa" and (bits := getattr(_load(key), "key_size", 0)) < _MIN_RSA_BITS:
@@ -209,12 +206,12 @@ def read_key_file(path: Path) -> str:
 
 
 def _text_of(entry: str, root: Path, *, any_path: bool) -> str:
-    if not entry or _TEXT_START.match(entry) or "\n" in entry or _KEY_START.search(entry) or _is_private(entry):
+    if not entry or _TEXT_START.match(entry) or "\n" in entry or _KEY_START.search(entry) or _PRIVATE.search(entry):
         # A path that YAML has folded onto a key's line would pass for its comment.
         if any(word.endswith(".pub") and os.path.isfile(root / word) for word in entry.split()[2:]):  # noqa: PTH113
             raise ValueError(_SEVERAL_ON_A_LINE)
         return entry
-    if len(entry) > 60 and re.fullmatch(r"[A-Za-z0-9+/=]+", entry) and entry.count("/") < len(entry) / 12:
+    if len(entry) > 60 and _BASE64.fullmatch(entry) and entry.count("/") < len(entry) / 12:
         raise ValueError("is neither a path nor a whole public key, which starts like 'ssh-ed25519 AAAA'.")
     if any_path:
         path = Path(os.path.expanduser(entry))  # noqa: PTH111 - pathlib's raises for an unknown user.

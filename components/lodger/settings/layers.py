@@ -72,17 +72,12 @@ def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any
 
 
 def merge_layers(layers: Iterable[Layer]) -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for layer in layers:
-        merged = merge(merged, layer.data)
-    return merged
+    return reduce(merge, (layer.data for layer in layers), {})
 
 
 def nest(path: Sequence[str], value: Any) -> dict[str, Any]:
     """Returns the smallest map that holds `value` at `path`."""
-    for key in reversed(path[1:]):
-        value = {key: value}
-    return {path[0]: value}
+    return {path[0]: nest(path[1:], value) if path[1:] else value}
 
 
 def leaves(data: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:

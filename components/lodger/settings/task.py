@@ -38,20 +38,15 @@ VariableName = Annotated[Line, matching(VARIABLE_NAME, "letters, digits and unde
 
 
 class Buckets(Settings):
-    keys: Several[AnyCase[Store]] = setting(
-        (), "The storage services whose access keys `lodger run` takes from your environment and sends to the nodes."
-    )
-    endpoints: dict[AnyCase[Store], Url] = setting(
-        dict,
-        "A map from a storage service to a custom endpoint URL, such as that of an S3-compatible service. `r2` "
-        "requires one.",
-    )
-    storage_account: Annotated[Line, matching(ACCOUNT, "3 to 24 lower-case letters and digits")] | None = setting(
-        None, "The Azure storage account that `az://CONTAINER` sources refer to."
-    )
-    sas_duration: Duration = setting(
-        "7d", "The lifetime of a shared access signature (SAS) that `lodger run` creates for an Azure container."
-    )
+    keys: Several[AnyCase[Store]] = setting(())
+    """The storage services whose access keys `lodger run` takes from your environment and sends to the nodes."""
+    endpoints: dict[AnyCase[Store], Url] = setting(dict)
+    """A map from a storage service to a custom endpoint URL, such as that of an S3-compatible service. `r2` requires
+    one."""
+    storage_account: Annotated[Line, matching(ACCOUNT, "3 to 24 lower-case letters and digits")] | None = setting(None)
+    """The Azure storage account that `az://CONTAINER` sources refer to."""
+    sas_duration: Duration = setting("7d")
+    """The lifetime of a shared access signature (SAS) that `lodger run` creates for an Azure container."""
 
 
 @dataclass(frozen=True)
@@ -92,51 +87,48 @@ def _check_registry_port(image: str) -> str:
 
 
 class Docker(Settings):
-    image: Annotated[Line, AfterValidator(_check_registry_port)] | None = setting(
-        None, "A container image. The commands run in a container of this image, with access to the node's GPUs."
-    )
-    container_name: Line = setting("lodger", "The name of the container.")
-    run_options: Several[Line] = setting(
-        (), "Additional options for `docker run`. Each is split into words as a shell would split it."
-    )
-    pull: bool = setting(
-        True, "Whether to pull the image before each run. Otherwise, it is pulled only if the node does not have it."
-    )
-    username: Name | None = setting(None, "The user name for the image's registry. It is used with `password_secret`.")
-    password_secret: VariableName | None = setting(
-        None,
-        "The variable in your environment that holds the registry password. By default, the nodes sign in with their "
-        "own identity.",
-    )
+    image: Annotated[Line, AfterValidator(_check_registry_port)] | None = setting(None)
+    """A container image. The commands run in a container of this image, with access to the node's GPUs."""
+    container_name: Line = setting("lodger")
+    """The name of the container."""
+    run_options: Several[Line] = setting(())
+    """Additional options for `docker run`. Each is split into words as a shell would split it."""
+    pull: bool = setting(True)
+    """Whether to pull the image before each run. Otherwise, it is pulled only if the node does not have it."""
+    username: Name | None = setting(None)
+    """The user name for the image's registry. It is used with `password_secret`."""
+    password_secret: VariableName | None = setting(None)
+    """The variable in your environment that holds the registry password. By default, the nodes sign in with their own
+    identity."""
 
 
 class Ray(Settings):
-    initialization: Several[Text] = setting((), "The commands that run first on every node, outside any container.")
-    setup: Several[Text] = setting((), "The commands that run on every node after `initialization`.")
-    head_setup: Several[Text] = setting((), "The commands that run on the head node after `setup`.")
-    worker_setup: Several[Text] = setting((), "The commands that run on the other nodes after `setup`.")
-    head_start: Several[Text] = setting((), "The commands that start Ray on the head node.")
-    worker_start: Several[Text] = setting((), "The commands that connect the other nodes to `$RAY_HEAD_IP`.")
-    resources: dict[str, float] = setting(
-        dict, "The resources that a node offers to Ray. They override the ones that Ray detects."
-    )
+    initialization: Several[Text] = setting(())
+    """The commands that run first on every node, outside any container."""
+    setup: Several[Text] = setting(())
+    """The commands that run on every node after `initialization`."""
+    head_setup: Several[Text] = setting(())
+    """The commands that run on the head node after `setup`."""
+    worker_setup: Several[Text] = setting(())
+    """The commands that run on the other nodes after `setup`."""
+    head_start: Several[Text] = setting(())
+    """The commands that start Ray on the head node."""
+    worker_start: Several[Text] = setting(())
+    """The commands that connect the other nodes to `$RAY_HEAD_IP`."""
+    resources: dict[str, float] = setting(dict)
+    """The resources that a node offers to Ray. They override the ones that Ray detects."""
 
 
 class Mount(Settings):
-    source: Annotated[Line, AfterValidator(without_credentials)] | None = setting(
-        None, "The URL of the bucket, optionally with a path inside it. `$NAME` expands to one of the task's variables."
-    )
-    mode: AnyCase[Literal["mount", "copy"]] = setting(
-        "mount",
-        "Whether to mount or copy the bucket. `copy` downloads the files before `setup`, and later writes stay on the "
-        "node.",
-    )
-    read_only: bool = setting(
-        False, "Whether the mount is read-only. If it is, the nodes need no write permission on the bucket."
-    )
-    sign_in: AnyCase[Literal["auto", "identity", "keys", "sas", "none"]] = setting(
-        "auto", "How the nodes authenticate to the bucket. Use `none` for a public bucket."
-    )
+    source: Annotated[Line, AfterValidator(without_credentials)] | None = setting(None)
+    """The URL of the bucket, optionally with a path inside it. `$NAME` expands to one of the task's variables."""
+    mode: AnyCase[Literal["mount", "copy"]] = setting("mount")
+    """Whether to mount or copy the bucket. `copy` downloads the files before `setup`, and later writes stay on the
+    node."""
+    read_only: bool = setting(False)
+    """Whether the mount is read-only. If it is, the nodes need no write permission on the bucket."""
+    sign_in: AnyCase[Literal["auto", "identity", "keys", "sas", "none"]] = setting("auto")
+    """How the nodes authenticate to the bucket. Use `none` for a public bucket."""
 
     @property
     def writes(self) -> bool:
@@ -144,49 +136,47 @@ class Mount(Settings):
 
 
 class Mirrors(Settings):
-    micromamba: Url = setting(
-        "https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0",
-        "The URL of a folder that holds `micromamba-linux-64` and `micromamba-linux-aarch64` of the same release as "
-        "the default.",
-    )
-    conda_forge: Url | None = setting(
-        None, "The URL of a mirror of the conda-forge channel. The task's own `conda` commands also use it."
-    )
+    micromamba: Url = setting("https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0")
+    """The URL of a folder that holds `micromamba-linux-64` and `micromamba-linux-aarch64` of the same release as the
+    default."""
+    conda_forge: Url | None = setting(None)
+    """The URL of a mirror of the conda-forge channel. The task's own `conda` commands also use it."""
 
 
 class Task(Settings):
-    pools: Several[Name] = setting((), "The pools that the task runs on. By default, it runs on all of them.")
-    workdir: Annotated[Line, AfterValidator(check_url_port)] | None = setting(
-        None,
-        "A local folder to copy, or a Git URL to clone, to `~/sky_workdir`. The `setup` and `run` scripts start there.",
-    )
-    workdir_ref: Line | None = setting(
-        None, "The branch, tag or commit to check out when `workdir` is a Git URL. The default is `HEAD`."
-    )
-    file_mounts: dict[Line, Line] = setting(dict, "A map from each path on the nodes to the local path to copy there.")
-    mounts: dict[Line, Mount] = setting(dict, "A map from each path on the nodes to the bucket to mount or copy there.")
-    exclude: Several[Line] = setting((), "The rsync patterns of files to leave out when copying.")
-    ignore_files: Several[Line] = setting(
-        (), "The names of files, such as `.gitignore`, that list more patterns to leave out."
-    )
-    envs: dict[VariableName, Text] = setting(dict, "The environment variables to set for the commands.")
-    required_envs: Several[VariableName] = setting((), "The variables to take from your own environment at each run.")
-    secrets: Several[VariableName] = setting(
-        (),
-        "The secret variables to take from your own environment at each run. They are never stored, logged or put on "
-        "a command line.",
-    )
-    tools: Several[AnyCase[Literal["auto", "none", "python", "pip", "uv", "conda"]]] = setting(
-        ("auto",),
-        "The tools to install on a node that lacks them. `auto` installs the tools that the commands mention.",
-    )
-    setup: Text | None = setting(None, "A Bash script that runs on every node before `run`.")
-    run: Text | None = setting(None, "A Bash script that runs on every node after all nodes have finished `setup`.")
-    grace_period: Duration = setting(
-        "10s", "How long a script has to save its work when it is stopped, from SIGTERM to SIGKILL."
-    )
-    docker: Docker = setting(Docker, "The container that the commands run in.")
-    ray: Ray = setting(Ray, "The commands that start a Ray cluster. They run before `setup` and `run`.")
+    pools: Several[Name] = setting(())
+    """The pools that the task runs on. By default, it runs on all of them."""
+    workdir: Annotated[Line, AfterValidator(check_url_port)] | None = setting(None)
+    """A local folder to copy, or a Git URL to clone, to `~/sky_workdir`. The `setup` and `run` scripts start there."""
+    workdir_ref: Line | None = setting(None)
+    """The branch, tag or commit to check out when `workdir` is a Git URL. The default is `HEAD`."""
+    file_mounts: dict[Line, Line] = setting(dict)
+    """A map from each path on the nodes to the local path to copy there."""
+    mounts: dict[Line, Mount] = setting(dict)
+    """A map from each path on the nodes to the bucket to mount or copy there."""
+    exclude: Several[Line] = setting(())
+    """The rsync patterns of files to leave out when copying."""
+    ignore_files: Several[Line] = setting(())
+    """The names of files, such as `.gitignore`, that list more patterns to leave out."""
+    envs: dict[VariableName, Text] = setting(dict)
+    """The environment variables to set for the commands."""
+    required_envs: Several[VariableName] = setting(())
+    """The variables to take from your own environment at each run."""
+    secrets: Several[VariableName] = setting(())
+    """The secret variables to take from your own environment at each run. They are never stored, logged or put on a
+    command line."""
+    tools: Several[AnyCase[Literal["auto", "none", "python", "pip", "uv", "conda"]]] = setting(("auto",))
+    """The tools to install on a node that lacks them. `auto` installs the tools that the commands mention."""
+    setup: Text | None = setting(None)
+    """A Bash script that runs on every node before `run`."""
+    run: Text | None = setting(None)
+    """A Bash script that runs on every node after all nodes have finished `setup`."""
+    grace_period: Duration = setting("10s")
+    """How long a script has to save its work when it is stopped, from SIGTERM to SIGKILL."""
+    docker: Docker = setting(Docker)
+    """The container that the commands run in."""
+    ray: Ray = setting(Ray)
+    """The commands that start a Ray cluster. They run before `setup` and `run`."""
 
     @property
     def commands(self) -> list[str]:

@@ -13,18 +13,15 @@ from lodger.settings.layers import KeyPath, dotted, value_at
 from lodger.settings.models import CLOUD_NAMES, LAUNCH_KEYS, SIZE_LIMITS, Cloud, ClusterSpec, SizeLimit, cloud_named
 from lodger.settings.values import Output, Settings
 
+#: The key is the first word of pydantic's type of error, as in `int_parsing`.
 _MESSAGES = {
     "missing": "is required.",
-    "model_type": "must be a map of settings.",
-    "dict_type": "must be a map.",
-    "tuple_type": "must be a list.",
-    "bool_parsing": "must be true or false.",
-    "bool_type": "must be true or false.",
-    "int_parsing": "must be a whole number.",
-    "int_type": "must be a whole number.",
-    "int_from_float": "must be a whole number.",
-    "float_parsing": "must be a number.",
-    "float_type": "must be a number.",
+    "model": "must be a map of settings.",
+    "dict": "must be a map.",
+    "tuple": "must be a list.",
+    "bool": "must be true or false.",
+    "int": "must be a whole number.",
+    "float": "must be a number.",
 }
 
 
@@ -110,32 +107,19 @@ def _message(error: ErrorDetails) -> str:
         return f"must be {expected}.{near_miss(str(error['input']), choices)}"
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
-    return _MESSAGES.get(error["type"]) or error["msg"].replace("Input should", "must") + "."
+    return _MESSAGES.get(error["type"].partition("_")[0]) or error["msg"].replace("Input should", "must") + "."
 
 
 def _unknown_key(path: KeyPath) -> tuple[str, KeyPath | None]:
     """Returns the message for an unknown key, and the setting that was probably meant."""
     key = str(path[-1])
-    known = list(_model_at(path[:-1]).model_fields)
+    known = list(_type_at(path[:-1]).model_fields)
     if meant := closest(key, known):
         return f"is not a setting. Did you mean '{meant}'?", (*path[:-1], meant)
     for group in (("pools", "NAME"), ("ssh",), *((cloud,) for cloud in CLOUD_NAMES), ("task",), ()):
-        if key in _model_at(group).model_fields:
+        if key in _type_at(group).model_fields:
             return f"is not a setting here. Did you mean '{dotted((*group, key))}'?", (*group, key)
     return f"is not a setting. The settings here are {', '.join(known)}.", None
-
-
-def model_in(annotation: Any) -> type[Settings] | None:
-    """Returns the group of settings that a field holds, alone or in a list or map."""
-    if isinstance(annotation, type) and issubclass(annotation, Settings):
-        return annotation
-    return next(filter(None, map(model_in, get_args(annotation))), None)
-
-
-def _model_at(path: KeyPath) -> type[Settings]:
-    model = model_in(_type_at(path))
-    assert model
-    return model
 
 
 def _without(data: Mapping[Any, Any], paths: Sequence[KeyPath]) -> dict[Any, Any]:

@@ -3,7 +3,7 @@
 import ipaddress
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar, cast, runtime_checkable
 
@@ -18,6 +18,9 @@ from pydantic import (
     WithJsonSchema,
 )
 from pydantic.fields import FieldInfo
+
+T = TypeVar("T")
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 class Change(StrEnum):
@@ -34,21 +37,18 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-def setting(default: Any, doc: str, change: Change = Change.NOTHING, *, on_gcp: Change | None = None) -> Any:
+def setting(default: Any, change: Change = Change.NOTHING, *, on_gcp: Change | None = None) -> Any:
     """Declares a field of the config reference. `on_gcp` is for a change that acts differently there."""
     effects: dict[str, Any] = {"x-change": {"azure": change.value, "gcp": (on_gcp or change).value}}
     if callable(default):
-        return Field(default_factory=default, description=doc, json_schema_extra=effects)
-    return Field(default, description=doc, json_schema_extra=effects)
+        return Field(default_factory=default, json_schema_extra=effects)
+    return Field(default, json_schema_extra=effects)
 
 
 def acts_only_elsewhere(field: FieldInfo, cloud: str) -> bool:
     """Tells whether a setting changes nothing on this cloud, and something on another."""
     effects = cast(dict[str, Any], field.json_schema_extra)["x-change"]
     return effects[cloud] == Change.NOTHING and set(effects.values()) != {Change.NOTHING}
-
-
-T = TypeVar("T")
 
 
 if TYPE_CHECKING:
@@ -98,10 +98,6 @@ def _whole(value: object) -> object:
     return value
 
 
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else (value,)
-
-
 def _either(*json_types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(json_types)})
 
@@ -115,7 +111,7 @@ def matching(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _amount(suffixes: str, examples: str) -> Callable[[object], int | float | str]:
+def _amount(suffixes: str, examples: str) -> PlainValidator:
     def parse(value: object) -> int | float | str:
         text = str(value).strip().lower() if isinstance(value, str | int | float) else ""
         found = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)([{suffixes}]?)", text)
@@ -124,7 +120,7 @@ def _amount(suffixes: str, examples: str) -> Callable[[object], int | float | st
         number = float(found[1])
         return text if found[2] else int(number) if number.is_integer() else number
 
-    return parse
+    return PlainValidator(parse)
 
 
 def _port(value: object) -> int | str:
@@ -151,9 +147,6 @@ def _address_range(value: object) -> str:
             f"'{text}' is ambiguous. Write {interface.ip}/32 for one address or {interface.network} for the range."
         )
     return str(interface.network)
-
-
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def seconds_in(duration: int | str) -> int:
@@ -201,31 +194,20 @@ def _url(value: object) -> str:
     return check_url_port(url)
 
 
-def _lower(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
 Text = Annotated[str, BeforeValidator(_text)]
 Line = Annotated[str, BeforeValidator(_line)]
 #: `pulumi config set` may have stored this text as a number.
 Name = Annotated[str, BeforeValidator(_name), _either("string", "integer")]
 Id = Annotated[str | Output[str], PlainValidator(_id), PlainSerializer(lambda id_: id_), _either("string")]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
-Cpus = Annotated[
-    int | float | str,
-    PlainValidator(_amount("+", "8 for exactly eight or 8+ for at least eight")),
-    _either("number", "string"),
-]
-Memory = Annotated[
-    int | float | str,
-    PlainValidator(_amount("+x", "32 for exactly 32 GB, 32+ for at least that, or 4x for 4 GB per vCPU")),
-    _either("number", "string"),
-]
+_Amount = Annotated[int | float | str, _either("number", "string")]
+Cpus = Annotated[_Amount, _amount("+", "8 for exactly eight or 8+ for at least eight")]
+Memory = Annotated[_Amount, _amount("+x", "32 for exactly 32 GB, 32+ for at least that, or 4x for 4 GB per vCPU")]
 Port = Annotated[int | str, PlainValidator(_port), _either("integer", "string")]
 AddressRange = Annotated[str, BeforeValidator(_address_range)]
 Duration = Annotated[int | str, PlainValidator(_duration), _either("integer", "string")]
 Url = Annotated[str, BeforeValidator(_url)]
-AnyCase = Annotated[T, BeforeValidator(_lower)]
+AnyCase = Annotated[T, BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)]
 
 
 class _OrOne:
@@ -235,4 +217,6 @@ class _OrOne:
 
 
 #: This list may be written as its only item.
-Several = Annotated[Items[T], BeforeValidator(_listed), _OrOne()]
+Several = Annotated[
+    Items[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value,)), _OrOne()
+]
