@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 from pulumi.automation import OpType
 
-from lodger.cli.options import TERMINAL, agrees, complete_stack, drop_uploads_option, say, warn
+from lodger.cli.options import TERMINAL, agrees, drop_uploads_option, say, stack_argument, warn
 from lodger.cli.progress import Progress
 from lodger.config.project import Project, check_stack_name
 from lodger.errors import LodgerError
@@ -20,11 +20,10 @@ from lodger.model.live import Leftover
 from lodger.model.record import ClusterRecord
 from lodger.node.wind_up import DELETION
 from lodger.planner.summary import Total
+from lodger.stack import inventory
 from lodger.stack.current_config import CurrentConfig
 from lodger.stack.engine import Engine, RunFailedError, Step, label
 from lodger.stack.interrupted import settled_state
-from lodger.stack.inventory import stored_nodes
-from lodger.stack.leftovers import GROUP_TYPES, Leftovers, doomed_groups, find_leftovers, revoke_commands, tidy_groups
 from lodger.stack.state import Export
 from lodger.system.text import counted
 
@@ -35,7 +34,7 @@ _LOOK_FIRST = (
 
 
 @click.command()
-@click.argument("stack", shell_complete=complete_stack)
+@stack_argument
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before destroying.")
 @drop_uploads_option
 def down(stack: str, yes: bool, drop_uploads: bool) -> None:
@@ -62,7 +61,7 @@ def down(stack: str, yes: bool, drop_uploads: bool) -> None:
             _destroy(engine, stored, before, partial(work.wind_up, drop_uploads=drop_uploads))
     except RunFailedError as error:
         # A VM that the state lacks holds its network, however often destroy is run.
-        found = find_leftovers(before)
+        found = inventory.find_leftovers(before)
         _print_leftovers(found, {"Not in the state, and perhaps in the way.": found.untracked})
         raise LodgerError(f"{error}\nThe destroy did not finish, and what is up bills. To go on: {again}") from None
     except KeyboardInterrupt:
@@ -72,26 +71,25 @@ def down(stack: str, yes: bool, drop_uploads: bool) -> None:
     if report_leftovers(before).left:
         raise LodgerError(f"Not all of {stack} is gone. Delete what is left if it is yours, and check with: {again}")
     if before.pending_creates:
-        lines = [
-            "Pulumi was killed as it created these, and Lodger could not tell whether they exist:",
-            *(f"  - {label(entry.urn)}" for entry in before.pending_creates),
-            f"Delete those that do, and run: pulumi refresh --clear-pending-creates --stack {stack}",
-        ]
-        raise LodgerError("\n".join(lines))
+        listed = "\n".join(f"  - {label(entry.urn)}" for entry in before.pending_creates)
+        raise LodgerError(
+            f"Pulumi was killed as it created these, and Lodger could not tell whether they exist:\n{listed}\n"
+            f"Delete those that do, and run: pulumi refresh --clear-pending-creates --stack {stack}"
+        )
 
 
 def _require_state(project: Project, stack: str) -> None:
     try:
         Export.read(project.root, stack)
     except LodgerError as error:
-        found = find_leftovers(Export(project=project, stack=stack))
+        found = inventory.find_leftovers(Export(project=project, stack=stack))
         _print_leftovers(found, {"These have the stack's names.": [*found.left, *found.kept]})
         raise LodgerError(f"{error}\nWithout the stack's state, nothing was destroyed.") from None
 
 
 def _records(export: Export) -> Iterator[ClusterRecord]:
     for component in export.all_components():
-        deployment, unfinished, _ = stored_nodes(export, [component])
+        deployment, unfinished, _ = inventory.stored_nodes(export, [component])
         if deployment:
             yield with_current_key(deployment, TERMINAL)
         yield from unfinished
@@ -101,7 +99,7 @@ def _say_what_goes(before: Export, work: WorkInProgress, config: CurrentConfig) 
     say(f"This removes all of the stack {before.stack}: {counted(len(before.made), 'resource')}.")
     for loss in losses([Step(OpType.DELETE, each.urn, each.type) for each in before.made], before):
         say(f"  - {loss}")
-    going = (each for each in before.made if not each.stays and each.type not in GROUP_TYPES)
+    going = (each for each in before.made if not each.stays and each.type not in inventory.GROUP_TYPES)
     if others := [label(each.urn) for each in going if not each.cloud]:
         say(f"  - What is no part of a cluster is deleted too: {', '.join(others)}.")
     work.show()
@@ -124,27 +122,27 @@ def _destroy(engine: Engine, stored: Export, shown: Export, wind_up: Callable[[]
     wind_up()
     check()
     unapplied = [old for old, new in zip(stored.resources, shown.resources, strict=True) if old != new]
-    if to_stay := [each.urn for each in (*unapplied, *doomed_groups(stored))]:
+    if to_stay := [each.urn for each in (*unapplied, *inventory.unretained_groups(stored))]:
         with consent.acting():
             engine.retain(to_stay)
     try:
         engine.destroy()
     finally:
         # A destroy that fails may still have removed the outputs that hold these commands.
-        if commands := revoke_commands(shown):
+        if commands := inventory.revoke_commands(shown):
             click.echo("If an administrator ran the stack's admin_commands, these undo them:")
             click.echo("\n".join(f"  {each}" for each in commands))
 
 
 def remove_empty_groups(before: Export) -> None:
     """`before` is the state from before the destroy."""
-    for line in tidy_groups(before):
+    for line in inventory.remove_empty_groups(before):
         say(line)
 
 
-def report_leftovers(before: Export) -> Leftovers:
+def report_leftovers(before: Export) -> inventory.Leftovers:
     """`before` is the state from before the destroy."""
-    found = find_leftovers(before)
+    found = inventory.find_leftovers(before)
     _print_leftovers(found, {"Kept.": found.kept, "Left, although it should have gone.": found.left})
     if found.unknown:
         # A client that is missing or signed out fails every list alike.
@@ -154,7 +152,7 @@ def report_leftovers(before: Export) -> Leftovers:
     return found
 
 
-def _print_leftovers(found: Leftovers, by_heading: dict[str, Sequence[Leftover]]) -> None:
+def _print_leftovers(found: inventory.Leftovers, by_heading: dict[str, Sequence[Leftover]]) -> None:
     for heading, leftovers in by_heading.items():
         if leftovers:
             click.echo(f"{heading} The line below each deletes it:")

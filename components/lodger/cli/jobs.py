@@ -1,8 +1,13 @@
-"""`lodger run`, `jobs`, `logs` and `cancel`."""
+"""`lodger run`, `jobs`, `logs`, `cancel` and `ssh`, which log in to the nodes."""
 
 import json
 import re
+import shlex
+import signal
+import subprocess
+import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,10 +17,13 @@ from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
 from lodger.jobs.follow import Follower, ending, open_jobs, show_logs
 from lodger.jobs.records import Job, find_job
-from lodger.jobs.request import read_request
+from lodger.jobs.request import read_request, with_current_key
 from lodger.jobs.run import run_job
+from lodger.jobs.ssh import locate_node, open_client, tend_mounts
 from lodger.node.jobs import FAILED, RUNNING
-from lodger.stack.state import find_deployment
+from lodger.planner.ssh_config import render, route
+from lodger.stack.state import find_deployment, survey
+from lodger.system.programs import on_signal
 
 
 def _check_task_id(_context: click.Context, _parameter: click.Parameter, task_id: str | None) -> str | None:
@@ -38,24 +46,13 @@ def task_id_option(command: Command) -> Command:
 @click.option("--skip-setup", is_flag=True, help="Skip `setup` and Ray's commands.")
 @task_id_option
 @wait_option
-def run(
-    stack: str,
-    cluster: str | None,
-    files: tuple[str, ...],
-    sets: tuple[str, ...],
-    detach: bool,
-    task_file: str | None,
-    pools: tuple[str, ...],
-    skip_setup: bool,
-    task_id: str | None,
-    wait: int,
-) -> None:
+def run(stack: str, cluster: str | None, task_file: str | None, pools: tuple[str, ...], **flags: Any) -> None:
     """Copies the task's files to the nodes first. Ctrl-C and a lost connection leave the job running.
     The task is read from the current config, so you can edit it without running `pulumi up`.
     """
-    target, deployment = as_deployed(Target(stack, files, sets), cluster), find_deployment(Path.cwd(), stack, cluster)
-    request = read_request(target, deployment, task_file, pools)
-    run_job(request, deployment, TERMINAL, wait=wait, detach=detach, skip_setup=skip_setup, task_id=task_id)
+    target = as_deployed(Target(stack, flags.pop("files"), flags.pop("sets")), cluster)
+    deployment = find_deployment(Path.cwd(), stack, cluster)
+    run_job(read_request(target, deployment, task_file, pools), deployment, TERMINAL, **flags)
 
 
 @click.command()
@@ -107,3 +104,55 @@ def cancel(stack: str, cluster: str | None, job_id: str | None) -> None:
         TERMINAL.note(f"job {other} is still running. To stop it: lodger cancel {stack} {other}")
     if not job.is_known or (not job.linked and len(job.results) < job.node_count):
         raise LodgerError(f"Not every node of job {job.id} answered, so it may still run there. Try again.")
+
+
+class _WithRemoteCommand(click.Command):
+    """Splits at `--` itself, since click would take the command's first word for NODE."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        command = args[split + 1 :]
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = command
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND]"]
+
+
+@click.command(cls=_WithRemoteCommand)
+@stack_options
+@click.argument("node", required=False)
+@click.option("-L", "forwards", multiple=True, metavar="PORT:HOST:PORT", help="Forward a local port, as ssh does.")
+@click.option("-t", "terminal", is_flag=True, help="Allocate a terminal for COMMAND.")
+@click.option("--config", "print_config", is_flag=True, help="Print the SSH config, including queued pools' nodes.")
+def ssh(
+    stack: str,
+    cluster: str | None,
+    node: str | None,
+    forwards: tuple[str, ...],
+    terminal: bool,
+    print_config: bool,
+    command: list[str],
+) -> None:
+    """NODE is POOL-INDEX, a pool or a VM's name. The default is the head node. If COMMAND is one argument, the node's
+    shell interprets it. Several arguments are passed on unchanged. Exits with the status of ssh.
+    """
+    record = with_current_key(find_deployment(Path.cwd(), stack, cluster), TERMINAL)
+    if print_config:
+        click.echo(render(survey(record).record if record.queued_pools else record), nl=False)
+        return
+    record, chosen = locate_node(record, node)
+    if route(record, chosen) is None:
+        raise LodgerError(f"{chosen.key} has no address. Run: lodger start {stack}")
+    tend_mounts(record, chosen)
+    options = [*(f"-L{forward}" for forward in forwards), *(["-t"] if terminal else [])]
+    remote = [shlex.join(command)] if len(command) > 1 else command
+    with (
+        open_client(record) as client,
+        subprocess.Popen([*client.command, *options, "--", chosen.name, *remote]) as process,
+        # Ctrl-C is for ssh alone.
+        on_signal(signal.SIGINT, lambda *_: None),
+    ):
+        status = process.wait()
+    sys.exit(status if status >= 0 else 128 - status)

@@ -11,31 +11,24 @@ import click
 from lodger.errors import LodgerError
 from lodger.system.programs import collect_rarely, look_in_pulumi_folder
 
-#: Each is the function of that name in its module. Its help is this line, and then its docstring.
+#: Each is the function of its name in this module. Its help is this line, and then its docstring.
 _COMMANDS = {
-    "launch": "Create a cluster where there is capacity, and run its task.",
-    "down": "Destroy a stack's resources, and list what is left.",
-    "init": "Write a stack file, and a Pulumi project if there is none.",
-    "show": "Show a cluster's settings, cost and warnings, offline.",
-    "permissions": "List the permissions that a cluster needs, offline.",
-    "rehearse": "Create and destroy a cluster in a new sandbox.",
-    "sandbox": "Run a Pulumi or Lodger command against mock clouds.",
-    "machines": "List the machine types that Lodger can choose.",
-    "status": "Show the nodes, and whether each is ready.",
-    "ssh": "Log in to a node, or run a command on it.",
-    "run": "Run the task on the nodes, as a job.",
-    "jobs": "List the jobs on the nodes.",
-    "logs": "Print a job's output.",
-    "cancel": "Stop a job.",
-    "stop": "Stop the nodes, and keep their boot and data disks.",
-    "start": "Start stopped nodes again.",
-}
-#: Any other command has a module of its own name.
-_MODULES = {
-    "describe": ("show", "permissions"),
-    "jobs": ("run", "logs", "cancel"),
-    "nodes": ("status", "stop", "start"),
-    "sandbox": ("rehearse",),
+    "launch": ("launch", "Create a cluster where there is capacity, and run its task."),
+    "down": ("down", "Destroy a stack's resources, and list what is left."),
+    "init": ("init", "Write a stack file, and a Pulumi project if there is none."),
+    "show": ("describe", "Show a cluster's settings, cost and warnings, offline."),
+    "permissions": ("describe", "List the permissions that a cluster needs, offline."),
+    "rehearse": ("sandbox", "Create and destroy a cluster in a new sandbox."),
+    "sandbox": ("sandbox", "Run a Pulumi or Lodger command against mock clouds."),
+    "machines": ("describe", "List the machine types that Lodger can choose."),
+    "status": ("nodes", "Show the nodes, and whether each is ready."),
+    "ssh": ("jobs", "Log in to a node, or run a command on it."),
+    "run": ("jobs", "Run the task on the nodes, as a job."),
+    "jobs": ("jobs", "List the jobs on the nodes."),
+    "logs": ("jobs", "Print a job's output."),
+    "cancel": ("jobs", "Stop a job."),
+    "stop": ("nodes", "Stop the nodes, and keep their boot and data disks."),
+    "start": ("nodes", "Start stopped nodes again."),
 }
 
 
@@ -46,15 +39,14 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = next((module for module, names in _MODULES.items() if cmd_name in names), cmd_name)
+        module, summary = _COMMANDS[cmd_name]
         command: click.Command = getattr(import_module(f"lodger.cli.{module}"), cmd_name)
-        details = inspect.getdoc(command.callback) or ""
-        command.help = f"{_COMMANDS[cmd_name]}\n\n{details}"
+        command.help = f"{summary}\n\n{inspect.getdoc(command.callback) or ''}"
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(_COMMANDS.items()))
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):

@@ -14,46 +14,40 @@ Command = TypeVar("Command", bound=Callable[..., None])
 _COLORS = ("cyan", "green", "magenta", "yellow", "blue")
 
 
-def input_options(command: Command) -> Command:
-    """Adds the parameters `files` and `sets`."""
-    files = click.option(
-        "--from", "files", multiple=True, metavar="FILE", type=click.Path(),
-        help="A SkyPilot, Ray or Lodger file. Later files override earlier ones.",
-    )  # fmt: skip
-    sets = click.option(
-        "--set", "sets", multiple=True, metavar="KEY=VALUE",
-        help="Set a dotted key under lodger:cluster. A text setting takes VALUE as typed, and others read it as YAML.",
-    )  # fmt: skip
-    return files(sets(command))
-
-
-def cluster_option(command: Command) -> Command:
-    return click.option("--cluster", metavar="NAME", help="The cluster to use, if the stack has several.")(command)
-
-
-def allow_from_option(command: Command) -> Command:
-    text = "An address or range that may reach SSH and ports. `me` looks up your own public address."
-    return click.option("--allow-from", multiple=True, metavar="RANGE", help=text)(command)
-
-
-def wait_option(command: Command) -> Command:
-    return click.option(
-        "--wait", type=click.IntRange(min=0), default=1200, show_default=True, metavar="SECONDS",
-        help="How long to wait for the nodes to be ready.",
-    )(command)  # fmt: skip
-
-
-def drop_uploads_option(command: Command) -> Command:
-    """Adds the parameter `drop_uploads`."""
-    text = "Go on even if files that were written to a bucket mount cannot be uploaded."
-    return click.option("--drop-uploads", is_flag=True, help=text)(command)
-
-
 def complete_stack(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
     try:
         return [name for name in Project.require(Path.cwd()).stacks() if name.startswith(start)]
     except InputError:
         return []
+
+
+stack_argument = click.argument("stack", shell_complete=complete_stack)
+cluster_option = click.option("--cluster", metavar="NAME", help="The cluster to use, if the stack has several.")
+allow_from_option = click.option(
+    "--allow-from",
+    multiple=True,
+    metavar="RANGE",
+    help="An address or range that may reach SSH and ports. `me` looks up your own public address.",
+)
+wait_option = click.option(
+    "--wait",
+    type=click.IntRange(min=0),
+    default=1200,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for the nodes to be ready.",
+)
+drop_uploads_option = click.option(
+    "--drop-uploads", is_flag=True, help="Go on even if files that were written to a bucket mount cannot be uploaded."
+)
+
+
+def input_options(command: Command) -> Command:
+    """Adds the parameters `files` and `sets`."""
+    text = "Set a dotted key under lodger:cluster. A text setting takes VALUE as typed, and others read it as YAML."
+    command = click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help=text)(command)
+    text = "A SkyPilot, Ray or Lodger file. Later files override earlier ones."
+    return click.option("--from", "files", multiple=True, metavar="FILE", type=click.Path(), help=text)(command)
 
 
 def target_options(command: Command) -> Command:
@@ -63,23 +57,7 @@ def target_options(command: Command) -> Command:
 
 def stack_options(command: Command) -> Command:
     """Adds the parameters `stack` and `cluster`."""
-    return click.argument("stack", shell_complete=complete_stack)(cluster_option(command))
-
-
-def say(message: str = "") -> None:
-    """Prints what is not data, which goes to stderr."""
-    click.echo(message, err=True)
-
-
-def say_notes(notes: Iterable[str], warnings: Iterable[str] = ()) -> None:
-    for note in notes:
-        say(f"note: {note}")
-    for warning in warnings:
-        warn(warning)
-
-
-def warn(warning: str) -> None:
-    say(click.style("warning: ", fg="yellow") + warning)
+    return stack_argument(cluster_option(command))
 
 
 def agrees(question: str) -> bool:
@@ -102,19 +80,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 class Terminal:
     """Implements `lodger.jobs.Console`."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    _lock = threading.Lock()
 
-    def say(self, message: str) -> None:
+    def say(self, message: str = "") -> None:
+        """Prints what is not data, which goes to stderr."""
         with self._lock:
-            say(message)
+            click.echo(message, err=True)
 
     def note(self, message: str) -> None:
         self.say(f"note: {message}")
 
     def warn(self, message: str) -> None:
-        with self._lock:
-            warn(message)
+        self.say(click.style("warning: ", fg="yellow") + message)
 
     def report(self, findings: Iterable[Finding]) -> None:
         for each in sorted(findings, key=lambda each: each.severity is not Severity.NOTE):
@@ -130,3 +107,11 @@ class Terminal:
 
 
 TERMINAL = Terminal()
+say, warn = TERMINAL.say, TERMINAL.warn
+
+
+def say_notes(notes: Iterable[str], warnings: Iterable[str] = ()) -> None:
+    for note in notes:
+        TERMINAL.note(note)
+    for warning in warnings:
+        warn(warning)

@@ -66,8 +66,8 @@ class StoredResource:
             entry["urn"],
             entry.get("id") or "",
             entry.get("parent") or "",
-            _revealed(entry.get("inputs") or {}),
-            {name: value for name, value in _revealed(entry.get("outputs") or {}).items() if value != _UNKNOWN},
+            _unwrap_secrets(entry.get("inputs") or {}),
+            {name: value for name, value in _unwrap_secrets(entry.get("outputs") or {}).items() if value != _UNKNOWN},
             is_read=bool(entry.get("external")),
             is_retained=bool(entry.get("retainOnDelete")),
             is_protected=bool(entry.get("protect")),
@@ -211,11 +211,11 @@ def protect_problems(lost: Iterable[StoredResource], *, is_set: bool) -> list[Fi
     return [Finding("protect", message, path=("protect",))]
 
 
-def _revealed(value: Any) -> Any:
+def _unwrap_secrets(value: Any) -> Any:
     if isinstance(value, list):
-        return [_revealed(item) for item in value]
+        return [_unwrap_secrets(item) for item in value]
     if not isinstance(value, dict):
         return value
     if _SIGNATURE in value and "plaintext" in value:
-        return _revealed(json.loads(value["plaintext"]))
-    return {key: _revealed(item) for key, item in value.items()}
+        return _unwrap_secrets(json.loads(value["plaintext"]))
+    return {key: _unwrap_secrets(item) for key, item in value.items()}

@@ -24,8 +24,7 @@ from lodger.model.stored import StoredState
 from lodger.planner import ssh_config
 from lodger.planner.resolve import for_the_state, notes_on_unused, resolve
 from lodger.planner.summary import summary
-from lodger.program.guard import guard
-from lodger.program.preflight import refusal, run_preflight
+from lodger.program.checks import guard, refusal, run_preflight
 from lodger.settings.layers import Layer
 from lodger.settings.models import Cloud, ClusterSpec
 from lodger.stack.state import export_stack
@@ -79,13 +78,15 @@ class Cluster(pulumi.ComponentResource):
                 "in the state too if you have run pulumi state rename."
             )
         super().__init__(COMPONENT_TYPES[self._cloud], name, None, opts)
-        self._stored = self._state.cluster(name, self._cloud)
+        self._stored, self._lookups = self._state.cluster(name, self._cloud), clouds.preflight(self._cloud)
         plan = args if isinstance(args, Plan) else self._plan(name, args)
-        blueprint = clouds.preflight(self._cloud).build(plan, self._stored, self)
+        blueprint = self._lookups.build(plan, self._stored, self)
         settings = None if isinstance(args, Plan) else pulumi.Output.from_input(for_the_state(plan))
         if review:
             review(blueprint)
-        self._declare(name, self._check(blueprint, settings, preflight=preflight))
+        blueprint = self._check(blueprint, settings, preflight=preflight)
+        self._declare(name, blueprint)
+        self._expose(blueprint)
         record = self._record.apply(lambda cluster: cluster.model_dump(mode="json"))
         # `lodger down` prints the revokes, whether or not the program exports them.
         outputs: dict[str, Any] = {OUTPUT: record, "revoke_commands": self.revoke_commands}
@@ -99,30 +100,28 @@ class Cluster(pulumi.ComponentResource):
         """
         if self._principal is not None or self.identity_id is None:
             return self._principal
-        return self.identity_id.apply(partial(clouds.preflight(self._cloud).find_principal, component=self))
+        return self.identity_id.apply(partial(self._lookups.find_principal, component=self))
 
     def _plan(self, name: str, args: Mapping[str, Any] | ClusterSpec) -> Plan:
+        cloud, source = self._cloud, f"args of {name}"
         if not isinstance(args, Mapping | ClusterSpec):
-            raise pulumi.RunError(f"args of {name}: must be a dict or a ClusterSpec, not {type(args).__name__}.")
-        cloud = self._cloud
+            raise pulumi.RunError(f"{source}: must be a dict or a ClusterSpec, not {type(args).__name__}.")
         given = args.model_dump(exclude_unset=True) if isinstance(args, ClusterSpec) else args
-        defaults = clouds.preflight(cloud).defaults(given, self)
-        layers = [Layer("the component", {"cloud": cloud}), *defaults, Layer(f"args of {name}", given)]
+        defaults = self._lookups.defaults(given, self)
+        layers = [Layer("the component", {"cloud": cloud}), *defaults, Layer(source, given)]
         with as_run_error():
             stack = StackId(pulumi.get_project(), pulumi.get_stack(), name)
             plan = resolve(layers, stack, Path.cwd(), state=self._state)
         if plan.cloud != cloud:
-            raise pulumi.RunError(
-                f"cloud (args of {name}): is {plan.cloud}, and the component is for {cloud}. Remove it."
-            )
-        return replace(plan, findings=(*plan.findings, *notes_on_unused(given, f"args of {name}")))
+            raise pulumi.RunError(f"cloud ({source}): is {plan.cloud}, and the component is for {cloud}. Remove it.")
+        return replace(plan, findings=(*plan.findings, *notes_on_unused(given, source)))
 
     def _check(self, blueprint: Blueprint, settings: _Settings, *, preflight: bool) -> Blueprint:
         """Returns the blueprint to declare, which adopts any kept disks."""
         wanted = preflight and StackConfig(all_config()).preflight and not is_mocked()
         live = self._preflight(blueprint, settings) if wanted else []
         # The guard also runs after a shortage, since launch may then try another place and must know of a kept disk.
-        find_disk = partial(clouds.preflight(self._cloud).find_disk, component=self)
+        find_disk = partial(self._lookups.find_disk, component=self)
         may_look = not select(live, Severity.ERROR, Topic.PERMISSIONS)
         blueprint, guarded = guard(blueprint, self._state, find_disk, value_of) if may_look else (blueprint, [])
         findings = list(dict.fromkeys([*live, *guarded]))
@@ -138,18 +137,16 @@ class Cluster(pulumi.ComponentResource):
 
     def _preflight(self, blueprint: Blueprint, settings: _Settings) -> list[Finding]:
         with as_run_error():
-            if (known := blueprint if settings is None else self._with_known_ids(blueprint, settings)) is None:
+            # The checks get a copy, since the declared resources need the `Output`s for their dependencies and secrecy.
+            known = None if settings else blueprint
+            if settings and (values := value_of(settings)):
+                plan = resolve([Layer("the component", values)], blueprint.plan.stack, Path.cwd(), state=self._state)
+                known = blueprint.with_outputs(plan, value_of)
+            if known is None:
                 text = "The preflight runs in pulumi up, once the ids in the arguments are known."
                 return [Finding("", text, Severity.NOTE, Topic.LIVE_CHECK)]
-            connect = partial(clouds.preflight(self._cloud).connect, partial(provider_setting, self), known, self)
+            connect = partial(self._lookups.connect, partial(provider_setting, self), known, self)
             return run_preflight(connect, known, self._stored)
-
-    def _with_known_ids(self, blueprint: Blueprint, settings: pulumi.Output[dict[str, Any]]) -> Blueprint | None:
-        """Returns a copy, since the declared resources need the `Output`s for their dependencies and secrecy."""
-        if not (values := value_of(settings)):
-            return None
-        plan = resolve([Layer("the component", values)], blueprint.plan.stack, Path.cwd(), state=self._state)
-        return blueprint.with_outputs(plan, value_of)
 
     def _declare(self, name: str, blueprint: Blueprint) -> None:
         plan = blueprint.plan
@@ -160,8 +157,7 @@ class Cluster(pulumi.ComponentResource):
         self._declared: dict[ResourceCall, pulumi.CustomResource] = {}
         for declaration in blueprint.declarations:
             self._declared[declaration.call] = self._resource(f"{name}-{declaration.call.key}", declaration)
-        clouds.preflight(self._cloud).watch(list(self._declared.values()))
-        self._expose(blueprint)
+        self._lookups.watch(list(self._declared.values()))
 
     def _expose(self, blueprint: Blueprint) -> None:
         self._record: pulumi.Output[ClusterRecord] = self._output(blueprint.record)

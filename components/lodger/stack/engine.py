@@ -129,8 +129,7 @@ class Run:
 
 
 def _is_cloud_resource(urn: str) -> bool:
-    own_type = type_in(urn)
-    return bool(urn) and not own_type.startswith(("pulumi:", "lodger:"))
+    return bool(urn) and not type_in(urn).startswith(("pulumi:", "lodger:"))
 
 
 def _step(metadata: StepEventMetadata) -> Step | None:
@@ -232,12 +231,11 @@ class Engine:
     def _retry_while_held(self, name: str, operation: Callable[..., T]) -> T:
         """Repeats an operation that fails only on what the cloud holds for a while."""
         pauses = None
-        earlier: list[Step] = []
+        steps: list[Step] = []
         while True:
-            run = Run(self.listener, steps=earlier)
             try:
                 with self.guard():
-                    return self._operate(name, run, operation)
+                    return self._operate(name, Run(self.listener, steps=steps), operation)
             except RunFailedError as error:
                 if not (seconds := _held_for(error)):
                     raise
@@ -246,7 +244,6 @@ class Engine:
                     pauses = Timeout(seconds + _SPARE_SECONDS).pauses(30)
                 if (pause := next(pauses, None)) is None:
                     raise
-            earlier = run.steps
             time.sleep(pause)
 
     def _operate(self, name: str, run: Run, operation: Callable[..., T]) -> T:

@@ -1,47 +1,42 @@
 """Makes the state safe to act on: brings it in line with the cloud after a killed run, and retains its groups."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from lodger.model import clouds
 from lodger.model.stored import cloud_of_cluster
 from lodger.stack.engine import Engine
-from lodger.stack.leftovers import GROUP_TYPES, doomed_groups, find_leftovers
+from lodger.stack.inventory import GROUP_TYPES, find_leftovers, unretained_groups
 from lodger.stack.state import Export
 
 
 def settled_state(engine: Engine) -> Export:
-    export = _after_a_kill(engine, Export.read(engine.project.root, engine.stack))
-    # Earlier releases did not retain a generated group.
-    if generated := [each.urn for each in doomed_groups(export) if each.cloud]:
-        engine.retain(generated)
-        return Export.read(engine.project.root, engine.stack)
-    return export
-
-
-def _after_a_kill(engine: Engine, export: Export) -> Export:
-    """What the killed run was creating joins the state if the cloud has it, and is forgotten if not.
+    """What a killed run was creating joins the state if the cloud has it, and is forgotten if not.
 
     A create stays pending where the cloud cannot tell, or where its name could be a teammate's.
     """
-    if not (export.was_killed or any(each.awaits_replacement for each in export.resources)):
-        return export
+    read = partial(Export.read, engine.project.root, engine.stack)
+    export = read()
     if export.was_killed:
         # This fails while another Pulumi is at work, whose operations are pending too.
         engine.refresh()
-        export = Export.read(engine.project.root, engine.stack)
+        export = read()
     if ids := dict(_outcomes(export)):
         with engine.editing_state() as state:
             resolve_creates(state, ids)
         for id_ in filter(None, ids.values()):
             engine.listener.note(f"A Pulumi that did not finish has made {id_}. It is now in the state.")
         engine.refresh()
-        export = Export.read(engine.project.root, engine.stack)
-    return export
+        export = read()
+    # Earlier releases did not retain a generated group.
+    generated = [each.urn for each in unretained_groups(export) if each.cloud]
+    engine.retain(generated)
+    return read() if generated else export
 
 
 def _outcomes(export: Export) -> Iterator[tuple[str, str | None]]:
-    """Yields the URN of each create that can be settled, with the id of what it made."""
+    """Yields the URN of each create whose outcome is certain, with the id of what it made."""
     # The next `up` finds a group that is there, and so does `down`.
     yield from ((each.urn, None) for each in export.pending_creates if each.cloud and each.type in GROUP_TYPES)
     deleted = [each for each in export.resources if each.cloud and each.awaits_replacement]
@@ -90,9 +85,7 @@ def _record(entries: list[dict[str, Any]], urn: str, id_: str, begun: dict[str, 
     earlier = {each["urn"] for each in entries[:place]}
     new["dependencies"] = [each for each in new.get("dependencies") or () if each in earlier]
     by_input = new.get("propertyDependencies") or {}
-    new["propertyDependencies"] = {
-        key: [each for each in urns or () if each in earlier] for key, urns in by_input.items()
-    }
+    new["propertyDependencies"] = {key: [urn for urn in by_input[key] or () if urn in earlier] for key in by_input}
     entries.insert(place, new)
 
 

@@ -9,6 +9,7 @@ from lodger.model import clouds
 from lodger.model.kinds import BOOT_DISKS, Charge
 from lodger.model.live import RequestState
 from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord
+from lodger.model.stored import STACK_TYPE
 from lodger.planner.summary import Total
 from lodger.stack.state import Deployment, Export, survey
 from lodger.system.text import counted
@@ -122,10 +123,11 @@ def _store_new_addresses(deployment: Deployment, listener: "Listener") -> None:
     from lodger.stack.engine import Engine
 
     stack = deployment.stack
+    root_urn = next(each.urn for each in deployment.export.resources if each.type == STACK_TYPE)
     try:
         engine = Engine.select(deployment.project, stack, listener)
         engine.refresh()
-        is_updated = engine.update_outputs(deployment.root_urn)
+        is_updated = engine.update_outputs(root_urn)
     except LodgerError as error:
         raise LodgerError(
             f"The nodes are running, but the outputs may hold their old addresses, because {error}\n"

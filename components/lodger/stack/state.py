@@ -18,7 +18,7 @@ from lodger.errors import InputError, LodgerError, near_miss
 from lodger.model import clouds
 from lodger.model.live import Survey
 from lodger.model.record import COMPONENT_TYPES, OUTPUT, SETTINGS_OUTPUT, ClusterRecord, NodeRecord
-from lodger.model.stored import STACK_TYPE, StoredResource, StoredState, cloud_of_cluster, has_secret, logical_name
+from lodger.model.stored import StoredResource, StoredState, cloud_of_cluster, has_secret, logical_name
 from lodger.settings.models import Cloud
 from lodger.system.programs import call_for_json
 from lodger.system.text import decode
@@ -113,7 +113,7 @@ class Export(StoredState):
         check_stack_name(stack)
         export = cls._read(Project.require(folder), stack)
         # One secret id from the caller's program makes the whole output secret.
-        return export.revealing([_output(each) for each in export.resources])
+        return export.with_secrets([_output(each) for each in export.resources])
 
     @classmethod
     def _read(cls, project: Project, stack: str, *flags: str) -> "Export":
@@ -134,7 +134,7 @@ class Export(StoredState):
         """`answer` is what `pulumi stack export` prints."""
         return cls(**vars(StoredState.parse(answer)), project=project, stack=stack)
 
-    def revealing(self, needed: Any) -> "Export":
+    def with_secrets(self, needed: Any) -> "Export":
         """Reads the secrets too, which may take a passphrase, but only if `needed` holds one."""
         if not has_secret(needed):
             return self
@@ -144,10 +144,8 @@ class Export(StoredState):
     def all_components(self) -> list[Component]:
         outputs = {each.urn: _output(each) for each in self.resources if cloud_of_cluster(each.urn)}
         # A pending create outlives a destroy, which removes its component.
-        urns = dict.fromkeys([*outputs, *(each.parent for each in self.pending_creates)])
-        return [
-            Component(urn, cloud, self._record(outputs.get(urn))) for urn in urns if (cloud := cloud_of_cluster(urn))
-        ]
+        cloud_of = {urn: cloud_of_cluster(urn) for urn in (*outputs, *(each.parent for each in self.pending_creates))}
+        return [Component(urn, cloud, self._record(outputs.get(urn))) for urn, cloud in cloud_of.items() if cloud]
 
     def arguments(self, components: Sequence[Component]) -> list[Arguments]:
         """Returns what a program of the user's own gave these components, if an `up` has finished them."""
@@ -157,15 +155,14 @@ class Export(StoredState):
             own = (each for each in export.resources if each.urn in names)
             return {each.urn: text for each in own if (text := each.outputs.get(SETTINGS_OUTPUT))}
 
-        found = [Arguments(names[urn], json.loads(text)) for urn, text in texts(self.revealing(texts(self))).items()]
+        found = [Arguments(names[urn], json.loads(text)) for urn, text in texts(self.with_secrets(texts(self))).items()]
         return sorted(found, key=lambda each: each.component)
 
     def components(self, cluster: str | None) -> list[Component]:
         """Returns the components of one cluster. It has two while a move to the other cloud is unfinished."""
         found = self.all_components()
-        named = [each for each in found if each.name == cluster] or [
-            each for each in found if cluster in (None, each.logical_name)
-        ]
+        named = [each for each in found if each.name == cluster]
+        named = named or [each for each in found if cluster in (None, each.logical_name)]
         if not found or len({each.urn.replace(COMPONENT_TYPES[each.cloud], "") for each in named}) == 1:
             return named
         names = [each.name for each in found]
@@ -178,9 +175,8 @@ class Export(StoredState):
         try:
             record = ClusterRecord.model_validate(output) if output else None
         except ValidationError:
-            raise LodgerError(
-                f"The cluster in the stack {self.stack} cannot be read. Run: pulumi up --stack {self.stack}"
-            ) from None
+            advice = f"Run: pulumi up --stack {self.stack}"
+            raise LodgerError(f"The cluster in the stack {self.stack} cannot be read. {advice}") from None
         if record and record.format > ClusterRecord.model_fields["format"].default:
             raise LodgerError(f"The stack {self.stack} was deployed by a newer Lodger. Upgrade this one.")
         return record
@@ -195,8 +191,6 @@ class Deployment:
     project: Project
     stack: str
     record: ClusterRecord
-    #: This is the URN of the stack itself.
-    root_urn: str
     #: The nodes ask for their identity's token by this id, where the cloud needs one.
     identity: str | None
     export: Export
@@ -207,10 +201,8 @@ class Deployment:
         record = next((each.record for each in components if each.record), None)
         if record is None:
             return None
-        root_urn = next(each.urn for each in export.resources if each.type == STACK_TYPE)
         state = clouds.deployed(record.cloud)
-        entries = [each for each in export.resources if each.type == state.VM_TYPE and not each.is_superseded]
-        vms = {each.id: each for each in entries if each.id}
+        vms = {each.id: each for each in export.made if each.type == state.VM_TYPE and not each.is_superseded}
         scheduled = state.scheduled_vms(export.resources)
 
         def current(node: NodeRecord) -> NodeRecord:
@@ -221,7 +213,7 @@ class Deployment:
         nodes = tuple(current(node) if node.id in vms else node for node in record.nodes)
         identity = next((state.identity_of(vms[node.id]) for node in nodes if node.id in vms), None)
         record = record.model_copy(update={"nodes": nodes})
-        return cls(export.project, export.stack, record, root_urn, identity, export, components)
+        return cls(export.project, export.stack, record, identity, export, components)
 
 
 def find_deployment(folder: Path, stack: str, cluster: str | None = None) -> Deployment:
