@@ -21,7 +21,7 @@ from lodger.config.project import PROGRAM, Project, write_project
 from lodger.config.stack_edit import edited
 from lodger.model.record import COMPONENT_TYPES
 from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.runner import Sandbox, unchecked_notes
+from lodger.sandbox.runner import Sandbox
 from lodger.settings.models import CLOUD_NAMES, Cloud
 
 HERE = Path(__file__).parent
@@ -75,7 +75,7 @@ class Subject:
         command = ["pulumi", *arguments.split(), "--stack", "bench"]
         outcome = self.sandbox.run(command, Conditions(checkpoints=True), capture=True)
         if outcome.exit_status or outcome.unchecked:
-            raise click.ClickException(outcome.stdout + outcome.stderr + "".join(unchecked_notes(outcome.unchecked)))
+            raise click.ClickException(outcome.stdout + outcome.stderr + "".join(outcome.notes))
         return outcome.stdout
 
     def take(self, step: str) -> None:

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import live_test
-from lodger.sandbox.clients import run_client
+from lodger.sandbox.services import run_client
 from lodger.system import programs
 from support.engine import Stack
 

@@ -11,11 +11,11 @@ from pulumi.runtime import MockCallArgs, MockResourceArgs, rpc
 from lodger.model.permissions import Assignment, Role
 from lodger.planner.permissions import Caller
 from lodger.sandbox.azure.cloud import DEFAULT_SUBSCRIPTION, Azure
-from lodger.sandbox.cloud import RefusedError, StandInCloud
+from lodger.sandbox.cloud import MockCloud, RefusedError
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.gcp.cloud import DEFAULT_PROJECT, Gcp
 from lodger.sandbox.store import Properties, Store
-from lodger.sandbox.unchecked import Unchecked, made_up_name, unchecked_answer
+from lodger.sandbox.unchecked import Unchecked, made_up_name, plain, unchecked_answer
 from lodger.system.outputs import all_config
 
 __all__ = ["Call", "Mocks", "Resource"]
@@ -78,7 +78,7 @@ class Mocks(pulumi.runtime.Mocks):
         return sorted((each for each in self.declared if each.kind == kind), key=lambda each: each.name)
 
     def new_resource(self, args: MockResourceArgs) -> tuple[str | None, dict[str, Any]]:
-        inputs = _plain(args.inputs)
+        inputs = plain(args.inputs)
         if args.typ.startswith(_PROVIDER):
             self._providers[id_ := f"{args.typ}/{args.name}"] = inputs
             return id_, args.inputs
@@ -100,7 +100,7 @@ class Mocks(pulumi.runtime.Mocks):
         return record.id, outputs | {key: value for key, value in args.inputs.items() if rpc.is_rpc_secret(value)}
 
     def call(self, args: MockCallArgs) -> tuple[dict[str, Any], list[tuple[str, str]] | None]:
-        arguments = _plain(args.args)
+        arguments = plain(args.args)
         is_forbidden = str(arguments.get("resourceGroupName")).lower() in self._forbidden
         with self._lock:
             self.calls.append(Call(args.token, arguments))
@@ -113,7 +113,7 @@ class Mocks(pulumi.runtime.Mocks):
 
     def _cloud(
         self, token: str, provider: str | None, *, is_forbidden: bool = False
-    ) -> tuple[StandInCloud | None, Properties]:
+    ) -> tuple[MockCloud | None, Properties]:
         package = token.partition(":")[0]
         prefix, config = f"{package}:", all_config()
         configured = {key.removeprefix(prefix): value for key, value in config.items() if key.startswith(prefix)}
@@ -126,13 +126,3 @@ class Mocks(pulumi.runtime.Mocks):
 
 def _names(groups: Iterable[str]) -> list[str]:
     return [each.lower() for each in ([groups] if isinstance(groups, str) else groups)]
-
-
-def _plain(value: Any) -> Any:
-    """Pulumi wraps each secret, and sends every number as a float."""
-    value = rpc.unwrap_rpc_secret(value)
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value

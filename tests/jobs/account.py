@@ -9,7 +9,7 @@ from jobs.loopback import SYSTEM_PATH, USER
 from lodger.config.project import Project, write_project
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.runner import Sandbox
-from lodger.sandbox.services import serving
+from lodger.sandbox.services import serve
 from lodger.sandbox.workspace import find_pulumi
 
 _PULUMIS = ("PULUMI_HOME", "PULUMI_SKIP_UPDATE_CHECK", "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION")
@@ -25,7 +25,7 @@ def account(loopback, addresses, conditions=None, user=USER):
         file.unlink()
     write_project(loopback.folder / "unused")
     sandbox = Sandbox(Project.require(loopback.folder / "unused"))
-    with sandbox.opened(None, conditions or Conditions()) as world, serving(world, sandbox.folder) as services:
+    with sandbox.open(None, conditions or Conditions()) as world, serve(world, sandbox.folder) as services:
         for client in ("az", "gcloud"):
             (loopback.bin / client).symlink_to(sandbox.folder / "bin" / client)
         # The clouds refuse root as a node's login, and tests may run as root.

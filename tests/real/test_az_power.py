@@ -1,4 +1,4 @@
-"""The real az under `lodger status`, `stop` and `start`, and the sandbox's stand-in beside it."""
+"""The real az under `lodger status`, `stop` and `start`, and the sandbox's mock beside it."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from lodger.sandbox.azure.kinds import VM
 from lodger.sandbox.store import Record
 from real.arm_api import GROUP, VMS, az_signed_in
 from real.clients import OTHER_SUBSCRIPTION
-from real.stand_ins import FAILS, StandIns
+from real.mock_clients import FAILS, MockClients
 from support.blueprints import Declared
 from support.common import AZURE
 
@@ -23,7 +23,7 @@ def arm(monkeypatch, tmp_path):
 
 @pytest.fixture
 def sandbox(tmp_path):
-    return StandIns(tmp_path, AZURE)
+    return MockClients(tmp_path, AZURE)
 
 
 @pytest.fixture

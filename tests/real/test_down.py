@@ -1,4 +1,4 @@
-"""The real az and gcloud under the listing of `lodger down` and the lines that it prints, with the stand-ins beside."""
+"""The real az and gcloud under the listing of `lodger down` and the lines that it prints, with the mocks beside."""
 
 import pytest
 
@@ -12,7 +12,7 @@ from lodger.sandbox.store import Record
 from real.admin_api import gcloud_signed_in
 from real.arm_api import ROOT, VMS, az_signed_in
 from real.clients import OTHER_SUBSCRIPTION, SUBSCRIPTION, shell
-from real.stand_ins import StandIns
+from real.mock_clients import MockClients
 from support.common import AZURE, GCP, plan_of, stored
 
 azure, gcp = clouds.deployed("azure"), clouds.deployed("gcp")
@@ -70,7 +70,7 @@ def both(monkeypatch, tmp_path):
     # Lodger must not depend on which subscription az has selected.
     with az_signed_in(monkeypatch, tmp_path, selected=OTHER_SUBSCRIPTION) as arm:
         monkeypatch.setenv("AZURE_CORE_DISABLE_CONFIRM_PROMPT", "true")
-        yield BothAzures(arm, StandIns(tmp_path, AZURE))
+        yield BothAzures(arm, MockClients(tmp_path, AZURE))
 
 
 def test_az_lists_each_kind_and_the_printed_lines_delete_just_those(both):
@@ -146,7 +146,7 @@ def api(monkeypatch, tmp_path):
 
 def test_gcloud_lists_each_kind_and_the_printed_lines_delete_just_those(api, tmp_path):
     queued = {"gcp": {"flex_start": {}}, "pools": {"main": {"machine": "a2-highgpu-1g"}}}
-    plan, sandbox = plan_of(GCP, identity={}, **queued), StandIns(tmp_path, GCP)
+    plan, sandbox = plan_of(GCP, identity={}, **queued), MockClients(tmp_path, GCP)
     sandbox.grant("*")
 
     def add(name):

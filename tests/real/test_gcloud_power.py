@@ -1,4 +1,4 @@
-"""The real gcloud under `lodger status`, `stop` and `start`, and the sandbox's stand-in beside it."""
+"""The real gcloud under `lodger status`, `stop` and `start`, and the sandbox's mock beside it."""
 
 import pytest
 
@@ -7,11 +7,12 @@ from lodger.gcp.deployed.live import DEPLOYED
 from lodger.model.live import StackQuery
 from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord, TpuRecord
 from lodger.sandbox.gcp import kinds
+from lodger.sandbox.gcp.endpoints import describe_bulk_group
 from lodger.sandbox.store import Record
 from real.admin_api import gcloud_signed_in
 from real.discovery import document
+from real.mock_clients import FAILS, MockClients
 from real.permissions import permissions_for
-from real.stand_ins import FAILS, StandIns
 from support.blueprints import Declared
 from support.common import GCP, plan_of, pool
 
@@ -35,7 +36,7 @@ class Clouds:
     """Makes the same things in the fake API and in the sandbox."""
 
     def __init__(self, api, folder):
-        self.api, self.sandbox = api, StandIns(folder, GCP)
+        self.api, self.sandbox = api, MockClients(folder, GCP)
 
     def node(self, name, state="running", machine="n2-standard-2", group=None):
         path = f"{ZONE}/instances/{name}"
@@ -67,14 +68,14 @@ class Clouds:
         return RECORD.model_copy(update={"queued_pools": (queued,)})
 
     def slice(self, state, *hosts):
-        """Of two hosts. The fake API answers with the stand-in's description, once Google's schema has passed it."""
+        """Of two hosts. The fake API answers with the mock's description, once Google's schema has passed it."""
         group = Record(GROUP, kinds.GROUP, {"targetSize": 2}, {"bulk": state, "targetSize": 2}, uses=["a", "b"])
         if state:
             self._store(group)
             for index, host in enumerate(hosts):
                 self.node(f"dev-gpu-{index}", host, "ct6e-standard-4t", GROUP)
             with self.sandbox.world() as world:
-                described = world.gcp().described(group)
+                described = describe_bulk_group(world.gcp(), group)
             assert document("compute", "v1").mistakes_in(described, {"$ref": "InstanceGroupManager"}) == []
             self.api.put(GROUP, {"baseInstanceName": "dev-gpu", **described})
         facts = {"machine": "ct6e-standard-4t", "tpu": TpuRecord(chips=4, hosts=2), "group": "dev-gpu"}

@@ -10,11 +10,11 @@ from lodger.planner.permissions import Caller
 from lodger.sandbox.azure import kinds as azure_kinds
 from lodger.sandbox.azure.cloud import Azure
 from lodger.sandbox.azure.kinds import GROUP, VM
-from lodger.sandbox.clients import run_client
 from lodger.sandbox.cloud import RefusedError
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.gcp import kinds as gcp_kinds
 from lodger.sandbox.gcp.cloud import Gcp
+from lodger.sandbox.services import run_client
 from lodger.sandbox.store import Store, dig, is_ignored
 from lodger.sandbox.world import World
 from lodger.settings.layers import merge

@@ -145,7 +145,7 @@ class Stack:
 
     def world(self):
         """A context in which to evict nodes or move requests."""
-        return self.sandbox.opened(self.name, Conditions(**self.conditions))
+        return self.sandbox.open(self.name, Conditions(**self.conditions))
 
     @property
     def cloud(self):

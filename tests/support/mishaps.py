@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.runner import Outcome
-from lodger.sandbox.services import serving
+from lodger.sandbox.services import serve
 from lodger.sandbox.store import Record
 from lodger.sandbox.workspace import find_pulumi
 from support.engine import YES
@@ -80,7 +80,7 @@ def agreeing_late(stack, command, act):
     An edit by `act` lasts only as long as the command.
     """
     sandbox = stack.sandbox
-    with sandbox.opened(stack.name, Conditions(**stack.conditions)) as world, serving(world, sandbox.folder) as more:
+    with sandbox.open(stack.name, Conditions(**stack.conditions)) as world, serve(world, sandbox.folder) as more:
         environment = sandbox.workspace.environment() | more
         file = sandbox.workspace.mirrored_project().stack_path(stack.name)
         as_found = file.read_bytes()

@@ -2,7 +2,7 @@
 
 import shutil
 
-from lodger.sandbox.gcp.rules import tpu_chips
+from lodger.gcp.catalog.tpus import chips_of
 
 
 def both_ways_converge(stack, complete):
@@ -43,7 +43,7 @@ def nothing_bills_unseen(stack):
         [each for each in stack.records("InstanceGroupManager") if "bulk" in each.state],
     )
     assert len(queued) == len(requests) + len(slices)
-    tpus = [vm.name for vm in stack.records("Instance") if tpu_chips(vm.inputs["machineType"])]
+    tpus = [vm.name for vm in stack.records("Instance") if chips_of(vm.inputs["machineType"])]
     stopped = stack.lodger("stop", "--yes", ok=not (queued or tpus))
     assert ("Flex-start nodes cannot stop" in stopped.stderr) == bool(requests)
     assert ("A stopped TPU never starts again" in stopped.stderr) == bool(slices or tpus)

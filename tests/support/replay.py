@@ -1,7 +1,7 @@
 """Runs Lodger's commands in this process on a released stack, without the engine or an SSH server.
 
 The state and the cloud are those that the release left, and a test edits them into what a mishap would leave.
-`az` and `gcloud` are the sandbox's, and Pulumi is a stand-in that deletes what it is told to.
+`az` and `gcloud` are the sandbox's, and Pulumi is a mock that deletes what it is told to.
 """
 
 import json
@@ -18,8 +18,8 @@ from pulumi import automation as auto
 from lodger.cli.main import main
 from lodger.config.stack_config import StackConfig
 from lodger.jobs.ssh import Fleet, UnreachableError
-from lodger.sandbox.clients import run_client
 from lodger.sandbox.conditions import Conditions
+from lodger.sandbox.services import run_client
 from lodger.sandbox.store import Store
 from lodger.sandbox.world import World
 from lodger.stack.state import VARIABLE, Export

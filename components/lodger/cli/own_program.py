@@ -1,6 +1,5 @@
 """Finds the clusters of a stack whose program is the user's own, and gives them their arguments itself."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from lodger.cli.options import say_notes
 from lodger.config.project import Project, runs_own_program
 from lodger.config.stack_config import CLUSTER, FROM
-from lodger.config.target import Arguments, Loaded, Target
+from lodger.config.target import Loaded, Target
 from lodger.errors import InputError, LodgerError
 from lodger.model.plan import Plan
 from lodger.settings.layers import merge, merge_layers
@@ -34,8 +33,7 @@ def as_deployed(target: Target, cluster: str | None) -> Target:
     from lodger.stack.state import Export, unfinished
 
     export = Export.read(Path.cwd(), target.stack)
-    components = export.components(cluster)
-    if found := export.arguments(components):
+    if found := export.arguments(export.components(cluster)):
         return replace(target, arguments=found[0])
     raise LodgerError(unfinished(target.stack))
 
@@ -45,12 +43,18 @@ def load_clusters(target: Target, cluster: str | None, *, as_in_sandbox: bool = 
 
     With `as_in_sandbox`, their ids keep the sandbox's own subscription and project.
     """
-    if target.stack and is_left_to_program(target):
-        found = _declared(Project.require(Path.cwd()), target.stack, cluster, as_in_sandbox)
-        return [replace(target, arguments=each).load(Path.cwd()) for each in found]
-    if cluster:
-        raise InputError.at("--cluster", f"is for a program of your own, and here {CLUSTER} describes the cluster.")
-    return [target.load(Path.cwd())]
+    if not (target.stack and is_left_to_program(target)):
+        if cluster:
+            raise InputError.at("--cluster", f"is for a program of your own, and here {CLUSTER} describes the cluster.")
+        return [target.load(Path.cwd())]
+    from lodger.sandbox.rehearsal import run_once, without_own_account
+
+    export, notes = run_once(Project.require(Path.cwd()), target.stack)
+    if not (found := export.arguments(export.components(cluster) if cluster else export.all_components())):
+        raise NoClusterError.at(target.stack, "has no cluster: its program declares no AzureCluster or GcpCluster.")
+    say_notes(notes)
+    found = found if as_in_sandbox else [without_own_account(each) for each in found]
+    return [replace(target, arguments=each).load(Path.cwd()) for each in found]
 
 
 def heading(plan: Plan, clusters: Sequence[Loaded]) -> str:
@@ -63,17 +67,3 @@ def only_one(clusters: Sequence[Loaded], option: str) -> Loaded:
         names = ", ".join(each.plan.stack.component for each in clusters)
         raise InputError.at(option, f"is for one cluster. Pass --cluster with one of: {names}.")
     return clusters[0]
-
-
-def _declared(project: Project, stack: str, cluster: str | None, as_in_sandbox: bool) -> list[Arguments]:
-    from lodger.sandbox.rehearsal import STAND_INS, run_once, without_own_account
-    from lodger.sandbox.runner import unchecked_notes
-    from lodger.stack.state import Export
-
-    state, unchecked = run_once(project, stack)
-    export = Export.of(project, stack, json.loads(state))
-    if not (found := export.arguments(export.components(cluster) if cluster else export.all_components())):
-        raise NoClusterError.at(stack, "has no cluster: its program declares no AzureCluster or GcpCluster.")
-    if unchecked:
-        say_notes([*unchecked_notes(unchecked), STAND_INS])
-    return found if as_in_sandbox else [without_own_account(each) for each in found]

@@ -19,25 +19,24 @@ from lodger.errors import Finding, InputError, LodgerError
 from lodger.planner.summary import summary
 from lodger.sandbox.conditions import FAULTS, POLICIES, REQUEST_STATES, Conditions
 from lodger.sandbox.rehearsal import Rehearsal
-from lodger.sandbox.runner import CommandLine, Sandbox, unchecked_notes
+from lodger.sandbox.runner import CommandLine, Sandbox
 from lodger.sandbox.store import Store, read_log
+
+_REQUEST_HELP = f"First set the request state of a flex-start pool or a TPU slice: {', '.join(REQUEST_STATES)}."
 
 
 def _condition_options(command: Command) -> Command:
     """Adds a parameter for each field of `Conditions`."""
+    default_role = "Default: Contributor (on the group if one is named) or Editor."
     options = (
-        (
-            ("--role", "roles"),
-            "ROLE[@SCOPE]",
-            "A built-in role's name or a role file. Default: Contributor (on the group if one is named) or Editor.",
-        ),
-        (("--absent", "absent"), "NAME", "Treat this resource group, subnet or identity as missing."),
-        (("--fail", "faults"), "KIND[@PLACE][:PATTERN]", f"Inject a failure: {', '.join(FAULTS)}."),
-        (("--policy", "policies"), "POLICY[:VALUE]", f"Enforce a policy: {', '.join(POLICIES)}."),
-        (("--quota", "quotas"), "NAME=LIMIT", "Limit a quota in every region, like NVIDIA_L4_GPUS=1 or cores=8."),
+        ("--role", "roles", "ROLE[@SCOPE]", f"A built-in role's name or a role file. {default_role}"),
+        ("--absent", "absent", "NAME", "Treat this resource group, subnet or identity as missing."),
+        ("--fail", "faults", "KIND[@PLACE][:PATTERN]", f"Inject a failure: {', '.join(FAULTS)}."),
+        ("--policy", "policies", "POLICY[:VALUE]", f"Enforce a policy: {', '.join(POLICIES)}."),
+        ("--quota", "quotas", "NAME=LIMIT", "Limit a quota in every region, like NVIDIA_L4_GPUS=1 or cores=8."),
     )
-    for names, metavar, text in reversed(options):
-        command = click.option(*names, multiple=True, metavar=metavar, help=text)(command)
+    for flag, name, metavar, text in reversed(options):
+        command = click.option(flag, name, multiple=True, metavar=metavar, help=text)(command)
     return command
 
 
@@ -45,13 +44,7 @@ def _condition_options(command: Command) -> Command:
 @_condition_options
 @click.option("--evict", "evictions", multiple=True, metavar="NODE", help="First evict this spot node, like gpu-1.")
 @click.option("--delete", "deletions", multiple=True, metavar="NAME", help="First delete this resource, by name or id.")
-@click.option(
-    "--request",
-    "requests",
-    multiple=True,
-    metavar="POOL=STATE",
-    help=f"First set the request state of a flex-start pool or a TPU slice: {', '.join(REQUEST_STATES)}.",
-)
+@click.option("--request", "requests", multiple=True, metavar="POOL=STATE", help=_REQUEST_HELP)
 @click.option("--reset", is_flag=True, help="First delete the sandbox's resources, stacks and log.")
 @click.option("--list", "list_contents", is_flag=True, help="Afterwards print the mock clouds' resources.")
 @click.option("--log", "show_log", is_flag=True, help="Afterwards print every call since the last reset.")
@@ -79,11 +72,13 @@ def sandbox(
     box = Sandbox(project)
     if command:
         line.check()
-        say_notes([], _misread(project, line.stack or box.workspace.selected_stack()))
+        # The program cannot warn of these, since the sandbox's copy of a stack file holds only what was read.
+        if stack := line.stack or box.workspace.selected_stack():
+            say_notes([], map(str, project.config_if_any(stack).warnings))
     if reset:
         box.reset()
     if evictions or deletions or requests:
-        with box.opened(line.stack if command else None, conditions) as world:
+        with box.open(line.stack if command else None, conditions) as world:
             for node in evictions:
                 world.evict(node)
             for name in deletions:
@@ -91,7 +86,7 @@ def sandbox(
             for request in requests:
                 world.move_request(request)
     outcome = box.run(command, conditions) if command else None
-    say_notes(unchecked_notes(outcome.unchecked) if outcome else ())
+    say_notes(outcome.notes if outcome else ())
     say_notes(f"{option} matched nothing in this command." for option in conditions.unmatched)
     if list_contents:
         records = Store.load(box.folder).records.values()
@@ -113,12 +108,9 @@ def _check_roles(project: Project, stack: str | None, conditions: Conditions) ->
         target = Target(stack)
         with suppress(NoClusterError), tempfile.TemporaryDirectory(prefix="lodger-") as folder:
             clusters = load_clusters(target, None, as_in_sandbox=True)
-            Rehearsal(clusters, is_left_to_program(target), conditions, Path(folder)).require_permissions()
-
-
-def _misread(project: Project, stack: str | None) -> list[str]:
-    """The program cannot warn of these here, since the sandbox's copy of a stack file holds only what was read."""
-    return [str(warning) for warning in project.config_if_any(stack).warnings] if stack else []
+            rehearsal = Rehearsal(clusters, is_left_to_program(target), conditions, Path(folder))
+            for plan in rehearsal.plans:
+                rehearsal.require_permissions(plan)
 
 
 @click.command()
@@ -151,9 +143,7 @@ def rehearse(stack: str | None, files: tuple[str, ...], sets: tuple[str, ...], *
                 raise
             seconds = (f"  ({time.monotonic() - started:.1f} s)", "dim")
             results.print(Text.assemble(("  ok     ", "green"), f"{name:<12} {found}", seconds))
-    if conditions.unmatched:
-        raise InputError(
-            Finding(option, "matched nothing, so it was not rehearsed. Check the name.")
-            for option in conditions.unmatched
-        )
+    if unmatched := conditions.unmatched:
+        message = "matched nothing, so it was not rehearsed. Check the name."
+        raise InputError(Finding(option, message) for option in unmatched)
     results.print(Text("The rehearsal passed.", "bold green"))

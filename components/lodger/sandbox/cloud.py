@@ -1,8 +1,8 @@
 """What the two mock clouds share: the call log, permission checks, injected failures and resources in use."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from string import Formatter
 from typing import Any, ClassVar, Literal, TypeVar
@@ -62,7 +62,7 @@ class UnknownError(RefusedError):
     """The sandbox has no model of a type, a function or a command."""
 
     def __init__(self, what: str) -> None:
-        super().__init__(f"The sandbox does not know {what}. It stands in for what Lodger declares, and no more.")
+        super().__init__(f"The sandbox does not know {what}. It mocks what Lodger declares, and no more.")
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Kinds(dict[str, K]):
 
 
 @dataclass
-class StandInCloud(ABC):
+class MockCloud(ABC):
     """A cloud behind one configured provider. Its rules are kept apart from the permission lists, to check them."""
 
     store: Store
@@ -109,10 +109,11 @@ class StandInCloud(ABC):
     error: ClassVar[type[ApiError]]
 
     @abstractmethod
-    def _guess_id(self, type_: str, name: str, inputs: Properties) -> str: ...
+    def guess_id(self, type_: str, name: str, inputs: Properties) -> str:
+        """Returns an id in the cloud's form for any type. `name` is for a resource that the inputs do not name."""
 
     @abstractmethod
-    def implied_by(self, id_: str) -> Properties:
+    def outputs_of_id(self, id_: str) -> Properties:
         """Returns the outputs that follow from an id."""
 
     @abstractmethod
@@ -125,9 +126,6 @@ class StandInCloud(ABC):
 
     @abstractmethod
     def outputs(self, record: Record) -> Properties: ...
-
-    @abstractmethod
-    def _denial(self, permission: str, scope: str) -> RefusedError: ...
 
     @abstractmethod
     def _create(self, type_: str, id_: str, inputs: Properties) -> Record: ...
@@ -145,17 +143,11 @@ class StandInCloud(ABC):
     def _invoke(self, function: str, arguments: Properties) -> Properties: ...
 
     @abstractmethod
-    def named_by(self, plan: Plan) -> list[str]:
+    def named_ids(self, plan: Plan) -> list[str]:
         """Returns the ids of what the config names, and so takes to exist."""
 
     def id_for(self, type_: str, inputs: Properties) -> str:
         return self.rows[type_].id.format_map({"project": self.account, "subscription": self.account, **inputs})
-
-    def unchecked_id(self, type_: str, name: str, inputs: Properties) -> str:
-        """Returns an id for any type and any inputs. `name` is for a resource that the inputs do not name."""
-        with suppress(KeyError, UnknownError):
-            return self.id_for(type_, inputs)
-        return self._guess_id(type_, name, inputs)
 
     def _make_outputs(self, record: Record) -> None:
         makes = self.rows[record.type].makes if record.type in self.rows else {}
@@ -165,26 +157,26 @@ class StandInCloud(ABC):
 
     def create(self, type_: str, inputs: Properties) -> Record:
         id_ = self.id_for(type_, inputs)
-        with self.logged(Call("create", type_, id_, inputs)):
+        with self.log(Call("create", type_, id_, inputs)):
             return self._create(type_, id_, inputs)
 
     def read(self, type_: str, id_: str) -> Record | None:
         self.name_input(type_)
-        with self.logged(Call("read", type_, id_)):
+        with self.log(Call("read", type_, id_)):
             return self._read(type_, id_)
 
     def update(self, type_: str, id_: str, inputs: Properties) -> Record:
-        with self.logged(Call("update", type_, id_, inputs)):
+        with self.log(Call("update", type_, id_, inputs)):
             return self._update(self.find(id_), inputs)
 
     def delete(self, type_: str, id_: str, stored: Properties) -> None:
-        with self.logged(Call("delete", type_, id_, stored)):
+        with self.log(Call("delete", type_, id_, stored)):
             self._delete(type_, id_, stored)
 
     def invoke(
         self, function: str, arguments: Properties, if_unknown: Callable[[str, Properties], Properties] | None = None
     ) -> Properties:
-        with self.logged(Call("invoke", function, "", arguments)):
+        with self.log(Call("invoke", function, "", arguments)):
             try:
                 return self._invoke(function, arguments)
             except UnknownError:
@@ -197,16 +189,16 @@ class StandInCloud(ABC):
         replacing = [*self.rows[type_].id_inputs, *self.rows[type_].replaces]
         return {path: f"{kind}_REPLACE" if touches(path, replacing) else kind for path, kind in differences(old, new)}
 
-    def refreshed_inputs(self, record: Record, inputs: Properties, outputs: Properties) -> Properties:
+    def inputs_after_refresh(self, record: Record, inputs: Properties, outputs: Properties) -> Properties:
         """Returns what a refresh makes of the stored `inputs`. `outputs` are the stored ones too."""
         return record.inputs
 
-    def foreseen_outputs(self, inputs: Properties, outputs: Properties) -> Properties:
+    def preview_outputs(self, inputs: Properties, outputs: Properties) -> Properties:
         """Returns what an update's preview knows from the new `inputs` and the stored `outputs`."""
         return outputs
 
     @contextmanager
-    def logged(self, call: Call) -> Iterator[None]:
+    def log(self, call: Call) -> Iterator[None]:
         self.store.calls.append(call)
         try:
             if call.is_write and self.conditions.fails("write", call.verb, call.id):
@@ -218,17 +210,16 @@ class StandInCloud(ABC):
         if call.is_write and self.conditions.loses_answer(call.verb, call.id):
             raise RefusedError(f"The sandbox was told to lose the answer to this {call.verb}.")
 
-    def require(self, permission: str, scope: str) -> None:
+    def _may(self, permission: str, scope: str) -> bool:
         self.store.calls[-1].checked.append((permission, scope))
-        if not self.caller.may(permission, scope):
-            raise self._denial(permission, scope)
+        return self.caller.may(permission, scope)
 
     def find(self, id_: str) -> Record:
         if record := self.store.get(id_):
             return record
         raise self.error(404, "ResourceNotFound", f"The resource '{id_}' was not found.")
 
-    def referenced(self, id_: str) -> Record:
+    def find_reference(self, id_: str) -> Record:
         if self.assume_references and not self.store.get(id_):
             self.seed(id_)
         return self.find(id_)
@@ -246,8 +237,17 @@ class StandInCloud(ABC):
         self.store.put(Record(id_, "existing", foreign=True))
 
     def remove_unless_used(self, record: Record, code: str) -> None:
-        family = {member.key for member in self.store.family(record)}
-        for other in self.store.records.values():
-            if other.key not in family and not family.isdisjoint(other.uses):
-                raise self.error(400, code, f"'{record.id}' is in use by '{other.id}' and cannot be deleted.")
+        if users := self.store.users_of_family(record):
+            raise self.error(400, code, f"'{record.id}' is in use by '{users[0].id}' and cannot be deleted.")
         self.store.remove(record)
+
+
+def try_each(action: Callable[[str], Any], ids: Iterable[str]) -> tuple[list[Any], list[RefusedError]]:
+    """A client that is given several ids goes on after a refusal."""
+    results, refusals = [], []
+    for id_ in ids:
+        try:
+            results.append(action(id_))
+        except RefusedError as refusal:
+            refusals.append(refusal)
+    return results, refusals

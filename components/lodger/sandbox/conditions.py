@@ -1,7 +1,7 @@
 """What a command meets in the sandbox: the caller's roles, policies, and failures to inject."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -33,7 +33,7 @@ class Conditions:
     quotas: Sequence[str] = ()
     #: It has Pulumi save the state at each step, as it does outside the sandbox. A run that may be killed always does.
     checkpoints: bool = field(default=False, kw_only=True)
-    #: Each is called when a `kill` fault strikes.
+    #: Each is called when a `kill` fault occurs.
     on_kill: list[Callable[[], None]] = field(default_factory=list, compare=False)
     _matched: set[str] = field(default_factory=set, compare=False)
 
@@ -62,18 +62,17 @@ class Conditions:
         name = id_.rpartition("/")[2]
         texts = [text.lower() for text in (name, f"{verb} {name}", f"{verb} {id_}")]
         places = {None, *_spellings(region, zone)}
-        return self._strikes(
-            kind, lambda place, pattern: place in places and any(fnmatchcase(t, pattern) for t in texts)
-        )
+        return self._has_fault(kind, places, lambda pattern: any(fnmatchcase(text, pattern) for text in texts))
 
     def fails_in(self, kind: str, region: str, zone: str | None = None) -> bool:
         """Whether all of a place has the fault, which the cloud can then tell beforehand."""
-        return self._strikes(kind, lambda place, pattern: place in _spellings(region, zone) and pattern == "*")
+        return self._has_fault(kind, _spellings(region, zone), lambda pattern: pattern == "*")
 
-    def _strikes(self, kind: str, applies: Callable[[str | None, str], bool]) -> bool:
-        faults = [fault for fault in self.faults if _parts(fault)[0] == kind and applies(*_parts(fault)[1:])]
-        self._matched.update(f"--fail {fault}" for fault in faults)
-        return bool(faults)
+    def _has_fault(self, kind: str, places: Container[str | None], matches: Callable[[str], bool]) -> bool:
+        faults = ((fault, *_parts(fault)) for fault in self.faults)
+        found = [fault for fault, own, place, pattern in faults if own == kind and place in places and matches(pattern)]
+        self._matched.update(f"--fail {fault}" for fault in found)
+        return bool(found)
 
     def limit(self, quota: str) -> int | None:
         limits = {name.lower(): int(limit) for name, _, limit in (each.rpartition("=") for each in self.quotas)}

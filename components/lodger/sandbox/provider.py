@@ -8,22 +8,15 @@ from typing import Any
 import grpc
 from google.protobuf import empty_pb2, struct_pb2
 from google.rpc import status_pb2
-from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc
+from pulumi.runtime.proto import plugin_pb2, provider_pb2_grpc
+from pulumi.runtime.proto import provider_pb2 as pb
 
 from lodger.model.record import COMPONENT_TYPES
 from lodger.model.stored import logical_name, type_in
-from lodger.sandbox.cloud import RefusedError, StandInCloud
-from lodger.sandbox.store import Properties, is_ignored
-from lodger.sandbox.unchecked import Unchecked, made_up_name, unchecked_answer
+from lodger.sandbox.cloud import MockCloud, RefusedError
+from lodger.sandbox.store import Properties, Record, is_ignored
+from lodger.sandbox.unchecked import Unchecked, made_up_name, plain, unchecked_answer
 from lodger.sandbox.world import World
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, struct_pb2.Struct):
-        return {key: _plain(item) for key, item in value.items() if item is not None}
-    if isinstance(value, struct_pb2.ListValue):
-        return [_plain(item) for item in value.items()]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _struct(properties: Properties) -> struct_pb2.Struct:
@@ -32,9 +25,9 @@ def _struct(properties: Properties) -> struct_pb2.Struct:
     return struct
 
 
-def _plain_inputs(inputs: struct_pb2.Struct) -> Properties:
+def _scalars(inputs: struct_pb2.Struct) -> Properties:
     """Returns the outputs that a preview can foresee. A nested input may come back in another shape."""
-    return {key: value for key, value in _plain(inputs).items() if not isinstance(value, dict | list)}
+    return {key: value for key, value in plain(inputs).items() if not isinstance(value, dict | list)}
 
 
 class _Provider(provider_pb2_grpc.ResourceProviderServicer):
@@ -43,9 +36,9 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
         self._configure({})
 
     def _configure(self, settings: Properties) -> None:
-        self._settings, self._cloud = settings, self._world.behind(self._package, settings)
+        self._settings, self._cloud = settings, self._world.cloud_of(self._package, settings)
 
-    def _for(self, urn: str, *, is_lookup: bool = False) -> StandInCloud | Unchecked:
+    def _for(self, urn: str, *, is_lookup: bool = False) -> MockCloud | Unchecked:
         _, _, types, name = urn.split("::", 3)
         is_in_cluster = not set(types.split("$")).isdisjoint(COMPONENT_TYPES.values())
         # A program may make a cluster the parent of a resource of its own.
@@ -66,38 +59,33 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
                 yield
         except RefusedError as refusal:
             if refusal.partial:
-                context.set_trailing_metadata([("grpc-status-details-bin", self._partial_failure(refusal))])
+                details = self._partial_failure(refusal.partial, str(refusal))
+                context.set_trailing_metadata([("grpc-status-details-bin", details)])
             context.abort(grpc.StatusCode.UNKNOWN, str(refusal))
         except KeyError as missing:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"The sandbox needs the input {missing} to be set.")
 
-    def _partial_failure(self, refusal: RefusedError) -> bytes:
+    def _partial_failure(self, record: Record, reason: str) -> bytes:
         """Tells the engine to keep a resource in the state although its creation failed."""
-        assert refusal.partial
         assert self._cloud
-        status = status_pb2.Status(code=grpc.StatusCode.UNKNOWN.value[0], message=str(refusal))
-        status.details.add().Pack(
-            provider_pb2.ErrorResourceInitFailed(
-                id=refusal.partial.id,
-                properties=_struct(self._cloud.outputs(refusal.partial)),
-                inputs=_struct(refusal.partial.inputs),
-                reasons=[str(refusal)],
-            )
-        )
+        outputs, inputs = _struct(self._cloud.outputs(record)), _struct(record.inputs)
+        failure = pb.ErrorResourceInitFailed(id=record.id, properties=outputs, inputs=inputs, reasons=[reason])
+        status = status_pb2.Status(code=grpc.StatusCode.UNKNOWN.value[0], message=reason)
+        status.details.add().Pack(failure)
         return bytes(status.SerializeToString())
 
     def GetPluginInfo(self, request: Any, context: Any) -> Any:
         return plugin_pb2.PluginInfo(version=self._version)
 
     def CheckConfig(self, request: Any, context: Any) -> Any:
-        return provider_pb2.CheckResponse(inputs=request.news)
+        return pb.CheckResponse(inputs=request.news)
 
     def DiffConfig(self, request: Any, context: Any) -> Any:
-        return provider_pb2.DiffResponse()
+        return pb.DiffResponse()
 
     def Configure(self, request: Any, context: Any) -> Any:
-        self._configure(_plain(request.args))
-        return provider_pb2.ConfigureResponse(supportsPreview=True)
+        self._configure(plain(request.args))
+        return pb.ConfigureResponse(supportsPreview=True)
 
     def Cancel(self, request: Any, context: Any) -> Any:
         return empty_pb2.Empty()
@@ -107,72 +95,68 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
             name_input = self._for(request.urn).name_input(type_in(request.urn))
         if name_input and name_input not in request.news:
             made_up = made_up_name(logical_name(request.urn), request.urn)
-            request.news[name_input] = _plain(request.olds).get(name_input, made_up)
-        return provider_pb2.CheckResponse(inputs=request.news)
+            request.news[name_input] = plain(request.olds).get(name_input, made_up)
+        return pb.CheckResponse(inputs=request.news)
 
     def Diff(self, request: Any, context: Any) -> Any:
         with self._refusals(context):
-            old, new, stored = map(_plain, (request.old_inputs, request.news, request.olds))
+            old, new, stored = map(plain, (request.old_inputs, request.news, request.olds))
             changes = self._for(request.urn).diff(type_in(request.urn), old, new, stored)
         changes = {path: kind for path, kind in changes.items() if not is_ignored(path, request.ignoreChanges)}
         top_level = {path: path.split(".")[0].split("[")[0] for path in changes}
         replaces = sorted({top_level[path] for path, kind in changes.items() if kind.endswith("_REPLACE")})
-        return provider_pb2.DiffResponse(
-            changes=provider_pb2.DiffResponse.DIFF_SOME if changes else provider_pb2.DiffResponse.DIFF_NONE,
+        kinds = {path: pb.PropertyDiff.Kind.Value(kind) for path, kind in changes.items()}
+        return pb.DiffResponse(
+            changes=pb.DiffResponse.DIFF_SOME if changes else pb.DiffResponse.DIFF_NONE,
             diffs=sorted(set(top_level.values())),
             replaces=replaces,
             # Both real providers do this for a resource with a stated name.
             deleteBeforeReplace=bool(replaces),
-            detailedDiff={
-                path: provider_pb2.PropertyDiff(kind=provider_pb2.PropertyDiff.Kind.Value(kind), inputDiff=True)
-                for path, kind in changes.items()
-            },
+            detailedDiff={path: pb.PropertyDiff(kind=kind, inputDiff=True) for path, kind in kinds.items()},
             hasDetailedDiff=True,
         )
 
     def Create(self, request: Any, context: Any) -> Any:
         if request.preview:
-            return provider_pb2.CreateResponse(properties=_struct(_plain_inputs(request.properties)))
+            return pb.CreateResponse(properties=_struct(_scalars(request.properties)))
         with self._refusals(context):
             cloud = self._for(request.urn)
-            record = cloud.create(type_in(request.urn), _plain(request.properties))
-            return provider_pb2.CreateResponse(id=record.id, properties=_struct(cloud.outputs(record)))
+            record = cloud.create(type_in(request.urn), plain(request.properties))
+            return pb.CreateResponse(id=record.id, properties=_struct(cloud.outputs(record)))
 
     def Read(self, request: Any, context: Any) -> Any:
         with self._refusals(context):
             cloud = self._for(request.urn, is_lookup=not request.inputs)
             record = cloud.read(type_in(request.urn), request.id)
             if record is None:
-                return provider_pb2.ReadResponse()
-            inputs = cloud.refreshed_inputs(record, _plain(request.inputs), _plain(request.properties))
-            return provider_pb2.ReadResponse(
-                id=record.id, properties=_struct(cloud.outputs(record)), inputs=_struct(inputs)
-            )
+                return pb.ReadResponse()
+            inputs = cloud.inputs_after_refresh(record, plain(request.inputs), plain(request.properties))
+            return pb.ReadResponse(id=record.id, properties=_struct(cloud.outputs(record)), inputs=_struct(inputs))
 
     def Update(self, request: Any, context: Any) -> Any:
         if request.preview:
-            foreseen = self._for(request.urn).foreseen_outputs(_plain_inputs(request.news), _plain(request.olds))
-            return provider_pb2.UpdateResponse(properties=_struct(foreseen))
+            outputs = self._for(request.urn).preview_outputs(_scalars(request.news), plain(request.olds))
+            return pb.UpdateResponse(properties=_struct(outputs))
         with self._refusals(context):
             cloud = self._for(request.urn)
-            record = cloud.update(type_in(request.urn), request.id, _plain(request.news))
-            return provider_pb2.UpdateResponse(properties=_struct(cloud.outputs(record)))
+            record = cloud.update(type_in(request.urn), request.id, plain(request.news))
+            return pb.UpdateResponse(properties=_struct(cloud.outputs(record)))
 
     def Delete(self, request: Any, context: Any) -> Any:
         with self._refusals(context):
-            self._for(request.urn).delete(type_in(request.urn), request.id, _plain(request.properties))
+            self._for(request.urn).delete(type_in(request.urn), request.id, plain(request.properties))
         return empty_pb2.Empty()
 
     def Invoke(self, request: Any, context: Any) -> Any:
         with self._refusals(context):
             # A function has no parent to tell whose it is.
             if_unknown = self._unchecked_answer if self._world.is_own_program else None
-            arguments = _plain(request.args)
+            arguments = plain(request.args)
             if self._cloud:
                 result = self._cloud.invoke(request.tok, arguments, if_unknown)
             else:
                 result = self._unchecked_answer(request.tok, arguments)
-        return provider_pb2.InvokeResponse(**{"return": _struct(result)})  # type: ignore[arg-type]
+        return pb.InvokeResponse(**{"return": _struct(result)})  # type: ignore[arg-type]
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from lodger.config.project import Project, write_project
 from lodger.config.stack_config import CLUSTER, FROM
@@ -18,19 +18,19 @@ from lodger.config.target import Arguments, Loaded
 from lodger.errors import InputError, LodgerError
 from lodger.model import clouds
 from lodger.model.plan import Plan
-from lodger.planner.permissions import Caller, missing_report, needs_of, offline_blueprint
+from lodger.planner.permissions import missing_report, needs_of, offline_blueprint
 from lodger.sandbox.azure.cloud import DEFAULT_SUBSCRIPTION
 from lodger.sandbox.azure.kinds import GROUP
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.gcp.cloud import DEFAULT_PROJECT
 from lodger.sandbox.runner import Sandbox
-from lodger.sandbox.store import Record, Store
+from lodger.sandbox.store import Store
 from lodger.sandbox.workspace import TRIAL_PREFIX
 from lodger.sandbox.world import caller_for
 from lodger.settings.layers import merge, merge_layers, value_at
-from lodger.settings.models import Cloud
+from lodger.stack.state import Export
 
-STAND_INS = (
+_MOCK_IDS = (
     "the ids of your own resources are the sandbox's. Where Pulumi or the cloud chooses a name, the real one differs."
 )
 _STEPS = {
@@ -42,17 +42,18 @@ _STEPS = {
 _PAST = {"create": "created", "update": "updated", "delete": "deleted"}
 
 
-def run_once(project: Project, stack: str) -> tuple[str, list[str]]:
-    """Returns the exported state, and what is no part of a cluster."""
+def run_once(project: Project, stack: str) -> tuple[Export, list[str]]:
+    """Runs the stack's program in a fresh sandbox. Returns its state, and notes on what is no part of a cluster."""
     on_stack, outcomes = ("--stack", stack, "--non-interactive"), []
     # It lies within the project, where the program finds its Git repository.
     with tempfile.TemporaryDirectory(prefix=TRIAL_PREFIX, dir=project.root) as folder:
         sandbox = Sandbox(project, Path(folder))
-        for command in (("up", "--yes", "--skip-preview"), ("stack", "export", "--show-secrets")):
+        for command in (_STEPS["up"], ("stack", "export", "--show-secrets")):
             outcomes.append(sandbox.run(["pulumi", *command, *on_stack], Conditions(roles=["Owner"]), capture=True))
             if outcomes[-1].exit_status:
                 raise InputError.at(stack, f"its program failed in the sandbox.\n{outcomes[-1].diagnostics}")
-    return outcomes[1].stdout, outcomes[0].unchecked
+    up, export = outcomes
+    return Export.of(project, stack, json.loads(export.stdout)), [*up.notes, _MOCK_IDS] if up.notes else []
 
 
 def without_own_account(arguments: Arguments) -> Arguments:
@@ -75,13 +76,13 @@ class Rehearsal:
 
     def __post_init__(self) -> None:
         self.loaded, self.plans = self.clusters[0], [each.plan for each in self.clusters]
-        project = self.loaded.project
+        self.stack, project = self.loaded.plan.stack.stack, self.loaded.project
         if project is None:
             write_project(self.folder / "project")
             project = Project.require(self.folder / "project")
         # The sandbox, too, cannot read the settings of such a program.
         known = None if self.is_own_program else self.loaded.plan
-        self.callers: dict[Cloud, Caller] = {
+        self.callers = {
             plan.cloud: caller_for(plan.cloud, known, self.loaded.config, self.conditions.roles, project.root)
             for plan in self.plans
         }
@@ -95,40 +96,27 @@ class Rehearsal:
         yield "leftovers", self._check_leftovers
 
     def _check_permissions(self) -> str:
-        self._set_up()
-        return f"all {self.require_permissions()} are held"
-
-    def require_permissions(self) -> int:
-        """Raises unless the caller holds all that the clusters need. Returns how many that is."""
-        return sum(map(self._held_needs, self.plans))
-
-    def _held_needs(self, plan: Plan) -> int:
-        group, caller = plan.spec.azure.resource_group, self.callers[plan.cloud]
-        exists = not self.conditions.is_absent(str(group))
-        needs = [need for need in needs_of(offline_blueprint(plan, self.conditions.is_absent)) if not need.only_when]
-        missing = [
-            need for need in needs if not caller.may(need.permission, need.scope.replace("<project>", DEFAULT_PROJECT))
-        ]
-        if missing and not exists and plan.cloud == "azure" and not self._has_role_on_subscription():
-            raise LodgerError(
-                f"The group '{group}' does not exist, or you hold no role on it.\n{missing_report(missing)}"
-            )
-        if missing:
-            raise LodgerError(missing_report(missing))
-        return len(needs)
-
-    def _has_role_on_subscription(self) -> bool:
-        return bool(self.callers["azure"].roles_at(str(clouds.access("azure").parse_scope("subscription"))))
-
-    def _set_up(self) -> None:
-        stack = self.loaded.plan.stack.stack
         workspace = self.sandbox.workspace
         workspace.prepare()
-        workspace.copy_stack_file(stack)  # This comes first, or the real file would later pass for a newer one.
+        workspace.copy_stack_file(self.stack)  # This comes first, or the real file would later pass for a newer one.
         if not self.is_own_program:
-            workspace.write_stack_file(stack, self._config())
-        with self.sandbox.opened(stack, self.conditions) as world:
+            workspace.write_stack_file(self.stack, self._config())
+        with self.sandbox.open(self.stack, self.conditions) as world:
             self._before = world.store.contents()
+        return f"all {sum(map(self.require_permissions, self.plans))} are held"
+
+    def require_permissions(self, plan: Plan) -> int:
+        """Raises unless the caller holds all that a cluster needs. Returns how many that is."""
+        group, caller = plan.spec.azure.resource_group, self.callers[plan.cloud]
+        lacks_group = self.conditions.is_absent(str(group)) and plan.cloud == "azure"
+        needs = [need for need in needs_of(offline_blueprint(plan, self.conditions.is_absent)) if not need.only_when]
+        missing = [n for n in needs if not caller.may(n.permission, n.scope.replace("<project>", DEFAULT_PROJECT))]
+        if not missing:
+            return len(needs)
+        report = missing_report(missing)
+        if lacks_group and not caller.roles_at(str(clouds.access("azure").parse_scope("subscription"))):
+            report = f"The group '{group}' does not exist, or you hold no role on it.\n{report}"
+        raise LodgerError(report)
 
     def _config(self) -> dict[str, Any]:
         """Merges every layer into the stack's config, since the program reads nothing outside its project."""
@@ -141,7 +129,7 @@ class Rehearsal:
         return {**kept, FROM: [], CLUSTER: merge(merge_layers(self.loaded.layers), filled)}
 
     def _run(self, name: str) -> str:
-        arguments = ["pulumi", *_STEPS[name], "--stack", self.loaded.plan.stack.stack, "--non-interactive"]
+        arguments = ["pulumi", *_STEPS[name], "--stack", self.stack, "--non-interactive"]
         outcome = self.sandbox.run(arguments, self.conditions, capture=True)
         if outcome.exit_status:
             raise LodgerError(f"pulumi {name} failed in the sandbox.\n{outcome.diagnostics}")
@@ -155,9 +143,8 @@ class Rehearsal:
     def _check_leftovers(self) -> str:
         store = Store.load(self.sandbox.folder)
         after = store.contents()
-        named = tuple(f"/{plan.spec.azure.resource_group}".lower() for plan in self.plans)
         groups = (each for each in store.of_type(GROUP) if not each.is_unchecked)
-        kept_group = [each.key for each in groups if each.key.endswith(named) or _is_generated(each, self.plans)]
+        kept_group = [each.key for each in groups if any(_is_group_of(plan, each.name) for plan in self.plans)]
         disks = (each.disk for plan in self.plans for each in offline_blueprint(plan).disks)
         names = {disk.cloud_name for disk in disks if disk.settings.keep}
         kept_disks = [key for key in after if key.rpartition("/")[2] in names]
@@ -176,10 +163,9 @@ class Rehearsal:
         return f"none; {len(self._before)} that were there before are untouched" if self._before else "none"
 
 
-def _is_generated(group: Record, plans: Sequence[Plan]) -> bool:
-    return any(plan.names.made(group.name) for plan in plans)
+def _is_group_of(plan: Plan, name: str) -> bool:
+    return name.lower() == str(plan.spec.azure.resource_group).lower() or plan.names.made(name)
 
 
 def _throwaway_key() -> str:
-    key = Ed25519PrivateKey.generate().public_key()
-    return key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+    return Ed25519PrivateKey.generate().public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()

@@ -3,13 +3,14 @@
 import fcntl
 import shutil
 import signal
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, run
+from typing import Any
 
 from lodger.config.project import Project, check_stack_name, reads_stack_config, runs_own_program
 from lodger.config.stack_config import CLUSTER, FROM, StackConfig
@@ -17,7 +18,7 @@ from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
 from lodger.model.plan import Plan
 from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.services import serving
+from lodger.sandbox.services import serve
 from lodger.sandbox.store import Call, Store
 from lodger.sandbox.workspace import Workspace
 from lodger.sandbox.world import World
@@ -69,10 +70,6 @@ class CommandLine:
             return next(iter(self.words[1:]), None)
         named = [value for name, value in self._flags() if name in ("-s", "--stack") and value]
         return next(iter(named[-1:] or (self.words[2:3] if self.words[:2] in _STACK_COMMANDS else [])), None)
-
-    @property
-    def makes_its_stack(self) -> bool:
-        return self.words[:2] == ["stack", "init"] or self.is_launch
 
     @property
     def is_preview(self) -> bool:
@@ -135,12 +132,12 @@ class Outcome:
         _, found, diagnostics = self.stdout.partition("Diagnostics:\n")
         return ((diagnostics.partition("\nResources:")[0] if found else self.stdout) + self.stderr).rstrip()
 
-
-def unchecked_notes(unchecked: Sequence[str]) -> list[str]:
-    listed = ", ".join(unchecked[:_MOST_NAMED])
-    if len(unchecked) > _MOST_NAMED:
-        listed += f", and {len(unchecked) - _MOST_NAMED} more"
-    return [f"not checked, since it is no part of a Lodger cluster: {listed}."] if unchecked else []
+    @property
+    def notes(self) -> list[str]:
+        listed = ", ".join(self.unchecked[:_MOST_NAMED])
+        if len(self.unchecked) > _MOST_NAMED:
+            listed += f", and {len(self.unchecked) - _MOST_NAMED} more"
+        return [f"not checked, since it is no part of a Lodger cluster: {listed}."] if listed else []
 
 
 class Sandbox:
@@ -153,7 +150,7 @@ class Sandbox:
             shutil.rmtree(self.folder)
 
     @contextmanager
-    def opened(self, stack: str | None, conditions: Conditions) -> Iterator[World]:
+    def open(self, stack: str | None, conditions: Conditions) -> Iterator[World]:
         """Yields the clouds as `stack` finds them. They are saved afterwards, whatever happens."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / "lock").open("w") as lock:
@@ -162,11 +159,9 @@ class Sandbox:
             stack = stack or self.workspace.selected_stack()
             if stack:
                 self.workspace.copy_stack_file(stack)
-            config, plan = self._load(stack)
-            store = Store.load(self.folder)
+            store, project = Store.load(self.folder), self.workspace.project
             try:
-                project = self.workspace.project
-                yield World(store, conditions, config, plan, project.root, is_own_program=runs_own_program(project))
+                yield World(store, conditions, *self._load(stack), project.root, runs_own_program(project))
             finally:
                 store.save(self.folder)
 
@@ -190,10 +185,11 @@ class Sandbox:
                 with world.lock:
                     world.follow(*self._load(stack))
 
-        with self.opened(stack, conditions) as world, serving(world, self.folder, follow_stack_file) as services:
+        with self.open(stack, conditions) as world, serve(world, self.folder, follow_stack_file) as services:
             checkpoints = conditions.checkpoints or conditions.may_kill
             environment = self.workspace.environment(checkpoints=checkpoints) | services
-            if stack and not command.makes_its_stack and "--create" not in arguments:
+            makes_stack = command.is_launch or command.words[:2] == ["stack", "init"] or "--create" in arguments
+            if stack and not makes_stack:
                 self._ensure_stack(stack, environment)
             status, stdout, stderr = self._execute(command.for_mirror(), environment, conditions, capture=capture)
         if status and not command.is_lodger:
@@ -203,7 +199,7 @@ class Sandbox:
         return Outcome(status, stdout, stderr, world.store.calls, sorted(world.unchecked))
 
     def _ensure_stack(self, stack: str, environment: dict[str, str]) -> None:
-        if self.workspace.has_stack(stack):
+        if self.workspace.state_file(stack).exists():
             return
         if not self.workspace.mirrored_project().stack_path(stack).exists() and self.workspace.project.stacks():
             self.workspace.project.read_stack(stack)  # This raises, with the nearest name.
@@ -214,18 +210,9 @@ class Sandbox:
     def _execute(
         self, arguments: list[str], environment: dict[str, str], conditions: Conditions, *, capture: bool
     ) -> tuple[int, str, str]:
-        pipe = subprocess.PIPE if capture else None
-        stdin = subprocess.DEVNULL if capture else None
-        with subprocess.Popen(
-            arguments,
-            cwd=self.workspace.mirror,
-            env=environment,
-            stdin=stdin,
-            stdout=pipe,
-            stderr=pipe,
-            text=True,
-            start_new_session=conditions.may_kill,
-        ) as process:
+        pipes: Any = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE} if capture else {}
+        folder, may_kill = self.workspace.mirror, conditions.may_kill
+        with Popen(arguments, cwd=folder, env=environment, text=True, start_new_session=may_kill, **pipes) as process:
             conditions.on_kill[:] = [partial(_kill_session, process)]
             while True:
                 try:
@@ -233,11 +220,11 @@ class Sandbox:
                     return process.returncode, stdout or "", stderr or ""
                 except KeyboardInterrupt:
                     # Pulumi needs its providers while it winds down. In a session of its own it missed the signal.
-                    if conditions.may_kill:
+                    if may_kill:
                         process.send_signal(signal.SIGINT)
 
 
-def _kill_session(process: "subprocess.Popen[str]") -> None:
+def _kill_session(process: Popen[str]) -> None:
     process.kill()
     # Its plugins are in process groups of their own, and would outlive it.
-    subprocess.run(["pkill", "-KILL", "-s", str(process.pid)])
+    run(["pkill", "-KILL", "-s", str(process.pid)])

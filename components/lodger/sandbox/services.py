@@ -8,9 +8,9 @@ import os
 import secrets
 import ssl
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingTCPServer
@@ -19,8 +19,7 @@ from typing import Any
 import trustme
 
 from lodger.sandbox.azure import endpoints as azure
-from lodger.sandbox.clients import run_client
-from lodger.sandbox.cloud import TOKEN, ApiError, Request
+from lodger.sandbox.cloud import TOKEN, ApiError, RefusedError, Request
 from lodger.sandbox.gcp import endpoints as gcp
 from lodger.sandbox.relay import ADDRESS_VARIABLE
 from lodger.sandbox.store import Call
@@ -35,7 +34,7 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 
-def proxy_server(authority: trustme.CA, answer: Callable[[Request], tuple[int, Any]]) -> ThreadingHTTPServer:
+def _proxy_server(authority: trustme.CA, world: World) -> ThreadingHTTPServer:
     @cache
     def context_for(host: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -63,7 +62,7 @@ def proxy_server(authority: trustme.CA, answer: Callable[[Request], tuple[int, A
         def do_GET(self) -> None:
             raw = self.rfile.read(int(self.headers.get("Content-Length") or 0))
             body = json.loads(raw) if raw and self.headers.get_content_type() == "application/json" else None
-            status, content = answer(Request(self.origin + self.path, self.headers.get("Authorization"), body))
+            status, content = answer(world, Request(self.origin + self.path, self.headers.get("Authorization"), body))
             payload = json.dumps(content).encode()
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
@@ -105,27 +104,34 @@ def _route(world: World, request: Request) -> tuple[int, Any]:
     return (501, {"error": "The sandbox does not know this call."}) if content is None else (200, content)
 
 
+def run_client(world: World, program: str, arguments: Sequence[str]) -> tuple[int, str, str]:
+    """Returns the exit status, stdout and stderr."""
+    if program not in ("az", "gcloud"):
+        return 255, "", f"{program}: the sandbox's nodes are records, and cannot be reached.\n"
+    try:
+        with world.lock:
+            result = azure.az(world, arguments) if program == "az" else gcp.gcloud(world, arguments)
+    except RefusedError as refusal:
+        return 1, "", f"ERROR: {refusal}\n"
+    return 0, "" if result is None else json.dumps(result), ""
+
+
 @contextmanager
-def serving(world: World, folder: Path, before_provider: Callable[[], None] = lambda: None) -> Iterator[dict[str, str]]:
+def serve(world: World, folder: Path, before_provider: Callable[[], None] = lambda: None) -> Iterator[dict[str, str]]:
     """Yields the environment variables that lead a command to these services."""
     secret, authority = secrets.token_hex(16), trustme.CA(organization_name="Lodger sandbox")
     certificate = folder / "authority.pem"
     certificate.write_bytes(authority.cert_pem.bytes())
-    with ExitStack() as servers:
-        relay_port = servers.enter_context(_running(_relay_server(world, secret, before_provider)))
-        proxy_port = servers.enter_context(_running(proxy_server(authority, partial(answer, world))))
+    relay, proxy = _relay_server(world, secret, before_provider), _proxy_server(authority, world)
+    with _run_server(relay) as relay_port, _run_server(proxy) as proxy_port:
         proxies = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{proxy_port}")
         proxies["no_proxy"] = "127.0.0.1,localhost"
-        yield {
-            ADDRESS_VARIABLE: f"{relay_port}:{secret}",
-            "SSL_CERT_FILE": str(certificate),
-            **proxies,
-            **{name.upper(): value for name, value in proxies.items()},
-        }
+        proxies |= {name.upper(): value for name, value in proxies.items()}
+        yield {ADDRESS_VARIABLE: f"{relay_port}:{secret}", "SSL_CERT_FILE": str(certificate), **proxies}
 
 
 @contextmanager
-def _running(server: ThreadingTCPServer | ThreadingHTTPServer) -> Iterator[int]:
+def _run_server(server: ThreadingTCPServer | ThreadingHTTPServer) -> Iterator[int]:
     server.daemon_threads = True
     threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
     try:

@@ -19,9 +19,8 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Liter
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in sorted(old.keys() | new.keys()):
-            step = (
-                f".{key}" if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) else '["{}"]'.format(key.replace('"', r"\""))
-            )
+            escaped = key.replace('"', r"\"")
+            step = f".{key}" if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) else f'["{escaped}"]'
             yield from differences(old.get(key), new.get(key), f"{path}{step}".removeprefix("."))
     elif isinstance(old, list) and isinstance(new, list):
         for index, (before, after) in enumerate(zip_longest(old, new)):
@@ -49,7 +48,7 @@ def is_ignored(path: str, ignored: Iterable[str]) -> bool:
     )
 
 
-def changed(old: Any, new: Any, *fields: str) -> list[str]:
+def changed_paths(old: Any, new: Any, *fields: str) -> list[str]:
     return [path for path, _ in differences(old, new) if touches(path, fields)]
 
 
@@ -172,6 +171,16 @@ class Store:
     def user_of(self, id_: str, *, other_than: str = "") -> Record | None:
         key, skipped = id_.lower(), other_than.lower()
         return next((each for each in self.records.values() if key in each.uses and each.key != skipped), None)
+
+    def users_of_family(self, record: Record) -> list[Record]:
+        """Returns the other records that keep the record, or what goes with it, from being deleted."""
+        family = {member.key for member in self.family(record)}
+        return [each for each in self.records.values() if each.key not in family and family.intersection(each.uses)]
+
+    def under(self, id_: str) -> list[Record]:
+        """Returns the records whose ids lie below this one."""
+        start = f"{id_.lower()}/"
+        return [each for key, each in self.records.items() if key.startswith(start)]
 
     def of_type(self, type_: str) -> list[Record]:
         return [each for each in self.records.values() if each.type == type_]

@@ -4,7 +4,8 @@ A program may read any output that the SDK promises, and the SDK refuses a value
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableSequence, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -12,8 +13,9 @@ from types import NoneType
 from typing import Any, get_args, get_origin
 
 from pulumi import Output, _types
+from pulumi.runtime import rpc
 
-from lodger.sandbox.cloud import StandInCloud
+from lodger.sandbox.cloud import MockCloud, UnknownError
 from lodger.sandbox.store import Call, Properties, Record, Store, differences
 
 #: Some types hold themselves.
@@ -22,6 +24,16 @@ _DEEPEST = 4
 _INHERITED = ("project", "region", "zone", "location")
 
 _outputs_of = cache(_types._raw_return_hints)
+
+
+def plain(value: Any) -> Any:
+    """Pulumi wraps each secret, sends every number as a float, and has protobuf's own maps and lists."""
+    value = rpc.unwrap_rpc_secret(value)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, MutableSequence):
+        return [plain(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _fill_outputs(token: str, known: Properties, *, suffix: str = "", fills_lists: bool = True) -> Properties:
@@ -76,7 +88,7 @@ class Unchecked:
 
     store: Store
     #: It is None for another provider than the two clouds'.
-    cloud: StandInCloud | None
+    cloud: MockCloud | None
     provider_settings: Properties
     type: str
     #: A resource gets this name if the program gives it none.
@@ -97,7 +109,11 @@ class Unchecked:
         return inherited | named | inputs
 
     def _id(self, inputs: Properties) -> str:
-        return self.cloud.unchecked_id(self.type, self.name, self._complete(inputs)) if self.cloud else self.name
+        if not self.cloud:
+            return self.name
+        with suppress(KeyError, UnknownError):
+            return self.cloud.id_for(self.type, self._complete(inputs))
+        return self.cloud.guess_id(self.type, self.name, self._complete(inputs))
 
     def create(self, type_: str, inputs: Properties) -> Record:
         return self._write(Call("create", type_, self._id(inputs), inputs))
@@ -129,12 +145,12 @@ class Unchecked:
         return {path: f"{kind}_REPLACE" if moves else kind for path, kind in differences(old, new)}
 
     def outputs(self, record: Record) -> Properties:
-        implied = self.cloud.implied_by(record.id) if self.cloud else {}
+        implied = self.cloud.outputs_of_id(record.id) if self.cloud else {}
         # Of a modelled type, the lists that the cloud fills are in the record.
         return _fill_outputs(self.type, implied | record.inputs | record.state, fills_lists=not self._is_modelled)
 
-    def refreshed_inputs(self, record: Record, inputs: Properties, outputs: Properties) -> Properties:
+    def inputs_after_refresh(self, record: Record, inputs: Properties, outputs: Properties) -> Properties:
         return inputs or record.inputs
 
-    def foreseen_outputs(self, inputs: Properties, outputs: Properties) -> Properties:
-        return self.cloud.foreseen_outputs(inputs, outputs) if self.cloud else outputs
+    def preview_outputs(self, inputs: Properties, outputs: Properties) -> Properties:
+        return self.cloud.preview_outputs(inputs, outputs) if self.cloud else outputs

@@ -21,11 +21,11 @@ from lodger.config.stack_edit import as_yaml
 from lodger.config.stack_file import is_secure
 from lodger.errors import LodgerError
 from lodger.sandbox import relay
-from lodger.sandbox.clients import PROGRAMS
 from lodger.settings.keys import ORIGINAL_PROJECT
 
 #: This starts the name of a throwaway sandbox within a project.
 TRIAL_PREFIX = ".lodger-trial-"
+_CLIENTS = ("az", "gcloud", "ssh", "rsync")
 _MOST_ENTRIES = 2000
 _LARGEST_COPY = 256 * 1024
 _MIRRORED = ".sandbox-mirrored"
@@ -66,10 +66,6 @@ def copies_of(entries: Iterable[Path]) -> Layout:
             else:
                 layout[source] = _LINK
     return layout
-
-
-def folders_at(paths: Iterable[Path]) -> Layout:
-    return dict.fromkeys(paths, _FOLDER)
 
 
 def mirror_into(mirror: Path, top: Path, layout: Layout) -> None:
@@ -160,7 +156,14 @@ class Workspace:
             (self.folder / part).mkdir(parents=True, exist_ok=True)
         (self.folder / ".gitignore").write_text("*\n")
         (self.folder / ORIGINAL_PROJECT).write_bytes(bytes(self.project.root.absolute()))
-        self._mirror_project()
+        mirror_into(self.folder / "project", self._top, self._layout())
+        (self.mirror / _STACKS).mkdir(exist_ok=True)
+        settings = {key: value for key, value in self.project.settings.items() if key not in _DROPPED_PROJECT_KEYS}
+        # The program runs in this very Python, whose SDKs match the mock plugins.
+        venv = {"virtualenv": sys.prefix} if sys.prefix != sys.base_prefix else {}
+        # With no toolchain named, Pulumi may sync a uv project in a folder above into that environment.
+        settings["runtime"] = {"name": "python", "options": {"toolchain": "pip", **venv}}
+        (self.mirror / "Pulumi.yaml").write_text(as_yaml({**settings, "stackConfigDir": _STACKS}))
         self._write_programs()
 
     def _layout(self) -> Layout:
@@ -171,26 +174,14 @@ class Workspace:
             return links_to(entries)
         way_down = [each for each in reversed([root, *root.parents]) if self._top in each.parents]
         around = (each for folder in reversed(way_down) for each in folder.parent.iterdir() if each != folder)
-        return folders_at(way_down) | copies_of(entries) | copies_of(around)
-
-    def _mirror_project(self) -> None:
-        mirror_into(self.folder / "project", self._top, self._layout())
-        (self.mirror / _STACKS).mkdir(exist_ok=True)
-        settings = {key: value for key, value in self.project.settings.items() if key not in _DROPPED_PROJECT_KEYS}
-        # The program runs in this very Python, whose SDKs match the mock plugins.
-        venv = {"virtualenv": sys.prefix} if sys.prefix != sys.base_prefix else {}
-        # With no toolchain named, Pulumi may sync a uv project in a folder above into that environment.
-        settings["runtime"] = {"name": "python", "options": {"toolchain": "pip", **venv}}
-        (self.mirror / "Pulumi.yaml").write_text(as_yaml({**settings, "stackConfigDir": _STACKS}))
+        return dict.fromkeys(way_down, _FOLDER) | copies_of(entries) | copies_of(around)
 
     def _write_programs(self) -> None:
-        plugins = self.folder / "home" / "plugins"
-        programs = {self.folder / "bin" / name: name for name in PROGRAMS} | {
-            plugins / f"resource-{name}-v{version}" / f"pulumi-resource-{name}": name
-            for name, version in plugin_versions().items()
-        }
-        commands = {path: [sys.executable, "-I", "-S", relay.__file__, name] for path, name in programs.items()}
-        commands[self.folder / "bin" / "lodger"] = [sys.executable, "-P", "-m", "lodger"]
+        relayed, programs = [sys.executable, "-I", "-S", relay.__file__], self.folder / "bin"
+        commands = {programs / name: [*relayed, name] for name in _CLIENTS}
+        commands[programs / "lodger"] = [sys.executable, "-P", "-m", "lodger"]
+        for name, version in plugin_versions().items():
+            commands[self.folder / f"home/plugins/resource-{name}-v{version}/pulumi-resource-{name}"] = [*relayed, name]
         for path, command in commands.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
@@ -220,29 +211,14 @@ class Workspace:
     def state_file(self, stack: str) -> Path:
         return self.folder / "state" / ".pulumi" / "stacks" / self.project.name / f"{stack}.json"
 
-    def has_stack(self, stack: str) -> bool:
-        # Starting Pulumi to ask would add a fifth of a second to every command.
-        if self.state_file(stack).exists():
-            return True
-        try:
-            return any(each["name"] == stack for each in self._stacks())
-        except LodgerError:
-            # The state is damaged, which the user's own command will report.
-            return True
-
     def selected_stack(self) -> str | None:
-        with suppress(LodgerError):
-            return next((str(each["name"]) for each in self._stacks() if each["current"]), None)
+        # If Pulumi is missing or the state is damaged, the user's own command will report it.
+        with suppress(LodgerError, subprocess.CalledProcessError):
+            if any(self.folder.glob("state/*")):
+                command = [str(find_pulumi()), "stack", "ls", "--json", "--non-interactive"]
+                done = subprocess.run(command, cwd=self.mirror, env=self.environment(), capture_output=True, check=True)
+                return next((str(each["name"]) for each in json.loads(done.stdout) if each["current"]), None)
         return None
-
-    def _stacks(self) -> list[dict[str, Any]]:
-        if not any(self.folder.glob("state/*")):
-            return []
-        command = [str(find_pulumi()), "stack", "ls", "--json", "--non-interactive"]
-        done = subprocess.run(command, cwd=self.mirror, env=self.environment(), capture_output=True, text=True)
-        if done.returncode:
-            raise LodgerError(done.stderr)
-        return list(json.loads(done.stdout))
 
     def environment(self, *, checkpoints: bool = False) -> dict[str, str]:
         home = str(self.folder / "home")

@@ -15,7 +15,7 @@ from lodger.model.plan import Plan
 from lodger.planner.permissions import Caller
 from lodger.sandbox.azure.cloud import DEFAULT_SUBSCRIPTION, SUBSCRIPTION_KEY, Azure
 from lodger.sandbox.azure.kinds import VM
-from lodger.sandbox.cloud import StandInCloud
+from lodger.sandbox.cloud import MockCloud
 from lodger.sandbox.conditions import REQUEST_STATES, Conditions, check_choice
 from lodger.sandbox.gcp import kinds as gcp_kinds
 from lodger.sandbox.gcp.cloud import DEFAULT_PROJECT, Gcp
@@ -46,8 +46,8 @@ class World:
     #: It is None for a program of the user's own, and for a config with mistakes.
     plan: Plan | None
     root: Path
-    lock: threading.Lock = field(default_factory=threading.Lock)
     is_own_program: bool = False
+    lock: threading.Lock = field(default_factory=threading.Lock)
     #: It names each resource and function that is no part of a Lodger cluster.
     unchecked: set[str] = field(default_factory=set)
 
@@ -62,10 +62,10 @@ class World:
         }
         if self.plan:
             cloud = {"azure": self.azure, "gcp": self.gcp}[self.plan.cloud]()
-            for id_ in cloud.named_by(self.plan):
+            for id_ in cloud.named_ids(self.plan):
                 cloud.seed(id_)
 
-    def behind(self, package: str, settings: Properties) -> StandInCloud | None:
+    def cloud_of(self, package: str, settings: Properties) -> MockCloud | None:
         """Returns the cloud of a provider with those settings."""
         return self.azure(settings) if package == "azure-native" else self.gcp(settings) if package == "gcp" else None
 
@@ -78,7 +78,7 @@ class World:
         project = dig(settings, "project") or DEFAULT_PROJECT
         return Gcp(self.store, self._callers["gcp"], self.conditions, project, assume_references=self.plan is None)
 
-    def _own(self, records: list[Record], what: str, wanted: str) -> list[Record]:
+    def _find_own(self, records: list[Record], what: str, wanted: str) -> list[Record]:
         """Returns the stack's records whose name is `wanted`, or holds it between hyphens."""
         plan = self.plan
         # A group's VM has the group's name and one more part.
@@ -92,7 +92,7 @@ class World:
     def evict(self, node: str) -> None:
         azure_spot = [vm for vm in self.store.of_type(VM) if vm.inputs.get("priority") == "Spot"]
         gcp_spot = [vm for vm in self.store.of_type(gcp_kinds.INSTANCE) if dig(vm.inputs, "scheduling.preemptible")]
-        for vm in self._own(azure_spot + gcp_spot, "spot node", node):
+        for vm in self._find_own(azure_spot + gcp_spot, "spot node", node):
             action = vm.inputs.get("evictionPolicy") or dig(vm.inputs, "scheduling.instanceTerminationAction")
             if str(action).lower() == "delete":
                 self.store.remove(vm)
@@ -107,15 +107,13 @@ class World:
             raise InputError.at(f"--delete {name}", "is not in the sandbox. See: lodger sandbox --list")
         if len(found) > 1:
             raise InputError.at(f"--delete {name}", f"give one of these ids: {', '.join(each.id for each in found)}")
-        family = self.store.family(found[0])
-        keys = {each.key for each in family}
-        for user in list(self.store.records.values()):
-            if user.key not in keys and not keys.isdisjoint(user.uses) and self.store.get(user.id):
+        for user in self.store.users_of_family(found[0]):
+            if self.store.get(user.id):
                 self.delete(user.id)
         self.store.remove(found[0])
 
     def move_request(self, assignment: str) -> None:
         pool, _, state = assignment.rpartition("=")
         check_choice("--request POOL=STATE", state, REQUEST_STATES)
-        for request in self._own(self.gcp().requests(), "queued pool", pool):
+        for request in self._find_own(self.gcp().requests(), "queued pool", pool):
             self.gcp().move_request(request, state)

@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 from lodger.model.plan import Plan
 from lodger.sandbox.azure import kinds, rules
 from lodger.sandbox.azure.kinds import DISK, GROUP, GROUP_TYPE, IDENTITY, KINDS, NIC, VM, arm_type
-from lodger.sandbox.cloud import TOKEN, RefusedError, StandInCloud, UnknownError
-from lodger.sandbox.store import Call, Properties, Record, Store, changed, dig, patch
+from lodger.sandbox.cloud import TOKEN, ApiError, MockCloud, RefusedError, UnknownError
+from lodger.sandbox.store import Call, Properties, Record, Store, changed_paths, dig, patch
 
 DEFAULT_SUBSCRIPTION = str(uuid.UUID(int=0))
 SUBSCRIPTION_KEY = "azure-native:subscriptionId"
@@ -44,19 +45,20 @@ def _as_reported(record: Record, store: Store) -> Properties:
     return reported
 
 
-def _as_taken(record: Record, sent: Properties) -> Properties:
+def _as_accepted(record: Record, sent: Properties) -> Properties:
     """Azure decides the back links itself, and keeps the disks and user data that an update leaves out."""
-    taken = deepcopy(sent)
+    accepted = deepcopy(sent)
     if back_link := KINDS[record.type].back_link:
-        taken.pop(back_link[1], None)
+        accepted.pop(back_link[1], None)
     if record.type == VM:
         storage = record.inputs["storageProfile"]
-        before, disk = storage["osDisk"], taken["storageProfile"]["osDisk"]
+        before, disk = storage["osDisk"], accepted["storageProfile"]["osDisk"]
         disk |= {key: before[key] for key in _OF_THE_DISK if key in before and not disk.get(key)}
-        for kept, held, key in ((taken, record.inputs, "userData"), (taken["storageProfile"], storage, "dataDisks")):
-            if key in held:
-                kept.setdefault(key, held[key])
-    return taken
+        if "userData" in record.inputs:
+            accepted.setdefault("userData", record.inputs["userData"])
+        if "dataDisks" in storage:
+            accepted["storageProfile"].setdefault("dataDisks", storage["dataDisks"])
+    return accepted
 
 
 def _linked_ids(value: Any, key: str = "") -> Iterator[str]:
@@ -73,45 +75,74 @@ def _raise_first(errors: Iterable[RefusedError]) -> None:
         raise error
 
 
-class Azure(StandInCloud):
+class Azure(MockCloud):
     rows = KINDS
     error = rules.AzureError
 
+    @property
+    def subscription_id(self) -> str:
+        return f"/subscriptions/{self.account}"
+
     def group_id(self, name: str) -> str:
-        return f"/subscriptions/{self.account}/resourceGroups/{name}"
+        return f"{self.subscription_id}/resourceGroups/{name}"
 
-    def _guess_id(self, type_: str, name: str, inputs: Properties) -> str:
-        return kinds.guess_id(self.account, type_, name, inputs)
+    def guess_id(self, type_: str, name: str, inputs: Properties) -> str:
+        _, module, kind = type_.split(":")
+        names = {key.removesuffix("Name"): each for key, each in inputs.items() if key.endswith("Name")}
+        scope = self.group_id(names.pop("resourceGroup")) if "resourceGroup" in names else self.subscription_id
+        if form := kinds.IRREGULAR_IDS.get(type_):
+            filled = form.format_map(defaultdict(str, {kinds.Kind(form).id_inputs[-1]: name, **inputs}))
+            return f"{scope}/providers/Microsoft.{filled}"
+        own = next((key for key in names if kind.lower().endswith(key.lower())), "resource")
+        name = names.pop(own, None) or inputs.get("name") or name
+        # Another name may be a parent's.
+        parents = "".join(f"{key}s/{each}/" for key, each in sorted(names.items()) if key != "display")
+        return f"{scope}/providers/Microsoft.{module.capitalize()}/{parents}{kind[0].lower()}{kind[1:]}s/{name}"
 
-    def implied_by(self, id_: str) -> Properties:
+    def outputs_of_id(self, id_: str) -> Properties:
         return {"name": id_.rpartition("/")[2], "type": arm_type(id_)}
 
     def derive(self, record: Record) -> None:
         group = self.store.get("/".join(record.id.split("/")[:5]))
         if group and group is not record and not record.parent:
             record.parent = group.key
-        self._settle(record)
+        self._save(record)
 
     def name_input(self, type_: str) -> str:
         return KINDS[type_].id_inputs[-1]
 
-    def named_by(self, plan: Plan) -> list[str]:
-        return list(kinds.named_ids(plan, self.account))
+    def named_ids(self, plan: Plan) -> list[str]:
+        azure, identity = plan.spec.azure, plan.spec.identity
+        ids = [self.group_id(azure.resource_group)] if isinstance(azure.resource_group, str) else []
+        paths = {
+            "Microsoft.Network/virtualNetworks/{}/subnets/{}": azure.subnet,
+            "Microsoft.Network/routeTables/{}": azure.route_table,
+            "Microsoft.Compute/diskEncryptionSets/{}": azure.disk_encryption_set,
+            "Microsoft.ManagedIdentity/userAssignedIdentities/{}": identity.existing if identity else None,
+        }
+        for path, written in paths.items():
+            if isinstance(written, str) and written.startswith("/"):
+                ids.append(written.rstrip("/"))
+            elif isinstance(written, str):
+                group, *names = [str(azure.resource_group), *written.split("/")][-1 - path.count("{}") :]
+                ids.append(f"{self.group_id(group)}/providers/{path.format(*names)}")
+        images = (str(pool.settings.image) for pool in plan.pools)
+        return ids + [image for image in images if image.lower().startswith("/subscriptions/")]
 
     def outputs(self, record: Record) -> Properties:
-        added = self.implied_by(record.id) | record.state
+        added = self.outputs_of_id(record.id) | record.state
         outputs = _as_reported(record, self.store) | added
         if identities := dig(outputs, "identity.userAssignedIdentities"):
             outputs["identity"] = {**outputs["identity"], "userAssignedIdentities": {id_: {} for id_ in identities}}
         return outputs
 
-    def refreshed_inputs(self, record: Record, inputs: Properties, outputs: Properties) -> Properties:
+    def inputs_after_refresh(self, record: Record, inputs: Properties, outputs: Properties) -> Properties:
         if not inputs:  # An import or a `get` has no stored inputs.
             return record.inputs
         before, now = ({key: each[key] for key in each.keys() - _READ_ONLY} for each in (outputs, self.outputs(record)))
         return dict(patch(inputs, before, now))
 
-    def foreseen_outputs(self, inputs: Properties, outputs: Properties) -> Properties:
+    def preview_outputs(self, inputs: Properties, outputs: Properties) -> Properties:
         return inputs | {key: outputs[key] for key in ("name", "location") if key in outputs}
 
     def update(self, type_: str, id_: str, inputs: Properties) -> Record:
@@ -119,16 +150,17 @@ class Azure(StandInCloud):
         target = self.id_for(type_, inputs)
         if self.store.get(target):
             return super().update(type_, target, inputs)
-        with self.logged(Call("update", type_, target, inputs)):
+        with self.log(Call("update", type_, target, inputs)):
             return self._create(type_, target, inputs)
 
-    def _denial(self, permission: str, scope: str) -> RefusedError:
-        is_own = self.store.calls[-1].id in ("", scope)
-        return rules.denial(permission, scope, "AuthorizationFailed" if is_own else "LinkedAuthorizationFailed")
+    def require(self, action: str, scope: str) -> None:
+        if not self._may(action, scope):
+            is_own = self.store.calls[-1].id in ("", scope)
+            raise rules.denial(action, scope, "AuthorizationFailed" if is_own else "LinkedAuthorizationFailed")
 
     def _seed(self, id_: str) -> None:
         if kinds.type_of(id_) == IDENTITY:
-            self._settle(Record(id_, IDENTITY, foreign=True))
+            self._save(Record(id_, IDENTITY, foreign=True))
         elif kinds.type_of(id_) == GROUP:
             name, tags = id_.rpartition("/")[2], {"owner": "someone-else"}
             group = Record(id_, GROUP, {"resourceGroupName": name, "location": "eastus", "tags": tags}, foreign=True)
@@ -145,17 +177,17 @@ class Azure(StandInCloud):
         if self._read(type_, id_):
             raise RefusedError(f"cannot create already existing resource '{id_}'")
         # A grant on a group that does not exist cannot be what lets it be made.
-        self.require(f"{arm_type(id_)}/write", f"/subscriptions/{self.account}" if type_ == GROUP else id_)
+        self.require(f"{arm_type(id_)}/write", self.subscription_id if type_ == GROUP else id_)
         record = Record(id_, type_, inputs, parent=None if type_ == GROUP else self._parent(type_, id_, inputs))
         self._accept(record, inputs)
         if type_ == VM:
             self._create_vm(record)
-        return self._settle(record)
+        return self._save(record)
 
     def _update(self, record: Record, inputs: Properties) -> Record:
         self.require(f"{arm_type(record.id)}/write", record.id)
-        inputs = _as_taken(record, inputs)
-        if immutable := changed(record.inputs, inputs, *KINDS[record.type].immutable):
+        inputs = _as_accepted(record, inputs)
+        if immutable := changed_paths(record.inputs, inputs, *KINDS[record.type].immutable):
             raise self.error(409, "PropertyChangeNotAllowed", f"Changing property '{immutable[0]}' is not allowed.")
         old_size, new_size = (dig(each, "hardwareProfile.vmSize") for each in (record.inputs, inputs))
         if record.type == VM and not rules.can_resize(old_size, new_size):
@@ -163,20 +195,20 @@ class Azure(StandInCloud):
         self._accept(record, inputs)
         if record.type == VM and (old_size != new_size or record.state["provisioningState"] == "Failed"):
             self._allocate(record)
-        return self._settle(record)
+        return self._save(record)
 
     def _delete(self, type_: str, id_: str, stored: Properties) -> None:
         self.require(f"{arm_type(id_)}/delete", id_)
         record = self.store.get(id_)
         if record is None:
             return
-        _raise_first(rules.lock_errors(self.conditions, "delete", id_))
+        rules.check_locks(self.conditions, "delete", id_)
         self._check_vm_is_running(record)
         self._check_reservation(record)
         if type_ == GROUP:
             # It goes by id, since what was there before has no parent.
-            for key in [key for key in self.store.records if f"{key}/".startswith(f"{record.key}/")]:
-                self.store.records.pop(key)
+            for member in (record, *self.store.under(id_)):
+                del self.store.records[member.key]
         elif type_ == IDENTITY:
             self.store.remove(record)
         else:
@@ -193,7 +225,7 @@ class Azure(StandInCloud):
         if (type_ := function.replace(":get", ":")) in (DISK, VM, IDENTITY):
             id_ = self.id_for(type_, arguments)
             self._read(type_, id_)
-            return {**self.outputs(self.referenced(id_) if type_ == IDENTITY else self.find(id_)), "id": id_}
+            return {**self.outputs(self.find_reference(id_) if type_ == IDENTITY else self.find(id_)), "id": id_}
         if function != "azure-native:resources:getResourceGroup":
             raise UnknownError(f"the function {function}")
         self._assume_group(name := arguments["resourceGroupName"])
@@ -207,7 +239,7 @@ class Azure(StandInCloud):
     def read_group(self, name: str) -> Record:
         id_ = self.group_id(name)
         # No role can be held on a missing group, so only a wider reader is told that it is missing.
-        self.require(f"{GROUP_TYPE}/read", id_ if self.store.get(id_) else f"/subscriptions/{self.account}")
+        self.require(f"{GROUP_TYPE}/read", id_ if self.store.get(id_) else self.subscription_id)
         return self.existing_group(name)
 
     def existing_group(self, name: str) -> Record:
@@ -231,13 +263,13 @@ class Azure(StandInCloud):
     def _accept(self, record: Record, inputs: Properties) -> None:
         """Checks a write against locks, policies, quotas and links, then takes it."""
         self._check_vm_is_running(record)
-        _raise_first(rules.lock_errors(self.conditions, "write", record.id))
+        rules.check_locks(self.conditions, "write", record.id)
         _raise_first(rules.policy_errors(self.conditions, self.account, record.type, record.name, inputs))
-        if not self.registers(namespace := arm_type(record.id).partition("/")[0]):
-            _raise_first(rules.registration_errors(self.conditions, namespace))
+        _raise_first(self.registration_errors(arm_type(record.id).partition("/")[0]))
         if record.type == VM:
             _raise_first(rules.size_errors(inputs))
-        self._check_quota(record, inputs)
+        more = rules.draws(record.type, inputs) - rules.usage([record])
+        _raise_first(rules.quota_errors(self.store, self.conditions, more, *rules.place_of(inputs)))
         if record.type == kinds.ASSIGNMENT and inputs.get("principalType") != "ServicePrincipal":
             raise self.error(400, "UnmatchedPrincipalType", "The principal is a ServicePrincipal.")
         if record.type == kinds.SCHEDULE:
@@ -256,11 +288,11 @@ class Azure(StandInCloud):
         if record.type == NIC and collection == "applicationsecuritygroups":
             action = "joinIpConfiguration/action"
         self.require(f"{arm_type(linked)}/{action}", linked)
-        self.referenced(linked)
+        self.find_reference(linked)
         if kind.has_one_user and (user := self.store.user_of(linked, other_than=record.id)):
             raise self.error(400, "ResourceInUse", f"'{linked}' is in use by '{user.id}'.")
 
-    def _settle(self, record: Record) -> Record:
+    def _save(self, record: Record) -> Record:
         """Stores the record, with what Azure derives from its inputs."""
         self._make_outputs(record)
         if record.type == VM:
@@ -282,14 +314,12 @@ class Azure(StandInCloud):
         if record.type == NIC and not is_over and self.conditions.fails("reserved", "delete", record.id):
             raise self.error(400, "NicReservedForAnotherVm", "The NIC is reserved for another VM for 180 seconds.")
 
-    def registers(self, namespace: str) -> bool:
+    def registration_errors(self, namespace: str) -> Iterator[ApiError]:
         """The provider registers a namespace by itself, if the caller may."""
-        return self.caller.may(f"{namespace}/register/action", f"/subscriptions/{self.account}")
-
-    def _check_quota(self, record: Record, inputs: Properties) -> None:
-        more = rules.draws(record.type, inputs) - rules.usage_of([record])
-        region, zone = inputs.get("location", ""), rules.zone_of(inputs)
-        _raise_first(rules.quota_errors(self.store, self.conditions, more, region, zone))
+        may_register = self.caller.may(f"{namespace}/register/action", self.subscription_id)
+        if not may_register and not rules.is_registered(self.conditions, namespace):
+            message = f"The subscription is not registered to use namespace '{namespace}'."
+            yield self.error(409, "MissingSubscriptionRegistration", message)
 
     def _create_vm(self, vm: Record) -> None:
         profile = vm.inputs.get("osProfile")
@@ -325,14 +355,14 @@ class Azure(StandInCloud):
             raise refusal
 
     def _fails(self, kind: str, vm: Record) -> bool:
-        return self.conditions.fails(kind, "create", vm.id, vm.inputs["location"], rules.zone_of(vm.inputs))
+        return self.conditions.fails(kind, "create", vm.id, *rules.place_of(vm.inputs))
 
     def _check_vm_is_running(self, record: Record) -> None:
         if record.type == kinds.EXTENSION and self.find(str(record.parent)).state["powerState"] != "running":
             raise self.error(409, "OperationNotAllowed", "Cannot modify extensions in the VM when it is not running.")
 
     def act_on_vm(self, id_: str, action: str, power_state: str | None = None) -> Record:
-        with self.logged(Call("client", f"az vm {action}", id_)):
+        with self.log(Call("client", f"az vm {action}", id_)):
             self.require(f"Microsoft.Compute/virtualMachines/{action}", id_)
             vm = self.find(id_)
             vm.state["powerState"] = power_state or vm.state["powerState"]

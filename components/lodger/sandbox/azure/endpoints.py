@@ -1,19 +1,20 @@
-"""What a program asks Azure Resource Manager over HTTPS."""
+"""What a program asks Azure, over HTTPS and through az. The rows in kinds.py say what az lists and shows."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, pairwise, takewhile
 from typing import Any
 
 from lodger.azure.catalog.machines import machines
-from lodger.model.permissions import is_within
+from lodger.model.permissions import Role, is_within
 from lodger.sandbox.azure import rules
 from lodger.sandbox.azure.cloud import Azure
-from lodger.sandbox.azure.kinds import GROUP, KINDS, VM, arm_type
+from lodger.sandbox.azure.kinds import GROUP, KINDS, VM, arm_type, kind_of
 from lodger.sandbox.azure.rules import AzureError, cores, family, image_gb, most_data_disks
-from lodger.sandbox.cloud import Request
-from lodger.sandbox.store import Properties, changed
+from lodger.sandbox.cloud import ApiError, Request, UnknownError, try_each
+from lodger.sandbox.store import Call, Properties, Record, changed_paths
 from lodger.sandbox.world import World
 
 HOSTS = ("management.azure.com", "management.usgovcloudapi.net", "management.chinacloudapi.cn")
@@ -25,19 +26,17 @@ _ZONES = ["1", "2", "3"]
 _IMAGE_VERSION = "1.0.0"
 _TYPES = {arm_type(kind.id): token for token, kind in KINDS.items()}
 _MOST_RESOURCES = 800
-
-
-@dataclass(frozen=True)
-class _Resource:
-    id: str
-    type: str
-    #: They are flat, as the provider takes them.
-    inputs: Properties
+_PERMISSIONS = "(/.+)/providers/Microsoft.Authorization/permissions"
+_AZ_ACTIONS = {
+    "deallocate": ("deallocate/action", "deallocated"),
+    "start": ("start/action", "running"),
+    "get-instance-view": ("read", None),
+}
 
 
 def route(world: World, request: Request) -> Any:
     """Returns the JSON of a success, or None for a call that the sandbox does not know."""
-    if found := re.fullmatch(r"(/.+)/providers/Microsoft.Authorization/permissions", request.path):
+    if found := re.fullmatch(_PERMISSIONS, request.path):
         return _permissions(world, found[1], int(request.query.get("page", ["0"])[0]), request.url)
     for pattern, action, answer in _ROUTES:
         if found := re.fullmatch(pattern, request.path, re.IGNORECASE):
@@ -51,12 +50,14 @@ def route(world: World, request: Request) -> Any:
 def _permissions(world: World, scope: str, page: int, url: str) -> Any:
     # One role a page, so that a reader that ignores nextLink is found out.
     roles = world.azure().caller.roles_at(scope)
-    content: dict[str, Any] = {
-        "value": [{"actions": role.allowed, "notActions": role.excepted} for role in roles[page : page + 1]]
-    }
+    content = _as_permissions(roles[page : page + 1])
     if page + 1 < len(roles):
         content["nextLink"] = f"{url.partition('&page=')[0]}&page={page + 1}"
     return content
+
+
+def _as_permissions(roles: Iterable[Role]) -> Properties:
+    return {"value": [{"actions": role.allowed, "notActions": role.excepted} for role in roles]}
 
 
 def _validate(world: World, request: Request, found: re.Match[str]) -> Any:
@@ -67,17 +68,17 @@ def _validate(world: World, request: Request, found: re.Match[str]) -> Any:
         resources = list(_resources(scope, request.body))
     except (KeyError, TypeError, ValueError) as error:
         raise AzureError(400, "InvalidTemplate", f"Deployment template validation failed: {error!r}") from None
-    for lock in rules.lock_errors(azure.conditions, "write", scope):
-        raise lock
-    for stage in (_denials, _policies, _registrations, _vms, _quotas):
-        if details := [each.as_json() for each in stage(azure, resources)]:
+    rules.check_locks(azure.conditions, "write", scope)
+    for errors in _stages(azure, resources):
+        if details := [each.as_json() for each in errors]:
             said = "The template deployment is not valid according to the validation procedure."
             raise AzureError(400, "InvalidTemplateDeployment", said, {"details": details})
     validated = [{"id": each.id} for each in resources]
     return {"properties": {"provisioningState": "Succeeded", "validatedResources": validated}}
 
 
-def _resources(scope: str, deployment: Properties) -> Iterator[_Resource]:
+def _resources(scope: str, deployment: Properties) -> Iterator[Record]:
+    """Yields a template's resources with flat inputs, as the provider takes them."""
     listed = deployment["properties"]["template"]["resources"]
     if len(listed) > _MOST_RESOURCES:
         raise ValueError(f"The template has more than {_MOST_RESOURCES} resources.")
@@ -85,11 +86,11 @@ def _resources(scope: str, deployment: Properties) -> Iterator[_Resource]:
         if each["type"] == "Microsoft.Resources/deployments":
             yield from _resources(f"{scope}/resourceGroups/{each['resourceGroup']}", each)
         elif each["type"] == "Microsoft.Resources/resourceGroups":
-            yield _Resource(f"{scope}/resourceGroups/{each['name']}", GROUP, each)
+            yield Record(f"{scope}/resourceGroups/{each['name']}", GROUP, each)
         else:
             namespace, *kinds = each["type"].split("/")
             path = "/".join(map("/".join, zip(kinds, each["name"].split("/"), strict=True)))
-            yield _Resource(f"{scope}/providers/{namespace}/{path}", _TYPES[each["type"]], _flat(each))
+            yield Record(f"{scope}/providers/{namespace}/{path}", _TYPES[each["type"]], _flat(each))
 
 
 def _flat(value: Any) -> Any:
@@ -101,41 +102,38 @@ def _flat(value: Any) -> Any:
     return flat.pop("properties", {}) | flat
 
 
-def _denials(azure: Azure, resources: list[_Resource]) -> Iterator[AzureError]:
-    for each in resources:
-        if not azure.caller.may(action := f"{arm_type(each.id)}/write", each.id):
-            yield rules.denial(action, each.id)
+def _stages(azure: Azure, resources: list[Record]) -> Iterator[Iterable[ApiError]]:
+    """Yields the errors of each stage of a validation, which ends with the first stage that has any."""
+    writes = ((f"{arm_type(each.id)}/write", each.id) for each in resources)
+    yield (rules.denial(*write) for write in writes if not azure.caller.may(*write))
+    policies = partial(rules.policy_errors, azure.conditions, azure.account)
+    yield chain.from_iterable(policies(each.type, each.inputs["name"], each.inputs) for each in resources)
+    namespaces = sorted({arm_type(each.id).partition("/")[0] for each in resources})
+    yield chain.from_iterable(map(azure.registration_errors, namespaces))
+    yield _vm_errors(azure, resources)
+    yield _quota_errors(azure, resources)
 
 
-def _policies(azure: Azure, resources: list[_Resource]) -> Iterator[AzureError]:
-    for each in resources:
-        yield from rules.policy_errors(azure.conditions, azure.account, each.type, each.inputs["name"], each.inputs)
-
-
-def _registrations(azure: Azure, resources: list[_Resource]) -> Iterator[AzureError]:
-    for namespace in sorted({arm_type(each.id).partition("/")[0] for each in resources}):
-        if not azure.registers(namespace):
-            yield from rules.registration_errors(azure.conditions, namespace)
-
-
-def _vms(azure: Azure, resources: list[_Resource]) -> Iterator[AzureError]:
+def _vm_errors(azure: Azure, resources: list[Record]) -> Iterator[AzureError]:
     for vm in (each for each in resources if each.type == VM):
         existing = azure.store.get(vm.id)
-        if existing and (fixed := changed(existing.inputs, vm.inputs, "location", "zones", "storageProfile.osDisk")):
+        if existing and (
+            fixed := changed_paths(existing.inputs, vm.inputs, "location", "zones", "storageProfile.osDisk")
+        ):
             yield AzureError(409, "PropertyChangeNotAllowed", f"Changing property '{fixed[0]}' is not allowed.")
             return
-        if azure.conditions.fails_in("unsold", vm.inputs["location"], rules.zone_of(vm.inputs)):
+        if azure.conditions.fails_in("unsold", *rules.place_of(vm.inputs)):
             yield rules.not_sold_error(vm.inputs)
         yield from rules.size_errors(vm.inputs)
         yield from () if existing else rules.new_vm_errors(azure.conditions, vm.inputs)
 
 
-def _quotas(azure: Azure, resources: list[_Resource]) -> Iterator[AzureError]:
+def _quota_errors(azure: Azure, resources: list[Record]) -> Iterator[AzureError]:
     needed: dict[tuple[str, str | None], Counter[str]] = {}
     for each in resources:
         existing = azure.store.get(each.id)
-        more = rules.draws(each.type, each.inputs) - rules.usage_of([existing] if existing else [])
-        needed.setdefault((each.inputs["location"], rules.zone_of(each.inputs)), Counter()).update(more)
+        more = rules.draws(each.type, each.inputs) - rules.usage([existing] if existing else [])
+        needed.setdefault(rules.place_of(each.inputs), Counter()).update(more)
     for place, counts in needed.items():
         for error in rules.quota_errors(azure.store, azure.conditions, counts, *place):
             yield AzureError(400, "QuotaExceeded", error.message) if error.code == "OperationNotAllowed" else error
@@ -172,7 +170,7 @@ def _skus(world: World, request: Request, found: re.Match[str]) -> Any:
 
 
 def _usages(world: World, request: Request, found: re.Match[str]) -> Any:
-    region, used = found["region"], rules.usage(world.store, found["region"])
+    region, used = found["region"], rules.usage(world.store.records.values(), found["region"])
     names = [*rules.COMPUTE, *sorted(set(map(family, _sizes_on_sale(world))))]
     if "/microsoft.network/" in request.path.lower():
         names = [kind.quota for kind in KINDS.values() if kind.quota]
@@ -202,7 +200,7 @@ def _registration(world: World, request: Request, found: re.Match[str]) -> Any:
 
 
 def _locks(world: World, request: Request, found: re.Match[str]) -> Any:
-    locks = f"/subscriptions/{world.azure().account}/providers/Microsoft.Authorization/locks"
+    locks = f"{world.azure().subscription_id}/providers/Microsoft.Authorization/locks"
     levels = rules.locks(world.conditions).items()
     listed = [{"id": f"{locks}/{name}", "name": name, "properties": {"level": level}} for name, level in levels]
     return {"value": listed}
@@ -232,3 +230,71 @@ _ROUTES: list[tuple[str, str, Callable[[World, Request, re.Match[str]], Any]]] =
     ),
     (f"{_SCOPE}/providers/Microsoft.Authorization/locks", "", _locks),
 ]
+
+
+def az(world: World, arguments: Sequence[str]) -> Any:
+    flags = {name: value for name, value in pairwise(arguments) if name.startswith("--")}
+    cloud, group = world.azure({"subscriptionId": flags.get("--subscription")}), flags.get("--resource-group")
+    scope = cloud.group_id(group) if group else cloud.subscription_id
+    match list(takewhile(lambda each: each[:1] != "-", arguments)):
+        case ["vm", verb] if verb in _AZ_ACTIONS and "--ids" in flags:
+            ids = (argument for argument in arguments if argument.startswith("/subscriptions/"))
+            vms, refusals = try_each(lambda id_: cloud.act_on_vm(id_, *_AZ_ACTIONS[verb]), ids)
+            # Like az, it succeeds as long as one of the ids does.
+            if refusals and not vms:
+                raise refusals[0]
+            views = [_instance_view(vm) for vm in vms]
+            return None if verb != "get-instance-view" else views[0] if len(views) == 1 else views
+        case ["resource", "list"]:
+            with cloud.log(Call("client", "az resource list", scope)):
+                if group:
+                    cloud.read_group(group)
+                members = (each for each in _readable(cloud, scope) if "/providers/" in each.id)
+                return [_summary(each) for each in members if kind_of(each.id).is_tracked]
+        case ["vm", "list"]:
+            with cloud.log(Call("client", "az vm list", scope)):
+                if group:
+                    cloud.require("Microsoft.Compute/virtualMachines/read", scope)
+                    cloud.existing_group(group)
+                vms = [each for each in _readable(cloud, scope) if each.type == VM]
+                return [_summary(each) | {"hardwareProfile": each.inputs["hardwareProfile"]} for each in vms]
+        case ["group", "list"]:
+            with cloud.log(Call("client", "az group list", "")):
+                groups = (each for each in _readable(cloud, cloud.subscription_id) if each.type == GROUP)
+                return [{"id": each.id, "name": each.name, "tags": each.inputs.get("tags")} for each in groups]
+        case ["group", "delete"] if name := flags.get("--name"):
+            return cloud.delete(GROUP, cloud.group_id(name), {})
+        case [*words, "show"] if "--ids" in flags and " ".join(words) in ("resource", kind_of(flags["--ids"]).az):
+            return _show(cloud, flags["--ids"])
+        case ["rest"] if found := re.fullmatch(rf"{_PERMISSIONS}\?api-version=[-\d]+", flags.get("--url", "")):
+            with cloud.log(Call("client", "az rest", flags["--url"])):
+                return _as_permissions(cloud.caller.roles_at(found[1]))
+    raise UnknownError(f"az {' '.join(arguments[:2])}")
+
+
+def _readable(cloud: Azure, scope: str) -> list[Record]:
+    """Azure leaves out in silence what the caller may not read."""
+    return [each for each in cloud.store.under(scope) if cloud.caller.may(f"{arm_type(each.id)}/read", each.id)]
+
+
+def _summary(record: Record) -> Properties:
+    # A child's name starts with its parent's.
+    name = "/".join(record.id.rpartition("/providers/")[2].split("/")[2::2])
+    return {"id": record.id, "name": name, "type": arm_type(record.id)}
+
+
+def _show(cloud: Azure, id_: str) -> Properties:
+    with cloud.log(Call("client", "az show", id_)):
+        cloud.require(f"{arm_type(id_)}/read", id_)
+        record = cloud.find(id_)
+        shown = cloud.outputs(record) | _summary(record)
+        if record.type == "disk" and "/virtualmachines/" in (record.parent or ""):
+            shown["managedBy"] = cloud.find(str(record.parent)).id
+        return shown
+
+
+def _instance_view(vm: Record) -> dict[str, Any]:
+    has_failed = vm.state.get("provisioningState") == "Failed"
+    codes = ["ProvisioningState/" + ("failed/AllocationFailed" if has_failed else "succeeded")]
+    codes += [f"PowerState/{vm.state['powerState']}"] if vm.state.get("powerState") else []
+    return {"id": vm.id, "instanceView": {"statuses": [{"code": code} for code in codes]}}

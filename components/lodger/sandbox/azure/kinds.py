@@ -3,12 +3,9 @@
 A type's permissions follow from its id, as they do in Azure. None comes from Lodger's own lists, which they check.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lodger.model.plan import Plan
 from lodger.sandbox.cloud import BaseKind, Kinds
 
 GROUP = "azure-native:resources:ResourceGroup"
@@ -106,19 +103,17 @@ KINDS: Kinds[Kind] = Kinds({
 #: A cluster refers to these collections and never makes one. A reference to them takes only a read.
 READ_WHEN_USED = ("diskencryptionsets", "images", "versions")
 
-_GALLERY_IMAGE = "Microsoft.Compute/galleries/{galleryName}/images"
-#: A cluster's arguments may name these types, whose ids cannot be guessed. Each has its path and its name's input.
-_IRREGULAR = {
-    "azure-native:compute:Gallery": ("Microsoft.Compute/galleries", "galleryName"),
-    "azure-native:compute:GalleryImage": (_GALLERY_IMAGE, "galleryImageName"),
+_GALLERY = "Compute/galleries/{galleryName}"
+#: A cluster's arguments may name these types, whose ids cannot be guessed. The last input names the resource.
+IRREGULAR_IDS = {
+    "azure-native:compute:Gallery": _GALLERY,
+    "azure-native:compute:GalleryImage": _GALLERY + "/images/{galleryImageName}",
     "azure-native:compute:GalleryImageVersion": (
-        _GALLERY_IMAGE + "/{galleryImageName}/versions",
-        "galleryImageVersionName",
+        _GALLERY + "/images/{galleryImageName}/versions/{galleryImageVersionName}"
     ),
-    "azure-native:containerregistry:Registry": ("Microsoft.ContainerRegistry/registries", "registryName"),
+    "azure-native:containerregistry:Registry": "ContainerRegistry/registries/{registryName}",
     "azure-native:storage:BlobContainer": (
-        "Microsoft.Storage/storageAccounts/{accountName}/blobServices/default/containers",
-        "containerName",
+        "Storage/storageAccounts/{accountName}/blobServices/default/containers/{containerName}"
     ),
 }
 
@@ -139,40 +134,3 @@ def type_of(id_: str) -> str | None:
 def kind_of(id_: str) -> Kind:
     """A type without a row gets the defaults."""
     return KINDS.get(type_of(id_) or "", Kind(id_))
-
-
-def guess_id(subscription: str, type_: str, name: str, inputs: Mapping[str, Any]) -> str:
-    """Returns an id in the form of Azure's, and often the real one, for a type that has no row."""
-    _, module, kind = type_.split(":")
-    names = {key.removesuffix("Name"): each for key, each in inputs.items() if key.endswith("Name")}
-    group = f"/resourceGroups/{names.pop('resourceGroup')}" if "resourceGroup" in names else ""
-    if type_ in _IRREGULAR:
-        collection, key = _IRREGULAR[type_]
-        own_path = f"{collection.format_map(defaultdict(str, inputs))}/{inputs.get(key, name)}"
-        return f"/subscriptions/{subscription}{group}/providers/{own_path}"
-    own = next((key for key in names if kind.lower().endswith(key.lower())), "resource")
-    name = names.pop(own, None) or inputs.get("name") or name
-    # Another name may be a parent's.
-    parents = (f"{key}s/{each}" for key, each in sorted(names.items()) if key != "display")
-    path = [*parents, f"{kind[0].lower()}{kind[1:]}s/{name}"]
-    return f"/subscriptions/{subscription}{group}/providers/Microsoft.{module.capitalize()}/{'/'.join(path)}"
-
-
-def named_ids(plan: Plan, subscription: str) -> Iterator[str]:
-    spec, groups = plan.spec, f"/subscriptions/{subscription}/resourceGroups"
-    if isinstance(spec.azure.resource_group, str):
-        yield f"{groups}/{spec.azure.resource_group}"
-    paths = {
-        "Microsoft.Network/virtualNetworks/{}/subnets/{}": spec.azure.subnet,
-        "Microsoft.Network/routeTables/{}": spec.azure.route_table,
-        "Microsoft.Compute/diskEncryptionSets/{}": spec.azure.disk_encryption_set,
-        "Microsoft.ManagedIdentity/userAssignedIdentities/{}": spec.identity.existing if spec.identity else None,
-    }
-    for path, written in paths.items():
-        if isinstance(written, str) and written.startswith("/"):
-            yield written.rstrip("/")
-        elif isinstance(written, str):
-            group, *names = [str(spec.azure.resource_group), *written.split("/")][-1 - path.count("{}") :]
-            yield f"{groups}/{group}/providers/{path.format(*names)}"
-    images = (str(pool.settings.image) for pool in plan.pools)
-    yield from (image for image in images if image.lower().startswith("/subscriptions/"))

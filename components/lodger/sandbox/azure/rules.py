@@ -8,7 +8,7 @@ from lodger.azure.catalog.machines import quota_family, unlisted
 from lodger.sandbox.azure.kinds import ADDRESS, DISK, KINDS, VM
 from lodger.sandbox.cloud import ApiError
 from lodger.sandbox.conditions import Conditions
-from lodger.sandbox.store import Properties, Record, Store, changed, dig
+from lodger.sandbox.store import Properties, Record, Store, changed_paths, dig
 
 CORES, SPOT_CORES, ADDRESSES = "cores", "lowPriorityCores", "PublicIPAddresses"
 COMPUTE = (CORES, SPOT_CORES, "virtualMachines", "PremiumDiskCount", "StandardSSDDiskCount", "StandardDiskCount")
@@ -74,7 +74,7 @@ def broken_disk_rules(disk: Record, inputs: Properties, store: Store) -> Iterato
     old, new, user = disk.inputs["diskSizeGB"], inputs["diskSizeGB"], store.user_of(disk.id)
     if new < old:
         yield "Reducing the size of a disk is not supported."
-    if user and user.state["powerState"] == "running" and changed(disk.inputs, inputs, "sku", "encryption"):
+    if user and user.state["powerState"] == "running" and changed_paths(disk.inputs, inputs, "sku", "encryption"):
         yield "The type and encryption of a disk can change only while its VM is deallocated."
 
 
@@ -88,34 +88,32 @@ def broken_attachment_rules(vm: Record, inputs: Properties, store: Store) -> Ite
         disk = store.get(id_)
         if held.get(entry["lun"], id_) != id_ or (id_ in held.values() and entry["lun"] not in held):
             yield "Changing property 'dataDisk.managedDisk.id' is not allowed."
-        if disk and not disk.foreign and changed(disk.inputs, inputs, "zones", "location"):
+        if disk and not disk.foreign and changed_paths(disk.inputs, inputs, "zones", "location"):
             yield f"'{id_}' is not in the VM's zone."
         if disk and entry.get("diskSizeGB") not in (None, disk.inputs.get("diskSizeGB")):
             yield "A managed disk cannot be resized through its VM."
 
 
 def draws(type_: str, inputs: Properties) -> Counter[str]:
+    """Returns how much of each quota a resource takes."""
+    disk = dig(inputs, "storageProfile.osDisk.managedDisk.storageAccountType" if type_ == VM else "sku.name")
+    disks = f"{(disk or 'Standard').removesuffix('_LRS')}DiskCount"
     if type_ == VM:
-        size, disk = dig(inputs, "hardwareProfile.vmSize"), dig(inputs, "storageProfile.osDisk.managedDisk")
+        size = dig(inputs, "hardwareProfile.vmSize")
         of_cores = [SPOT_CORES] if inputs.get("priority") == "Spot" else [family(size), CORES]
-        boot_disk = _disks(dig(disk, "storageAccountType") or "Standard_LRS")
-        return Counter({**dict.fromkeys(of_cores, cores(size)), "virtualMachines": 1, boot_disk: 1})
+        return Counter({**dict.fromkeys(of_cores, cores(size)), "virtualMachines": 1, disks: 1})
     if type_ == DISK:
-        return Counter([_disks(dig(inputs, "sku.name") or "Standard_LRS")])
+        return Counter([disks])
     return Counter([kind.quota] if (kind := KINDS.get(type_)) and kind.quota else [])
 
 
-def usage_of(records: Iterable[Record]) -> Counter[str]:
+def usage(records: Iterable[Record], region: str | None = None) -> Counter[str]:
     """A deallocated VM counts, as Microsoft documents. One that Azure never placed does not."""
     held = Counter[str]()
     for each in records:
-        if each.state.get("provisioningState") == "Succeeded":
+        if each.state.get("provisioningState") == "Succeeded" and region in (None, each.inputs.get("location")):
             held.update(draws(each.type, each.inputs))
     return held
-
-
-def usage(store: Store, region: str) -> Counter[str]:
-    return usage_of(each for each in store.records.values() if each.inputs.get("location") == region)
 
 
 def limit(conditions: Conditions, name: str, region: str, zone: str | None = None) -> int:
@@ -131,7 +129,8 @@ def quota_errors(
     """Yields an error for each quota that has no room for `needed` more."""
     limits = {name: limit(conditions, name, region, zone) for name in needed}
     # Counting goes through the whole store, so it is done only for a limit that may be met.
-    used = usage(store, region) if any(each < _OUT_OF_REACH for each in limits.values()) else Counter()
+    is_limited = any(each < _OUT_OF_REACH for each in limits.values())
+    used = usage(store.records.values() if is_limited else (), region)
     for name, most in limits.items():
         if used[name] + needed[name] > most:
             yield quota_error(name, region, most, used[name], needed[name])
@@ -151,31 +150,21 @@ def quota_error(name: str, region: str, most: int, used: int, needed: int) -> Az
     return AzureError(409, "OperationNotAllowed", text)
 
 
-def _disks(disk_type: str) -> str:
-    return f"{disk_type.removesuffix('_LRS')}DiskCount"
-
-
 def locks(conditions: Conditions) -> dict[str, str]:
     """Returns the level of each lock on the subscription, by its name."""
     return {name: level for name, level in _LOCKS.items() if name in conditions.policies}
 
 
-def lock_errors(conditions: Conditions, verb: str, id_: str) -> Iterator[AzureError]:
+def check_locks(conditions: Conditions, verb: str, id_: str) -> None:
     if any(level == "ReadOnly" or verb == "delete" for level in locks(conditions).values()):
         scope = "/".join(id_.split("/")[:3])
         locked = f"cannot perform {verb} operation because following scope(s) are locked: '{scope}'"
-        yield AzureError(409, "ScopeLocked", f"The scope '{id_}' {locked}. Please remove the lock and try again.")
+        raise AzureError(409, "ScopeLocked", f"The scope '{id_}' {locked}. Please remove the lock and try again.")
 
 
 def is_registered(conditions: Conditions, name: str) -> bool:
     """`name` is a provider's namespace or a feature."""
     return name.lower() not in map(str.lower, conditions.policy_values("unregistered"))
-
-
-def registration_errors(conditions: Conditions, namespace: str) -> Iterator[AzureError]:
-    if not is_registered(conditions, namespace):
-        message = f"The subscription is not registered to use namespace '{namespace}'."
-        yield AzureError(409, "MissingSubscriptionRegistration", message)
 
 
 def policy_errors(
@@ -193,12 +182,11 @@ def policy_errors(
         broken["subnet-needs-nsg"] = ("properties.subnets[*].properties.networkSecurityGroup.id", None)
     for policy, (path, value) in broken.items():
         assignments = f"/subscriptions/{subscription}/providers/Microsoft.Authorization/policyAssignments"
+        expression = {"expression": path, "path": path, "expressionValue": value}
         info = {
             "policyAssignmentId": f"{assignments}/{policy.replace(':', '-')}",
             "policyAssignmentDisplayName": policy,
-            "evaluationDetails": {
-                "evaluatedExpressions": [{"expression": path, "path": path, "expressionValue": value}]
-            },
+            "evaluationDetails": {"evaluatedExpressions": [expression]},
         }
         more = {"additionalInfo": [{"type": "PolicyViolation", "info": info}]}
         yield AzureError(403, "RequestDisallowedByPolicy", f"'{name}' was disallowed by policy {policy}.", more)
@@ -230,5 +218,6 @@ def not_sold_error(vm: Properties) -> AzureError:
     return AzureError(409, "SkuNotAvailable", message)
 
 
-def zone_of(inputs: Properties) -> str | None:
-    return next(iter(inputs.get("zones") or ()), None)
+def place_of(inputs: Properties) -> tuple[str, str | None]:
+    """Returns the region and the zone."""
+    return inputs.get("location", ""), next(iter(inputs.get("zones") or ()), None)

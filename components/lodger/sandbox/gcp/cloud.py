@@ -1,25 +1,55 @@
 """GCP as the gcp provider meets it. The rows in kinds.py decide all that is not special to one type."""
 
 import ipaddress
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
 
+from lodger.gcp.catalog.tpus import chips_of
 from lodger.model.plan import Plan
-from lodger.sandbox.cloud import TOKEN, RefusedError, UnknownError
+from lodger.sandbox.cloud import TOKEN, MockCloud, RefusedError, UnknownError
 from lodger.sandbox.gcp import kinds, rules
-from lodger.sandbox.gcp.instances import DISK_LABELS, IMAGE, Groups, with_disk
-from lodger.sandbox.gcp.kinds import KINDS
-from lodger.sandbox.store import Properties, Record, changed, dig, touches
+from lodger.sandbox.gcp.kinds import ACCESS_CONFIGS, KINDS
+from lodger.sandbox.gcp.rules import invalid
+from lodger.sandbox.store import Call, Properties, Record, changed_paths, dig, texts_at, touches
 
 DEFAULT_PROJECT = "sandbox-project"
 
+_IMAGE = "bootDisk.initializeParams.image"
+_DISK_LABELS = "bootDisk.initializeParams.labels"
+_KEY = "kmsKeySelfLink"
+_REQUEST_STATES = {"queued": "ACCEPTED", "granted": "SUCCEEDED", "failed": "FAILED", "expired": "SUCCEEDED"}
 
-class Gcp(Groups):
+
+def _attachment(written: Properties, key: str | None) -> Properties:
+    """Returns each field that the provider compares. It detaches and attaches a disk when one of them changes."""
+    source = kinds.LINK + kinds.path_of(written["source"])
+    return {"source": source, "deviceName": written["deviceName"], "mode": written.get("mode", "READ_WRITE"), _KEY: key}
+
+
+def _attachments(instance: Properties, held: Sequence[Properties] = ()) -> list[Properties]:
+    """An entry that states no key gets that of the entry which was in its place."""
+    pairs = zip_longest(instance.get("attachedDisks", ()), held)
+    return [_attachment(new, new.get(_KEY) or (old or {}).get(_KEY)) for new, old in pairs if new]
+
+
+def with_disk(instance: Properties, **changes: object) -> Properties:
+    """Returns a copy of an instance's inputs, with changes to what its boot disk is made from."""
+    disk = instance["bootDisk"]
+    return {**instance, "bootDisk": {**disk, "initializeParams": {**disk["initializeParams"], **changes}}}
+
+
+class Gcp(MockCloud):
     rows = KINDS
     error = rules.GcpError
 
-    def _guess_id(self, type_: str, name: str, inputs: Properties) -> str:
-        return kinds.guess_id(type_, {"project": self.account, "name": name, **inputs})
+    def guess_id(self, type_: str, name: str, inputs: Properties) -> str:
+        kind = type_.rpartition(":")[2]
+        form = kinds.IRREGULAR_IDS.get(type_, f"projects/{{project}}/{kind[0].lower()}{kind[1:]}s/{{name}}")
+        return form.format_map(defaultdict(str, {"project": self.account, "name": name, **inputs}))
 
-    def implied_by(self, id_: str) -> Properties:
+    def outputs_of_id(self, id_: str) -> Properties:
         project = kinds.project_of(id_) if id_.startswith("projects/") else self.account
         return {"name": id_.rpartition("/")[2], "project": project, "selfLink": kinds.LINK + id_}
 
@@ -33,24 +63,29 @@ class Gcp(Groups):
     def name_input(self, type_: str) -> str | None:
         return KINDS[type_].name_input
 
-    def named_by(self, plan: Plan) -> list[str]:
+    def named_ids(self, plan: Plan) -> list[str]:
         gcp, identity = plan.spec.gcp, plan.spec.identity
         project = str(gcp.project or DEFAULT_PROJECT)
-        network = gcp.network and kinds.network_path(str(gcp.network), project)
-        host = kinds.project_of(network) if network else project
-        named = [
-            gcp.subnet and kinds.subnet_path(str(gcp.subnet), host, plan.region),
-            network,
-            identity and identity.existing and kinds.account_path(str(identity.existing), project),
-        ]
-        return [str(path) for path in named if path]
+        ids, host = [], project
+        # The config may give a network as NAME, HOST/NAME or a path, and a subnet as a name or a path.
+        if network := str(gcp.network or ""):
+            home, _, name = network.rpartition("/")
+            path = network if "projects/" in network else f"projects/{home or project}/global/networks/{name}"
+            ids, host = [kinds.path_of(path)], kinds.project_of(path)
+        if subnet := str(gcp.subnet or ""):
+            path = subnet if "/" in subnet else f"projects/{host}/regions/{plan.region}/subnetworks/{subnet}"
+            ids.insert(0, kinds.path_of(path))
+        if identity and identity.existing:
+            ids.append(kinds.account_path(str(identity.existing), project))
+        return ids
 
     def outputs(self, record: Record) -> Properties:
         added: Properties = {"selfLink": kinds.LINK + record.id, **record.state}
         if record.type == kinds.DISK and (user := self.store.user_of(record.id)):
             added["users"] = [kinds.LINK + user.id]
         if record.type == kinds.INSTANCE:
-            added["attachedDisks"] = self._attached_disks(record)
+            written = record.inputs.get("attachedDisks", ())
+            added["attachedDisks"] = [_attachment(each, self._key_of(each["source"])) for each in written]
         return {"project": kinds.project_of(record.id), **record.inputs, **added}
 
     def diff(self, type_: str, old: Properties, new: Properties, stored: Properties) -> dict[str, str]:
@@ -63,22 +98,19 @@ class Gcp(Groups):
         if type_ != kinds.INSTANCE:
             return changes
         # The provider compares the image with the one that the disk reports, and not with the previous input.
-        changes.pop(IMAGE, None)
-        if not rules.provider_matches(dig(stored, IMAGE), dig(new, IMAGE)):
-            changes[IMAGE] = "UPDATE_REPLACE"
+        changes.pop(_IMAGE, None)
+        if not rules.provider_matches(dig(stored, _IMAGE), dig(new, _IMAGE)):
+            changes[_IMAGE] = "UPDATE_REPLACE"
         # It takes omitted labels of a disk for "as they are".
-        if dig(new, DISK_LABELS) in (None, dig(stored, DISK_LABELS) or {}):
-            changes = {path: kind for path, kind in changes.items() if not touches(path, [DISK_LABELS])}
+        if dig(new, _DISK_LABELS) in (None, dig(stored, _DISK_LABELS) or {}):
+            changes = {path: kind for path, kind in changes.items() if not touches(path, [_DISK_LABELS])}
         return changes
 
-    def refreshed_inputs(self, record: Record, inputs: Properties, outputs: Properties) -> Properties:
+    def inputs_after_refresh(self, record: Record, inputs: Properties, outputs: Properties) -> Properties:
         """The provider writes what it read over the inputs, so an image takes its family's place."""
         if record.type != kinds.INSTANCE:
             return record.inputs
-        return with_disk(record.inputs, image=dig(self.outputs(record), IMAGE))
-
-    def _denial(self, permission: str, scope: str) -> RefusedError:
-        return rules.denial(permission, scope)
+        return with_disk(record.inputs, image=dig(self.outputs(record), _IMAGE))
 
     def _read(self, type_: str, id_: str) -> Record | None:
         self._require_all(KINDS[type_].read, id_, KINDS[type_].service)
@@ -91,11 +123,11 @@ class Gcp(Groups):
         if self._read(type_, id_) and kind.name_input:
             raise self.error(409, "alreadyExists", f"The resource '{id_}' already exists")
         if kind.name_input and not kinds.is_name(inputs[kind.name_input]):
-            raise self.error(400, "invalid", f"Invalid value for field '{kind.name_input}'")
+            raise invalid(f"Invalid value for field '{kind.name_input}'")
         record = Record(id_, type_, inputs, uses=self._uses(inputs))
         if type_ == kinds.TEMPLATE:
             # GCP checks a template's references only once a group uses it.
-            self._check_new_node(id_, inputs)
+            rules.check_new_node(self.conditions, id_, inputs)
             self._require_account(id_, inputs)
         else:
             self._require_links(inputs)
@@ -104,13 +136,14 @@ class Gcp(Groups):
         if type_ in (kinds.NAT, kinds.REQUEST):
             record.parent = self.find(id_.rsplit("/", 2)[0]).key
         if "labels" in kind.updates:
-            self._check_labels(inputs.get("labels", {}))
+            rules.check_labels(self.conditions, inputs.get("labels", {}))
         if type_ == kinds.SUBNET:
             self._check_overlap(record)
         if type_ == kinds.GROUP:
             self._prepare_group(record)
         if type_ == kinds.REQUEST:
-            self._check_request(record)
+            group = self.find(str(record.parent))
+            rules.check_request(inputs, group.inputs, self._template_of(group).inputs)
             record.state["state"] = "ACCEPTED"
         self._check_quota(record, f"Creating {type_.rpartition(':')[2]}")
         self.derive(record)
@@ -119,9 +152,9 @@ class Gcp(Groups):
     def _update(self, record: Record, inputs: Properties) -> Record:
         kind = KINDS[record.type]
         if not kind.updates:
-            raise self.error(400, "invalid", f"'{record.id}' cannot be changed in place")
-        of_changes = (each for path, each in kind.updates.items() if not path or changed(record.inputs, inputs, path))
-        needed, uses = " ".join([*of_changes, kind.wait]), self._uses(inputs)
+            raise invalid(f"'{record.id}' cannot be changed in place")
+        paths = (path for path in kind.updates if not path or changed_paths(record.inputs, inputs, path))
+        needed, uses = " ".join([*(kind.updates[path] for path in paths), kind.wait]), self._uses(inputs)
         self._require_links(inputs, held=record.uses)
         if record.type == kinds.INSTANCE:
             self._update_instance(record, inputs, needed)
@@ -129,7 +162,7 @@ class Gcp(Groups):
             self._require_all(needed, record.id, kind.service)
             self._check_quota(Record(record.id, record.type, inputs), f"Updating {record.type.rpartition(':')[2]}")
         if "bulk" in record.state:
-            raise self.error(400, "invalid", "A group in bulk mode cannot be updated")
+            raise invalid("A group in bulk mode cannot be updated")
         if record.type == kinds.GROUP and "targetSize" in inputs:
             self._resize(record, inputs["targetSize"])
         self._read(record.type, record.id)
@@ -154,7 +187,7 @@ class Gcp(Groups):
             raise RefusedError(f"Error waiting for Deleting {what}: Internal error. Please try again.")
         # The provider cancels by the state that it stored, not by the live one.
         if type_ == kinds.REQUEST and stored.get("state") == "ACCEPTED" != record.state["state"]:
-            raise self.error(400, "invalid", "Cancelling resize request that has reached a final state is not possible")
+            raise invalid("Cancelling resize request that has reached a final state is not possible")
         if type_ == kinds.DISK and (user := self.store.user_of(id_)):
             # The provider detaches it, even from under a running job.
             self._require_all("instances.get instances.detachDisk", user.id)
@@ -181,14 +214,239 @@ class Gcp(Groups):
         return {**self.outputs(record), "id": id_}
 
     def _uses(self, inputs: Properties) -> list[str]:
-        return [self.referenced(id_).key for _, id_ in self._links(inputs)]
+        return [self.find_reference(id_).key for _, id_ in self._links(inputs)]
 
     def _check_overlap(self, subnet: Record) -> None:
         own = ipaddress.ip_network(subnet.inputs["ipCidrRange"])
         for other in self.store.of_type(kinds.SUBNET):
             if other.uses == subnet.uses and own.overlaps(ipaddress.ip_network(other.inputs["ipCidrRange"])):
-                raise self.error(400, "invalid", f"Invalid IPCidrRange: it conflicts with '{other.id}'")
+                raise invalid(f"Invalid IPCidrRange: it conflicts with '{other.id}'")
 
     def fail_deletes(self, id_: str) -> None:
         """From now on GCP accepts each delete of the resource, and then its operation fails."""
         self.find(id_).state["failsDeletes"] = True
+
+    def require(self, permission: str, scope: str) -> None:
+        service = permission.partition(".")[0].replace("resourcemanager", "cloudresourcemanager")
+        rules.check_service(self.conditions, service, self.account)
+        if not self._may(permission, scope):
+            raise rules.denial(permission, scope)
+
+    def _check_quota(self, wanted: Record, activity: str) -> None:
+        if self.conditions.quotas and wanted.id.startswith("projects/"):
+            rules.check_quota(self.conditions, self.store, wanted, activity)
+
+    def _require_all(self, permissions: str, scope: str, service: str = "compute") -> None:
+        for permission in permissions.split():
+            self.require(f"{service}.{permission}", scope)
+
+    def _links(self, inputs: Properties) -> Iterator[tuple[kinds.Kind, str]]:
+        """Yields the kind and the id of each resource that the inputs refer to."""
+        for type_, kind in KINDS.items():
+            for text in (text for path in kind.linked_by for text in texts_at(inputs, path)):
+                owners = (each for each in self.store.of_type(type_) if text in map(each.state.get, kind.makes))
+                yield kind, next((each.id for each in owners), kinds.path_of(text))
+
+    def _require_links(self, inputs: Properties, held: Collection[str] = ()) -> None:
+        """A reference to one of the keys in `held` exists already, and takes no permission."""
+        for kind, id_ in self._links(inputs):
+            if id_.lower() not in held:
+                self._require_all(kind.use, id_, kind.service)
+
+    def _key_of(self, link: str) -> str | None:
+        disk = self.store.get(kinds.path_of(link))
+        return dig(disk.inputs, f"diskEncryptionKey.{_KEY}") if disk else None
+
+    def _attach(self, instance: Record, entries: Sequence[Properties]) -> None:
+        for entry in entries:
+            source = kinds.path_of(entry["source"])
+            self.require("compute.disks.use", source)
+            if source.partition("/disks/")[0] != instance.id.partition("/instances/")[0]:
+                raise invalid(f"'{source}' is not in the instance's zone")
+            if user := self.store.user_of(source, other_than=instance.id):
+                raise self.error(400, "resourceInUseByAnotherResource", f"'{source}' is in use by '{user.id}'")
+            if entry[_KEY] not in (None, self._key_of(source)):
+                raise invalid(f"'{source}' is not protected by that key")
+
+    def _require_account(self, id_: str, node: Properties) -> None:
+        if email := dig(node, "serviceAccount.email"):
+            account = kinds.account_path(email, kinds.project_of(id_))
+            self.require("iam.serviceAccounts.actAs", account)
+            self.find_reference(account)
+
+    def _require_making_vms(self, id_: str, node: Properties) -> None:
+        optional = {
+            "instances.setMetadata": node.get("metadata"),
+            "instances.setTags": node.get("tags"),
+            "instances.setServiceAccount": node.get("serviceAccount"),
+            "disks.setLabels": rules.boot_disk(node).get("labels"),
+        }
+        self._require_all("instances.create disks.create instances.setLabels", id_)
+        self._require_all(" ".join(permission for permission, value in optional.items() if value), id_)
+        if dig(node, ACCESS_CONFIGS):
+            self.require("compute.subnetworks.useExternalIp", kinds.path_of(dig(node, kinds.SUBNET_LINK)))
+        if rules.is_private(image := rules.boot_disk(node)["image"]):
+            self.require("compute.images.useReadOnly", image)
+        self._require_account(id_, node)
+
+    def _create_instance(self, instance: Record) -> Record:
+        self._require_making_vms(instance.id, instance.inputs)
+        rules.check_new_node(self.conditions, instance.id, instance.inputs)
+        self._attach(instance, _attachments(instance.inputs))
+        zone, machine = instance.inputs["zone"], instance.inputs["machineType"]
+        region, path = zone.rpartition("-")[0], instance.id.partition("/instances/")[0]
+        if self.conditions.fails("unsold", "create", instance.id, region, zone):
+            field = f"Invalid value for field 'resource.machineType': '{path}/machineTypes/{machine}'."
+            missing = f"Machine type with name '{machine}' does not exist in zone '{zone}'."
+            raise RefusedError(f"Error creating instance: {invalid(f'{field} {missing}')}")
+        # These come from the operation, and the provider prints an operation's message without its code.
+        messages = {
+            "quota": f"Quota 'CPUS' exceeded.  Limit: 0.0 in region {region}.",
+            "capacity": f"The zone '{path}' does not have enough resources available to fulfill the request.  "
+            "Try a different zone, or try again later.",
+        }
+        for fault, message in messages.items():
+            if self.conditions.fails(fault, "create", instance.id, region, zone):
+                raise RefusedError(f"Error waiting for instance to create: {message}")
+        self._check_quota(instance, "instance to create")
+        image = rules.resolve(dig(instance.inputs, _IMAGE))
+        instance.state["bootDisk"] = with_disk(instance.inputs, image=image)["bootDisk"]
+        return self._boot(instance)
+
+    def _boot(self, instance: Record) -> Record:
+        instance.state["instanceId"] = str(10**15 + self.store.next_serial())
+        self._set_power(instance, instance.inputs, "RUNNING")
+        if rules.has_local_ssd(instance.inputs["machineType"]):
+            instance.state["scratchDisks"] = [{"interface": "NVME", "size": 375}]
+        owner = None if dig(instance.inputs, "bootDisk.autoDelete") is False else instance.key
+        self.store.put(Record(instance.id.replace("/instances/", "/disks/"), "disk", parent=owner))
+        return self.store.put(instance)
+
+    def _set_power(self, instance: Record, inputs: Properties, status: str) -> None:
+        """The private address lasts, and so does a reserved one. Any other is given up at a stop."""
+        interface = dict(inputs["networkInterfaces"][0])
+        private = dig(instance.state, "networkInterfaces.networkIp")
+        interface["networkIp"] = private or self.store.new_address(public=False)
+        if interface.get("accessConfigs"):
+            address = dig(inputs, kinds.NAT_IP) or ""
+            if not address and status == "RUNNING":
+                held = None if dig(instance.inputs, kinds.NAT_IP) else dig(instance.state, kinds.NAT_IP)
+                address = held or self.store.new_address(public=True)
+            interface["accessConfigs"] = [{"natIp": address}]
+        instance.state |= {"networkInterfaces": [interface], "currentStatus": status}
+
+    def _update_instance(self, instance: Record, inputs: Properties, needed: str) -> None:
+        """`needed` has the permissions that follow from the instance's row."""
+        old, status = instance.inputs, instance.state["currentStatus"]
+        reported = self.outputs(instance)
+        disk = with_disk(inputs, image=dig(reported, _IMAGE))
+        if dig(inputs, _DISK_LABELS) is None:
+            disk = with_disk(disk, labels=dig(reported, _DISK_LABELS))
+        if (dig(disk, _DISK_LABELS) or {}) != (dig(reported, _DISK_LABELS) or {}):
+            needed += " disks.setLabels"
+        if changed_paths(old, inputs, ACCESS_CONFIGS):
+            # This follows resource_compute_instance.go in the beta provider, from which pulumi-gcp is built.
+            if status != "RUNNING":
+                reason = 'the current instance status must be "RUNNING".'
+                raise RefusedError(f"Error to update security policy because {reason}")
+            needed += " instances.setSecurityPolicy"
+            if dig(old, ACCESS_CONFIGS):
+                needed += " instances.deleteAccessConfig"
+            if dig(inputs, ACCESS_CONFIGS):
+                needed += " instances.addAccessConfig"
+                self.require("compute.subnetworks.useExternalIp", kinds.path_of(dig(inputs, kinds.SUBNET_LINK)))
+        held = reported["attachedDisks"]
+        # The engine keeps an ignored list as it is, and the provider then leaves it alone.
+        wanted = _attachments(inputs, held) if changed_paths(old, inputs, "attachedDisks") else held
+        if added := [each for each in wanted if each not in held]:
+            needed += " instances.attachDisk"
+            self._attach(instance, added)
+        if any(each not in wanted for each in held):
+            needed += " instances.detachDisk"
+        if status == "RUNNING" and changed_paths(old, inputs, "scheduling.instanceTerminationAction"):
+            raise self.error(400, "resourceNotReady", "The termination action of a running instance cannot change")
+        self._require_all(needed, instance.id)
+        rules.check_node(self.conditions, inputs)
+        if changed_paths(old, inputs, "serviceAccount"):
+            self._require_account(instance.id, inputs)
+        if dig(inputs, "bootDisk.initializeParams.size") < dig(old, "bootDisk.initializeParams.size"):
+            raise invalid("The new disk size must be larger than the existing size")
+        if not rules.can_resize(old["machineType"], inputs["machineType"]):
+            raise invalid(f"The machine type cannot be changed to {inputs['machineType']}")
+        self._check_quota(replace(instance, inputs=inputs), "instance to update")
+        if "instances.stop" in needed:
+            if not inputs.get("allowStoppingForUpdate"):
+                raise RefusedError("This change stops the instance, which allow_stopping_for_update must permit")
+            self._stop(instance, discard_local_ssd=False)
+            self._check_startable(instance)
+        self._set_power(instance, inputs, status)
+        instance.state["bootDisk"] = disk["bootDisk"]
+
+    def _stop(self, instance: Record, *, discard_local_ssd: bool) -> None:
+        if instance.parent:
+            raise invalid("An instance of this group cannot be stopped")
+        if rules.has_local_ssd(instance.inputs["machineType"]) and not discard_local_ssd:
+            raise invalid("The VM has a Local SSD attached, so discardLocalSsd must be given")
+        self._set_power(instance, instance.inputs, "TERMINATED")
+
+    def _check_startable(self, instance: Record) -> None:
+        if chips_of(instance.inputs["machineType"]) and instance.state["currentStatus"] == "TERMINATED":
+            raise invalid("A stopped TPU instance cannot be started")
+
+    def act_on_instance(self, id_: str, action: str, *, discard_local_ssd: bool = False) -> None:
+        with self.log(Call("client", f"gcloud compute instances {action}", id_)):
+            self._require_all(f"instances.{action} zoneOperations.get", id_)
+            instance = self.find(id_)
+            if action == "stop":
+                self._stop(instance, discard_local_ssd=discard_local_ssd)
+            else:
+                self._check_startable(instance)
+                self._check_quota(replace(instance, state={}), "instance to start")
+                self._set_power(instance, instance.inputs, "RUNNING")
+
+    def _template_of(self, group: Record) -> Record:
+        return self.find(kinds.path_of(dig(group.inputs, "versions.instanceTemplate")))
+
+    def policy_of(self, group: Record) -> Properties | None:
+        link = dig(group.inputs, "resourcePolicies.workloadPolicy")
+        return self.find(kinds.path_of(link)).inputs if link else None
+
+    def _prepare_group(self, group: Record) -> None:
+        template = self._template_of(group).inputs
+        self._require_making_vms(group.id, template)
+        self._require_links(template)
+        rules.check_group(group.inputs, template, self.policy_of(group))
+        group.state["targetSize"] = group.inputs.get("targetSize", 0)
+        if dig(group.inputs, "targetSizePolicies.mode") == "BULK":
+            group.state["bulk"] = "queued"
+
+    def requests(self) -> list[Record]:
+        """Returns what waits for room: each resize request, and each group in bulk mode."""
+        bulk_groups = (each for each in self.store.of_type(kinds.GROUP) if "bulk" in each.state)
+        return [*self.store.of_type(kinds.REQUEST), *bulk_groups]
+
+    def _resize(self, group: Record, size: int) -> None:
+        members = [child for child in self.store.children(group) if child.type == kinds.INSTANCE]
+        for member in members[size:]:
+            self.store.remove(member)
+        for _ in range(size - len(members)):
+            name = f"{group.inputs['baseInstanceName']}-{self.store.next_serial():04x}"
+            template = self._template_of(group)
+            id_ = f"{group.id.rsplit('/', 2)[0]}/instances/{name}"
+            self._boot(Record(id_, kinds.INSTANCE, template.inputs, parent=group.key, uses=template.uses))
+        group.state["targetSize"] = size
+
+    def move_request(self, request: Record, state: str) -> None:
+        if request.type == kinds.GROUP:
+            size = request.inputs["targetSize"]
+            self._resize(request, size if state == "granted" else 0)
+            request.state |= {"bulk": state, "targetSize": 0 if state == "expired" else size}
+            return
+        group = self.find(str(request.parent))
+        was_granted = request.state["state"] == "SUCCEEDED"
+        if state == "expired":
+            self._resize(group, 0)
+        elif (state == "granted") != was_granted:
+            more = request.inputs["resizeBy"]
+            self._resize(group, max(0, group.state["targetSize"] + (-more if was_granted else more)))
+        request.state["state"] = _REQUEST_STATES[state]

@@ -1,16 +1,20 @@
-"""What a program asks Google's APIs over HTTPS."""
+"""What a program asks GCP, over HTTPS and through gcloud. The rows in kinds.py say what gcloud lists."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from lodger.gcp.catalog.machines import zones
 from lodger.gcp.catalog.quotas import BY_FAMILY
-from lodger.sandbox.cloud import Request
+from lodger.sandbox.cloud import Request, UnknownError, try_each
 from lodger.sandbox.gcp import kinds, rules
-from lodger.sandbox.store import Properties, Record
+from lodger.sandbox.gcp.cloud import Gcp
+from lodger.sandbox.store import Call, Properties, Record, Store, dig
 from lodger.sandbox.world import World
 
 _MOST_PERMISSIONS = 100
+_NO_ROOM = {"code": "ZONE_RESOURCE_POOL_EXHAUSTED", "message": "The zone does not have enough resources available."}
 
 
 def route(world: World, request: Request) -> Properties | None:
@@ -19,14 +23,13 @@ def route(world: World, request: Request) -> Properties | None:
         return _permissions(world, f"buckets/{found[1]}", request.query.get("permissions", []))
     if found := re.fullmatch(r"/(?:compute/)?v1/(projects/.+)[:/]testIamPermissions", request.path):
         return _permissions(world, found[1], request.body["permissions"])
-    if found := re.fullmatch(r"/(?:compute/)?v1/projects/([^/]+?)(/.*|:get\w+|)", request.path):
-        return _read_project(world, request, found[1], found[2])
-    return None
+    found = re.fullmatch(r"/(?:compute/)?v1/projects/([^/]+?)(/.*|:get\w+|)", request.path)
+    return _read_project(world, request, found[1], found[2]) if found else None
 
 
 def _permissions(world: World, scope: str, permissions: list[str]) -> Properties:
     if len(permissions) > _MOST_PERMISSIONS or any("*" in permission for permission in permissions):
-        raise rules.GcpError(400, "invalid", f"Up to {_MOST_PERMISSIONS} permissions can be tested, without wildcards.")
+        raise rules.invalid(f"Up to {_MOST_PERMISSIONS} permissions can be tested, without wildcards.")
     if scope.startswith("projects/-/"):
         scope = kinds.account_path(scope.rpartition("/")[2], str(world.plan and world.plan.spec.gcp.project))
     held = [permission for permission in permissions if world.gcp().caller.may(permission, scope)]
@@ -52,10 +55,7 @@ class _Project:
 
     def __init__(self, world: World, name: str, request: Request) -> None:
         self._world, self._conditions, self._name, self._request = world, world.conditions, name, request
-
-    def _records(self, under: str = "") -> list[Record]:
-        start = f"projects/{self._name}/{under}"
-        return [each for each in self._world.store.records.values() if each.id.startswith(start)]
+        self._records = world.store.under(f"projects/{name}")
 
     def _has_no_quota(self, region: str) -> bool:
         """A quota is the region's, so the fault of one zone shows while the stack is in that zone."""
@@ -66,7 +66,7 @@ class _Project:
         has_os_login = "require-os-login" in self._conditions.policies
         return {
             "name": self._name,
-            "quotas": rules.list_quotas(self._conditions, self._records(), None, fails=False),
+            "quotas": rules.list_quotas(self._conditions, self._records, None, fails=False),
             "commonInstanceMetadata": {"items": [{"key": "enable-oslogin", "value": "true"}]} if has_os_login else {},
         }
 
@@ -74,7 +74,7 @@ class _Project:
         names = zones(region) or [f"{region}-{letter}" for letter in "abc"]
         return {
             "zones": [f"projects/{self._name}/zones/{zone}" for zone in names],
-            "quotas": rules.list_quotas(self._conditions, self._records(), region, self._has_no_quota(region)),
+            "quotas": rules.list_quotas(self._conditions, self._records, region, self._has_no_quota(region)),
         }
 
     def family_quota(self, name: str) -> Properties | None:
@@ -88,7 +88,7 @@ class _Project:
         return {"dimensions": ["region", BY_FAMILY[metric]], "dimensionsInfos": slices}
 
     def instances(self, zone: str) -> Properties:
-        found = (each for each in self._records(f"zones/{zone}/") if each.type == kinds.INSTANCE)
+        found = (each for each in self._records if each.type == kinds.INSTANCE and f"/zones/{zone}/" in each.id)
         items = [{"name": each.name, "status": each.state["currentStatus"]} for each in found]
         return {"items": items} if items else {}
 
@@ -133,3 +133,85 @@ _ROUTES: list[tuple[str, str, Callable[..., Properties | None]]] = [
         _Project.family_quota,
     ),
 ]
+
+
+def gcloud(world: World, arguments: Sequence[str]) -> Any:
+    cloud = world.gcp()
+    flags = dict(argument.partition("=")[::2] for argument in arguments if argument.startswith("--"))
+    project = f"projects/{flags.get('--project')}"
+    zone = f"{project}/zones/{flags.get('--zone') or flags.get('--zones')}"
+
+    def read(permission: str, id_: str) -> None:
+        with cloud.log(Call("client", f"gcloud {permission}", id_)):
+            cloud.require(permission, id_)
+
+    def read_group(path: str) -> Record:
+        read("compute.instanceGroupManagers.get", zone)
+        return cloud.find(f"{zone}/instanceGroupManagers/{path}")
+
+    listed = {kind.gcloud: kind for kind in kinds.KINDS.values()}
+    match [argument for argument in arguments if not argument.startswith("--")]:
+        case ["compute", "instances", "stop" | "start" as action, *names]:
+            act = partial(cloud.act_on_instance, action=action, discard_local_ssd="--discard-local-ssd" in flags)
+            _, refusals = try_each(act, (f"{zone}/instances/{name}" for name in names))
+            # Like gcloud, it tries every VM, and fails if any one does.
+            if refusals:
+                raise refusals[0]
+            return None
+        case [*words, "list"] if kind := listed.get(" ".join(words)):
+            read(f"{kind.service}.{kind.collection}.list", project)
+            records = world.store.under(zone if "--zones" in flags else project)
+            return [_entry(world.store, kind, each) for each in records if each.id.split("/")[-2] == kind.collection]
+        case ["compute", "instance-groups", "managed", "list-instances", name]:
+            members = (each for each in world.store.children(read_group(name)) if each.type == kinds.INSTANCE)
+            return [{"instance": kinds.LINK + vm.id, "name": vm.name, "instanceStatus": "RUNNING"} for vm in members]
+        case ["compute", "instance-groups", "managed", "describe", name]:
+            group = read_group(name)
+            read("compute.autoscalers.list", zone)
+            return describe_bulk_group(cloud, group)
+        case ["compute", "instance-groups", "managed", "resize-requests", "describe", name]:
+            request = read_group(f"{name}/resizeRequests/{flags.get('--resize-request')}")
+            return {"name": request.name, "state": request.state["state"]}
+    raise UnknownError(f"gcloud {' '.join(arguments[:4])}")
+
+
+def describe_bulk_group(cloud: Gcp, group: Record) -> Properties:
+    state = group.state["bulk"]
+    operation: Properties = {"inProgress": state == "queued"}
+    if state in ("queued", "failed"):
+        operation["lastProgressCheck"] = {"error": {"errors": [_NO_ROOM]}}
+    status: Properties = {"bulkInstanceOperation": operation}
+    if cloud.policy_of(group) and state == "granted":
+        hosts = [each for each in cloud.store.children(group) if each.state["currentStatus"] == "RUNNING"]
+        is_whole = len(hosts) == group.inputs["targetSize"]
+        status["appliedAcceleratorTopologies"] = [{"state": "ACTIVE" if is_whole else "FAILED"}]
+    return {"name": group.name, "targetSize": group.state["targetSize"], "status": status}
+
+
+def _entry(store: Store, kind: kinds.Kind, record: Record) -> Properties:
+    if kind.collection == "serviceAccounts":
+        return {"name": record.id, "email": record.name}
+    entry: Properties = {"name": record.name, "selfLink": kinds.LINK + record.id}
+    entry |= {name: record.state.get(name) for name in kind.makes}
+    if kind.collection == "disks":
+        user = store.get(record.parent or "") or store.user_of(record.id)
+        # A boot disk is made from its instance's inputs.
+        facts = record.inputs or dig(user and user.inputs, "bootDisk.initializeParams") or {}
+        types = f"{kinds.LINK}{record.id.partition('/disks/')[0]}/diskTypes"
+        entry |= {"sizeGb": str(facts.get("size", 10)), "type": f"{types}/{facts.get('type')}"}
+        entry |= {"users": [kinds.LINK + user.id]} if user else {}
+    return entry | _instance(record) if record.type == kinds.INSTANCE else entry
+
+
+def _instance(instance: Record) -> dict[str, Any]:
+    interface: dict[str, Any] = {"networkIP": dig(instance.state, "networkInterfaces.networkIp")}
+    if dig(instance.state, kinds.ACCESS_CONFIGS):
+        address = dig(instance.state, kinds.NAT_IP)
+        interface["accessConfigs"] = [{"natIP": address} if address else {}]
+    return {
+        "id": instance.state["instanceId"],
+        "zone": instance.id.partition("/instances/")[0],
+        "machineType": instance.inputs["machineType"],
+        "status": instance.state["currentStatus"],
+        "networkInterfaces": [interface],
+    }

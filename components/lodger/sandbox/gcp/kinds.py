@@ -4,7 +4,6 @@ The permissions come from Google's documentation and the real provider, never fr
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -30,6 +29,7 @@ BUCKET_MEMBER = "gcp:storage/bucketIAMMember:BucketIAMMember"
 #: These inputs of an instance link to its subnet and to a reserved address.
 SUBNET_LINK = "networkInterfaces.subnetwork"
 NAT_IP = "networkInterfaces.accessConfigs.natIp"
+ACCESS_CONFIGS = "networkInterfaces.accessConfigs"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,18 +178,11 @@ KINDS: Kinds[Kind] = Kinds({
 })  # fmt: skip
 
 #: A cluster's arguments may name these types, whose ids cannot be guessed.
-_IRREGULAR = {
+IRREGULAR_IDS = {
     "gcp:compute/image:Image": "projects/{project}/global/images/{name}",
     "gcp:kms/cryptoKey:CryptoKey": "{keyRing}/cryptoKeys/{name}",
     "gcp:kms/keyRing:KeyRing": "projects/{project}/locations/{location}/keyRings/{name}",
 }
-
-
-def guess_id(type_: str, inputs: Mapping[str, object]) -> str:
-    """Returns an id in the form of Google's, for a type that has no row."""
-    kind = type_.rpartition(":")[2]
-    usual = f"projects/{{project}}/{kind[0].lower()}{kind[1:]}s/{{name}}"
-    return _IRREGULAR.get(type_, usual).format_map(defaultdict(str, inputs))
 
 
 def path_of(link: str) -> str:
@@ -209,16 +202,3 @@ def account_path(email: str, project: str) -> str:
     """The email of one of Google's default accounts does not name its project."""
     home, _, rest = email.partition("@")[2].partition(".")
     return f"projects/{home if rest == 'iam.gserviceaccount.com' else project}/serviceAccounts/{email}"
-
-
-def network_path(written: str, project: str) -> str:
-    """The config may give NAME, HOST/NAME or a path."""
-    if "projects/" in written:
-        return path_of(written)
-    host, _, name = written.rpartition("/")
-    return f"projects/{host or project}/global/networks/{name}"
-
-
-def subnet_path(written: str, project: str, region: str) -> str:
-    """The config may give a name or a path."""
-    return path_of(written) if "/" in written else f"projects/{project}/regions/{region}/subnetworks/{written}"

@@ -6,15 +6,15 @@ The names of machines and quotas are the catalog's. What GCP can do with a machi
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from lodger.gcp.catalog.machines import machine_of
 from lodger.gcp.catalog.quotas import OWN_CPUS, OWN_GPUS, PREEMPTIBLE, Metric, disk_metric, machine_draws
 from lodger.gcp.catalog.tpus import chips_of
-from lodger.sandbox.cloud import ApiError
+from lodger.sandbox.cloud import ApiError, RefusedError
 from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.gcp import kinds
-from lodger.sandbox.store import Properties, Record, dig
+from lodger.sandbox.store import Properties, Record, Store, dig
 
 PROJECT_NUMBER = "123456789012"
 
@@ -51,22 +51,17 @@ def denial(permission: str, scope: str) -> GcpError:
     return GcpError(403, "forbidden", f"Required '{permission}' permission for '{scope}'")
 
 
+def invalid(message: str) -> GcpError:
+    return GcpError(400, "invalid", message)
+
+
 def not_found(id_: str) -> GcpError:
     return GcpError(404, "notFound", f"The resource '{id_}' was not found")
 
 
-def is_arm(machine_type: str) -> bool:
-    return machine_type.startswith(_ARM)
-
-
-def has_built_in_gpus(machine_type: str) -> bool:
-    return machine_type.startswith(_BUILT_IN_GPUS)
-
-
 def has_local_ssd(machine_type: str) -> bool:
-    return not machine_type.endswith("-nolssd") and (
-        machine_type.startswith(_ALWAYS_LOCAL_SSD) or "lssd" in machine_type
-    )
+    has_by_default = machine_type.startswith(_ALWAYS_LOCAL_SSD) or "lssd" in machine_type
+    return has_by_default and not machine_type.endswith("-nolssd")
 
 
 def can_resize(old: str, new: str) -> bool:
@@ -106,65 +101,102 @@ def provider_matches(link: str, written: str) -> bool:
     return ubuntu is not None and family == f"{ubuntu[1]}-lts{ubuntu[2] or ''}"
 
 
-def tpu_chips(machine_type: str) -> int:
-    return chips_of(machine_type) or 0
+def boot_disk(node: Properties) -> Properties:
+    """`node` is the inputs of an instance or a template. The result has an instance's names for the fields."""
+    if disk := dig(node, "bootDisk.initializeParams"):
+        return dict(disk)
+    names = {"image": "sourceImage", "type": "diskType", "size": "diskSizeGb", "labels": "labels"}
+    return {name: dig(node, f"disks.{own}") for name, own in names.items()}
 
 
-def broken_node_rule(node: Properties) -> str | None:
-    """`node` is the inputs of an instance or a template."""
-    machine = node["machineType"]
-    if not tpu_chips(machine):
-        return None
-    disk = dig(node, "bootDisk.initializeParams.type") or dig(node, "disks.diskType")
-    wanted_disk = "pd-balanced" if machine.startswith("ct5p") else "hyperdisk-balanced"
-    return _first_broken(
-        {
-            "TERMINATE on host maintenance": dig(node, "scheduling.onHostMaintenance") == "TERMINATE",
+def check_node(conditions: Conditions, node: Properties) -> None:
+    machine, disk = node["machineType"], boot_disk(node)
+    terminates = dig(node, "scheduling.onHostMaintenance") == "TERMINATE"
+    if (machine.startswith(_BUILT_IN_GPUS) or node.get("guestAccelerators")) and not terminates:
+        raise invalid("Instances with guest accelerators do not support live migration")
+    if chips_of(machine):
+        disk_type = "pd-balanced" if machine.startswith("ct5p") else "hyperdisk-balanced"
+        needs = {
+            "TERMINATE on host maintenance": terminates,
             "a gVNIC network card": dig(node, "networkInterfaces.nicType") == "GVNIC",
-            "another type of boot disk": disk == wanted_disk,
+            "another type of boot disk": disk.get("type") == disk_type,
             "no placement policy": not node.get("resourcePolicies"),
         }
-    )
+        _check_needs("A TPU", needs)
+    check_labels(conditions, node.get("labels", {}).keys() & (disk.get("labels") or {}).keys())
+    if "no-public-ip" in conditions.policies and dig(node, kinds.ACCESS_CONFIGS):
+        raise _violation("vmExternalIpAccess")
 
 
-def broken_group_rule(group: Properties, template: Properties, policy: Properties | None) -> str | None:
+def check_new_node(conditions: Conditions, id_: str, node: Properties) -> None:
+    """Checks also the rules that a node which exists is not held to."""
+    check_node(conditions, node)
+    project, disk = kinds.project_of(id_), boot_disk(node)
+    if "require-shielded-vm" in conditions.policies and not dig(node, "shieldedInstanceConfig.enableSecureBoot"):
+        reason = "Secure Boot is not enabled in the 'shielded_instance_config' field."
+        raise _violation("requireShieldedVm", f" for project {project}. {reason}")
+    image, trusted = kinds.path_of(disk["image"]), _trusted_image_projects(conditions)
+    # A program of the user's own may give an image by its name alone, and no size.
+    home = kinds.project_of(image) if image.startswith("projects/") else project
+    if trusted is not None and f"projects/{home}" not in trusted:
+        reason = f"Use of images from project {home} is prohibited."
+        raise _violation("trustedImageProjects", f" for project {project}. {reason}")
+    if conditions.is_absent(image):
+        raise not_found(image)
+    if architecture(image) == ("X86_64" if node["machineType"].startswith(_ARM) else "ARM64"):
+        raise invalid("The boot disk's architecture is not compatible with the machine type's")
+    if disk.get("size") and disk["size"] < size_gb(image):
+        raise invalid(f"Requested disk size cannot be smaller than the image size ({size_gb(image)} GB)")
+
+
+def _violation(constraint: str, details: str = "") -> GcpError:
+    return GcpError(412, "conditionNotMet", f"Constraint constraints/compute.{constraint} violated{details}")
+
+
+def check_labels(conditions: Conditions, labels: Collection[str]) -> None:
+    for tag in conditions.policy_values("require-tag"):
+        if tag not in labels:
+            raise GcpError(412, "conditionNotMet", f"Operation denied by the org policy require-tag:{tag}")
+
+
+def check_group(group: Properties, template: Properties, policy: Properties | None) -> None:
     scheduling = template.get("scheduling") or {}
     is_spot = scheduling.get("provisioningModel") == "SPOT"
-    rules = {"spot VMs that stop when preempted": not is_spot or scheduling.get("instanceTerminationAction") == "STOP"}
+    needs = {"spot VMs that stop when preempted": not is_spot or scheduling.get("instanceTerminationAction") == "STOP"}
     if policy:
         topology = dig(policy, "workloadPolicy.acceleratorTopology") or "0"
-        asked_for = group.get("targetSize", 0) * tpu_chips(template["machineType"])
-        rules |= {
+        asked_for = group.get("targetSize", 0) * (chips_of(template["machineType"]) or 0)
+        needs |= {
             "a HIGH_THROUGHPUT workload policy": dig(policy, "workloadPolicy.type") == "HIGH_THROUGHPUT",
             "bulk mode": dig(group, "targetSizePolicies.mode") == "BULK",
             "as many chips as its topology": asked_for == math.prod(map(int, topology.split("x"))),
             "no repairs": _does_no_repairs(group),
             "automatic restart": is_spot or bool(scheduling.get("automaticRestart", True)),
         }
-    return _first_broken(rules)
+    _check_needs("The group", needs)
 
 
-def broken_request_rule(request: Properties, group: Properties, template: Properties) -> str | None:
-    seconds = int(dig(request, "requestedRunDuration.seconds"))
-    return _first_broken(
-        {
-            "a FLEX_START template": dig(template, "scheduling.provisioningModel") == "FLEX_START",
-            "a group that does no repairs": _does_no_repairs(group),
-            "a machine that is no TPU": not tpu_chips(template["machineType"]),
-            "a duration from 600 to 604800 seconds": 600 <= seconds <= 604800,
-        }
-    )
+def check_request(request: Properties, group: Properties, template: Properties) -> None:
+    needs = {
+        "a FLEX_START template": dig(template, "scheduling.provisioningModel") == "FLEX_START",
+        "a group that does no repairs": _does_no_repairs(group),
+        "a machine that is no TPU": not chips_of(template["machineType"]),
+        "a duration from 600 to 604800 seconds": 600 <= int(dig(request, "requestedRunDuration.seconds")) <= 604800,
+    }
+    _check_needs("A resize request", needs)
 
 
 def _does_no_repairs(group: Properties) -> bool:
     return bool(dig(group, "instanceLifecyclePolicy.defaultActionOnFailure") == "DO_NOTHING")
 
 
-def _first_broken(rules: dict[str, bool]) -> str | None:
-    return next((rule for rule, is_met in rules.items() if not is_met), None)
+def _check_needs(subject: str, needs: dict[str, bool]) -> None:
+    for need, is_met in needs.items():
+        if not is_met:
+            raise invalid(f"{subject} needs {need}")
 
 
-def trusted_image_projects(conditions: Conditions) -> list[str] | None:
+def _trusted_image_projects(conditions: Conditions) -> list[str] | None:
     """Returns None where every project is trusted."""
     given = conditions.policy_values("trusted-images")
     return [f"projects/{each}" for each in given if each] if given else None
@@ -189,11 +221,10 @@ def effective_policy(conditions: Conditions, constraint: str) -> Properties:
         return {"booleanPolicy": {"enforced": True} if _BOOLEAN_POLICIES[name] in conditions.policies else {}}
     allowed = {
         "compute.vmExternalIpAccess": [] if "no-public-ip" in conditions.policies else None,
-        "compute.trustedImageProjects": trusted_image_projects(conditions),
+        "compute.trustedImageProjects": _trusted_image_projects(conditions),
     }.get(name)
-    return {
-        "listPolicy": {"allowedValues": allowed} if allowed else {"allValues": "ALLOW" if allowed is None else "DENY"}
-    }
+    all_values = "ALLOW" if allowed is None else "DENY"
+    return {"listPolicy": {"allowedValues": allowed} if allowed else {"allValues": all_values}}
 
 
 def limit(conditions: Conditions, metric: str, *, has_fault: bool = False) -> int:
@@ -208,25 +239,25 @@ def list_quotas(conditions: Conditions, records: Iterable[Record], region: str |
     """Returns the quotas of a region, or of the project, as Compute Engine lists them."""
     of_project = [kind.quota for kind in kinds.KINDS.values() if kind.quota]
     of_project += [metric for metric in _IN_SOME_PROJECTS if conditions.limit(metric) is not None]
-    used = usage(conditions, records)
+    used = _usage(conditions, records)
     return [
         {"metric": each, "limit": limit(conditions, each, has_fault=fails), "usage": used[Metric(each, region)]}
         for each in (_REGIONAL if region else of_project)
     ]
 
 
-def exceeded(conditions: Conditions, records: Iterable[Record], wanted: Record) -> str | None:
-    """Returns the message of the operation that fails, if `wanted` would take more than is left."""
-    project = [each for each in records if each.id.startswith(f"projects/{kinds.project_of(wanted.id)}/")]
-    before = usage(conditions, project)
-    for metric, amount in usage(conditions, [*(each for each in project if each.key != wanted.key), wanted]).items():
+def check_quota(conditions: Conditions, store: Store, wanted: Record, activity: str) -> None:
+    """The operation fails if `wanted` would take more than is left."""
+    project = store.under(f"projects/{kinds.project_of(wanted.id)}")
+    before = _usage(conditions, project)
+    for metric, amount in _usage(conditions, [*(each for each in project if each.key != wanted.key), wanted]).items():
         if amount > max(before[metric], most := limit(conditions, metric.name)):
             place = f"in region {metric.region}" if metric.region else "globally"
-            return f"Quota '{metric.name}' exceeded.  Limit: {most:.1f} {place}."
-    return None
+            message = f"Quota '{metric.name}' exceeded.  Limit: {most:.1f} {place}."
+            raise RefusedError(f"Error waiting for {activity}: {message}")
 
 
-def usage(conditions: Conditions, records: Iterable[Record]) -> Counter[Metric]:
+def _usage(conditions: Conditions, records: Iterable[Record]) -> Counter[Metric]:
     used = Counter[Metric]()
     for record in records:
         for metric, amount in _taken(conditions, record):
@@ -241,16 +272,14 @@ def _taken(conditions: Conditions, record: Record) -> Iterator[tuple[Metric, int
     if record.type not in (kinds.DISK, kinds.INSTANCE) or not inputs:
         return
     region = record.id.split("/")[3].rpartition("-")[0]
-    # It is a data disk, an instance's boot disk, or that of a template.
-    disk = inputs if record.type == kinds.DISK else dig(inputs, "bootDisk.initializeParams") or inputs["disks"][0]
-    disk_type = disk.get("type") or disk.get("diskType") or "pd-standard"
-    yield Metric(disk_metric(disk_type), region), disk.get("size") or disk.get("diskSizeGb") or 0
+    disk = inputs if record.type == kinds.DISK else boot_disk(inputs)
+    yield Metric(disk_metric(disk.get("type") or "pd-standard"), region), disk.get("size") or 0
     if record.type == kinds.DISK:
         return
     yield Metric("INSTANCES", region), 1
     if record.state.get("currentStatus") == "TERMINATED":
         return
-    if dig(inputs, "networkInterfaces.accessConfigs"):
+    if dig(inputs, kinds.ACCESS_CONFIGS):
         yield Metric("IN_USE_ADDRESSES", region), 1
     if dig(inputs, "reservationAffinity.type") != "SPECIFIC_RESERVATION":
         yield from _processors(conditions, inputs, region)

@@ -1,11 +1,11 @@
-"""Holds the sandbox's stand-in az and gcloud against the real ones."""
+"""Holds the sandbox's mock az and gcloud against the real ones."""
 
 import json
 from subprocess import CompletedProcess
 from unittest.mock import patch
 
 from lodger.errors import LodgerError
-from lodger.sandbox.clients import run_client
+from lodger.sandbox.services import run_client
 from support.engine import Stack
 
 FAILS = "raises a LodgerError"
@@ -19,7 +19,7 @@ def _outcome(action):
         return FAILS
 
 
-class StandIns:
+class MockClients:
     def __init__(self, folder, cluster):
         self._stack = Stack(folder / "project").configure(cluster)
         self._role = folder / "caller.json"
@@ -35,7 +35,7 @@ class StandIns:
         self._stack.conditions = {"roles": [str(self._role)]}
 
     def agreed(self, action):
-        """What `action` gives with the real client. It must give the same with the stand-in."""
+        """What `action` gives with the real client. It must give the same with the mock."""
         real = _outcome(action)
         with self.world() as world:
 
