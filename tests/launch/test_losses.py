@@ -3,7 +3,7 @@
 import pytest
 from pulumi.automation import OpType
 
-from lodger.launch.losses import anchor_of, losses, nodes_in, removals, restarts
+from lodger.launch.consent import anchor_of, losses, nodes_in, removals, restarts
 from lodger.model.record import OUTPUT, ClusterRecord, NodeRecord, QueuedPoolRecord
 from lodger.model.stored import StoredResource, StoredState
 from support.common import GCP, plan_of

@@ -137,8 +137,9 @@ def test_only_evicted_nodes_are_brought_back_and_none_once_a_person_has_stopped_
     monkeypatch.setattr(recovery, "start_agreed", lambda _, keys, *__: calls.append(keys))
     monkeypatch.setattr(recovery.Recovery, "_record", lambda _: RECORD)
     consent = SimpleNamespace(check=lambda **_: None, export=NO_STATE)
-    update = SimpleNamespace(consent=consent, engine=SimpleNamespace(listener=None), run=lambda **_: calls.append("up"))
+    engine, console = SimpleNamespace(listener=None, stack="dev"), SimpleNamespace(say=print)
+    update = SimpleNamespace(consent=consent, engine=engine, console=console, run=lambda **_: calls.append("up"))
     plan = plan_of(GCP, head="main", pools=POOLS)
     with pytest.raises(ChangedError) if done is None else nullcontext():
-        recovery.Recovery(update, plan, SimpleNamespace(spec=plan.spec), 0, None)._make_and_start()
+        recovery.Recovery(update, plan, SimpleNamespace(spec=plan.spec), 0, 0)._make_and_start()
     assert calls == (done or [])

@@ -4,9 +4,8 @@ import pytest
 
 from lodger.errors import Finding, Severity, Topic
 from lodger.launch.consent import ChangedError, Consent, cloud_settings
-from lodger.launch.places import places
 from lodger.launch.revision import save_placement
-from lodger.launch.search import NoPlaceError, Search
+from lodger.launch.search import NoPlaceError, Search, places
 from lodger.stack.engine import RunFailedError
 from support.common import pool
 from support.launching import DISK, FULL, NETWORK, NO_QUOTA, UNSOLD, entry

@@ -63,8 +63,9 @@ def has_lodger(environment: Path) -> bool:
     return any(next(environment.glob(pattern), None) for pattern in patterns)
 
 
-def python_of(environment: Path) -> Path:
-    return environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+def venv_of(project: Project) -> str | None:
+    name = value_at(project.settings, ("runtime", "options", "virtualenv"))
+    return name if isinstance(name, str) else None
 
 
 def link_environment(environment: Path) -> None:
@@ -79,7 +80,7 @@ def link_environment(environment: Path) -> None:
 
 
 def provide_python(project: Project) -> None:
-    if not isinstance(name := value_at(project.settings, ("runtime", "options", "virtualenv")), str):
+    if (name := venv_of(project)) is None:
         return
     if not (project.root / name).exists():
         link_environment(project.root / name)
@@ -157,15 +158,17 @@ def find_public_key(cloud: Cloud, private_key: str | None) -> tuple[str, str] | 
     return None
 
 
-def commands_to_make_key() -> list[str]:
+def commands_to_add_key(select_stack: str) -> list[str]:
+    """Returns the lines for a shell that make a key, select the stack, and give it the key."""
+    add = [select_stack, f'pulumi config set --path lodger:cluster.ssh.public_key "$(cat {_NEW_KEY}.pub)"']
     if Path(_NEW_KEY).expanduser().exists():
-        return [f"ssh-keygen -y -f {_NEW_KEY} > {_NEW_KEY}.pub"]
+        return [f"ssh-keygen -y -f {_NEW_KEY} > {_NEW_KEY}.pub", *add]
     folder = [] if (Path.home() / ".ssh").is_dir() else ["mkdir -m 700 ~/.ssh"]
-    return [*folder, f"ssh-keygen -t ed25519 -f {_NEW_KEY}"]
+    return [*folder, f"ssh-keygen -t ed25519 -f {_NEW_KEY}", *add]
 
 
 def make_key(*, may_ask: bool) -> str:
-    """Does what `commands_to_make_key` says, and returns the key's path. Unasked, a new key gets no passphrase."""
+    """Makes a key as `commands_to_add_key` does, and returns its path. Unasked, a new key gets no passphrase."""
     private = Path(_NEW_KEY).expanduser()
     if private.exists():
         Path(f"{private}.pub").write_text(call(["ssh-keygen", "-y", "-f", str(private)]), encoding="utf-8")
@@ -176,20 +179,15 @@ def make_key(*, may_ask: bool) -> str:
     return _NEW_KEY
 
 
-def command_to_add_key() -> str:
-    return f'pulumi config set --path lodger:cluster.ssh.public_key "$(cat {_NEW_KEY}.pub)"'
-
-
 def parse_ranges(written: Sequence[str]) -> tuple[list[str], list[Finding]]:
     """Returns the ranges of `--allow-from`, and notes. Only `me` makes a network call."""
     ranges = [each.strip() for text in written for each in text.split(",")]
     if _ME not in map(str.lower, ranges):
         return ranges, []
     own = f"{_own_address()}/32"
-    note = f"is {own}, as {_SERVICE} sees it. Behind a proxy or a VPN, SSH may come from another."
-    return [own if each.lower() == _ME else each for each in ranges], [
-        Finding(f"--allow-from {_ME}", note, Severity.NOTE)
-    ]
+    message = f"is {own}, as {_SERVICE} sees it. Behind a proxy or a VPN, SSH may come from another."
+    note = Finding(f"--allow-from {_ME}", message, Severity.NOTE)
+    return [own if each.lower() == _ME else each for each in ranges], [note]
 
 
 def _own_address() -> IPv4Address:

@@ -1,16 +1,20 @@
-"""Works out all that `lodger init` will write, and only then writes it."""
+"""Works out all that `lodger init` will write, and only then writes it.
+
+The stack file must give everyone the cluster that the command saw. A later edit by `lodger launch` has the same rules.
+"""
 
 import os
+import re
 import secrets
-import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from lodger.config.input_files import PINNED, InputFile, read_layers
 from lodger.config.overrides import with_digests
 from lodger.config.project import (
     PROGRAM,
@@ -23,28 +27,31 @@ from lodger.config.project import (
     write_project,
 )
 from lodger.config.stack_config import CLUSTER, FROM, OVERRIDES, PLACEMENT, StackConfig
-from lodger.config.stack_edit import stack_text
+from lodger.config.stack_edit import data_in, edited, stack_text
 from lodger.config.stack_file import read_stack_source, read_stack_text
-from lodger.config.target import Loaded, Target
+from lodger.config.target import Loaded, Target, load
+from lodger.config.yaml_reader import Document
 from lodger.errors import Finding, InputError, LodgerError, Severity, select
 from lodger.launch import environment
-from lodger.launch.initial_settings import (
-    choices,
-    config_text,
-    credential_warnings,
-    in_project,
-    load_with_fallbacks,
-    stack_settings,
-)
 from lodger.model import clouds
+from lodger.model.catalog import GpuRequest, Machine
 from lodger.model.names import StackId
 from lodger.model.plan import Plan
 from lodger.planner.resolve import resolve
+from lodger.planner.task import CREDENTIAL_NAME, is_url
 from lodger.planner.task_buckets import propose_sign_in
-from lodger.settings.layers import KeyPath, Layer, dotted, layer_of, merge_layers, nest, value_at
+from lodger.settings.layers import KeyPath, Layer, dotted, layer_of, merge, merge_layers, nest, overlay, value_at
+from lodger.settings.models import ClusterSpec, Pool
 
 _IDLE = ("auto_stop", "idle")
 _INIT = "lodger init"
+_Reader = Callable[[Sequence[Layer]], tuple[list[Layer], list[Finding]]]
+#: It matches a credential's name before a long word that is no variable, path or placeholder, and a password in a URL.
+_CREDENTIAL = re.compile(rf"""{CREDENTIAL_NAME}[= ]["']?\w[\w+/=.-]{{7,}}|://[^\s/:@]+:[^\s/@$]+@""", re.IGNORECASE)
+_COMMENTS = {
+    PLACEMENT: "lodger launch moved the stack here. Removing this moves it back, and replaces its nodes.",
+    OVERRIDES: "Lodger keeps these digests, to notice an edit that this file would hide.",
+}
 
 
 @dataclass(frozen=True)
@@ -61,14 +68,6 @@ class NewStack:
     @property
     def plan(self) -> Plan:
         return self.loaded.plan
-
-
-@dataclass
-class Written:
-    paths: list[Path] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    #: These are lines for a shell, and the last is `pulumi up`.
-    commands: list[str] = field(default_factory=list)
 
 
 def lacks_key(plan: Plan) -> bool:
@@ -106,9 +105,8 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
     chosen = choices(seen, keys, seen.spec.unique_id or unique_id, is_new=not is_taken)
     if private_key and lacks_key(seen) and key_file != f"{private_key}.pub":
         chosen["ssh"]["private_key"] = None
-        findings.append(
-            _note(("ssh", "private_key"), f"not used, because {private_key}.pub holds no key for this cloud.")
-        )
+        reason = f"not used, because {private_key}.pub holds no key for this cloud."
+        findings.append(_note(("ssh", "private_key"), reason))
     settings = stack_settings(files, sets, chosen, root, folder)
     account, account_notes = clouds.catalog(seen.cloud).account_config(seen, config_with(settings)[1].text)
     text, config = config_with(account | settings)
@@ -126,11 +124,7 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
 
 
 def _read_input(
-    read: Callable[[Sequence[Layer]], tuple[list[Layer], list[Finding]]],
-    sets: list[Layer],
-    stack: StackId,
-    folder: Path,
-    stored_zone: str,
+    read: _Reader, sets: list[Layer], stack: StackId, folder: Path, stored_zone: str
 ) -> tuple[Plan, list[Layer], list[Finding]]:
     """Returns the plan, its layers and its notes. What the cluster needs beyond the input is appended to `sets`."""
 
@@ -188,52 +182,179 @@ def _new_project(folder: Path) -> Project:
     return Project(folder, yaml.safe_load(project_files(SPARE_VENV if is_users_own else VENV)["Pulumi.yaml"]))
 
 
-def write(new: NewStack, folder: Path) -> Written:
-    written = Written()
+def write(new: NewStack) -> tuple[list[Path], list[Finding]]:
+    """Returns the paths that it has made, and notes."""
+    root, path, venv = new.project.root, new.project.stack_path(new.name), environment.venv_of(new.project)
+    requirement, requirements = environment.own_requirement(), root / environment.REQUIREMENTS
+    paths, notes = [], []
     try:
-        _write_files(new, written)
+        if new.is_new_project and venv:
+            write_project(root, venv)
+            ignore_local_files(root, venv)
+            paths += [root / name for name in (*project_files(), ".gitignore")]
+            if requirement and not requirements.exists():
+                requirements.write_text(f"{requirement}\n", encoding="utf-8")
+                paths.append(requirements)
+            else:
+                notes.append(_note((), f"teammates must install Lodger into {venv} from where you got it."))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(new.text, encoding="utf-8")
+        paths.append(path)
+        if venv and not (root / venv).exists():
+            environment.link_environment(root / venv)
+            paths.append(root / venv)
+        elif venv and not (requirement or environment.has_lodger(root / venv)):
+            notes.append(_note((), f"{venv} lacks Lodger. Install it there from where you got it."))
     except OSError as error:
         raise LodgerError(f"{error.filename} cannot be written: {error.strerror}.") from None
-    if folder != new.project.root:
-        written.commands.insert(0, shlex.join(["cd", str(new.project.root)]))
-    select_stack = shlex.join(["pulumi", "stack", "select", "--create", new.name])
-    if lacks_key(new.plan):
-        written.commands += [*environment.commands_to_make_key(), select_stack, environment.command_to_add_key()]
-    else:
-        written.commands.append(select_stack)
-    written.commands.append("pulumi up")
-    return written
+    return paths, notes
 
 
-def _write_files(new: NewStack, written: Written) -> None:
-    root, path = new.project.root, new.project.stack_path(new.name)
-    venv = value_at(new.project.settings, ("runtime", "options", "virtualenv"))
-    requirement = environment.own_requirement()
-    if new.is_new_project:
-        write_project(root, venv)
-        ignore_local_files(root, venv)
-        written.paths += [root / name for name in (*project_files(), ".gitignore")]
-        if requirement and not (root / environment.REQUIREMENTS).exists():
-            (root / environment.REQUIREMENTS).write_text(f"{requirement}\n", encoding="utf-8")
-            written.paths.append(root / environment.REQUIREMENTS)
-        else:
-            written.findings.append(
-                Finding("", f"teammates must install Lodger into {venv} from where you got it.", Severity.NOTE)
-            )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(new.text, encoding="utf-8")
-    written.paths.append(path)
-    if not isinstance(venv, str) or environment.has_lodger(root / venv):
-        return
-    if not (root / venv).exists():
-        environment.link_environment(root / venv)
-        written.paths.append(root / venv)
-    elif requirement:
-        arguments = requirement.split(" ", 1) if requirement.startswith("-e ") else [requirement]
-        written.commands.append(
-            shlex.join([str(environment.python_of(root / venv)), "-m", "pip", "install", *arguments])
-        )
-    else:
-        written.findings.append(
-            Finding("", f"{venv} lacks Lodger. Install it there from where you got it.", Severity.NOTE)
-        )
+def config_text(project: Project, text: str, source: str, config: StackConfig) -> str:
+    """Returns a stack file's text, edited to give `config`. The text is the same if it already does."""
+    before = project.config_in(read_stack_text(text, source))
+    keys = (FROM, CLUSTER, PLACEMENT, OVERRIDES)
+    # A file in a stored format is converted only along with a real change.
+    if all((before.with_values({}).structured(key) or None) == (config.structured(key) or None) for key in keys):
+        return text
+    shared = project.config_in(Document(source, {"config": {}}))
+    data = data_in(text, source)
+    written = dict(data.get("config") or {})
+    # A project that is called lodger may leave out the prefix.
+    spelling = {key: key for key in keys} | {project.full_key(key): key for key in written}
+    for key in keys:
+        if not (value := config.structured(key)) or value == shared.structured(key):
+            written.pop(spelling[key], None)
+        elif value != before.structured(key):
+            written[spelling[key]] = value
+    comments = {("config", spelling[key]): comment for key, comment in _COMMENTS.items()}
+    return edited(text, {**data, "config": written}, source, comments=comments)
+
+
+def load_with_fallbacks(config: StackConfig, seen: Plan, root: Path) -> Loaded:
+    """Loads the config that was written for the plan `seen`, and adds that plan's fallbacks if it has lost them."""
+    loaded, wanted = load(config, seen.stack, root, leave_open=["key"]), seen.spec.fallbacks
+    if loaded.plan.spec.fallbacks == wanted:
+        return loaded
+    config = config.with_cluster({**config.cluster, "fallbacks": None if wanted is None else list(wanted)})
+    return load(config, seen.stack, root, leave_open=["key"])
+
+
+def credential_warnings(cluster: Mapping[str, Any], file_name: str) -> list[Finding]:
+    message = (
+        f"looks like it holds a credential, and is now in {file_name} as plain text. Before you commit the file, "
+        "take the value out, list a name for it under task.secrets, and export that before lodger run."
+    )
+    paths = dict.fromkeys(path for path, text in _texts(cluster, ()) if _CREDENTIAL.search(text))
+    return [Finding(dotted(path), message, Severity.WARNING, path=path) for path in paths]
+
+
+def _texts(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _texts(item, (*path, key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, path)
+    elif isinstance(value, str) and "task" in path:
+        yield path, f"{path[-1]}={value}"
+
+
+def choices(plan: Plan, public_keys: Sequence[str], unique_id: str | None, *, is_new: bool) -> dict[str, Any]:
+    """Returns what Lodger chose or looked up, and what would replace the nodes were it to drift with a file.
+
+    Unless the stack `is_new`, only its state knows what was chosen, so what the settings leave open stays open.
+    """
+    given = plan.spec.model_dump()
+    pinned = [pool for pool in plan.pools if is_new or pool.settings.machine]
+    return {
+        **merge_layers(Layer("", nest(path, value_at(given, path))) for path in PINNED if path[0] == plan.cloud),
+        "name": plan.name,
+        "unique_id": unique_id,
+        "cloud": plan.cloud,
+        "region": plan.region,
+        "zone": plan.zone if is_new else plan.spec.zone,
+        "ssh": {"public_key": public_keys[0] if len(public_keys) == 1 else list(public_keys) or None},
+        "pools": {pool.name: _machine_settings(pool.settings, pool.machine) for pool in pinned},
+    }
+
+
+def _machine_settings(pool: Pool, machine: Machine) -> dict[str, str]:
+    if machine.tpu:
+        # Its name decides the machine, so Lodger chose nothing.
+        return {}
+    # A machine's name does not tell which GPU was attached. Elsewhere `gpus` stays the file's, so that
+    # an edit there is reported as a conflict with the machine.
+    gpu, asked = machine.gpu, [str(GpuRequest.parse(each)) for each in pool.gpus]
+    is_open = machine.gpu_is_attached and asked != [str(gpu)]
+    return {"machine": machine.name, **({"gpus": str(gpu)} if is_open else {})}
+
+
+def stack_settings(
+    files: Sequence[InputFile], sets: Sequence[Layer], chosen: Mapping[str, Any], root: Path, folder: Path
+) -> dict[str, Any]:
+    """Returns the keys of the stack's config, with None for one that it must not have. init runs in `folder`."""
+    overrides = [*sets, Layer(_INIT, chosen)]
+    layers = read_layers(files, overrides)
+    wanted = merge_layers([*layers, *overrides])
+    wanted = _without_empty_groups(merge(wanted, paths_from_root(wanted, root, folder)))
+    kept = {index: in_project(file, root) for index, file in enumerate(files)}
+    from_files = [file for file in kept.values() if file]
+
+    # A kept file reads differently with other settings over it, so start from all that no kept file gives.
+    cluster = _difference(merge_layers(layer for index, layer in enumerate(layers) if kept[index]), wanted)
+    cluster = overlay(cluster, merge({}, chosen))
+    below = merge_layers(read_layers(from_files, [Layer(CLUSTER, cluster)]))
+    cluster = _without_empty_groups(overlay(cluster, _difference(merge(below, cluster), wanted)))
+
+    if from_files:
+        cluster = overlay(_unset(chosen["cloud"]), cluster)
+
+    return {
+        **{key: value for layer in layers for key, value in layer.provider_config.items()},
+        FROM: [file.source for file in from_files] or None,
+        CLUSTER: {key: cluster[key] for key in ClusterSpec.model_fields if key in cluster},
+    }
+
+
+def _unset(cloud: str) -> dict[str, Any]:
+    """Returns nulls that keep a file from moving the cluster later. A missing project still has to be given."""
+    paths = [path for path in PINNED if path[0] in ("zone", cloud) and path[-1] != "project"]
+    return reduce(overlay, (nest(path, None) for path in paths), {})
+
+
+def in_project(file: InputFile, root: Path) -> InputFile | None:
+    path = file.path.resolve()
+    if not path.is_relative_to(root.resolve()):
+        return None
+    return replace(file, source=path.relative_to(root.resolve()).as_posix(), from_command_line=False)
+
+
+def paths_from_root(settings: Mapping[str, Any], root: Path, folder: Path) -> dict[str, Any]:
+    """SkyPilot and Ray read a relative path from the current folder, and a stack from its project's root."""
+
+    def from_root(path: str) -> str:
+        is_relative = not path.startswith("~") and not Path(path).is_absolute() and not is_url(path)
+        return Path(os.path.relpath(folder / path, root)).as_posix() if is_relative else path
+
+    if folder == root:
+        return {}
+    workdir, mounts = (value_at(settings, ("task", key)) for key in ("workdir", "file_mounts"))
+    task: dict[str, Any] = {"workdir": from_root(workdir)} if workdir else {}
+    return {"task": task | ({"file_mounts": {to: from_root(path) for to, path in mounts.items()}} if mounts else {})}
+
+
+def _without_empty_groups(settings: Mapping[str, Any]) -> dict[str, Any]:
+    # An empty `identity` is a setting: it asks for one.
+    return {key: value for key, value in settings.items() if value != {} or key == "identity"}
+
+
+def _difference(below: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the least that gives `wanted` when it is merged over `below`."""
+    changes: dict[str, Any] = {key: None for key in below if key not in wanted and below[key] != {}}
+    for key, value in wanted.items():
+        if isinstance(value, Mapping) and isinstance(below.get(key), Mapping):
+            changes |= {key: inner} if (inner := _difference(below[key], value)) else {}
+        elif value != below.get(key):
+            changes[key] = value
+    return changes

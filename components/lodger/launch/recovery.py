@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from lodger.errors import InputError, LodgerError
-from lodger.jobs import Console
 from lodger.jobs.follow import Follower, JobError, require_success, show_logs
 from lodger.jobs.records import Job, SilentNodesError, list_jobs
 from lodger.jobs.request import RunRequest, has_task, with_current_key
@@ -31,7 +30,7 @@ from lodger.system.programs import Timeout
 #: The cloud may take this long to show an eviction, after its notice or after a node has fallen silent.
 _SECONDS_TO_SHOW = 300
 #: An eviction may take this long from its first sign to its end.
-_SECONDS_TO_SETTLE = 600
+_SECONDS_TO_END = 600
 _SECONDS_BETWEEN_LOGINS = 10
 STAYS_ATTACHED = (
     "--recover works only while this command runs, so it needs a computer that stays awake, online and signed in. "
@@ -60,11 +59,14 @@ class Recovery:
     #: Every attempt runs the same task, since it resumes from what the last one saved.
     request: RunRequest
     wait: int
-    #: It waits this long for capacity after each eviction. None stands for no limit.
-    retry_seconds: int | None
+    #: It waits this long for capacity after each eviction.
+    retry_seconds: float
     #: All attempts share it. The first makes one, unless the user has given it.
     task_id: str | None = None
     _job: Job | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self._stack, self._console, self._say = self.update.engine.stack, self.update.console, self.update.console.say
 
     def run(self) -> None:
         try:
@@ -76,22 +78,15 @@ class Recovery:
             raise
 
     @property
-    def _stack(self) -> str:
-        return self.update.engine.stack
-
-    @property
-    def _console(self) -> Console:
-        return self.update.console
-
-    def _say(self, message: str) -> None:
-        self._console.say(message)
-
-    @property
     def _pools(self) -> Collection[str]:
         """The job runs on these, or is about to."""
         if self._job:
             return {node.pool for node in self._job.results}
         return self.request.spec.task.pools or list(self.plan.spec.pools)
+
+    @property
+    def _spot_slices(self) -> set[str]:
+        return {pool.name for pool in self.plan.queued_pools if pool.settings.spot and pool.name in self._pools}
 
     def _repeat(self) -> None:
         action = self._run
@@ -104,17 +99,15 @@ class Recovery:
                 job, record = error.job if isinstance(error, JobError) else None, self._record()
                 if job and has_ended_for_good(job, record):
                     raise
-                is_out_of_reach = not job.is_known if job else isinstance(error, SilentNodesError)
                 if evicted := evicted_nodes(record, self.plan, self._pools, job, self._say):
                     self._say(f"Evicted: {', '.join(node.key for node in evicted)}. Bringing the cluster back.")
-                    retry_on_shortage(self._make_and_start, self.plan.cloud, self.retry_seconds or math.inf, self._say)
+                    retry_on_shortage(self._make_and_start, self.plan.cloud, self.retry_seconds, self._say)
                     action = partial(self._go_on, evicted)
-                elif self._job and is_out_of_reach:
-                    if job:
-                        self._say(
-                            f"The nodes are running. Once they answer, job {job.id} is shown again from its start."
-                        )
-                    time.sleep(0 if job else _SECONDS_BETWEEN_LOGINS)
+                elif self._job and job and not job.is_known:
+                    self._say(f"The nodes are running. Once they answer, job {job.id} is shown again from its start.")
+                    action = self._follow
+                elif self._job and not job and isinstance(error, SilentNodesError):
+                    time.sleep(_SECONDS_BETWEEN_LOGINS)
                     action = self._follow
                 else:
                     raise
@@ -138,8 +131,7 @@ class Recovery:
         show_logs(self._deployment(), job_id, self._console, follow=True)
 
     def _go_on(self, evicted: Sequence[NodeRecord]) -> None:
-        slices = [pool.name for pool in self.plan.queued_pools if pool.settings.spot and pool.name in self._pools]
-        record = wait_for_grants(self._record(), slices, Timeout(self.retry_seconds or math.inf), self._console)
+        record = wait_for_grants(self._record(), self._spot_slices, Timeout(self.retry_seconds), self._console)
         nodes = needed_nodes(record, self._pools)
         with open_fleet(record) as fleet:
             wait_for_nodes(fleet, nodes, self._stack, list(self.plan.spec.pools), Timeout(self.wait), self._console)
@@ -173,9 +165,8 @@ class Recovery:
 
     def _broken_slices(self, found: Survey) -> list[str]:
         """Returns the URNs of their groups. GCP keeps a preempted slice, and never brings it back."""
-        spot = {pool.name for pool in self.plan.queued_pools if pool.settings.spot and pool.name in self._pools}
         failed = {pool for pool, request in found.requests.items() if request.state is not RequestState.QUEUED}
-        groups = {pool.group for pool in found.record.queued_pools if pool.pool in spot & failed}
+        groups = {pool.group for pool in found.record.queued_pools if pool.pool in failed & self._spot_slices}
         return [entry.urn for entry in self.update.consent.export.made if entry.cloud_name in groups]
 
 
@@ -205,7 +196,7 @@ def evicted_nodes(
     # A group stops the hosts of a spot slice, and keeps them.
     fates = {pool.name: STOPPED if pool.stops_on_eviction or pool.is_queued else GONE for pool in spot}
     queued = {pool.pool for pool in record.queued_pools} & fates.keys() & set(pools)
-    needed, settling = needed_nodes(record, pools), Timeout(_SECONDS_TO_SETTLE).pauses(15)
+    needed, ending = needed_nodes(record, pools), Timeout(_SECONDS_TO_END).pauses(15)
     # A node winds its job up at the notice, while the cloud still calls it running.
     is_announced = job and job.is_known and (job.ended_by or job.state == jobs.LOST) and fates.keys() & set(pools)
     showing = Timeout(_SECONDS_TO_SHOW if is_announced else 0).pauses(15)
@@ -216,7 +207,7 @@ def evicted_nodes(
         power, nodes = found.power, [*needed, *(node for node in found.record.nodes if node.pool in queued)]
         down = [node for node in nodes if power[node.name] != RUNNING]
         unexplained = [node for node in down if power[node.name] != fates.get(node.pool)]
-        pause = next(settling if down else showing, None)
+        pause = next(ending if down else showing, None)
         if not unexplained and (down or pause is None):
             return down
         if pause is None or any(node.pool not in fates for node in unexplained):

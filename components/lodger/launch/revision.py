@@ -16,7 +16,7 @@ from lodger.config.stack_edit import save_text
 from lodger.config.stack_file import read_stack_source
 from lodger.config.target import Target, load
 from lodger.errors import Finding, InputError, Severity, Topic
-from lodger.launch.initial_settings import (
+from lodger.launch.new_stack import (
     choices,
     config_text,
     credential_warnings,

@@ -3,6 +3,7 @@
 import re
 import shlex
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -10,7 +11,7 @@ from string import Template
 import yaml
 
 from lodger.config.project import Project
-from lodger.errors import InputError, LodgerError
+from lodger.errors import InputError
 from lodger.launch.environment import REQUIREMENTS
 from lodger.settings.layers import value_at
 from lodger.system.text import decode
@@ -74,13 +75,6 @@ _PRINT_DEPENDENCIES = (
 
 
 @dataclass(frozen=True)
-class _Packages:
-    #: These are the arguments of `pip install`.
-    to_install: str
-    requirements: list[str]
-
-
-@dataclass(frozen=True)
 class Workflow:
     path: Path
     text: str
@@ -96,7 +90,7 @@ def github_workflow(project: Project, *, force: bool) -> Workflow:
     text = _TEXT.substitute(
         name=_quoted(name),
         folder=_quoted(folder.as_posix()),
-        packages=_packages(project).to_install,
+        packages=_packages(project)[0],
         files=f"{shlex.quote(stacks)}/Pulumi.*{project.suffix}",
         suffix=project.suffix,
     )
@@ -106,42 +100,30 @@ def github_workflow(project: Project, *, force: bool) -> Workflow:
     return Workflow(path, text)
 
 
-def write_workflow(workflow: Workflow) -> None:
-    try:
-        workflow.path.parent.mkdir(parents=True, exist_ok=True)
-        workflow.path.write_text(workflow.text, encoding="utf-8")
-    except OSError as error:
-        raise LodgerError(f"{error.filename} cannot be written: {error.strerror}.") from None
+def workflow_warnings(project: Project) -> Iterator[str]:
+    """Yields what would make the workflow fail."""
+    text = "\n".join(_packages(project)[1])
+    fix = f"Name it in {REQUIREMENTS} as lodger @ git+URL, or by the path of a wheel in your repository."
+    if "file://" in text:
+        yield f"The workflow cannot install Lodger from a path on this computer. {fix}"
+    if not re.search(r"lodger|^\s*(-e\s+)?\S+://", text, re.MULTILINE | re.IGNORECASE):
+        yield f"The workflow would not install Lodger. {fix}"
+    if re.search(r"^\s*lodger\s*([=<>~!;]|$)", text, re.MULTILINE | re.IGNORECASE):
+        yield f"The workflow would look for Lodger on a package index, where another project may own the name. {fix}"
+    for wheel in dict.fromkeys(re.findall(r"^\s*(?:lodger\s*@\s*)?([^\s#:]+\.whl)", text, re.MULTILINE)):
+        if not (project.root / wheel).exists():
+            yield f"The workflow cannot install {wheel}, which is missing."
+    if not project.stacks():
+        yield "The workflow finds stacks by their files, and the project has none yet."
 
 
-def workflow_warnings(project: Project) -> list[str]:
-    """Returns what would make the workflow fail."""
-    text = "\n".join(_packages(project).requirements)
-    portable = f"Name it in {REQUIREMENTS} as lodger @ git+URL, or by the path of a wheel in your repository."
-    wheels = re.findall(r"^\s*(?:lodger\s*@\s*)?([^\s#:]+\.whl)", text, re.MULTILINE)
-    found = {
-        f"The workflow cannot install Lodger from a path on this computer. {portable}": "file://" in text,
-        f"The workflow would not install Lodger. {portable}": not re.search(
-            r"lodger|^\s*(-e\s+)?\S+://", text, re.MULTILINE | re.IGNORECASE
-        ),
-        f"The workflow would look for Lodger on a package index, where another project may own the name. {portable}": (
-            re.search(r"^\s*lodger\s*([=<>~!;]|$)", text, re.MULTILINE | re.IGNORECASE)
-        ),
-        **{
-            f"The workflow cannot install {each}, which is missing.": not (project.root / each).exists()
-            for each in wheels
-        },
-        "The workflow finds stacks by their files, and the project has none yet.": not project.stacks(),
-    }
-    return [warning for warning, applies in found.items() if applies]
-
-
-def _packages(project: Project) -> _Packages:
+def _packages(project: Project) -> tuple[str, list[str]]:
+    """Returns the arguments of `pip install`, and the requirements that they name."""
     listed, pyproject = project.root / REQUIREMENTS, project.root / "pyproject.toml"
     if listed.is_file() or not pyproject.is_file():
         text = decode(listed.read_bytes(), errors="replace") if listed.is_file() else ""
         lines = [re.sub(r"(^|\s)#.*", "", line) for line in text.splitlines()]
-        return _Packages(f"--requirement {REQUIREMENTS}", lines)
+        return f"--requirement {REQUIREMENTS}", lines
     try:
         # The workflow reads the file just as strictly.
         settings = tomllib.loads(pyproject.read_bytes().decode())
@@ -149,11 +131,11 @@ def _packages(project: Project) -> _Packages:
         advice = "Correct it, and save it as UTF-8 without a byte order mark."
         raise InputError.at(str(pyproject), f"is not valid TOML: {error}. {advice}") from None
     dependencies = value_at(settings, ("project", "dependencies"))
+    named = [str(each) for each in dependencies] if isinstance(dependencies, list) else []
+    if "build-system" in settings:
+        return ".", named
     # Without a build system it is a program, and no package that pip could build.
-    return _Packages(
-        "." if "build-system" in settings else f"--requirement <(python -c {shlex.quote(_PRINT_DEPENDENCIES)})",
-        [str(each) for each in dependencies] if isinstance(dependencies, list) else [],
-    )
+    return f"--requirement <(python -c {shlex.quote(_PRINT_DEPENDENCIES)})", named
 
 
 def _quoted(text: str) -> str:
