@@ -85,7 +85,7 @@ class Azure(Cloud):
         return {"userData": base64.b64encode(self.settings.encode()).decode()}
 
     def installer_for(self, boot_data):
-        return azure_boot.installer_for({"osProfile": {"customData": azure_boot.encoded(boot_data)}})
+        return azure_boot.installer_for({"osProfile": {"customData": azure_boot.encode(boot_data)}})
 
     def drive(self, name):
         return {"driver": "scsi-hd", "vendor": "Msft", "serial": name}

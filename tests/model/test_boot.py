@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from lodger.azure.resources.boot import custom_data, decoded
+from lodger.azure.resources.boot import custom_data, decode
 from lodger.model import node_script
 from support.common import ROOT, need
 
@@ -33,7 +33,7 @@ def test_boot_data_passes(tmp_path):
 @pytest.mark.parametrize("installs_driver", [True, False])
 def test_azures_boot_data_with_the_node_script_passes_and_fits(tmp_path, installs_driver):
     data = custom_data(installs_driver=installs_driver, node_script=True)
-    assert complaints(tmp_path, decoded(data)) == ""
+    assert complaints(tmp_path, decode(data)) == ""
     assert len(data) < 64 * 1024
 
 

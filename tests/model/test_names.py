@@ -3,7 +3,7 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lodger.gcp.resources.migrations import marks, marks_of_larger_disks
+from lodger.gcp.resources.nodes import marks, marks_of_larger_disks
 from lodger.model.names import Names, StackId
 from lodger.planner.permissions import offline_blueprint
 from support.common import AZURE, GCP, plan_of

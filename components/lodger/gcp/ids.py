@@ -36,6 +36,11 @@ def project_of(path: str) -> str:
     return relative(path).split("/")[1]
 
 
+def name_in(path: str) -> str:
+    """Returns the last part of a path. Of a service account, it leaves out the email's domain."""
+    return path.rpartition("/")[2].partition("@")[0]
+
+
 def place_in(path: str) -> str | None:
     """Returns the zone or the region that a path names."""
     found = re.search(r"/(?:zones|regions)/([^/]+)", path)

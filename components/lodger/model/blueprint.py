@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 from lodger.model.catalog import Machine
-from lodger.model.deferred import Input, Ref, Resource, ResourceCall, Source, apply, is_known, sources, substitute
+from lodger.model.deferred import Input, Ref, Resource, ResourceCall, Source, apply, evaluate, is_known, sources
 from lodger.model.disks import DataDisk, DiskFacts
 from lodger.model.names import NAME_LIMIT, digest
 from lodger.model.plan import Node, Plan
@@ -22,12 +22,12 @@ class Declaration:
     call: ResourceCall
     inputs: dict[str, Any]
     depends_on: Sequence["Declaration"]
-    replace_on_changes: Sequence[str]
-    ignore_changes: Sequence[str]
-    delete_before_replace: bool
-    protect: bool
-    retain_on_delete: bool
-    import_: str | None
+    replace_on_changes: Sequence[str] = ()
+    ignore_changes: Sequence[str] = ()
+    delete_before_replace: bool = False
+    protect: bool = False
+    retain_on_delete: bool = False
+    import_: str | None = None
 
     @property
     def kind(self) -> str:
@@ -121,11 +121,11 @@ class Blueprint:
             return replace(source, resource=copies[source.resource]) if isinstance(source, Ref) else value_of(source)
 
         for each, part in zip(self.declarations, parts, strict=True):
-            inputs, id_ = substitute(part, fill)
+            inputs, id_ = evaluate(part, fill, apply)
             copies[each.call] = replace(each.call, inputs=inputs, existing_id=id_)
         calls = ((each, copies[each.call]) for each in self.declarations)
         declarations = tuple(replace(each, call=call, inputs=call.inputs) for each, call in calls)
-        disks = tuple(replace(each, facts=substitute(each.facts, fill)) for each in self.disks)
+        disks = tuple(replace(each, facts=evaluate(each.facts, fill, apply)) for each in self.disks)
         return replace(self, plan=plan, declarations=declarations, disks=disks)
 
 
@@ -138,32 +138,16 @@ class Builder:
         self._declarations: dict[Resource, Declaration] = {}
         self._disks: list[DeclaredDisk] = []
 
-    def add(
-        self,
-        resource: R,
-        *,
-        depends_on: Sequence[Resource] = (),
-        replace_on_changes: Sequence[str] = (),
-        ignore_changes: Sequence[str] = (),
-        delete_before_replace: bool = False,
-        protect: bool = False,
-        retain_on_delete: bool = False,
-        import_: str | None = None,
-    ) -> R:
-        """Declares a resource that was made through the recorder of a cloud's SDK, and returns it."""
-        call = cast(ResourceCall, resource)
-        self._declarations[resource] = Declaration(
-            call,
-            call.inputs,
-            [self._declarations[each] for each in depends_on],
-            replace_on_changes,
-            ignore_changes,
-            delete_before_replace,
-            protect,
-            retain_on_delete,
-            import_,
-        )
+    def add(self, resource: R, *, depends_on: Sequence[Resource] = (), **options: Any) -> R:
+        """Declares a resource that was made through an SDK's recorder. `options` are fields of `Declaration`."""
+        call, earlier = cast(ResourceCall, resource), [self._declarations[each] for each in depends_on]
+        self._declarations[resource] = Declaration(call, call.inputs, earlier, **options)
         return resource
+
+    def add_vm(self, resource: R, **options: Any) -> R:
+        """The engine heeds `protect` only once it is stored. Until then, creating first fails on the name."""
+        protect = self.plan.spec.protect
+        return self.add(resource, delete_before_replace=not protect, protect=protect, **options)
 
     def add_disk(self, disk: DataDisk, resource: R, facts: Input[DiskFacts], depends_on: Sequence[Resource] = ()) -> R:
         """A disk is never deleted before its replacement. Should one be planned, creating it fails on the name."""
@@ -180,15 +164,11 @@ class Builder:
         )
 
     def finish(
-        self,
-        record: Input[ClusterRecord],
-        subnet_id: Input[str],
-        identity: Identity | None,
-        group: Input[str] | None = None,
+        self, record: Input[ClusterRecord], subnet: Input[str], identity: Identity | None, group: Any = None
     ) -> Blueprint:
         parts = tuple(self._declarations.values()), tuple(self._disks), tuple(self.admin_steps)
         identity_id, principal = (identity.id, identity.principal) if identity else (None, None)
-        return Blueprint(self.plan, *parts, record, subnet_id, identity_id, principal, group)
+        return Blueprint(self.plan, *parts, record, subnet, identity_id, principal, group)
 
 
 def gpu_count(machine: Machine) -> float | None:
@@ -200,7 +180,7 @@ def tpu_record(machine: Machine) -> TpuRecord | None:
 
 
 def node_record(node: Node, **found: Any) -> NodeRecord:
-    machine = node.pool.machine
+    machine, settings = node.pool.machine, node.pool.settings
     return NodeRecord(
         name=node.name,
         pool=node.pool.name,
@@ -208,15 +188,13 @@ def node_record(node: Node, **found: Any) -> NodeRecord:
         machine=machine.name,
         gpus=gpu_count(machine),
         tpu=tpu_record(machine),
-        disk_gb=node.pool.settings.disk_gb,
-        disks=tuple(
-            DiskRecord(name=name, gb=disk.gb, keep=disk.keep) for name, disk in node.pool.settings.disks.items()
-        ),
+        disk_gb=settings.disk_gb,
+        disks=tuple(DiskRecord(name=name, gb=disk.gb, keep=disk.keep) for name, disk in settings.disks.items()),
         **{key: value for key, value in found.items() if value},
     )
 
 
-def cluster_record(plan: Plan, nodes: list[NodeRecord], **more: Any) -> ClusterRecord:
+def cluster_record(plan: Plan, nodes: list[NodeRecord], project: str | None = None, *queued: Any) -> ClusterRecord:
     ssh = plan.spec.ssh
     return ClusterRecord(
         name=plan.name,
@@ -233,5 +211,6 @@ def cluster_record(plan: Plan, nodes: list[NodeRecord], **more: Any) -> ClusterR
         node_script=plan.spec.node_script,
         auto_stop=plan.spec.auto_stop.rules,
         nodes=tuple(nodes),
-        **more,
+        project=project,
+        queued_pools=queued,
     )

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
+from importlib.resources import files
 from typing import Any
 
 #: This table has the memory in GB of each GPU that either cloud sells or sold.
@@ -178,5 +178,5 @@ class PriceTable:
 
 
 @cache
-def read_table(path: Path) -> PriceTable:
-    return PriceTable(**json.loads(path.read_text(encoding="utf-8")))
+def price_table(cloud: str) -> PriceTable:
+    return PriceTable(**json.loads((files(f"lodger.{cloud}.catalog") / "prices.json").read_text("utf-8")))

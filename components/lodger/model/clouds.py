@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
+from lodger.model.catalog import price_table
 from lodger.model.plan import PoolKind
 from lodger.settings.models import CLOUD_NAMES
 
@@ -47,6 +48,8 @@ class Catalog(Protocol):
     EXAMPLE: str
     #: These regions serve to catch a misspelling. Any other region is still used.
     REGIONS: Sequence[str]
+    #: The versions of each image that Lodger chooses share one of these prefixes.
+    IMAGE_LINES: Sequence[str]
     #: `up` requires these settings, and each may come from that config key of the provider instead.
     PROVIDER_KEYS: Mapping[str, tuple[str, ...]] = {}
     #: This is true where a node needs an identity to end its own billing.
@@ -55,7 +58,9 @@ class Catalog(Protocol):
     # Machines and prices
 
     def machines(self) -> Sequence[Machine]: ...
-    def table(self) -> PriceTable: ...
+    def table(self) -> PriceTable:
+        return price_table(self.CLOUD)
+
     def unlisted(self, name: str) -> Machine | None:
         """Returns what the name tells of a machine that the table lacks, or None if it is no machine's name."""
 
@@ -108,6 +113,7 @@ class Catalog(Protocol):
     def default_image(self, machine: Machine, gpu_driver: str) -> str: ...
     def image_line(self, image: str) -> str | None:
         """Returns what an image shares with its other versions, or None for a kind that Lodger never chooses."""
+        return next((line for line in self.IMAGE_LINES if image.lower().startswith(line)), None)
 
     def lacks_nvcc(self, pool: PoolPlan) -> bool:
         """Tells whether the pool's image is known to have no CUDA compiler."""

@@ -5,7 +5,7 @@ To the type checker they are `pulumi.Output`s, so blueprints are checked against
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from operator import attrgetter, itemgetter
+from operator import attrgetter, call, itemgetter
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
 
 from lodger.settings.values import Output
@@ -91,15 +91,16 @@ def sources(value: Any) -> Iterator[Source]:
         yield value
 
 
-def evaluate(value: Any, look_up: Callable[[Source], Any]) -> Any:
+def evaluate(value: Any, look_up: Callable[[Source], Any], run: Callable[..., Any] = call) -> Any:
+    """With `apply` as `run`, `look_up` may give a deferred value, and what depends on that stays deferred."""
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, Applied):
-        return value.function(*evaluate(value.arguments, look_up))
+        return run(value.function, *evaluate(value.arguments, look_up, run))
     if isinstance(value, dict):
-        return {key: evaluate(item, look_up) for key, item in value.items()}
+        return {key: evaluate(item, look_up, run) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(evaluate(item, look_up) for item in value)
+        return type(value)(evaluate(item, look_up, run) for item in value)
     return look_up(value) if isinstance(value, Ref | Output) else value
 
 
@@ -107,17 +108,6 @@ def awaited(value: Input[T], value_of: Callable[[Source], Any]) -> T | None:
     """Waits for a value that comes from no declared resource. Returns None if one of its outputs is unknown."""
     found = {id(each): value_of(each) for each in sources(value)}
     return None if None in found.values() else cast(T, evaluate(value, lambda source: found[id(source)]))
-
-
-def substitute(value: Any, look_up: Callable[[Source], Any]) -> Any:
-    """Works like `evaluate`, but `look_up` may give a deferred value, and what depends on that stays deferred."""
-    if isinstance(value, Applied):
-        return apply(value.function, *substitute(value.arguments, look_up))
-    if isinstance(value, dict):
-        return {key: substitute(item, look_up) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(substitute(item, look_up) for item in value)
-    return look_up(value) if isinstance(value, Ref | Output) else value
 
 
 def offline(value: Any) -> Any:

@@ -49,15 +49,16 @@ def _value_at(value: Any, path: Sequence[str]) -> Any:
     return value
 
 
-Price = Callable[[Usage], Iterable[Charge]]
+def plural(noun: str) -> str:
+    return f"{noun[:-1]}ies" if noun.endswith("cy") else f"{noun}es" if noun.endswith("s") else f"{noun}s"
 
 
-def flat_price(what: str, hourly: float) -> Price:
+def flat_price(what: str, hourly: float) -> Callable[[Usage], Iterable[Charge]]:
     """Makes the price of a resource that costs the same in every region, whether or not the nodes run."""
     return lambda usage: [usage.flat(what, hourly)]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class ResourceKind(ABC):
     """Holds what both clouds say of a type. Each cloud's `resources` package adds the fields for its permissions."""
 
@@ -72,7 +73,7 @@ class ResourceKind(ABC):
     #: These are the words of az or gcloud before `delete`. A type has none only if it cannot outlive another.
     cli: str | None
     #: This gives its cost in US dollars. The planner adds the machines, whose prices are in the catalog.
-    price: Price = lambda usage: ()
+    price: Callable[[Usage], Iterable[Charge]] = lambda usage: ()
 
     @property
     def name(self) -> str:
@@ -80,10 +81,9 @@ class ResourceKind(ABC):
         return self.token.rpartition(":")[2]
 
     @property
-    def plural(self) -> str:
-        if self.noun.endswith("cy"):
-            return f"{self.noun[:-1]}ies"
-        return f"{self.noun}es" if self.noun.endswith("s") else f"{self.noun}s"
+    def api_name(self) -> str:
+        """Returns what the clouds' APIs usually call such a type, like networkInterfaces."""
+        return plural(self.name[0].lower() + self.name[1:])
 
     @abstractmethod
     def delete_command(self, id_: str) -> str: ...

@@ -1,4 +1,4 @@
-"""What keeps a stored stack's resources from being replaced or changed by an upgrade. GCP has more of its own."""
+"""What keeps a stored stack's resources from being replaced or changed by an upgrade."""
 
 import json
 from collections.abc import Callable, Mapping

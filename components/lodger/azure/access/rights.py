@@ -6,7 +6,6 @@ from typing import Any
 
 from lodger.azure import ids
 from lodger.azure.access import storage
-from lodger.azure.ids import intended_subscription
 from lodger.azure.resources import LIFECYCLE, WHEN_POLLED
 from lodger.azure.resources.blueprint import KINDS
 from lodger.azure.resources.identity import revoke_line
@@ -15,21 +14,14 @@ from lodger.model import clouds
 from lodger.model.blueprint import Blueprint, Declaration
 from lodger.model.clouds import ConfigReader
 from lodger.model.deferred import offline
-from lodger.model.permissions import (
-    DESTROY,
-    REFRESH,
-    RUN,
-    UP,
-    UPDATE,
-    Assignment,
-    Need,
-    Role,
-)
+from lodger.model.permissions import DESTROY, REFRESH, RUN, UP, UPDATE, Assignment, Need, Role
 from lodger.model.plan import Plan
 from lodger.settings.layers import value_at
 from lodger.settings.models import ClusterSpec
 
 _GROUPS = "Microsoft.Resources/subscriptions/resourceGroups"
+_IDENTITIES = "ManagedIdentity/userAssignedIdentities"
+_READ_GROUPS = ("Microsoft.Authorization/*/read", f"{_GROUPS}/read")
 _PREFLIGHT = "you want the preflight, which otherwise warns that it could not tell"
 _TIDIES = "you want lodger down to delete the group once it is empty"
 _POLLED = {
@@ -50,32 +42,19 @@ def _under(prefix: str, actions: str) -> tuple[str, ...]:
     return tuple(f"Microsoft.{prefix}/{action}" for action in actions.split())
 
 
-_READ_GROUPS = ("Microsoft.Authorization/*/read", "Microsoft.Resources/subscriptions/resourceGroups/read")
-
-
 #: The roles run from the narrowest to the widest, which is the order in which they are suggested.
 BUILT_IN = (
-    Role(
-        "Managed Identity Operator",
-        (*_READ_GROUPS, *_under("ManagedIdentity/userAssignedIdentities", "*/read */assign/action")),
-    ),
-    Role(
-        "Managed Identity Contributor",
-        (*_READ_GROUPS, *_under("ManagedIdentity/userAssignedIdentities", "read write delete")),
-    ),
+    Role("Managed Identity Operator", (*_READ_GROUPS, *_under(_IDENTITIES, "*/read */assign/action"))),
+    Role("Managed Identity Contributor", (*_READ_GROUPS, *_under(_IDENTITIES, "read write delete"))),
     Role("Reader", ("*/read",)),
     Role("Network Contributor", (*_READ_GROUPS, "Microsoft.Network/*")),
     Role(
         "Virtual Machine Contributor",
         (
             *_READ_GROUPS,
+            *_under("Compute", "availabilitySets/* locations/* virtualMachines/* disks/read disks/write disks/delete"),
             *_under(
-                "Compute",
-                "availabilitySets/* locations/* virtualMachines/* disks/read disks/write disks/delete",
-            ),
-            *_under(
-                "Network",
-                "locations/* networkInterfaces/* virtualNetworks/read virtualNetworks/subnets/join/action",
+                "Network", "locations/* networkInterfaces/* virtualNetworks/read virtualNetworks/subnets/join/action"
             ),
             "Microsoft.DevTestLab/schedules/*",
             *_under("Network/networkSecurityGroups", "read join/action"),
@@ -83,8 +62,7 @@ BUILT_IN = (
         ),
     ),
     Role(
-        "Role Based Access Control Administrator",
-        ("*/read", *_under("Authorization/roleAssignments", "write delete")),
+        "Role Based Access Control Administrator", ("*/read", *_under("Authorization/roleAssignments", "write delete"))
     ),
     Role("User Access Administrator", ("*/read", "Microsoft.Authorization/*")),
     Role("Contributor", ("*",), _under("Authorization", "*/Delete */Write elevateAccess/Action")),
@@ -121,17 +99,16 @@ class AzureAccess(clouds.Access):
         return ids.in_subscription(scope, subscription) if subscription else ids.comparable(scope)
 
     def with_account(self, text: str, plan: Plan, config: ConfigReader) -> str:
-        subscription = intended_subscription(plan, config)
+        subscription = ids.intended_subscription(plan, config)
         return ids.in_subscription(text, subscription) if subscription else text
 
     def role_lines(self, role: str, scope: str) -> tuple[str, str]:
-        assignee, where = "--assignee USER", shlex.quote(scope)
-        return f"az role assignment create {assignee} --role {shlex.quote(role)} --scope {where}", revoke_line(
-            assignee, role, where
-        )
+        where = shlex.quote(scope)
+        grant = f"az role assignment create --assignee USER --role {shlex.quote(role)} --scope {where}"
+        return grant, revoke_line("USER", role, where, option="--assignee")
 
     def role_definition(self, name: str, description: str, needs: Sequence[Need]) -> dict[str, object]:
-        # The group or subscription that holds each scope.
+        # A role is assignable in the group or the subscription that holds each scope.
         assignable = ("/".join(need.scope.split("/")[:5]) for need in needs)
         return {
             "Name": name,
@@ -175,9 +152,10 @@ def _stack_actions(blueprint: Blueprint) -> Iterator[Need]:
     for declaration in others:
         yield from _own_actions(declaration, home)
         yield from _linked_actions(declaration, home)
-    for action in ("read", "listKeys/action") if "sas" in blueprint.plan.sign_ins else ():
+    if "sas" in blueprint.plan.sign_ins:
         when = "lodger run makes a SAS; on the storage account, if that is in another group"
-        yield Need(f"Microsoft.Storage/storageAccounts/{action}", home, (RUN,), "mounts", only_when=when)
+        for action in ("read", "listKeys/action"):
+            yield Need(f"Microsoft.Storage/storageAccounts/{action}", home, (RUN,), "mounts", only_when=when)
 
 
 def _own_actions(declaration: Declaration, home: str) -> Iterator[Need]:

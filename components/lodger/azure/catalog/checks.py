@@ -4,18 +4,8 @@ import re
 
 from lodger.azure import ids
 from lodger.azure.access.storage import UrlScope
-from lodger.azure.catalog.machine_setup import (
-    HPC,
-    Setup,
-    default_image,
-    disk_type,
-    is_amd_gpu,
-    is_pre_turing,
-    needs_grid_driver,
-    setup_for,
-)
+from lodger.azure.catalog.machine_setup import HPC, Setup, default_image, disk_type, setup_for
 from lodger.azure.catalog.machines import traits
-from lodger.azure.ids import ROLE_IDS, role_id
 from lodger.azure.resources.auto_stop import BY_THE_NODE
 from lodger.azure.resources.blueprint import registrations
 from lodger.errors import Topic, near_miss
@@ -63,10 +53,8 @@ def check(plan: Plan, findings: Findings) -> None:
 def _check_group(plan: Plan, findings: Findings) -> None:
     group = plan.spec.azure.resource_group
     if isinstance(group, str) and (not re.fullmatch(r"[-\w.()]{1,90}", group) or group.endswith(".")):
-        findings.error(
-            ("azure", "resource_group"),
-            f"'{group}' is not a group's name. Use up to 90 letters, digits and -_.(), with no dot at the end.",
-        )
+        fix = "Use up to 90 letters, digits and -_.(), with no dot at the end."
+        findings.error(("azure", "resource_group"), f"'{group}' is not a group's name. {fix}")
 
 
 def _check_tags(plan: Plan, findings: Findings) -> None:
@@ -121,14 +109,12 @@ def _check_identity(plan: Plan, findings: Findings) -> None:
                     f"Set it, or give the scope as {by_url.id_in('/subscriptions/ID/resourceGroups/GROUP')}",
                 )
         elif isinstance(grant.scope, str) and not re.fullmatch(scope_pattern, grant.scope, re.IGNORECASE):
-            findings.error(
-                (*path, "scope"),
-                "is not a resource id. It starts with /subscriptions/, or is the URL of a container or a registry.",
-            )
-        if identity.assign_roles and role_id(grant.role) is None:
+            fix = "It starts with /subscriptions/, or is the URL of a container or a registry."
+            findings.error((*path, "scope"), f"is not a resource id. {fix}")
+        if identity.assign_roles and ids.role_id(grant.role) is None:
             findings.error(
                 (*path, "role"),
-                f"Lodger has no id for the role '{grant.role}'.{near_miss(grant.role, ROLE_IDS)} Give its id, "
+                f"Lodger has no id for the role '{grant.role}'.{near_miss(grant.role, ids.ROLE_IDS)} Give its id, "
                 "which `az role definition list --name ROLE --query '[0].name' --output tsv` prints.",
             )
 
@@ -170,13 +156,10 @@ def _check_size(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
     least = next((gb for pattern, gb in _IMAGE_GB.items() if re.fullmatch(pattern, image)), _DISK_GB.start)
     if not least <= settings.disk_gb <= _DISK_GB[-1]:
         findings.error(pool.path("disk_gb"), f"must be from {least} to {_DISK_GB[-1]} with this image on Azure.")
-    if settings.disk_tier == "high" or (
-        setup.disk_type == "StandardSSD_LRS" and "disk_tier" in settings.model_fields_set
-    ):
-        findings.note(
-            pool.path("disk_tier"),
-            f"{setup.disk_type} is the fastest boot disk for {size}. Its speed grows with disk_gb.",
-        )
+    is_slower_than_asked = setup.disk_type == "StandardSSD_LRS" and "disk_tier" in settings.model_fields_set
+    if settings.disk_tier == "high" or is_slower_than_asked:
+        note = f"{setup.disk_type} is the fastest boot disk for {size}. Its speed grows with disk_gb."
+        findings.note(pool.path("disk_tier"), note)
     if facts.series == "NCC":
         findings.warn(
             pool.path("machine"),
@@ -212,25 +195,23 @@ def _check_image(pool: PoolPlan, setup: Setup, findings: Findings) -> None:
         findings.error(pool.path("image"), f"is for x86, and {size} is Arm. Use an arm64 SKU.")
     elif offer != "ubuntu-hpc" or sku not in ("2204", "2404") or setup.driver == "none":
         return
-    elif needs_grid_driver(size):
+    elif facts.needs_grid_driver:
         findings.error(pool.path("image"), f"has no GRID driver, which {size} needs. Remove image.")
-    elif is_pre_turing(size) and version == "latest":
+    elif facts.pre_turing and version == "latest":
         findings.error(pool.path("image"), f"has a driver too new for {size}. Use the SKU {sku}-v100.")
 
 
 def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) -> None:
-    settings, size = pool.settings, pool.machine.name
-    is_nvlinked, default = traits(size).series == "ND", default_image(pool.machine, settings.gpu_driver)
+    settings, size, facts = pool.settings, pool.machine.name, traits(pool.machine.name)
+    is_nvlinked, default = facts.series == "ND", default_image(pool.machine, settings.gpu_driver)
     installs = setup.driver in ("grid-extension", "cloud-init")
-    if installs and is_amd_gpu(size):
+    if installs and facts.amd_gpu:
         findings.error(pool.path("gpu_driver"), f"installs NVIDIA's driver, and {size} has AMD GPUs. Use auto.")
-    elif is_amd_gpu(size) and setup.driver == "none" and settings.gpu_driver == "auto":
+    elif facts.amd_gpu and setup.driver == "none" and settings.gpu_driver == "auto":
         findings.warn(("pools", pool.name), f"plain Ubuntu has no driver for {size}. Install AMD's, or bring an image.")
-    elif setup.driver == "cloud-init" and traits(size).arm:
-        findings.error(
-            pool.path("gpu_driver"),
-            f"installs NVIDIA's closed modules, which do not drive {size}. Use auto, and no image of plain Ubuntu.",
-        )
+    elif setup.driver == "cloud-init" and facts.arm:
+        fix = "Use auto, and no image of plain Ubuntu."
+        findings.error(pool.path("gpu_driver"), f"installs NVIDIA's closed modules, which do not drive {size}. {fix}")
     elif setup.driver == "cloud-init" and settings.image is None and is_nvlinked and default == HPC:
         findings.warn(
             pool.path("image"),
@@ -238,7 +219,7 @@ def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) 
             f"To get Fabric Manager, set it to {HPC}. {cost_of_replacing(pool)}",
             Topic.EXISTING_NODES,
         )
-    elif setup.driver == "cloud-init" and traits(size).infiniband:
+    elif setup.driver == "cloud-init" and facts.infiniband:
         findings.warn(
             ("pools", pool.name),
             "only the GPU driver is installed. The default image also has the InfiniBand "
@@ -249,7 +230,7 @@ def _check_driver(plan: Plan, pool: PoolPlan, setup: Setup, findings: Findings) 
         return
     if isinstance(setup.image, str) and "/providers/microsoft.compute/images/" in setup.image.lower():
         findings.error(pool.path("image"), "is a managed image, which Trusted Launch cannot boot. Use a gallery's.")
-    if not traits(size).trusted_launch:
+    if not facts.trusted_launch:
         findings.error(("azure", "trusted_launch"), f"{size} does not support it. Choose another machine.")
     elif setup.driver != "none" and (settings.gpu_driver != "signed" or settings.image is None):
         findings.error(
@@ -263,10 +244,8 @@ def _check_placement(plan: Plan, pool: PoolPlan, setup: Setup, findings: Finding
     if not traits(pool.machine.name).infiniband:
         return
     if pool.count == 1 and pool.settings.close_placement is None:
-        findings.note(
-            pool.path("close_placement"),
-            "turns on with a second node, which replaces the first. Set it to true now if the pool will grow.",
-        )
+        fix = "Set it to true now if the pool will grow."
+        findings.note(pool.path("close_placement"), f"turns on with a second node, which replaces the first. {fix}")
     if setup.close_placement and (plan.zone or pool.settings.spot):
         findings.warn(
             ("pools", pool.name),

@@ -110,6 +110,25 @@ _SIZE_NAME = re.compile(
     r"(?P<extra>(?:_(?!v\d\d?(?:_|$))[a-z0-9]+)*)(?:_v(?P<version>\d+))?(?:_promo)?",
     re.IGNORECASE,
 )
+#: Here the quota's name differs from the size's in more than case, spaces and underscores.
+_FAMILIES = {
+    "HBrs_v3": "HBv3",
+    "HBrs_v4": "HBv4",
+    "NCas_T4_v3": "NCASv3_T4",
+    "NCadis_H100_v5": "NCads_H100_v5",
+    "NCCads_H100_v5": "NCCads2023",
+    "NCds_XL_RTXPRO6000BSE_v6": "NCdsRTXPRO6000BSEv6XL",
+    "NClds_XL_RTXPRO6000BSE_v6": "NCdsRTXPRO6000BSEv6XL",
+    "NDrs_v2": "NDSv2",
+    "NDasr_v4": "NDASv4_A100",
+    "NDamsr_A100_v4": "NDAMSv4_A100",
+    "NDisr_H100_v5": "NDSH100v5",
+    "NDis_MI300X_v5": "NDISv5MI300X",
+    "NDisr_MI300X_v5": "NDISv5MI300X",
+    "NDisr_NDR_GB200_v6": "NDISRGB200V6NDR",
+    "NVadms_A10_v5": "NVads_A10_v5",
+    "NVadms_V710_v5": "NVads_V710_v5",
+}
 
 
 @dataclass(frozen=True)
@@ -126,6 +145,9 @@ class Traits:
     generation_1: bool
     generation_2: bool
     trusted_launch: bool
+    needs_grid_driver: bool
+    amd_gpu: bool
+    pre_turing: bool
 
 
 def is_size_name(name: str) -> bool:
@@ -153,8 +175,10 @@ def traits(name: str) -> Traits:
         generation_1 = not arm and version < 6 and not (premium and series in ("DC", "EC"))
     generation_2 = premium or version >= 4
     no_trusted_launch = series in ("M", "DC", "EC", "NP") or (series, version) == ("ND", 4) or (arm and version < 6)
+    family = f"{series}{features}{extra}" + (f"_v{version}" if version > 1 else "")
+    amd_gpu = any(gpu in family for gpu in ("_MI3", "_V710", "_V620")) or family == "NVas_v4"
     return Traits(
-        family=f"{series}{features}{extra}" + (f"_v{version}" if version > 1 else ""),
+        family=family,
         series=series,
         arm=arm,
         premium_disks=premium,
@@ -165,6 +189,10 @@ def traits(name: str) -> Traits:
         generation_1=generation_1,
         generation_2=generation_2,
         trusted_launch=generation_2 and not no_trusted_launch,
+        needs_grid_driver="_A10_" in family or "_RTXPRO" in family,
+        amd_gpu=amd_gpu,
+        # Later GPU families carry the GPU in their name, apart from the first A100 ones.
+        pre_turing=family.count("_") < 2 and not re.fullmatch(r"ND[a-z]+_v4", family) and not amd_gpu,
     )
 
 
@@ -206,27 +234,6 @@ def machines() -> tuple[Machine, ...]:
 
 def unlisted(name: str) -> Machine | None:
     return _from_name(name) if is_size_name(name) else None
-
-
-#: Here the quota's name differs from the size's in more than case, spaces and underscores.
-_FAMILIES = {
-    "HBrs_v3": "HBv3",
-    "HBrs_v4": "HBv4",
-    "NCas_T4_v3": "NCASv3_T4",
-    "NCadis_H100_v5": "NCads_H100_v5",
-    "NCCads_H100_v5": "NCCads2023",
-    "NCds_XL_RTXPRO6000BSE_v6": "NCdsRTXPRO6000BSEv6XL",
-    "NClds_XL_RTXPRO6000BSE_v6": "NCdsRTXPRO6000BSEv6XL",
-    "NDrs_v2": "NDSv2",
-    "NDasr_v4": "NDASv4_A100",
-    "NDamsr_A100_v4": "NDAMSv4_A100",
-    "NDisr_H100_v5": "NDSH100v5",
-    "NDis_MI300X_v5": "NDISv5MI300X",
-    "NDisr_MI300X_v5": "NDISv5MI300X",
-    "NDisr_NDR_GB200_v6": "NDISRGB200V6NDR",
-    "NVadms_A10_v5": "NVads_A10_v5",
-    "NVadms_V710_v5": "NVads_V710_v5",
-}
 
 
 def quota_family(machine: Machine) -> str:

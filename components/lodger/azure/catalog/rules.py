@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from lodger.azure import ids
-from lodger.azure.catalog import checks, machine_setup, machines, price_table
+from lodger.azure.catalog import checks, machine_setup, machines
 from lodger.azure.catalog.machines import quota_family, traits
 from lodger.azure.resources.auto_stop import BY_THE_NODE, deallocates_itself
 from lodger.errors import Topic
@@ -20,15 +20,6 @@ _PATTERNS = {
     Topic.QUOTA: r"\bQuotaExceeded\b|\bOperationNotAllowed\b.*(exceeding approved|[Cc]ores quota|LowPriorityCores)",
     Topic.NOT_SOLD: r"\bSkuNotAvailable\b",
 }
-
-
-def shortage_in(error: str) -> Topic | None:
-    if "partially created but read failed" in error:
-        # The VM exists and the state lacks it, so a move would leave it behind.
-        return None
-    return next((each for each, pattern in _PATTERNS.items() if re.search(pattern, error, re.DOTALL)), None)
-
-
 _REGIONS = """
 australiacentral australiacentral2 australiaeast australiasoutheast austriaeast belgiumcentral brazilsouth
 brazilsoutheast canadacentral canadaeast centralindia centralus chilecentral chinaeast chinaeast2 chinaeast3 chinanorth
@@ -48,21 +39,26 @@ westeurope westus2 westus3
 """
 
 
+def shortage_in(error: str) -> Topic | None:
+    if "partially created but read failed" in error:
+        # The VM exists and the state lacks it, so a move would leave it behind.
+        return None
+    return next((each for each, pattern in _PATTERNS.items() if re.search(pattern, error, re.DOTALL)), None)
+
+
 class AzureCatalog(clouds.Catalog):
     """Leaves `zones_selling` unknown, since each subscription has its own numbering of the zones."""
 
     CLOUD = "azure"
     EXAMPLE = "Standard_D8s_v5"
     REGIONS = _REGIONS.split()
+    IMAGE_LINES = ("canonical:", "microsoft-dsvm:ubuntu-hpc:")
     STOPS_BY_IDENTITY = True
 
     unlisted = staticmethod(machines.unlisted)
     machines = staticmethod(machines.machines)
-    table = staticmethod(price_table)
     check = staticmethod(checks.check)
     default_image = staticmethod(machine_setup.default_image)
-    image_line = staticmethod(machine_setup.image_line)
-    lacks_nvcc = staticmethod(machine_setup.lacks_nvcc)
     shortage_in = staticmethod(shortage_in)
     account_config = staticmethod(ids.account_config)
 
@@ -89,6 +85,10 @@ class AzureCatalog(clouds.Catalog):
     def retry_seconds(self, error: str) -> int | None:
         """Azure reserves the NIC of a VM that it has refused, against a delete and against any other VM."""
         return 180 if "NicReservedForAnotherVm" in error else None
+
+    def lacks_nvcc(self, pool: PoolPlan) -> bool:
+        """The HPC images have CUDA's toolkit, and Canonical's do not."""
+        return machine_setup.is_plain_ubuntu(pool.image)
 
     def networking(self, spec: ClusterSpec) -> Networking:
         is_own = spec.azure.subnet is None

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.deployed.state import DISK_TYPE, GROUP_TYPE, AzureState, beside
+from lodger.azure.deployed.state import DISK_TYPE, GROUP_TYPE, AzureState, in_group_of
 from lodger.azure.resources.blueprint import KINDS
 from lodger.azure.resources.boot import SETTINGS_SOURCE
 from lodger.azure.resources.disks import LOCAL_DEVICES
@@ -78,7 +78,9 @@ class AzureDeployed(AzureState):
 
     def search(self, query: StackQuery) -> Iterator[ComputeLocation]:
         for vm in _list_by_name(query, "vm").require_all():
-            yield beside(vm.id, query.node_named(vm.properties["name"], vm.properties["hardwareProfile"]["vmSize"]))
+            yield in_group_of(
+                vm.id, query.node_named(vm.properties["name"], vm.properties["hardwareProfile"]["vmSize"])
+            )
 
     def leftovers(self, query: StackQuery) -> Listing[Leftover]:
         listing = _list_by_name(query, "resource")
@@ -159,7 +161,7 @@ def _generated_groups(query: StackQuery) -> Iterator[str]:
     if not query.is_unique and not any(query.has_suffix(group) for _, group in places):
         return
     for subscription in dict(places):
-        for group in call_for_json(["az", "group", "list", *_in(subscription), "--output", "json"]):
+        for group in _read("az", "group", "list", *_in(subscription)):
             name, mark = group["name"].lower(), (group.get("tags") or {}).get(ids.OWNER_TAG, "")
             is_marked = any(mark.endswith(f"/{each.suffix}") and each.made(name) for each in query.names)
             if is_marked and (query.is_unique or (subscription, name) in places):
@@ -169,7 +171,7 @@ def _generated_groups(query: StackQuery) -> Iterator[str]:
 def _require_empty(query: StackQuery, group: str, listed: Sequence[Mapping[str, Any]]) -> None:
     """Azure has no call that deletes a group only if it is empty."""
     # A child, such as the extension that a policy gives a VM, cannot outlive its parent.
-    tops = {_top(each["id"]) for each in listed}
+    tops = {"/".join(each["id"].split("/")[:9]) for each in listed}
     # The list may lack a disk that is new.
     tops |= {each.id for each in query.kept(DISK_TYPE) if ids.group_of(each.id) == ids.group_of(group)}
     with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
@@ -181,7 +183,7 @@ def _require_empty(query: StackQuery, group: str, listed: Sequence[Mapping[str, 
 
 
 def _places(query: StackQuery) -> list[tuple[str | None, str]]:
-    """Each group that the state or the config has, with its subscription. None stands for az's own."""
+    """Returns each group that the state or the config has, with its subscription. None stands for az's own."""
     stored = [each.id for each in query.entries if each.type == GROUP_TYPE and each.id]
     places: list[tuple[str | None, str]] = [(ids.subscription_of(each), ids.group_of(each)) for each in stored]
     # The provider takes this variable before az's choice, and az ignores it.
@@ -197,11 +199,15 @@ def _list(subscription: str | None, group: str | None, of: str = "resource") -> 
     """Returns None if there is no such group."""
     within = ["--resource-group", group] if group else []
     try:
-        return list(call_for_json(["az", of, "list", *within, *_in(subscription), "--output", "json"]))
+        return list(_read("az", of, "list", *within, *_in(subscription)))
     except LodgerError as error:
         if group and _IS_GONE.search(str(error)):
             return None
         raise
+
+
+def _read(*command: str) -> Any:
+    return call_for_json([*command, "--output", "json"])
 
 
 def _in(subscription: str | None) -> list[str]:
@@ -212,19 +218,14 @@ def _show(id_: str) -> Mapping[str, Any] | None:
     """Returns None only if Azure says that the resource is gone. Its list lags minutes behind a delete."""
     kind = _BY_ARM_TYPE.get("/".join(id_.lower().split("/")[6:8]))
     try:
-        return dict(call_for_json([*kind.command("show", id_), "--output", "json"])) if kind else {}
+        return dict(_read(*kind.command("show", id_))) if kind else {}
     except LodgerError as error:
         return None if _IS_GONE.search(str(error)) else {}
 
 
-def _top(id_: str) -> str:
-    """Returns the id of the resource in the group that this one is, or is a child of."""
-    return "/".join(id_.split("/")[:9])
-
-
 def _may_read_all(group: str) -> bool:
     url = f"{group}/providers/Microsoft.Authorization/permissions?api-version=2022-04-01"
-    held = call_for_json(["az", "rest", "--url", url, "--output", "json"])["value"]
+    held = _read("az", "rest", "--url", url)["value"]
     return any(
         {"*", "*/read"} & {action.lower() for action in role["actions"]}
         and not any(action.lower().endswith(("*", "/read")) for action in role.get("notActions") or ())
@@ -233,8 +234,7 @@ def _may_read_all(group: str) -> bool:
 
 
 def _views(nodes: Sequence[NodeRecord]) -> dict[str, Vm]:
-    ids = [node.id for node in nodes]
-    answer = call_for_json(["az", "vm", "get-instance-view", "--ids", *ids, "--output", "json"])
+    answer = _read("az", "vm", "get-instance-view", "--ids", *(node.id for node in nodes))
     # Azure does not keep the letter case of ids.
     names = {node.id.lower(): node.name for node in nodes}
     vms = {}

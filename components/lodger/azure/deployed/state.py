@@ -39,11 +39,11 @@ class HeldDisk:
 class PreviousState:
     #: This has the name of each VM's boot disk, by the VM's key.
     disks: Mapping[str, str] = field(default_factory=dict)
-    #: Each identity's principal, by the identity's key. For a preview only.
+    #: In a preview, this has each identity's principal, by the identity's key.
     principals: Mapping[str, str] = field(default_factory=dict)
     #: This has the disks that each VM held, by its key.
     attached: Mapping[str, Sequence[HeldDisk]] = field(default_factory=dict)
-    #: Asks Azure for the disks that the VM of this key holds now.
+    #: This asks Azure for the disks that the VM of this key holds now.
     find_attached: Callable[[str], Sequence[HeldDisk]] = lambda key: ()
     #: These are the keys of the VMs that have user data.
     with_user_data: Collection[str] = ()
@@ -87,11 +87,10 @@ class AzureState(clouds.Deployed):
 
     def locate(self, entry: StoredResource, entries: Sequence[StoredResource]) -> ComputeLocation:
         inputs, (pool, _, index) = entry.inputs, entry.key.rpartition("-")
-        node = NodeRecord(
-            name=inputs["vmName"], pool=pool, index=int(index), machine=inputs["hardwareProfile"]["vmSize"]
-        )
+        size = inputs["hardwareProfile"]["vmSize"]
+        node = NodeRecord(name=inputs["vmName"], pool=pool, index=int(index), machine=size)
         # A VM is in the group of its NIC.
-        return beside(inputs["networkProfile"]["networkInterfaces"][0]["id"], node)
+        return in_group_of(inputs["networkProfile"]["networkInterfaces"][0]["id"], node)
 
     def has_failed(self, entry: StoredResource) -> bool:
         # A refresh drops `initErrors`.
@@ -128,7 +127,7 @@ class AzureState(clouds.Deployed):
         return next((each for each in given or () if isinstance(each, str) and each.startswith("/")), None)
 
 
-def beside(id_: str, node: NodeRecord) -> ComputeLocation:
+def in_group_of(id_: str, node: NodeRecord) -> ComputeLocation:
     """Locates the node in the group that holds the resource of that id."""
     group = "/".join(id_.split("/")[:5])
     return ComputeLocation(node.model_copy(update={"id": ids.vm_id(group, node.name)}), "azure", zone=group.lower())

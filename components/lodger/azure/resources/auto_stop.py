@@ -1,7 +1,7 @@
 """A VM that powers itself off still bills. So Azure's schedule stops it, or it asks Azure to deallocate it."""
 
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from lodger.azure import ids
@@ -14,9 +14,6 @@ from lodger.model.deferred import Input, apply, with_placeholder
 from lodger.model.node_script import stop_rules
 from lodger.model.plan import Node, Plan
 from lodger.settings.models import WINDOWS_ZONES
-
-if TYPE_CHECKING:
-    from pulumi_azure_native.compute import VirtualMachine
 
 #: These are the rules that the node script carries out.
 BY_THE_NODE = ("idle", "after")
@@ -33,15 +30,15 @@ def deallocates_itself(plan: Plan) -> bool:
 def rules_for_node(plan: Plan, site: Site, node: Node, identity: NodeIdentity | None) -> Input[dict[str, Any]]:
     if identity is None or not deallocates_itself(plan):
         return _schedule(plan)
-    return apply(_rules, plan, _vm_id(site, node), identity.id)
+    return apply(_rules, plan, apply(ids.vm_id, site.group_id, node.name), identity.id)
 
 
 def add_auto_stop(
-    builder: Builder, site: Site, node: Node, vm: "VirtualMachine", identity: NodeIdentity | None
+    builder: Builder, site: Site, node: Node, vm: azure_native.compute.VirtualMachine, identity: NodeIdentity | None
 ) -> None:
     stop = builder.plan.spec.auto_stop
     if identity and deallocates_itself(builder.plan):
-        scope = apply(shlex.quote, _vm_id(site, node))
+        scope = apply(shlex.quote, apply(ids.vm_id, site.group_id, node.name))
         purpose = "Each node's right to stop itself, which ends its bill"
         add_grant_commands(builder, identity.assignee, _ROLE, scope, purpose, needs_nodes=True)
     if stop.at is None:
@@ -58,10 +55,6 @@ def add_auto_stop(
         time_zone_id=WINDOWS_ZONES[stop.time_zone],
     )
     builder.add(schedule, delete_before_replace=True)
-
-
-def _vm_id(site: Site, node: Node) -> Input[str]:
-    return apply(ids.vm_id, site.group_id, node.name)
 
 
 def _schedule(plan: Plan) -> dict[str, Any]:

@@ -5,16 +5,8 @@ from collections.abc import Callable
 
 from lodger.azure import ids
 from lodger.azure.deployed.state import PreviousState
-from lodger.azure.resources.auto_stop import KINDS as STOP_KINDS
-from lodger.azure.resources.disks import KINDS as DISK_KINDS
-from lodger.azure.resources.group import KINDS as GROUP_KINDS
-from lodger.azure.resources.group import FoundGroup, add_group
-from lodger.azure.resources.identity import KINDS as IDENTITY_KINDS
-from lodger.azure.resources.identity import add_identity
-from lodger.azure.resources.network import KINDS as NETWORK_KINDS
-from lodger.azure.resources.network import add_network
-from lodger.azure.resources.nodes import KINDS as NODE_KINDS
-from lodger.azure.resources.nodes import PoolBuilder
+from lodger.azure.resources import auto_stop, disks, group, identity, network, nodes
+from lodger.azure.resources.group import FoundGroup
 from lodger.model import clouds
 from lodger.model.blueprint import AdminStep, Blueprint, Builder, cluster_record
 from lodger.model.deferred import apply
@@ -22,28 +14,25 @@ from lodger.model.plan import Plan
 from lodger.settings.layers import KeyPath, dotted
 
 #: Each type comes before those that it uses, so that leftovers can be deleted in this order.
-KINDS = {
-    kind.name: kind for kind in (*STOP_KINDS, *NODE_KINDS, *DISK_KINDS, *NETWORK_KINDS, *IDENTITY_KINDS, *GROUP_KINDS)
-}
+KINDS = {kind.name: kind for module in (auto_stop, nodes, disks, network, identity, group) for kind in module.KINDS}
 ENCRYPTION_AT_HOST = ("azure", "encryption_at_host")
 
 
 def build(plan: Plan, found_group: FoundGroup | None, previous: PreviousState | None = None) -> Blueprint:
     previous = previous or PreviousState()
     builder = Builder(plan)
-    site = add_group(builder, found_group)
-    network = add_network(builder, site)
-    identity = add_identity(builder, site, previous.principals)
-    pools = {pool.name: PoolBuilder(builder, site, network, identity, pool, previous) for pool in plan.pools}
-    nodes = [pools[node.pool.name].add_node(node) for node in plan.nodes]
+    site = group.add_group(builder, found_group)
+    vnet = network.add_network(builder, site)
+    node_identity = identity.add_identity(builder, site, previous.principals)
+    pools = {pool.name: nodes.PoolBuilder(builder, site, vnet, node_identity, pool, previous) for pool in plan.pools}
+    records = [pools[node.pool.name].add_node(node) for node in plan.nodes]
     for purchase_plan in sorted({pool.settings.image_plan or "" for pool in plan.pools} - {""}):
         publisher, offer, name = purchase_plan.split(":")
-        accept = ["--publisher", publisher, "--offer", offer, "--plan", name]
-        line = f"az vm image terms accept {shlex.join(accept)}"
+        line = "az vm image terms accept " + shlex.join(["--publisher", publisher, "--offer", offer, "--plan", name])
         builder.admin_steps.append(AdminStep("The accepted terms of the nodes' Marketplace image", line))
     for path, line in registrations(plan).items():
         builder.admin_steps.append(AdminStep(f"The registration that {dotted(path)} needs", line))
-    return builder.finish(apply(cluster_record, plan, nodes), network.subnet_id, identity, site.group_name)
+    return builder.finish(apply(cluster_record, plan, records), vnet.subnet_id, node_identity, site.group_name)
 
 
 def register_line(namespace: str) -> str:
@@ -67,9 +56,9 @@ class AzureResources(clouds.Resources):
     KINDS = KINDS
 
     def build_offline(self, plan: Plan, is_absent: Callable[[str], bool]) -> Blueprint:
-        group = plan.spec.azure.resource_group
-        is_missing = group is None or (isinstance(group, str) and is_absent(group))
-        return build(plan, None if is_missing else FoundGroup(apply(ids.group_id, group)))
+        named = plan.spec.azure.resource_group
+        is_missing = named is None or (isinstance(named, str) and is_absent(named))
+        return build(plan, None if is_missing else FoundGroup(apply(ids.group_id, named)))
 
 
 RESOURCES = AzureResources()

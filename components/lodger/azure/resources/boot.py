@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from lodger.model.migrations import late_installer
@@ -19,6 +19,7 @@ SETTINGS_SOURCE = Source(
     eviction_path="/metadata/scheduledevents?api-version=2020-07-01",
     priority_path="/metadata/instance/compute/priority?api-version=2021-01-01&format=text",
 )
+_installer = cache(partial(installer, SETTINGS_SOURCE, at_boot=False))
 
 
 @cache
@@ -26,15 +27,15 @@ def custom_data(*, installs_driver: bool, node_script: bool, has_work: bool = Tr
     text = INSTALL_NVIDIA_DRIVER if installs_driver else "#cloud-config\n" if node_script else ""
     if node_script:
         text += f"bootcmd:\n  - {json.dumps(['sh', '-c', boot_script(SETTINGS_SOURCE, has_work=has_work)])}\n"
-    return encoded(text)
+    return encode(text)
 
 
 def boot_data_in(inputs: Mapping[str, Any]) -> str:
-    return decoded(value_at(inputs, ("osProfile", "customData")))
+    return decode(value_at(inputs, ("osProfile", "customData")))
 
 
 def settings_in(inputs: Mapping[str, Any]) -> str:
-    return decoded(inputs.get("userData"))
+    return decode(inputs.get("userData"))
 
 
 def installer_for(inputs: Mapping[str, Any]) -> str | None:
@@ -42,15 +43,10 @@ def installer_for(inputs: Mapping[str, Any]) -> str | None:
     return late_installer(_installer, boot_data_in(inputs), settings_in(inputs))
 
 
-@cache
-def _installer() -> str:
-    return installer(SETTINGS_SOURCE, at_boot=False)
-
-
-def encoded(text: str) -> str | None:
+def encode(text: str) -> str | None:
     return base64.b64encode(text.encode()).decode() or None
 
 
-def decoded(data: object) -> str:
+def decode(data: object) -> str:
     """Returns no text for a value that is missing, or encrypted in the state."""
     return base64.b64decode(data).decode() if isinstance(data, str) else ""

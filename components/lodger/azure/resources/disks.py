@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lodger.azure import ids
 from lodger.azure.catalog.machine_setup import disk_type
-from lodger.azure.deployed.state import DISK_TYPE, HeldDisk, PreviousState
+from lodger.azure.deployed.state import DISK_TYPE, PreviousState
 from lodger.azure.resources import AzureKind, azure_native
 from lodger.azure.resources.group import Site
 from lodger.model.blueprint import Builder
@@ -16,9 +16,6 @@ from lodger.model.deferred import Resource, apply
 from lodger.model.disks import DataDisk, DiskFacts, disks_of
 from lodger.model.kinds import DATA_DISKS, Charge, Usage
 from lodger.model.plan import Node
-
-if TYPE_CHECKING:
-    from pulumi_azure_native.compute import DataDiskArgsDict
 
 #: The links under azure/ need azure-vm-utils, which Ubuntu 22.04 and later have.
 LOCAL_DEVICES = ("/dev/disk/azure/local/by-serial/*", "/dev/disk/by-id/nvme-Microsoft_NVMe_Direct_Disk*")
@@ -38,7 +35,7 @@ _DISK_FACTORS = {"brazilsouth": 1.73, "brazilsoutheast": 2.25}
 @dataclass(frozen=True)
 class Attachments:
     #: None leaves the VM's list as it is. Only an empty one detaches the last disk.
-    entries: "list[DataDiskArgsDict] | None"
+    entries: "list[azure_native.compute.DataDiskArgsDict] | None"
     #: This is true if the stack's disks differ from those that the VM holds.
     has_changed: bool
     #: These are patterns for the devices on the node, by the disk's name in the config.
@@ -58,7 +55,8 @@ def attach_disks(builder: Builder, site: Site, node: Node, previous: PreviousSta
     free = (lun for lun in count() if lun not in luns.values())
     chosen = {disk.name: luns[disk.cloud_name] if disk.cloud_name in luns else next(free) for disk in disks}
     entries = [_entry(_add_disk(builder, site, disk).id, chosen[disk.name]) for disk in disks]
-    entries += [_held_entry(each) for each in held if not is_own(each.name)]
+    for other in (each for each in held if not is_own(each.name)):
+        entries.append({**_entry(other.id, other.lun), "create_option": other.create_option, "caching": other.caching})
     devices = {name: _devices(lun) for name, lun in chosen.items()}
     return Attachments(entries if disks or has_changed else None, has_changed, devices)
 
@@ -77,19 +75,14 @@ def _add_disk(builder: Builder, site: Site, disk: DataDisk) -> Resource:
         encryption=None if written is None else {"disk_encryption_set_id": site.reference(written, ids.ENCRYPTION_SET)},
     )
     key = "" if written is None else site.stable_reference(written, ids.ENCRYPTION_SET)
-    facts = apply(
-        DiskFacts, disk.cloud_name, site.group_name, ids.place(plan.region, plan.zone), settings.gb, type_, key
-    )
+    place = ids.place(plan.region, plan.zone)
+    facts = apply(DiskFacts, disk.cloud_name, site.group_name, place, settings.gb, type_, key)
     return builder.add_disk(disk, call, facts, depends_on=[site.group])
 
 
-def _entry(disk_id: Any, lun: int) -> "DataDiskArgsDict":
-    # No size: that is the disk's own to change.
+def _entry(disk_id: Any, lun: int) -> azure_native.compute.DataDiskArgsDict:
+    # The entry gives no size, since that is the disk's own to change.
     return {"lun": lun, "create_option": "Attach", "delete_option": "Detach", "managed_disk": {"id": disk_id}}
-
-
-def _held_entry(held: HeldDisk) -> "DataDiskArgsDict":
-    return {**_entry(held.id, held.lun), "create_option": held.create_option, "caching": held.caching}
 
 
 def _devices(lun: int) -> list[str]:
@@ -116,8 +109,6 @@ KINDS = (
         unless="remove disks",
         cli="disk",
         price=_disk_price,
-        arm_type="Microsoft.Compute/disks",
         api_version="2024-03-02",
-        name_inputs=("disk_name",),
     ),
 )

@@ -56,20 +56,18 @@ class Site:
 
     def reference(self, written: Input[str], arm_type: str) -> Input[str]:
         """Returns the full id for one of the config's ids or short forms."""
-        if not isinstance(written, str) or written.startswith("/"):
+        if not _is_short_form(written):
             return written.rstrip("/") if isinstance(written, str) else written
         return apply(_expand, written, arm_type, self.group_name, self.group_id)
 
     def stable_reference(self, written: Input[str], arm_type: str) -> Input[str]:
         """Gives every spelling of one resource the same text, to hash."""
-        return apply(
-            lambda text, group: ids.comparable(ids.expand(text, arm_type, group) or text),
-            written,
-            self._group_for(written),
-        )
+        group = self.group_name if _is_short_form(written) else None
+        return apply(lambda text, name: ids.comparable(ids.expand(text, arm_type, name) or text), written, group)
 
-    def _group_for(self, written: Input[str]) -> Input[str] | None:
-        return self.group_name if isinstance(written, str) and not written.startswith("/") else None
+
+def _is_short_form(written: Input[str]) -> bool:
+    return isinstance(written, str) and not written.startswith("/")
 
 
 def _expand(written: str, arm_type: str, group_name: str, group_id: str) -> str:
@@ -82,7 +80,7 @@ def owner_mark(plan: Plan) -> str:
 
 
 def generated_name(plan: Plan) -> str:
-    # With the region, since a group cannot move, and the one in the last region may stay.
+    # The name holds the region, since a group cannot move, and the one in the previous region may stay.
     return Names("lodger", plan.names.suffix).make(plan.stack.stack.lower(), plan.region)
 
 
@@ -96,7 +94,7 @@ def add_group(builder: Builder, found: FoundGroup | None) -> Site:
         call = azure_native.resources.ResourceGroup(KEY, resource_group_name=name, location=plan.region, tags=marked)
         group = builder.add(call, retain_on_delete=True)
     elif found.needs_import:
-        # As it is, since the engine refuses an import that differs. The next run sets the config's tags.
+        # It is imported as it is, since the engine refuses an import that differs. The next run sets the tags.
         call = azure_native.resources.ResourceGroup(
             KEY, resource_group_name=name, location=found.location, tags=found.tags
         )
@@ -115,8 +113,6 @@ KINDS = (
         purpose="the resource group",
         unless="name an existing group (azure.resource_group)",
         cli=None,  # It is free, and `lodger down` deletes a generated one only if it is empty.
-        arm_type="Microsoft.Resources/resourceGroups",
         api_version="2024-03-01",
-        name_inputs=("resource_group_name",),
     ),
 )

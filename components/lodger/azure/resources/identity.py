@@ -8,7 +8,6 @@ from typing import Any
 
 from lodger.azure import ids
 from lodger.azure.access.storage import UrlScope
-from lodger.azure.ids import role_id
 from lodger.azure.resources import AzureKind, azure_native
 from lodger.azure.resources.group import Site
 from lodger.model.blueprint import AdminStep, Builder, Identity
@@ -46,17 +45,17 @@ def add_identity(builder: Builder, site: Site, principals: Mapping[str, str]) ->
     assignments: dict[str, Resource] = {}
     for index, grant in enumerate(settings.grants):
         scope = site.group_id if grant.scope is None else grant.scope
-        by_url = UrlScope.parse(grant.scope)
+        by_url, role = UrlScope.parse(grant.scope), ids.role_id(grant.role)
         if not settings.assign_roles:
             word = by_url.lookup if by_url else apply(shlex.quote, scope)
             add_grant_commands(builder, assignee, grant.role, word, f"The role {grant.role} for the nodes")
             continue
         # An Output has no value yet to name the assignment by, so its place in the list must do.
         scope_key = scope.lower().rstrip("/") if isinstance(scope, str) else None if grant.scope is None else index
-        key = f"grant-{digest(role_id(grant.role), scope_key)}"
+        key = f"grant-{digest(role, scope_key)}"
         scope = apply(by_url.id_in, site.group_id) if by_url else scope
         if key not in assignments:
-            assignments[key] = _add_assignment(builder, site, key, principal, role_id(grant.role), scope)
+            assignments[key] = _add_assignment(builder, site, key, principal, role, scope)
     return NodeIdentity(identity_id, principal, list(assignments.values()), assignee)
 
 
@@ -64,7 +63,7 @@ def add_grant_commands(
     builder: Builder, assignee: Input[str], role: str, scope: Input[str], purpose: str, *, needs_nodes: bool = False
 ) -> None:
     """`assignee` and `scope` are shell words."""
-    grant, revoke = (apply(line, assignee, role, scope) for line in (_grant_line, _revoke_line))
+    grant, revoke = (apply(line, assignee, role, scope) for line in (_grant_line, revoke_line))
     builder.admin_steps.append(AdminStep(purpose, grant, revoke, needs_nodes))
 
 
@@ -106,12 +105,8 @@ def _grant_line(assignee: str, role: str, scope: str) -> str:
     return f"az role assignment create --assignee-object-id {assignee} {rest} --scope {scope}"
 
 
-def _revoke_line(assignee: str, role: str, scope: str) -> str:
-    return revoke_line(f"--assignee-object-id {assignee}", role, scope)
-
-
-def revoke_line(assignee_option: str, role: str, scope: str) -> str:
-    which = f"{assignee_option} --role {shlex.quote(role)} --scope {scope}"
+def revoke_line(assignee: str, role: str, scope: str, option: str = "--assignee-object-id") -> str:
+    which = f"{option} {assignee} --role {shlex.quote(role)} --scope {scope}"
     # az fails when there is nothing to delete. That is fine if a list then shows no assignment and no error.
     remaining = f"(az role assignment list {which} --only-show-errors --output tsv) 2>&1"
     return f"az role assignment delete {which} || {remaining} | (! grep .)"
@@ -124,7 +119,6 @@ KINDS = (
         purpose="role assignments",
         unless="set identity.assign_roles: false",
         cli=None,  # Its name tells no stack, and it grants nothing once its identity is gone.
-        arm_type="Microsoft.Authorization/roleAssignments",
         api_version="2022-04-01",
         name_inputs=(),  # Its principal is not known when the template is validated.
     ),

@@ -1,17 +1,14 @@
 """The security group, and the network with its way out unless the config names a subnet."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.resources import NETWORK_VERSION, AzureKind, azure_native
+from lodger.azure.resources import AzureKind, azure_native
 from lodger.azure.resources.group import Site
 from lodger.model.blueprint import Builder, HashedName
 from lodger.model.deferred import Input, Resource
 from lodger.model.kinds import ADDRESSES, NAT, flat_price
-
-if TYPE_CHECKING:
-    from pulumi_azure_native.network import PublicIPAddress, SecurityRuleArgsDict, SubnetArgsDict
 
 _ADDRESS_SPACE = "10.42.0.0/16"
 _SUBNET_RANGE = "10.42.0.0/20"
@@ -40,8 +37,9 @@ def add_network(builder: Builder, site: Site) -> Network:
 
     # Azure's default rules let the hosts of a network reach each other, and deny the internet.
     security_group = _add_security_group(builder, site, []) if plan.declares_firewall else None
-    # Inline, and complete in its first write: policies deny a subnet that has no security group.
-    subnet: SubnetArgsDict = {"name": _SUBNET_NAME, "address_prefix": _SUBNET_RANGE, "default_outbound_access": False}
+    # The subnet is inline and complete in its first write, since policies deny one that has no security group.
+    subnet: azure_native.network.SubnetArgsDict
+    subnet = {"name": _SUBNET_NAME, "address_prefix": _SUBNET_RANGE, "default_outbound_access": False}
     if security_group:
         subnet["network_security_group"] = {"id": security_group.id}
     if plan.needs_nat:
@@ -69,23 +67,22 @@ def _add_members(builder: Builder, site: Site, subnet_key: Input[str]) -> Resour
     return builder.add(call, depends_on=[site.group])
 
 
-def _rules_among_others(members: Resource) -> list["SecurityRuleArgsDict"]:
+def _rules_among_others(members: Resource) -> list[Any]:
     """Azure's default rules would open every port to the whole network, its peers and its VPNs."""
     inbound: Any = {"direction": "Inbound", "source_port_range": "*", "destination_address_prefix": "*"}
     everything = {**inbound, "protocol": "*", "destination_port_range": "*"}
     ssh = {**inbound, "protocol": "Tcp", "destination_port_range": "22"}
     nodes, network = {"source_application_security_groups": [{"id": members.id}]}, {"source_address_prefix": _OTHERS}
-    rules: list[Any] = [
+    return [
         {"name": "allow-nodes", "priority": 1010, "access": "Allow", **nodes, **everything},
         {"name": "allow-network-ssh", "priority": 1020, "access": "Allow", **network, **ssh},
         {"name": "deny-network", "priority": 4096, "access": "Deny", **network, **everything},
     ]
-    return rules
 
 
-def _add_security_group(builder: Builder, site: Site, more: list["SecurityRuleArgsDict"]) -> Resource:
+def _add_security_group(builder: Builder, site: Site, more: list[Any]) -> Resource:
     plan = builder.plan
-    rule: SecurityRuleArgsDict = {
+    rule: azure_native.network.SecurityRuleArgsDict = {
         "name": "allow-from",
         "priority": 1000,
         "direction": "Inbound",
@@ -101,13 +98,15 @@ def _add_security_group(builder: Builder, site: Site, more: list["SecurityRuleAr
         names.key,
         network_security_group_name=names.name,
         **site.common_inputs,
-        # Never omitted: the provider would then leave the last rule in place.
+        # If this were omitted, the provider would leave the last rule in place.
         security_rules=[rule, *more] if plan.allowed_ranges else more,
     )
     return builder.add(call, depends_on=[site.group])
 
 
-def add_address(builder: Builder, site: Site, names: HashedName, *, for_nat: bool = False) -> "PublicIPAddress":
+def add_address(
+    builder: Builder, site: Site, names: HashedName, *, for_nat: bool = False
+) -> azure_native.network.PublicIPAddress:
     call = azure_native.network.PublicIPAddress(
         names.key,
         public_ip_address_name=names.name,
@@ -115,12 +114,8 @@ def add_address(builder: Builder, site: Site, names: HashedName, *, for_nat: boo
         sku={"name": "Standard"},
         public_ip_allocation_method="Static",
     )
-    return builder.add(
-        call,
-        depends_on=[site.group],
-        # Azure fills this in once the gateway exists, and a refresh copies it into the inputs.
-        ignore_changes=["natGateway"] if for_nat else (),
-    )
+    # Azure fills in the gateway once it exists, and a refresh copies it into the inputs.
+    return builder.add(call, depends_on=[site.group], ignore_changes=["natGateway"] if for_nat else ())
 
 
 def _add_nat(builder: Builder, site: Site) -> Resource:
@@ -143,9 +138,6 @@ KINDS = (
         purpose="the network",
         unless="name an existing subnet (azure.subnet)",
         cli="network vnet",
-        arm_type="Microsoft.Network/virtualNetworks",
-        api_version=NETWORK_VERSION,
-        name_inputs=("virtual_network_name",),
     ),
     AzureKind(
         token="azure-native:network:NatGateway",
@@ -154,9 +146,6 @@ KINDS = (
         unless="set egress: route",
         cli="network nat gateway",
         price=flat_price(NAT, 0.045),
-        arm_type="Microsoft.Network/natGateways",
-        api_version=NETWORK_VERSION,
-        name_inputs=("nat_gateway_name",),
         linking_needs={"nat_gateway": "join/action"},
     ),
     AzureKind(
@@ -166,9 +155,6 @@ KINDS = (
         unless="set public_ips: none with egress: route",
         cli="network public-ip",
         price=flat_price(ADDRESSES, 0.005),
-        arm_type="Microsoft.Network/publicIPAddresses",
-        api_version=NETWORK_VERSION,
-        name_inputs=("public_ip_address_name",),
         linking_needs={"public_ip_address": "join/action", "public_ip_addresses": "join/action"},
     ),
     AzureKind(
@@ -177,9 +163,6 @@ KINDS = (
         purpose="the security group",
         unless="set firewall: false",
         cli="network nsg",
-        arm_type="Microsoft.Network/networkSecurityGroups",
-        api_version=NETWORK_VERSION,
-        name_inputs=("network_security_group_name",),
         linking_needs={"network_security_group": "join/action"},
     ),
     AzureKind(
@@ -188,9 +171,6 @@ KINDS = (
         purpose="closing the nodes to the network",
         unless="set firewall: false",
         cli="network asg",
-        arm_type="Microsoft.Network/applicationSecurityGroups",
-        api_version=NETWORK_VERSION,
-        name_inputs=("application_security_group_name",),
         linking_needs={
             "application_security_groups": "joinIpConfiguration/action",
             "source_application_security_groups": "joinNetworkSecurityRule/action",

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lodger.azure import ids
 from lodger.azure.catalog.machine_setup import grid_version, setup_for
 from lodger.azure.catalog.machines import traits
 from lodger.azure.deployed.state import VM_TYPE, PreviousState
-from lodger.azure.resources import COMPUTE_VERSION, LIFECYCLE, NETWORK_VERSION, WHEN_POLLED, AzureKind, azure_native
+from lodger.azure.resources import LIFECYCLE, WHEN_POLLED, AzureKind, azure_native
 from lodger.azure.resources.auto_stop import add_auto_stop, rules_for_node
-from lodger.azure.resources.boot import custom_data, encoded
+from lodger.azure.resources.boot import custom_data, encode
 from lodger.azure.resources.disks import LOCAL_DEVICES, Attachments, attach_disks, disk_hourly
 from lodger.azure.resources.group import Site
 from lodger.azure.resources.identity import NodeIdentity
@@ -23,17 +23,6 @@ from lodger.model.node_script import node_settings, with_installer
 from lodger.model.permissions import START, STATUS, STOP, Need
 from lodger.model.plan import Node, PoolPlan
 from lodger.model.record import NodeRecord
-
-if TYPE_CHECKING:
-    from pulumi_azure_native.compute import (
-        ImageReferenceArgsDict,
-        ManagedDiskParametersArgsDict,
-        OSProfileArgsDict,
-        PlanArgsDict,
-        SecurityProfileArgsDict,
-        VirtualMachine,
-    )
-    from pulumi_azure_native.network import NetworkInterface, NetworkInterfaceIPConfigurationArgsDict
 
 #: Only this input replaces a VM: the disk's name holds a hash of all that Azure cannot change. The inputs
 #: themselves would be unsafe triggers, since a refresh alters them. A stopped VM reports no disk size, for one.
@@ -90,7 +79,7 @@ class PoolBuilder:
             return
         # InfiniBand joins the VMs of one availability set; closeness alone does not.
         names = self.builder.hashed_name(self.pool.name, "set", inputs=immutable)
-        new_availability_set = azure_native.compute.AvailabilitySet(
+        new_set = azure_native.compute.AvailabilitySet(
             names.key,
             availability_set_name=names.name,
             **site.common_inputs,
@@ -99,16 +88,12 @@ class PoolBuilder:
             platform_update_domain_count=1,
             proximity_placement_group={"id": self.proximity_group.id},
         )
-        self.availability_set = self.builder.add(
-            new_availability_set,
-            depends_on=[site.group],
-            # Azure lists the members here, and a refresh copies them into the inputs.
-            ignore_changes=["virtualMachines"],
-        )
+        # Azure lists the members, and a refresh copies them into the inputs.
+        self.availability_set = self.builder.add(new_set, depends_on=[site.group], ignore_changes=["virtualMachines"])
 
-    def _add_nic(self, names: HashedName, address: Resource | None) -> "NetworkInterface":
+    def _add_nic(self, names: HashedName, address: Resource | None) -> azure_native.network.NetworkInterface:
         site, security_group = self.site, self.network.nic_security_group
-        configuration: NetworkInterfaceIPConfigurationArgsDict = {
+        configuration: azure_native.network.NetworkInterfaceIPConfigurationArgsDict = {
             "name": "primary",
             "subnet": {"id": self.network.subnet_id},
             "private_ip_allocation_method": "Dynamic",
@@ -127,7 +112,7 @@ class PoolBuilder:
         )
         return self.builder.add(call, depends_on=[site.group])
 
-    def _add_vm(self, node: Node, nic: Resource, nic_name: Input[str]) -> "VirtualMachine":
+    def _add_vm(self, node: Node, nic: Resource, nic_name: Input[str]) -> azure_native.compute.VirtualMachine:
         plan, site, settings, identity = self.plan, self.site, self.pool.settings, self.identity
         disk = self.builder.hashed_name(self.pool.name, node.index, "disk", inputs=self._immutable_inputs(nic_name))
         keeps_disk = isinstance(disk.name, str) and self.previous.disks.get(node.key) == disk.name
@@ -163,15 +148,12 @@ class PoolBuilder:
             proximity_placement_group={"id": self.proximity_group.id} if self.proximity_group else None,
             availability_set={"id": self.availability_set.id} if self.availability_set else None,
         )
-        return self.builder.add(
+        return self.builder.add_vm(
             call,
             depends_on=[site.group, *(identity.grants if identity else ())],
             replace_on_changes=[REPLACEMENT_TRIGGER],
             # All of osProfile is in the hash but the node script, which is to reach new VMs alone.
             ignore_changes=["osProfile", *(_storage_to_ignore(attached) if keeps_disk else ())],
-            # The engine heeds protect only once it is stored. Until then, creating first fails on the name.
-            delete_before_replace=not plan.spec.protect,
-            protect=plan.spec.protect,
         )
 
     def _immutable_inputs(self, nic_name: Input[str]) -> tuple[Any, ...]:
@@ -200,14 +182,14 @@ class PoolBuilder:
             encryption_set=None if written is None else self.site.stable_reference(written, ids.ENCRYPTION_SET),
         )
 
-    def _managed_boot_disk(self) -> "ManagedDiskParametersArgsDict":
-        disk: ManagedDiskParametersArgsDict = {"storage_account_type": self.setup.disk_type}
+    def _managed_boot_disk(self) -> azure_native.compute.ManagedDiskParametersArgsDict:
+        disk: azure_native.compute.ManagedDiskParametersArgsDict = {"storage_account_type": self.setup.disk_type}
         if (written := self.plan.spec.azure.disk_encryption_set) is not None:
             disk["disk_encryption_set"] = {"id": self.site.reference(written, ids.ENCRYPTION_SET)}
         return disk
 
-    def _security_profile(self) -> "SecurityProfileArgsDict | None":
-        profile: SecurityProfileArgsDict = {}
+    def _security_profile(self) -> "azure_native.compute.SecurityProfileArgsDict | None":
+        profile: azure_native.compute.SecurityProfileArgsDict = {}
         if self.plan.spec.azure.trusted_launch:
             profile["security_type"] = "TrustedLaunch"
             profile["uefi_settings"] = {"secure_boot_enabled": True, "v_tpm_enabled": True}
@@ -220,12 +202,12 @@ class PoolBuilder:
         settings = apply(node_settings, self.plan, self.pool, attached.devices, LOCAL_DEVICES, stop)
         if not settings and node.key in self.previous.with_user_data:
             settings = "{}"  # Left out, the old user data might stay, and with it a revoked key.
-        return apply(encoded, apply(with_installer, settings, self.previous.installers.get(node.key)))
+        return apply(encode, apply(with_installer, settings, self.previous.installers.get(node.key)))
 
-    def _os_profile(self, node: Node, *, has_settings: bool) -> "OSProfileArgsDict":
+    def _os_profile(self, node: Node, *, has_settings: bool) -> azure_native.compute.OSProfileArgsDict:
         user = self.plan.spec.ssh.user
         path = f"/home/{user}/.ssh/authorized_keys"
-        profile: OSProfileArgsDict = {
+        profile: azure_native.compute.OSProfileArgsDict = {
             "computer_name": node.name,
             "admin_username": user,
             "linux_configuration": {
@@ -241,7 +223,7 @@ class PoolBuilder:
             profile["custom_data"] = data
         return profile
 
-    def _add_grid_driver(self, node: Node, vm: "VirtualMachine") -> None:
+    def _add_grid_driver(self, node: Node, vm: azure_native.compute.VirtualMachine) -> None:
         version = grid_version(self.pool.machine.name)
         call = azure_native.compute.VirtualMachineExtension(
             f"{node.key}-driver",
@@ -274,7 +256,7 @@ def _storage_to_ignore(attached: Attachments) -> list[str]:
     return ["storageProfile.osDisk", "storageProfile.imageReference"] if attached.has_changed else ["storageProfile"]
 
 
-def _image_reference(image: str) -> "ImageReferenceArgsDict":
+def _image_reference(image: str) -> azure_native.compute.ImageReferenceArgsDict:
     if image.lower().startswith("/communitygalleries/"):
         return {"community_gallery_image_id": image}
     if image.lower().startswith("/sharedgalleries/"):
@@ -285,7 +267,7 @@ def _image_reference(image: str) -> "ImageReferenceArgsDict":
     return {"publisher": publisher, "offer": offer, "sku": sku, "version": version}
 
 
-def _purchase_plan(written: str) -> "PlanArgsDict":
+def _purchase_plan(written: str) -> azure_native.compute.PlanArgsDict:
     publisher, product, name = written.split(":")
     return {"publisher": publisher, "product": product, "name": name}
 
@@ -321,7 +303,6 @@ KINDS = (
         unless="bring an image with the driver",
         cli=None,  # It goes with its VM.
         arm_type=f"{_VMS}/extensions",
-        api_version=COMPUTE_VERSION,
         name_inputs=("vm_name", "vm_extension_name"),
     ),
     AzureKind(
@@ -330,8 +311,6 @@ KINDS = (
         purpose="VMs",
         cli="vm",
         price=_vm_price,
-        arm_type=_VMS,
-        api_version=COMPUTE_VERSION,
         name_inputs=("vm_name",),
         also_needs=_vm_needs,
     ),
@@ -341,9 +320,6 @@ KINDS = (
         purpose="the InfiniBand fabric",
         unless=_NO_PLACEMENT,
         cli="vm availability-set",
-        arm_type="Microsoft.Compute/availabilitySets",
-        api_version=COMPUTE_VERSION,
-        name_inputs=("availability_set_name",),
         linking_needs={"availability_set": "write"},  # It has no join action.
     ),
     AzureKind(
@@ -352,9 +328,6 @@ KINDS = (
         purpose="close placement",
         unless=_NO_PLACEMENT,
         cli="ppg",
-        arm_type="Microsoft.Compute/proximityPlacementGroups",
-        api_version=COMPUTE_VERSION,
-        name_inputs=("proximity_placement_group_name",),
         linking_needs={"proximity_placement_group": "write"},  # It has no join action.
     ),
     AzureKind(
@@ -362,9 +335,6 @@ KINDS = (
         noun="network interface",
         purpose="NICs",
         cli="network nic",
-        arm_type="Microsoft.Network/networkInterfaces",
-        api_version=NETWORK_VERSION,
-        name_inputs=("network_interface_name",),
         linking_needs={"network_interfaces": "join/action"},
     ),
 )

@@ -7,8 +7,7 @@ from lodger.errors import Finding, Severity, Topic
 from lodger.gcp import ids
 from lodger.gcp.access import storage
 from lodger.gcp.catalog.tpus import chips_of
-from lodger.gcp.ids import cluster_project
-from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, NETWORK_USER, SECURITY_ADMIN, NeedBuilder, qualify
+from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, NETWORK_USER, SECURITY_ADMIN, NeedList, qualify
 from lodger.gcp.resources.blueprint import KINDS
 from lodger.gcp.resources.identity import grant_line, revoke_line
 from lodger.model import clouds
@@ -64,7 +63,7 @@ class GcpAccess(clouds.Access):
     storage: clouds.Storage = storage
 
     def needs_of(self, blueprint: Blueprint) -> list[Need]:
-        home = f"projects/{cluster_project(blueprint.plan)}"
+        home = f"projects/{ids.cluster_project(blueprint.plan)}"
         needs = (need for declaration in blueprint.declarations for need in _declaration_needs(declaration))
         return sorted(needs, key=lambda need: need.scope != home)
 
@@ -80,7 +79,7 @@ class GcpAccess(clouds.Access):
 
     def login_roles(self, plan: Plan) -> Iterator[RoleNeed]:
         """Acting as the nodes' account, which OS Login also takes, is needed to create them too."""
-        project = f"projects/{cluster_project(plan)}"
+        project = f"projects/{ids.cluster_project(plan)}"
         if plan.spec.gcp.iap:
             yield RoleNeed("roles/iap.tunnelResourceAccessor", project, "SSH through Identity-Aware Proxy")
         if plan.spec.gcp.os_login:
@@ -109,22 +108,22 @@ class GcpAccess(clouds.Access):
 ACCESS = GcpAccess()
 
 
-def _declaration_needs(declaration: Declaration) -> Iterator[Need]:
-    kind = KINDS[declaration.kind]
-    builder = NeedBuilder(declaration, *_reasons(declaration.call))
+def _declaration_needs(declaration: Declaration) -> list[Need]:
+    kind, needs = KINDS[declaration.kind], NeedList(declaration, *_reasons(declaration.call))
     if kind.collection:
-        yield builder.need(f"{kind.collection}.create", UP)
-        yield builder.need(f"{kind.collection}.get", UP, REFRESH, UPDATE)
+        needs.add(f"{kind.collection}.create", UP)
+        needs.add(f"{kind.collection}.get", UP, REFRESH, UPDATE)
         if not declaration.retain_on_delete:
-            yield builder.need(f"{kind.collection}.delete", DESTROY)
+            needs.add(f"{kind.collection}.delete", DESTROY)
     if kind.operations:
-        yield builder.need(f"{kind.operations}Operations.get", UP, UPDATE, DESTROY)
+        needs.add(f"{kind.operations}Operations.get", UP, UPDATE, DESTROY)
     for permission, steps in kind.also_needs.items():
-        yield builder.need(permission, *steps)
+        needs.add(permission, *steps)
     for linked in (each.resource for each in sources(declaration.inputs) if isinstance(each, Ref)):
         for permission, steps in KINDS[linked.class_name].linking_needs.items():
-            yield builder.need(permission, *steps, unless=_reasons(linked)[1])
-    yield from kind.needs_by_inputs(builder)
+            needs.add(permission, *steps, unless=_reasons(linked)[1])
+    kind.needs_by_inputs(needs, declaration.inputs)
+    return needs.items
 
 
 def _reasons(call: ResourceCall) -> tuple[str, str | None]:

@@ -4,9 +4,8 @@ import re
 
 from lodger.gcp import ids
 from lodger.gcp.catalog.machine_setup import Setup, setup_for
-from lodger.gcp.catalog.machines import traits
+from lodger.gcp.catalog.machines import MAX_DISK_GB, traits
 from lodger.gcp.catalog.tpus import TPU7X, generation_of
-from lodger.gcp.resources.migrations import MAX_DISK_GB
 from lodger.model.catalog import BLACKWELL_GPUS, Tpu
 from lodger.model.node_script import check_driver_source, needs_script
 from lodger.model.plan import Plan, PoolPlan
@@ -124,10 +123,8 @@ def _check_flex_start(plan: Plan, findings: Findings) -> None:
             findings.note(_FLEX_START, f"has no effect on pool {pool.name}, which has no GPU and gets plain instances.")
     seconds = seconds_in(flex_start.run_duration)
     if seconds not in _RUN_SECONDS and any(pool.is_queued for pool in plan.pools):
-        findings.error(
-            (*_FLEX_START, "run_duration"),
-            f"the duration is {seconds} seconds. GCP takes from 600 (10m) to 604800 (7d).",
-        )
+        fix = "GCP takes from 600 (10m) to 604800 (7d)."
+        findings.error((*_FLEX_START, "run_duration"), f"the duration is {seconds} seconds. {fix}")
 
 
 def _check_flex_start_pool(pool: PoolPlan, findings: Findings) -> None:
@@ -257,10 +254,8 @@ def _check_tpu(plan: Plan, pool: PoolPlan, tpu: Tpu, findings: Findings) -> None
             f"To run it on the slice alone, set it to [{pool.name}].",
         )
     if pool.stops_on_eviction:
-        findings.error(
-            pool.path("on_eviction"),
-            "is stop, and a stopped TPU never starts again. Remove it, and keep checkpoints in a bucket.",
-        )
+        fix = "Remove it, and keep checkpoints in a bucket."
+        findings.error(pool.path("on_eviction"), f"is stop, and a stopped TPU never starts again. {fix}")
     if generation_of(pool.machine.name) is TPU7X and (settings.spot or pool.is_flex_start):
         findings.warn(
             ("pools", pool.name),

@@ -45,14 +45,8 @@ def default_image(machine: Machine, gpu_driver: str) -> str:
     return (UBUNTU_WITH_DRIVER if with_driver else UBUNTU).format(arch="arm64" if machine.arm else "amd64")
 
 
-def image_line(image: str) -> str | None:
-    # Lodger names one of Ubuntu's images by its family, and one with a driver by itself.
-    lines = (f"projects/{UBUNTU_PROJECT}/", "projects/ubuntu-os-accelerator-images/global/images/ubuntu-")
-    return next((line for line in lines if image.startswith(line)), None)
-
-
-def _driver(pool: PoolPlan, image: str | Output[str]) -> Driver:
-    choice = pool.settings.gpu_driver
+def _driver(pool: PoolPlan) -> Driver:
+    choice, image = pool.settings.gpu_driver, pool.image
     if not pool.machine.accelerator or choice == "none":
         return "none"
     publisher = ids.project_of(image) if isinstance(image, str) and ids.is_image_path(image) else None
@@ -64,21 +58,14 @@ def _driver(pool: PoolPlan, image: str | Output[str]) -> Driver:
 
 
 def setup_for(pool: PoolPlan) -> Setup:
-    settings, facts = pool.settings, traits(pool.machine.name)
-    image = pool.image
+    settings, image, facts = pool.settings, pool.image, traits(pool.machine.name)
     gvnic = settings.accelerated_networking
     if gvnic is None:
         # A user's image may lack the gVNIC driver, so it gets the card only where nothing else works.
         gvnic = facts.built_in_gpus and settings.image is None
     return Setup(
         image=ids.relative(image) if isinstance(image, str) else image,
-        driver=_driver(pool, image),
+        driver=_driver(pool),
         disk_type=facts.boot_disk(settings.disk_tier),
         gvnic=(gvnic or facts.modern) and not facts.metal,
     )
-
-
-def lacks_nvcc(pool: PoolPlan) -> bool:
-    """Ubuntu's and Debian's images have at most the driver."""
-    image = setup_for(pool).image
-    return isinstance(image, str) and image.startswith(("projects/ubuntu-os-", "projects/debian-cloud/"))

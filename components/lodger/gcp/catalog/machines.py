@@ -77,135 +77,8 @@ ATTACHED_GPUS = {
 
 _TYPE_NAME = re.compile(r"(?:(?P<series>[a-z]+)(?P<generation>\d)(?P<variant>[a-z]*)|custom)(-[a-z0-9]+)+")
 _CUSTOM = re.compile(r"custom-(\d+)-(\d+)")
-_TIERS = {
-    "low": "pd-standard",
-    "medium": "pd-balanced",
-    "high": "pd-ssd",
-}
-
-
-@dataclass(frozen=True)
-class Traits:
-    family: str
-    built_in_gpus: bool
-    arm: bool
-    #: From the third generation on, a machine has NVMe disks and no VirtIO network card.
-    modern: bool
-    hyperdisk_only: bool
-    local_ssd: bool
-    live_migration: bool
-    compact_placement: bool
-    #: The network card of a bare-metal machine is IDPF.
-    metal: bool
-    #: Such a machine is not sold on demand, and is reserved in blocks with the provisioning model RESERVATION_BOUND.
-    reservation_bound: bool
-
-    def boot_disk(self, tier: str) -> str:
-        if self.hyperdisk_only:
-            return "hyperdisk-balanced"
-        no_standard = self.modern or self.family == "g2"
-        if (tier == "low" and no_standard) or self.family in ("h3", "ct5p"):
-            return "pd-balanced"
-        return _TIERS[tier]
-
-
-def accelerator_type(gpu: str) -> str:
-    """Returns the API's name for a GPU that attaches to an N1 machine."""
-    return f"nvidia-tesla-{gpu.lower()}"
-
-
-def gpu_of_type(type_: str) -> str:
-    """Reverses `accelerator_type`. After a refresh, the type is a link."""
-    return type_.rpartition("nvidia-tesla-")[2].upper()
-
-
-@cache
-def traits(name: str) -> Traits:
-    parts = _TYPE_NAME.fullmatch(name)
-    assert parts, f"{name} was not checked by unlisted"
-    series, generation, variant = (
-        parts["series"] or "n",
-        int(parts["generation"] or 1),
-        parts["variant"] or "",
-    )
-    family = f"{series}{generation}{variant}"
-    built_in_gpus = series in ("a", "g") and generation > 1
-    arm, metal = variant == "a" or family == "a4x", "-metal" in name
-    tpu = generation_of(name)
-    is_newest_gpu = (series == "a" and generation >= 4) or name.startswith("a3-ultragpu")
-    return Traits(
-        family=family,
-        built_in_gpus=built_in_gpus,
-        arm=arm,
-        modern=generation >= 3 or family == "t2a",
-        hyperdisk_only=(generation >= 4 and tpu is not V5P) or is_newest_gpu or metal,
-        local_ssd=not name.endswith("-nolssd")
-        and (name.startswith("a2-ultragpu") or (series in ("a", "z") and generation >= 3) or "lssd" in name),
-        live_migration=not (built_in_gpus or tpu or series in ("h", "x", "z") or family == "t2a" or metal),
-        compact_placement=built_in_gpus
-        or family in ("n2", "n2d")
-        or (series in ("c", "h", "m") and not arm)
-        or (series == "z" and (metal or generation >= 4)),
-        metal=metal,
-        reservation_bound=is_newest_gpu,
-    )
-
-
-def _machine(name: str, cpus: float | None, memory_gb: float | None, *, choosable: bool = False) -> Machine:
-    facts = traits(name)
-    return Machine(name, facts.family, cpus, memory_gb, None, facts.built_in_gpus, facts.arm, choosable)
-
-
-def _attach(machine: Machine, gpu: Gpu) -> Machine | None:
-    """Returns the N1 machine with this GPU attached, or None if GCP does not sell the pair."""
-    most_cpus = next((most for count, most in ATTACHED_GPUS.get(gpu.name, {}).items() if count == gpu.count), 0)
-    if machine.family != "n1" or not most_cpus or (machine.cpus or 0) > most_cpus:
-        return None
-    return replace(machine, gpu=gpu, accelerator=True, choosable=True, gpu_is_attached=True)
-
-
-def with_attached_gpus(machine: Machine, count: float) -> Iterator[Machine]:
-    return filter(None, (_attach(machine, Gpu(model, count)) for model in ATTACHED_GPUS))
-
-
-def _table() -> Iterator[Machine]:
-    plain = [
-        _machine(f"{prefix}-{cpus}", cpus, round(cpus * per_cpu, 2), choosable=rows is _CHOOSABLE)
-        for rows in (_CHOOSABLE, _BY_NAME_ONLY)
-        for prefix, counts, per_cpu in rows
-        for cpus in counts
-    ]
-    yield from plain
-    for name, cpus, memory_gb, gpu, count in _BUILT_IN_GPUS:
-        yield replace(_machine(name, cpus, memory_gb, choosable=True), gpu=Gpu(gpu, count))
-    for gpu, counts in ATTACHED_GPUS.items():
-        for count in counts:
-            yield from filter(None, (_attach(machine, Gpu(gpu, count)) for machine in plain))
-
-
-@cache
-def machines() -> tuple[Machine, ...]:
-    return tuple(_table())
-
-
-def unlisted(name: str) -> Machine | None:
-    name = name.lower()
-    if not _TYPE_NAME.fullmatch(name):
-        return None
-    custom = _CUSTOM.search(name)
-    return _machine(name, int(custom[1]), int(custom[2]) / 1024) if custom else _machine(name, None, None)
-
-
-def machine_of(instance: Mapping[str, Any]) -> Machine:
-    """Returns the machine that the inputs of an instance or a template ask for, whether or not the table has it."""
-    name = str(instance["machineType"]).rpartition("/")[2]
-    if chips_of(name):
-        return tpu_host(None, name)
-    listed = (each for each in machines() if each.name == name and not each.gpu_is_attached)
-    plain = next(listed, None) or unlisted(name) or Machine(name, "")
-    gpus = (Gpu(gpu_of_type(each["type"]), each["count"]) for each in instance.get("guestAccelerators") or ())
-    return next(filter(None, (_attach(plain, gpu) for gpu in gpus)), plain)
-
+_TIERS = {"low": "pd-standard", "medium": "pd-balanced", "high": "pd-ssd"}
+MAX_DISK_GB = 65536
 
 _REGIONS = """
 africa-south1 asia-east1 asia-east2 asia-northeast1 asia-northeast2 asia-northeast3 asia-south1 asia-south2
@@ -269,6 +142,124 @@ _WITHOUT_FAMILY = {
         europe-southwest1:abc europe-west6:abc europe-west8:abc europe-west10:bc europe-west12:abc me-central1:b
         northamerica-northeast1:c northamerica-northeast2:abc northamerica-south1:abc southamerica-west1:abc""",
 }
+
+
+@dataclass(frozen=True)
+class Traits:
+    family: str
+    built_in_gpus: bool
+    arm: bool
+    #: From the third generation on, a machine has NVMe disks and no VirtIO network card.
+    modern: bool
+    hyperdisk_only: bool
+    local_ssd: bool
+    live_migration: bool
+    compact_placement: bool
+    #: The network card of a bare-metal machine is IDPF.
+    metal: bool
+    #: Such a machine is not sold on demand, and is reserved in blocks with the provisioning model RESERVATION_BOUND.
+    reservation_bound: bool
+
+    def boot_disk(self, tier: str) -> str:
+        if self.hyperdisk_only:
+            return "hyperdisk-balanced"
+        no_standard = self.modern or self.family == "g2"
+        if (tier == "low" and no_standard) or self.family in ("h3", "ct5p"):
+            return "pd-balanced"
+        return _TIERS[tier]
+
+
+def accelerator_type(gpu: str) -> str:
+    """Returns the API's name for a GPU that attaches to an N1 machine."""
+    return f"nvidia-tesla-{gpu.lower()}"
+
+
+def gpu_of_type(type_: str) -> str:
+    """Reverses `accelerator_type`. After a refresh, the type is a link."""
+    return type_.rpartition("nvidia-tesla-")[2].upper()
+
+
+@cache
+def traits(name: str) -> Traits:
+    parts = _TYPE_NAME.fullmatch(name)
+    assert parts, f"{name} was not checked by unlisted"
+    series, generation, variant = parts["series"] or "n", int(parts["generation"] or 1), parts["variant"] or ""
+    family = f"{series}{generation}{variant}"
+    built_in_gpus = series in ("a", "g") and generation > 1
+    arm, metal = variant == "a" or family == "a4x", "-metal" in name
+    tpu = generation_of(name)
+    is_newest_gpu = (series == "a" and generation >= 4) or name.startswith("a3-ultragpu")
+    return Traits(
+        family=family,
+        built_in_gpus=built_in_gpus,
+        arm=arm,
+        modern=generation >= 3 or family == "t2a",
+        hyperdisk_only=(generation >= 4 and tpu is not V5P) or is_newest_gpu or metal,
+        local_ssd=not name.endswith("-nolssd")
+        and (name.startswith("a2-ultragpu") or (series in ("a", "z") and generation >= 3) or "lssd" in name),
+        live_migration=not (built_in_gpus or tpu or series in ("h", "x", "z") or family == "t2a" or metal),
+        compact_placement=built_in_gpus
+        or family in ("n2", "n2d")
+        or (series in ("c", "h", "m") and not arm)
+        or (series == "z" and (metal or generation >= 4)),
+        metal=metal,
+        reservation_bound=is_newest_gpu,
+    )
+
+
+def _machine(name: str, cpus: float | None, memory_gb: float | None, *, choosable: bool = False) -> Machine:
+    facts = traits(name)
+    return Machine(name, facts.family, cpus, memory_gb, None, facts.built_in_gpus, facts.arm, choosable)
+
+
+def _attach(machine: Machine, gpu: Gpu) -> Machine | None:
+    """Returns the N1 machine with this GPU attached, or None if GCP does not sell the pair."""
+    most_cpus = next((most for count, most in ATTACHED_GPUS.get(gpu.name, {}).items() if count == gpu.count), 0)
+    if machine.family != "n1" or not most_cpus or (machine.cpus or 0) > most_cpus:
+        return None
+    return replace(machine, gpu=gpu, accelerator=True, choosable=True, gpu_is_attached=True)
+
+
+def with_attached_gpus(machine: Machine, count: float) -> Iterator[Machine]:
+    return filter(None, (_attach(machine, Gpu(model, count)) for model in ATTACHED_GPUS))
+
+
+def _table() -> Iterator[Machine]:
+    plain = [
+        _machine(f"{prefix}-{cpus}", cpus, round(cpus * per_cpu, 2), choosable=rows is _CHOOSABLE)
+        for rows in (_CHOOSABLE, _BY_NAME_ONLY)
+        for prefix, counts, per_cpu in rows
+        for cpus in counts
+    ]
+    yield from plain
+    for name, cpus, memory_gb, gpu, count in _BUILT_IN_GPUS:
+        yield replace(_machine(name, cpus, memory_gb, choosable=True), gpu=Gpu(gpu, count))
+    for gpu, counts in ATTACHED_GPUS.items():
+        yield from filter(None, (_attach(machine, Gpu(gpu, count)) for count in counts for machine in plain))
+
+
+@cache
+def machines() -> tuple[Machine, ...]:
+    return tuple(_table())
+
+
+def unlisted(name: str) -> Machine | None:
+    name = name.lower()
+    if not _TYPE_NAME.fullmatch(name):
+        return None
+    custom = _CUSTOM.search(name)
+    return _machine(name, int(custom[1]), int(custom[2]) / 1024) if custom else _machine(name, None, None)
+
+
+def machine_of(instance: Mapping[str, Any]) -> Machine:
+    """Returns the machine that the inputs of an instance or a template ask for, whether or not the table has it."""
+    name = str(instance["machineType"]).rpartition("/")[2]
+    if chips_of(name):
+        return tpu_host(None, name)
+    listed = (each for each in machines() if each.name == name and not each.gpu_is_attached)
+    plain = next(listed, None) or unlisted(name) or Machine(name, "")
+    gpus = (Gpu(gpu_of_type(each["type"]), each["count"]) for each in instance.get("guestAccelerators") or ())
+    return next(filter(None, (_attach(plain, gpu) for gpu in gpus)), plain)
 
 
 def default_zone(region: str) -> str:

@@ -49,12 +49,12 @@ class Draw:
     metric: Metric
     #: The amount is infinite where the machine's size is not known.
     amount: float
-    #: Takes the place of `metric` in a project that has been granted any of it.
+    #: This takes the place of `metric` in a project that has been granted any of it.
     preemptible: Metric | None = None
 
 
 def disk_metric(disk_type: str) -> str:
-    return _DISKS.get(disk_type, "SSD_TOTAL_GB")
+    return _DISKS.get(disk_type, _SSD)
 
 
 def machine_draws(machine: Machine, region: str, *, preemptible: bool) -> list[Draw]:

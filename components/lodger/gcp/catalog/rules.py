@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from lodger.errors import Topic
 from lodger.gcp import ids
-from lodger.gcp.catalog import checks, machine_setup, machines, price_table, quotas
-from lodger.gcp.catalog.checks import SPOT_OR_FLEX_ONLY
+from lodger.gcp.catalog import checks, machine_setup, machines, quotas
 from lodger.gcp.catalog.machines import accelerator_type, default_zone, traits
-from lodger.gcp.catalog.quotas import OF_NETWORKS
 from lodger.gcp.catalog.tpus import GENERATIONS, generation_of, tpu_host
 from lodger.gcp.ids import region_of
 from lodger.gcp.resources.identity import group_grant_lines, key_grant_lines
@@ -17,11 +15,12 @@ from lodger.model.catalog import BLACKWELL_GPUS, Machine, Offer
 from lodger.model.plan import Networking, Plan, PoolKind, PoolPlan, reused, total_cpus
 from lodger.settings.findings import Findings
 from lodger.settings.models import ClusterSpec, Pool
+from lodger.system.text import counted
 
 # The provider prints the message of a failed operation, and drops its code.
 _PATTERNS = {
     Topic.CAPACITY: r"does not have enough resources available|is currently unavailable in the \S+ zone",
-    Topic.QUOTA: rf"Quota '(?!(?:{'|'.join(OF_NETWORKS.values())})')\w+' exceeded",
+    Topic.QUOTA: rf"Quota '(?!(?:{'|'.join(quotas.OF_NETWORKS.values())})')\w+' exceeded",
     Topic.NOT_SOLD: r"Machine type with name '[^']+' does not exist in zone"
     r"|The resource '[^']+/(acceleratorTypes|machineTypes|zones)/[^'/]+' was not found|'\. Unknown zone\.",
 }
@@ -35,6 +34,8 @@ class GcpCatalog(clouds.Catalog):
     CLOUD = "gcp"
     EXAMPLE = "n2-standard-8"
     REGIONS = machines.REGIONS
+    # Lodger names one of Ubuntu's images by its family, and one with a driver by itself.
+    IMAGE_LINES = ("projects/ubuntu-os-cloud/", "projects/ubuntu-os-accelerator-images/global/images/ubuntu-")
     PROVIDER_KEYS: Mapping[str, tuple[str, ...]] = {"gcp:project": ("gcp", "project")}
 
     unlisted = staticmethod(machines.unlisted)
@@ -42,11 +43,8 @@ class GcpCatalog(clouds.Catalog):
     zones = staticmethod(machines.zones)
     zones_selling = staticmethod(machines.zones_selling)
     machines = staticmethod(machines.machines)
-    table = staticmethod(price_table)
     check = staticmethod(checks.check)
     default_image = staticmethod(machine_setup.default_image)
-    image_line = staticmethod(machine_setup.image_line)
-    lacks_nvcc = staticmethod(machine_setup.lacks_nvcc)
     shortage_in = staticmethod(shortage_in)
     tpu_host = staticmethod(tpu_host)
     region_of = staticmethod(region_of)
@@ -56,10 +54,10 @@ class GcpCatalog(clouds.Catalog):
         if machine.tpu and (generation := generation_of(machine.name)):
             price = generation.prices.get(region)
             return Offer(price and price * machine.tpu.chips_per_host, region in map(region_of, generation.zones))
-        own = price_table().offer(machine.name, region)
+        own = self.table().offer(machine.name, region)
         if machine.gpu is None or not machine.gpu_is_attached:
             return own
-        gpu = price_table().offer(accelerator_type(machine.gpu.name), region)
+        gpu = self.table().offer(accelerator_type(machine.gpu.name), region)
         price = own.price and gpu.price and own.price + machine.gpu.count * gpu.price
         return Offer(price, False if own.is_sold is False else gpu.is_sold)
 
@@ -68,7 +66,7 @@ class GcpCatalog(clouds.Catalog):
         is_on_demand = not (pool.spot or is_queued or pool.reservation)
         reasons_against = (
             facts.family == "a4x" and not pool.reservation,
-            is_on_demand and (facts.reservation_bound or SPOT_OR_FLEX_ONLY.fullmatch(machine.name)),
+            is_on_demand and (facts.reservation_bound or checks.SPOT_OR_FLEX_ONLY.fullmatch(machine.name)),
             pool.close_placement and not facts.compact_placement,
             pool.scratch and not facts.local_ssd,
             pool.gpu_driver == "install" and machine.gpu and machine.gpu.name in BLACKWELL_GPUS,
@@ -77,9 +75,7 @@ class GcpCatalog(clouds.Catalog):
         )
         return not any(reasons_against)
 
-    def tpu_hosts(
-        self,
-    ) -> Sequence[Machine]:
+    def tpu_hosts(self) -> Sequence[Machine]:
         return [tpu_host(None, name) for generation in GENERATIONS for name, _, _ in generation.hosts.values()]
 
     def location(self, spec: ClusterSpec, findings: Findings) -> tuple[str, str | None]:
@@ -97,6 +93,11 @@ class GcpCatalog(clouds.Catalog):
         if region and region != parts[1]:
             findings.error(("zone",), f"lies outside {findings.where(('region',))}, which is {region}. Change one.")
         return parts[1], zone
+
+    def lacks_nvcc(self, pool: PoolPlan) -> bool:
+        """Ubuntu's and Debian's images have at most the driver."""
+        image = machine_setup.setup_for(pool).image
+        return isinstance(image, str) and image.startswith(("projects/ubuntu-os-", "projects/debian-cloud/"))
 
     def networking(self, spec: ClusterSpec) -> Networking:
         is_own = spec.gcp.subnet is None
@@ -122,7 +123,7 @@ class GcpCatalog(clouds.Catalog):
         kind = "preemptible " if pool.settings.spot or pool.is_flex_start else ""
         if machine.tpu:
             chips = machine.tpu.chips_per_host * pool.count
-            return f"{chips} {kind}{machine.family.upper()} TPU chip{'' if chips == 1 else 's'}, and {disks}"
+            return f"{counted(chips, f'{kind}{machine.family.upper()} TPU chip')}, and {disks}"
         cpus = f"{total_cpus(pool)} {kind}{machine.family.upper()} CPUs"
         if machine.gpu is None:
             return f"{cpus}, and {disks}"

@@ -13,6 +13,7 @@ from lodger.gcp.resources import GcpKind
 from lodger.gcp.resources.blueprint import KINDS, RESOURCES
 from lodger.gcp.resources.boot import SETTINGS_SOURCE
 from lodger.model.blueprint import tpu_record
+from lodger.model.kinds import plural
 from lodger.model.live import (
     RUNNING,
     STOPPED,
@@ -41,6 +42,8 @@ _NO_PARTIAL_ERRORS = {"CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR": "false"}
 _CALLS_AT_ONCE = 4
 _VM, _DISK, _FIREWALL = KINDS["Instance"], KINDS["Disk"], KINDS["Firewall"]
 _GROUP, _TEMPLATE = KINDS["InstanceGroupManager"], KINDS["RegionInstanceTemplate"]
+#: Any other type is listed only if the config or the state has one, so that a feature that is off calls no API.
+_ALWAYS_LISTED = {"Instance", "ResourcePolicy", "Disk", "Firewall", "Router", "Subnetwork", "Network"}
 _GROUPS = ("gcloud", "compute", "instance-groups", "managed")
 _FINAL_STATES = {"SUCCEEDED": RequestState.ENDED, "FAILED": RequestState.FAILED, "CANCELLED": RequestState.CANCELLED}
 _ENDINGS = {
@@ -110,11 +113,11 @@ class GcpDeployed(GcpState):
 
     def leftovers(self, query: StackQuery) -> Listing[Leftover]:
         declared = RESOURCES.build_offline(query.plan, lambda _: False).declarations if query.plan else ()
-        used = {each.kind for each in query.entries} | {each.kind for each in declared}
+        used = _ALWAYS_LISTED | {each.kind for each in query.entries} | {each.kind for each in declared}
         # The state may have lost a group, and still hold its template.
         if used & (queued := {_GROUP.name, _TEMPLATE.name}):
             used |= queued
-        kinds = [kind for kind in KINDS.values() if kind.cli and (kind.is_always_listed or kind.name in used)]
+        kinds = [kind for kind in KINDS.values() if kind.cli and kind.name in used]
         listing = _list_by_name(query, kinds)
         return Listing(in_deletion_order((_as_leftover(query, each) for each in listing.found), kinds), listing.unknown)
 
@@ -134,22 +137,17 @@ def _list_by_name(query: StackQuery, kinds: Iterable[GcpKind]) -> Listing[CloudR
         answers = [threads.submit(_list, kind, project) for kind, project in places]
     for (kind, project), answer in zip(places, answers, strict=True):
         try:
-            listing.found += [each for each in answer.result() if query.owns(_name_in(each.id))]
+            listing.found += [each for each in answer.result() if query.owns(ids.name_in(each.id))]
         except LodgerError as error:
-            listing.unknown[f"the {kind.plural} in {project}"] = str(error)
+            listing.unknown[f"the {plural(kind.noun)} in {project}"] = str(error)
     return listing
 
 
 def _list(kind: GcpKind, project: str) -> list[CloudResource]:
     command = ["gcloud", *str(kind.cli).split(), "list", f"--project={project}", "--format=json"]
-    links = (
-        (each.get("selfLink") or each["name"], each) for each in call_for_json(command, variables=_NO_PARTIAL_ERRORS)
-    )
+    answer = call_for_json(command, variables=_NO_PARTIAL_ERRORS)
+    links = ((each.get("selfLink") or each["name"], each) for each in answer)
     return [CloudResource(kind, link[link.index("projects/") :], each) for link, each in links]
-
-
-def _name_in(path: str) -> str:
-    return path.rpartition("/")[2].partition("@")[0]
 
 
 def _projects(query: StackQuery, kind: GcpKind) -> list[str]:
@@ -169,7 +167,7 @@ def _as_leftover(query: StackQuery, listed: CloudResource) -> Leftover | None:
         gb = int(listed.properties["sizeGb"])
         disk = replace(listed, properties={**listed.properties, "size": gb})
         return query.disk_leftover(disk, gb, is_attached=bool(listed.properties.get("users")))
-    undoing = f" delete {_name_in(listed.id)} "
+    undoing = f" delete {ids.name_in(listed.id)} "
     is_the_admins = listed.kind is _FIREWALL and any(undoing in line for line in query.admin_commands)
     return listed.as_leftover(is_kept=is_the_admins, is_priced=listed.kind is not _VM)
 
@@ -191,8 +189,7 @@ def _queued_pools(query: StackQuery, plan: Plan) -> Iterator[ComputeLocation]:
 
 def _project_of(entry: StoredResource) -> object:
     """An id is never a secret, but an input may be."""
-    id_ = entry.id
-    return ids.project_of(id_) if id_.startswith("projects/") else entry.inputs.get("project")
+    return ids.project_of(entry.id) if entry.id.startswith("projects/") else entry.inputs.get("project")
 
 
 def _group_members(record: ClusterRecord, group: str) -> list[str]:
@@ -203,9 +200,8 @@ def _group_members(record: ClusterRecord, group: str) -> list[str]:
 def _survey_group(
     record: ClusterRecord, pool: QueuedPoolRecord, members: Sequence[str], vms: Mapping[str, Vm]
 ) -> tuple[list[NodeRecord], PoolRequest | None]:
-    made = {
-        name: vms[name] for name in members if name in vms and vms[name].private_ip and vms[name].power != "pending"
-    }
+    listed = {name: vms[name] for name in members if name in vms}
+    made = {name: vm for name, vm in listed.items() if vm.private_ip and vm.power != "pending"}
     alike = {key: getattr(pool, key) for key in ("pool", "machine", "gpus", "tpu", "settings")}
     nodes = [NodeRecord(name=name, index=index, uid=vm.uid, **alike) for index, (name, vm) in enumerate(made.items())]
     if pool.tpu:

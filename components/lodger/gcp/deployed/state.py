@@ -37,10 +37,10 @@ class HeldDisk:
 
     @property
     def name(self) -> str:
-        return _name(self.source)
+        return ids.name_in(self.source)
 
 
-#: Asks GCP for the disks that an instance holds, by its project, zone and name.
+#: This asks GCP for the disks that an instance holds, by its project, zone and name.
 FindAttached = Callable[[str, str, str], Sequence[HeldDisk]]
 
 
@@ -59,7 +59,7 @@ class PreviousState:
     find_attached: FindAttached | None = None
     #: This has the node script's installer for each VM whose settings must bring it.
     installers: Mapping[str, str | None] = field(default_factory=dict)
-    #: Gives an input's value, or None for one that a preview cannot know.
+    #: This gives an input's value, or None for one that a preview cannot know.
     wait_for: Callable[[Input[str]], str | None] = offline
 
     def has_family(self, instance: str, image: Input[str]) -> bool:
@@ -78,16 +78,14 @@ class PreviousState:
 
 
 def read_previous(
-    stored: StoredCluster,
-    is_gone: Callable[[str], bool],
-    find_attached: FindAttached | None = None,
+    stored: StoredCluster, is_gone: Callable[[str], bool], find_attached: FindAttached | None = None
 ) -> PreviousState:
     """`stored` may be from before this run's refresh, so `is_gone` asks the cloud about a request's id."""
     record, instances = stored.record, [each for each in stored.current.values() if each.kind == "Instance"]
     requests = [each.id for each in stored.resources if each.kind == "ResizeRequest"]
 
     # The record names a group only once its request was made, and a request has its group's name.
-    made = {pool["group"] for pool in record.get("queued_pools", ())} | {_name(id_) for id_ in requests}
+    made = {pool["group"] for pool in record.get("queued_pools", ())} | {ids.name_in(id_) for id_ in requests}
     recorded = {node["uid"]: node.get("image_family") for node in record.get("nodes", ())}
     families = {each.cloud_name: _family(each, recorded) for each in instances}
     return PreviousState(
@@ -96,7 +94,7 @@ def read_previous(
         attached={each.cloud_name: _held(each, find_attached) for each in instances},
         find_attached=find_attached,
         installers={each.cloud_name: installer_for(each.inputs) for each in instances},
-        spent=frozenset(made - {_name(id_) for id_ in requests if not is_gone(id_)}),
+        spent=frozenset(made - {ids.name_in(id_) for id_ in requests if not is_gone(id_)}),
     )
 
 
@@ -112,7 +110,7 @@ def existing_disk(id_: str, outputs: Mapping[str, Any], is_kept: bool) -> Existi
 def made_name(entry: StoredResource) -> str:
     inputs = entry.inputs
     name = entry.id or inputs.get("name") or inputs.get("accountId")
-    return name.rpartition("/")[2].partition("@")[0] if isinstance(name, str) and "member" not in inputs else ""
+    return ids.name_in(name) if isinstance(name, str) and "member" not in inputs else ""
 
 
 class GcpState(clouds.Deployed):
@@ -140,9 +138,8 @@ class GcpState(clouds.Deployed):
         inputs, (pool, _, index) = entry.inputs, entry.key.rpartition("-")
         name, project, zone = inputs["name"], inputs["project"], inputs["zone"]
         if entry.type == VM_TYPE:
-            return in_zone(
-                NodeRecord(name=name, pool=pool, index=int(index), machine=inputs["machineType"]), project, zone
-            )
+            node = NodeRecord(name=name, pool=pool, index=int(index), machine=inputs["machineType"])
+            return in_zone(node, project, zone)
         template = inputs["versions"][0]["instanceTemplate"].rpartition("/")[2]
         # The request has its group's name. Either may have left the state already.
         count, machine = _input_of(entries, name, "resizeBy") or 1, _input_of(entries, template, "machineType") or ""
@@ -150,20 +147,16 @@ class GcpState(clouds.Deployed):
         if inputs.get("targetSizePolicies"):
             count = int(inputs.get("targetSize") or 1)
             tpu = TpuRecord(chips=chips_of(machine) or 0, hosts=count if inputs.get("resourcePolicies") else 1)
-        return ComputeLocation(
-            QueuedPoolRecord(pool=pool, count=count, machine=machine, tpu=tpu, group=name), "gcp", project, zone
-        )
+        record = QueuedPoolRecord(pool=pool, count=count, machine=machine, tpu=tpu, group=name)
+        return ComputeLocation(record, "gcp", project, zone)
 
     def has_failed(self, entry: StoredResource) -> bool:
         return entry.type in self.COMPUTE_TYPES and entry.has_init_errors
 
     def name_in(self, entry: StoredResource) -> str:
         inputs = entry.inputs
-        name = (
-            f"{inputs['role']} for {inputs['member']}"
-            if "member" in inputs
-            else inputs.get("name") or inputs["accountId"]
-        )
+        binding = f"{inputs['role']} for {inputs['member']}" if "member" in inputs else None
+        name = binding or inputs.get("name") or inputs["accountId"]
         return " in ".join([name, *(inputs[key] for key in ("bucket", "zone", "region", "project") if key in inputs)])
 
     def as_refreshed(self, node: NodeRecord, vm: StoredResource) -> NodeRecord:
@@ -193,16 +186,14 @@ def _family(instance: StoredResource, recorded: Mapping[str, str | None]) -> str
     written, image = _image(instance.inputs), _image(instance.outputs)
     # The input serves for a node that no finished run recorded, until a refresh writes the image over it.
     family = recorded.get(instance.outputs.get("instanceId", "")) or family_in(written)
-    is_plain = family and _name(family) in _name(image) and not re.search("-amd64|-arm64", _name(image))
+    is_plain = (
+        family and ids.name_in(family) in ids.name_in(image) and not re.search("-amd64|-arm64", ids.name_in(image))
+    )
     return None if is_plain else family
 
 
 def _image(properties: Mapping[str, Any]) -> str:
     return str(properties.get("bootDisk", {}).get("initializeParams", {}).get("image"))
-
-
-def _name(id_: str) -> str:
-    return id_.rpartition("/")[2]
 
 
 def _input_of(entries: Sequence[StoredResource], name: str, key: str) -> Any:

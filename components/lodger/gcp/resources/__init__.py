@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from lodger.gcp import ids
-from lodger.gcp.catalog import price_table
 from lodger.model.blueprint import Declaration
+from lodger.model.catalog import price_table
 from lodger.model.deferred import Recorder
 from lodger.model.kinds import ResourceKind, Usage
 from lodger.model.permissions import Need
@@ -28,23 +28,21 @@ INSTANCE_ADMIN, NETWORK_ADMIN = "roles/compute.instanceAdmin.v1", "roles/compute
 NETWORK_USER, SECURITY_ADMIN = "roles/compute.networkUser", "roles/compute.securityAdmin"
 
 
-@dataclass(frozen=True)
-class NeedBuilder:
-    """Builds the needs of one declaration."""
+@dataclass
+class NeedList:
+    """Collects the needs of one declaration."""
 
     declaration: Declaration
     purpose: str
     unless: str | None
+    items: list[Need] = field(default_factory=list)
 
-    @property
-    def inputs(self) -> dict[str, Any]:
-        return self.declaration.inputs
-
-    def need(self, permission: str, *steps: str, scope: str | None = None, **more: str | None) -> Need:
-        inputs = self.inputs
+    def add(self, permissions: str, *steps: str, scope: str | None = None, **more: str | None) -> None:
+        """`permissions` has one or several, with spaces between them."""
+        inputs = self.declaration.inputs
         home = f"projects/{inputs['project']}" if "project" in inputs else f"buckets/{inputs['bucket']}"
-        unless = more.get("unless", self.unless)
-        return Need(qualify(permission), scope or home, steps, self.purpose, more.get("only_when"), unless)
+        facts = scope or home, steps, self.purpose, more.get("only_when"), more.get("unless", self.unless)
+        self.items += [Need(qualify(each), *facts) for each in permissions.split()]
 
 
 def qualify(permission: str) -> str:
@@ -52,9 +50,10 @@ def qualify(permission: str) -> str:
     return permission if permission.count(".") == 2 else f"compute.{permission}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class GcpKind(ResourceKind):
     #: This is the type's name in permissions, like "disks". The stack then needs its create, get and delete.
+    #: It follows from the token for a type that has `operations`.
     collection: str | None = None
     #: This says where the provider polls its operations: "zone", "region" or "global".
     operations: str | None = None
@@ -62,13 +61,15 @@ class GcpKind(ResourceKind):
     also_needs: Mapping[str, Iterable[str]] = field(default_factory=dict)
     #: A resource whose inputs hold an output of this type needs these permissions.
     linking_needs: Mapping[str, Iterable[str]] = field(default_factory=dict)
-    #: Gives the needs that depend on its inputs.
-    needs_by_inputs: Callable[[NeedBuilder], Iterable[Need]] = lambda builder: ()
+    #: This adds the needs that depend on its inputs.
+    needs_by_inputs: Callable[[NeedList, dict[str, Any]], None] = lambda needs, inputs: None
     #: This says what each of the four roles above allows on the collection, like "get list". See `gcloud iam roles
     #: describe`.
     roles: Mapping[str, str] = field(default_factory=dict)
-    #: By default `down` lists the type only if the config or the state has one, so a feature that is off calls no API.
-    is_always_listed: bool = False
+
+    def __post_init__(self) -> None:
+        if self.operations and not self.collection:
+            self.collection = self.api_name
 
     def delete_command(self, id_: str) -> str:
         _, project, *place, _, name = id_.split("/")
@@ -76,6 +77,6 @@ class GcpKind(ResourceKind):
         return shlex.join(["gcloud", *str(self.cli).split(), "delete", name, f"--project={project}", *where])
 
     def usage(self, id_: str, *properties: Mapping[str, Any]) -> Usage:
-        usage = Usage(properties, "", price_table())
+        usage = Usage(properties, "", price_table("gcp"))
         place = ids.place_in(id_) or str(usage.fact("region"))
         return replace(usage, region=ids.region_of(place) or place)

@@ -1,7 +1,7 @@
 """How an instance gets the node script, and where that finds its settings."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -21,6 +21,7 @@ SETTINGS_SOURCE = Source(
 #: A change of it would replace the node. Ignored, it reaches new nodes alone. A key in `metadata` would not do: the
 #: engine carries an ignored value into a replacement, unless it is a top-level one.
 STARTUP_SCRIPT = "metadataStartupScript"
+_installer = cache(partial(installer, SETTINGS_SOURCE, at_boot=False))
 
 
 @cache
@@ -42,8 +43,3 @@ def settings_in(inputs: Mapping[str, Any]) -> str:
 def installer_for(inputs: Mapping[str, Any]) -> str | None:
     """`inputs` are the stored ones of a running VM."""
     return late_installer(_installer, str(inputs.get(STARTUP_SCRIPT)), settings_in(inputs))
-
-
-@cache
-def _installer() -> str:
-    return installer(SETTINGS_SOURCE, at_boot=False)

@@ -1,38 +1,36 @@
 """A node's data disks, and how its instance holds them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, TypeAlias
 
 from lodger.gcp import ids
 from lodger.gcp.catalog.machines import traits
 from lodger.gcp.deployed.state import DISK_TYPE, HeldDisk
-from lodger.gcp.resources import INSTANCE_ADMIN, GcpKind, NeedBuilder, gcp
+from lodger.gcp.resources import INSTANCE_ADMIN, GcpKind, NeedList, gcp
 from lodger.gcp.resources.node_settings import NodeSettings, device_name
 from lodger.model.blueprint import Builder
 from lodger.model.catalog import HOURS_A_MONTH
 from lodger.model.deferred import apply
 from lodger.model.disks import DataDisk, DiskFacts, disks_of
 from lodger.model.kinds import DATA_DISKS, Charge, Usage
-from lodger.model.permissions import DESTROY, UP, UPDATE, Need
+from lodger.model.permissions import DESTROY, UP, UPDATE
 from lodger.model.plan import Node
 
-if TYPE_CHECKING:
-    from pulumi_gcp.compute import Disk, InstanceAttachedDiskArgsDict
-
 NO_DISKS = "remove disks"
+_Entry: TypeAlias = gcp.compute.InstanceAttachedDiskArgsDict
 
 
 @dataclass(frozen=True)
 class Attachments:
-    entries: "list[InstanceAttachedDiskArgsDict] | None"
+    entries: list[_Entry] | None
     #: This is true if the stack's disks differ from those that the VM holds.
     has_changed: bool
 
 
 def attach_disks(builder: Builder, shared: NodeSettings, node: Node) -> Attachments:
     plan, previous = shared.plan, shared.previous
-    own: dict[str, InstanceAttachedDiskArgsDict] = {
+    own: dict[str, _Entry] = {
         disk.cloud_name: {
             "source": _add_disk(builder, shared, disk).self_link,
             "device_name": device_name(disk.name),
@@ -54,7 +52,7 @@ def attach_disks(builder: Builder, shared: NodeSettings, node: Node) -> Attachme
     return Attachments(entries or None, has_changed=True)
 
 
-def _entry(disk: HeldDisk) -> "InstanceAttachedDiskArgsDict":
+def _entry(disk: HeldDisk) -> _Entry:
     return {
         "source": disk.source,
         "device_name": disk.device_name,
@@ -63,9 +61,7 @@ def _entry(disk: HeldDisk) -> "InstanceAttachedDiskArgsDict":
     }
 
 
-def _arrange(
-    entries: "list[InstanceAttachedDiskArgsDict]", held: Sequence[HeldDisk]
-) -> "list[InstanceAttachedDiskArgsDict] | None":
+def _arrange(entries: list[_Entry], held: Sequence[HeldDisk]) -> list[_Entry] | None:
     """Returns an order in which no disk without a key takes the place of one with a key, if there is such an order.
 
     The provider would give it that key, detach it for the change, and fail to attach it again.
@@ -81,7 +77,7 @@ def _arrange(
     return arranged
 
 
-def _add_disk(builder: Builder, shared: NodeSettings, disk: DataDisk) -> "Disk":
+def _add_disk(builder: Builder, shared: NodeSettings, disk: DataDisk) -> gcp.compute.Disk:
     settings, zone, key = disk.settings, str(shared.plan.zone), shared.kms_key
     type_ = traits(shared.pool.machine.name).boot_disk(settings.tier)
     call = gcp.compute.Disk(
@@ -110,10 +106,10 @@ def disk_hourly(usage: Usage, type_: object, gb: object) -> float | None:
     return gb * per_gb / HOURS_A_MONTH
 
 
-def _disk_needs(builder: NeedBuilder) -> Iterator[Need]:
-    if not builder.declaration.retain_on_delete:
+def _disk_needs(needs: NeedList, inputs: dict[str, Any]) -> None:
+    if not needs.declaration.retain_on_delete:
         # Before a delete, the provider looks for instances that still hold the disk.
-        yield builder.need("disks.get", DESTROY)
+        needs.add("disks.get", DESTROY)
 
 
 KINDS = (
@@ -124,12 +120,10 @@ KINDS = (
         unless=NO_DISKS,
         cli="compute disks",
         price=lambda usage: [Charge(DATA_DISKS, disk_hourly(usage, usage.fact("type"), usage.fact("size")))],
-        collection="disks",
         operations="zone",
         also_needs={"disks.setLabels": [UP, UPDATE], "disks.resize": [UPDATE]},
         linking_needs={"disks.use": [UP, UPDATE]},
         needs_by_inputs=_disk_needs,
         roles={INSTANCE_ADMIN: "*"},
-        is_always_listed=True,
     ),
 )

@@ -1,27 +1,23 @@
 """The pools whose VMs GCP makes in a managed instance group: flex-start pools and TPU slices."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lodger.gcp.catalog.machine_setup import setup_for
 from lodger.gcp.deployed.state import MANAGER_TYPE
-from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, GcpKind, NeedBuilder, gcp
+from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, GcpKind, NeedList, gcp
 from lodger.gcp.resources.boot import SETTINGS_KEY, STARTUP_SCRIPT
 from lodger.gcp.resources.disks import disk_hourly
-from lodger.gcp.resources.migrations import later_attempt
 from lodger.gcp.resources.network import ADDRESS_HOURLY
-from lodger.gcp.resources.node_settings import NodeSettings, act_as_need, vm_creation_needs
+from lodger.gcp.resources.node_settings import NodeSettings, add_act_as_need, add_creation_needs, add_policy
 from lodger.model.blueprint import Builder, gpu_count, tpu_record
 from lodger.model.catalog import Tpu
 from lodger.model.deferred import Input, Ref, apply
 from lodger.model.kinds import ADDRESSES, BOOT_DISKS, Charge, Usage
 from lodger.model.migrations import immutable_inputs
-from lodger.model.permissions import DESTROY, REFRESH, STATUS, UP, Need
+from lodger.model.permissions import DESTROY, REFRESH, STATUS, UP
 from lodger.model.plan import PoolPlan
 from lodger.model.record import QueuedPoolRecord
-
-if TYPE_CHECKING:
-    from pulumi_gcp.compute import InstanceGroupManager, RegionInstanceTemplate
 
 _BASE_NAME_LIMIT = 58  # GCP adds five characters for each VM.
 _NO_FLEX_START = "remove gcp.flex_start"
@@ -31,16 +27,20 @@ def group_key(pool: PoolPlan) -> str:
     return f"{pool.name}-group"
 
 
+def request_key(pool: PoolPlan) -> str:
+    return f"{pool.name}-request"
+
+
 def _add_group(
     builder: Builder, shared: NodeSettings, renewed_by: tuple[Any, ...] = (), **more: Any
-) -> tuple[Input[str], "InstanceGroupManager"]:
+) -> tuple[Input[str], gcp.compute.InstanceGroupManager]:
     """Declares the group with its template, and returns it with its name. Any change to its nodes makes a new one."""
     plan, pool = shared.plan, shared.pool
     template_name, template = _add_template(builder, shared)
     flex_start = plan.spec.gcp.flex_start
     immutable = immutable_inputs(
         *(template_name, plan.zone, pool.count, flex_start and flex_start.attempt),
-        attempt=later_attempt(pool.settings.attempt),
+        attempt=shared.later_attempt,
         renewed_by=renewed_by,
     )
     name = builder.hashed_name(pool.name, inputs=immutable, limit=_BASE_NAME_LIMIT).name
@@ -65,13 +65,9 @@ def _add_group(
     )
 
 
-def _group_record(shared: NodeSettings, name: Input[str], after: Input[str] | None) -> Input[QueuedPoolRecord]:
-    """It waits for `after`, so that a stored record shows that the nodes were asked for."""
-    return apply(_record, shared.pool, name, shared.for_the_script.get(SETTINGS_KEY, ""), after)
-
-
-def _record(pool: PoolPlan, group: str, settings: str, _after: str | None) -> QueuedPoolRecord:
-    machine = pool.machine
+def _record(shared: NodeSettings, group: str, _after: str | None) -> QueuedPoolRecord:
+    """It waits for `_after`, so that a stored record shows that the nodes were asked for."""
+    pool, machine = shared.pool, shared.pool.machine
     return QueuedPoolRecord(
         pool=pool.name,
         count=pool.count,
@@ -79,7 +75,7 @@ def _record(pool: PoolPlan, group: str, settings: str, _after: str | None) -> Qu
         gpus=gpu_count(machine),
         tpu=tpu_record(machine),
         group=group,
-        settings=settings,
+        settings=shared.for_the_script.get(SETTINGS_KEY, ""),
     )
 
 
@@ -98,16 +94,14 @@ def _immutable_inputs(shared: NodeSettings) -> tuple[Any, ...]:
     )
 
 
-def _add_template(builder: Builder, shared: NodeSettings) -> tuple[Input[str], "RegionInstanceTemplate"]:
+def _add_template(builder: Builder, shared: NodeSettings) -> tuple[Input[str], gcp.compute.RegionInstanceTemplate]:
     plan, pool, setup = shared.plan, shared.pool, shared.setup
     names = builder.hashed_name(pool.name, "template", inputs=_immutable_inputs(shared))
     call = gcp.compute.RegionInstanceTemplate(
         names.key,
         name=names.name,
-        project=shared.project,
+        **shared.common_inputs,
         region=plan.region,
-        machine_type=pool.machine.name,
-        guest_accelerators=shared.accelerators,
         disks=[
             {
                 "boot": True,
@@ -126,30 +120,18 @@ def _add_template(builder: Builder, shared: NodeSettings) -> tuple[Input[str], "
                 "access_configs": [{}] if plan.is_public(pool, 0) else None,
             }
         ],
-        tags=[shared.network.tag],
-        labels=shared.labels,
         metadata=shared.all_metadata,
-        metadata_startup_script=shared.startup_script,
         scheduling=_scheduling(shared),
         reservation_affinity={"type": "NO_RESERVATION"} if pool.is_flex_start else shared.reservation_affinity,
-        service_account=shared.service_account,
-        shielded_instance_config=shared.shielded_config,
     )
-    return names.name, builder.add(
-        call,
-        # What is not in the hash is to reach new pools alone, since a template cannot change.
-        ignore_changes=[STARTUP_SCRIPT, "metadata"],
-    )
+    # What is not in the hash is to reach new pools alone, since a template cannot change.
+    return names.name, builder.add(call, ignore_changes=[STARTUP_SCRIPT, "metadata"])
 
 
 def _scheduling(shared: NodeSettings) -> Any:
     if shared.run_seconds is None:
         # A group takes no spot VMs that delete themselves.
-        return (
-            {**shared.scheduling, "instance_termination_action": "STOP"}
-            if shared.pool.settings.spot
-            else shared.scheduling
-        )
+        return shared.scheduling | ({"instance_termination_action": "STOP"} if shared.pool.settings.spot else {})
     return {
         "provisioning_model": "FLEX_START",
         "instance_termination_action": "DELETE",
@@ -165,11 +147,7 @@ def add_queued_pool(builder: Builder, shared: NodeSettings) -> Input[QueuedPoolR
     name, group = _add_group(builder, shared)
     # A refresh drops a request that GCP has purged. Declaring it again would queue for new VMs.
     request = None if shared.previous.is_spent(name) else _add_request(builder, shared, name, group.name)
-    return _group_record(shared, name, request)
-
-
-def request_key(pool: PoolPlan) -> str:
-    return f"{pool.name}-request"
+    return apply(_record, shared, name, request)
 
 
 def _add_request(builder: Builder, shared: NodeSettings, name: Input[str], group: Input[str]) -> Input[str]:
@@ -188,49 +166,26 @@ def _add_request(builder: Builder, shared: NodeSettings, name: Input[str], group
 
 
 def add_tpu_group(builder: Builder, shared: NodeSettings, tpu: Tpu) -> Input[QueuedPoolRecord]:
-    name, group = _add_group(
-        builder,
-        shared,
-        renewed_by=(tpu.topology,),
-        target_size=shared.pool.count,
-        target_size_policies=[{"mode": "BULK"}],
-        resource_policies={"workload_policy": _add_policy(builder, shared, tpu)} if tpu.hosts > 1 else None,
-    )
-    return _group_record(shared, name, group.name)
+    inputs: dict[str, Any] = {"target_size": shared.pool.count, "target_size_policies": [{"mode": "BULK"}]}
+    if tpu.hosts > 1:
+        # This policy wires the hosts into one slice.
+        wiring = {"type": "HIGH_THROUGHPUT", "accelerator_topology": tpu.topology}
+        policy = add_policy(builder, shared, "topology", (shared.plan.region, tpu.topology), workload_policy=wiring)
+        inputs["resource_policies"] = {"workload_policy": policy.self_link}
+    name, group = _add_group(builder, shared, renewed_by=(tpu.topology,), **inputs)
+    return apply(_record, shared, name, group.name)
 
 
-def _add_policy(builder: Builder, shared: NodeSettings, tpu: Tpu) -> Input[str]:
-    """It wires the hosts into one slice."""
-    plan = shared.plan
-    names = builder.hashed_name(shared.pool.name, "topology", inputs=(shared.project, plan.region, tpu.topology))
-    policy = gcp.compute.ResourcePolicy(
-        names.key,
-        name=names.name,
-        project=shared.project,
-        region=plan.region,
-        workload_policy={"type": "HIGH_THROUGHPUT", "accelerator_topology": tpu.topology},
-    )
-    return builder.add(policy).self_link
-
-
-def _group_needs(builder: NeedBuilder) -> Iterator[Need]:
-    link: Ref = builder.inputs["versions"][0]["instance_template"]
+def _group_needs(needs: NeedList, inputs: dict[str, Any]) -> None:
+    link: Ref = inputs["versions"][0]["instance_template"]
     template = link.resource.inputs
     disk = template["disks"][0]
-    yield from vm_creation_needs(builder, template, disk["source_image"], bool(disk["labels"]))
-    yield builder.need("instanceGroups.get", DESTROY, only_when="deleting the group times out")
-    yield builder.need(
-        "images.useReadOnly", UP, only_when="the image is in this project; a public one grants it to all"
-    )
-    for permission in ("instances.list", "instanceGroupManagers.get"):
-        yield builder.need(permission, STATUS, only_when="you run lodger status, ssh or run")
-    if "target_size_policies" in builder.inputs:  # gcloud looks for one whenever it describes a group.
-        yield builder.need("autoscalers.list", STATUS, only_when="you run lodger status, ssh or run")
-
-
-def _template_needs(builder: NeedBuilder) -> Iterator[Need]:
-    if "service_account" in builder.inputs:
-        yield act_as_need(builder, builder.inputs)
+    add_creation_needs(needs, template, disk["source_image"], bool(disk["labels"]))
+    needs.add("instanceGroups.get", DESTROY, only_when="deleting the group times out")
+    needs.add("images.useReadOnly", UP, only_when="the image is in this project; a public one grants it to all")
+    needs.add("instances.list instanceGroupManagers.get", STATUS, only_when="you run lodger status, ssh or run")
+    if "target_size_policies" in inputs:  # gcloud looks for one whenever it describes a group.
+        needs.add("autoscalers.list", STATUS, only_when="you run lodger status, ssh or run")
 
 
 def _group_price(usage: Usage) -> Iterator[Charge]:
@@ -264,7 +219,6 @@ KINDS = (
         unless=_NO_FLEX_START,
         cli="compute instance-groups managed",
         price=_group_price,
-        collection="instanceGroupManagers",
         operations="zone",
         also_needs={"instanceGroups.create": [UP], "instanceGroups.delete": [DESTROY]},
         needs_by_inputs=_group_needs,
@@ -279,7 +233,7 @@ KINDS = (
         collection="instanceTemplates",
         operations="region",
         linking_needs={"instanceTemplates.useReadOnly": [UP]},
-        needs_by_inputs=_template_needs,
+        needs_by_inputs=add_act_as_need,
         roles={INSTANCE_ADMIN: "*"},
     ),
 )

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from lodger.gcp import ids
 from lodger.gcp.catalog.machine_setup import PUBLIC_IMAGE_PROJECTS, setup_for
-from lodger.gcp.ids import cluster_project
 from lodger.gcp.resources import GcpKind, gcp
 from lodger.model.blueprint import AdminStep, Builder, Identity
 from lodger.model.deferred import Input, Resource, apply
@@ -64,7 +63,7 @@ def _member(email: str, name: str, project: str) -> str:
 
 def key_grant_lines(plan: Plan) -> list[Input[str]]:
     key = plan.spec.gcp.kms_key
-    return [] if key is None else [apply(_key_grant_line, cluster_project(plan), key)]
+    return [] if key is None else [apply(_key_grant_line, ids.cluster_project(plan), key)]
 
 
 def _key_grant_line(project: str, key: str) -> str:
@@ -80,7 +79,7 @@ def group_grant_lines(plan: Plan) -> list[Input[str]]:
     if not plan.queued_pools:
         return []
     settings, identity = plan.spec.gcp, plan.spec.identity
-    project = cluster_project(plan)
+    project = ids.cluster_project(plan)
     images = (apply(ids.relative, setup_for(pool).image) for pool in plan.queued_pools)
     used: list[tuple[object, str]] = [(image, "roles/compute.imageUser") for image in images if not _is_public(image)]
     if not plan.own_network:
@@ -142,7 +141,7 @@ def _target(scope: str) -> tuple[str, list[str]]:
             return "compute images", [image, f"--project={project}"]
         case ["projects", project, "locations", location, "keyRings", ring, "cryptoKeys", key]:
             return "kms keys", [key, f"--project={project}", f"--location={location}", f"--keyring={ring}"]
-    # Also for an image family, which has no policy of its own.
+    # This also serves for an image family, which has no policy of its own.
     return "projects", [ids.project_of(scope)]
 
 

@@ -7,12 +7,12 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from lodger.gcp import ids
-from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, NETWORK_USER, SECURITY_ADMIN, GcpKind, NeedBuilder, gcp
+from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, NETWORK_USER, SECURITY_ADMIN, GcpKind, NeedList, gcp
 from lodger.gcp.resources.identity import unless_gone
 from lodger.model.blueprint import AdminStep, Builder
 from lodger.model.deferred import Input, Resource, apply
 from lodger.model.kinds import NAT, Charge, Usage
-from lodger.model.permissions import DESTROY, REFRESH, UP, UPDATE, Need
+from lodger.model.permissions import DESTROY, REFRESH, UP, UPDATE
 from lodger.model.plan import Plan
 
 _SUBNET_RANGE = "10.42.0.0/20"
@@ -23,6 +23,10 @@ _AHEAD_OF_CLOSING = 999
 _PRIVATE_RANGES = ("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "224.0.0.0/3")
 _ALL_BUT_SSH = {"tcp": ["0-21", "23-65535"], **{name: [] for name in ("udp", "icmp", "sctp", "esp", "ah", "ipip")}}
 ADDRESS_HOURLY = 0.005
+_NAME_A_SUBNET = "name an existing subnet (gcp.subnet)"
+_JOINING = {"networks.updatePolicy": [UP, UPDATE, DESTROY]}
+_READERS = dict.fromkeys((INSTANCE_ADMIN, NETWORK_ADMIN, NETWORK_USER, SECURITY_ADMIN), "get list")
+_USING = "get list use useExternalIp"
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,8 @@ def _subnet_path(written: str, project: str, region: str, network: str | None) -
 
 def _add_own_network(builder: Builder, project: Input[str], tag: str) -> Network:
     plan = builder.plan
-    # With the region: a subnet in a new one would overlap the old, which lives until the nodes have moved.
+    place: dict[str, Any] = {"project": project, "region": plan.region}
+    # The hash holds the region, since a new subnet would overlap the old, which lives until the nodes have moved.
     immutable = (project, plan.region)
     names = builder.hashed_name("net", inputs=immutable)
     new_network = gcp.compute.Network(names.key, name=names.name, project=project, auto_create_subnetworks=False)
@@ -90,8 +95,7 @@ def _add_own_network(builder: Builder, project: Input[str], tag: str) -> Network
     new_subnet = gcp.compute.Subnetwork(
         subnet_names.key,
         name=subnet_names.name,
-        project=project,
-        region=plan.region,
+        **place,
         network=network.id,
         ip_cidr_range=_SUBNET_RANGE,
         private_ip_google_access=True,
@@ -100,15 +104,11 @@ def _add_own_network(builder: Builder, project: Input[str], tag: str) -> Network
     ready = _add_rules(builder, project, network.id, immutable, tag) if plan.declares_firewall else []
     if plan.needs_nat:
         names = builder.hashed_name("nat", inputs=immutable)
-        new_router = gcp.compute.Router(
-            names.key, name=names.name, project=project, region=plan.region, network=network.id
-        )
-        router = builder.add(new_router)
+        router = builder.add(gcp.compute.Router(names.key, name=names.name, **place, network=network.id))
         nat = gcp.compute.RouterNat(
             names.key,
             name=names.name,
-            project=project,
-            region=plan.region,
+            **place,
             router=router.name,
             nat_ip_allocate_option="AUTO_ONLY",
             source_subnetwork_ip_ranges_to_nat="ALL_SUBNETWORKS_ALL_IP_RANGES",
@@ -152,9 +152,7 @@ def _add_rules(builder: Builder, project: Input[str], network: Any, network_key:
     added: list[Resource] = []
     for rule in _rules(builder.plan):
         names = builder.hashed_name(rule.purpose, inputs=(network_key,))
-        traffic: Any = [
-            {"protocol": name} | ({"ports": ports} if ports else {}) for name, ports in rule.traffic.items()
-        ]
+        traffic: Any = [{"protocol": key} | ({"ports": ports} if ports else {}) for key, ports in rule.traffic.items()]
         firewall = gcp.compute.Firewall(
             names.key,
             name=names.name,
@@ -182,12 +180,10 @@ def _create_line(name: str, rule: _Rule, tag: str, subnet: str) -> str:
     traffic = ",".join(each for span in spans for each in span)
     effect = [f"--rules={traffic}"] if rule.denies else [f"--allow={traffic}", f"--priority={_AHEAD_OF_CLOSING}"]
     source = f"--source-ranges={','.join(rule.ranges)}" if rule.ranges else f"--source-tags={tag}"
-    options = [name, f"--project={host}", *effect, source, f"--target-tags={tag}"]
-    create = (
-        f"gcloud compute firewall-rules create {shlex.join(options)} {network}{' --action=DENY' if rule.denies else ''}"
-    )
+    options = shlex.join([name, f"--project={host}", *effect, source, f"--target-tags={tag}"])
+    create = f"gcloud compute firewall-rules create {options} {network}{' --action=DENY' if rule.denies else ''}"
     # On a second run, or after an edit of the ports or ranges, the rule is there already.
-    return f"{create} || gcloud compute firewall-rules update {shlex.join(options)}"
+    return f"{create} || gcloud compute firewall-rules update {options}"
 
 
 def _delete_line(name: str, subnet: str) -> str:
@@ -195,10 +191,10 @@ def _delete_line(name: str, subnet: str) -> str:
     return unless_gone(f"gcloud compute firewall-rules delete {shlex.join(options)}", "/firewalls/.* was not found")
 
 
-def _firewall_needs(builder: NeedBuilder) -> Iterator[Need]:
+def _firewall_needs(needs: NeedList, inputs: dict[str, Any]) -> None:
     # Only this rule holds settings that an edit may change.
-    if builder.declaration.call.key.startswith("allow-from"):
-        yield builder.need("firewalls.update", UPDATE)
+    if needs.declaration.call.key.startswith("allow-from"):
+        needs.add("firewalls.update", UPDATE)
 
 
 def _nat_price(usage: Usage) -> Iterator[Charge]:
@@ -210,10 +206,6 @@ def _nat_price(usage: Usage) -> Iterator[Charge]:
     yield usage.flat(NAT, min(0.0014 * running, 0.044) + ADDRESS_HOURLY)
 
 
-_NAME_A_SUBNET = "name an existing subnet (gcp.subnet)"
-_JOINING = {"networks.updatePolicy": [UP, UPDATE, DESTROY]}
-_READERS = dict.fromkeys((INSTANCE_ADMIN, NETWORK_ADMIN, NETWORK_USER, SECURITY_ADMIN), "get list")
-
 KINDS = (
     GcpKind(
         token="gcp:compute/firewall:Firewall",
@@ -221,12 +213,10 @@ KINDS = (
         purpose="firewall rules",
         unless="set firewall: false",
         cli="compute firewall-rules",
-        collection="firewalls",
         operations="global",
         also_needs=_JOINING,
         needs_by_inputs=_firewall_needs,
         roles=_READERS | {SECURITY_ADMIN: "*"},
-        is_always_listed=True,
     ),
     GcpKind(
         token="gcp:compute/routerNat:RouterNat",
@@ -243,11 +233,9 @@ KINDS = (
         purpose="NAT",
         unless=_NAME_A_SUBNET,
         cli="compute routers",
-        collection="routers",
         operations="region",
         also_needs=_JOINING,
         roles=_READERS | {NETWORK_ADMIN: "*"},
-        is_always_listed=True,
     ),
     GcpKind(
         token="gcp:compute/subnetwork:Subnetwork",
@@ -255,13 +243,9 @@ KINDS = (
         purpose="the subnet",
         unless=_NAME_A_SUBNET,
         cli="compute networks subnets",
-        collection="subnetworks",
         operations="region",
         also_needs=_JOINING,
-        roles=_READERS
-        | dict.fromkeys((INSTANCE_ADMIN, NETWORK_USER), "get list use useExternalIp")
-        | {NETWORK_ADMIN: "*"},
-        is_always_listed=True,
+        roles=_READERS | {INSTANCE_ADMIN: _USING, NETWORK_USER: _USING, NETWORK_ADMIN: "*"},
     ),
     GcpKind(
         token="gcp:compute/network:Network",
@@ -269,9 +253,7 @@ KINDS = (
         purpose="the network",
         unless=_NAME_A_SUBNET,
         cli="compute networks",
-        collection="networks",
         operations="global",
         roles=_READERS | {NETWORK_ADMIN: "*", SECURITY_ADMIN: "get list updatePolicy"},
-        is_always_listed=True,
     ),
 )

@@ -1,6 +1,5 @@
 """What plain instances and instance templates have in common."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,19 +8,20 @@ from lodger.gcp import ids
 from lodger.gcp.catalog.machine_setup import PUBLIC_IMAGE_PROJECTS, Setup, setup_for
 from lodger.gcp.catalog.machines import accelerator_type, traits
 from lodger.gcp.deployed.state import PreviousState
-from lodger.gcp.resources import NeedBuilder
+from lodger.gcp.resources import NeedList, gcp
 from lodger.gcp.resources.boot import SETTINGS_KEY, startup_script
 from lodger.gcp.resources.identity import NodeIdentity
-from lodger.gcp.resources.migrations import keys_as_deployed
 from lodger.gcp.resources.network import Network
+from lodger.model.blueprint import Builder
 from lodger.model.deferred import Input, Resource, apply, offline
 from lodger.model.node_script import INSTALL_NVIDIA_DRIVER, node_settings, stop_rules
-from lodger.model.permissions import UP, Need
+from lodger.model.permissions import UP
 from lodger.model.plan import Plan, PoolPlan
 from lodger.settings.values import seconds_in
 
 #: The account's roles decide what a node may do. Narrower scopes are a legacy second filter.
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_SHIELDING = ("enable_secure_boot", "enable_vtpm", "enable_integrity_monitoring")
 _LOCAL_DEVICES = ("/dev/disk/by-id/google-local-nvme-ssd-*",)
 
 
@@ -51,6 +51,11 @@ class NodeSettings:
         return "GVNIC" if self.setup.gvnic else None
 
     @property
+    def later_attempt(self) -> int | None:
+        """Returns None for the first attempt, which is in no hash."""
+        return None if self.pool.settings.attempt == 1 else self.pool.settings.attempt
+
+    @property
     def depends_on(self) -> list[Resource]:
         return [*self.network.ready, *(self.identity.grants if self.identity else ())]
 
@@ -61,17 +66,20 @@ class NodeSettings:
         return [(accelerator_type(gpu.name), int(gpu.count))] if gpu and self.pool.machine.gpu_is_attached else []
 
     @property
-    def accelerators(self) -> Any:
-        return [{"type": type_, "count": count} for type_, count in self.attached_gpus] or None
-
-    @property
-    def service_account(self) -> Any:
-        return {"email": self.identity.email, "scopes": _SCOPES} if self.identity else None
-
-    @property
-    def shielded_config(self) -> Any:
-        features = ("enable_secure_boot", "enable_vtpm", "enable_integrity_monitoring")
-        return dict.fromkeys(features, True) if self.plan.spec.gcp.shielded_vm else None
+    def common_inputs(self) -> dict[str, Any]:
+        """Returns the inputs that an instance and a template take alike."""
+        spec, machine = self.plan.spec, self.pool.machine
+        has_work = bool(self.for_the_script) or machine.accelerator
+        return {
+            "project": self.project,
+            "machine_type": machine.name,
+            "guest_accelerators": [{"type": type_, "count": count} for type_, count in self.attached_gpus] or None,
+            "tags": [self.network.tag],
+            "labels": self.labels,
+            "metadata_startup_script": startup_script(has_work=has_work) if spec.node_script else None,
+            "service_account": {"email": self.identity.email, "scopes": _SCOPES} if self.identity else None,
+            "shielded_instance_config": dict.fromkeys(_SHIELDING, True) if spec.gcp.shielded_vm else None,
+        }
 
     @property
     def run_seconds(self) -> int | None:
@@ -107,11 +115,6 @@ class NodeSettings:
         written = self.plan.spec.gcp.kms_key
         return None if written is None else apply(ids.key_path, written)
 
-    @property
-    def startup_script(self) -> str | None:
-        has_work = bool(self.for_the_script) or self.pool.machine.accelerator
-        return startup_script(has_work=has_work) if self.plan.spec.node_script else None
-
     @cached_property
     def for_the_script(self) -> dict[str, str]:
         """Returns the metadata that changes in place."""
@@ -133,7 +136,9 @@ class NodeSettings:
             metadata = {"enable-oslogin": "TRUE"}
         else:
             lines = [f"{self.plan.spec.ssh.user}:{key}" for key in self.plan.public_keys]
-            metadata = {"ssh-keys": keys_as_deployed(lines, deployed.get("ssh-keys", ""))}
+            # Deployed nodes may have been given an SSH certificate too, which admits nobody, and is in their hash.
+            is_same = lines == [line for line in deployed.get("ssh-keys", "").splitlines() if "-cert-" not in line]
+            metadata = {"ssh-keys": deployed["ssh-keys"] if lines and is_same else "\n".join(lines)}
         if self.setup.driver == "cloud-init":
             metadata["user-data"] = deployed.get("user-data", INSTALL_NVIDIA_DRIVER)
         elif self.setup.driver == "image-installer":
@@ -141,27 +146,34 @@ class NodeSettings:
         return metadata
 
 
-def vm_creation_needs(builder: NeedBuilder, node: dict[str, Any], image: str, has_disk_labels: bool) -> Iterator[Need]:
+def add_policy(
+    builder: Builder, shared: NodeSettings, name: str, inputs: tuple[Any, ...], **policy: Any
+) -> gcp.compute.ResourcePolicy:
+    project, region = shared.project, shared.plan.region
+    names = builder.hashed_name(shared.pool.name, name, inputs=(project, *inputs))
+    return builder.add(gcp.compute.ResourcePolicy(names.key, name=names.name, project=project, region=region, **policy))
+
+
+def add_creation_needs(needs: NeedList, node: dict[str, Any], image: str, has_disk_labels: bool) -> None:
     """GCP checks these of whoever makes a VM, also through a group. `node` is an instance or a template."""
     # The provider labels everything, and keys and network tags go in with the create call.
-    for permission in ("create", "setMetadata", "setTags", "setLabels"):
-        yield builder.need(f"instances.{permission}", UP)
-    yield builder.need("disks.create", UP)
+    needs.add("instances.create instances.setMetadata instances.setTags instances.setLabels disks.create", UP)
     if has_disk_labels:
-        yield builder.need("disks.setLabels", UP)
+        needs.add("disks.setLabels", UP)
     interface = node["network_interfaces"][0]
     subnet = offline(interface["subnetwork"]) or None
-    yield builder.need("subnetworks.use", UP, scope=subnet)
+    needs.add("subnetworks.use", UP, scope=subnet)
     if interface.get("access_configs"):
-        yield builder.need("subnetworks.useExternalIp", UP, scope=subnet, unless="set public_ips: none")
+        needs.add("subnetworks.useExternalIp", UP, scope=subnet, unless="set public_ips: none")
     if "service_account" in node:
-        yield builder.need("instances.setServiceAccount", UP, unless="remove identity")
-        yield act_as_need(builder, node)
+        needs.add("instances.setServiceAccount", UP, unless="remove identity")
+    add_act_as_need(needs, node)
     if ids.project_of(image) not in PUBLIC_IMAGE_PROJECTS:
-        yield builder.need("images.useReadOnly", UP, scope=image, unless="use a public image")
+        needs.add("images.useReadOnly", UP, scope=image, unless="use a public image")
 
 
-def act_as_need(builder: NeedBuilder, node: dict[str, Any]) -> Need:
-    email = offline(node["service_account"]["email"])
-    scope = ids.service_account_path(email, node["project"]) if email else None
-    return builder.need("iam.serviceAccounts.actAs", UP, scope=scope, unless="remove identity")
+def add_act_as_need(needs: NeedList, node: dict[str, Any]) -> None:
+    if "service_account" in node:
+        email = offline(node["service_account"]["email"])
+        scope = ids.service_account_path(email, node["project"]) if email else None
+        needs.add("iam.serviceAccounts.actAs", UP, scope=scope, unless="remove identity")

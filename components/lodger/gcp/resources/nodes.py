@@ -1,36 +1,29 @@
-"""Plain instances: every pool but a queued one."""
+"""Plain instances: every pool but a queued one.
+
+The provider plans any change of a boot disk's size as an update, GCP refuses to shrink one, and a program cannot see
+the old size. So each node carries marks of its size in its metadata, and asks to be replaced when it loses a mark that
+only a larger disk would have. The marks are the running sums of the size's binary digits: 300 has 256, 288, 296, 300.
+"""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lodger.gcp.catalog.machines import traits
+from lodger.gcp.catalog.machines import MAX_DISK_GB, traits
 from lodger.gcp.deployed.state import VM_TYPE, family_in
-from lodger.gcp.resources import (
-    INSTANCE_ADMIN,
-    NETWORK_ADMIN,
-    SECURITY_ADMIN,
-    GcpKind,
-    NeedBuilder,
-    gcp,
-    migrations,
-)
+from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, SECURITY_ADMIN, GcpKind, NeedList, gcp
 from lodger.gcp.resources.boot import STARTUP_SCRIPT
 from lodger.gcp.resources.disks import NO_DISKS, attach_disks, disk_hourly
-from lodger.gcp.resources.migrations import later_attempt
 from lodger.gcp.resources.network import ADDRESS_HOURLY
-from lodger.gcp.resources.node_settings import NodeSettings, vm_creation_needs
+from lodger.gcp.resources.node_settings import NodeSettings, add_creation_needs, add_policy
 from lodger.model.blueprint import Builder, node_record
-from lodger.model.deferred import Input, Resource, apply
+from lodger.model.deferred import Input, apply
 from lodger.model.kinds import ADDRESSES, BOOT_DISKS, Charge, Usage
 from lodger.model.migrations import immutable_inputs
 from lodger.model.names import digest
 from lodger.model.node_script import with_installer
-from lodger.model.permissions import REFRESH, START, STATUS, STOP, UP, UPDATE, Need
+from lodger.model.permissions import REFRESH, START, STATUS, STOP, UP, UPDATE
 from lodger.model.plan import Node
 from lodger.model.record import NodeRecord
-
-if TYPE_CHECKING:
-    from pulumi_gcp.compute import InstanceNetworkInterfaceArgsDict
 
 #: The provider reads these back, and would replace the node at every up to be rid of them.
 _ADDED_BY_GCP = ("scratchDisks", "scheduling.terminationTime")
@@ -38,16 +31,20 @@ _ADDED_BY_GCP = ("scratchDisks", "scheduling.terminationTime")
 _ATTACHED = "attachedDisks"
 #: The provider guesses from two names whether a disk's image is of a family, and replaces the node if it thinks not.
 _IMAGE = "bootDisk.initializeParams.image"
+_BITS = [1 << shift for shift in range(MAX_DISK_GB.bit_length())]
 
 
 def add_instances(builder: Builder, shared: NodeSettings) -> list[Input[NodeRecord]]:
     plan, pool, setup = shared.plan, shared.pool, shared.setup
-    settings = pool.settings
-    placement = _add_placement(builder, shared) if settings.close_placement and pool.count else None
+    settings, placement = pool.settings, None
+    if settings.close_placement and pool.count:
+        policy = {"collocation": "COLLOCATED"}  # It gives no VM count, so that the pool can grow.
+        inputs = (plan.zone, pool.machine.name)
+        placement = add_policy(builder, shared, "placement", inputs, group_placement_policy=policy).id
     # The provider replaces an instance when its boot device's name changes.
     device_name = apply(lambda inputs: f"boot-{digest(inputs)}", _immutable_inputs(shared))
-    marks = dict.fromkeys(migrations.marks(settings.disk_gb), "true")
-    shrinks = [f"metadata.{mark}" for mark in migrations.marks_of_larger_disks(settings.disk_gb)]
+    size_marks = dict.fromkeys(marks(settings.disk_gb), "true")
+    shrinks = [f"metadata.{mark}" for mark in marks_of_larger_disks(settings.disk_gb)]
     image = apply(str, setup.image)
     family = None if settings.image is None else apply(family_in, image)
     records = []
@@ -56,16 +53,15 @@ def add_instances(builder: Builder, shared: NodeSettings) -> list[Input[NodeReco
         # Omitted labels would stay on the disk. Empty ones at every up would strip those that others put there.
         no_labels: dict[str, str] | None = {} if node.name in shared.previous.tagged else None
         attached = attach_disks(builder, shared, node)
-        ignored = {STARTUP_SCRIPT: True, _ATTACHED: not attached.has_changed, _IMAGE: keeps_family}
+        unchanged = {_ATTACHED: not attached.has_changed, _IMAGE: keeps_family}
+        ignored = [*_ADDED_BY_GCP, STARTUP_SCRIPT, *(path for path in unchanged if unchanged[path])]
         installer = shared.previous.installers.get(node.name)
         for_the_script = {key: with_installer(text, installer) for key, text in shared.for_the_script.items()}
         call = gcp.compute.Instance(
             node.key,
             name=node.name,
-            project=shared.project,
+            **shared.common_inputs,
             zone=plan.zone,
-            machine_type=pool.machine.name,
-            guest_accelerators=shared.accelerators,
             boot_disk={
                 "auto_delete": True,
                 "device_name": device_name,
@@ -79,28 +75,24 @@ def add_instances(builder: Builder, shared: NodeSettings) -> list[Input[NodeReco
             },
             attached_disks=attached.entries,
             network_interfaces=[_interface(shared, node)],
-            tags=[shared.network.tag],
-            labels=shared.labels,
-            metadata=shared.all_metadata | for_the_script | marks,
-            metadata_startup_script=shared.startup_script,
+            metadata=shared.all_metadata | for_the_script | size_marks,
             scheduling=shared.scheduling,
-            service_account=shared.service_account,
-            shielded_instance_config=shared.shielded_config,
             reservation_affinity=shared.reservation_affinity,
-            resource_policies=placement.id if placement else None,
+            resource_policies=placement,
             allow_stopping_for_update=pool.can_stop,
         )
-        instance = builder.add(
-            call,
-            depends_on=shared.depends_on,
-            replace_on_changes=shrinks,
-            ignore_changes=[*_ADDED_BY_GCP, *(path for path, is_ignored in ignored.items() if is_ignored)],
-            # The engine heeds protect only once it is stored. Until then, creating first fails on the name.
-            delete_before_replace=not plan.spec.protect,
-            protect=plan.spec.protect,
-        )
-        records.append(apply(_record, node, instance.network_interfaces, instance.id, instance.instance_id, family))
+        vm = builder.add_vm(call, depends_on=shared.depends_on, replace_on_changes=shrinks, ignore_changes=ignored)
+        records.append(apply(_record, node, vm.network_interfaces, vm.id, vm.instance_id, family))
     return records
+
+
+def marks(size_gb: int) -> list[str]:
+    return [f"lodger_disk_gb_{size_gb & -bit}" for bit in _BITS if size_gb & bit]
+
+
+def marks_of_larger_disks(size_gb: int) -> list[str]:
+    """Every larger disk has one of these, and no other disk has any."""
+    return [f"lodger_disk_gb_{size_gb & -bit | bit}" for bit in _BITS if not size_gb & bit]
 
 
 def _immutable_inputs(shared: NodeSettings) -> tuple[Any, ...]:
@@ -130,29 +122,16 @@ def _immutable_inputs(shared: NodeSettings) -> tuple[Any, ...]:
         # GCP changes the termination action only of a stopped instance, and the provider does not stop it.
         stops_on_eviction=shared.pool.stops_on_eviction,
         kms_key=shared.kms_key,
-        attempt=machine.tpu and later_attempt(shared.pool.settings.attempt),
+        attempt=machine.tpu and shared.later_attempt,
     )
 
 
-def _interface(shared: NodeSettings, node: Node) -> "InstanceNetworkInterfaceArgsDict":
-    interface: InstanceNetworkInterfaceArgsDict = {"subnetwork": shared.network.subnet, "nic_type": shared.nic_type}
+def _interface(shared: NodeSettings, node: Node) -> gcp.compute.InstanceNetworkInterfaceArgsDict:
+    interface: gcp.compute.InstanceNetworkInterfaceArgsDict
+    interface = {"subnetwork": shared.network.subnet, "nic_type": shared.nic_type}
     if node.public:
         interface["access_configs"] = [{}]
     return interface
-
-
-def _add_placement(builder: Builder, shared: NodeSettings) -> Resource:
-    plan, pool = shared.plan, shared.pool
-    names = builder.hashed_name(pool.name, "placement", inputs=(shared.project, plan.zone, pool.machine.name))
-    call = gcp.compute.ResourcePolicy(
-        names.key,
-        name=names.name,
-        project=shared.project,
-        region=plan.region,
-        # No VM count, so that the pool can grow.
-        group_placement_policy={"collocation": "COLLOCATED"},
-    )
-    return builder.add(call)
 
 
 def _record(node: Node, interfaces: Any, path: str, uid: str, family: str | None) -> NodeRecord:
@@ -169,43 +148,39 @@ def _record(node: Node, interfaces: Any, path: str, uid: str, family: str | None
     )
 
 
-def _instance_needs(builder: NeedBuilder) -> Iterator[Need]:
-    inputs, disk = builder.inputs, builder.inputs["boot_disk"]["initialize_params"]
-    yield from vm_creation_needs(builder, inputs, disk["image"], bool(disk["labels"]))
+def _instance_needs(needs: NeedList, inputs: dict[str, Any]) -> None:
+    disk = inputs["boot_disk"]["initialize_params"]
+    add_creation_needs(needs, inputs, disk["image"], bool(disk["labels"]))
     if "attached_disks" in inputs:
-        yield builder.need("instances.attachDisk", UPDATE, unless=NO_DISKS)
-        yield builder.need("instances.detachDisk", UPDATE, only_when="an edit removes a data disk")
-    yield from _edit_needs(builder)
-    yield builder.need("instances.list", STATUS, only_when=f"you run lodger {STATUS}")
+        needs.add("instances.attachDisk", UPDATE, unless=NO_DISKS)
+        needs.add("instances.detachDisk", UPDATE, only_when="an edit removes a data disk")
+    _add_edit_needs(needs, inputs)
+    needs.add("instances.list", STATUS, only_when="you run lodger status")
     if not inputs["allow_stopping_for_update"]:
         return
-    for permission, step in (("stop", STOP), ("start", START)):
-        yield builder.need(f"instances.{permission}", step, only_when=f"you run lodger {step}")
-    yield builder.need("zoneOperations.get", STOP, START, only_when="you run lodger stop or start")
-    for permission in ("instances.get", "disks.get"):  # Start ends with a refresh.
-        yield builder.need(permission, START, only_when="you run lodger start")
+    needs.add("instances.stop", STOP, only_when="you run lodger stop")
+    # Start ends with a refresh.
+    needs.add("instances.start instances.get disks.get", START, only_when="you run lodger start")
+    needs.add("zoneOperations.get", STOP, START, only_when="you run lodger stop or start")
 
 
-def _edit_needs(builder: NeedBuilder) -> Iterator[Need]:
+def _add_edit_needs(needs: NeedList, inputs: dict[str, Any]) -> None:
     """An edit may take a setting away, so its permissions are listed whether or not the setting is there."""
-    inputs = builder.inputs
-    for permission in ("instances.setLabels", "instances.setMetadata", "disks.resize"):
-        yield builder.need(permission, UPDATE)
+    needs.add("instances.setLabels instances.setMetadata disks.resize", UPDATE)
     if inputs["boot_disk"]["initialize_params"]["labels"]:
-        yield builder.need("disks.setLabels", UPDATE)
+        needs.add("disks.setLabels", UPDATE)
     else:
-        yield builder.need("disks.setLabels", UPDATE, only_when="an edit adds the first tag or removes the last")
+        needs.add("disks.setLabels", UPDATE, only_when="an edit adds the first tag or removes the last")
     # Only the beta provider, which pulumi-gcp wraps, calls setSecurityPolicy when an address changes.
-    for permission in ("addAccessConfig", "deleteAccessConfig", "setSecurityPolicy"):
-        yield builder.need(f"instances.{permission}", UPDATE, only_when="an edit adds or removes a public address")
+    permissions = "instances.addAccessConfig instances.deleteAccessConfig instances.setSecurityPolicy"
+    needs.add(permissions, UPDATE, only_when="an edit adds or removes a public address")
     # The provider cannot stop a machine with local SSD, and a TPU must not, so there these edits replace it.
     if traits(inputs["machine_type"]).local_ssd or not inputs["allow_stopping_for_update"]:
         return
-    for permission in ("stop", "setServiceAccount", "start"):
-        yield builder.need(f"instances.{permission}", UPDATE, only_when="an edit changes or removes identity")
+    when = "an edit changes or removes identity"
+    needs.add("instances.stop instances.setServiceAccount instances.start", UPDATE, only_when=when)
     if "resource_policies" not in inputs and "reservation_affinity" not in inputs:
-        for permission in ("stop", "setMachineType", "start"):
-            yield builder.need(f"instances.{permission}", UPDATE)
+        needs.add("instances.stop instances.setMachineType instances.start", UPDATE)
 
 
 def _instance_price(usage: Usage) -> Iterator[Charge]:
@@ -224,12 +199,10 @@ KINDS = (
         purpose="instances",
         cli="compute instances",
         price=_instance_price,
-        collection="instances",
         operations="zone",
         also_needs={"zones.get": [UP], "disks.get": [UP, REFRESH, UPDATE]},
         needs_by_inputs=_instance_needs,
         roles={INSTANCE_ADMIN: "*", NETWORK_ADMIN: "get list", SECURITY_ADMIN: "list updateShieldedInstanceConfig"},
-        is_always_listed=True,
     ),
     GcpKind(
         token="gcp:compute/resourcePolicy:ResourcePolicy",
@@ -237,10 +210,8 @@ KINDS = (
         purpose="placement",
         unless="remove close_placement",
         cli="compute resource-policies",
-        collection="resourcePolicies",
         operations="region",
         linking_needs={"resourcePolicies.use": [UP]},
         roles={INSTANCE_ADMIN: "*"},
-        is_always_listed=True,
     ),
 )
