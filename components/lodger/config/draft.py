@@ -10,7 +10,7 @@ from lodger.config.yaml_reader import Document
 from lodger.errors import Finding, Severity, Topic, near_miss, select
 from lodger.model import clouds
 from lodger.settings.layers import Alternative, KeyPath, Layer, dotted, merge, value_at
-from lodger.settings.models import CLOUD_NAMES, SIZE_KEYS, Cloud, cloud_named
+from lodger.settings.models import CLOUD_NAMES, SIZE_KEYS, cloud_named
 
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _MAX_NAME_LENGTH = 40
@@ -75,7 +75,7 @@ class Draft:
     def errors(self) -> list[Finding]:
         return select(self.findings, Severity.ERROR)
 
-    def layer(self, *, from_command_line: bool) -> Layer:
+    def layer(self, *, from_command_line: bool = False) -> Layer:
         for section in list(self._sections.values()):
             section.note_unknown_keys()
         return Layer(
@@ -106,11 +106,19 @@ class Section:
     def at(self, key: str) -> KeyPath:
         return (*self.path, self._spelling(key))
 
+    def has(self, key: str) -> bool:
+        """Unlike a key that is only mentioned, it has a value."""
+        return self.get(key) is not None
+
     def mentions(self, key: str) -> bool:
         return self._spelling(key) in self.data
 
+    def accept(self, *keys: str) -> None:
+        """Counts the keys as read, so that they get no note."""
+        self._asked |= dict.fromkeys(map(self._spelling, keys))
+
     def raw(self, key: str) -> Any:
-        self._asked[self._spelling(key)] = None
+        self.accept(key)
         return self.data.get(self._spelling(key))
 
     def get(self, key: str) -> Any:
@@ -121,29 +129,29 @@ class Section:
         value = self.get(key)
         return None if value is None else self._as_text(self.at(key), value)
 
-    def word(self, key: str) -> str | None:
-        """Reads text in which letter case and the space around it mean nothing."""
-        text = self.text(key)
-        return text and text.strip().lower()
+    def line(self, key: str) -> str:
+        """Reads text without the space around it. An absent key gives empty text."""
+        return (self.text(key) or "").strip()
+
+    def word(self, key: str) -> str:
+        """Reads text in which letter case means nothing either."""
+        return self.line(key).lower()
 
     def texts(self, key: str) -> list[str]:
         """Reads a list of text, which may be written as its only item."""
         return [text for path, item in self._items(key) if (text := self._as_text(path, item))]
 
     def flag(self, key: str) -> bool | None:
-        word = self.word(key)
-        if word is not None and word not in _FLAGS:
+        if (word := self.word(key)) and word not in _FLAGS:
             self.error(key, "must be true or false.")
-        return _FLAGS.get(word or "")
+        return _FLAGS.get(word)
 
     def count(self, key: str) -> int | None:
         word = self.word(key)
-        if word is None:
-            return None
-        digits = word.removesuffix(".0")
-        if digits.isascii() and digits.isdigit() and len(digits) < 10:
-            return int(digits)
-        self.error(key, "must be a whole number, 0 or more.")
+        if found := re.fullmatch(r"([0-9]{1,9})(\.0)?", word):
+            return int(found[1])
+        if word:
+            self.error(key, "must be a whole number, 0 or more.")
         return None
 
     def section(self, key: str) -> "Section":
@@ -191,12 +199,12 @@ class Section:
                 self.draft.put(("tags", name), value or "", tags.at(name))
 
     def note(self, key: str, message: str) -> None:
-        self.raw(key)
+        self.accept(key)
         self.draft.note(self.at(key), message)
 
     def warn(self, key: str, message: str) -> None:
         """Reports what would keep the task from doing its work."""
-        self.raw(key)
+        self.accept(key)
         self.draft.report([self.at(key)], message, Severity.WARNING, Topic.TASK)
 
     def error(self, key: str, message: str) -> None:
@@ -204,16 +212,12 @@ class Section:
 
     def skip(self, keys: str | Iterable[str], reason: str) -> None:
         """Gives one note for those of `keys` that have a value. `reason` says why they have no effect."""
-        paths = [self.at(key) for key in ([keys] if isinstance(keys, str) else keys) if self.get(key) is not None]
+        paths = [self.at(key) for key in ([keys] if isinstance(keys, str) else keys) if self.has(key)]
         if paths:
             self.draft.report(paths, f"not used, because {reason}", Severity.NOTE)
 
     def skip_rest(self, reason: str) -> None:
         self.skip(self.unread(), reason)
-
-    def skip_each(self, reasons: Mapping[str, str]) -> None:
-        for reason in dict.fromkeys(reasons.values()):
-            self.skip([key for key in reasons if reasons[key] == reason], reason)
 
     def unread(self) -> list[str]:
         return [key for key, value in self.data.items() if key not in self._asked and not is_empty(value)]
@@ -230,12 +234,12 @@ def plain_name(written: str) -> str:
 
 
 def read_cluster_name(section: Section, key: str) -> None:
-    if (written := section.text(key)) is None:
+    if not (written := section.line(key)):
         return
     name = plain_name(plain_name(written)[:_MAX_NAME_LENGTH])
     if not name:
         section.skip(key, "it has no letter or digit that a cloud takes in a name.")
-    elif name != written.strip():
+    elif name != written:
         section.note(key, f"the cluster is called {name}.")
     section.put(key, ("name",), name)
 
@@ -290,15 +294,16 @@ def choose_location(sources: Sequence[LocationChoices]) -> Location:
 
 
 def _choose_cloud(sources: Sequence[LocationChoices]) -> str | None:
-    open_to: list[tuple[LocationChoices, list[Cloud]]] = []
+    """The last source that names one cloud decides. Failing that, the last that names several in order does."""
+    preferred = None
     for source in reversed(sources):
         named = [each.cloud for each in source.locations]
-        known = list(dict.fromkeys(filter(None, map(cloud_named, named))))
-        if None not in named and known:
-            if len(known) == 1:
-                return known[0]
-            open_to.append((source, known))
-    return next((known[0] for source, known in open_to if source.ordered), None)
+        known = [] if None in named else [cloud for cloud in named if cloud in CLOUD_NAMES]
+        if len(set(known)) == 1:
+            return known[0]
+        if known and source.ordered:
+            preferred = preferred or known[0]
+    return preferred
 
 
 def refuse_cloud(section: Section, key: str, named: Sequence[str], chosen: str | None) -> None:

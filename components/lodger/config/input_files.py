@@ -11,16 +11,15 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from lodger.config import ray
+from lodger.config import ray, skypilot
 from lodger.config.draft import Context, Draft, Location, LocationChoices, choose_location
 from lodger.config.skypilot import config as sky_config
 from lodger.config.skypilot import resources as sky_resources
-from lodger.config.skypilot import task as sky_task
 from lodger.config.stack_file import rewritten
 from lodger.config.yaml_reader import Document, read_file
 from lodger.errors import Finding, InputError, Severity
 from lodger.settings.keys import KEY_PATH
-from lodger.settings.layers import Layer, dotted, leaves, merge, merge_layers, overlay, value_at
+from lodger.settings.layers import KeyPath, Layer, dotted, leaves, merge, merge_layers, overlay, value_at
 from lodger.settings.models import CLOUD_NAMES, Azure, ClusterSpec, Gcp, Ssh
 
 
@@ -62,9 +61,19 @@ _KEYS = {
 _PIPELINE_HEADER = {"name", "execution", "primary_tasks", "termination_delay"}
 _KEY_FILE = re.compile(r"~[^\n]*|[^\n]*\.pub")
 _KEY_TEXT = re.compile(r"\S+\s+AAAA")
+# Configs come second, because their cloud-wide settings apply to the pools that the other files make.
+_ROUNDS: tuple[dict[Format, Callable[[Draft, Context], None]], ...] = (
+    {Format.SKY_TASK: skypilot.read, Format.RAY: ray.read},
+    {Format.SKY_TASK: sky_config.read_in_task, Format.SKY_CONFIG: sky_config.read},
+)
+#: These say where a cluster is, besides its cloud and region. A change to any of them replaces every node.
+PINNED = (
+    *(("name",), ("zone",), ("azure", "resource_group"), ("azure", "subnet")),
+    *(("gcp", "project"), ("gcp", "network"), ("gcp", "subnet")),
+)
 
 
-def only_document(documents: Sequence[Document], source: str) -> Document:
+def _only_document(documents: Sequence[Document], source: str) -> Document:
     """Returns the one map in a file. SkyPilot lets a header with a name stand before a task."""
     first = documents[0].data
     if len(documents) > 1 and isinstance(first, dict) and set(first) <= _PIPELINE_HEADER:
@@ -73,15 +82,14 @@ def only_document(documents: Sequence[Document], source: str) -> Document:
         raise InputError.at(source, "must hold a map of settings, with a `key: value` on each line.")
     if len(documents) == 1:
         return documents[0]
-    if recognise(documents[-1]) is Format.SKY_TASK:
-        raise InputError.at(
-            source,
-            "is a multi-task pipeline or job group, and a stack runs one task. Put each in a file of its own.",
-        )
-    raise InputError.at(source, f"holds {len(documents)} YAML documents. Put each in a file of its own.")
+    if _format_of(documents[-1]) is Format.SKY_TASK:
+        problem = "is a multi-task pipeline or job group, and a stack runs one task."
+    else:
+        problem = f"holds {len(documents)} YAML documents."
+    raise InputError.at(source, f"{problem} Put each in a file of its own.")
 
 
-def recognise(document: Document) -> Format:
+def _format_of(document: Document) -> Format:
     data = {key.lower(): value for key, value in document.data.items()}
     if isinstance(config := data.get("config"), dict) and any(key.startswith("lodger:") for key in config):
         raise InputError.at(document.source, "is a stack file. Name its stack, without --from.")
@@ -92,18 +100,9 @@ def recognise(document: Document) -> Format:
     votes = Counter({each: len(keys & _KEYS[each]) for each in Format})
     best, count = votes.most_common(1)[0]
     if not count or "apiversion" in data:
-        raise InputError.at(
-            document.source,
-            "is not a SkyPilot task or config, a Ray cluster file, or Lodger's own settings. Check the path.",
-        )
+        message = "is not a SkyPilot task or config, a Ray cluster file, or Lodger's own settings. Check the path."
+        raise InputError.at(document.source, message)
     return best
-
-
-#: These say where a cluster is, besides its cloud and region. A change to any of them replaces every node.
-PINNED = (
-    *(("name",), ("zone",), ("azure", "resource_group"), ("azure", "subnet")),
-    *(("gcp", "project"), ("gcp", "network"), ("gcp", "subnet")),
-)
 
 
 @dataclass(frozen=True)
@@ -119,20 +118,33 @@ class InputFile:
         return cls(Path(os.path.expanduser(written)), written, from_command_line=True)  # noqa: PTH111
 
 
-@dataclass(frozen=True)
-class _Opened:
-    file: InputFile
-    format: Format
-    draft: Draft
+class _FileDraft(Draft):
+    """A file of Lodger's own settings is read at once. The others wait for their readers."""
 
+    def __init__(self, file: InputFile) -> None:
+        documents = read_file(file.path, file.source)
+        is_blank = [document.data for document in documents] in ([], [{}])
+        super().__init__(Document(file.source, {}) if is_blank else _only_document(documents, file.source))
+        self.file = file
+        self.format = Format.LODGER if is_blank else _format_of(self.document)
+        if is_blank:
+            self.note((), "is empty.")
+        elif self.format is Format.LODGER:
+            # `lodger show --json` adds these to what is otherwise a file of settings.
+            self.data = {key: value for key, value in self.document.data.items() if key not in ("notes", "cost")}
+            self.places = self.document.places_under()
+            self.findings += rewritten(self.document, (), "YAML")
 
-Reader = Callable[[Draft, Context], None]
+    def location_choices(self) -> LocationChoices:
+        scratch = Draft(self.document)
+        if self.format is Format.SKY_TASK:
+            return sky_resources.location_choices(scratch.root.section("resources"))
+        if self.format is Format.RAY:
+            return LocationChoices([ray.location_of(scratch.root.section("provider"))])
+        return LocationChoices([Location.in_settings(self.data)])
 
-# Configs come second, because their cloud-wide settings apply to the pools that the other files make.
-_ROUNDS: tuple[dict[Format, Reader], ...] = (
-    {Format.SKY_TASK: sky_task.read, Format.RAY: ray.read},
-    {Format.SKY_TASK: sky_config.read_in_task, Format.SKY_CONFIG: sky_config.read},
-)
+    def note_setting(self, path: KeyPath, message: str) -> None:
+        self.findings.append(Finding(f"{dotted(path)} ({self.places[path]})", message, Severity.NOTE, path=path))
 
 
 def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, default_sizes: bool = True) -> list[Layer]:
@@ -140,122 +152,77 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, defau
 
     Without `default_sizes` the files give no more than they ask of nodes that are there.
     """
-    opened: list[_Opened] = []
+    drafts: list[_FileDraft] = []
     problems: list[Finding] = []
     for file in files:
         try:
-            opened.append(_open(file))
+            drafts.append(_FileDraft(file))
         except InputError as error:
             problems += error.problems
-    over = merge_layers(overrides)
-    location = choose_location([*map(_location_choices, opened), LocationChoices([Location.in_settings(over)])])
+    overriding = LocationChoices([Location.in_settings(merge_layers(overrides))])
+    location = choose_location([*(each.location_choices() for each in drafts), overriding])
     for readers in _ROUNDS:
-        for index, each in enumerate(opened):
-            if reader := readers.get(each.format):
-                reader(each.draft, _context(opened, index, overrides, location))
-    _note_overruled_tasks(opened)
-    _note_pinned(opened, overrides)
-    for each in opened:
-        merged = merge_layers([*_so_far(opened), *overrides])
+        for index, draft in enumerate(drafts):
+            if reader := readers.get(draft.format):
+                reader(draft, _context(drafts, index, overrides, location))
+    _note_overruled_tasks(drafts)
+    _note_pinned(drafts, overrides)
+    for index, draft in enumerate(drafts):
+        merged = _context(drafts, index, overrides, location).merged
         # A stack may have put pools of its own in the place of the task's.
-        if each.format is Format.SKY_TASK and value_at(merged, ("pools", sky_resources.POOL)) is not None:
-            each.draft.put(("task", "pools"), [sky_resources.POOL])
+        if draft.format is Format.SKY_TASK and value_at(merged, ("pools", sky_resources.POOL)) is not None:
+            draft.put(("task", "pools"), [sky_resources.POOL])
         if default_sizes:
-            each.draft.fill_sizes(merged)
-        if not each.draft.document.data and "pools" not in merged:
-            each.draft.error((), "is empty, and nothing else describes a pool. Check the path.")
-        problems += each.draft.errors
+            draft.fill_sizes(merged)
+        if not draft.document.data and "pools" not in merged:
+            draft.error((), "is empty, and nothing else describes a pool. Check the path.")
+        problems += draft.errors
     if problems:
         raise InputError(problems)
-    return [_without_missing_keys(each.draft.layer(from_command_line=each.file.from_command_line)) for each in opened]
+    return [_without_missing_keys(each.layer(from_command_line=each.file.from_command_line)) for each in drafts]
 
 
-def _open(file: InputFile) -> _Opened:
-    documents = read_file(file.path, file.source)
-    if not documents or [document.data for document in documents] == [{}]:
-        draft = Draft(Document(file.source, {}))
-        draft.note((), "is empty.")
-        return _Opened(file, Format.LODGER, draft)
-    draft = Draft(only_document(documents, file.source))
-    kind = recognise(draft.document)
-    if kind is Format.LODGER:
-        # `lodger show --json` adds these to what is otherwise a file of settings.
-        draft.data = {key: value for key, value in draft.document.data.items() if key not in ("notes", "cost")}
-        draft.places = draft.document.places_under()
-        draft.findings += rewritten(draft.document, (), "YAML")
-    return _Opened(file, kind, draft)
-
-
-def _note_overruled_tasks(opened: Sequence[_Opened]) -> None:
-    """In SkyPilot a task wins over config.yaml, whereas here the later file does."""
-    for task, config in combinations(opened, 2):
-        if (task.format, config.format) != (Format.SKY_TASK, Format.SKY_CONFIG):
-            continue
-        for path, place in task.draft.places.items():
-            own, later = value_at(task.draft.data, path), value_at(config.draft.data, path)
-            if path in config.draft.places and not isinstance(own, dict) and own != later:
-                task.draft.findings.append(
-                    Finding(
-                        f"{dotted(path)} ({place})",
-                        f"gives way to {config.draft.places[path]}, which comes later. "
-                        f"For the task to win, as in SkyPilot, name {config.file.source} first.",
-                        Severity.NOTE,
-                        path=path,
-                    )
-                )
-
-
-def _note_pinned(opened: Sequence[_Opened], overrides: Sequence[Layer]) -> None:
-    """init writes these and each machine into the stack file, so a later edit of them in a file does nothing."""
-    over: dict[str, Any] = reduce(overlay, (layer.data for layer in overrides), {})
-    moved = {path for layer in overrides if layer.is_placement for path in leaves(layer.data)}
-    for draft in (each.draft for each in opened):
-        for path, place in draft.places.items():
-            if path in moved or (path not in PINNED and (path[:1], path[2:]) != (("pools",), ("machine",))):
-                continue
-            own, group = value_at(draft.data, path), value_at(over, path[:-1])
-            if not own or not isinstance(group, Mapping) or path[-1] not in group:
-                continue
-            if str(own).strip().lower() != str(pinned := group[path[-1]] or "null").strip().lower():
-                draft.findings.append(
-                    Finding(
-                        f"{dotted(path)} ({place})",
-                        f"{own} gives way to {pinned}. "
-                        f"To use it, remove {dotted(path)} from the stack file or from --set.",
-                        Severity.NOTE,
-                        path=path,
-                    )
-                )
-
-
-def _location_choices(opened: _Opened) -> LocationChoices:
-    scratch = Draft(opened.draft.document)
-    match opened.format:
-        case Format.SKY_TASK:
-            return sky_resources.location_choices(scratch.root.section("resources"))
-        case Format.RAY:
-            return LocationChoices([ray.location_of(scratch.root.section("provider"))])
-        case _:
-            return LocationChoices([Location.in_settings(opened.draft.data)])
-
-
-def _so_far(opened: Sequence[_Opened]) -> list[Layer]:
-    return [Layer(each.file.source, each.draft.data) for each in opened]
-
-
-def _context(opened: Sequence[_Opened], index: int, overrides: Sequence[Layer], location: Location) -> Context:
-    layers = [*_so_far(opened), *overrides]
+def _context(drafts: Sequence[_FileDraft], index: int, overrides: Sequence[Layer], location: Location) -> Context:
+    layers = [*(Layer(each.file.source, each.data) for each in drafts), *overrides]
     merged = merge_layers(layers)
-    # A task's alternatives may have settled the region in the first round.
+    # A task's alternatives may have chosen the region in the first round.
     region = location.region or Location.in_settings(merged).implied_region
     return Context(
         replace(location, region=region),
         earlier=merge_layers(layers[:index]),
         later=merge_layers(layers[index + 1 :]),
         merged=merged,
-        same_format=[each.draft.document for each in opened if each.format is opened[index].format],
+        same_format=[each.document for each in drafts if each.format is drafts[index].format],
         is_placed=any(layer.is_placement for layer in overrides),
     )
+
+
+def _note_overruled_tasks(drafts: Sequence[_FileDraft]) -> None:
+    """In SkyPilot a task wins over config.yaml, whereas here the later file does."""
+    for task, config in combinations(drafts, 2):
+        if (task.format, config.format) != (Format.SKY_TASK, Format.SKY_CONFIG):
+            continue
+        fix = f"For the task to win, as in SkyPilot, name {config.file.source} first."
+        for path in task.places:
+            own, later = value_at(task.data, path), value_at(config.data, path)
+            if path in config.places and not isinstance(own, dict) and own != later:
+                task.note_setting(path, f"gives way to {config.places[path]}, which comes later. {fix}")
+
+
+def _note_pinned(drafts: Sequence[_FileDraft], overrides: Sequence[Layer]) -> None:
+    """init writes these and each machine into the stack file, so a later edit of them in a file does nothing."""
+    over: dict[str, Any] = reduce(overlay, (layer.data for layer in overrides), {})
+    moved = {path for layer in overrides if layer.is_placement for path in leaves(layer.data)}
+    for draft in drafts:
+        for path in draft.places:
+            if path in moved or (path not in PINNED and (path[:1], path[2:]) != (("pools",), ("machine",))):
+                continue
+            own, group = value_at(draft.data, path), value_at(over, path[:-1])
+            if not own or not isinstance(group, Mapping) or path[-1] not in group:
+                continue
+            if str(own).strip().lower() != str(pinned := group[path[-1]] or "null").strip().lower():
+                fix = f"To use it, remove {dotted(path)} from the stack file or from --set."
+                draft.note_setting(path, f"{own} gives way to {pinned}. {fix}")
 
 
 def _without_missing_keys(layer: Layer) -> Layer:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
 
 from lodger.config.draft import (
     Context,
@@ -42,27 +41,15 @@ _SCALING_KEYS = (
     "max_workers", "upscaling_speed", "idle_timeout_minutes", "initial_workers", "autoscaling_mode",
     "target_utilization_fraction",
 )  # fmt: skip
-_UNUSED = {
-    **dict.fromkeys(_SCALING_KEYS, NO_SCALING),
-    "no_restart": "lodger run always runs the start commands.",
-    "metadata": "it is for tools around Ray.",
-}
-
-
-class _CloudReader(Protocol):
-    REGION_KEY: str
-
-    def zone_of(self, provider: Section) -> str | None: ...
-    def read(self, provider: Section, types: Sequence[NodeType], context: Context) -> None: ...
-
-
-_READERS: dict[str | None, _CloudReader] = {"azure": azure, "gcp": gcp}
+_REGION_KEYS = {"azure": "location", "gcp": "region"}
+_READERS = {"azure": azure.read, "gcp": gcp.read}
 
 
 def location_of(provider: Section) -> Location:
-    cloud = provider.word("type")
-    reader = _READERS.get(cloud)
-    return Location(cloud, provider.word(reader.REGION_KEY), reader.zone_of(provider)) if reader else Location(cloud)
+    """Azure's zones are named for each node type, and so are not part of it."""
+    cloud = provider.word("type") or None
+    region = provider.word(_REGION_KEYS[cloud]) if cloud in _REGION_KEYS else None
+    return Location(cloud, region or None, gcp.first_zone(provider) if cloud == "gcp" else None)
 
 
 def read(draft: Draft, context: Context) -> None:
@@ -75,15 +62,17 @@ def read(draft: Draft, context: Context) -> None:
     read_cluster_name(root, "cluster_name")
     _read_auth(root.section("auth"))
     types = read_types(root, context)
-    if reader := _READERS.get(cloud):
-        key = reader.REGION_KEY
+    if cloud in _READERS:
+        key = _REGION_KEYS[cloud]
         put_region(provider, key, Location(cloud, provider.word(key)), context.location)
         read_internal_ips(provider)
-        reader.read(provider, types, context)
+        _READERS[cloud](provider, types, context)
     provider.skip("cache_stopped_nodes", "destroy always deletes the nodes. Pause them with: lodger stop")
     _read_task(root, types, context)
     root.put("auth_mode", ("task", "envs", "RAY_AUTH_MODE"), root.word("auth_mode"))
-    root.skip_each(_UNUSED)
+    root.skip(_SCALING_KEYS, NO_SCALING)
+    root.skip("no_restart", "lodger run always runs the start commands.")
+    root.skip("metadata", "it is for tools around Ray.")
     if types:
         draft.note((), f"{NO_SCALING} The head is one node, and each type has min_workers more: see pools.NAME.count.")
         _warn_of_no_workers(root, types, context)
@@ -107,10 +96,8 @@ def _warn_of_no_workers(root: Section, types: Sequence[NodeType], context: Conte
 
 
 def _read_auth(auth: Section) -> None:
-    auth.copy("ssh_user", ("ssh", "user"))
-    auth.copy("ssh_public_key", ("ssh", "public_key"))
-    auth.copy("ssh_private_key", ("ssh", "private_key"))
-    auth.copy("ssh_proxy_command", ("ssh", "proxy_command"))
+    for setting in ("user", "public_key", "private_key", "proxy_command"):
+        auth.copy(f"ssh_{setting}", ("ssh", setting))
     auth.skip("ssh_proxy_use_node_id", "the proxy command is always given the node's address.")
 
 
@@ -167,10 +154,10 @@ def _read_resources(resources: Section, node: NodeType) -> None:
 
 
 def _read_docker(docker: Section, types: Sequence[NodeType], context: Context) -> None:
-    own = {node.pool: node.entry.section("docker") for node in types if node.entry is not None}
-    has_image = any(section.get(key) for section in (docker, *own.values()) for key in _IMAGE_KEYS)
+    by_pool = {node.pool: node.entry.section("docker") for node in types if node.entry}
+    has_image = any(section.get(key) for section in (docker, *by_pool.values()) for key in _IMAGE_KEYS)
     if not has_image and not value_at(context.merged, ("task", "docker", "image")):
-        for section in (docker, *own.values()):
+        for section in (docker, *by_pool.values()):
             section.skip(section.data, "no Docker image is set.")
         return
     docker.copy("image", ("task", "docker", "image"))
@@ -183,13 +170,13 @@ def _read_docker(docker: Section, types: Sequence[NodeType], context: Context) -
     )
     for node in types:
         role, target = "head" if node.is_head else "worker", node.path("task", "docker")
-        sections = [docker, own[node.pool]] if node.pool in own and not node.is_head else [docker]
-        for section in sections:
-            section.copy(f"{role}_image", (*target, "image"))
-            if options := section.texts(f"{role}_run_options"):
-                section.put(f"{role}_run_options", (*target, "run_options"), [*docker.texts("run_options"), *options])
-        if node.pool in own and node.is_head:
-            own[node.pool].skip(own[node.pool].data, "the head's type takes docker.head_image and head_run_options.")
-        elif node.pool in own:
-            own[node.pool].copy_flag("pull_before_run", (*target, "pull"))
+        own = by_pool.get(node.pool)
+        for each in [docker, own] if own and not node.is_head else [docker]:
+            each.copy(f"{role}_image", (*target, "image"))
+            if options := each.texts(f"{role}_run_options"):
+                each.put(f"{role}_run_options", (*target, "run_options"), [*docker.texts("run_options"), *options])
+        if own and node.is_head:
+            own.skip(own.data, "the head's type takes docker.head_image and head_run_options.")
+        elif own:
+            own.copy_flag("pull_before_run", (*target, "pull"))
     docker.skip([key for key in docker.unread() if key.startswith(("head_", "worker_"))], "this file has no such node.")

@@ -9,8 +9,7 @@ from lodger.config.draft import Context, Section
 from lodger.config.ray.node_types import NodeType
 from lodger.settings.layers import Alternative, merge, value_at
 
-REGION_KEY = "location"
-
+_ZONE_KEY = "availability_zone"
 _NO_ZONE = ("auto", "none", "null")
 # Ray takes these where a file is silent. Its commands count on this image's conda and Docker.
 _DEFAULT_SIZE = "Standard_D2s_v3"
@@ -18,10 +17,6 @@ _DEFAULT_IMAGE = "microsoft-dsvm:ubuntu-2204:2204-gen2:latest"
 _IMAGE_KEYS = ("imagePublisher", "imageOffer", "imageSku", "imageVersion")
 _OLD_IMAGE = re.compile(r"(16|18|20)[._]?04|xenial|bionic|focal")
 _SET_BY_LAUNCHER = ("vmName", "vmTags", "vmCount", "provisionPublicIp", "msi", "nsg", "subnet", "zones")
-
-
-def zone_of(provider: Section) -> None:
-    """Ray names Azure's zones for each node type."""
 
 
 def read(provider: Section, types: Sequence[NodeType], context: Context) -> None:
@@ -49,7 +44,7 @@ def read(provider: Section, types: Sequence[NodeType], context: Context) -> None
 
 
 def _read_node(config: Section, node: NodeType) -> None:
-    if config.get("tags") is not None:
+    if config.has("tags"):
         config.copy_tags("tags")
         config.note("tags", "go on the whole cluster, since a pool has no tags of its own.")
     arm = config.section("azure_arm_parameters")
@@ -74,7 +69,7 @@ def _image_so_far(section: Section, node: NodeType, context: Context) -> object:
 
 
 def _read_image(arm: Section, node: NodeType, context: Context) -> None:
-    if arm.get("imageId") is not None:
+    if arm.has("imageId"):
         arm.copy("imageId", node.path("image"))
         arm.skip(_IMAGE_KEYS, "imageId names the image.")
         return
@@ -98,29 +93,23 @@ def _default_image(provider: Section, node: NodeType, context: Context) -> None:
         provider.draft.put(node.path("image"), _DEFAULT_IMAGE)
 
 
+def _zones(section: Section) -> str:
+    return ",".join(section.texts(_ZONE_KEY)).replace(" ", "").lower()
+
+
 def _read_zone(provider: Section, types: Sequence[NodeType], context: Context) -> None:
     """A cluster has one zone or none, so the head's counts."""
-
-    def stating(node: NodeType) -> list[Section]:
-        sections = [config.section("azure_arm_parameters") for config in node.configs]
-        return [section for section in sections if section.get("availability_zone") is not None]
-
-    def zones(section: Section) -> str:
-        return ",".join(section.texts("availability_zone")).replace(" ", "").lower()
-
-    deciding = [provider, *(section for node in types if node.is_head for section in stating(node))][-1]
-    zone = zones(deciding) if zones(deciding) not in _NO_ZONE and "," not in zones(deciding) else ""
-    deciding.put("availability_zone", ("zone",), zone)
-    shared = [zone] if zone else [*_NO_ZONE]
-    if "," in zones(deciding):
-        shared.append(zones(deciding))
-        origin = deciding.at("availability_zone")
-        listed = filter(None, zones(deciding).split(","))
-        provider.draft.alternatives += [Alternative(origin, zone=each) for each in (None, *listed)]
+    arms = [(node, config.section("azure_arm_parameters")) for node in types for config in node.configs]
+    head = [provider, *(arm for node, arm in arms if node.is_head and arm.has(_ZONE_KEY))][-1]
+    zones = _zones(head)
+    zone = "" if zones in _NO_ZONE or "," in zones else zones
+    head.put(_ZONE_KEY, ("zone",), zone)
+    if "," in zones:
+        listed = filter(None, zones.split(","))
+        provider.draft.alternatives += [Alternative(head.at(_ZONE_KEY), zone=each) for each in (None, *listed)]
         if context.location.zone is None:
-            advice = "the cluster starts with no set zone, which may be any. Pass --set zone=1 to pin one."
-            deciding.note("availability_zone", advice)
-    for section in (provider, *(section for node in types for section in stating(node))):
-        if zones(section) not in shared:
-            here = f"zone {zone}" if zone else "no set zone. Pass --set zone=1 to pin one"
-            section.skip("availability_zone", f"all nodes share the head's placement: {here}.")
+            head.note(_ZONE_KEY, "the cluster starts with no set zone, which may be any. Pass --set zone=1 to pin one.")
+    here = f"zone {zone}" if zone else "no set zone. Pass --set zone=1 to pin one"
+    for section in (provider, *(arm for _, arm in arms)):
+        if _zones(section) not in ([zone] if zone else [*_NO_ZONE, zones]):
+            section.skip(_ZONE_KEY, f"all nodes share the head's placement: {here}.")

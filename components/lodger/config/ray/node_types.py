@@ -38,10 +38,8 @@ def read_types(root: Section, context: Context) -> list[NodeType]:
 
 def _legacy_types(root: Section) -> list[NodeType]:
     root.skip("head_node_type", "the file has no available_node_types.")
-    return [
-        NodeType("head", True, [root.section("head_node")]),
-        NodeType("worker", False, [root.section("worker_nodes")]),
-    ]
+    head, worker = root.section("head_node"), root.section("worker_nodes")
+    return [NodeType("head", True, [head]), NodeType("worker", False, [worker])]
 
 
 def _named_types(root: Section, context: Context) -> list[NodeType]:

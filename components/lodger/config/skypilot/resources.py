@@ -4,14 +4,12 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from lodger.config.draft import Context, Draft, Location, LocationChoices, Section, put_region, put_zone, refuse_cloud
 from lodger.config.skypilot import gcp
-from lodger.config.skypilot.config import READERS
 from lodger.errors import Finding, Severity
 from lodger.model import clouds, machine_choice
 from lodger.model.catalog import GpuRequest, is_tpu
@@ -22,19 +20,8 @@ POOL = "main"
 DEFAULT_SIZE = ("cpus", "8+")
 _IN_POOL = ("pools", POOL)
 _PLACE_KEYS = ("infra", "cloud", "region", "zone", "instance_type")
-_NO_JOBS = "Lodger has no job queue."
 _RECOVERY = "recovery is a flag here: lodger launch --recover brings back evicted spot nodes and runs the task again."
-_UNUSED = {
-    "job_recovery": _RECOVERY,
-    "spot_recovery": _RECOVERY,
-    "priority": _NO_JOBS,
-    "priority_class": _NO_JOBS,
-    "network_tier": "the machine's family decides the network. GPUDirect is not set up.",
-    "volumes": "its disks are SkyPilot's own. Set pools.main.disks instead.",
-    "local_disk": "it does not choose the machine. Name one, and set pools.main.scratch.",
-    "ephemeral_storage": "it is for Kubernetes.",
-    "max_hourly_cost": "Lodger estimates the cost, and lodger launch asks before it spends, but nothing caps it.",
-}
+_NO_CAP = "Lodger estimates the cost, and lodger launch asks before it spends, but nothing caps it."
 _AMOUNT = re.compile(r"(?P<number>\d{1,12}(?:\.\d{1,9})?)\s*(?:(?P<unit>[kmgtp])(?:b|i|ib)?)?\s*(?P<suffix>[+x]?)")
 _GB_IN = {"k": 1024**-2, "m": 1024**-1, "g": 1, "t": 1024, "p": 1024**2}
 _DEFAULT_IDLE_MINUTES = 5
@@ -47,16 +34,16 @@ class _Resources:
 
     outer: Section
     item: Section
+    is_listed: bool
 
     def holder(self, *keys: str) -> tuple[Section, str]:
         """Returns the map and key that count. An item's key replaces the outer one, even with a null."""
+        self.outer.accept(*keys)
+        self.item.accept(*keys)
         for key in keys:
-            self.outer.raw(key)
-            self.item.raw(key)
-        for key in keys:
-            if self.item is not self.outer and self.item.mentions(key):
+            if self.is_listed and self.item.mentions(key):
                 return self.item, key
-        return self.outer, next((key for key in keys if self.outer.get(key) is not None), keys[0])
+        return self.outer, next(filter(self.outer.has, keys), keys[0])
 
     def put(self, key: str, target: Sequence[str], convert: Callable[[Section, str], object]) -> None:
         section, _ = self.holder(key)
@@ -64,16 +51,16 @@ class _Resources:
 
     def source_of(self, *keys: str) -> tuple[Section, str]:
         pairs = ((section, key) for section in (self.item, self.outer) for key in keys)
-        return next(((section, key) for section, key in pairs if section.get(key) is not None), (self.outer, keys[0]))
+        return next(((section, key) for section, key in pairs if section.has(key)), (self.outer, keys[0]))
 
     @property
     def location(self) -> Location:
         outer, own = _stated_location(self.outer), _stated_location(self.item)
         location = own if own.cloud and outer.cloud not in (None, own.cloud) else outer.moved_to(own)
         section, key = self.holder("instance_type")
-        cloud = location.cloud or _implied_cloud(section.text(key), location.region)
+        cloud = location.cloud or _implied_cloud(section.line(key), location.region or "")
         # Among alternatives, a TPU does not decide the cloud of the others.
-        return replace(location, cloud=cloud or ("gcp" if self.item is self.outer and self.is_tpu else None))
+        return replace(location, cloud=cloud or ("gcp" if not self.is_listed and self.is_tpu else None))
 
     @property
     def is_tpu(self) -> bool:
@@ -84,29 +71,27 @@ class _Resources:
 
 def _stated_location(section: Section) -> Location:
     separate = [section.word(key) for key in ("cloud", "region", "zone")]
-    parts: list[str | None] = [*(section.word("infra") or "").strip("/").split("/"), None, None]
+    parts = [*section.word("infra").strip("/").split("/"), "", ""]
     if len(parts) > 5 and parts[0] in CLOUD_NAMES:
         section.error("infra", "has too many parts. Write CLOUD, CLOUD/REGION or CLOUD/REGION/ZONE.")
-    stated = [[each for each in pair if each not in (None, "", "*")] for pair in zip(parts, separate, strict=False)]
+    stated = [[each for each in pair if each not in ("", "*")] for pair in zip(parts, separate, strict=False)]
     if any(len(set(each)) > 1 for each in stated):
         section.error("infra", "contradicts the cloud, region or zone beside it. Keep one.")
     return Location(*(each[0] if each else None for each in stated))
 
 
-def _implied_cloud(machine: str | None, region: str | None) -> str | None:
-    machine, region = (machine or "").strip(), region or ""
+def _implied_cloud(machine: str, region: str) -> str | None:
     if re.fullmatch(r"[a-z][\w-]*\.\w+", machine) or re.fullmatch(r"[a-z]{2}(-[a-z]+)+-\d", region):
         return "aws"
-    by_machine = (cloud for cloud, reader in READERS.items() if reader.is_machine(machine))
-    by_region = (cloud for cloud, reader in READERS.items() if reader.is_region(region))
-    return next(by_machine, None) or next(by_region, None)
+    by_region = "azure" if re.fullmatch(r"[a-z]+\d?", region) else "gcp" if gcp.is_region(region) else None
+    return next((cloud for cloud in CLOUD_NAMES if clouds.catalog(cloud).unlisted(machine)), by_region)
 
 
 def _alternatives(resources: Section) -> list[_Resources]:
     any_of, ordered = resources.sections("any_of"), resources.sections("ordered")
     if any_of and ordered:
         resources.error("ordered", "cannot go with any_of. Keep one.")
-    return [_Resources(resources, item) for item in ordered or any_of or [resources]]
+    return [_Resources(resources, item, item is not resources) for item in ordered or any_of or [resources]]
 
 
 def location_choices(resources: Section) -> LocationChoices:
@@ -116,32 +101,27 @@ def location_choices(resources: Section) -> LocationChoices:
 def read(resources: Section, context: Context) -> None:
     alternatives = _alternatives(resources)
     cloud = context.location.cloud
-    possible = [
-        index
-        for index, each in enumerate(alternatives)
-        if each.location.cloud in ((None, cloud) if cloud else (None, *CLOUD_NAMES))
-    ]
+    accepted = (None, cloud) if cloud else (None, *CLOUD_NAMES)
+    possible = [index for index, each in enumerate(alternatives) if each.location.cloud in accepted]
     if not possible:
         named = [each.location.cloud or "" for each in alternatives]
         refuse_cloud(*alternatives[0].source_of(*_PLACE_KEYS), named, cloud)
         return
-    trials = [_read_apart(resources, index, context) for index in possible]
-    first = min(trials, key=attrgetter("rank"))
-    chosen = alternatives[first.position]
-    resources.draft.alternatives.append(first.alternative)
-    by_position = {each.position: each for each in trials}
+    trials = {index: _read_apart(resources, index, context) for index in possible}
+    first = min(trials, key=lambda index: trials[index].rank)
+    chosen = alternatives[first]
+    resources.draft.alternatives.append(trials[first].alternative)
     for index, other in enumerate(alternatives):
         if other is chosen:
             continue
-        for key in other.item.data:
-            other.item.raw(key)
-        if (trial := by_position.get(index)) is None:
+        other.item.accept(*other.item.data)
+        if (trial := trials.get(index)) is None:
             resources.draft.note(other.item.path, "not used, because it is for another cloud.")
         elif trial.errors:
             resources.draft.note(other.item.path, f"not used, because of a mistake in {trial.errors[0]}")
         else:
             resources.draft.alternatives.append(trial.alternative)
-            if other.is_tpu and not chosen.is_tpu and index < first.position and resources.get("ordered"):
+            if other.is_tpu and not chosen.is_tpu and index < first and resources.get("ordered"):
                 resources.draft.note(other.item.path, "comes after the alternatives that are no TPUs.")
     if cloud:
         _read_location(chosen, context)
@@ -150,7 +130,6 @@ def read(resources: Section, context: Context) -> None:
 
 
 class _Trial(NamedTuple):
-    position: int
     alternative: Alternative
     errors: list[Finding]
     #: The first of the lowest rank becomes the pool.
@@ -163,18 +142,18 @@ def _read_apart(resources: Section, index: int, context: Context) -> _Trial:
     own = _alternatives(draft.section(resources.path, resources.data))[index]
     draft.add_pool(POOL, DEFAULT_SIZE)
     _read_size(own, context.location.cloud)
-    by_sale = _rank_by_sale(draft, context) if own.item is not own.outer else 0
+    by_sale = _rank_by_sale(draft, context) if own.is_listed else 0
     location = own.location
     region = location.implied_region or context.location.region
     _read_rest(own, replace(context, location=replace(context.location, region=region)))
     draft.fill_sizes(merge(context.earlier, draft.data))
-    origin = own.item.path if own.item is not own.outer else own.outer.at(own.holder("accelerators", "gpus")[1])
-    said = draft.layer(from_command_line=False).findings
-    notes = [replace(each, severity=Severity.NOTE) for each in said if each.path[: len(origin)] == origin != each.path]
+    origin = own.item.path if own.is_listed else own.outer.at(own.holder("accelerators", "gpus")[1])
+    found = draft.layer().findings
+    notes = [replace(each, severity=Severity.NOTE) for each in found if each.path[: len(origin)] == origin != each.path]
     # A move must not bring up a mistake that the first choice left aside.
     rank = (context.is_placed and bool(draft.errors), not location.admits(context.location), by_sale)
     alternative = Alternative(origin, location.implied_region, location.zone, draft.data, notes)
-    return _Trial(index, alternative, draft.errors, rank)
+    return _Trial(alternative, draft.errors, rank)
 
 
 def _rank_by_sale(draft: Draft, context: Context) -> int:
@@ -203,10 +182,10 @@ def _read_size(chosen: _Resources, cloud: str | None) -> None:
     section, key = chosen.holder("instance_type")
     if section.word(key) != gcp.ANY_TPU_HOST:
         section.copy(key, (*_IN_POOL, "machine"))
-    chosen.put("cpus", (*_IN_POOL, "cpus"), lambda section, key: (section.text(key) or "").replace(" ", ""))
+    chosen.put("cpus", (*_IN_POOL, "cpus"), lambda section, key: section.line(key).replace(" ", ""))
     chosen.put("memory", (*_IN_POOL, "memory_gb"), _memory_gb)
     section, key = chosen.holder("accelerators", "gpus")
-    if section.get("accelerators") is not None and section.get("gpus") is not None:
+    if section.has("accelerators") and section.has("gpus"):
         section.error("gpus", "is another name for accelerators. Keep one.")
     gpus = _accelerators(section, key, cloud)
     if gpus and all(map(is_tpu, gpus)):
@@ -227,11 +206,16 @@ def _read_rest(chosen: _Resources, context: Context) -> None:
     _read_image(chosen.holder("image_id")[0], context.location.region or chosen.location.implied_region)
     for section in (chosen.outer, chosen.item):
         section.copy_tags("labels")
-        section.skip_each(_UNUSED)
-    if chosen.item is not chosen.outer:
-        for key in ("any_of", "ordered"):
-            if chosen.item.get(key) is not None:
-                chosen.item.error(key, "cannot stand inside another list of alternatives. Flatten them.")
+        section.skip(("job_recovery", "spot_recovery"), _RECOVERY)
+        section.skip(("priority", "priority_class"), "Lodger has no job queue.")
+        section.skip("network_tier", "the machine's family decides the network. GPUDirect is not set up.")
+        section.skip("volumes", "its disks are SkyPilot's own. Set pools.main.disks instead.")
+        section.skip("local_disk", "it does not choose the machine. Name one, and set pools.main.scratch.")
+        section.skip("ephemeral_storage", "it is for Kubernetes.")
+        section.skip("max_hourly_cost", _NO_CAP)
+    if chosen.is_listed:
+        for key in filter(chosen.item.has, ("any_of", "ordered")):
+            chosen.item.error(key, "cannot stand inside another list of alternatives. Flatten them.")
 
 
 def _read_image(section: Section, region: str | None) -> None:
@@ -241,18 +225,17 @@ def _read_image(section: Section, region: str | None) -> None:
     by_region = section.section("image_id")
     if container := by_region.text("docker"):
         by_region.put("docker", ("task", "docker", "image"), container.removeprefix("docker:"))
-    if region and by_region.get(region) is not None:
+    if region and by_region.has(region):
         _put_image(by_region, region)
     elif region and by_region.unread():
         regions = ", ".join(by_region.unread())
         section.error("image_id", f"has no image for {region}. Add one, or pass --set region= one of {regions}.")
-    for offered in filter(None, (each.region for each in section.draft.alternatives)):
-        by_region.raw(offered)
+    by_region.accept(*(each.region for each in section.draft.alternatives if each.region))
     by_region.skip_rest("the cluster is in another region.")
 
 
 def _put_image(section: Section, key: str) -> None:
-    image = (section.text(key) or "").strip()
+    image = section.line(key)
     kind, _, rest = image.partition(":")
     if kind.lower() == "docker":
         section.put(key, ("task", "docker", "image"), rest)
@@ -262,27 +245,24 @@ def _put_image(section: Section, key: str) -> None:
         section.put(key, (*_IN_POOL, "image"), image)
 
 
-def _gigabytes(word: str) -> tuple[float, str] | None:
-    parts = _AMOUNT.fullmatch(word)
-    return (float(parts["number"]) * _GB_IN[parts["unit"] or "g"], parts["suffix"]) if parts else None
+def _gigabytes(amount: re.Match[str]) -> float:
+    return float(amount["number"]) * _GB_IN[amount["unit"] or "g"]
 
 
 def _memory_gb(section: Section, key: str) -> str | None:
-    if (word := section.word(key)) is None:
-        return None
-    if amount := _gigabytes(word):
-        return f"{amount[0]:.6f}".rstrip("0").rstrip(".") + amount[1]
-    section.error(key, f"'{word}' is not an amount. Write 32, 32+, 32GB+, or 4x for 4 GB per vCPU.")
+    if amount := _AMOUNT.fullmatch(word := section.word(key)):
+        return f"{_gigabytes(amount):.6f}".rstrip("0").rstrip(".") + amount["suffix"]
+    if word:
+        section.error(key, f"'{word}' is not an amount. Write 32, 32+, 32GB+, or 4x for 4 GB per vCPU.")
     return None
 
 
 def _disk_gb(section: Section, key: str) -> int | None:
-    if (word := section.word(key)) is None:
-        return None
-    amount = _gigabytes(word)
-    if amount and not amount[1] and float(amount[0]).is_integer():
-        return int(amount[0])
-    section.error(key, f"'{word}' is not a whole number of GB. Write 512, 512GB or 1TB.")
+    amount = _AMOUNT.fullmatch(word := section.word(key))
+    if amount and not amount["suffix"] and _gigabytes(amount).is_integer():
+        return int(_gigabytes(amount))
+    if word:
+        section.error(key, f"'{word}' is not a whole number of GB. Write 512, 512GB or 1TB.")
     return None
 
 
@@ -332,10 +312,8 @@ def _read_autostop(resources: Section, *, is_tpu: bool) -> None:
     if isinstance(resources.raw(key), dict):
         section, key = resources.section(key), "idle_minutes"
         _note_autostop_options(section, is_tpu=is_tpu)
-        word = "true" if section.get(key) is None else str(section.get(key))
-    else:
-        word = str(resources.get(key) if resources.get(key) is not None else "false")
-    word = word.strip().lower()
+    # A map without the minutes turns it on.
+    word = str(section.get(key) if section.has(key) else section is not resources).strip().lower()
     amount = re.fullmatch(r"(\d{1,5}) ?([mhdw]?)", word)
     is_on = amount or word in ("true", "yes", "on")
     if is_on and is_tpu:
