@@ -14,7 +14,7 @@ from lodger.jobs.buckets import BucketAccess
 from lodger.jobs.copies import Transfer
 from lodger.jobs.health import Health
 from lodger.jobs.steps import JobSettings, plan_work
-from lodger.node.host import FILE
+from lodger.node.agent import FILE
 
 CONTAINER = "https://acct.blob.core.windows.net/things"
 ENVIRONMENT = {

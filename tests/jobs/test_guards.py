@@ -15,7 +15,7 @@ from lodger.jobs import run
 from lodger.jobs.records import Job
 from lodger.jobs.ssh import Client
 from lodger.model import node_script
-from lodger.node.host import FILE, FOLDER, LINK, MOUNT
+from lodger.node.agent import FILE, FOLDER, LINK, MOUNT
 from lodger.node.jobs import CANCELLED, FAILED, LOST, RUNNING, SUCCEEDED, Result
 from lodger.node.upkeep.service import fingerprint
 from lodger.planner.task import task_digest

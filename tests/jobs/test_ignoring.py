@@ -10,7 +10,7 @@ import pytest
 from jobs.loopback import write
 from lodger.errors import InputError
 from lodger.jobs.copies import MAX_PATTERNS, Copy
-from lodger.node.host import FILE
+from lodger.node.agent import FILE
 from lodger.settings.task import Task
 from support.common import need
 

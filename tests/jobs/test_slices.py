@@ -9,7 +9,7 @@ from jobs.account import account
 from jobs.loopback import SYSTEM_PATH, finish, node, until, write, write_program
 from jobs.test_launch import launch_line
 from lodger.model.record import TpuRecord
-from lodger.node import host
+from lodger.node import agent
 from support.engine import grant_all
 
 TWO_HOSTS = {"tpu": "v6e-8", "machine": "ct6e-standard-4t"}
@@ -115,6 +115,6 @@ def test_a_node_counts_its_chips_and_one_host_asks_for_no_number(tmp_path, monke
     for name in ("curl", "cloud-init", "nvidia-smi", "lodger-upkeep"):
         write_program(tmp_path / "bin" / name, "true")
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{SYSTEM_PATH}")
-    monkeypatch.setattr(host, "PCI_DEVICES", str(tmp_path))
-    facts = host.probe("127.0.0.1", tpu_hosts=1)
+    monkeypatch.setattr(agent, "PCI_DEVICES", str(tmp_path))
+    facts = agent.Agent().probe("127.0.0.1", tpu_hosts=1)
     assert (facts["tpu_chips"], "tpu_worker" in facts) == (chips, False)

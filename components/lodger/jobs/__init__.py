@@ -9,11 +9,13 @@ from lodger.errors import Finding
 class NodeError(Exception):
     """The node could not do what was asked, as with a full disk."""
 
-
-class UnreachableError(NodeError):
     def __init__(self, reason: str, *, is_permanent: bool = False) -> None:
         super().__init__(reason)
         self.is_permanent = is_permanent
+
+
+class UnreachableError(NodeError):
+    """There is no connection to the node's agent."""
 
 
 class Console(Protocol):

@@ -40,10 +40,6 @@ class Sas:
     #: A node stores these, and a later command needs them to renew the SAS.
     facts: Mapping[str, Any]
 
-    @staticmethod
-    def time_of(facts: Mapping[str, Any]) -> str:
-        return f"{datetime.fromtimestamp(facts['ends'], UTC):%Y-%m-%d %H:%M} UTC"
-
 
 def make_sas(bucket: Bucket, ends: int, seconds: int, *, writes: bool, https_only: bool) -> Sas:
     """`seconds` is its lifetime."""
@@ -53,6 +49,10 @@ def make_sas(bucket: Bucket, ends: int, seconds: int, *, writes: bool, https_onl
     token = sign(bucket, datetime.fromtimestamp(ends, UTC), writes=writes, https_only=https_only)
     digest = hashlib.sha256(token.encode()).hexdigest()
     return Sas(token, {"ends": ends, "seconds": seconds, "https_only": https_only, "digest": digest})
+
+
+def _end_of(facts: Mapping[str, Any]) -> str:
+    return f"{datetime.fromtimestamp(facts['ends'], UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def lifetime_of(token: str) -> dict[str, int] | None:
@@ -109,7 +109,7 @@ class BucketAccess:
             self._made[bucket.root_url, writes] = sas
             if mount.settings.mode == "mount":
                 self.console.note(
-                    f"the SAS for {bucket.root_url} ends at {Sas.time_of(sas.facts)}. Any lodger command that "
+                    f"the SAS for {bucket.root_url} ends at {_end_of(sas.facts)}. Any lodger command that "
                     "reaches the nodes renews it. Without one, the job is cancelled shortly before."
                 )
         return self._made[bucket.root_url, writes]
@@ -120,13 +120,13 @@ class MountCare:
         self._warn = warn
         self._next_visit: dict[str, float] = {}
         #: The key holds the digest of the SAS that is replaced, which all nodes of a job share.
-        self._successors: dict[tuple[str, str], Sas | None] = {}
+        self._successors: dict[tuple[str, str], Sas] = {}
         self._next_try: dict[tuple[str, str], float] = {}
         self._lock = threading.Lock()
 
     @property
     def has_renewed(self) -> bool:
-        return any(self._successors.values())
+        return bool(self._successors)
 
     def visit(self, node: str, ask: Ask) -> None:
         """Does nothing soon after the last visit. Only a broken connection fails the command."""
@@ -152,17 +152,16 @@ class MountCare:
         key = mount["sas"]["digest"], mount["url"]
         with self._lock:
             # A command that stays attached tries again after a failure.
-            if self._successors.get(key) is None and time.time() >= self._next_try.get(key, 0):
-                self._successors[key] = None
+            if key not in self._successors and time.time() >= self._next_try.get(key, 0):
                 try:
                     self._successors[key] = _next_sas(mount, seconds)
                 except LodgerError as error:
                     self._next_try[key] = time.time() + _SECONDS_UNTIL_RENEWAL
                     self._warn(
                         f"the SAS for {mount['url']} was not renewed, so the jobs that use it are cancelled before "
-                        f"{Sas.time_of(mount['sas'])}. {error}"
+                        f"{_end_of(mount['sas'])}. {error}"
                     )
-            return self._successors[key]
+            return self._successors.get(key)
 
     def _attempt(self, node: str, failure: str, action: Callable[[], Any]) -> Any:
         try:

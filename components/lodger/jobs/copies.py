@@ -20,7 +20,7 @@ from lodger.errors import InputError, LodgerError
 from lodger.jobs import Console, NodeError
 from lodger.jobs.ssh import Client, Fleet, shell_file
 from lodger.model.record import NodeRecord
-from lodger.node.host import FILE, FOLDER, LINK
+from lodger.node.agent import FILE, FOLDER, LINK
 from lodger.planner.task import node_path
 from lodger.settings.task import Task
 
@@ -83,9 +83,9 @@ class _Ignored:
         ignored = cls([name for name in ignore_files if not (has_sky and name == _GIT)])
         # To rsync, the slashes around ** are two, so it stands for at least one folder.
         ignored = ignored._with([each.replace("/**/", "/*/**/") for each in exclude], "task.exclude", "", is_git=False)
-        return (
-            ignored._with_file(root / ".git/info/exclude", "", is_git=True) if _GIT in ignored.file_names else ignored
-        )
+        if _GIT in ignored.file_names:
+            return ignored._with_file(root / ".git/info/exclude", "", is_git=True)
+        return ignored
 
     def entering(self, folder: Path, prefix: str) -> "_Ignored":
         """Adds the ignore files of a folder. `prefix` is its path from the root."""
@@ -191,7 +191,7 @@ class Copy:
                     yield from self._walk(f"{path}/", ignored)
 
 
-def private_keys(folder: Path, names: Iterable[str], login_key: str | None) -> set[str]:
+def _private_keys(folder: Path, names: Iterable[str], login_key: str | None) -> set[str]:
     """The PEM formats also serve TLS, so such a key counts only if it is `login_key` or lies in a .ssh folder."""
     own = _start_of(Path(login_key)) if login_key else b""
 
@@ -231,7 +231,7 @@ class Transfer:
             folder, name = posixpath.split(copy.target)
             return cls(copy, folder, {name: FILE})
         kinds = copy.contents()
-        keys = private_keys(copy.source, (name for name in kinds if kinds[name] == FILE), login_key)
+        keys = _private_keys(copy.source, (name for name in kinds if kinds[name] == FILE), login_key)
         # Path.readlink would drop a closing slash.
         links = {name: os.readlink(copy.source / name) for name in kinds if kinds[name] == LINK}  # noqa: PTH115
         return cls(copy, copy.target, {name: kinds[name] for name in kinds if name not in keys}, links, keys)
@@ -283,14 +283,10 @@ def _in_the_way(fleet: Fleet, node: NodeRecord, transfer: Transfer, console: Con
     """Returns the links and mounts that a task has put in a local path's place, which the copy must leave alone."""
     folder, kinds = transfer.folder, transfer.kinds
     found = fleet.ask(node, "in_the_way", target=folder, kinds=kinds, links=transfer.links)
-    conflicts = [
-        f"{name} is a {own} there and a {kinds[name]} here" for name, own in found.items() if own in (FILE, FOLDER)
-    ]
-    if conflicts:
-        raise NodeError(
-            f"the copy to {folder} would delete something: {'; '.join(conflicts[:_NAMES_SHOWN])}. "
-            "Move it away on the node, or list it under task.exclude."
-        )
+    clashes = [name for name, own in found.items() if own in (FILE, FOLDER)][:_NAMES_SHOWN]
+    if conflicts := "; ".join(f"{name} is a {found[name]} there and a {kinds[name]} here" for name in clashes):
+        fix = "Move it away on the node, or list it under task.exclude."
+        raise NodeError(f"the copy to {folder} would delete something: {conflicts}. {fix}")
     for kind in set(found.values()):
         shown = shorten([name for name, own in found.items() if own == kind])
         console.warn(f"{node.key}: not copied, because the node has a {kind} of that name in {folder}: {shown}")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 from lodger.errors import LodgerError
 from lodger.jobs import Console, NodeError
@@ -23,6 +24,7 @@ from lodger.node.log import OUTPUT, STAGE
 from lodger.stack import state
 from lodger.stack.state import Deployment
 from lodger.system.programs import on_signal
+from lodger.system.text import counted
 
 #: A node holds a request for news this long.
 _SECONDS_TO_HOLD = 1
@@ -55,7 +57,7 @@ def ending(job: Job, stack: str) -> str:
     if job.state == RUNNING:
         return f"Job {job.id} is running.\n{how_to_follow(job, stack)}"
     if job.state == SUCCEEDED:
-        return f"Done on {job.node_count} {'node' if job.node_count == 1 else 'nodes'}."
+        return f"Done on {counted(job.node_count, 'node')}."
     cause = _CAUSES.get(job.ended_by)
     if job.state == CANCELLED:
         return f"Job {job.id} was cancelled{f', because {cause}' if cause else ''}."
@@ -249,26 +251,20 @@ class Follower:
 
     def _show(self, node: NodeRecord, text: str, last_stage: str | None) -> str | None:
         """Returns the stage that began last."""
-        stage, output = None, []
-        for line in text.split("\n")[:-1]:
-            if line[:1] == OUTPUT:
-                output.append(line[2:])
+        stage, label = None, node.key.ljust(self._width)
+        for kind, group in groupby(text.split("\n")[:-1], lambda line: line[:1]):
+            lines = [line[2:] for line in group]
+            if kind == OUTPUT:
+                self.console.output(label, self._ranks[node], lines, to_stderr=self._to_stderr)
                 continue
-            self._print(node, output)
-            output = []
-            if line[:1] != STAGE:
-                self._warn(node, line[2:])
-            elif last_stage in (None, stage := line[2:]):
-                self._announce(stage)
-            else:
-                return stage
-        self._print(node, output)
+            for line in lines:
+                if kind != STAGE:
+                    self._warn(node, line)
+                elif last_stage in (None, stage := line):
+                    self._announce(stage)
+                else:
+                    return stage
         return stage
-
-    def _print(self, node: NodeRecord, lines: Sequence[str]) -> None:
-        if lines:
-            label, rank = node.key.ljust(self._width), self._ranks[node]
-            self.console.output(label, rank, lines, to_stderr=self._to_stderr)
 
     def _announce(self, stage: str) -> None:
         with self._lock:

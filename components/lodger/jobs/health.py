@@ -9,8 +9,8 @@ from itertools import groupby
 from typing import Any
 
 from lodger.errors import LodgerError
-from lodger.jobs import NodeError, UnreachableError
-from lodger.jobs.ssh import Fleet, open_fleet
+from lodger.jobs import NodeError
+from lodger.jobs.ssh import Fleet, open_fleet, try_each
 from lodger.model import clouds
 from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.node.loader import LOADER
@@ -19,6 +19,19 @@ from lodger.node.upkeep.service import AUTO_STOP, KEYS, METADATA, fingerprint
 CANNOT_TELL = "this cannot be told until the node runs and answers."
 #: This is JAX's own default.
 _COORDINATOR_PORT = 8482
+#: This prints a word for each local disk. lsblk also lists the partitions and arrays on it. A filesystem that is not
+#: mounted, or cannot be read, may hold anything. Azure puts a text file on its temporary disk.
+_LOOK = r"""
+for disk in "${disks[@]}"; do
+  [[ -e $disk && $disk != *-part[0-9]* ]] || continue
+  folders=$(lsblk -nro MOUNTPOINT "$disk") && kinds=$(lsblk -nro FSTYPE "$disk") || exit 1
+  found=${kinds//$'\n'}
+  [[ $folders != */* ]] || found=$(grep ^/ <<<"$folders" | while read -r folder; do
+    find "$(printf %b "$folder")" -mindepth 1 -maxdepth 1 ! -name lost+found ! -name DATALOSS_WARNING_README.txt 2>&1
+  done)
+  [[ $found ]] && echo used || echo empty
+done
+"""
 
 
 @dataclass(frozen=True)
@@ -73,10 +86,8 @@ def expected_gpus(node: NodeRecord) -> int | None:
 def probe(fleet: Fleet, node: NodeRecord) -> Health:
     try:
         facts = fleet.ask(node, "probe", address=node.private_ip or "", tpu_hosts=node.tpu.hosts if node.tpu else 0)
-    except UnreachableError as error:
-        return Health(node, str(error), error.is_permanent)
     except NodeError as error:
-        return Health(node, str(error))
+        return Health(node, str(error), error.is_permanent)
     worker, script = facts.get("tpu_worker", ""), json.loads(facts.get("script") or "null")
     is_overdue = script and script["version"] == LOADER and node.settings
     return Health(
@@ -115,37 +126,15 @@ def slice_variables(own: Health, healths: Sequence[Health]) -> dict[str, str]:
     }
 
 
-#: Prints a word for each local disk. lsblk also lists the partitions and arrays on it. A filesystem that is not
-#: mounted, or cannot be read, may hold anything. Azure puts a text file on its temporary disk.
-_LOOK = r"""
-for disk in "${disks[@]}"; do
-  [[ -e $disk && $disk != *-part[0-9]* ]] || continue
-  folders=$(lsblk -nro MOUNTPOINT "$disk") && kinds=$(lsblk -nro FSTYPE "$disk") || exit 1
-  found=${kinds//$'\n'}
-  [[ $folders != */* ]] || found=$(grep ^/ <<<"$folders" | while read -r folder; do
-    find "$(printf %b "$folder")" -mindepth 1 -maxdepth 1 ! -name lost+found ! -name DATALOSS_WARNING_README.txt 2>&1
-  done)
-  [[ $found ]] && echo used || echo empty
-done
-"""
-
-
 def in_use(record: ClusterRecord, answering: Sequence[NodeRecord], silent: Sequence[NodeRecord]) -> list[NodeRecord]:
     """A node that does not tell counts if it is known to have such disks."""
     script = f"disks=({' '.join(clouds.deployed(record.cloud).ERASED_DEVICES)})\n{_LOOK}"
-
-    def look(node: NodeRecord) -> bool:
-        with suppress(NodeError):
-            done = fleet.ask(node, "prepare", script=script)
-            if done["output"] and not done["status"]:
-                return "used" in done["output"].split()
-        return node.local_ssd
-
-    answers = {node: node.local_ssd for node in (*answering, *silent)}
+    answers: dict[NodeRecord, Any] = {}
     if answering:
         with suppress(LodgerError), open_fleet(record) as fleet:
-            answers.update(zip(answering, fleet.each(answering, look), strict=True))
-    return [node for node, is_used in answers.items() if is_used]
+            answers = try_each(fleet, answering, lambda node: fleet.ask(node, "prepare", script=script))[0]
+    words = {node: done["output"].split() for node, done in answers.items() if done["output"] and not done["status"]}
+    return [node for node in (*answering, *silent) if ("used" in words[node] if node in words else node.local_ssd)]
 
 
 def unmet(health: Health) -> dict[str, str]:

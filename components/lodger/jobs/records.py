@@ -2,14 +2,13 @@
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from lodger.errors import Finding, InputError, LodgerError, Severity, near_miss
-from lodger.jobs import NodeError
-from lodger.jobs.ssh import Client, Fleet
+from lodger.jobs.ssh import Client, Fleet, try_each
 from lodger.model.names import slug
 from lodger.model.record import NodeRecord
 from lodger.node.jobs import CANCELLED, FAILED, LOST, RUNNING, SUCCEEDED, Result
@@ -93,34 +92,18 @@ def jobs_from(reports: Iterable[tuple[NodeRecord, Sequence[Mapping[str, Any]]]])
 
 def list_jobs(fleet: Fleet, stack: str) -> tuple[list[Job], list[Finding]]:
     """Returns the jobs, and a warning for each node that did not answer."""
-    silent: dict[NodeRecord, str] = {}
-
-    def ask(node: NodeRecord) -> tuple[NodeRecord, Any]:
-        try:
-            return node, fleet.ask(node, "jobs")
-        except NodeError as error:
-            silent[node] = f"{node.key} does not answer, so its part of each job is left out: {error}"
-            return node, ()
-
-    nodes = fleet.client.record.nodes
-    reports, warnings = fleet.each(nodes, ask), [silent[node] for node in nodes if node in silent]
-    if nodes and len(silent) == len(nodes):
+    reports, silent = try_each(fleet, fleet.client.record.nodes, lambda node: fleet.ask(node, "jobs"))
+    warnings = [f"{node.key} does not answer, so its part of each job is left out: {silent[node]}" for node in silent]
+    if silent and not reports:
         raise SilentNodesError(f"{warnings[0]}\nJobs and their logs are kept on the nodes. See: lodger status {stack}")
-    return jobs_from(reports), [Finding("", each, Severity.WARNING) for each in warnings]
+    return jobs_from(reports.items()), [Finding("", each, Severity.WARNING) for each in warnings]
 
 
 def cancel_job(client: Client, job: Job) -> bool:
     """Returns whether the whole job will end. It logs in anew, since the logins that follow the job are busy."""
-
-    def tell(node: NodeRecord) -> bool:
-        with suppress(NodeError):
-            fleet.ask(node, "cancel", job_id=job.id)
-            return True
-        return False
-
     with closing(Fleet(client)) as fleet:
-        told = sum(fleet.each(list(job.results), tell))
-    return told == job.node_count or (job.linked and told > 0)
+        told = try_each(fleet, list(job.results), lambda node: fleet.ask(node, "cancel", job_id=job.id))[0]
+    return len(told) == job.node_count or (job.linked and bool(told))
 
 
 def find_job(jobs: Sequence[Job], job_id: str | None, stack: str) -> Job:

@@ -13,10 +13,10 @@ from lodger.jobs import Console, NodeError
 from lodger.jobs.buckets import BucketAccess
 from lodger.jobs.copies import Transfer, send_files, shorten
 from lodger.jobs.follow import attach, how_to_follow
-from lodger.jobs.health import Health, probe
+from lodger.jobs.health import probe
 from lodger.jobs.records import Job, cancel_job, jobs_from, list_jobs, new_task_id
 from lodger.jobs.request import RunRequest, with_current_key
-from lodger.jobs.ssh import Fleet, open_fleet
+from lodger.jobs.ssh import Fleet, open_fleet, try_each
 from lodger.jobs.steps import JobSettings, NodeWork, busy_stages, plan_work
 from lodger.jobs.waiting import ready_scripts, wait_for_grants, wait_for_nodes
 from lodger.model.record import NodeRecord
@@ -67,7 +67,14 @@ def run_job(
 
     def prepare(fleet: Fleet) -> list[NodeWork]:
         nodes = request.nodes_in(fleet.client.record)
-        healths = _ready_nodes(fleet, nodes, request, stack, timeout, console, alone=alone)
+        driverless = [name for name, pool in request.spec.pools.items() if pool.gpu_driver == "none"]
+        healths = wait_for_nodes(fleet, nodes, stack, driverless, timeout, console)
+        if alone:
+            _require_idle(fleet, nodes, stack)
+        ready_scripts(fleet, healths, timeout, console, is_wanted=request.spec.node_script)
+        for job in jobs_from((health.node, health.jobs) for health in healths):
+            fix = f"To stop it: lodger cancel {stack} {job.id}"
+            console.warn(f"Job {job.id} is still running, on the same GPUs and files. {fix}")
         head = fleet.client.record.head_node or nodes[0]
         token = _ray_token(fleet, head, request) if head in nodes and not skip_setup else None
         settings = JobSettings(own_id, skip_setup, head, token, request.gpus, access)
@@ -104,27 +111,6 @@ def run_job(
         sys.exit(128 + signal.SIGINT)
 
 
-def _ready_nodes(
-    fleet: Fleet,
-    nodes: Sequence[NodeRecord],
-    request: RunRequest,
-    stack: str,
-    timeout: Timeout,
-    console: Console,
-    *,
-    alone: bool,
-) -> list[Health]:
-    driverless = [name for name, pool in request.spec.pools.items() if pool.gpu_driver == "none"]
-    healths = wait_for_nodes(fleet, nodes, stack, driverless, timeout, console)
-    if alone:
-        _require_idle(fleet, nodes, stack)
-    ready_scripts(fleet, healths, timeout, console, is_wanted=request.spec.node_script)
-    for job in jobs_from((health.node, health.jobs) for health in healths):
-        fix = f"To stop it: lodger cancel {stack} {job.id}"
-        console.warn(f"Job {job.id} is still running, on the same GPUs and files. {fix}")
-    return healths
-
-
 def _require_idle(fleet: Fleet, nodes: Sequence[NodeRecord], stack: str) -> None:
     """The error holds each job whole, with its other nodes."""
     if any(health.jobs for health in fleet.each(nodes, partial(probe, fleet))):
@@ -153,11 +139,8 @@ def _copy_files(fleet: Fleet, work: Sequence[NodeWork], console: Console) -> Non
     if keys := sorted(map(str, held_back - {copy.source for copy in copies})):
         fix = "To send one, name the file under task.file_mounts."
         console.say(f"Private SSH keys are not copied: {shorten(keys)}. {fix}")
-
-    def send(each: NodeWork) -> None:
-        send_files(fleet, each.node, [transfers[copy] for copy in each.pool.copies], console)
-
-    _on_all(fleet, busy, send)
+    sent = {each.node: [transfers[copy] for copy in each.pool.copies] for each in busy}
+    _on_all(fleet, busy, lambda each: send_files(fleet, each.node, sent[each.node], console))
 
 
 def _start_job(fleet: Fleet, work: Sequence[NodeWork], task_id: str, digest: str, console: Console) -> Job:
@@ -191,16 +174,8 @@ def _start_job(fleet: Fleet, work: Sequence[NodeWork], task_id: str, digest: str
 
 def _on_all(fleet: Fleet, work: Sequence[NodeWork], action: Callable[[NodeWork], Any]) -> list[Any]:
     """Lets every node finish, and then raises one error for all that failed."""
-    failures: dict[int, str] = {}
-
-    def attempt(each: NodeWork) -> Any:
-        try:
-            return action(each)
-        except NodeError as error:
-            failures[each.rank] = f"  - {each.node.key}: {error}"
-            return None
-
-    results = fleet.each(work, attempt)
-    if failures:
-        raise LodgerError("\n".join(["The job did not start:", *(failures[rank] for rank in sorted(failures))]))
-    return results
+    by_node = {each.node: each for each in work}
+    results, failures = try_each(fleet, list(by_node), lambda node: action(by_node[node]))
+    if lines := [f"  - {node.key}: {reason}" for node, reason in failures.items()]:
+        raise LodgerError("\n".join(["The job did not start:", *lines]))
+    return list(results.values())

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any, TypeVar, cast
 
 from lodger.errors import InputError, LodgerError, near_miss
@@ -34,7 +33,7 @@ _UNATTENDED = ("BatchMode=yes", "ClearAllForwardings=yes", "ControlPath=none", "
 #: Each module comes after those that it imports.
 _MODULES = (
     "log", "background", "delivery", "wind_up", "jobs", "peers", "commands", "renames", "fuse_relay",
-    "write_through", "sas_relay", "rclone", "mounts", "job_mounts", "supervisor", "host", "agent",
+    "write_through", "sas_relay", "rclone", "mounts", "supervisor", "agent",
 )  # fmt: skip
 _LOADER = """\
 import json, sys
@@ -90,7 +89,7 @@ def open_client(record: ClusterRecord) -> Iterator[Client]:
     # -F turns off the usual files, where a jump host's own settings are. The first value of an option wins.
     usual_files = [Path.home() / ".ssh" / "config", Path("/etc/ssh/ssh_config")]
     rest = ["Host *", *(f"  Include {quoted(str(file))}" for file in usual_files), "  ConnectTimeout 20", ""]
-    with TemporaryDirectory(prefix="lodger-") as folder:
+    with tempfile.TemporaryDirectory(prefix="lodger-") as folder:
         config_file = Path(folder, "ssh_config")
         config_file.write_text("\n".join([render(record), *rest]), encoding="utf-8")
         yield Client(record, config_file)
@@ -107,14 +106,9 @@ def _opening() -> bytes:
 class _Connection:
     def __init__(self, ssh: Sequence[str]) -> None:
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
-        # In a session of its own, ssh survives Ctrl-C, and can show how the job ends.
-        self._process = subprocess.Popen(
-            [*ssh, REMOTE_COMMAND],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._complaints,
-            start_new_session=True,
-        )
+        self._process = _start([*ssh, REMOTE_COMMAND], self._complaints)
+        #: Another thread may call this.
+        self.hang_up = partial(_hang_up, self._process)
         self._stdin, self._stdout = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
 
     def open(self) -> None:
@@ -142,10 +136,6 @@ class _Connection:
             raise NodeError(answer["error"])
         return answer["value"]
 
-    def hang_up(self) -> None:
-        """Another thread may call this."""
-        _hang_up(self._process)
-
     def close(self) -> None:
         with suppress(OSError):
             self._stdin.close()
@@ -164,6 +154,12 @@ class _Connection:
         status = self._process.wait()
         self._complaints.seek(0)
         return status, _summary(self._complaints.read())
+
+
+def _start(command: Sequence[str], stderr: IO[bytes] | int) -> subprocess.Popen[bytes]:
+    """In a session of its own, ssh survives Ctrl-C, and can show how the job ends."""
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=stderr, start_new_session=True)
 
 
 def _hang_up(process: subprocess.Popen[bytes]) -> None:
@@ -226,12 +222,7 @@ class Fleet:
 
     def run_local(self, command: Sequence[str]) -> str | None:
         """Runs a command, like rsync, that logs in to one node, and returns how it failed."""
-        pipe = subprocess.PIPE
-        with (
-            self._logins,
-            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True) as run,
-            self._limited(partial(_hang_up, run), None),
-        ):
+        with self._logins, _start(command, subprocess.STDOUT) as run, self._limited(partial(_hang_up, run), None):
             output = run.communicate()[0]
         return f"exit status {run.returncode}: {_summary(output)}" if run.returncode else None
 
@@ -282,6 +273,22 @@ def open_fleet(record: ClusterRecord) -> Iterator[Fleet]:
         yield fleet
 
 
+def try_each(
+    fleet: Fleet, nodes: Sequence[NodeRecord], work: Callable[[NodeRecord], Result]
+) -> tuple[dict[NodeRecord, Result], dict[NodeRecord, str]]:
+    """Lets every node finish. Returns the results, and why each other node failed, both in the order of `nodes`."""
+    failures: dict[NodeRecord, str] = {}
+
+    def attempt(node: NodeRecord) -> Any:
+        try:
+            return work(node)
+        except NodeError as error:
+            failures[node] = str(error)
+
+    results = {node: each for node, each in zip(nodes, fleet.each(nodes, attempt), strict=True) if node not in failures}
+    return results, {node: failures[node] for node in nodes if node in failures}
+
+
 def _allow_open_files(wanted: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
@@ -312,19 +319,13 @@ def _find_node(record: ClusterRecord, name: str | None) -> NodeRecord | None:
     if name is None:
         return record.head_node
     exact = (node for node in record.nodes if name in (node.key, *host_names(record, node)))
-    first_of_pool = (node for node in record.nodes if node.pool == name)
-    return next(exact, None) or next(first_of_pool, None)
+    return next(exact, None) or next((node for node in record.nodes if node.pool == name), None)
 
 
 def tend_mounts(record: ClusterRecord, chosen: NodeRecord) -> None:
     """Readies one node's mounts for a login. The others are asked only if they probably need a new SAS too."""
-
-    def tend(node: NodeRecord) -> None:
-        # ssh tells the user more, and can ask for a passphrase.
-        with suppress(NodeError):
-            fleet.tend_mounts(node)
-
+    # A failure is left to ssh, which tells the user more, and can ask for a passphrase.
     with open_fleet(record) as fleet:
-        fleet.each([chosen], tend)
+        try_each(fleet, [chosen], fleet.tend_mounts)
         if fleet.mount_care.has_renewed:
-            fleet.each(record.nodes, tend)
+            try_each(fleet, record.nodes, fleet.tend_mounts)

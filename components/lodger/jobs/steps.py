@@ -65,15 +65,9 @@ def _tools_script(tools: Sequence[str], mirrors: Mirrors, without: str) -> str:
         "without": without,
     }
     arrays = {"sha256": MICROMAMBA_SHA256, "pins": PINS, "locks": {name: lock_of(name) for name in PINS}}
-    return "\n".join(
-        [
-            shell_file("prepare.sh"),
-            *(f"{name}={shlex.quote(value)}" for name, value in values.items()),
-            *(_array(name, items) for name, items in arrays.items()),
-            shell_file("tools.sh"),
-            *(f"need_{tool}" for tool in tools),
-        ]
-    )
+    lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
+    lines += [_array(name, items) for name, items in arrays.items()]
+    return "\n".join([shell_file("prepare.sh"), *lines, shell_file("tools.sh"), *(f"need_{tool}" for tool in tools)])
 
 
 def _array(name: str, items: Mapping[str, str]) -> str:
@@ -125,10 +119,8 @@ def _start_script(pool: PoolTask, health: Health, identity: str | None) -> str:
     for target in dict.fromkeys(targets):
         # Docker reads the option as CSV.
         field = target.replace('"', '""')
-        lines.append(
-            f"options+=(--mount 'type=bind,\"source='{shell_path(field)}'\",\"target='"
-            f"{shell_path(field, 'image_home')}'\"')"
-        )
+        source, inside = shell_path(field), shell_path(field, "image_home")
+        lines.append(f"options+=(--mount 'type=bind,\"source='{source}'\",\"target='{inside}'\"')")
     lines.append(f'need_container {name} "$image" "${{options[@]}}" {shlex.join(docker_options(docker))}')
     if mounted := [mount.mount_point for mount in pool.mounts if mount.mount_point]:
         lines.append(f"refresh_mounts {name} {' '.join(shell_path(path, 'image_home') for path in mounted)}")
@@ -173,62 +165,41 @@ class JobSettings:
     access: BucketAccess
 
 
-@dataclass(frozen=True)
 class NodeWork:
-    node: NodeRecord
-    rank: int
-    pool: PoolTask
-    #: The keys are the stages.
-    steps: Mapping[str, Sequence[Step]] = field(repr=False)
-    secrets: Sequence[str] = field(repr=False)
+    """`healths` has all of the job's nodes, in the order of rank."""
+
+    def __init__(self, healths: Sequence[Health], rank: int, pool: PoolTask, job: JobSettings) -> None:
+        health = self._health = healths[rank]
+        self.node, self.rank, self.pool, self._task, self._job = health.node, rank, pool, pool.task, job
+        self._container = _enter_command(pool.task.docker)
+        self._bucket_settings = [job.access.settings(each, for_container=bool(self._container)) for each in pool.mounts]
+        self.secrets = [*pool.secrets, *job.access.secrets, *filter(None, [job.ray_token])]
+        addresses, expected = [str(each.node.private_ip) for each in healths], expected_gpus(health.node)
+        gpus = job.gpus or (health.gpus if expected is None else expected)
+        self._variables = {
+            # Python holds back output that goes to a pipe, and the logs are to be live.
+            "PYTHONUNBUFFERED": "1",
+            **slice_variables(health, healths),
+            **pool.variables,
+            **cluster_variables(rank, addresses, gpus, job.task_id, str(job.head.private_ip)),
+        }
+        if resources := pool.task.ray.resources:
+            # Ray refuses a count of CPUs or GPUs that is not written as a whole number.
+            amounts = {name: int(amount) if amount.is_integer() else amount for name, amount in resources.items()}
+            self._variables["RAY_OVERRIDE_RESOURCES"] = json.dumps(amounts)
+        self.steps = self._steps_by_stage()
 
     def as_json(self, stages: Mapping[str, int]) -> dict[str, Any]:
         return {
             "node": self.node.key,
             "secrets": self.secrets,
-            "grace_period": seconds_in(self.pool.task.grace_period),
+            "grace_period": seconds_in(self._task.grace_period),
             "shell_files": {name: shell_file(name) for name in ("supervise.sh", "prepare.sh")},
             "stages": [{"name": name, "steps": self.steps.get(name, ()), "is_run": name == RUN} for name in stages],
         }
 
-
-def busy_stages(work: Sequence[NodeWork]) -> dict[str, int]:
-    counts = {stage: sum(bool(each.steps.get(stage)) for each in work) for stage in STAGES}
-    return {stage: count for stage, count in counts.items() if count}
-
-
-def plan_work(healths: Sequence[Health], tasks: Mapping[str, PoolTask], job: JobSettings) -> list[NodeWork]:
-    healths = in_order_of_rank(healths)
-    addresses = [str(health.node.private_ip) for health in healths]
-    work = []
-    for rank, health in enumerate(healths):
-        pool, expected = tasks[health.node.pool], expected_gpus(health.node)
-        gpus = job.gpus or (health.gpus if expected is None else expected)
-        variables = {
-            **slice_variables(health, healths),
-            **pool.variables,
-            **cluster_variables(rank, addresses, gpus, job.task_id, str(job.head.private_ip)),
-        }
-        steps = _NodeSteps(health, pool, variables, job).by_stage()
-        secrets = [*pool.secrets, *job.access.secrets, *filter(None, [job.ray_token])]
-        work.append(NodeWork(health.node, rank, pool, steps, secrets))
-    return work
-
-
-class _NodeSteps:
-    def __init__(self, health: Health, pool: PoolTask, variables: Mapping[str, str], job: JobSettings) -> None:
-        self._health, self._pool, self._task, self._job = health, pool, pool.task, job
-        self._container = _enter_command(pool.task.docker)
-        self._bucket_settings = [job.access.settings(each, for_container=bool(self._container)) for each in pool.mounts]
-        # Python holds back output that goes to a pipe, and the logs are to be live.
-        self._variables = {"PYTHONUNBUFFERED": "1", **variables}
-        if resources := pool.task.ray.resources:
-            # Ray refuses a count of CPUs or GPUs that is not written as a whole number.
-            amounts = {name: int(amount) if amount.is_integer() else amount for name, amount in resources.items()}
-            self._variables["RAY_OVERRIDE_RESOURCES"] = json.dumps(amounts)
-
-    def by_stage(self) -> dict[str, Sequence[Step]]:
-        task, is_head = self._task, self._health.node == self._job.head
+    def _steps_by_stage(self) -> dict[str, Sequence[Step]]:
+        task, is_head = self._task, self.node == self._job.head
         role = "head" if is_head else "worker"
         return {
             MOUNTS: self._mounts(),
@@ -248,27 +219,23 @@ class _NodeSteps:
     def _mounts(self) -> list[Step]:
         if not self._bucket_settings:
             return []
-        install = self._install("rclone", ["rclone"])
-        checks = [{"title": f"mounts.{each['target']}", "check": each} for each in self._bucket_settings]
-        return [install, *checks, *self._buckets("mount")]
+        return [self._install("rclone", ["rclone"]), *self._buckets("check"), *self._buckets("mount")]
 
-    def _buckets(self, mode: str) -> list[Step]:
-        return [
-            {"title": f"mounts.{each['target']}", mode: each} for each in self._bucket_settings if each["mode"] == mode
-        ]
+    def _buckets(self, action: str) -> list[Step]:
+        """Every bucket is checked, and then copied or mounted as its mode says."""
+        chosen = (each for each in self._bucket_settings if action in ("check", each["mode"]))
+        return [{"title": f"mounts.{each['target']}", action: each} for each in chosen]
 
     def _host(self) -> list[Step]:
         task, steps = self._task, []
         has_setup = not self._job.skip_setup and task.commands != [task.run] and bool(task.commands)
         if uses(task, r"apt(-get)?") or (has_setup and not self._container):
             steps.append(_step("apt", f"{shell_file('prepare.sh')}\nwait_for_apt"))
-        if url := self._pool.git_url:
+        if url := self.pool.git_url:
             call = shlex.join(["clone", url, task.workdir_ref or "HEAD"])
             steps.append(_step("workdir", self._frame(f"{shell_file('prepare.sh')}\n{call}", WORKDIR)))
-        if self._pool.tools:
-            steps.append(
-                self._install("tools", self._pool.tools, "If the task can do without it, set task.tools: none.")
-            )
+        if tools := self.pool.tools:
+            steps.append(self._install("tools", tools, "If the task can do without it, set task.tools: none."))
         return steps
 
     def _install(self, title: str, tools: Sequence[str], without: str = "") -> Step:
@@ -277,7 +244,7 @@ class _NodeSteps:
     def _start_container(self) -> list[Step]:
         if not self._container:
             return []
-        return [_step("docker", _start_script(self._pool, self._health, self._job.access.identity))]
+        return [_step("docker", _start_script(self.pool, self._health, self._job.access.identity))]
 
     def _ray_commands(self, key: str, inside: Sequence[str]) -> list[Step]:
         commands = () if self._job.skip_setup else getattr(self._task.ray, key)
@@ -299,12 +266,21 @@ class _NodeSteps:
             lines.append(_LOAD_PROFILE)
         if self._health.card and _sees_the_nodes_cards(self._task.docker):
             # Left to itself, NCCL may choose a card that leads nowhere, such as that of accelerated networking.
-            lines.append(
-                f"[[ ${{NCCL_SOCKET_IFNAME-}} ]] || export NCCL_SOCKET_IFNAME={shlex.quote(self._health.card)}"
-            )
+            card = shlex.quote(self._health.card)
+            lines.append(f"[[ ${{NCCL_SOCKET_IFNAME-}} ]] || export NCCL_SOCKET_IFNAME={card}")
         settable = {name: value for name, value in self._variables.items() if name not in BASH_OWN}
         lines += [f"export {name}={shlex.quote(value)}" for name, value in settable.items()]
         return "\n".join([*lines, f"eval {shlex.quote(text)}"])
+
+
+def busy_stages(work: Sequence[NodeWork]) -> dict[str, int]:
+    counts = {stage: sum(bool(each.steps.get(stage)) for each in work) for stage in STAGES}
+    return {stage: count for stage, count in counts.items() if count}
+
+
+def plan_work(healths: Sequence[Health], tasks: Mapping[str, PoolTask], job: JobSettings) -> list[NodeWork]:
+    healths = in_order_of_rank(healths)
+    return [NodeWork(healths, rank, tasks[health.node.pool], job) for rank, health in enumerate(healths)]
 
 
 def _step(title: str, script: str, inside: Sequence[str] = ()) -> Step:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from lodger.errors import LodgerError
@@ -73,9 +72,9 @@ def wait_for_nodes(
             health = probe(fleet, health.node)
         return health
 
-    record = fleet.client.record
     healths = fleet.each(nodes, lambda node: probe(fleet, node))
-    _check_unreachable_nodes(record, [health.node for health in healths if not health.answers], stack)
+    if unreachable := [health.node for health in healths if not health.answers]:
+        _check_unreachable_nodes(fleet.client.record, unreachable, stack)
     if not any(health.is_permanent for health in healths):
         healths = fleet.each(healths, wait)
     if unready := [health for health in healths if problem(health)]:
@@ -90,20 +89,19 @@ def wait_for_nodes(
 
 
 def _check_unreachable_nodes(record: ClusterRecord, unreachable: list[NodeRecord], stack: str) -> None:
-    found = None
-    # The cloud's word only saves time, so its client and the rights to read are optional.
-    with suppress(LodgerError):
-        found = state.survey(record) if unreachable else None
-    if found is None:
+    try:
+        found = state.survey(record)
+    except LodgerError:
+        # The cloud's word only saves time, so its client and the rights to read are optional.
         return
     moved = found.moved_since(record)
     for node in unreachable:
         if found.power[node.name] == GONE:
             raise LodgerError(f"{node.key} no longer exists. Run: pulumi up --refresh --stack {stack}")
-        if found.power[node.name] == STOPPED and node.tpu:
-            raise LodgerError(stopped_for_good(node))
         if found.power[node.name] == STOPPED:
-            raise LodgerError(f"{node.key} is stopped. Run: lodger start {stack}")
+            raise LodgerError(
+                stopped_for_good(node) if node.tpu else f"{node.key} is stopped. Run: lodger start {stack}"
+            )
         if found.power[node.name] == FAILED:
             raise LodgerError(f"{node.key} has failed in the cloud. To learn more, run: lodger status {stack}")
         if node in moved:

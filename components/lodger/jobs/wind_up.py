@@ -1,13 +1,14 @@
 """Asks the nodes that a command is about to end what they are working on, and has them wind it up."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from lodger.errors import LodgerError
-from lodger.jobs import Console, NodeError, UnreachableError
-from lodger.jobs.ssh import Fleet, open_fleet
+from lodger.jobs import Console, UnreachableError
+from lodger.jobs.ssh import Fleet, open_fleet, try_each
 from lodger.model.live import GONE, STOPPED
 from lodger.model.record import ClusterRecord, NodeRecord
 from lodger.node.wind_up import DELETION, Progress
@@ -19,16 +20,16 @@ _LOGINS, _SECONDS_BETWEEN_LOGINS = 3, 2
 
 @dataclass(frozen=True)
 class Work:
-    """What some nodes of one cluster are doing."""
+    """This is what some nodes of one cluster are doing."""
 
     record: ClusterRecord
     progress: Mapping[NodeRecord, Progress] = field(default_factory=dict)
-    #: Why each of the other nodes could not be asked.
+    #: This says why each of the other nodes could not be asked.
     silent: Mapping[NodeRecord, str] = field(default_factory=dict)
 
     @property
     def jobs(self) -> dict[str, list[NodeRecord]]:
-        """The nodes of each running job, by its id."""
+        """Returns the nodes of each running job, by its id."""
         found: dict[str, list[NodeRecord]] = {}
         for node, progress in self.progress.items():
             for job_id in progress.jobs:
@@ -149,12 +150,12 @@ def _find_work(record: ClusterRecord, ends: Callable[[NodeRecord], bool]) -> Wor
     nodes = list(filter(ends, nodes))
     if not record.user:
         return Work(record, silent=dict.fromkeys(nodes, "no finished pulumi up has recorded how to log in"))
-    return _ask(record, nodes, _look)
+    return _ask(record, nodes, _take_step)
 
 
 def _look_again(work: Work) -> Work:
     """A node that was silent is not waited for twice."""
-    return _ask(work.record, work.progress, _look)
+    return _ask(work.record, work.progress, _take_step)
 
 
 def _wind_up(work: Work, cause: str, on_step: Callable[[NodeRecord, Progress], None]) -> Work:
@@ -165,9 +166,9 @@ def _wind_up(work: Work, cause: str, on_step: Callable[[NodeRecord, Progress], N
         # A connection that breaks must not cost the node its uploads.
         for _ in range(_LOGINS - 1):
             with suppress(UnreachableError):
-                return Progress(**fleet.ask(node, "wind_up", cause=cause, job_ids=job_ids))
+                return _take_step(fleet, node, cause, job_ids)
             fleet.stopping.wait(_SECONDS_BETWEEN_LOGINS)
-        return Progress(**fleet.ask(node, "wind_up", cause=cause, job_ids=job_ids))
+        return _take_step(fleet, node, cause, job_ids)
 
     def finish(fleet: Fleet, node: NodeRecord) -> Progress:
         while True:
@@ -179,25 +180,16 @@ def _wind_up(work: Work, cause: str, on_step: Callable[[NodeRecord, Progress], N
     return _ask(work.record, work.progress, finish)
 
 
-def _look(fleet: Fleet, node: NodeRecord) -> Progress:
-    return Progress(**fleet.ask(node, "wind_up", cause="", job_ids=[]))
+def _take_step(fleet: Fleet, node: NodeRecord, cause: str = "", job_ids: Sequence[str] = ()) -> Progress:
+    """Without `job_ids`, the node cancels nothing."""
+    return Progress(**fleet.ask(node, "wind_up", cause=cause, job_ids=list(job_ids)))
 
 
-def _ask(record: ClusterRecord, nodes: Iterable[NodeRecord], ask: Callable[[Fleet, NodeRecord], Progress]) -> Work:
-    nodes = list(nodes)
-
-    def answer(node: NodeRecord) -> Progress | str:
-        try:
-            return ask(fleet, node)
-        except NodeError as error:
-            return str(error)
-
+def _ask(record: ClusterRecord, nodes: Collection[NodeRecord], ask: Callable[[Fleet, NodeRecord], Progress]) -> Work:
     if not nodes:
         return Work(record)
     try:
         with open_fleet(record) as fleet:
-            answers = dict(zip(nodes, fleet.each(nodes, answer), strict=True))
+            return Work(record, *try_each(fleet, list(nodes), partial(ask, fleet)))
     except LodgerError as error:
         return Work(record, silent=dict.fromkeys(nodes, str(error)))
-    progress = {node: each for node, each in answers.items() if isinstance(each, Progress)}
-    return Work(record, progress, {node: each for node, each in answers.items() if isinstance(each, str)})

@@ -2,6 +2,10 @@
 
 import json
 import os
+import pwd
+import resource
+import shutil
+import stat
 import subprocess
 import sys
 import time
@@ -9,15 +13,46 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
-from lodger.node import host, job_mounts, jobs, log, mounts, peers
-from lodger.node.background import claim, detach, home, is_alive
-from lodger.node.peers import Peers
+from lodger.node import jobs, log, mounts, peers
+from lodger.node.background import claim, detach, home, is_alive, succeeds
 from lodger.node.supervisor import Supervisor
 from lodger.node.wind_up import WindUp
 
 GREETING = "lodger: ready"
 _SECONDS_BETWEEN_LOOKS = 0.04
 _IN_MEMORY = "{} has a full disk, so the record and the log of this job are kept in memory, until the node restarts."
+#: The kernel lists AMD's GPUs beside the CPUs, whose id is 0.
+_PROBE = r"""
+PATH=$PATH:/usr/sbin
+command -v nvidia-smi >/dev/null || PATH=$PATH:$(. /etc/profile >/dev/null; echo "$PATH")
+echo "boot=$(cloud-init status | sed -n 's/^status: //p')"
+nvidia=$(timeout 30 nvidia-smi -L | grep -c '^GPU ')
+amd=$(cat /sys/class/kfd/kfd/topology/nodes/*/gpu_id | grep -cv '^0$')
+echo "gpus=$((nvidia + amd))"
+read -r _ card _ < <(ip -o -4 address show to "$1")
+echo "card=$card"
+echo "script=$(lodger-upkeep)"
+"""
+#: These are the device ids of v5p, v6e and TPU7x. A TPU7x chip is two functions of one device.
+_PROBE_TPU = r"""
+chips=$(grep -lE '^pci:v00001AE0d000000(62|6F|76)' "$2"/*/modalias | sed 's,\.[0-7]/modalias$,,' | sort -u | wc -l)
+echo "tpu_chips=$chips"
+number=http://metadata.google.internal/computeMetadata/v1/instance/attributes/agent-worker-number
+[[ $3 ]] && echo "tpu_worker=$(curl -fs --noproxy '*' --max-time 10 -H 'Metadata-Flavor: Google' "$number")"
+"""
+PCI_DEVICES = "/sys/bus/pci/devices"
+#: More would slow down the programs that walk over every possible descriptor.
+OPEN_FILES = 1 << 20
+_FEW_OPEN_FILES = 1 << 16
+#: With less room than this, a disk counts as full.
+_FEW_BYTES, _FEW_FILES = 1 << 20, 16
+_NO_LINGER = (
+    "systemd will delete this user's shared memory at logout, which crashes PyTorch's data loaders. "
+    "An administrator prevents that with: loginctl enable-linger {}"
+)
+FOLDER, LINK, FILE, MOUNT = "folder", "link", "file", "mount"
+#: A link that a copy made is the next copy's to change, and any other is the node's own. This file tells them apart.
+_RECORD = "copied-links.json"
 
 
 class Agent:
@@ -29,7 +64,14 @@ class Agent:
         self._wind_up = WindUp()
 
     def probe(self, address: str, tpu_hosts: int = 0) -> Dict[str, Any]:
-        return {**host.probe(address, tpu_hosts), "jobs": jobs.running(), "is_disk_full": host.is_disk_full()}
+        """Returns cloud-init's status, the GPUs or TPU, the card with `address`, the node script's report and more."""
+        script = _PROBE + _PROBE_TPU if tpu_hosts else _PROBE
+        command = ["bash", "-c", script, "probe", address, PCI_DEVICES, "slice" if tpu_hosts > 1 else ""]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        facts = dict(line.split("=", 1) for line in os.fsdecode(done.stdout).splitlines() if "=" in line)
+        disk = os.statvfs(Path.home())
+        is_full = disk.f_bavail * disk.f_frsize < _FEW_BYTES or (disk.f_files > 0 and disk.f_favail < _FEW_FILES)
+        return {**facts, "jobs": jobs.running(), "is_disk_full": is_full}
 
     def prepare(self, script: str) -> Dict[str, Any]:
         done = subprocess.run(
@@ -38,21 +80,52 @@ class Agent:
         return {"status": done.returncode, "output": os.fsdecode(done.stdout)}
 
     def in_the_way(self, target: str, kinds: Dict[str, str], links: Dict[str, str]) -> Dict[str, str]:
+        """Returns the kind of all that a copy would delete or write through. `kinds` has a folder before its files."""
         holder = mounts.mount_holding(target)
         if holder:
             raise OSError(f"a bucket is mounted at {holder}. Copy elsewhere, or run there: fusermount -u {holder}")
         mounts.free_mount_point(target)
         mounted = {os.path.realpath(mount.target) for mount in mounts.live_mounts()}
-        return host.in_the_way(target, kinds, links, mounted)
+        found: Dict[str, str] = {}
+        entered, folder, copied = {""}, Path(target).expanduser(), _copied_links()
+        for name, kind in kinds.items():
+            with suppress(OSError):
+                if name.rpartition("/")[0] in entered:
+                    path = folder / name
+                    mode = path.lstat().st_mode
+                    own = FOLDER if stat.S_ISDIR(mode) else LINK if stat.S_ISLNK(mode) else FILE
+                    if own == FOLDER and mounted and os.path.realpath(path) in mounted:
+                        found[name] = MOUNT
+                    elif own == LINK:
+                        if os.readlink(str(path)) not in (links.get(name), copied.get(str(path))):
+                            found[name] = LINK
+                    elif own != kind:
+                        found[name] = own
+                    elif own == FOLDER:
+                        entered.add(name)
+        return found
 
     def note_links(self, target: str, links: Dict[str, str]) -> None:
-        host.note_links(target, links)
+        """Records those of `links` that a copy has just made."""
+        folder, before = Path(target).expanduser(), _copied_links()
+        known = {**before, **{str(folder / name): to for name, to in links.items()}}
+        present = {path: to for path, to in known.items() if Path(path).is_symlink() and os.readlink(path) == to}
+        # Without the record, as on a full disk, a link only passes for the node's own.
+        with suppress(OSError):
+            if present != before:
+                home().mkdir(exist_ok=True)
+                draft = home() / f"{_RECORD}.{os.getpid()}"
+                draft.write_text(json.dumps(present))
+                draft.replace(home() / _RECORD)
 
     def tend_mounts(self) -> Dict[str, Any]:
-        return job_mounts.tend()
+        return mounts.tend()
 
     def renew_sas(self, mount_id: str, token: str, sas: Dict[str, Any]) -> None:
-        job_mounts.renew(mount_id, token, sas)
+        with mounts.one_at_a_time():
+            for mount in mounts.live_mounts():
+                if mount.folder.name == mount_id:
+                    mount.renew(token, sas)
 
     def ray_token(self) -> str:
         """Ray, from 2.61 on, wants the same token on every node. The head makes it once."""
@@ -78,13 +151,13 @@ class Agent:
         """Starts the job's supervisor, and returns warnings."""
         is_first = self._listener is not None
         connected = self._listener.close() if self._listener else self._links
-        warning = host.keep_shared_memory()
-        host.raise_hard_limits()
+        warning = _keep_shared_memory()
+        _raise_hard_limits()
         folder = jobs.make_folder(facts["id"])
         pipe = claim(folder)
         jobs.publish(folder, facts)
         detach(
-            lambda: Supervisor(folder, work, Peers(connected, pipe, is_first=is_first)).run(),
+            lambda: Supervisor(folder, work, peers.Peers(connected, pipe, is_first=is_first)).run(),
             keep=[pipe, *(link.fileno() for link in connected.values())],
         )
         os.close(pipe)
@@ -121,7 +194,9 @@ def serve() -> None:
     # A task's `pkill python` must not end the job's supervisor.
     with suppress(OSError):
         Path("/proc/self/comm").write_text("lodger-node")
-    host.raise_own_limit()
+    # The first node has a link to each of the others.
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, OPEN_FILES), hard))
     agent = Agent()
     _send(f"\n{GREETING}")
     for line in sys.stdin.buffer:
@@ -137,3 +212,32 @@ def serve() -> None:
 def _send(line: str) -> None:
     sys.stdout.buffer.write(line.encode("utf-8", "surrogateescape") + b"\n")
     sys.stdout.buffer.flush()
+
+
+def _keep_shared_memory() -> Optional[str]:
+    """logind removes the shared memory of a user with no login, unless the user lingers. Returns a warning."""
+    user = pwd.getpwuid(os.getuid()).pw_name
+    if not Path("/run/systemd/system").is_dir() or Path("/var/lib/systemd/linger", user).exists():
+        return None
+    command = ["loginctl", "--no-ask-password", "enable-linger", user]
+    if not shutil.which("loginctl") or succeeds(command) or succeeds(["sudo", "-n", *command]):
+        return None
+    return _NO_LINGER.format(user)
+
+
+def _raise_hard_limits() -> None:
+    """Raises a login's hard limits where they are too low and sudo allows it. supervise.sh raises the soft ones."""
+    wanted = []
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < _FEW_OPEN_FILES:
+        wanted.append(f"--nofile=:{OPEN_FILES}")
+    # RDMA pins the memory that it sends from.
+    if Path("/dev/infiniband").exists() and resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] != resource.RLIM_INFINITY:
+        wanted.append("--memlock=:unlimited")
+    if wanted:
+        succeeds(["sudo", "-n", "prlimit", f"--pid={os.getpid()}", *wanted])
+
+
+def _copied_links() -> Dict[str, str]:
+    with suppress(OSError, ValueError):
+        return dict(json.loads((home() / _RECORD).read_text()))
+    return {}

@@ -7,7 +7,6 @@ from typing import Any, Callable, Dict, List, Optional
 
 from lodger.node import jobs, mounts
 from lodger.node.commands import Commands, StepError
-from lodger.node.job_mounts import JobMounts
 from lodger.node.jobs import FAILED, SUCCEEDED, Result
 from lodger.node.log import STAGE, Log, Masker
 from lodger.node.peers import Peers
@@ -20,7 +19,7 @@ class Supervisor:
         self._masker = Masker(work["secrets"])
         self._log = Log(folder, self._masker)
         self._commands = Commands(peers, self._log, self._masker, work["shell_files"], work["grace_period"])
-        self._mounts = JobMounts(folder, self._commands)
+        self._mounts = mounts.JobMounts(folder, self._commands)
         self._failures: List[Result] = []
 
     def run(self) -> None:

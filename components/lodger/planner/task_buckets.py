@@ -3,13 +3,13 @@
 import json
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from lodger.errors import Finding, Severity
 from lodger.model import clouds
 from lodger.model.clouds import Registry, Storage
-from lodger.planner import s3
 from lodger.planner.task import Variables, fill_in, merged_tasks, names_in, node_path
 from lodger.settings.models import CLOUD_NAMES, Cloud, ClusterSpec, Grant
 from lodger.settings.task import URL_FORMS, Bucket, Docker, Mount, SignIn, Store
@@ -17,6 +17,7 @@ from lodger.settings.task import URL_FORMS, Bucket, Docker, Mount, SignIn, Store
 _CLOUD_OF_STORE: dict[Store, Cloud] = {"azure": "azure", "gs": "gcp"}
 #: Only temporary credentials have these keys.
 _OPTIONAL_KEYS = ("session_token",)
+_S3_KEYS = ("access_key_id", "secret_access_key", "session_token")
 
 
 class MountError(Exception):
@@ -49,9 +50,42 @@ class PlannedMount:
         return self.doubt is not None and self.sign_in == "none" and self.settings.writes
 
 
+class _S3:
+    """Amazon S3, Cloudflare R2 and the services that act like them take keys, and know no identity of ours."""
+
+    CLOUD = make_sas = None
+
+    def missing_setting(self, bucket: Bucket, spec: ClusterSpec) -> str | None:
+        if bucket.store == "r2" and "r2" not in spec.buckets.endpoints:
+            return "R2 has an address for each account. Pass --set buckets.endpoints.r2=URL"
+        return None
+
+    def key_variables(self, bucket: Bucket) -> dict[str, str]:
+        prefix = "R2" if bucket.store == "r2" else "AWS"
+        return {option: f"{prefix}_{option.upper()}" for option in _S3_KEYS}
+
+    def rclone_options(
+        self, bucket: Bucket, sign_in: SignIn, endpoint: str | None, values: Mapping[str, str]
+    ) -> dict[str, str]:
+        provider = "Cloudflare" if bucket.store == "r2" else "Other" if endpoint else "AWS"
+        keys = {option: values[option] for option in _S3_KEYS if option in values}
+        place = {"endpoint": endpoint} if endpoint else {}
+        return {"type": "s3", "provider": provider, "no_check_bucket": "true", **place, **keys}
+
+    def create_command(self, bucket: Bucket, spec: ClusterSpec) -> list[str]:
+        endpoint = spec.buckets.endpoints.get(bucket.store)
+        return ["aws", "s3", "mb", f"s3://{bucket.name}", *([f"--endpoint-url={endpoint}"] if endpoint else [])]
+
+    def narrowest_grant(self, bucket: Bucket, *, writes: bool) -> Grant | None:
+        return None
+
+    def allows(self, grant: Grant, bucket: Bucket, *, writes: bool) -> bool:
+        return False
+
+
 def storage_of(bucket: Bucket) -> Storage:
     cloud = _CLOUD_OF_STORE.get(bucket.store)
-    return clouds.access(cloud).storage if cloud else s3
+    return clouds.access(cloud).storage if cloud else _S3()
 
 
 def set_flag(key: str, setting: str, value: str) -> str:
@@ -80,10 +114,8 @@ def planned_mounts(spec: ClusterSpec) -> list[PlannedMount]:
     mounts = []
     for merged in merged_tasks(spec):
         for key, mount in merged.task.mounts.items():
-            try:
+            with suppress(MountError):
                 mounts.append(plan_mount(spec, key, mount, merged.mount_variables({})))
-            except MountError:
-                continue
     return mounts
 
 

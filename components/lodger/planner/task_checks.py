@@ -196,11 +196,8 @@ class _Checker:
 
     def _check_variables(self, environment: Mapping[str, str]) -> None:
         task, variables = self._task, self._merged.variables(environment)
-        for key, names, known in (
-            ("required_envs", task.required_envs, variables),
-            ("secrets", task.secrets, environment),
-        ):
-            for name in (name for name in names if name not in known):
+        for key, known in (("required_envs", variables), ("secrets", environment)):
+            for name in (name for name in getattr(task, key) if name not in known):
                 self._error(f"{name} is not set here. Run: export {name}=...", key)
         for name in (name for name, value in variables.items() if not value):
             if name in task.secrets:
