@@ -9,7 +9,7 @@ from pulumi.automation import OpType
 
 from lodger.cli import launch as cli
 from lodger.cli.main import main
-from lodger.launch import environment
+from lodger.launch import command, environment
 from lodger.launch.revision import save_placement
 from lodger.planner import checks
 from support.common import AZURE, KEY, pool
@@ -22,8 +22,8 @@ NODE = entry("main-0", inputs={"machineType": "e2-standard-2"})
 def launch(engine, monkeypatch):
     monkeypatch.chdir(engine.project.root)
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(cli, "_open_stack", lambda *_: engine)
-    monkeypatch.setattr(cli, "settled_state", engine.export)
+    monkeypatch.setattr(command, "_open_stack", lambda *_: engine)
+    monkeypatch.setattr(command, "settled_state", engine.export)
     monkeypatch.setattr(environment, "link_environment", lambda _: None)
 
     def launch(*arguments, status=0, command="launch"):
@@ -47,7 +47,7 @@ def wound_up(engine, monkeypatch):
     """Lists for each wind-up of the nodes' jobs how many `up`s came before it."""
     calls = []
     work = SimpleNamespace(show=lambda: None, wind_up=lambda **_: calls.append(len(engine.tried)))
-    monkeypatch.setattr(cli, "work_ended_by", lambda *_: work)
+    monkeypatch.setattr(command, "work_ended_by", lambda *_: work)
     return calls
 
 
@@ -119,7 +119,7 @@ def test_consent_follows_the_launchs_own_writes(launch, engine):
 
 
 def test_the_question_is_about_an_edit_that_was_made_while_pulumi_was_set_up(launch, engine, monkeypatch):
-    monkeypatch.setattr(cli, "_open_stack", lambda *_: engine.configure(**pool(count=8)) or engine)
+    monkeypatch.setattr(command, "_open_stack", lambda *_: engine.configure(**pool(count=8)) or engine)
     assert "8 x " in launch(status=1)
 
 

@@ -1,0 +1,280 @@
+"""The steps of `lodger launch`: set up what is missing, find out what would change, bring it up, and run the task."""
+
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from lodger.config.overrides import check_overrides
+from lodger.config.project import Project, reads_stack_config
+from lodger.config.stack_config import CLUSTER, FROM
+from lodger.config.target import Loaded, Target
+from lodger.errors import Finding, InputError, LodgerError, Severity, Topic, select
+from lodger.jobs import Console
+from lodger.jobs.request import has_task, read_request, request_for
+from lodger.jobs.run import run_job
+from lodger.jobs.wind_up import WorkInProgress
+from lodger.launch import environment, new_stack
+from lodger.launch.consent import Consent, Update, anchor_of, cloud_settings, removals, start_agreed, work_ended_by
+from lodger.launch.recovery import STAYS_ATTACHED, Recovery, check_recoverable
+from lodger.launch.revision import revise
+from lodger.launch.search import Place, Search, deployed_place, places, retry_on_shortage
+from lodger.model import clouds
+from lodger.model.live import RequestState, Survey
+from lodger.model.stored import protect_problems
+from lodger.stack import state
+from lodger.stack.engine import Engine, Listener, Step
+from lodger.stack.interrupted import settled_state
+from lodger.stack.state import Deployment, Export, find_deployment
+
+
+@dataclass(frozen=True)
+class Options:
+    yes: bool = False
+    detach: bool = False
+    no_run: bool = False
+    recover: bool = False
+    drop_uploads: bool = False
+    task_id: str | None = None
+    #: These two are in seconds.
+    retry: int | None = None
+    wait: int = 0
+
+    def __post_init__(self) -> None:
+        if self.recover and (self.detach or self.no_run):
+            raise InputError.at("--recover", "stays attached to the task, so it cannot go with --detach or --no-run.")
+        if self.task_id and self.no_run:
+            raise InputError.at("--task-id", "is for the task's job, so it cannot go with --no-run.")
+
+
+@dataclass(frozen=True)
+class Frontend:
+    """Everything that a launch prints or asks goes through this."""
+
+    console: Console
+    listener: Listener
+    agrees: Callable[[str], bool]
+
+    def report(self, findings: Iterable[Finding]) -> None:
+        """The listener says each only once, although the program repeats it in every run."""
+        for each in sorted(findings, key=lambda each: each.severity is not Severity.NOTE):
+            (self.listener.note if each.severity is Severity.NOTE else self.listener.warning)(str(each))
+
+
+class Launch:
+    """The caller shows what `preview` finds, asks the user, and then calls `accept` and `run`."""
+
+    def __init__(self, engine: Engine, consent: Consent, loaded: Loaded, options: Options, frontend: Frontend) -> None:
+        self.engine, self.consent, self.options, self.console = engine, consent, options, frontend.console
+        export, root = consent.export, engine.project.root
+        self.anchor = anchor_of(export, loaded.plan)
+        self.places = [deployed_place(loaded, root, export)] if self.anchor else places(loaded, root)
+        self.plan = self.places[0].plan
+        found = _survey(export)
+        self.stopped = [node.key for node in found.stopped if not node.tpu] if found else []
+        #: A stack that may still move has nothing to lose, and so gets no preview.
+        self.steps: Sequence[Step] = ()
+        if options.recover:
+            check_recoverable(self.plan)
+            frontend.listener.note(STAYS_ATTACHED)
+
+    def preview(self) -> WorkInProgress:
+        """Finds Pulumi's steps, and returns the jobs and uploads that they would end."""
+        self.steps = self.engine.preview() if self.anchor else ()
+        export, is_set = self.consent.export, self.plan.spec.protect
+        # The engine would refuse a replacement only once the node's jobs have been wound up.
+        lost = {step.urn for step in removals(self.steps)}
+        if problems := protect_problems((each for each in export.made if each.urn in lost), is_set=is_set):
+            raise InputError(problems)
+        return work_ended_by(self.steps, export, self.console)
+
+    def accept(self, work: WorkInProgress) -> None:
+        """From here on, each write first checks that the stack is still the one that was shown."""
+        self.engine.guard = self.consent.acting
+        self.consent.check()
+        work.wind_up(drop_uploads=self.options.drop_uploads)
+
+    def run(self) -> Place:
+        options, stack, say = self.options, self.engine.stack, self.console.say
+        place, runs = self._bring_up(), has_task(self.plan) and not options.no_run
+        if place.plan.unstoppable_pools and not options.recover:
+            self._report_queued_pools(runs=runs)
+        has_nodes = place.plan.node_count > 0
+        say(f"The cluster is up in {place.label}." if has_nodes else f"The cluster has no nodes in {place.label}.")
+        if not runs:
+            if has_nodes:
+                say(f"To run its task: lodger run {stack}" if has_task(self.plan) else f"To log in: lodger ssh {stack}")
+            return place
+        # The task is read only now, since it may be edited while the search waits for capacity.
+        deployment = find_deployment(self.engine.project.root, stack)
+        request = read_request(Target(stack), deployment)
+        wait, task_id = options.wait, options.task_id
+        if options.recover:
+            update = Update(self.engine, self.consent, self.console)
+            Recovery(update, place.plan, request, wait, options.retry or math.inf, task_id).run()
+        else:
+            run_job(request, deployment, self.console, wait=wait, detach=options.detach, task_id=task_id, alone=True)
+        return place
+
+    def _bring_up(self) -> Place:
+        engine, say, seconds = self.engine, self.console.say, self.options.retry or 0
+        update = Update(engine, self.consent, self.console, self.steps, self.options.drop_uploads, is_prepared=True)
+        search = Search(engine, self.consent, update.run if self.anchor else engine.up, self.anchor, say)
+        place, outputs = search.run(self.places, seconds)
+        if place is not self.places[0]:
+            path = os.path.relpath(engine.project.stack_path(engine.stack))
+            say(f"{path} now names {place.label}. Commit the change.")
+        if not all(map(clouds.access(place.plan.cloud).is_proved_by_up, outputs.get("admin_commands", ()))):
+            see = f"pulumi stack output admin_commands --stack {engine.stack}"
+            self.console.warn(f"An administrator may have to act first. See: {see}")
+        if self.stopped:
+            start = partial(start_agreed, self.consent, self.stopped, engine.listener, say)
+            retry_on_shortage(start, self.plan.cloud, seconds, say)
+        return place
+
+    def _report_queued_pools(self, *, runs: bool) -> None:
+        """Pulumi sees nothing amiss in a pool that waits or has ended. A task may not need it, so the run decides."""
+        if (found := _survey(self.consent.export)) is None:
+            return
+        waiting = [each.explanation for each in found.requests.values() if each.state is RequestState.QUEUED]
+        ended = [each for each in found.explanations if each not in waiting]
+        if ended and not runs:
+            raise LodgerError("\n".join(ended))
+        for each in waiting:
+            self.console.note(each)
+        for each in ended:
+            self.console.warn(each)
+
+
+@contextmanager
+def open_launch(
+    stack: str, target: Target, allow_from: Sequence[str], options: Options, frontend: Frontend
+) -> Iterator[Launch]:
+    """Sets up the stack file, an SSH key, Pulumi and the stack. If the block raises, the file's edits are undone."""
+    ranges, findings = environment.parse_ranges(allow_from)
+    frontend.report(findings)
+    loaded = _write_new_stack(stack, target, ranges, frontend)
+    project = Project.require(Path.cwd())
+    with _undoable_edits(project, stack, frontend, is_new=loaded is not None) as edit:
+        if loaded is None:
+            edit(target, ranges)
+            loaded = Target(stack).load(project.root, leave_open=["key"])
+        if new_stack.lacks_key(loaded.plan):
+            if key := _provide_key(loaded, frontend, yes=options.yes):
+                edit(Target(sets=[f"ssh.public_key={key}"]), ())
+            loaded = Target(stack).load(project.root, leave_open=())
+        settings = cloud_settings(project, stack)
+        _check_task(loaded, project, frontend, options)
+        engine = _open_stack(project, stack, frontend)
+        export = settled_state(engine)
+        # Those steps may take minutes, and the plan that is shown must be that of the settings that are agreed to.
+        if (current := cloud_settings(project, stack)) != settings:
+            loaded = Target(stack).load(project.root, leave_open=())
+            _check_task(loaded, project, frontend, options)
+        yield Launch(engine, Consent(export, current), loaded, options, frontend)
+
+
+def _write_new_stack(stack: str, target: Target, ranges: Sequence[str], frontend: Frontend) -> Loaded | None:
+    """Does what `init` does, unless the stack file describes a cluster already."""
+    folder = Path.cwd()
+    project = Project.find(folder)
+    if project and not reads_stack_config(project):
+        raise InputError.at(
+            str(project.root),
+            f"has a program of your own, and launch needs one that reads {CLUSTER}. Run pulumi up, then lodger run.",
+        )
+    if project and {CLUSTER, FROM} & project.config_if_any(stack).values.keys():
+        return None
+    if not (target.files or target.sets):
+        if project and project.stacks():
+            project.read_stack(stack)  # If the file is missing, this raises with the nearest name.
+        raise InputError.at(stack, "is a new stack, so say what it holds: pass --from FILE or --set KEY=VALUE.")
+    new = new_stack.prepare(stack, target, ranges, folder, force=False)
+    paths, notes = new_stack.write(new)
+    frontend.console.say(f"Wrote {', '.join(map(os.path.relpath, paths))}.")
+    if new.key_file:
+        frontend.listener.note(f"the nodes take the key in {new.key_file}.")
+    frontend.report([*new.findings, *notes])
+    return new.loaded
+
+
+@contextmanager
+def _undoable_edits(
+    project: Project, stack: str, frontend: Frontend, *, is_new: bool
+) -> Iterator[Callable[[Target, Sequence[str]], None]]:
+    """An edit that nobody agreed to must not wait in the file for the next `pulumi up`."""
+    path, say = project.stack_path(stack), frontend.console.say
+    name, versions = os.path.relpath(path), [path.read_bytes()]
+
+    def edit(target: Target, ranges: Sequence[str]) -> None:
+        frontend.report(revise(project, stack, target, ranges, Path.cwd()))
+        versions.append(path.read_bytes())
+        if versions[-1] != versions[-2]:
+            say(f"Edited {name}.")
+
+    try:
+        yield edit
+    except BaseException:
+        if is_new or versions[-1] == versions[0]:
+            raise
+        if path.is_file() and path.read_bytes() == versions[-1]:
+            path.write_bytes(versions[0])
+            say(f"Put {name} back as it was.")
+        else:
+            say(f"{name} has changed since this command edited it, so that edit stays.")
+        raise
+
+
+def _provide_key(loaded: Loaded, frontend: Frontend, *, yes: bool) -> str | None:
+    find = partial(environment.find_public_key, loaded.plan.cloud, loaded.plan.spec.ssh.private_key)
+    if find() is None:
+        if not (yes or frontend.agrees("You have no SSH key that this cloud takes. Make one in ~/.ssh?")):
+            raise InputError.at("ssh.public_key", "is required. Pass --set ssh.public_key='ssh-ed25519 AAAA...'")
+        frontend.console.say(f"Made the key {environment.make_key(may_ask=sys.stdin.isatty() and not yes)}.")
+    return found[1] if (found := find()) else None
+
+
+def _check_task(loaded: Loaded, project: Project, frontend: Frontend, options: Options) -> None:
+    """What would keep the task from running is found before anything is paid for."""
+    loaded.plan.require_sound_task()
+    runs = has_task(loaded.plan) and not options.no_run
+    notes = check_overrides(loaded.config, project.root, task=runs)
+    if not runs:
+        # A run prints them itself.
+        frontend.report(notes)
+    elif closed := select(loaded.plan.findings, topic=Topic.NO_WAY_IN):
+        frontend.report(closed)
+        raise InputError.at(
+            "task",
+            "could not run, since there is no way in to the nodes. Pass --allow-from me, or do as the warning says. "
+            "To bring the cluster up all the same, pass --no-run.",
+        )
+    else:
+        request_for(loaded.plan, project, loaded.layers)
+
+
+def _open_stack(project: Project, stack: str, frontend: Frontend) -> Engine:
+    environment.provide_cli(frontend.agrees, frontend.console.say)
+    environment.provide_python(project)
+    if note := environment.provide_backend(project):
+        frontend.listener.note(note)
+    had_passphrase = state.is_given() or state.salt_of(project, stack)
+    engine = Engine.select(project, stack, frontend.listener, create=True)
+    if not had_passphrase and state.salt_of(project, stack):
+        frontend.listener.note(
+            "The stack holds no secret, so its passphrase is empty. Lodger's commands never ask for it. When plain "
+            f"pulumi does, press Enter, or first run: export {state.VARIABLE}="
+        )
+    return engine
+
+
+def _survey(export: Export) -> Survey | None:
+    if deployment := Deployment.among(export.components(None), export):
+        # The cloud's own client is optional, and the run says if a node does not answer.
+        with suppress(LodgerError):
+            return state.survey(deployment.record)
+    return None
