@@ -154,7 +154,7 @@ def machines(cloud: Cloud | None, gpus: str | None, tpus: bool, region: str | No
     if tpus:
         _print_tpus(list(regions), region)
         return
-    found = [(each, machine) for each in regions for machine in _choosable(each, gpus)]
+    found = [(each, machine) for each in regions for machine in _machines_to_list(each, gpus)]
     if gpus and not found:
         request = GpuRequest.parse(gpus)
         hint = near_miss(request.name, GPU_MEMORY_GB)
@@ -173,7 +173,7 @@ def machines(cloud: Cloud | None, gpus: str | None, tpus: bool, region: str | No
     say_notes(_machine_notes(found, has_regions=bool(gpus)))
 
 
-def _choosable(cloud: Cloud, gpus: str | None) -> list[Machine]:
+def _machines_to_list(cloud: Cloud, gpus: str | None) -> list[Machine]:
     listed = [machine for machine in clouds.catalog(cloud).machines() if machine.choosable]
     if not gpus:
         return listed

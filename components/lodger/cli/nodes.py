@@ -58,7 +58,7 @@ def _print_status(found: Status) -> None:
     rows = []
     for node in nodes:
         facts = [node[key] or "-" for key in ("node", "name", "machine", "private_ip", "public_ip", "state")]
-        rows.append([*facts, "yes" if node["answers"] else "no", *(_seen(node, device) for device in devices)])
+        rows.append([*facts, "yes" if node["answers"] else "no", *(_device_count(node, device) for device in devices)])
     for pool in found.pools:
         title = f"{pool['pool']} (x{pool['count']})"
         rows.append([title, "-", pool["machine"], "-", "-", pool["state"], "-", *("-" for _ in devices)])
@@ -69,7 +69,7 @@ def _print_status(found: Status) -> None:
         click.echo(f"Stops {rule['stops']}: {_ARMED[rule['armed']]}")
 
 
-def _seen(node: Facts, device: str) -> str:
+def _device_count(node: Facts, device: str) -> str:
     seen, expected = ("?" if node[key] is None else node[key] for key in (f"{device}_seen", f"{device}_expected"))
     return f"{seen}/{expected}" if expected else "-"
 
@@ -163,7 +163,7 @@ def _wind_up(
 def _stop(record: ClusterRecord, nodes: list[NodeRecord]) -> None:
     say(f"Stopping {counted(len(nodes), 'node')}.")
     clouds.deployed(record.cloud).stop(record, nodes)
-    click.echo(f"Stopped {counted(len(nodes), 'node')}. Still billed: {', '.join(power.still_billed(record, nodes))}.")
+    click.echo(f"Stopped {counted(len(nodes), 'node')}. Still billed: {', '.join(power.billed_parts(record, nodes))}.")
     say("What is on these disks is kept.")
 
 

@@ -49,7 +49,7 @@ def guard(
         for each in stored.of_type(reader.DISK_TYPE):
             disks.append(each)
             existing[each.key] = reader.existing_disk(each.id, {**each.inputs, **each.outputs}, each.is_retained)
-    findings += protect_problems(_lost(blueprint, [*compute, *disks]), is_set=blueprint.plan.spec.protect)
+    findings += protect_problems(_losses(blueprint, [*compute, *disks]), is_set=blueprint.plan.spec.protect)
     for declared in blueprint.disks:
         # A preview may not know yet where the disk goes.
         if (wanted := awaited(declared.facts, value_of)) is None:
@@ -73,14 +73,14 @@ def _check_groups(blueprint: Blueprint, groups: Sequence[StoredResource]) -> Ite
     for group in groups:
         if not group.stays and (group.is_superseded or group.cloud_name.lower() != blueprint.group):
             other_way = "" if group.is_superseded else "first run pulumi up with the earlier settings, or "
-            yield _at(
+            yield _problem(
                 ("azure", "resource_group"),
                 f"Pulumi would delete the generated group '{group.cloud_name}', with all that anyone has put in it. "
                 f"To mark it to stay, {other_way}run: lodger launch {blueprint.plan.stack.stack}",
             )
 
 
-def _lost(blueprint: Blueprint, stored: Sequence[StoredResource]) -> list[StoredResource]:
+def _losses(blueprint: Blueprint, stored: Sequence[StoredResource]) -> list[StoredResource]:
     """Returns what the blueprint no longer declares, or declares in another resource group."""
     declared = {each.call.key for each in blueprint.declarations}
     group = f"/resourcegroups/{blueprint.group}/" if isinstance(blueprint.group, str) else ""
@@ -94,7 +94,7 @@ def _check_kept(disk: DataDisk, kept: ExistingDisk | None, wanted: DiskFacts) ->
         yield Finding(dotted(path), message, Severity.WARNING, Topic.KEPT_DISK, path)
     elif kept.user:
         advice = "Detach it. If it belongs to another stack of the same name, set a unique_id of your own."
-        yield _at(path, f"the kept disk {kept.facts.name} is attached to {kept.user}. {advice}")
+        yield _problem(path, f"the kept disk {kept.facts.name} is attached to {kept.user}. {advice}")
     else:
         yield from _check_change(disk, kept, wanted)
         growth = f" Run pulumi up once more to grow it to {wanted.gb} GB." if wanted.gb > kept.facts.gb else ""
@@ -108,16 +108,16 @@ def _check_change(disk: DataDisk, existing: ExistingDisk, new: DiskFacts) -> Ite
     back = f"Take the change back. {way_out}"
     if _has_moved(old, new):
         move = f"from {old.home} in {old.place} to {new.home} in {new.place}"
-        yield _at(disk.path, f"a disk cannot move {move}, so its data would be lost. {back}")
+        yield _problem(disk.path, f"a disk cannot move {move}, so its data would be lost. {back}")
     elif old.name != new.name:
-        yield _at(disk.path, f"a new name or unique_id renames the disk, so its data would be lost. {back}")
+        yield _problem(disk.path, f"a new name or unique_id renames the disk, so its data would be lost. {back}")
     elif old.type != new.type:
         cause = f"this tier and machine take a {new.type} disk, and the one that exists is {old.type}"
-        yield _at((*disk.path, "tier"), f"{cause}. A new type would lose its data. {back}")
+        yield _problem((*disk.path, "tier"), f"{cause}. A new type would lose its data. {back}")
     elif old.encryption not in (None, new.encryption):
-        yield _at(disk.path, f"a change of the encryption key would lose the disk's data. {back}")
+        yield _problem(disk.path, f"a change of the encryption key would lose the disk's data. {back}")
     elif old.gb > new.gb:
-        yield _at((*disk.path, "gb"), f"a disk cannot shrink. Set it to {old.gb} or more. {way_out}")
+        yield _problem((*disk.path, "gb"), f"a disk cannot shrink. Set it to {old.gb} or more. {way_out}")
 
 
 def _check_dropped(blueprint: Blueprint, existing: Mapping[str, ExistingDisk]) -> Iterator[Finding]:
@@ -129,9 +129,9 @@ def _check_dropped(blueprint: Blueprint, existing: Mapping[str, ExistingDisk]) -
         path, settings = ("pools", pool, "disks", name), pools[pool].disks.get(name) if pool in pools else None
         if settings and settings.keep:
             advice = "Run pulumi up with keep: true and the earlier count first."
-            yield _at((*path, "keep"), f"is not applied yet, so the lower count would delete disks. {advice}")
+            yield _problem((*path, "keep"), f"is not applied yet, so the lower count would delete disks. {advice}")
         elif settings is None and added:
-            yield _at(
+            yield _problem(
                 path,
                 f"is gone and {added.where} is new. A disk or a pool cannot be renamed, so the data would be "
                 "lost. Take the change back. If you do mean to delete it, remove and add in two runs of pulumi up.",
@@ -147,7 +147,7 @@ def _has_moved(old: DiskFacts, new: DiskFacts) -> bool:
     return (old.home, old.place) != (new.home, new.place)
 
 
-def _at(path: KeyPath, message: str) -> Finding:
+def _problem(path: KeyPath, message: str) -> Finding:
     return Finding(dotted(path), message, path=path)
 
 
@@ -190,7 +190,7 @@ def _check_permissions(checker: Checker, blueprint: Blueprint) -> Iterator[Findi
 def _check_live(checker: Checker, blueprint: Blueprint, stored: StoredCluster) -> Iterator[Finding]:
     checks = checker.checks(blueprint, stored.current)
     with ThreadPoolExecutor(_CHECKS_AT_ONCE) as threads:
-        answers = dict(zip(checks, threads.map(_answer, checks.values()), strict=True))
+        answers = dict(zip(checks, threads.map(_run_check, checks.values()), strict=True))
     untold: dict[str, list[str]] = {}
     for what, (found, reason) in answers.items():
         yield from found
@@ -203,7 +203,7 @@ def _check_live(checker: Checker, blueprint: Blueprint, stored: StoredCluster) -
         yield Finding("", text, Severity.NOTE, Topic.LIVE_CHECK)
 
 
-def _answer(check: Callable[[], Iterable[Finding]]) -> tuple[list[Finding], str | None]:
+def _run_check(check: Callable[[], Iterable[Finding]]) -> tuple[list[Finding], str | None]:
     """Returns what the check found, and why it could not tell the rest."""
     found: list[Finding] = []
     try:

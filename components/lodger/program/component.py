@@ -171,9 +171,8 @@ class Cluster(pulumi.ComponentResource):
         for declared in blueprint.disks:
             self.disk_ids[declared.disk.node.key][declared.disk.name] = ids[declared.disk.key]
         self.subnet_id = self._output(blueprint.subnet_id)
-        self.identity_id, self._principal = (
-            None if each is None else self._output(each) for each in (blueprint.identity_id, blueprint.principal)
-        )
+        self.identity_id = None if blueprint.identity_id is None else self._output(blueprint.identity_id)
+        self._principal = None if blueprint.principal is None else self._output(blueprint.principal)
 
     def _output(self, value: Any) -> pulumi.Output[Any]:
         return pulumi.Output.from_input(self._input(value))
@@ -200,13 +199,13 @@ class Cluster(pulumi.ComponentResource):
         if isinstance(value, list):
             return [self._input(item) for item in value]
         if isinstance(value, Applied):
-            return self._applied(value)
+            return self._apply(value)
         return self._source(value) if isinstance(value, Ref) else value
 
     def _source(self, source: Source) -> Any:
         return getattr(self._declared[source.resource], source.attribute) if isinstance(source, Ref) else source
 
-    def _applied(self, value: Applied) -> pulumi.Output[Any]:
+    def _apply(self, value: Applied) -> pulumi.Output[Any]:
         # The whole value gets one Output, however deep it is, since each costs several tasks on the event loop.
         waited_for = {id(source): self._source(source) for source in sources(value)}
 

@@ -14,7 +14,7 @@ from lodger.model import clouds
 from lodger.model.disks import pool_and_name
 from lodger.model.names import StackId
 from lodger.model.plan import Plan
-from lodger.model.stored import protect_problems
+from lodger.model.stored import StoredResource, protect_problems
 from lodger.planner.resolve import FOR_UP, resolve
 from lodger.settings.layers import Layer, from_leaves, leaves, merge_layers, value_at
 from lodger.stack.state import Export, raw_text
@@ -63,21 +63,20 @@ class CurrentConfig:
         if export.made and protect_problems(export.made, is_set=self._says_protect()):
             raise LodgerError(f"{refusal} Remove protect from its file.")
         disks = [each for each in export.made if each.cloud and each.type == clouds.deployed(each.cloud).DISK_TYPE]
-        keys = self._kept([each.key for each in disks])
-        kept = [each for each in disks if each.key in keys]
+        kept = self._disks_to_keep(disks)
         entries = [replace(each, is_retained=True) if each in kept else each for each in export.resources]
         return replace(export, resources=entries)
 
-    def _kept(self, disk_keys: Sequence[str]) -> Sequence[str]:
+    def _disks_to_keep(self, disks: Sequence[StoredResource]) -> Sequence[StoredResource]:
         """A mistake keeps every disk, since it may be a misspelt or misplaced `keep`."""
         if self.mistake or not self.plan:
-            return disk_keys if self.mistake else ()
+            return disks if self.mistake else ()
         pools = self.plan.spec.pools
         keeps = {(pool, name): disk.keep for pool in pools for name, disk in pools[pool].disks.items()}
-        stored = set(map(pool_and_name, disk_keys))
+        stored = {pool_and_name(each.key) for each in disks}
         # A new disk with keep may be a stored one that was renamed, or whose pool was.
         may_be_renamed = any(keep for disk, keep in keeps.items() if disk not in stored)
-        return [key for key in disk_keys if keeps.get(pool_and_name(key), may_be_renamed)]
+        return [each for each in disks if keeps.get(pool_and_name(each.key), may_be_renamed)]
 
     def _says_protect(self) -> bool:
         """The key also counts where it is misspelt or misplaced, or in a file that cannot be parsed."""

@@ -74,7 +74,7 @@ class RunFailedError(LodgerError):
 
 
 class Listener:
-    """Is told what Pulumi does. This base class ignores all of it."""
+    """Hears what Pulumi does. This base class ignores all of it."""
 
     def during(self, operation: str) -> AbstractContextManager[object]:
         return nullcontext()
@@ -270,8 +270,8 @@ class Engine:
         except auto.StackNotFoundError:
             raise LodgerError(f"Pulumi's backend has no stack {self.stack}. See: pulumi stack ls") from None
         except auto.ConcurrentUpdateError as error:
-            holders = _LOCK_HOLDER.findall(str(error))
-            is_stale = holders and all(host == socket.gethostname() and not _runs(int(pid)) for host, pid in holders)
+            holders, here = _LOCK_HOLDER.findall(str(error)), socket.gethostname()
+            is_stale = holders and all(host == here and not _is_alive(int(pid)) for host, pid in holders)
             raise (_StaleLockError if is_stale else LodgerError)(
                 f"Another Pulumi is working on the stack {self.stack}. Wait for it to end. "
                 f"If it was killed, run: pulumi cancel --stack {self.stack}"
@@ -290,7 +290,7 @@ class _StaleLockError(LodgerError):
     """Each holder of the stack's lock was a process on this computer, and is gone."""
 
 
-def _runs(pid: int) -> bool:
+def _is_alive(pid: int) -> bool:
     try:
         os.kill(pid, 0)
     except OSError as error:

@@ -78,7 +78,7 @@ def _inventory(export: Export, cluster: str | None) -> Inventory:
     deployment, unfinished, known = stored_nodes(export, components)
     named: list[ComputeLocation] = []
     warnings = []
-    for cloud, query in _queries_by_cloud(_only(export, components), config).items():
+    for cloud, query in _queries_by_cloud(_without_other_clusters(export, components), config).items():
         live = clouds.deployed(cloud)
         try:
             # The cloud's client is optional for a cluster that the state knows.
@@ -86,7 +86,7 @@ def _inventory(export: Export, cluster: str | None) -> Inventory:
         except LodgerError as error:
             message = f"Lodger could not look for VMs that the state lacks, because {error}"
             warnings.append(Finding("", message, Severity.WARNING))
-    untracked, interrupted = _by_place(_new(named, known)), list(_interrupted(components, export))
+    untracked, interrupted = _by_place(_take_unknown(named, known)), list(_pending_names(components, export))
     return Inventory(config, deployment, unfinished, untracked, interrupted, not components, warnings)
 
 
@@ -107,11 +107,11 @@ def stored_nodes(
     export = export.with_secrets([each.inputs for each in (*unrecorded(export.resources), *pending)])
     entries = [*export.resources, *export.pending_creates]
     locations = (readers[each.parent].locate(each, entries) for each in unrecorded(entries))
-    return deployment, _by_place(_new(locations, known)), known
+    return deployment, _by_place(_take_unknown(locations, known)), known
 
 
-def _only(export: Export, components: Iterable[Component]) -> Export:
-    """Leaves out the stack's other clusters, whose VMs would pass for untracked ones."""
+def _without_other_clusters(export: Export, components: Iterable[Component]) -> Export:
+    """The VMs of the stack's other clusters would pass for untracked ones."""
     urns = {each.urn for each in components}
 
     def own(entries: Iterable[StoredResource]) -> list[StoredResource]:
@@ -120,7 +120,7 @@ def _only(export: Export, components: Iterable[Component]) -> Export:
     return replace(export, resources=own(export.resources), pending_creates=own(export.pending_creates))
 
 
-def _interrupted(components: Iterable[Component], export: Export) -> Iterator[str]:
+def _pending_names(components: Iterable[Component], export: Export) -> Iterator[str]:
     for component in components:
         name_in = clouds.deployed(component.cloud).name_in
         for entry in (each for each in export.pending_creates if each.parent == component.urn):
@@ -133,7 +133,7 @@ def _identity(item: NodeRecord | QueuedPoolRecord) -> str:
     return (item.id or item.name).lower() if isinstance(item, NodeRecord) else item.group
 
 
-def _new(found: Iterable[ComputeLocation], known: set[str]) -> list[ComputeLocation]:
+def _take_unknown(found: Iterable[ComputeLocation], known: set[str]) -> list[ComputeLocation]:
     """Returns those that are not in `known`, to which they are added."""
     new = {name: each for each in found if (name := _identity(each.item)) not in known}
     known.update(new)
@@ -202,7 +202,7 @@ def find_leftovers(before: Export) -> Leftovers:
 
 
 def revoke_commands(export: Export) -> list[str]:
-    """They are among the components' outputs. Earlier releases left them in the stack's, mixed with the grants."""
+    """Reads the components' outputs. Earlier releases left these in the stack's, mixed with the grants."""
     outputs = [each.outputs for each in export.resources if each.type in (STACK_TYPE, *COMPONENT_TYPES.values())]
     lines = dict.fromkeys(_texts(outputs))
     return [line for line in lines if any(clouds.deployed(cloud).REVOKES.match(line) for cloud in CLOUD_NAMES)]

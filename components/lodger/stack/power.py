@@ -59,7 +59,7 @@ def _tpu_pools(nodes: Sequence[NodeRecord], queued: Sequence[QueuedPoolRecord]) 
     return list(dict.fromkeys(each.pool for some in (nodes, queued) for each in some if each.tpu))
 
 
-def still_billed(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> Iterator[str]:
+def billed_parts(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> Iterator[str]:
     yield counted(len(nodes), "boot disk")
     if disks := [disk for node in nodes for disk in node.disks]:
         size, kept = f"{sum(disk.gb for disk in disks)} GB", sum(disk.keep for disk in disks)

@@ -66,7 +66,7 @@ def call(command: Sequence[str], folder: Path | None = None, variables: Mapping[
         errors="replace",
     )
     if done.returncode:
-        raise LodgerError(f"{_shown(command)} failed:\n{(done.stderr.strip() or done.stdout.strip())}")
+        raise LodgerError(f"{_quote(command)} failed:\n{(done.stderr.strip() or done.stdout.strip())}")
     return done.stdout
 
 
@@ -76,17 +76,17 @@ def call_for_json(
     try:
         return json.loads(call(command, folder, variables))
     except ValueError:
-        raise LodgerError(f"{_shown(command)} did not print JSON.") from None
+        raise LodgerError(f"{_quote(command)} did not print JSON.") from None
 
 
 def call_interactively(command: Sequence[str], folder: Path) -> None:
     """Runs a command that may ask something, such as a passphrase. All that it prints goes to stderr."""
     require(command[0])
     if subprocess.run(command, cwd=folder, stdout=2).returncode:
-        raise LodgerError(f"{_shown(command)} failed.")
+        raise LodgerError(f"{_quote(command)} failed.")
 
 
-def _shown(command: Sequence[str]) -> str:
+def _quote(command: Sequence[str]) -> str:
     line = shlex.join(command)
     return f"`{line}`" if len(line) <= 200 else f"`{line[:200]} ...`"
 

@@ -18,15 +18,11 @@ from lodger.system.http import UNKNOWN_SHAPE, Api, CannotTellError, Reply, Statu
 
 _MAX_PAGES = 50
 _WAIT_SECONDS, _POLL_SECONDS = 30.0, 2.0
-_HOSTS = {
-    "public": ids.PUBLIC,
-    "azurecloud": ids.PUBLIC,
-    "usgov": ids.GOVERNMENT,
-    "usgovernment": ids.GOVERNMENT,
-    "azureusgovernment": ids.GOVERNMENT,
-    "azureusgovernmentcloud": ids.GOVERNMENT,
-    "china": ids.CHINA,
-    "azurechinacloud": ids.CHINA,
+#: The provider accepts these names for each cloud's environment.
+_ENVIRONMENTS = {
+    ids.PUBLIC: ("public", "azurecloud"),
+    ids.GOVERNMENT: ("usgov", "usgovernment", "azureusgovernment", "azureusgovernmentcloud"),
+    ids.CHINA: ("china", "azurechinacloud"),
 }
 
 
@@ -130,9 +126,9 @@ def resource_manager(config: ConfigReader, token: str) -> str:
         raise CannotTellError(f"{host} named no resource manager")
     environment = config("azure-native:environment") or os.environ.get("ARM_ENVIRONMENT")
     name = (environment or os.environ.get("AZURE_ENVIRONMENT") or _issuing_cloud(token)).lower()
-    if name not in _HOSTS:
-        raise CannotTellError(f"Lodger knows no endpoint for the environment '{name}'")
-    return f"https://{_HOSTS[name]}"
+    if host := next((host for host, names in _ENVIRONMENTS.items() if name in names), None):
+        return f"https://{host}"
+    raise CannotTellError(f"Lodger knows no endpoint for the environment '{name}'")
 
 
 def _issuing_cloud(token: str) -> str:

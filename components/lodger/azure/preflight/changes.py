@@ -136,7 +136,7 @@ class Changes:
         return [_retry_warning(entry) for entry in entries if entry and _has_failed(entry)]
 
     def with_retries(self) -> Blueprint:
-        """Has the provider send again what Azure left in the state Failed, such as a VM that found no capacity.
+        """Makes the provider send again what Azure left in the state Failed, such as a VM that found no capacity.
 
         A refresh makes the engine forget a failed create, so a count of attempts goes into the inputs.
         That is an update, since a VM that failed at a start or a resize has a disk worth keeping.

@@ -43,7 +43,7 @@ class NodeChange:
     pool: PoolPlan
     new: VmFacts
     old: VmFacts | None
-    #: Whether it is new, or replaces `old`, which is then deleted first.
+    #: This tells whether it is new, or replaces `old`, which is then deleted first.
     is_created: bool
 
     @property
@@ -97,7 +97,7 @@ class Changes:
         return nodes
 
     def creates(self, pool: PoolPlan | None = None) -> bool:
-        """Whether a node is made, in that pool or in any."""
+        """Tells whether a node is made, in that pool or in any."""
         return any(each.is_created for each in self.nodes if pool in (None, each.pool))
 
     def warnings(self) -> Iterator[Finding]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 
 from pydantic import AliasPath, Field
@@ -20,9 +19,15 @@ from lodger.model.plan import PoolPlan
 from lodger.model.stored import StoredResource
 from lodger.system.http import CannotTellError, Reply, StatusError
 
-# A deprecated image still works, and a pending one may be ready in time.
+#: A deprecated image still works, and a pending one may be ready in time.
 _UNUSABLE = {"OBSOLETE", "DELETED", "FAILED", "DELETING"}
 _USE_OS_LOGIN = "Set gcp.os_login to true, and ssh.user to your OS Login name."
+#: Each API has the kind of resource that needs it (None for all), the setting that asks for that, and a cheap read.
+_SERVICES: dict[str, tuple[str | None, KeyPath, tuple[str, str]]] = {
+    "compute.googleapis.com": (None, ("gcp", "project"), ("compute", "?fields=name")),
+    "iam.googleapis.com": ("Account", ("identity",), ("iam", "/serviceAccounts?pageSize=1")),
+    "cloudresourcemanager.googleapis.com": ("IAMMember", ("identity", "assign_roles"), ("projects", "")),
+}
 
 
 class GcpChecker(Google):
@@ -37,8 +42,8 @@ class GcpChecker(Google):
 def _choose_checks(changes: Changes) -> dict[str, Callable[[Reader, Changes], Iterable[Finding]]]:
     checks: dict[str, Callable[[Reader, Changes], Iterable[Finding]]] = {"the quota": check_quota}
     kinds = {None, *(each.kind for each in changes.blueprint.declarations)}
-    for service in (each for each in _SERVICES if each.kind in kinds):
-        checks[f"whether {service.name} is on"] = partial(_check_service, service=service)
+    for service in (name for name, (kind, _, _) in _SERVICES.items() if kind in kinds):
+        checks[f"whether {service} is on"] = partial(_check_service, service=service)
     for pool in changes.pools:
         machine, image = pool.machine, _image_of(pool)
         name = f"{machine.name} with {machine.gpu}" if machine.gpu_is_attached else machine.name
@@ -184,13 +189,11 @@ def _check_image_projects(reader: Reader, changes: Changes) -> Iterator[Finding]
         home = ids.project_of(_image_of(pool))
         if policy.refuses(f"projects/{home}"):
             trusted = f"one from {' or '.join(policy.allowed_values)}" if policy.allowed_values else "another"
-            yield Finding.of_check(
-                pool.path("image"),
-                f"the policy {constraint} refuses images from {home}. Set it to {trusted}, "
-                f"or have an administrator run: {_allow_line(reader, constraint, [f'projects/{home}'])}",
-                # It is not certain that the policy holds for the project's own images.
-                blocks=changes.creates(pool) and home != reader.project,
-            )
+            allow = _allow_line(reader, constraint, [f"projects/{home}"])
+            message = f"the policy {constraint} refuses images from {home}. Set it to {trusted}, "
+            message += f"or have an administrator run: {allow}"
+            # It is not certain that the policy holds for the project's own images.
+            yield Finding.of_check(pool.path("image"), message, blocks=changes.creates(pool) and home != reader.project)
 
 
 def _check_os_login(reader: Reader, changes: Changes) -> Iterator[Finding]:
@@ -212,27 +215,10 @@ def _check_os_login(reader: Reader, changes: Changes) -> Iterator[Finding]:
 
 
 def _os_login_policy(reader: Reader) -> Iterator[Finding]:
-    """It turns OS Login on only in projects that are newer than it."""
+    """The policy turns OS Login on only in projects that are newer than it."""
     if _policy(reader, "compute.requireOsLogin").is_enforced:
         cause = "the policy compute.requireOsLogin is enforced, so the nodes may ignore ssh.public_key."
         yield Finding.of_check(("gcp", "os_login"), f"{cause} {_USE_OS_LOGIN}", blocks=False)
-
-
-@dataclass(frozen=True)
-class _Service:
-    name: str
-    #: This kind of resource needs it. With None, every kind does.
-    kind: str | None
-    setting: KeyPath
-    #: A cheap read has this endpoint, and this after the project's path.
-    probe: tuple[str, str]
-
-
-_SERVICES = (
-    _Service("compute.googleapis.com", None, ("gcp", "project"), ("compute", "?fields=name")),
-    _Service("iam.googleapis.com", "Account", ("identity",), ("iam", "/serviceAccounts?pageSize=1")),
-    _Service("cloudresourcemanager.googleapis.com", "IAMMember", ("identity", "assign_roles"), ("projects", "")),
-)
 
 
 class _State(Reply):
@@ -241,36 +227,34 @@ class _State(Reply):
     parent: str = ""
 
 
-def _check_service(reader: Reader, changes: Changes, service: _Service) -> Iterator[Finding]:
+def _check_service(reader: Reader, changes: Changes, service: str) -> Iterator[Finding]:
+    kind, setting, probe = _SERVICES[service]
     names = {f"projects/{reader.project}"}
     try:
-        found = reader.read(_State, "services", f"/services/{service.name}?fields=state,parent")
+        found = reader.read(_State, "services", f"/services/{service}?fields=state,parent")
     except CannotTellError:
-        if not _is_refused(reader, service, names):
+        if not _is_refused(reader, service, probe, names):
             raise
         is_definite = True
     else:
         if found.state != "DISABLED":
             return
         # The others go by the quota project of the caller's credentials, which may be another and have them on.
-        is_definite = service.kind is None or _is_refused(reader, service, {*names, found.parent})
+        is_definite = kind is None or _is_refused(reader, service, probe, {*names, found.parent})
     added = {each.kind for each in changes.added}
-    creates = service.kind in added if service.kind else bool(added) or changes.creates()
-    yield Finding.of_check(
-        service.setting,
-        f"the API {service.name} is off in {reader.project}. "
-        f"Have an administrator run: gcloud services enable {service.name} --project={reader.project}",
-        blocks=is_definite and creates,
-    )
+    creates = kind in added if kind else bool(added) or changes.creates()
+    enable = f"gcloud services enable {service} --project={reader.project}"
+    message = f"the API {service} is off in {reader.project}. Have an administrator run: {enable}"
+    yield Finding.of_check(setting, message, blocks=is_definite and creates)
 
 
-def _is_refused(reader: Reader, service: _Service, projects: set[str]) -> bool:
-    """Whether the API itself says that it is off in this project, and not in that of the credentials."""
+def _is_refused(reader: Reader, service: str, probe: tuple[str, str], projects: set[str]) -> bool:
+    """Tells whether the API itself says that it is off in this project, and not in that of the credentials."""
     try:
-        reader.read(Reply, *service.probe)
+        reader.read(Reply, *probe)
     except CannotTellError as error:
         details = google_error(error).details if isinstance(error, StatusError) else ()
         off = (each.metadata for each in details if each.reason == "SERVICE_DISABLED")
-        own = (each for each in off if each.get("service") == service.name)
+        own = (each for each in off if each.get("service") == service)
         return any(projects & {each.get("consumer"), f"projects/{each.get('containerInfo')}"} for each in own)
     return False
