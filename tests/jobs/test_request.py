@@ -2,13 +2,14 @@
 
 import json
 import shlex
+from contextlib import nullcontext
 
 import pytest
 
 from jobs.loopback import write
 from jobs.offline import idle_node, paths
 from lodger.config.project import Project
-from lodger.errors import InputError, Severity
+from lodger.errors import InputError, Severity, select
 from lodger.jobs.request import request_for, with_current_key
 from lodger.model.record import QueuedPoolRecord, TpuRecord
 from lodger.planner.task import task_digest, without_autoscaling
@@ -19,6 +20,7 @@ from support.common import GCP, plan_of, pool
 TASK = {"task": {"run": "train"}}
 BUCKET = {"task": {"mounts": {"/data": {"source": "https://acct.blob.core.windows.net/things"}}}}
 PUBLIC = {"source": "gs://public", "sign_in": "none"}
+SKY, RAY = "run: train\n", "cluster_name: a\nsetup_commands: [train]\n"
 
 
 def refused(offline, *sets, **options):
@@ -94,6 +96,56 @@ def test_a_mistake_that_concerns_the_task_blocks_it(offline, mistake, path):
     assert paths(refused(offline)) == [path]
 
 
+@pytest.mark.parametrize(
+    ("text", "blocks"),
+    [
+        (SKY + "resources: {memory: lots, image_id: 'docker:a'}", False),
+        (SKY + "resources: {image_id: [ubuntu]}", False),
+        (SKY + "resources: {cloud: gpc}", False),
+        (SKY + "resources: 3", False),
+        (SKY + "resurces: {cpus: 2}", False),
+        (SKY + "num_nodes: many", False),
+        (SKY + "config: {gcp: {labels: 3}}", False),
+        (SKY + "config: {gcp: {remote_identity: [3]}}", False),
+        (RAY + "provider: {type: gcp, use_internal_ips: maybe}", False),
+        (RAY + "auth: {ssh_user: [me]}", False),
+        (RAY + "available_node_types: {head: {min_workers: many}}", False),
+        (SKY + "resources: {image_id: ['docker:a']}", True),
+        (SKY + "resources: {cloud: gpc, image_id: 'docker:a'}", True),
+        (SKY + "resources: {any_of: [{memory: lots, image_id: 'docker:a'}, {cpus: [2]}]}", True),
+        (SKY + "resurces: {image_id: 'docker:a'}", True),
+        (SKY + "stup: prepare", True),
+        (SKY + "envs: 3", True),
+        (SKY + "config: {docker: 3}", True),
+        (SKY + "resources: {image_id: 'docker:a'}\nconfig: {gcp: {remote_identity: [3]}}", True),
+        (RAY + "provider: {type: gpc}", True),
+        (RAY + "auth: {ssh_private_key: [key]}", True),
+        (RAY + "file_mounts: 3", True),
+        (RAY + "available_node_types: {head: {resources: {CPU: many}}}", True),
+        (RAY + "available_node_types: {head: {worker_setup_commands: [[a]]}}", True),
+    ],
+)
+def test_a_mistake_in_an_input_file_blocks_it_only_if_it_can_change_the_job(offline, text, blocks):
+    config = {"lodger:from": "input.yaml", "lodger:cluster": GCP}
+    write(offline.project, {"Pulumi.dev.yaml": json.dumps({"config": config}), "input.yaml": text})
+    if blocks:
+        found = refused(offline)
+    else:
+        request = offline.request()
+        assert "train" in request.tasks["main"].task.commands
+        found = select(request.findings, Severity.WARNING)
+    assert any("(input.yaml:" in each.where for each in found)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "blocks"), [("setup_commands: [[a]]", False), ("auth: {ssh_private_key: [a]}", True)]
+)
+def test_a_task_file_takes_the_place_of_the_mistakes_in_the_stacks_task_alone(offline, mistake, blocks):
+    write(offline.project, {"input.yaml": f"cluster_name: a\n{mistake}", "other.yaml": SKY})
+    with pytest.raises(InputError) if blocks else nullcontext():
+        offline.request(files=["input.yaml"], task_file="other.yaml")
+
+
 @pytest.mark.parametrize(("key", "blocks"), [("lodger:preflight", False), ("lodger:form", True)])
 def test_another_key_of_the_stack_file_blocks_it_only_if_it_may_hold_the_task(offline, key, blocks):
     config = {"lodger:cluster": merge(GCP, TASK), key: "task.yaml"}
@@ -112,6 +164,9 @@ def test_an_edit_that_the_stack_file_hides_blocks_it_only_if_it_is_the_tasks(off
     write(offline.project, {"Pulumi.dev.yaml": json.dumps({"config": config}), "task.yaml": "num_nodes: 2\nrun: other"})
     found = paths(refused(offline)) if blocks else paths(offline.request().findings, Severity.WARNING)
     assert found == [path]
+    if blocks:
+        write(offline.project, {"task.yaml": "resources: {memory: lots}\nrun: other"})
+        assert paths(refused(offline)) == [path]
 
 
 def test_a_mistake_on_the_command_line_blocks_it_too(offline):

@@ -17,7 +17,7 @@ from lodger.config.skypilot import config as sky_config
 from lodger.config.skypilot import resources as sky_resources
 from lodger.config.stack_file import rewritten
 from lodger.config.yaml_reader import Document, read_file
-from lodger.errors import Finding, InputError, Severity
+from lodger.errors import Finding, InputError, Severity, closest
 from lodger.settings.keys import KEY_PATH
 from lodger.settings.layers import KeyPath, Layer, dotted, leaves, merge, merge_layers, overlay, value_at
 from lodger.settings.models import CLOUD_NAMES, Azure, ClusterSpec, Gcp, Ssh
@@ -61,6 +61,19 @@ _KEYS = {
 _PIPELINE_HEADER = {"name", "execution", "primary_tasks", "termination_delay"}
 _KEY_FILE = re.compile(r"~[^\n]*|[^\n]*\.pub")
 _KEY_TEXT = re.compile(r"\S+\s+AAAA")
+#: These top-level keys describe the cluster and not the job, apart from what the words below mark.
+_CLUSTER_KEYS = (
+    "name", "num_nodes", "resources", "config", "experimental", "azure", "gcp", "workspaces", "active_workspace",
+    "cluster_name", "provider", "auth", "available_node_types", "head_node", "worker_nodes", "min_workers",
+)  # fmt: skip
+_WORDS_OF_SETTING: dict[KeyPath, tuple[str, ...]] = {
+    ("task",): ("docker", "_commands", "resources"),
+    ("buckets",): ("storage_account",),
+    ("ssh", "private_key"): ("ssh_private_key",),
+    ("identity",): ("remote_identity", "msi_", "serviceaccount"),
+}
+#: These choose among a SkyPilot task's `resources`, so a mistake in one puts all of those in doubt.
+_CHOOSING_KEYS = frozenset(("any_of", "ordered", "infra", "cloud", "region", "zone", "instance_type"))
 # Configs come second, because their cloud-wide settings apply to the pools that the other files make.
 _ROUNDS: tuple[dict[Format, Callable[[Draft, Context], None]], ...] = (
     {Format.SKY_TASK: skypilot.read, Format.RAY: ray.read},
@@ -147,10 +160,13 @@ class _FileDraft(Draft):
         self.findings.append(Finding(f"{dotted(path)} ({self.places[path]})", message, Severity.NOTE, path=path))
 
 
-def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, default_sizes: bool = True) -> list[Layer]:
+def read_layers(
+    files: Sequence[InputFile], overrides: Sequence[Layer], *, default_sizes: bool = True, keep_errors: bool = False
+) -> list[Layer]:
     """Returns the files' layers, in order. `overrides` will be merged over them, and may decide the cloud.
 
-    Without `default_sizes` the files give no more than they ask of nodes that are there.
+    Without `default_sizes` the files give no more than they ask of nodes that are there. With `keep_errors`, a mistake
+    in a file that could be opened is not raised. It is a finding of its layer, with the path of the setting at stake.
     """
     drafts: list[_FileDraft] = []
     problems: list[Finding] = []
@@ -176,10 +192,31 @@ def read_layers(files: Sequence[InputFile], overrides: Sequence[Layer], *, defau
             draft.fill_sizes(merged)
         if not draft.document.data and "pools" not in merged:
             draft.error((), "is empty, and nothing else describes a pool. Check the path.")
-        problems += draft.errors
+        problems += [] if keep_errors and not problems else draft.errors
     if problems:
         raise InputError(problems)
-    return [_without_missing_keys(each.layer(from_command_line=each.file.from_command_line)) for each in drafts]
+    return [_without_missing_keys(_layer_with_errors(each)) for each in drafts]
+
+
+def _layer_with_errors(draft: _FileDraft) -> Layer:
+    errors = [replace(each, path=_setting_at_stake(each.path, draft.document.data)) for each in draft.errors]
+    layer = draft.layer(from_command_line=draft.file.from_command_line)
+    return replace(layer, findings=[*layer.findings, *errors])
+
+
+def _setting_at_stake(path: KeyPath, data: Mapping[str, Any]) -> KeyPath:
+    """Tells which of a job's settings a mistake at `path` may have changed or hidden. If none, it returns `path`."""
+    keys = [str(key).lower() for key in path]
+    # Nothing is read of a Ray file for another cloud.
+    if keys in ([], ["provider", "type"]):
+        return ()
+    top = closest(keys[0], ("resources", "num_nodes")) or keys[0]
+    # The node types decide which pool gets which image and commands.
+    if top not in _CLUSTER_KEYS or (top == "available_node_types" and len(keys) < 3):
+        return ("task",)
+    in_doubt = path[:1] if top == "resources" and _CHOOSING_KEYS.intersection(keys) else path
+    text = f"{keys[1:]} {value_at(data, in_doubt)}".lower()
+    return next((setting for setting, words in _WORDS_OF_SETTING.items() if any(word in text for word in words)), path)
 
 
 def _context(drafts: Sequence[_FileDraft], index: int, overrides: Sequence[Layer], location: Location) -> Context:

@@ -160,7 +160,7 @@ def _read(files: Sequence[InputFile], config: StackConfig) -> list[Layer]:
     """Reads under as few settings as will do. A file leaves out a region, for one, that later settings overrule."""
     with suppress(InputError):
         return read_layers(files, [Layer(CLUSTER, {"cloud": config.cluster.get("cloud")})], default_sizes=False)
-    return read_layers(files, [Layer(CLUSTER, config.cluster)], default_sizes=False)
+    return read_layers(files, [Layer(CLUSTER, config.cluster)], default_sizes=False, keep_errors=True)
 
 
 def _copies(files: Sequence[InputFile], config: StackConfig, root: Path) -> Iterator[tuple[str, str]]:

@@ -62,13 +62,13 @@ class StackConfig:
         return self.structured(PREFLIGHT) not in (False, "False", "FALSE")
 
     def layers(
-        self, root: Path, files: Sequence[InputFile] = (), sets: Sequence[Layer] = ()
+        self, root: Path, files: Sequence[InputFile] = (), sets: Sequence[Layer] = (), *, keep_errors: bool = False
     ) -> tuple[list[Layer], list[Finding]]:
         """Returns every layer, lowest first, and the mistakes that do not keep the rest from being checked."""
         problems = self._key_problems()
         overrides = [*self._own_layers(), *sets]
         try:
-            from_files = read_layers([*self.files(root), *files], overrides)
+            from_files = read_layers([*self.files(root), *files], overrides, keep_errors=keep_errors)
         except InputError as error:
             raise InputError([*problems, *error.problems]) from None
         links = filter(None, (link_problem(root, written) for written in self.texts(FROM)))

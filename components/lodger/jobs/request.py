@@ -164,7 +164,7 @@ def _read_layers(target: Target, deployment: Deployment) -> tuple[StackConfig, l
     config = deployment.project.config_if_any(deployment.stack)
     if target.arguments:
         config = config.with_cluster(overlay(target.arguments.settings, config.cluster))
-    return config, *config.layers(deployment.project.root, target.input_files(), target.set_layers())
+    return config, *config.layers(deployment.project.root, target.input_files(), target.set_layers(), keep_errors=True)
 
 
 def _as_seen_by_run(findings: Iterable[Finding], spec: ClusterSpec, sets: Sequence[Layer]) -> Iterable[Finding]:
@@ -328,7 +328,9 @@ def _without_task(layer: Layer) -> Layer:
     data = strip(layer.data)
     if isinstance(data.get("pools"), Mapping):
         data["pools"] = {name: strip(pool) for name, pool in data["pools"].items()}
-    return replace(layer, data=data, findings=())
+    return replace(
+        layer, data=data, findings=[each for each in layer.findings if each.blocks and each.path != ("task",)]
+    )
 
 
 def _first_fit(
