@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from lodger.azure.catalog import machine_setup, machines
+from lodger.azure.catalog import machines
 from lodger.azure.catalog.machines import quota_family
 from lodger.planner.summary import summary
 from support.blueprints import Declared
@@ -22,14 +22,14 @@ TRUSTED = {"trusted_launch": True}
         ({"gpus": "GB300:4"}, "ND128isr_GB300_v6", f"{HPC}:2404-gb:latest", "image"),
         ({"gpus": "V100-32GB:8"}, "ND40rs_v2", f"{HPC}:2404-v100:latest", "image"),
         ({"gpus": "MI300X:8"}, "ND96isr_MI300X_v5", f"{HPC}:2404-rocm:latest", "image"),
-        ({"gpus": "RTXPRO6000"}, "NC144ds_xl_RTXPRO6000BSE_v6", machine_setup.UBUNTU_FOR_GRID, "grid-extension"),
-        ({"gpus": "24GB"}, "NV36ads_A10_v5", machine_setup.UBUNTU_FOR_GRID, "grid-extension"),
-        ({"machine": "Standard_NV24ads_V710_v5", "gpus": "V710"}, "NV24ads_V710_v5", machine_setup.UBUNTU, "none"),
+        ({"gpus": "RTXPRO6000"}, "NC144ds_xl_RTXPRO6000BSE_v6", machines.UBUNTU_FOR_GRID, "grid-extension"),
+        ({"gpus": "24GB"}, "NV36ads_A10_v5", machines.UBUNTU_FOR_GRID, "grid-extension"),
+        ({"machine": "Standard_NV24ads_V710_v5", "gpus": "V710"}, "NV24ads_V710_v5", machines.UBUNTU, "none"),
     ],
 )
 def test_the_image_and_driver_for_each_azure_gpu(pool, size, image, driver):
     planned = pool_of(AZURE, **pool)
-    setup = machine_setup.setup_for(planned)
+    setup = machines.setup_for(planned)
     assert (planned.machine.name, setup.image, setup.driver) == (f"Standard_{size}", image, driver)
 
 
@@ -46,9 +46,9 @@ def test_trusted_launch(size, supported):
     [
         ("ND40rs_v2", f"{HPC}:2204:latest", "Use the SKU 2204-v100"),
         ("NC144ds_xl_RTXPRO6000BSE_v6", f"{HPC}:2404:latest", "no GRID driver"),
-        ("NV24ads_V710_v5", machine_setup.UBUNTU_GENERATION_1, "generation 1"),
-        ("D4ps_v5", machine_setup.UBUNTU, "is for x86"),
-        ("ND128isr_GB300_v6", machine_setup.UBUNTU_ARM, "closed modules"),
+        ("NV24ads_V710_v5", machines.UBUNTU_GENERATION_1, "generation 1"),
+        ("D4ps_v5", machines.UBUNTU, "is for x86"),
+        ("ND128isr_GB300_v6", machines.UBUNTU_ARM, "closed modules"),
     ],
 )
 def test_an_azure_image_that_cannot_work(size, image, problem):

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from lodger.gcp.catalog import machine_setup, machines
+from lodger.gcp.catalog import machines
 from support.common import GCP, pool_of, problems_of, shared, warnings_of
 
 
@@ -45,7 +45,7 @@ def test_only_a_reserved_block_takes_a_new_placement_policy():
 
 
 def test_the_default_gpu_image_is_no_family_since_the_provider_cannot_match_it():
-    assert "/family/" not in machine_setup.setup_for(pool_of(GCP, gpus="L4")).image
+    assert "/family/" not in machines.setup_for(pool_of(GCP, gpus="L4")).image
 
 
 def test_compact_placement():
@@ -55,7 +55,7 @@ def test_compact_placement():
 
 
 def test_bare_metal_has_no_gvnic_and_no_persistent_disk():
-    setup = machine_setup.setup_for(pool_of(GCP, machine="c3-standard-192-metal"))
+    setup = machines.setup_for(pool_of(GCP, machine="c3-standard-192-metal"))
     assert (setup.gvnic, setup.disk_type) == (False, "hyperdisk-balanced")
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from lodger.azure.catalog import machine_setup as azure_setup
-from lodger.gcp.catalog import machine_setup as gcp_setup
+from lodger.azure.catalog import machines as azure_setup
+from lodger.gcp.catalog import machines as gcp_setup
 from lodger.gcp.catalog import rules as gcp_rules
 from lodger.gcp.resources import node_settings
 from lodger.model import clouds

@@ -4,8 +4,7 @@ import re
 
 from lodger.azure import ids
 from lodger.azure.access.storage import UrlScope
-from lodger.azure.catalog.machine_setup import HPC, Setup, default_image, disk_type, setup_for
-from lodger.azure.catalog.machines import traits
+from lodger.azure.catalog.machines import HPC, Setup, default_image, disk_type, setup_for, traits
 from lodger.azure.resources.auto_stop import BY_THE_NODE
 from lodger.azure.resources.blueprint import registrations
 from lodger.errors import Topic, near_miss

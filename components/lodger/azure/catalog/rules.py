@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from lodger.azure import ids
-from lodger.azure.catalog import checks, machine_setup, machines
+from lodger.azure.catalog import checks, machines
 from lodger.azure.catalog.machines import quota_family, traits
 from lodger.azure.resources.auto_stop import BY_THE_NODE, deallocates_itself
 from lodger.errors import Topic
@@ -55,10 +55,10 @@ class AzureCatalog(clouds.Catalog):
     IMAGE_LINES = ("canonical:", "microsoft-dsvm:ubuntu-hpc:")
     STOPS_BY_IDENTITY = True
 
+    default_image = staticmethod(machines.default_image)
     unlisted = staticmethod(machines.unlisted)
     machines = staticmethod(machines.machines)
     check = staticmethod(checks.check)
-    default_image = staticmethod(machine_setup.default_image)
     shortage_in = staticmethod(shortage_in)
     account_config = staticmethod(ids.account_config)
 
@@ -88,7 +88,7 @@ class AzureCatalog(clouds.Catalog):
 
     def lacks_nvcc(self, pool: PoolPlan) -> bool:
         """The HPC images have CUDA's toolkit, and Canonical's do not."""
-        return machine_setup.is_plain_ubuntu(pool.image)
+        return machines.is_plain_ubuntu(pool.image)
 
     def networking(self, spec: ClusterSpec) -> Networking:
         is_own = spec.azure.subnet is None

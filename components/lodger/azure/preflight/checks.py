@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import AliasPath, Field, ValidationError
 
 from lodger.azure import ids
-from lodger.azure.catalog.machine_setup import setup_for
+from lodger.azure.catalog.machines import setup_for
 from lodger.azure.catalog.rules import shortage_in
 from lodger.azure.preflight import quota
 from lodger.azure.preflight.api import Arm, ArmError, in_region

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.catalog.machine_setup import disk_type
+from lodger.azure.catalog.machines import disk_type
 from lodger.azure.deployed.state import DISK_TYPE, PreviousState
 from lodger.azure.resources import AzureKind, azure_native
 from lodger.azure.resources.group import Site

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lodger.azure import ids
-from lodger.azure.catalog.machine_setup import grid_version, setup_for
-from lodger.azure.catalog.machines import traits
+from lodger.azure.catalog.machines import grid_version, setup_for, traits
 from lodger.azure.deployed.state import VM_TYPE, PreviousState
 from lodger.azure.resources import LIFECYCLE, WHEN_POLLED, AzureKind, azure_native
 from lodger.azure.resources.auto_stop import add_auto_stop, rules_for_node

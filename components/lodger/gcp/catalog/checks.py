@@ -3,8 +3,7 @@
 import re
 
 from lodger.gcp import ids
-from lodger.gcp.catalog.machine_setup import Setup, setup_for
-from lodger.gcp.catalog.machines import MAX_DISK_GB, traits
+from lodger.gcp.catalog.machines import MAX_DISK_GB, Setup, setup_for, traits
 from lodger.gcp.catalog.tpus import TPU7X, generation_of
 from lodger.model.catalog import BLACKWELL_GPUS, Tpu
 from lodger.model.node_script import check_driver_source, needs_script

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from lodger.errors import Topic
 from lodger.gcp import ids
-from lodger.gcp.catalog import checks, machine_setup, machines, quotas
+from lodger.gcp.catalog import checks, machines, quotas
 from lodger.gcp.catalog.machines import accelerator_type, default_zone, traits
 from lodger.gcp.catalog.tpus import GENERATIONS, generation_of, tpu_host
 from lodger.gcp.ids import region_of
@@ -38,13 +38,13 @@ class GcpCatalog(clouds.Catalog):
     IMAGE_LINES = ("projects/ubuntu-os-cloud/", "projects/ubuntu-os-accelerator-images/global/images/ubuntu-")
     PROVIDER_KEYS: Mapping[str, tuple[str, ...]] = {"gcp:project": ("gcp", "project")}
 
+    default_image = staticmethod(machines.default_image)
     unlisted = staticmethod(machines.unlisted)
     with_attached_gpus = staticmethod(machines.with_attached_gpus)
     zones = staticmethod(machines.zones)
     zones_selling = staticmethod(machines.zones_selling)
     machines = staticmethod(machines.machines)
     check = staticmethod(checks.check)
-    default_image = staticmethod(machine_setup.default_image)
     shortage_in = staticmethod(shortage_in)
     tpu_host = staticmethod(tpu_host)
     region_of = staticmethod(region_of)
@@ -96,7 +96,7 @@ class GcpCatalog(clouds.Catalog):
 
     def lacks_nvcc(self, pool: PoolPlan) -> bool:
         """Ubuntu's and Debian's images have at most the driver."""
-        image = machine_setup.setup_for(pool).image
+        image = machines.setup_for(pool).image
         return isinstance(image, str) and image.startswith(("projects/ubuntu-os-", "projects/debian-cloud/"))
 
     def networking(self, spec: ClusterSpec) -> Networking:

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lodger.gcp import ids
-from lodger.gcp.catalog.machine_setup import UBUNTU_PROJECT
-from lodger.gcp.catalog.machines import gpu_of_type, traits
+from lodger.gcp.catalog.machines import UBUNTU_PROJECT, gpu_of_type, traits
 from lodger.gcp.catalog.tpus import chips_of
 from lodger.gcp.resources.boot import installer_for, settings_in
 from lodger.model import clouds

@@ -10,8 +10,7 @@ from typing import Any
 
 from lodger.errors import Finding, Topic
 from lodger.gcp import ids
-from lodger.gcp.catalog.machine_setup import setup_for
-from lodger.gcp.catalog.machines import machine_of
+from lodger.gcp.catalog.machines import machine_of, setup_for
 from lodger.gcp.deployed.state import family_in
 from lodger.gcp.resources.groups import group_key, request_key
 from lodger.model.blueprint import Blueprint, Declaration

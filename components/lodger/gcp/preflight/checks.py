@@ -8,8 +8,7 @@ from pydantic import AliasPath, Field
 
 from lodger.errors import Finding, KeyPath, Topic
 from lodger.gcp import ids
-from lodger.gcp.catalog.machine_setup import setup_for
-from lodger.gcp.catalog.machines import accelerator_type
+from lodger.gcp.catalog.machines import accelerator_type, setup_for
 from lodger.gcp.preflight.api import Google, Reader, google_error
 from lodger.gcp.preflight.changes import Changes
 from lodger.gcp.preflight.quota import check_quota

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lodger.gcp.catalog.machine_setup import setup_for
+from lodger.gcp.catalog.machines import setup_for
 from lodger.gcp.deployed.state import MANAGER_TYPE
 from lodger.gcp.resources import INSTANCE_ADMIN, NETWORK_ADMIN, GcpKind, NeedList, gcp
 from lodger.gcp.resources.boot import SETTINGS_KEY, STARTUP_SCRIPT

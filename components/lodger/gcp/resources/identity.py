@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from lodger.gcp import ids
-from lodger.gcp.catalog.machine_setup import PUBLIC_IMAGE_PROJECTS, setup_for
+from lodger.gcp.catalog.machines import PUBLIC_IMAGE_PROJECTS, setup_for
 from lodger.gcp.resources import GcpKind, gcp
 from lodger.model.blueprint import AdminStep, Builder, Identity
 from lodger.model.deferred import Input, Resource, apply

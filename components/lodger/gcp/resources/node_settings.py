@@ -5,8 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from lodger.gcp import ids
-from lodger.gcp.catalog.machine_setup import PUBLIC_IMAGE_PROJECTS, Setup, setup_for
-from lodger.gcp.catalog.machines import accelerator_type, traits
+from lodger.gcp.catalog.machines import PUBLIC_IMAGE_PROJECTS, Setup, accelerator_type, setup_for, traits
 from lodger.gcp.deployed.state import PreviousState
 from lodger.gcp.resources import NeedList, gcp
 from lodger.gcp.resources.boot import SETTINGS_KEY, startup_script
