@@ -198,6 +198,20 @@ class Section:
             if (value := tags.text(name)) is not None or tags.raw(name) == "":
                 self.draft.put(("tags", name), value or "", tags.at(name))
 
+    def copy_cluster_name(self, key: str) -> None:
+        if not (written := self.line(key)):
+            return
+        name = plain_name(plain_name(written)[:_MAX_NAME_LENGTH])
+        if not name:
+            self.skip(key, "it has no letter or digit that a cloud takes in a name.")
+        elif name != written:
+            self.note(key, f"the cluster is called {name}.")
+        self.put(key, ("name",), name)
+
+    def copy_internal_ips(self) -> None:
+        if (is_private := self.flag("use_internal_ips")) is not None:
+            self.put("use_internal_ips", ("public_ips",), "none" if is_private else "all")
+
     def note(self, key: str, message: str) -> None:
         self.accept(key)
         self.draft.note(self.at(key), message)
@@ -231,17 +245,6 @@ class Section:
 def plain_name(written: str) -> str:
     unaccented = "".join(each for each in unicodedata.normalize("NFKD", written) if not unicodedata.combining(each))
     return re.sub(r"[^A-Za-z0-9_-]+", "-", unaccented).strip("-_")
-
-
-def read_cluster_name(section: Section, key: str) -> None:
-    if not (written := section.line(key)):
-        return
-    name = plain_name(plain_name(written)[:_MAX_NAME_LENGTH])
-    if not name:
-        section.skip(key, "it has no letter or digit that a cloud takes in a name.")
-    elif name != written:
-        section.note(key, f"the cluster is called {name}.")
-    section.put(key, ("name",), name)
 
 
 @dataclass(frozen=True)
@@ -310,11 +313,10 @@ def refuse_cloud(section: Section, key: str, named: Sequence[str], chosen: str |
     """Reports a file whose clouds, `named`, do not include the chosen one."""
     names = " or ".join(dict.fromkeys(map(_title, named)))
     if chosen and any(cloud in CLOUD_NAMES for cloud in named):
-        message = f"is for {names}, and the cluster is on {_title(chosen)}. Change one, or leave this file out."
+        reason = f"the cluster is on {_title(chosen)}. Change one, or leave this file out."
     else:
-        hint = near_miss(named[0], CLOUD_NAMES)
-        message = f"is for {names}, and Lodger works with Azure and GCP only.{hint} Use a file for one of them."
-    section.error(key, message)
+        reason = f"Lodger works with Azure and GCP only.{near_miss(named[0], CLOUD_NAMES)} Use a file for one of them."
+    section.error(key, f"is for {names}, and {reason}")
 
 
 def _title(name: str) -> str:
@@ -351,12 +353,7 @@ class Context:
         """Merges all sources, with what has been read of this file so far."""
         return merge(merge(self.earlier, draft.data), self.later)
 
-    def stated(self, key: str) -> Any:
+    def last_value(self, key: str) -> Any:
         """Returns the last value that a file of this format gives a top-level key, so that one may amend another."""
         values = (Draft(document).root.raw(key) for document in reversed(self.same_format))
         return next((value for value in values if value is not None), None)
-
-
-def read_internal_ips(section: Section) -> None:
-    if (is_private := section.flag("use_internal_ips")) is not None:
-        section.put("use_internal_ips", ("public_ips",), "none" if is_private else "all")

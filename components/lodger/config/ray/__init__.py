@@ -3,16 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from lodger.config.draft import (
-    Context,
-    Draft,
-    Location,
-    Section,
-    put_region,
-    read_cluster_name,
-    read_internal_ips,
-    refuse_cloud,
-)
+from lodger.config.draft import Context, Draft, Location, Section, put_region, refuse_cloud
 from lodger.config.ray import azure, gcp
 from lodger.config.ray.node_types import NO_SCALING, NodeType, read_types
 from lodger.settings.layers import value_at
@@ -59,13 +50,16 @@ def read(draft: Draft, context: Context) -> None:
         refuse_cloud(provider, "type", [own.cloud], cloud)
         return
     provider.put("type", ("cloud",), own.cloud)
-    read_cluster_name(root, "cluster_name")
-    _read_auth(root.section("auth"))
+    root.copy_cluster_name("cluster_name")
+    auth = root.section("auth")
+    for setting in ("user", "public_key", "private_key", "proxy_command"):
+        auth.copy(f"ssh_{setting}", ("ssh", setting))
+    auth.skip("ssh_proxy_use_node_id", "the proxy command is always given the node's address.")
     types = read_types(root, context)
     if cloud in _READERS:
         key = _REGION_KEYS[cloud]
         put_region(provider, key, Location(cloud, provider.word(key)), context.location)
-        read_internal_ips(provider)
+        provider.copy_internal_ips()
         _READERS[cloud](provider, types, context)
     provider.skip("cache_stopped_nodes", "destroy always deletes the nodes. Pause them with: lodger stop")
     _read_task(root, types, context)
@@ -95,12 +89,6 @@ def _warn_of_no_workers(root: Section, types: Sequence[NodeType], context: Conte
     root.warn("max_workers", f"the cluster has no workers, since min_workers is 0 and {NO_SCALING} Pass --set {fix}")
 
 
-def _read_auth(auth: Section) -> None:
-    for setting in ("user", "public_key", "private_key", "proxy_command"):
-        auth.copy(f"ssh_{setting}", ("ssh", setting))
-    auth.skip("ssh_proxy_use_node_id", "the proxy command is always given the node's address.")
-
-
 def _read_task(root: Section, types: Sequence[NodeType], context: Context) -> None:
     _read_commands(root, context)
     _read_files(root)
@@ -115,7 +103,7 @@ def _read_task(root: Section, types: Sequence[NodeType], context: Context) -> No
 def _read_commands(root: Section, context: Context) -> None:
     for key, setting in _COMMANDS.items():
         commands = root.texts(key)
-        is_unset = context.stated(key) is None and value_at(context.merged, ("task", "ray", setting)) is None
+        is_unset = context.last_value(key) is None and value_at(context.merged, ("task", "ray", setting)) is None
         if key in _DEFAULT_COMMANDS and is_unset:
             commands = _DEFAULT_COMMANDS[key]
             root.note(key, f"is not set, so Lodger's default applies: see task.ray.{setting} in lodger show --json.")

@@ -24,7 +24,7 @@ class NodeType:
 
 
 def read_types(root: Section, context: Context) -> list[NodeType]:
-    is_legacy = is_empty(context.stated("available_node_types"))
+    is_legacy = is_empty(context.last_value("available_node_types"))
     types = _legacy_types(root) if is_legacy else _named_types(root, context)
     for each in types:
         counted_in = each.entry or root
@@ -62,8 +62,8 @@ def _named_types(root: Section, context: Context) -> list[NodeType]:
 
 def _head_pool(root: Section, names: Sequence[str], context: Context) -> str | None:
     own = root.text("head_node_type")
-    stated = context.stated("head_node_type")
-    if is_empty(stated):
+    last = context.last_value("head_node_type")
+    if is_empty(last):
         # Ray's default head types have this word in their names.
         likely = [name for name in names if "head" in name.lower() or len(names) == 1]
         chosen = context.merged.get("head") or (plain_name(likely[0]) if len(likely) == 1 else None)
@@ -74,4 +74,4 @@ def _head_pool(root: Section, names: Sequence[str], context: Context) -> str | N
         root.error("head_node_type", f"'{own}' is not among available_node_types.{near_miss(own, names)}")
     elif own:
         root.put("head_node_type", ("head",), plain_name(own))
-    return plain_name(str(stated))
+    return plain_name(str(last))

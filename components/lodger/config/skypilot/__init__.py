@@ -6,7 +6,7 @@ A bucket that Lodger cannot mount is no error here. It is handed on, so that `sh
 import posixpath
 import re
 
-from lodger.config.draft import Context, Draft, Section, read_cluster_name
+from lodger.config.draft import Context, Draft, Section
 from lodger.config.skypilot import resources
 from lodger.errors import closest
 from lodger.planner.task import SET_BY_LODGER, Variables, fill_in, names_in
@@ -27,7 +27,7 @@ _NO_SERVER = "it needs SkyPilot's own server."
 def read(draft: Draft, context: Context) -> None:
     task = draft.root
     draft.add_pool(resources.POOL, resources.DEFAULT_SIZE)
-    read_cluster_name(task, "name")
+    task.copy_cluster_name("name")
     task.put("num_nodes", ("pools", resources.POOL, "count"), task.count("num_nodes"))
     resources.read(task.section("resources"), context)
     task.copy("setup", ("task", "setup"))

@@ -5,7 +5,7 @@ import shlex
 from fnmatch import fnmatchcase
 from typing import Any
 
-from lodger.config.draft import Context, Draft, Section, read_internal_ips
+from lodger.config.draft import Context, Draft, Section
 from lodger.settings.layers import merge, value_at
 from lodger.settings.models import CLOUD_NAMES
 from lodger.settings.task import ACCOUNT
@@ -33,8 +33,13 @@ def _read_config(config: Section, context: Context) -> None:
     config.skip([each for each in CLOUD_NAMES if each != cloud], "the cluster is on another cloud.")
     if cloud:
         section = config.section(cloud)
-        _read_common(section, context)
-        {"azure": _read_azure, "gcp": _read_gcp}[cloud](section, context)
+        section.copy_tags("instance_tags")
+        section.copy_tags("labels")
+        section.copy_internal_ips()
+        _read_identity(section, context)
+        _read_proxy_command(section, context)
+        read_cloud = {"azure": _read_azure, "gcp": _read_gcp}[cloud]
+        read_cloud(section, context)
         section.skip("capabilities", "Lodger uses the cloud for compute only.")
         section.skip("prioritize_reservations", "GCP itself uses a matching open reservation first.")
         section.skip("enable_gpu_direct", "GPUDirect's extra networks are not set up.")
@@ -52,21 +57,13 @@ def _read_config(config: Section, context: Context) -> None:
 
 def _read_workspaces(config: Section, context: Context) -> None:
     config.text("active_workspace")
-    active = str(context.stated("active_workspace") or "default")
+    active = str(context.last_value("active_workspace") or "default")
     workspaces = config.section("workspaces")
     workspace = workspaces.section(active)
     if context.location.cloud == "gcp":
         workspace.section("gcp").copy("project_id", ("gcp", "project"))
     workspace.skip_rest("Lodger takes only the GCP project from a workspace.")
     workspaces.skip_rest(f"active_workspace is {active}.")
-
-
-def _read_common(section: Section, context: Context) -> None:
-    section.copy_tags("instance_tags")
-    section.copy_tags("labels")
-    read_internal_ips(section)
-    _read_identity(section, context)
-    _read_proxy_command(section, context)
 
 
 def _read_proxy_command(section: Section, context: Context) -> None:
@@ -112,10 +109,10 @@ def _read_azure(section: Section, context: Context) -> None:
     else:
         section.skip("storage_account", "it is not the name of a storage account.")
     if network := section.line("vpc_name"):
-        _check_subnet_named(section, network, merge(merge(context.merged, section.draft.data), context.later))
+        _require_subnet(section, network, merge(merge(context.merged, section.draft.data), context.later))
 
 
-def _check_subnet_named(section: Section, network: str, settings: dict[str, Any]) -> None:
+def _require_subnet(section: Section, network: str, settings: dict[str, Any]) -> None:
     """SkyPilot takes the network's first subnet, whichever that is on the day."""
     subnet = value_at(settings, ("azure", "subnet"))
     if subnet is not None and "/" in str(subnet):

@@ -55,7 +55,7 @@ class _Resources:
 
     @property
     def location(self) -> Location:
-        outer, own = _stated_location(self.outer), _stated_location(self.item)
+        outer, own = _location_in(self.outer), _location_in(self.item)
         location = own if own.cloud and outer.cloud not in (None, own.cloud) else outer.moved_to(own)
         section, key = self.holder("instance_type")
         cloud = location.cloud or _implied_cloud(section.line(key), location.region or "")
@@ -69,7 +69,7 @@ class _Resources:
         return bool(names) and all(is_tpu(str(name)) for name in (names if isinstance(names, list | dict) else [names]))
 
 
-def _stated_location(section: Section) -> Location:
+def _location_in(section: Section) -> Location:
     separate = [section.word(key) for key in ("cloud", "region", "zone")]
     parts = [*section.word("infra").strip("/").split("/"), "", ""]
     if len(parts) > 5 and parts[0] in CLOUD_NAMES:
@@ -107,7 +107,7 @@ def read(resources: Section, context: Context) -> None:
         named = [each.location.cloud or "" for each in alternatives]
         refuse_cloud(*alternatives[0].source_of(*_PLACE_KEYS), named, cloud)
         return
-    trials = {index: _read_apart(resources, index, context) for index in possible}
+    trials = {index: _try_alternative(resources, index, context) for index in possible}
     first = min(trials, key=lambda index: trials[index].rank)
     chosen = alternatives[first]
     resources.draft.alternatives.append(trials[first].alternative)
@@ -136,13 +136,13 @@ class _Trial(NamedTuple):
     rank: tuple[int, ...]
 
 
-def _read_apart(resources: Section, index: int, context: Context) -> _Trial:
+def _try_alternative(resources: Section, index: int, context: Context) -> _Trial:
     """Reads what an alternative would give if it were chosen, into a draft of its own."""
     draft = Draft(resources.draft.document)
     own = _alternatives(draft.section(resources.path, resources.data))[index]
     draft.add_pool(POOL, DEFAULT_SIZE)
     _read_size(own, context.location.cloud)
-    by_sale = _rank_by_sale(draft, context) if own.is_listed else 0
+    availability = _availability_rank(draft, context) if own.is_listed else 0
     location = own.location
     region = location.implied_region or context.location.region
     _read_rest(own, replace(context, location=replace(context.location, region=region)))
@@ -151,12 +151,12 @@ def _read_apart(resources: Section, index: int, context: Context) -> _Trial:
     found = draft.layer().findings
     notes = [replace(each, severity=Severity.NOTE) for each in found if each.path[: len(origin)] == origin != each.path]
     # A move must not bring up a mistake that the first choice left aside.
-    rank = (context.is_placed and bool(draft.errors), not location.admits(context.location), by_sale)
+    rank = (context.is_placed and bool(draft.errors), not location.admits(context.location), availability)
     alternative = Alternative(origin, location.implied_region, location.zone, draft.data, notes)
     return _Trial(alternative, draft.errors, rank)
 
 
-def _rank_by_sale(draft: Draft, context: Context) -> int:
+def _availability_rank(draft: Draft, context: Context) -> int:
     """Returns 0 if the cloud's table has a machine for the draft's size and the later settings, and 2 if not."""
     if (cloud := cloud_named(context.location.cloud)) is None:
         return 0
@@ -283,10 +283,10 @@ def _accelerators(section: Section, key: str, cloud: str | None) -> list[str]:
         ]
     else:
         written = section.texts(key)
-    return list(dict.fromkeys(_whole_unless_sold(section, key, text.strip(), cloud) for text in written))
+    return list(dict.fromkeys(_round_up_share(section, key, text.strip(), cloud) for text in written))
 
 
-def _whole_unless_sold(section: Section, key: str, text: str, cloud: str | None) -> str:
+def _round_up_share(section: Section, key: str, text: str, cloud: str | None) -> str:
     """A SkyPilot job may ask for a share of a GPU, which takes a node with a whole one."""
     try:
         request = GpuRequest.parse(text)
