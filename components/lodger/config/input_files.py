@@ -15,8 +15,7 @@ from lodger.config import ray, skypilot
 from lodger.config.draft import Context, Draft, Location, LocationChoices, choose_location
 from lodger.config.skypilot import config as sky_config
 from lodger.config.skypilot import resources as sky_resources
-from lodger.config.stack_file import rewritten
-from lodger.config.yaml_reader import Document, read_file
+from lodger.config.yaml_reader import Document, read_file, rewrite_warnings
 from lodger.errors import Finding, InputError, Severity, closest
 from lodger.settings.keys import KEY_PATH
 from lodger.settings.layers import KeyPath, Layer, dotted, leaves, merge, merge_layers, overlay, value_at
@@ -146,7 +145,7 @@ class _FileDraft(Draft):
             # `lodger show --json` adds these to what is otherwise a file of settings.
             self.data = {key: value for key, value in self.document.data.items() if key not in ("notes", "cost")}
             self.places = self.document.places_under()
-            self.findings += rewritten(self.document, (), "YAML")
+            self.findings += rewrite_warnings(self.document, (), "YAML")
 
     def location_choices(self) -> LocationChoices:
         scratch = Draft(self.document)

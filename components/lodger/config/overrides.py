@@ -23,7 +23,7 @@ from lodger.settings.models import RUN_KEYS
 
 SettingPath = tuple[str, ...]
 
-#: The parts of `lodger:overrides`.
+#: These are the parts of `lodger:overrides`.
 _KEYS, _PLACED, _COPIED = "keys", "placement", "copied"
 _UNSET = "unset"
 #: A task may be renamed without its cluster.
@@ -34,9 +34,9 @@ _LONGEST_VALUE = 60
 @dataclass(frozen=True)
 class _Override:
     path: SettingPath
-    #: Like "task.envs.LR (task.yaml:3)".
+    #: This reads like "task.envs.LR (task.yaml:3)".
     where: str
-    #: The value that it covers.
+    #: The override covers this value.
     below: Any
     value: Any
 
@@ -54,6 +54,9 @@ class _Override:
 
     def was_edited(self, digests: Mapping[str, Any]) -> bool:
         return bool(digests.get(self.key, self.digest) != self.digest)
+
+    def finding(self, message: str, severity: Severity = Severity.ERROR) -> Finding:
+        return Finding(self.where, message, severity, path=self.path)
 
 
 def is_of_task(path: SettingPath) -> bool:
@@ -85,12 +88,7 @@ def check_overrides(
     if problems:
         raise InputError(problems)
     return [
-        Finding(
-            each.where,
-            f"{_shown(each.below)} gives way to {_shown(each.value)} in the stack file.",
-            Severity.NOTE,
-            path=each.path,
-        )
+        each.finding(f"{_quote(each.below)} gives way to {_quote(each.value)} in the stack file.", Severity.NOTE)
         for each in hiding
         if is_of_task(each.path) or each.path[-1] == "count" or each.key not in record[_KEYS]
     ]
@@ -106,7 +104,7 @@ def with_digests(
 ) -> StackConfig:
     """Updates `lodger:overrides` in a config that Lodger has made of `before`.
 
-    The user has just `chosen` some keys, which settles any conflict there, and perhaps `given` new input files.
+    The user has just `chosen` some keys, which ends any conflict there, and perhaps `given` new input files.
     Every other key keeps its digest, so that one edit does not cover up a conflict in another.
     """
     stored, (over_files, over_cluster) = _record(before), _overrides(config, root)
@@ -184,27 +182,23 @@ def _edited_copies(copied: Mapping[str, Any], root: Path) -> Iterator[Finding]:
 
 
 def _conflict_with_file(override: _Override) -> Finding:
-    return Finding(
-        override.where,
-        f"has changed to {_shown(override.below)}, and the stack file still overrides it with "
-        f"{_shown(override.value)}. To use the new value, remove {override.key} from {CLUSTER}. "
-        f"Otherwise undo the edit, or choose a value with: lodger launch STACK --set {override.key}=VALUE",
-        path=override.path,
+    return override.finding(
+        f"has changed to {_quote(override.below)}, and the stack file still overrides it with "
+        f"{_quote(override.value)}. To use the new value, remove {override.key} from {CLUSTER}. "
+        f"Otherwise undo the edit, or choose a value with: lodger launch STACK --set {override.key}=VALUE"
     )
 
 
 def _conflict_with_placement(override: _Override) -> Finding:
-    edit = "was removed" if override.below is None else f"has changed to {_shown(override.below)}"
-    return Finding(
-        override.where,
-        f"{edit} since lodger launch moved the stack, and {PLACEMENT} still sets it to {_shown(override.value)}. "
+    edit = "was removed" if override.below is None else f"has changed to {_quote(override.below)}"
+    return override.finding(
+        f"{edit} since lodger launch moved the stack, and {PLACEMENT} still sets it to {_quote(override.value)}. "
         f"To apply the edit, remove {override.key} from {PLACEMENT}, which may replace nodes that are up. "
-        "Otherwise undo the edit.",
-        path=override.path,
+        "Otherwise undo the edit."
     )
 
 
-def _shown(value: Any) -> str:
+def _quote(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 

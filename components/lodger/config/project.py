@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lodger.config.stack_config import CLUSTER, FROM, KEYS, StackConfig
-from lodger.config.stack_file import leading_space_warnings, read_project_file, read_stack_file, rewritten
-from lodger.config.yaml_reader import Document
+from lodger.config.yaml_reader import Document, read_project_file, read_stack_file, rewrite_warnings, space_warnings
 from lodger.errors import Finding, InputError, LodgerError, Severity, closest, near_miss
 from lodger.settings.layers import KeyPath, value_at
 from lodger.settings.validate import is_setting
@@ -120,8 +119,8 @@ class Project:
         if describes_cluster:  # A program that gives the cluster its arguments may have keys with the same names.
             yield from _misplaced_under_config(stack, self.name)
         if own := self._cluster_path(stack):
-            yield from rewritten(stack, own, "Pulumi")
-            yield from leading_space_warnings(stack, own)
+            yield from rewrite_warnings(stack, own, "Pulumi")
+            yield from space_warnings(stack, own)
         if not self.document:
             return
         yield from _misplaced_in_project_file(self.document)
@@ -130,7 +129,7 @@ class Project:
             if own:
                 yield from _hidden_by_stack(self.document, shared, value_at(stack.data, own))
             else:
-                yield from rewritten(self.document, shared, "Pulumi")
+                yield from rewrite_warnings(self.document, shared, "Pulumi")
 
     def _cluster_path(self, document: Document) -> KeyPath | None:
         return next((("config", key) for key in document.data["config"] if self.full_key(key) == CLUSTER), None)
@@ -283,13 +282,12 @@ def _misplaced_under_config(document: Document, project: str) -> Iterator[Findin
         namespace, _, name = key.rpartition(":")
         if (namespace or project) == "lodger" or key == "gcp:project":
             continue
-        path = tuple(name.split(".")) if namespace in ("", project) else (namespace, *name.split("."))
-        if (meant := f"lodger:{name}") in KEYS and (namespace in ("", project) or closest(namespace, ["lodger"])):
+        is_own = namespace in ("", project)
+        setting = name if is_own else f"{namespace}.{name}"
+        if (meant := f"lodger:{name}") in KEYS and (is_own or closest(namespace, ["lodger"])):
             yield _warning(document, ("config", key), f"has no effect on the cluster. Did you mean '{meant}'?")
-        elif is_setting(path):
-            yield _warning(
-                document, ("config", key), f"has no effect on the cluster. Set {'.'.join(path)} under {CLUSTER}."
-            )
+        elif is_setting(tuple(setting.split("."))):
+            yield _warning(document, ("config", key), f"has no effect on the cluster. Set {setting} under {CLUSTER}.")
 
 
 def _hidden_by_stack(document: Document, under: KeyPath, own: object) -> Iterator[Finding]:

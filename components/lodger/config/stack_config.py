@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lodger.config.input_files import InputFile, read_layers
-from lodger.config.stack_file import is_secure
-from lodger.config.yaml_reader import MAX_DEPTH, Document, too_deep
+from lodger.config.yaml_reader import MAX_DEPTH, Document, is_secure, too_deep
 from lodger.errors import Finding, InputError, near_miss
 from lodger.model import clouds
 from lodger.model.migrations import split_moved_cluster
@@ -118,11 +117,11 @@ class StackConfig:
         return f"{key} ({self.document.place(('config', key))})" if self.document else key
 
     def _key_problems(self) -> list[Finding]:
-        problems = [
-            Finding(self._where(key), f"is not a key of Lodger's.{_hint(key)}")
-            for key in self.values
-            if key.startswith("lodger:") and key not in KEYS
-        ]
+        problems, names = [], [each.removeprefix("lodger:") for each in KEYS]
+        for key in self.values:
+            if key.startswith("lodger:") and key not in KEYS:
+                hint = near_miss(key.removeprefix("lodger:"), names) or f" A cluster's settings go under {CLUSTER}."
+                problems.append(Finding(self._where(key), f"is not a key of Lodger's.{hint}"))
         if str(self.structured(PREFLIGHT)).lower() not in ("none", "true", "false"):
             problems.append(Finding(self._where(PREFLIGHT), "must be true or false.", path=(PREFLIGHT,)))
         return problems
@@ -150,11 +149,6 @@ class StackConfig:
         if problems:
             raise InputError(problems)
         return files
-
-
-def _hint(key: str) -> str:
-    names = [each.removeprefix("lodger:") for each in KEYS]
-    return near_miss(key.removeprefix("lodger:"), names) or f" A cluster's settings go under {CLUSTER}."
 
 
 def _inside(value: object) -> Iterable[object]:

@@ -26,7 +26,7 @@ from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.serializer import Serializer
 from ruamel.yaml.tokens import CommentToken
 
-from lodger.config.stack_file import first_document, plain_key, read_stack_source, split_documents
+from lodger.config.yaml_reader import first_document, plain_key, read_stack_source, split_documents
 from lodger.errors import InputError, KeyPath, LodgerError
 from lodger.settings.layers import merge
 
@@ -45,8 +45,8 @@ def data_in(text: str, source: str) -> dict[str, Any]:
     return dict(first_document(text, source).data)
 
 
-def as_yaml(data: Mapping[str, Any]) -> str:
-    return _dump(_new_node(data, (), {}), indent=2, dash_offset=2)
+def as_yaml(data: Mapping[str, Any], comments: Comments | None = None) -> str:
+    return _dump(_new_node(data, (), comments or {}), indent=2, dash_offset=2)
 
 
 def stack_text(config: Mapping[str, Any], before: str = "") -> str:
@@ -113,7 +113,7 @@ def _edit_document(text: str, stored: Any, wanted: Any, comments: Comments) -> s
             return json.dumps(wanted, indent=found[1] if found else None, ensure_ascii=False) + "\n"
     root = YAML().compose(text)
     if root is None:
-        return _dump(_new_node(wanted, (), comments), indent=2, dash_offset=2)
+        return as_yaml(wanted, comments)
     layout = _Layout(root, text)
     root = _update(root, stored, wanted, (), comments)
     indent = layout.indent or 2

@@ -9,8 +9,7 @@ from typing import Any
 from lodger.config.input_files import InputFile
 from lodger.config.project import Project, check_stack_name
 from lodger.config.stack_config import CLUSTER, StackConfig
-from lodger.config.stack_file import pulumi_scalar
-from lodger.config.yaml_reader import MAX_DEPTH, Document, read_text
+from lodger.config.yaml_reader import MAX_DEPTH, Document, pulumi_scalar, read_text
 from lodger.errors import Finding, InputError, Severity, Topic, select
 from lodger.model.names import StackId
 from lodger.model.plan import Plan
@@ -26,7 +25,7 @@ _PADDED_NUMBER = re.compile(r"0[0-9]{1,20}")
 _DEFAULT_STACK = StackId("lodger", "dev")
 
 
-def set_layer(assignment: str) -> Layer:
+def _set_layer(assignment: str) -> Layer:
     key, equals, text = assignment.partition("=")
     path = tuple(key.strip().removeprefix(f"{CLUSTER}.").split("."))
     where = f"--set {key[:60]}"
@@ -150,7 +149,7 @@ class Target:
         problems: list[Finding] = []
         for assignment in self.sets:
             try:
-                layers.append(set_layer(assignment))
+                layers.append(_set_layer(assignment))
             except InputError as error:
                 problems += error.problems
         if problems:

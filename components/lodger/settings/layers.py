@@ -44,8 +44,12 @@ class Layer:
     provider_config: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
     def place(self, path: KeyPath) -> str:
-        prefixes = (path[:length] for length in range(len(path), 0, -1))
-        return next((self.places[prefix] for prefix in prefixes if prefix in self.places), self.source)
+        return nearest(self.places, path, self.source)
+
+
+def nearest(places: Mapping[KeyPath, str], path: KeyPath, default: str) -> str:
+    """Returns the place of `path`, or of the nearest key above it."""
+    return next((places[path[:length]] for length in range(len(path), 0, -1) if path[:length] in places), default)
 
 
 def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

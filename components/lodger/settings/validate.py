@@ -157,16 +157,14 @@ def _sizes(value: Any, keys: Sequence[str], path: KeyPath = ()) -> Iterator[tupl
 
 def is_too_large(limit: SizeLimit, count: int, cloud: Cloud | None, path: KeyPath, findings: Findings) -> bool:
     """Reports the error if it is."""
-    if count > _most(limit, cloud):
-        findings.unreadable(path, too_many(limit, count, cloud))
-    return count > _most(limit, cloud)
+    if message := too_many(limit, count, cloud):
+        findings.unreadable(path, message)
+    return bool(message)
 
 
 def too_many(limit: SizeLimit, count: int, cloud: Cloud | None = None) -> str:
+    """Returns the message for a count above the limit, or else empty text. With no cloud, the higher limit counts."""
+    on_gcp = limit.on_gcp or limit.most
+    most = {"azure": limit.most, "gcp": on_gcp, None: max(limit.most, on_gcp)}[cloud]
     there = f" on {CLOUD_NAMES[cloud]}" if cloud and limit.on_gcp else ""
-    return f"holds {count:,} {limit.of}, and the most is {_most(limit, cloud):,}{there}. Remove some."
-
-
-def _most(limit: SizeLimit, cloud: Cloud | None) -> int:
-    by_cloud = {"azure": limit.most, "gcp": limit.on_gcp or limit.most}
-    return by_cloud[cloud] if cloud else max(by_cloud.values())
+    return f"holds {count:,} {limit.of}, and the most is {most:,}{there}. Remove some." if count > most else ""
