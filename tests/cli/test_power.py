@@ -57,7 +57,7 @@ def test_stop_says_the_cost_of_what_is_deployed_and_not_of_a_later_edit(replay, 
     stack.files.edit(pools={"head": {"disk_gb": 2000}})
     said = stack.lodger("stop").stdout
     assert f"Still billed: {billed}" in said
-    assert f"Cost of the stopped nodes: {expected.while_stopped.in_full}." in said
+    assert f"Cost of the stopped nodes: {expected.stopped.in_full}." in said
     assert f"US dollars as of {expected.as_of}" in said
 
 

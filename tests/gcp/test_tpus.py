@@ -154,11 +154,11 @@ def test_what_needs_googles_leave_or_has_no_effect_is_said():
 
 def test_the_price_is_by_the_chip_and_a_stop_does_not_lower_it():
     cost = estimate(plan_of(EAST, **pool(tpu="v6e-16")))
-    assert cost.hourly == cost.stopped_hourly == pytest.approx(16 * 2.70, abs=0.5)
-    assert not cost.while_running.is_ceiling
+    assert cost.running.hourly == cost.stopped.hourly == pytest.approx(16 * 2.70, abs=0.5)
+    assert not cost.running.is_ceiling
     unknown = estimate(plan_of(GCP, zone="europe-west4-a", **pool(tpu="v6e-16")))
-    assert unknown.hourly is None
-    assert "elsewhere pool main costs from $43.20 an hour" in unknown.while_running.in_full
+    assert unknown.running.hourly is None
+    assert "elsewhere pool main costs from $43.20 an hour" in unknown.running.in_full
     assert "TPUs cannot stop" in summary(plan_of(EAST, **pool(tpu="v6e-1")))
 
 

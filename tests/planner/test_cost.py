@@ -15,7 +15,7 @@ A100 = {"machine": "a2-highgpu-1g"}
 
 def costs(base, **changes):
     cost = estimate(plan_of(base, **changes))
-    return cost.hourly, cost.stopped_hourly
+    return cost.running.hourly, cost.stopped.hourly
 
 
 def near(*hourly):
@@ -60,8 +60,8 @@ def test_a_disk_by_type_and_size(base, settings, monthly):
 
 def test_spot_has_the_on_demand_price_as_a_ceiling():
     on_demand, spot = plan_of(GCP, **pool(**A100)), plan_of(GCP, **pool(**A100, spot=True))
-    assert estimate(on_demand).running == "about $3.71 an hour"
-    assert estimate(spot).running == "at most about $3.71 an hour"
+    assert estimate(on_demand).running.phrase == "about $3.71 an hour"
+    assert estimate(spot).running.phrase == "at most about $3.71 an hour"
     assert "for spot nodes the on-demand price is a ceiling" in summary(spot)
     assert "cost while stopped: about $0.035 an hour ($26 a month)" in summary(spot)
     assert "ceiling" not in summary(on_demand)
@@ -69,8 +69,8 @@ def test_spot_has_the_on_demand_price_as_a_ceiling():
 
 def test_flex_start_nodes_bill_on_after_a_stop():
     plan = plan_of(GCP, gcp={"flex_start": {}}, **pool(**A100))
-    assert estimate(plan).running == "at most about $3.71 an hour"
-    assert estimate(plan).stopped_hourly == estimate(plan).hourly
+    assert estimate(plan).running.phrase == "at most about $3.71 an hour"
+    assert estimate(plan).stopped.hourly == estimate(plan).running.hourly
     assert "flex-start nodes cannot stop" in summary(plan)
 
 
@@ -78,15 +78,15 @@ def test_an_unknown_machine_makes_the_total_unknown_and_is_named():
     pools = {"main": {"machine": "z9-standard-4"}, "head": A100, "spot": {**A100, "spot": True}}
     plan = plan_of(GCP, pools=pools)
     cost = estimate(plan)
-    assert (cost.hourly, cost.running) == (None, "price unknown")
-    assert cost.stopped_hourly > 0
+    assert (cost.running.hourly, cost.running.phrase) == (None, "price unknown")
+    assert cost.stopped.hourly > 0
     # The spot node's ceiling is no part of the least.
     assert "unknown, and at least $3.82 an hour; Lodger has no price for z9-standard-4 in us-central1" in summary(plan)
 
 
 def test_a_pool_of_no_nodes_needs_no_price():
     pools = {"main": {"machine": "z9-standard-4", "count": 0, "spot": True}, "head": A100}
-    assert estimate(plan_of(GCP, pools=pools)).running == "about $3.71 an hour"
+    assert estimate(plan_of(GCP, pools=pools)).running.phrase == "about $3.71 an hour"
 
 
 @pytest.mark.parametrize(

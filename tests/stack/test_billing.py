@@ -24,7 +24,7 @@ def released(name):
 )
 def test_a_state_of_the_first_release_costs_what_its_config_does(name, changes):
     export, nodes = released(name)
-    expected = estimate(Released(name).plan(**changes)).stopped_hourly
+    expected = estimate(Released(name).plan(**changes)).stopped.hourly
     assert stopped_total(export, None, nodes).hourly == pytest.approx(expected, abs=1e-4)
 
 

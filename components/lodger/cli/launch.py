@@ -100,7 +100,7 @@ def launch(stack: str, files: Sequence[str], sets: Sequence[str], allow_from: Se
                 remove_empty_groups(error.removed)
                 report_leftovers(error.removed)
             raise
-    say(f"The cluster goes on billing ({estimate(place.plan).running}). To end that: lodger down {stack}")
+    say(f"The cluster goes on billing ({estimate(place.plan).running.phrase}). To end that: lodger down {stack}")
 
 
 def _say_what_follows(begun: Launch) -> None:
@@ -108,7 +108,7 @@ def _say_what_follows(begun: Launch) -> None:
     if len(begun.places) > 1:
         say("These places are tried in turn, until one takes the cluster:")
         for place in begun.places:
-            say(f"  - {place.label}: {estimate(place.plan).running}")
+            say(f"  - {place.label}: {estimate(place.plan).running.phrase}")
         for pool in begun.plan.queued_pools:
             say(f"The {pool.title} waits in the first of them that takes the rest, and never moves for lack of room.")
         return
@@ -122,7 +122,7 @@ def _say_what_follows(begun: Launch) -> None:
         warn(f"The node {entry.key} restarts. Its boot disk is kept, and any temporary disk is erased.")
     if begun.stopped:
         say(f"These stopped nodes are started: {', '.join(begun.stopped)}.")
-    say(f"The cluster then runs in {begun.places[0].label}: {estimate(begun.plan).running}.")
+    say(f"The cluster then runs in {begun.places[0].label}: {estimate(begun.plan).running.phrase}.")
 
 
 @contextmanager

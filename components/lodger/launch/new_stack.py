@@ -34,14 +34,14 @@ from lodger.config.yaml_reader import Document
 from lodger.errors import Finding, InputError, LodgerError, Severity, select
 from lodger.launch import environment
 from lodger.model import clouds
-from lodger.model.catalog import GpuRequest, Machine
+from lodger.model.machine_choice import gpus_to_pin
 from lodger.model.names import StackId
 from lodger.model.plan import Plan
 from lodger.planner.resolve import resolve
 from lodger.planner.task import CREDENTIAL_NAME, is_url
 from lodger.planner.task_buckets import propose_sign_in
 from lodger.settings.layers import KeyPath, Layer, dotted, layer_of, merge, merge_layers, nest, overlay, value_at
-from lodger.settings.models import ClusterSpec, Pool
+from lodger.settings.models import ClusterSpec
 
 _IDLE = ("auto_stop", "idle")
 _INIT = "lodger init"
@@ -266,7 +266,12 @@ def choices(plan: Plan, public_keys: Sequence[str], unique_id: str | None, *, is
     Unless the stack `is_new`, only its state knows what was chosen, so what the settings leave open stays open.
     """
     given = plan.spec.model_dump()
-    pinned = [pool for pool in plan.pools if is_new or pool.settings.machine]
+    # A TPU's name decides its machine. `gpus` stays the file's if it can, so that an edit there conflicts openly.
+    pools = {
+        pool.name: {} if pool.machine.tpu else {"machine": pool.machine.name} | gpus_to_pin(pool.settings, pool.machine)
+        for pool in plan.pools
+        if is_new or pool.settings.machine
+    }
     return {
         **merge_layers(Layer("", nest(path, value_at(given, path))) for path in PINNED if path[0] == plan.cloud),
         "name": plan.name,
@@ -275,19 +280,8 @@ def choices(plan: Plan, public_keys: Sequence[str], unique_id: str | None, *, is
         "region": plan.region,
         "zone": plan.zone if is_new else plan.spec.zone,
         "ssh": {"public_key": public_keys[0] if len(public_keys) == 1 else list(public_keys) or None},
-        "pools": {pool.name: _machine_settings(pool.settings, pool.machine) for pool in pinned},
+        "pools": pools,
     }
-
-
-def _machine_settings(pool: Pool, machine: Machine) -> dict[str, str]:
-    if machine.tpu:
-        # Its name decides the machine, so Lodger chose nothing.
-        return {}
-    # A machine's name does not tell which GPU was attached. Elsewhere `gpus` stays the file's, so that
-    # an edit there is reported as a conflict with the machine.
-    gpu, asked = machine.gpu, [str(GpuRequest.parse(each)) for each in pool.gpus]
-    is_open = machine.gpu_is_attached and asked != [str(gpu)]
-    return {"machine": machine.name, **({"gpus": str(gpu)} if is_open else {})}
 
 
 def stack_settings(

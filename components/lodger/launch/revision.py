@@ -28,7 +28,6 @@ from lodger.launch.new_stack import (
 from lodger.model.names import StackId
 from lodger.model.plan import Plan
 from lodger.planner import fallbacks
-from lodger.planner.alternatives import offered_by
 from lodger.planner.resolve import resolve_place
 from lodger.settings.keys import KEY_PATH
 from lodger.settings.layers import Layer, dotted, from_leaves, leaves, merge_layers, overlay, value_at
@@ -53,7 +52,7 @@ def revise(project: Project, stack: str, target: Target, ranges: Sequence[str], 
     editor, first = _Editor(StackId(project.name, check_stack_name(stack)), root, folder), before.with_placement({})
     try:
         edited = editor.with_files(first, files, sets)
-        edited = editor.with_sets(edited, [*sets, *editor.allowing(edited, sets, ranges)])
+        edited = editor.with_sets(edited, [*sets, *editor.range_layers(edited, sets, ranges)])
     except InputError as error:
         if before.placement:
             error.args = (
@@ -90,19 +89,10 @@ def _placement_after(
     ended = [path for path in placed if any(_decide_the_same(path, each) for each in changed)]
     if _LOCATION.intersection(ended) and any(changed[path] != placed.get(path) for path in _LOCATION & changed.keys()):
         ended = list(placed)
-    findings = [
-        Finding(
-            f"--set {dotted(path)}",
-            f"is already the stack's first choice, from which launch moved it. To go back, remove {PLACEMENT} from "
-            "the stack file.",
-            Severity.NOTE,
-            Topic.FALLBACKS,
-            path,
-        )
-        for layer in sets
-        for path in leaves(layer.data)
-        if path in placed and path not in ended
-    ]
+    fix = f"To go back, remove {PLACEMENT} from the stack file."
+    message = f"is already the stack's first choice, from which launch moved it. {fix}"
+    hidden = [path for layer in sets for path in leaves(layer.data) if path in placed and path not in ended]
+    findings = [Finding(f"--set {dotted(path)}", message, Severity.NOTE, Topic.FALLBACKS, path) for path in hidden]
     if ended:
         message = f"no longer sets {', '.join(map(dotted, ended))}, which would hide this edit. Nodes may be replaced."
         findings.append(Finding(PLACEMENT, message, Severity.WARNING, Topic.FALLBACKS))
@@ -137,7 +127,7 @@ class _Editor:
         # A file outside the project is copied into lodger:cluster, so it has to win over its earlier copy.
         outside = [layer for layer, file in zip(layers, kept, strict=True) if not file]
         copied = merge_layers(outside)
-        if any(len(offered_by(layer)) > 1 for layer in outside):
+        if any(len(fallbacks.offered_by(layer)) > 1 for layer in outside):
             copied[fallbacks.KEY] = []
         stays = {
             path: value
@@ -153,7 +143,7 @@ class _Editor:
         config = config.with_values({key: settings[key] for key in (FROM, CLUSTER)})
         return load_with_fallbacks(config, seen, self.root).config
 
-    def allowing(self, config: StackConfig, sets: Sequence[Layer], ranges: Sequence[str]) -> list[Layer]:
+    def range_layers(self, config: StackConfig, sets: Sequence[Layer], ranges: Sequence[str]) -> list[Layer]:
         """Adds to the ranges that are there, which may hold a teammate's address."""
         if not ranges:
             return []

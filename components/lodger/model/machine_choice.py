@@ -21,7 +21,7 @@ from lodger.model.catalog import (
 from lodger.model.clouds import Catalog
 from lodger.settings.models import CLOUD_NAMES, Pool
 
-# Memory of GPUs that neither cloud sells, to suggest the nearest that they do.
+#: Neither cloud sells these GPUs. Their memory tells which of those on sale are the nearest.
 _SOLD_ELSEWHERE_GB = {"A10G": 24, "A40": 48, "L40": 48, "L40S": 48, "A6000": 48, "B100": 180, "GH200": 96}
 
 
@@ -45,7 +45,8 @@ def machine_for(
     if pool.tpu is not None or is_tpu(pool.machine or ""):
         machine = _tpu_host(catalog, pool)
     elif pool.machine is None:
-        return _cheapest(catalog, pool, allowed, offer, suits)
+        fitting = _fitting(catalog, pool, allowed)
+        return min(fitting, key=lambda each: (not suits(each), _rank(each, pool, fitting[each], offer(each))))
     else:
         requests = _gpu_requests(pool.gpus)
         machine = _with_gpus(catalog, _named(catalog, pool.machine), requests)
@@ -58,30 +59,30 @@ def machine_for(
     return machine
 
 
-def _cheapest(
-    catalog: Catalog,
-    pool: Pool,
-    allowed: Sequence[str],
-    offer: Callable[[Machine], Offer],
-    suits: Callable[[Machine], bool],
-) -> Machine:
-    def rank(place_in_gpus: int, machine: Machine) -> tuple[float, ...]:
-        found = offer(machine)
-        # Most tasks are built for CUDA on x86.
-        is_unusual = machine.arm or (machine.gpu is not None and machine.gpu.name in AMD_GPUS)
-        return (
-            not suits(machine),
-            found.is_sold is False,
-            place_in_gpus,
-            *_starved_of(machine, pool),
-            is_unusual,
-            not found.is_sold,
-            found.price or inf,
-            *_size(machine, pool),
-        )
+def machine_if_any(catalog: Catalog, pool: Pool) -> Machine | None:
+    try:
+        return machine_for(catalog, pool)
+    except NoMachineError:
+        return None
 
-    placed = ((place, each) for place, some in enumerate(_fitting(catalog, pool, allowed)) for each in some)
-    return min(placed, key=lambda pair: rank(*pair))[1]
+
+def gpus_to_pin(pool: Pool, machine: Machine) -> dict[str, str]:
+    """A machine's name does not tell which GPU was attached, so `gpus` must, unless the pool names just that one."""
+    is_open = machine.gpu_is_attached and [str(GpuRequest.parse(each)) for each in pool.gpus] != [str(machine.gpu)]
+    return {"gpus": str(machine.gpu)} if is_open else {}
+
+
+def _rank(machine: Machine, pool: Pool, place_in_gpus: int, offer: Offer) -> tuple[float, ...]:
+    """Cheaper and smaller is better, but an amount that the pool leaves open should not starve the node."""
+    cpus, memory_gb, gpu = machine.cpus or 0, machine.memory_gb or 0, machine.gpu
+    few_cpus = pool.cpus is None and cpus < (4 * gpu.count if gpu else 2)
+    is_lone_core = cpus == 1 and pool.cpus != 1  # One family has it, and few zones have that.
+    little_memory = pool.memory_gb is None and memory_gb < 3.5 * cpus
+    # Most tasks are built for CUDA on x86.
+    is_unusual = machine.arm or (gpu is not None and gpu.name in AMD_GPUS)
+    flaws = (offer.is_sold is False, place_in_gpus, few_cpus or is_lone_core, little_memory, is_unusual)
+    size = (GPU_MEMORY_GB[gpu.name] if gpu else 0, cpus, memory_gb)
+    return (*flaws, not offer.is_sold, offer.price or inf, *size)
 
 
 def _tpu_host(catalog: Catalog, pool: Pool) -> Machine:
@@ -106,12 +107,9 @@ def _gpu_requests(written: Sequence[str]) -> list[GpuRequest]:
         raise NoMachineError("gpus", str(error)) from None
 
 
-def listed_as(catalog: Catalog, name: str) -> Machine | None:
-    return next((each for each in catalog.machines() if each.name.lower() == name.lower()), None)
-
-
 def _named(catalog: Catalog, name: str) -> Machine:
-    if machine := listed_as(catalog, name) or catalog.unlisted(name):
+    listed = (each for each in catalog.machines() if each.name.lower() == name.lower())
+    if machine := next(listed, None) or catalog.unlisted(name):
         return machine
     hint = near_miss(name, (each.name for each in catalog.machines()))
     raise NoMachineError(
@@ -144,18 +142,18 @@ def _is_allowed(machine: Machine, patterns: Sequence[str]) -> bool:
     return not patterns or any(fnmatchcase(machine.name.lower(), pattern.lower()) for pattern in patterns)
 
 
-def _fitting(catalog: Catalog, pool: Pool, allowed: Sequence[str]) -> list[list[Machine]]:
-    """Returns the machines that fit, in one list for each entry of `gpus` that any machine fits."""
+def _fitting(catalog: Catalog, pool: Pool, allowed: Sequence[str]) -> dict[Machine, int]:
+    """Returns the machines that fit, each with the place of the first entry of `gpus` that it meets."""
     requests = _gpu_requests(pool.gpus)
     on_sale = [each for each in catalog.machines() if each.choosable]
-    alternatives = [[machine for machine in on_sale if request.accepts(machine.gpu)] for request in requests]
-    if requests and not any(alternatives):
+    places = {} if requests else {each: 0 for each in on_sale if not each.accelerator}
+    for place, request in enumerate(requests):
+        places |= {each: place for each in on_sale if request.accepts(each.gpu) and each not in places}
+    if requests and not places:
         raise NoMachineError("gpus", not_sold(catalog, requests))
-    alternatives = alternatives or [[machine for machine in on_sale if not machine.accelerator]]
-    fitting = ([each for each in some if _fits(each, pool) and _is_allowed(each, allowed)] for some in alternatives)
-    if found := [some for some in fitting if some]:
+    if found := {each: place for each, place in places.items() if _fits(each, pool) and _is_allowed(each, allowed)}:
         return found
-    raise _nothing_fits(catalog, pool, [machine for some in alternatives for machine in some])
+    raise _nothing_fits(catalog, pool, list(places))
 
 
 def is_known_to_fit(machine: Machine, pool: Pool, allowed: Sequence[str]) -> bool:
@@ -170,20 +168,6 @@ def is_known_to_fit(machine: Machine, pool: Pool, allowed: Sequence[str]) -> boo
 
 def _fits(machine: Machine, pool: Pool) -> bool:
     return has_amount(pool.cpus, machine.cpus) and has_amount(pool.memory_gb, machine.memory_gb, machine.cpus)
-
-
-def _size(machine: Machine, pool: Pool) -> tuple[float, ...]:
-    """Smaller is better, but an amount that the pool leaves open should not starve the node."""
-    gpu_memory = GPU_MEMORY_GB[machine.gpu.name] if machine.gpu else 0
-    return (gpu_memory, *_starved_of(machine, pool), machine.cpus or 0, machine.memory_gb or 0)
-
-
-def _starved_of(machine: Machine, pool: Pool) -> tuple[bool, bool]:
-    """Tells whether the machine has too few vCPUs, and whether it has too little memory."""
-    cpus, memory_gb = machine.cpus or 0, machine.memory_gb or 0
-    few_cpus = pool.cpus is None and cpus < (4 * machine.gpu.count if machine.gpu else 2)
-    is_lone_core = cpus == 1 and pool.cpus != 1  # One family has it, and few zones have that.
-    return few_cpus or is_lone_core, pool.memory_gb is None and memory_gb < 3.5 * cpus
 
 
 def _nothing_fits(catalog: Catalog, pool: Pool, candidates: Sequence[Machine]) -> NoMachineError:

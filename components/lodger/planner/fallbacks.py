@@ -1,31 +1,66 @@
-"""Works out the overrides that `fallbacks` stands for, and finds the mistakes in them."""
+"""Works out the places that `fallbacks` stands for, and finds the mistakes in them.
 
+The alternatives that a SkyPilot or Ray file offers become fallbacks too. One that cannot be had gets a note.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lodger.errors import Finding, InputError, Severity, Topic, near_miss
 from lodger.model import clouds
 from lodger.model.catalog import GpuRequest, Machine
-from lodger.model.machine_choice import NoMachineError, machine_for
+from lodger.model.clouds import Catalog
+from lodger.model.machine_choice import NoMachineError, gpus_to_pin, machine_if_any
 from lodger.model.plan import Choice, Plan
 from lodger.planner.defaults import Defaults, best_zones
 from lodger.settings.findings import Findings
-from lodger.settings.layers import KeyPath, Layer, dotted, leaves, merge, merge_layers, overlay, value_at
-from lodger.settings.models import FALLBACKS, LAUNCH_KEYS, SIZE_KEYS, Cloud, ClusterSpec, Pool
+from lodger.settings.layers import (
+    Alternative,
+    KeyPath,
+    Layer,
+    dotted,
+    from_leaves,
+    leaves,
+    merge,
+    merge_layers,
+    nest,
+    overlay,
+    value_at,
+)
+from lodger.settings.models import FALLBACKS, LAUNCH_KEYS, MAX_FALLBACKS, SIZE_KEYS, ClusterSpec, Pool
 from lodger.settings.validate import readable, too_many
 from lodger.settings.values import acts_only_elsewhere
 
 KEY = "fallbacks"
 _FIXED = ("name", "unique_id", "protect", *LAUNCH_KEYS)
-#: What exists in one region only. GCP's own checks know which of its keys are regional.
+#: These exist in one region only. GCP's own checks know which of its keys are regional.
 _REGIONAL = (("azure", "subnet"), ("azure", "route_table"), ("azure", "disk_encryption_set"), ("gcp", "subnet"))
-#: A name that may stand for another resource in each region or zone, so a fallback may repeat it.
+#: These names may stand for another resource in each region or zone, so a fallback may repeat them.
 _LOCAL_NAMES = (("gcp", "subnet"), ("pools", "reservation"))
+Leaves = dict[tuple[str, ...], Any]
+
+
+def with_fallbacks(first: Plan, layers: Sequence[Layer], resolve: Callable[[Sequence[Layer]], Plan]) -> Plan:
+    """Adds to the first choice's plan the places that the layers list or offer, and the findings about them."""
+    resolver = _Resolver(first, layers, resolve)
+    listing: Layer | None = None
+    notes: list[Finding] = []
+    # As in the merge, the last layer that has fallbacks replaces those of the others.
+    for index, layer in reversed(list(enumerate(layers))):
+        if len(offered := offered_by(layer)) > 1:
+            own, own_notes = _Translator(resolver, index).translate(offered, listing)
+            listing, notes = listing or own, [*own_notes, *notes]
+        elif KEY in layer.data:
+            listing = listing or layer
+    plan = resolver.check(listing)
+    return replace(plan, findings=(*(replace(note, topic=Topic.FALLBACKS) for note in notes), *plan.findings))
 
 
 @dataclass
-class Judge:
+class _Resolver:
     """Resolves fallbacks over a first choice, each once."""
 
     first: Plan
@@ -144,28 +179,24 @@ def _check_keys(first: Plan, base: Mapping[str, Any], layer: Layer, findings: Fi
 def _check_ties(
     first: Plan, base: Mapping[str, Any], override: Mapping[str, Any], layer: Layer, findings: Findings
 ) -> None:
+    """Finds the settings that cannot come along to the override's place."""
     merged = merge(base, override)
     spec, location = readable(merged), Findings([])
     region, zone = clouds.catalog(first.cloud).location(spec, location)
     if spec.cloud != first.cloud or location.errors:
         return
-    for path, what in _ties(first, region, zone):
+    ties: list[tuple[KeyPath, str | None]] = []
+    if region != first.region:
+        ties += ((path, first.region) for path in _REGIONAL if path[0] == first.cloud)
+    if zone != first.zone:
+        ties += ((path, first.zone) for path in _reserved(first))
+    for path, place in ties:
         is_kept = value_at(base, path) is not None and value_at(merged, path) == value_at(base, path)
         is_repeated = value_at(override, path) is not None and (path[0], path[-1]) in _LOCAL_NAMES
         if is_kept and not is_repeated:
-            findings.error(
-                ("region",) if "region" in layer.data else ("zone",),
-                f"leaves {what}, where {dotted(path)} lies. "
-                f"Give another {dotted(path)} in this fallback, or null to do without.",
-            )
-
-
-def _ties(first: Plan, region: str, zone: str | None) -> Iterator[tuple[KeyPath, str]]:
-    """Yields the settings that cannot come along to a place, each with where it would stay."""
-    if region != first.region:
-        yield from ((path, first.region) for path in _REGIONAL if path[0] == first.cloud)
-    if zone != first.zone:
-        yield from ((path, str(first.zone)) for path in _reserved(first))
+            key = "region" if "region" in layer.data else "zone"
+            fix = f"Give another {dotted(path)} in this fallback, or null to do without."
+            findings.error((key,), f"leaves {place}, where {dotted(path)} lies. {fix}")
 
 
 def _reserved(plan: Plan) -> list[KeyPath]:
@@ -179,7 +210,10 @@ def _expand(base: Mapping[str, Any], override: Mapping[str, Any], findings: Find
     old, new = readable(base), readable(merge(base, override))
     if new.cloud is None:
         return [dict(override)]
-    region, locations = _locations(old, new, new.cloud, override)
+    catalog = clouds.catalog(new.cloud)
+    region, locations = _locations(old, new, catalog, override)
+    # The override may stand for every zone of the region.
+    anywhere = Defaults(new.model_copy(update={"zone": None}), new.cloud, region)
     sizes = {}
     for name in new.pools:
         given = value_at(override, ("pools", name)) or {}
@@ -187,77 +221,230 @@ def _expand(base: Mapping[str, Any], override: Mapping[str, Any], findings: Find
             continue
         if name in old.pools and old.cloud == new.cloud and not given.keys() & SIZE_KEYS:
             continue
-        had = _machine(old.cloud, old.pools[name]) if old.cloud and name in old.pools else None
+        had = machine_if_any(clouds.catalog(old.cloud), old.pools[name]) if old.cloud and name in old.pools else None
         pool = new.pools[name]
         if given.get("tpu") is not None:
-            sizes[name] = _contradicting_sizes(new.cloud, pool, given, "tpu")
-            continue
-        if given.get("machine") is None:
-            sizes[name] = _refit(new, region, pool, given, had)
-            continue
-        sizes[name] = _contradicting_sizes(new.cloud, pool, given, "machine")
-        machine = _machine(new.cloud, pool.model_copy(update={"gpus": ()} if "gpus" in sizes[name] else sizes[name]))
-        key, chip = ("tpu", "TPU") if had and had.tpu else ("gpus", "GPU")
-        keeps_chips = had and (had.accelerator or had.tpu) and key not in given
-        if keeps_chips and machine and not (machine.accelerator or machine.tpu):
-            findings.error(
-                ("pools", name, "machine"),
-                f"{machine.name} has no {chip}, and the pool has. Give {key} beside it, or {key}: null for a CPU pool.",
-            )
+            sizes[name] = _contradicting_sizes(catalog, pool, given, "tpu")
+        elif given.get("machine") is None:
+            sizes[name] = _refit(anywhere, pool, given, had)
+        else:
+            size = sizes[name] = _contradicting_sizes(catalog, pool, given, "machine")
+            machine = machine_if_any(catalog, pool.model_copy(update={"gpus": ()} if "gpus" in size else size))
+            key, chip = ("tpu", "TPU") if had and had.tpu else ("gpus", "GPU")
+            keeps_chips = had and (had.accelerator or had.tpu) and key not in given
+            if keeps_chips and machine and not (machine.accelerator or machine.tpu):
+                fix = f"Give {key} beside it, or {key}: null for a CPU pool."
+                findings.error(("pools", name, "machine"), f"{machine.name} has no {chip}, and the pool has. {fix}")
     sized = overlay(override, {"pools": sizes} if sizes else {})
     return [overlay(sized, location) for location in locations]
 
 
 def _locations(
-    old: ClusterSpec, new: ClusterSpec, cloud: Cloud, override: Mapping[str, Any]
+    old: ClusterSpec, new: ClusterSpec, catalog: Catalog, override: Mapping[str, Any]
 ) -> tuple[str, list[dict[str, Any]]]:
-    rules = clouds.catalog(cloud)
-    implied = rules.region_of(new.zone) if new.zone and override.get("zone") is not None else None
+    implied = catalog.region_of(new.zone) if new.zone and override.get("zone") is not None else None
     if implied and override.get("region") is None:
         return implied, [{"region": implied} if new.region else {}]
     spec = new if new.region else old
-    region = rules.location(spec.model_copy(update={"zone": None}) if spec.region else spec, Findings([]))[0]
+    region = catalog.location(spec.model_copy(update={"zone": None}) if spec.region else spec, Findings([]))[0]
     if override.get("zone") is not None or not override.keys() & {"region", "zone"}:
         return region, [{}]
     # Where a zone's name holds its region, a node needs a zone. Elsewhere the cloud looks in the whole region.
-    zones = [zone for zone in rules.zones(region) if rules.region_of(zone)]
+    zones = [zone for zone in catalog.zones(region) if catalog.region_of(zone)]
     return region, [{"zone": zone} for zone in zones] or [{"zone": None}]
 
 
-def _machine(cloud: Cloud, pool: Pool) -> Machine | None:
-    try:
-        return machine_for(clouds.catalog(cloud), pool)
-    except NoMachineError:
-        return None
-
-
-def _refit(spec: ClusterSpec, region: str, pool: Pool, given: Mapping[str, Any], had: Machine | None) -> dict[str, Any]:
+def _refit(defaults: Defaults, pool: Pool, given: Mapping[str, Any], had: Machine | None) -> dict[str, Any]:
     """Keeps the pinned machine while it fits, and otherwise chooses the cheapest that does."""
-    assert spec.cloud
     size: dict[str, Any] = {"tpu": None} if pool.tpu and given.get("gpus") else {}
     pool = pool.model_copy(update=size)
     if pool.tpu:
         return {}
-    machine = _machine(spec.cloud, pool) if pool.machine else None
+    machine = machine_if_any(defaults.catalog, pool) if pool.machine else None
     if machine is None or (machine.accelerator and "gpus" in given and not pool.gpus):
         if had and had.gpu and not pool.gpus and "gpus" not in given:
             size["gpus"] = str(had.gpu)
             pool = pool.model_copy(update={"gpus": (size["gpus"],)})
-        # The override may stand for every zone of the region.
-        anywhere = spec.model_copy(update={"zone": None})
         try:
-            machine = Defaults(anywhere, spec.cloud, region).cheapest_machine(pool.model_copy(update={"machine": None}))
+            machine = defaults.cheapest_machine(pool.model_copy(update={"machine": None}))
         except NoMachineError:
             return {**size, "machine": None}
         size["machine"] = machine.name
-    # A machine's name does not tell which GPU was attached.
-    if machine.gpu_is_attached and [str(GpuRequest.parse(each)) for each in pool.gpus] != [str(machine.gpu)]:
-        size["gpus"] = str(machine.gpu)
-    return size
+    return size | gpus_to_pin(pool, machine)
 
 
-def _contradicting_sizes(cloud: Cloud, pool: Pool, given: Mapping[str, Any], decider: str) -> dict[str, None]:
+def _contradicting_sizes(catalog: Catalog, pool: Pool, given: Mapping[str, Any], decider: str) -> dict[str, None]:
     """Returns nulls for the pool's other size keys that its new machine or TPU does not meet."""
     alone = Pool().model_copy(update={decider: getattr(pool, decider)})
-    kept = [key for key in SIZE_KEYS if key not in given and getattr(pool, key)]
-    return {key: None for key in kept if not _machine(cloud, alone.model_copy(update={key: getattr(pool, key)}))}
+    kept = {key: value for key in SIZE_KEYS if key not in given and (value := getattr(pool, key))}
+    return {key: None for key in kept if not machine_if_any(catalog, alone.model_copy(update={key: kept[key]}))}
+
+
+class _RuledOutError(Exception):
+    """Its message says why an alternative is no fallback, in words that follow "because"."""
+
+
+class _RepeatedError(_RuledOutError):
+    """The alternative's place is tried anyway."""
+
+
+def offered_by(layer: Layer) -> list[Alternative]:
+    return [part for each in layer.alternatives for part in _for_each_gpu(each)]
+
+
+class _Translator:
+    """Turns the alternatives of one file into overrides of the first choice."""
+
+    def __init__(self, resolver: _Resolver, index: int) -> None:
+        self.resolver, self.first, self.layer = resolver, resolver.first, resolver.layers[index]
+        self.chosen = self.layer.alternatives[0]
+        self.below = merge_layers(resolver.layers[:index])
+        self.fixed = _fixed_settings(self.first, self.chosen, resolver.layers[index + 1 :])
+
+    def translate(self, offered: Sequence[Alternative], later: Layer | None) -> tuple[Layer | None, list[Finding]]:
+        """Returns a layer that lists the file's fallbacks, if it has any, and the notes. `later` replaces them."""
+        taken = next((each for each in _for_each_gpu(self.chosen) if self._has_first_size(each)), offered[0])
+        others = list(offered)
+        others.remove(taken)
+        listed: list[tuple[Alternative, dict[str, Any]]] = []
+        # The first choice is one zone, and its alternative may stand for the region's others too.
+        with suppress(_RuledOutError):
+            listed.append((taken, self._override(taken, [], None)))
+        reasons: dict[KeyPath, list[_RuledOutError]] = defaultdict(list)
+        for each in others:
+            try:
+                listed.append((each, self._override(each, [override for _, override in listed], later)))
+            except _RuledOutError as reason:
+                reasons[each.origin].append(reason)
+
+        notes = [note for each, _ in listed for note in each.notes]
+        lines = {each.origin: each.place for each in offered}
+        for origin, why in reasons.items():
+            is_used = origin == self.chosen.origin or any(each.origin == origin for each, _ in listed)
+            what = "not all of it is a fallback" if is_used else "not used"
+            if lost := dict.fromkeys(str(each) for each in why if not (is_used and isinstance(each, _RepeatedError))):
+                message = f"{what}, because {'; '.join(lost)}."
+                notes.append(Finding(f"{dotted(origin)} ({lines[origin]})", message, Severity.NOTE, path=origin))
+        notes = [note for note in notes if note not in self.layer.findings]
+        if all(each is taken for each, _ in listed):
+            return None, notes
+        places: dict[KeyPath, str] = {(KEY, index): each.place for index, (each, _) in enumerate(listed)}
+        return Layer(self.layer.source, {KEY: [override for _, override in listed]}, places), notes
+
+    def _override(
+        self, alternative: Alternative, listed: Sequence[Mapping[str, Any]], later: Layer | None
+    ) -> dict[str, Any]:
+        if len(listed) == MAX_FALLBACKS:
+            raise _RuledOutError(f"a cluster has up to {MAX_FALLBACKS} fallbacks")
+        override = from_leaves(self._location(alternative) | self._size(alternative) | self._rest(alternative))
+        try:
+            choices = self.resolver.choices(Layer(alternative.place, override))
+        except InputError as error:
+            problem = error.problems[0]
+            # The message about a size is a whole sentence, and the others follow their key.
+            subject = "" if not problem.path or _is_size(problem.path) else f"its {dotted(problem.path)} "
+            raise _RuledOutError(subject + problem.message.rstrip(".")) from None
+        if self.resolver.is_first_choice(choices):
+            raise _RepeatedError("it comes to the same as the first choice")
+        if override in listed:
+            raise _RepeatedError("it repeats another alternative")
+        if later and not _is_listed(override, later.data[KEY], self.first):
+            raise _RuledOutError(f"{later.place((KEY,))} sets fallbacks")
+        return override
+
+    def _has_first_size(self, alternative: Alternative) -> bool:
+        def size(each: Alternative) -> Leaves:
+            sizes = {path: value for path, value in leaves(each.settings).items() if _is_size(path)}
+            return sizes | {path: True for path in sizes if path[-1] == "gpus"}
+
+        return size(alternative) == size(self.chosen) and _accepts(alternative, self.first)
+
+    def _location(self, alternative: Alternative) -> Leaves:
+        first = self.first
+        # A region or zone that a later layer fixes is the first choice's, since that layer won the merge.
+        has_region, has_zone = (self.fixed.get((key,)) is not None for key in ("region", "zone"))
+        region = alternative.region or first.region
+        if (has_region or has_zone) and region != first.region:
+            raise _RuledOutError(f"the cluster is set to be in {first.region}")
+        if has_zone and alternative.zone not in (None, first.zone):
+            raise _RuledOutError(f"the cluster is set to be in zone {first.zone}")
+        if has_zone or (region, alternative.zone) == (first.region, first.zone):
+            return {}
+        names_region = region != first.region or alternative.zone is None
+        location: Leaves = {("region",): region if names_region else None, ("zone",): alternative.zone}
+        return {path: value for path, value in location.items() if value}
+
+    def _size(self, alternative: Alternative) -> Leaves:
+        if self._has_first_size(alternative):
+            return {}
+        own, chosen = leaves(alternative.settings), leaves(self.chosen.settings)
+        size = {path: own.get(path, value_at(self.below, path)) for path in {**own, **chosen} if _is_size(path)}
+        for pool in (pool for pool in self.first.pools if any(path[1] == pool.name for path in size)):
+            for key in ("machine", "gpus"):
+                if self.fixed.get(pool.path(key)) is not None:
+                    if own.get(pool.path(key)) or not _accepts(alternative, self.first):
+                        raise _RuledOutError(f"pools.{pool.name}.{key} is set over it")
+                    if key == "machine":
+                        return {}
+            # The machine that init wrote down must go, and a pool that asks for no GPU gets none.
+            for key in ("machine", "gpus") if pool.machine.accelerator else ("machine",):
+                size.setdefault(pool.path(key), value_at(self.below, pool.path(key)))
+        return {path: value for path, value in size.items() if self.fixed.get(path) is None}
+
+    def _rest(self, alternative: Alternative) -> Leaves:
+        own, chosen = leaves(alternative.settings), leaves(self.chosen.settings)
+        return {
+            path: own.get(path, value_at(self.below, path))
+            for path in {**own, **chosen}
+            if own.get(path, {}) != chosen.get(path, {}) and not _is_size(path) and path not in self.fixed
+        }
+
+
+def _is_listed(override: Mapping[str, Any], written: object, first: Plan) -> bool:
+    """When `--set` keeps the cluster in one zone, init copies an override into the stack file without its region."""
+    listed = [each for each in written if isinstance(each, Mapping)] if isinstance(written, list) else []
+    return any(override in (each, {"region": first.region, **each}) for each in listed)
+
+
+def _for_each_gpu(alternative: Alternative) -> Iterator[Alternative]:
+    """A list of accelerators is a list of alternatives too."""
+    for path, gpus in leaves(alternative.settings).items():
+        if path[-1] == "gpus" and isinstance(gpus, list):
+            yield from (replace(alternative, settings=overlay(alternative.settings, nest(path, gpu))) for gpu in gpus)
+            return
+    yield alternative
+
+
+def _fixed_settings(first: Plan, chosen: Alternative, above: Sequence[Layer]) -> Leaves:
+    """Returns what later layers set, less what may only be `lodger init` writing down the chosen alternative."""
+    pins: list[tuple[str, ...]] = []
+    if chosen.region == first.region:
+        pins.append(("region",))
+    is_default = chosen.zone is None and clouds.catalog(first.cloud).region_of(first.zone or "")
+    if is_default or chosen.zone == first.zone:
+        pins.append(("zone",))
+    for pool in first.pools:
+        machine, gpus = (value_at(chosen.settings, pool.path(key)) for key in ("machine", "gpus"))
+        is_unasked = pool.machine.accelerator and not pool.settings.gpus
+        if machine.lower() == pool.machine.name.lower() if machine else not is_unasked:
+            pins.append(pool.path("machine"))
+        if gpus and pool.machine.gpu_is_attached and any(_accepts(each, first) for each in _for_each_gpu(chosen)):
+            pins.append(pool.path("gpus"))
+    found: Leaves = {}
+    for layer in above:
+        may_pin = not layer.from_command_line and not layer.is_input_file
+        found |= {path: value for path, value in leaves(layer.data).items() if not (may_pin and path in pins)}
+    return found
+
+
+def _accepts(alternative: Alternative, first: Plan) -> bool:
+    """Whether the GPUs that an alternative asks for are those of the first choice."""
+    asked = ((value_at(alternative.settings, pool.path("gpus")), pool.machine.gpu) for pool in first.pools)
+    try:
+        return all(text is None or GpuRequest.parse(text).accepts(gpu) for text, gpu in asked)
+    except ValueError:
+        return False
+
+
+def _is_size(path: KeyPath) -> bool:
+    return path[0] == "pools" and path[-1] in SIZE_KEYS

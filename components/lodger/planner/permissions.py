@@ -12,6 +12,7 @@ from lodger.model.names import digest
 from lodger.model.permissions import Assignment, Need, Role, RoleNeed, by_scope, is_within, merge_needs, smallest_roles
 from lodger.model.plan import Plan
 from lodger.settings.models import CLOUD_NAMES
+from lodger.system.text import counted
 
 FILE = "role.json"
 _OF_OWN_PROGRAM = (
@@ -78,13 +79,13 @@ def request(blueprint: Blueprint, needs: Sequence[Need], fill_in: Callable[[str]
     ]
     later = [step for step in blueprint.admin_steps if step.needs_nodes or not is_known(step.command)]
     first = [step for step in blueprint.admin_steps if all(step is not each for each in later)]
-    steps, nodes = [*mine, *first, *later], plan.node_count
+    steps = [*mine, *first, *later]
     lasting = dict.fromkeys(f"- {step.purpose}" for step in steps if step.undo is None)
     parts = [f"# Access for the cluster {_code(plan.stack.component if is_own_program else plan.name)}"]
     if is_own_program:
         parts.append(_OF_OWN_PROGRAM)
     parts += [
-        f"I would like to run {nodes} virtual machine{'' if nodes == 1 else 's'} on {CLOUD_NAMES[plan.cloud]} in "
+        f"I would like to run {counted(plan.node_count, 'virtual machine')} on {CLOUD_NAMES[plan.cloud]} in "
         f"{plan.zone if plan.zone and plan.region in plan.zone else plan.region}, with Pulumi. "
         "In the commands, replace `USER` with my sign-in name. Each command can safely be run again.",
         "## Roles",

@@ -14,12 +14,12 @@ from lodger.model.machine_choice import NoMachineError
 from lodger.model.names import StackId
 from lodger.model.plan import Plan, PoolPlan
 from lodger.model.stored import NO_STATE, StoredState
-from lodger.planner import alternatives, checks, fallbacks, task_checks
+from lodger.planner import checks, fallbacks, task_checks
 from lodger.planner.defaults import Defaults
 from lodger.planner.task_buckets import planned_mounts
 from lodger.settings.findings import Findings
 from lodger.settings.keys import EXTRA_KEYS_PATH, KEY_PATH, public_keys
-from lodger.settings.layers import KeyPath, Layer, dotted, leaves, merge, merge_layers, value_at
+from lodger.settings.layers import Layer, dotted, leaves, merge, merge_layers, value_at
 from lodger.settings.models import CLOUD_NAMES, LAUNCH_KEYS, MAX_NODES, Cloud, ClusterSpec, Pool
 from lodger.settings.validate import is_map, is_setting, validate, within_limits
 
@@ -43,10 +43,7 @@ def resolve(
     """
     place = partial(resolve_place, stack=stack, root=root, state=state)
     plan = place(layers, leave_open=leave_open, earlier=earlier)
-    judge = fallbacks.Judge(plan, layers, partial(place, leave_open=FOR_UP))
-    listing, notes = alternatives.as_fallbacks(judge)
-    plan = judge.check(listing)
-    return replace(plan, findings=(*notes, *plan.findings))
+    return fallbacks.with_fallbacks(plan, layers, partial(place, leave_open=FOR_UP))
 
 
 def with_fallbacks_of(first: Plan, plan: Plan) -> Plan:
@@ -99,10 +96,9 @@ def resolve_place(
         frozenset(mount.sign_in for mount in planned_mounts(spec)),
         extra_keys=extra_keys,
     )
-    plan = defaults.settled(plan, findings)
+    plan = defaults.complete(plan, findings)
     defaults.report_kept(plan, findings)
     checks.check(plan, findings)
-    checks.check_upkeep(plan, findings)
     catalog.check(plan, findings)
     task_checks.check(plan, catalog.lacks_nvcc, findings)
     if findings.errors:
@@ -127,13 +123,9 @@ def for_the_state(plan: Plan) -> dict[str, Any]:
 def notes_on_unused(given: Mapping[str, Any], source: str) -> Iterator[Finding]:
     """A component's arguments may hold what only the commands use."""
     if any((path[2:3] if path[0] == "pools" else path[:1]) == ("task",) for path in leaves(given)):
-        yield Finding(
-            f"task ({source})",
-            "has no effect, because it is kept out of the state. Give it to lodger run with "
-            "--task or --set, or put it under lodger:cluster in the stack file.",
-            Severity.NOTE,
-            path=("task",),
-        )
+        fix = "Give it to lodger run with --task or --set, or put it under lodger:cluster in the stack file."
+        reason = f"has no effect, because it is kept out of the state. {fix}"
+        yield Finding(f"task ({source})", reason, Severity.NOTE, path=("task",))
     if given.get("fallbacks"):
         reason = "has no effect, because lodger launch moves only a stack file's cluster."
         yield Finding(f"fallbacks ({source})", reason, Severity.NOTE, Topic.FALLBACKS, (fallbacks.KEY,))
@@ -147,18 +139,14 @@ def _check_nulls(layers: Sequence[Layer], findings: Findings) -> None:
             if not is_setting(path[:-1]) or any(value_at(below.data, path) is not None for below in layers[:index]):
                 continue
             where = f"{dotted(path)} ({layer.place(path)})"
+            fix = "Remove it, or put quotes around a value that has a # or, between braces, a comma."
+            if ":" in str(path[-1]):
+                fix = "Put a space after the colon."
             if not is_setting(path):
-                findings.all.append(Finding(where, f"is not a setting, and has no value. {_advice(path)}", path=path))
+                findings.all.append(Finding(where, f"is not a setting, and has no value. {fix}", path=path))
             elif is_map(path[:-1]):
-                findings.all.append(
-                    Finding(where, f"has no value, so it is ignored. {_advice(path)}", Severity.WARNING, path=path)
-                )
-
-
-def _advice(path: KeyPath) -> str:
-    if ":" in str(path[-1]):
-        return "Put a space after the colon."
-    return "Remove it, or put quotes around a value that has a # or, between braces, a comma."
+                ignored = f"has no value, so it is ignored. {fix}"
+                findings.all.append(Finding(where, ignored, Severity.WARNING, path=path))
 
 
 def _likely_catalog(spec: ClusterSpec, findings: Findings) -> Catalog:

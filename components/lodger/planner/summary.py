@@ -11,6 +11,7 @@ from lodger.model.kinds import ADDRESSES, Charge, Usage
 from lodger.model.plan import Plan, PoolKind, PoolPlan, reused
 from lodger.planner.permissions import offline_blueprint
 from lodger.settings.models import CLOUD_NAMES, RUN_KEYS
+from lodger.system.text import counted
 
 
 @dataclass(frozen=True)
@@ -49,32 +50,20 @@ class Total:
 
 @dataclass(frozen=True)
 class Cost:
-    while_running: Total
+    running: Total
     #: `lodger stop` leaves flex-start nodes and TPUs running.
-    while_stopped: Total
+    stopped: Total
     #: This is the date of the prices.
     as_of: str
 
-    @property
-    def hourly(self) -> float | None:
-        return self.while_running.hourly
-
-    @property
-    def stopped_hourly(self) -> float | None:
-        return self.while_stopped.hourly
-
-    @property
-    def running(self) -> str:
-        return self.while_running.phrase
-
     def as_data(self) -> dict[str, Any]:
         return {
-            "hourly": self.hourly,
-            "stopped_hourly": self.stopped_hourly,
+            "hourly": self.running.hourly,
+            "stopped_hourly": self.stopped.hourly,
             "as_of": self.as_of,
             "currency": "USD",
-            "is_ceiling": self.while_running.is_ceiling,
-            "unknown": self.while_running.unknown,
+            "is_ceiling": self.running.is_ceiling,
+            "unknown": self.running.unknown,
         }
 
 
@@ -127,8 +116,9 @@ def summary(plan: Plan) -> str:
     if idle := [pool.name for pool in plan.pools if pool.name not in (plan.spec.task.pools or (pool.name,))]:
         lines.append(f"  task: runs on {', '.join(plan.spec.task.pools)}, and not on {', '.join(idle)} (task.pools)")
     lines += [f"  quota: {pool.name} needs {cloud.quota(pool)}" for pool in plan.pools if pool.count]
-    if addresses := _public_addresses(plan):
-        lines.append(f"  quota: the cluster needs {addresses} public address{'' if addresses == 1 else 'es'}")
+    public_nodes = sum(plan.is_public(pool, index) for pool in plan.pools for index in range(pool.count))
+    if addresses := public_nodes + plan.needs_nat:
+        lines.append(f"  quota: the cluster needs {counted(addresses, 'public address')}")
     lines += [f"  {each}" for each in (*_disk_lines(plan), *_stop_lines(plan, cost))]
     identity = plan.spec.identity.existing if plan.spec.identity else None
     lines += [f"  reused, never written: {each}" for each in [*cloud.reused(plan), *reused(identity=identity)]]
@@ -137,10 +127,6 @@ def summary(plan: Plan) -> str:
         lines.append(f"  fallbacks: {len(plan.spec.fallbacks)}, which only lodger launch uses")
     lines += [f"  {each}" for each in _cost_lines(plan, cost)]
     return "\n".join(lines)
-
-
-def _public_addresses(plan: Plan) -> int:
-    return sum(plan.is_public(pool, index) for pool in plan.pools for index in range(pool.count)) + plan.needs_nat
 
 
 def _pool_line(plan: Plan, pool: PoolPlan) -> str:
@@ -154,11 +140,8 @@ def _pool_line(plan: Plan, pool: PoolPlan) -> str:
     }
     tpu = pool.machine.tpu
     of_tpu = f"{pool.settings.count} x {tpu} ({tpu.topology}) on " if tpu else ""
-    parts = [
-        f"{of_tpu}{pool.count} x {pool.machine.name} ({describe(pool.machine)})",
-        f"{pool.settings.disk_gb} GB disk",
-    ]
-    return ", ".join([*parts, *(mark for mark, applies in marks.items() if applies)])
+    nodes = f"{of_tpu}{pool.count} x {pool.machine.name} ({describe(pool.machine)})"
+    return ", ".join([nodes, f"{pool.settings.disk_gb} GB disk", *(mark for mark, applies in marks.items() if applies)])
 
 
 def _disk_lines(plan: Plan) -> Iterator[str]:
@@ -176,8 +159,7 @@ def _stop_lines(plan: Plan, cost: Cost) -> Iterator[str]:
     if rules:
         billed = {
             "disks": True,
-            ADDRESSES: plan.spec.public_ips != "none"
-            and any(each.what == ADDRESSES for each in cost.while_stopped.charges),
+            ADDRESSES: plan.spec.public_ips != "none" and any(each.what == ADDRESSES for each in cost.stopped.charges),
             "NAT": plan.needs_nat,
             "reservations": any(pool.settings.reservation for pool in plan.pools),
         }
@@ -188,26 +170,23 @@ def _cost_lines(plan: Plan, cost: Cost) -> Iterator[str]:
     pools = [pool for pool in plan.pools if pool.count]
     kinds = {"spot": any(pool.settings.spot for pool in pools), "flex-start": any(pool.is_flex_start for pool in pools)}
     cheaper = " and ".join(kind for kind, is_used in kinds.items() if is_used)
-    ceiling = f"; for {cheaper} nodes the on-demand price is a ceiling" if cheaper and cost.hourly else ""
-    yield f"cost while running: {cost.while_running.in_full}{ceiling}"
+    ceiling = f"; for {cheaper} nodes the on-demand price is a ceiling" if cheaper and cost.running.hourly else ""
+    yield f"cost while running: {cost.running.in_full}{ceiling}"
     unstoppable = dict.fromkeys("TPUs" if pool.machine.tpu else "flex-start nodes" for pool in plan.unstoppable_pools)
     still = f"; {' and '.join(unstoppable)} cannot stop" if unstoppable else ""
-    yield f"cost while stopped: {cost.while_stopped.in_full}{still}"
+    yield f"cost while stopped: {cost.stopped.in_full}{still}"
     yield f"prices: {basis(cost.as_of, has_reservations=any(pool.settings.reservation for pool in plan.pools))}"
 
 
-def _left_out(plan: Plan) -> list[str]:
-    identity = plan.spec.identity
-    reasons = []
-    if identity is None:
-        reasons.append("identity and role assignments, because the config asks for none")
+def _left_out(plan: Plan) -> Iterator[str]:
+    if (identity := plan.spec.identity) is None:
+        yield "identity and role assignments, because the config asks for none"
     elif identity.grants and not identity.assign_roles:
-        reasons.append("role assignments, because assign_roles is off; see admin_commands")
+        yield "role assignments, because assign_roles is off; see admin_commands"
     if plan.spec.firewall is False:
-        reasons.append("firewall rules, because firewall is off")
+        yield "firewall rules, because firewall is off"
     elif not plan.declares_firewall:
-        reasons.append("firewall rules, because the network is someone else's; see admin_commands")
-    return reasons
+        yield "firewall rules, because the network is someone else's; see admin_commands"
 
 
 def as_settings(plan: Plan) -> dict[str, Any]:
@@ -224,9 +203,8 @@ def as_settings(plan: Plan) -> dict[str, Any]:
         del data["auto_stop"]["time_zone"]
     data["pools"] = {pool.name: _pool_settings(pool) for pool in plan.pools}
     data[plan.cloud] = getattr(spec, plan.cloud).model_dump(mode="json", exclude_none=True)
-    return data | {
-        key: own for key in RUN_KEYS if (own := getattr(spec, key).model_dump(mode="json", exclude_unset=True))
-    }
+    given = spec.model_dump(mode="json", include={*RUN_KEYS}, exclude_unset=True)
+    return data | {key: given[key] for key in RUN_KEYS if given.get(key)}
 
 
 def _pool_settings(pool: PoolPlan) -> dict[str, Any]:
