@@ -65,7 +65,7 @@ class Conditions:
         return self._has_fault(kind, places, lambda pattern: any(fnmatchcase(text, pattern) for text in texts))
 
     def fails_in(self, kind: str, region: str, zone: str | None = None) -> bool:
-        """Whether all of a place has the fault, which the cloud can then tell beforehand."""
+        """Tells whether all of a place has the fault, which the cloud can then tell beforehand."""
         return self._has_fault(kind, _spellings(region, zone), lambda pattern: pattern == "*")
 
     def _has_fault(self, kind: str, places: Container[str | None], matches: Callable[[str], bool]) -> bool:
@@ -79,7 +79,7 @@ class Conditions:
         return limits.get(quota.lower())
 
     def loses_answer(self, verb: str, id_: str) -> bool:
-        """Whether the provider's connection is lost, or Pulumi is killed, once a write has taken effect."""
+        """Tells whether the provider's connection is lost, or Pulumi is killed, once a write has taken effect."""
         if not self.fails("kill", verb, id_):
             return self.fails("lost", verb, id_)
         for kill in self.on_kill:

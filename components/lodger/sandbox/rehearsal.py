@@ -68,7 +68,7 @@ def without_own_account(arguments: Arguments) -> Arguments:
 class Rehearsal:
     #: They belong to one stack. A program of the user's own may have several.
     clusters: Sequence[Loaded]
-    #: Whether the program gives them their settings, and not the stack's config.
+    #: It is true if the program gives them their settings, and not the stack's config.
     is_own_program: bool
     conditions: Conditions
     #: The rehearsal works in this empty folder.
@@ -110,7 +110,9 @@ class Rehearsal:
         group, caller = plan.spec.azure.resource_group, self.callers[plan.cloud]
         lacks_group = self.conditions.is_absent(str(group)) and plan.cloud == "azure"
         needs = [need for need in needs_of(offline_blueprint(plan, self.conditions.is_absent)) if not need.only_when]
-        missing = [n for n in needs if not caller.may(n.permission, n.scope.replace("<project>", DEFAULT_PROJECT))]
+        missing = [
+            need for need in needs if not caller.may(need.permission, need.scope.replace("<project>", DEFAULT_PROJECT))
+        ]
         if not missing:
             return len(needs)
         report = missing_report(missing)
@@ -121,8 +123,8 @@ class Rehearsal:
     def _config(self) -> dict[str, Any]:
         """Merges every layer into the stack's config, since the program reads nothing outside its project."""
         plan = self.loaded.plan
-        filled: dict[str, Any] = {"ssh": {"public_key": list(plan.public_keys) or _throwaway_key()}}
-        filled["ssh"]["extra_keys"] = list(plan.extra_keys)
+        keys = {"public_key": list(plan.public_keys) or _throwaway_key(), "extra_keys": list(plan.extra_keys)}
+        filled: dict[str, Any] = {"ssh": keys}
         if plan.cloud == "gcp" and plan.spec.gcp.project is None:
             filled["gcp"] = {"project": DEFAULT_PROJECT}
         kept = {key: value for key, value in self.loaded.config.values.items() if key != FROM}

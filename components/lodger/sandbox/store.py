@@ -30,13 +30,13 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Liter
 
 
 def touches(path: str, fields: Iterable[str]) -> bool:
-    """Whether `path` is one of `fields`, lies in one, or holds one. Fields are written without list indices."""
+    """Tells whether `path` is one of `fields`, lies in one, or holds one. Fields have no list indices."""
     plain = re.sub(r"\[\d+\]", "", path).replace('["', ".") + "."
     return any(plain.startswith(f"{field}.") or f"{field}.".startswith(plain) for field in fields)
 
 
 def is_ignored(path: str, ignored: Iterable[str]) -> bool:
-    """Whether `path` is one of the paths of `ignore_changes`, or lies in one."""
+    """Tells whether `path` is one of the paths of `ignore_changes`, or lies in one."""
 
     def steps(text: str) -> list[str]:
         return [quoted or plain for quoted, plain in re.findall(r'\["((?:[^"\\]|\\.)*)"\]|([^.\[\]]+)', text)]

@@ -93,7 +93,7 @@ class Unchecked:
     type: str
     #: A resource gets this name if the program gives it none.
     name: str
-    #: Whether a read is that of a `get` or an import, which finds what it asks for.
+    #: A lookup is the read of a `get` or an import, which finds what it asks for.
     is_lookup: bool = False
 
     @property

@@ -130,8 +130,7 @@ class Azure(MockCloud):
         return ids + [image for image in images if image.lower().startswith("/subscriptions/")]
 
     def outputs(self, record: Record) -> Properties:
-        added = self.outputs_of_id(record.id) | record.state
-        outputs = _as_reported(record, self.store) | added
+        outputs = _as_reported(record, self.store) | self.outputs_of_id(record.id) | record.state
         if identities := dig(outputs, "identity.userAssignedIdentities"):
             outputs["identity"] = {**outputs["identity"], "userAssignedIdentities": {id_: {} for id_ in identities}}
         return outputs
@@ -296,7 +295,7 @@ class Azure(MockCloud):
         """Stores the record, with what Azure derives from its inputs."""
         self._make_outputs(record)
         if record.type == VM:
-            self._boot(record)
+            record.state.setdefault("powerState", "running")
         if record.type == kinds.NETWORK:
             subnets = record.inputs.get("subnets", ())
             record.state["subnets"] = [{**each, "id": f"{record.id}/subnets/{each.get('name')}"} for each in subnets]
@@ -338,12 +337,7 @@ class Azure(MockCloud):
             raise self.error(409, "ConflictingUserInput", f"Disk '{disk_id}' already exists.")
         # Unless told otherwise, Azure keeps the disk of a deleted VM.
         self.store.put(Record(disk_id, "disk", parent=vm.key if os_disk.get("deleteOption") == "Delete" else vm.parent))
-        self._boot(vm)
-        self._allocate(self.store.put(vm))
-
-    def _boot(self, vm: Record) -> None:
-        if "vmId" not in vm.state:
-            vm.state |= {"vmId": self.store.new_guid(), "powerState": "running"}
+        self._allocate(self._save(vm))
 
     def _allocate(self, vm: Record) -> None:
         # Azure has taken the write by the time it finds no room, so the VM stays, failed.

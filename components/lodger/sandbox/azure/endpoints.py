@@ -71,8 +71,8 @@ def _validate(world: World, request: Request, found: re.Match[str]) -> Any:
     rules.check_locks(azure.conditions, "write", scope)
     for errors in _stages(azure, resources):
         if details := [each.as_json() for each in errors]:
-            said = "The template deployment is not valid according to the validation procedure."
-            raise AzureError(400, "InvalidTemplateDeployment", said, {"details": details})
+            message = "The template deployment is not valid according to the validation procedure."
+            raise AzureError(400, "InvalidTemplateDeployment", message, {"details": details})
     validated = [{"id": each.id} for each in resources]
     return {"properties": {"provisioningState": "Succeeded", "validatedResources": validated}}
 
@@ -116,16 +116,15 @@ def _stages(azure: Azure, resources: list[Record]) -> Iterator[Iterable[ApiError
 
 def _vm_errors(azure: Azure, resources: list[Record]) -> Iterator[AzureError]:
     for vm in (each for each in resources if each.type == VM):
-        existing = azure.store.get(vm.id)
-        if existing and (
-            fixed := changed_paths(existing.inputs, vm.inputs, "location", "zones", "storageProfile.osDisk")
-        ):
+        existing, immutable = azure.store.get(vm.id), ("location", "zones", "storageProfile.osDisk")
+        if existing and (fixed := changed_paths(existing.inputs, vm.inputs, *immutable)):
             yield AzureError(409, "PropertyChangeNotAllowed", f"Changing property '{fixed[0]}' is not allowed.")
             return
         if azure.conditions.fails_in("unsold", *rules.place_of(vm.inputs)):
             yield rules.not_sold_error(vm.inputs)
         yield from rules.size_errors(vm.inputs)
-        yield from () if existing else rules.new_vm_errors(azure.conditions, vm.inputs)
+        if not existing:
+            yield from rules.new_vm_errors(azure.conditions, vm.inputs)
 
 
 def _quota_errors(azure: Azure, resources: list[Record]) -> Iterator[AzureError]:

@@ -35,7 +35,7 @@ class Kind(BaseKind):
     has_one_user: bool = False
     #: When this type refers to one, Azure says so in this output.
     back_link: tuple[str, str] | None = None
-    #: Whether it has tags, and is in `az resource list`.
+    #: A tracked resource has tags, and is in `az resource list`.
     is_tracked: bool = True
     #: These words of az come before `show`. `az resource show` takes any type.
     az: str | None = None
@@ -75,7 +75,7 @@ KINDS: Kinds[Kind] = Kinds({
             "proximityPlacementGroup", "securityProfile", "storageProfile.imageReference", "storageProfile.osDisk",
             "zones",
         ),
-        az="vm",
+        makes={"vmId": "guid"}, az="vm",
     ),
     DISK: _in_group(
         "Compute/disks/{diskName}",
