@@ -18,7 +18,7 @@ from typing import Any
 
 from lodger.config.project import STATE_FOLDER, Project, runs_own_program
 from lodger.config.stack_edit import as_yaml
-from lodger.config.stack_file import is_secure
+from lodger.config.yaml_reader import is_secure
 from lodger.errors import LodgerError
 from lodger.sandbox import relay
 from lodger.settings.keys import ORIGINAL_PROJECT
