@@ -70,7 +70,7 @@ def children_of(parent):
 
 
 class Server:
-    """An sshd whose logins get a home of their own, with stand-ins for all that could change this machine."""
+    """An sshd whose logins get a home of their own, with mocks for all that could change this machine."""
 
     def __init__(self, loopback, name, address):
         self.loopback, self.address = loopback, address

@@ -59,7 +59,7 @@ class Services:
         self._start("s3", 8103, *command, RCLONE_AUTH_KEY=f'"{",".join(S3_KEYS.values())}"')
 
     def metadata(self):
-        """A stand-in for both clouds' token services. Returns the variables that lead a node to it."""
+        """A mock for both clouds' token services. Returns the variables that lead a node to it."""
         self._start("metadata", 8104, sys.executable, "-m", "jobs.services", PYTHONPATH=str(ROOT / "tests"))
         return {"GCE_METADATA_HOST": METADATA, "IDENTITY_ENDPOINT": f"http://{METADATA}/msi", "IDENTITY_HEADER": "x"}
 

@@ -1,4 +1,4 @@
-"""The Docker commands that a run builds. `docker` is a stand-in that records them: no container ever starts."""
+"""The Docker commands that a run builds. `docker` is a mock that records them: no container ever starts."""
 
 import csv
 import hashlib

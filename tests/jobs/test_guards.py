@@ -1,4 +1,4 @@
-"""What keeps a run from harming a node's files or its other jobs, with a stand-in for the logins."""
+"""What keeps a run from harming a node's files or its other jobs, with a mock for the logins."""
 
 import json
 from contextlib import nullcontext

@@ -283,7 +283,7 @@ def test_a_cancelled_job_still_delivers_its_last_checkpoint_and_a_second_job_spa
 
 
 def test_a_container_that_runs_as_another_user_sees_the_mount(loopback, services, configure):
-    """`docker` is a stand-in, so this shows that FUSE lets root in and that the folder is bound, and no more."""
+    """`docker` is a mock, so this shows that FUSE lets root in and that the folder is bound, and no more."""
     services.s3()
     services.put("s3:things/file", "text")
     (node,) = cluster(loopback, boot="touch /mnt/fuse.conf; mount --bind /mnt/fuse.conf /etc/fuse.conf")

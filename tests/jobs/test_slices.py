@@ -1,4 +1,4 @@
-"""`lodger run` and `status` on the hosts of a TPU, which are real SSH servers. Their `curl` is a stand-in."""
+"""`lodger run` and `status` on the hosts of a TPU, which are real SSH servers. Their `curl` is a mock."""
 
 import json
 from itertools import cycle

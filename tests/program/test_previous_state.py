@@ -1,4 +1,4 @@
-"""Reading the previous state, from a stand-in for `pulumi stack export`."""
+"""Reading the previous state, from a mock for `pulumi stack export`."""
 
 import json
 
