@@ -3,7 +3,7 @@
 import pytest
 from pulumi.automation import OpType
 
-from lodger.launch.consent import anchor_of, losses, nodes_in, removals, restarts
+from lodger.launch.consent import losses, nodes_in, reason_to_stay, removals, restarts
 from lodger.model.record import OUTPUT, ClusterRecord, NodeRecord, QueuedPoolRecord
 from lodger.model.stored import StoredResource, StoredState
 from support.common import GCP, plan_of
@@ -34,13 +34,13 @@ DELETED = step(OpType.DELETE, "main-1")
 )
 def test_only_a_stack_with_nothing_to_lose_may_move(engine, resources, stays):
     engine.resources = resources
-    assert bool(anchor_of(engine.export(), plan_of(GCP))) is stays
+    assert bool(reason_to_stay(engine.export(), plan_of(GCP))) is stays
 
 
 def test_protect_and_a_create_that_was_cut_off_hold_a_stack_too(engine):
-    assert anchor_of(engine.export(), plan_of(GCP, protect=True))
+    assert reason_to_stay(engine.export(), plan_of(GCP, protect=True))
     engine.pending = [entry("net", NETWORK)]
-    assert anchor_of(engine.export(), plan_of(GCP))
+    assert reason_to_stay(engine.export(), plan_of(GCP))
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from support.common import pool
 from support.launching import DISK, FULL, NETWORK, NO_QUOTA, UNSOLD, entry
 
 
-def find(engine, refusal, seconds, anchor=None):
+def find(engine, refusal, seconds, stay_reason=None):
     consent = Consent(engine.export(), cloud_settings(engine.project, "dev"))
-    engine.refusal, engine.guard = refusal, consent.acting
+    engine.refusal, engine.guard = refusal, consent.guard
     found = places(engine.load(), engine.project.root)
-    return Search(engine, consent, engine.up, anchor, print).run(found, seconds)[0]
+    return Search(engine, consent, engine.up, stay_reason, print).run(found, seconds)[0]
 
 
 def test_each_round_starts_at_the_first_choice_until_a_place_has_room(engine):
@@ -44,7 +44,7 @@ def test_nobody_waits_for_a_machine_that_no_place_sells(engine):
 
 
 def test_a_stack_that_may_not_move_waits_in_its_own_place(engine):
-    find(engine, lambda _, now: FULL if now < 100 else None, 3600, anchor="it has a data disk")
+    find(engine, lambda _, now: FULL if now < 100 else None, 3600, stay_reason="it has a data disk")
     assert engine.tried == [(0, "a"), (60, "a"), (120, "a")]
 
 
@@ -102,16 +102,16 @@ def test_a_search_goes_on_from_the_placement_and_returns_to_the_first_choice(eng
     assert engine.project.config("dev").placement == {}
 
 
-ANCHORS = pytest.mark.parametrize("anchor", [None, "it has a data disk"])
+ANCHORS = pytest.mark.parametrize("stay_reason", [None, "it has a data disk"])
 NODE = entry("main-0", created="Monday", inputs={"machineType": "n2-standard-8"})
 
 
 @ANCHORS
-def test_no_round_applies_an_edit_that_was_made_during_the_wait(engine, anchor):
+def test_no_round_applies_an_edit_that_was_made_during_the_wait(engine, stay_reason):
     engine.configure(**pool(disks={"data": {"gb": 10, "path": "/data"}}))
     engine.meanwhile = engine.configure
     with pytest.raises(ChangedError, match=r"edited meanwhile \(pools.main.disks.data"):
-        find(engine, lambda *_: FULL, 3600, anchor)
+        find(engine, lambda *_: FULL, 3600, stay_reason)
     assert {now for now, _ in engine.tried} == {0}
 
 
@@ -135,9 +135,9 @@ def test_an_edit_during_an_attempt_is_not_taken_along_to_the_next_place(engine):
 
 
 @ANCHORS
-def test_the_task_may_be_edited_during_the_wait(engine, anchor):
+def test_the_task_may_be_edited_during_the_wait(engine, stay_reason):
     engine.meanwhile = lambda: engine.configure(task={"run": "python train.py"})
-    assert find(engine, lambda _, now: None if now else FULL, 3600, anchor).label == "us-central1-a"
+    assert find(engine, lambda _, now: None if now else FULL, 3600, stay_reason).label == "us-central1-a"
 
 
 def test_a_node_that_a_plain_up_made_during_the_wait_is_not_destroyed(engine):

@@ -110,7 +110,7 @@ def _say_what_goes(before: Export, work: WorkInProgress, config: CurrentConfig) 
 def _destroy(engine: Engine, stored: Export, shown: Export, wind_up: Callable[[], None]) -> None:
     """Destroys only what was shown. The question and the wind-up can take long, and the stack is not locked then."""
     consent = Consent(stored)
-    engine.guard = consent.acting
+    engine.guard = consent.guard
 
     def check() -> None:
         consent.check()
@@ -122,7 +122,7 @@ def _destroy(engine: Engine, stored: Export, shown: Export, wind_up: Callable[[]
     check()
     unapplied = [old for old, new in zip(stored.resources, shown.resources, strict=True) if old != new]
     if to_stay := [each.urn for each in (*unapplied, *inventory.unretained_groups(stored))]:
-        with consent.acting():
+        with consent.guard():
             engine.retain(to_stay)
     try:
         engine.destroy()

@@ -79,22 +79,22 @@ def launch(stack: str, files: Sequence[str], sets: Sequence[str], allow_from: Se
     """
     options, progress = Options(**flags), Progress()
     frontend = Frontend(TERMINAL, progress, agrees)
-    with open_launch(stack, Target(None, files, sets), allow_from, options, frontend) as begun:
-        project = begun.engine.project
-        say(summary(begun.plan))
-        progress.notes(begun.plan.notes, begun.plan.warnings)
-        if begun.consent.export.pending_creates:
+    with open_launch(stack, Target(None, files, sets), allow_from, options, frontend) as command:
+        project = command.engine.project
+        say(summary(command.plan))
+        progress.notes(command.plan.notes, command.plan.warnings)
+        if command.consent.export.pending_creates:
             TERMINAL.report(find_inventory(project.root, stack, None).interruption_warnings)
-        work = begun.preview()
-        if not begun.anchor or begun.steps or begun.stopped:
-            _say_what_follows(begun)
+        work = command.preview()
+        if not command.stay_reason or command.steps or command.stopped:
+            _say_what_follows(command)
             work.show()
             if not (options.yes or agrees("Go on?")):
                 raise LodgerError("Nothing was changed in the cloud. To go on without the question, pass --yes.")
-        begun.accept(work)
+        command.accept(work)
     with _remind_of_bills(project, stack):
         try:
-            place = begun.run()
+            place = command.run()
         except NoPlaceError as error:
             if error.removed:
                 remove_empty_groups(error.removed)
@@ -103,26 +103,26 @@ def launch(stack: str, files: Sequence[str], sets: Sequence[str], allow_from: Se
     say(f"The cluster goes on billing ({estimate(place.plan).running.phrase}). To end that: lodger down {stack}")
 
 
-def _say_what_follows(begun: Launch) -> None:
+def _say_what_follows(command: Launch) -> None:
     say()
-    if len(begun.places) > 1:
+    if len(command.places) > 1:
         say("These places are tried in turn, until one takes the cluster:")
-        for place in begun.places:
+        for place in command.places:
             say(f"  - {place.label}: {estimate(place.plan).running.phrase}")
-        for pool in begun.plan.queued_pools:
+        for pool in command.plan.queued_pools:
             say(f"The {pool.title} waits in the first of them that takes the rest, and never moves for lack of room.")
         return
-    export, counts = begun.consent.export, Counter(step.op for step in begun.steps)
+    export, counts = command.consent.export, Counter(step.op for step in command.steps)
     if changes := [f"{op.value} {counts[op]}" for op in _COUNTED if counts[op]]:
         say(f"Of the stack's resources, Pulumi will {', '.join(changes)}.")
-    for loss in losses(begun.steps, export):
+    for loss in losses(command.steps, export):
         warn(loss)
-    restarting = {step.urn for step in restarts(begun.steps)}
+    restarting = {step.urn for step in restarts(command.steps)}
     for entry in (each for each in export.made if each.urn in restarting):
         warn(f"The node {entry.key} restarts. Its boot disk is kept, and any temporary disk is erased.")
-    if begun.stopped:
-        say(f"These stopped nodes are started: {', '.join(begun.stopped)}.")
-    say(f"The cluster then runs in {begun.places[0].label}: {estimate(begun.plan).running.phrase}.")
+    if command.stopped:
+        say(f"These stopped nodes are started: {', '.join(command.stopped)}.")
+    say(f"The cluster then runs in {command.places[0].label}: {estimate(command.plan).running.phrase}.")
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from lodger.jobs.request import has_task, read_request, request_for
 from lodger.jobs.run import run_job
 from lodger.jobs.wind_up import WorkInProgress
 from lodger.launch import environment, new_stack
-from lodger.launch.consent import Consent, Update, anchor_of, cloud_settings, removals, start_agreed, work_ended_by
+from lodger.launch.consent import Consent, Update, cloud_settings, reason_to_stay, removals, start_agreed, work_ended_by
 from lodger.launch.recovery import STAYS_ATTACHED, Recovery, check_recoverable
 from lodger.launch.revision import revise
 from lodger.launch.search import Place, Search, deployed_place, places, retry_on_shortage
@@ -71,8 +71,8 @@ class Launch:
     def __init__(self, engine: Engine, consent: Consent, loaded: Loaded, options: Options, frontend: Frontend) -> None:
         self.engine, self.consent, self.options, self.console = engine, consent, options, frontend.console
         export, root = consent.export, engine.project.root
-        self.anchor = anchor_of(export, loaded.plan)
-        self.places = [deployed_place(loaded, root, export)] if self.anchor else places(loaded, root)
+        self.stay_reason = reason_to_stay(export, loaded.plan)
+        self.places = [deployed_place(loaded, root, export)] if self.stay_reason else places(loaded, root)
         self.plan = self.places[0].plan
         found = _survey(export)
         self.stopped = [node.key for node in found.stopped if not node.tpu] if found else []
@@ -84,7 +84,7 @@ class Launch:
 
     def preview(self) -> WorkInProgress:
         """Finds Pulumi's steps, and returns the jobs and uploads that they would end."""
-        self.steps = self.engine.preview() if self.anchor else ()
+        self.steps = self.engine.preview() if self.stay_reason else ()
         export, is_set = self.consent.export, self.plan.spec.protect
         # The engine would refuse a replacement only once the node's jobs have been wound up.
         lost = {step.urn for step in removals(self.steps)}
@@ -94,7 +94,7 @@ class Launch:
 
     def accept(self, work: WorkInProgress) -> None:
         """From here on, each write first checks that the stack is still the one that was shown."""
-        self.engine.guard = self.consent.acting
+        self.engine.guard = self.consent.guard
         self.consent.check()
         work.wind_up(drop_uploads=self.options.drop_uploads)
 
@@ -123,8 +123,8 @@ class Launch:
     def _bring_up(self) -> Place:
         engine, say, seconds = self.engine, self.console.say, self.options.retry or 0
         update = Update(engine, self.consent, self.console, self.steps, self.options.drop_uploads, is_prepared=True)
-        search = Search(engine, self.consent, update.run if self.anchor else engine.up, self.anchor, say)
-        place, outputs = search.run(self.places, seconds)
+        up = update.run if self.stay_reason else engine.up
+        place, outputs = Search(engine, self.consent, up, self.stay_reason, say).run(self.places, seconds)
         if place is not self.places[0]:
             path = os.path.relpath(engine.project.stack_path(engine.stack))
             say(f"{path} now names {place.label}. Commit the change.")

@@ -36,7 +36,7 @@ _RESTARTING = {name for cloud in CLOUD_NAMES for name in clouds.deployed(cloud).
 _NAMED = 3
 
 
-def anchor_of(export: Export, plan: Plan) -> str | None:
+def reason_to_stay(export: Export, plan: Plan) -> str | None:
     """Returns why the stack must stay where it is, if it must."""
     held = {entry.type for entry in export.resources if not has_failed(entry)}
     reasons = {
@@ -149,7 +149,7 @@ class Consent:
             raise ChangedError("Another command has changed the stack", [label(urn) for urn in urns])
 
     @contextmanager
-    def acting(self, *, settings: bool = True) -> Iterator[None]:
+    def guard(self, *, settings: bool = True) -> Iterator[None]:
         """Wraps each write to the state. Without `settings`, the write is one that does not apply them."""
         self.check(settings=settings)
         try:
@@ -160,7 +160,7 @@ class Consent:
         self.export = self._read()
 
     @contextmanager
-    def moving(self) -> Iterator[None]:
+    def follow_move(self) -> Iterator[None]:
         """Wraps the command's own edit of the stack file."""
         self.check()
         yield
@@ -194,7 +194,7 @@ def work_ended_by(steps: Sequence[Step], export: Export, console: Console) -> Wo
 
 def start_agreed(consent: Consent, keys: Collection[str], listener: Listener, say: Callable[[str], None]) -> None:
     # On GCP the new addresses go into the state.
-    with consent.acting(settings=False):
+    with consent.guard(settings=False):
         deployment = find_deployment(consent.export.project.root, consent.export.stack)
         if count := start_nodes(deployment, listener, say, keys):
             say(f"Started {counted(count, 'node')}.")

@@ -8,7 +8,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,8 @@ from lodger.config.project import (
 )
 from lodger.config.stack_config import CLUSTER, FROM, OVERRIDES, PLACEMENT, StackConfig
 from lodger.config.stack_edit import data_in, edited, stack_text
-from lodger.config.stack_file import read_stack_source, read_stack_text
 from lodger.config.target import Loaded, Target, load
-from lodger.config.yaml_reader import Document
+from lodger.config.yaml_reader import Document, read_stack_source, read_stack_text
 from lodger.errors import Finding, InputError, LodgerError, Severity, select
 from lodger.launch import environment
 from lodger.model import clouds
@@ -40,7 +39,18 @@ from lodger.model.plan import Plan
 from lodger.planner.resolve import resolve
 from lodger.planner.task import CREDENTIAL_NAME, is_url
 from lodger.planner.task_buckets import propose_sign_in
-from lodger.settings.layers import KeyPath, Layer, dotted, layer_of, merge, merge_layers, nest, overlay, value_at
+from lodger.settings.layers import (
+    KeyPath,
+    Layer,
+    dotted,
+    from_leaves,
+    layer_of,
+    merge,
+    merge_layers,
+    nest,
+    overlay,
+    value_at,
+)
 from lodger.settings.models import ClusterSpec
 
 _IDLE = ("auto_stop", "idle")
@@ -115,9 +125,9 @@ def prepare(stack: str, target: Target, allow_from: Sequence[str], folder: Path,
 
     findings += account_notes
     findings += (Finding("", each, Severity.WARNING) for each in project.warnings)
-    # A file that the stack does not keep has its say only here.
-    for layer in (layer for layer, file in zip(layers, files, strict=False) if not in_project(file, root)):
-        findings += select(layer.findings, Severity.WARNING)
+    # A file that the stack does not keep is read only now.
+    outside = (layer for layer, file in zip(layers, files, strict=False) if not in_project(file, root))
+    findings += (each for layer in outside for each in select(layer.findings, Severity.WARNING))
     findings += credential_warnings(settings[CLUSTER], path.name)
     text = config_text(project, text, path.name, loaded.config)
     return NewStack(stack, project, found is None, text, loaded, findings, key_file)
@@ -292,29 +302,25 @@ def stack_settings(
     layers = read_layers(files, overrides)
     wanted = merge_layers([*layers, *overrides])
     wanted = _without_empty_groups(merge(wanted, paths_from_root(wanted, root, folder)))
-    kept = {index: in_project(file, root) for index, file in enumerate(files)}
-    from_files = [file for file in kept.values() if file]
+    kept = [in_project(file, root) for file in files]
+    from_files = [file for file in kept if file]
 
     # A kept file reads differently with other settings over it, so start from all that no kept file gives.
-    cluster = _difference(merge_layers(layer for index, layer in enumerate(layers) if kept[index]), wanted)
+    cluster = _difference(merge_layers(layer for layer, file in zip(layers, kept, strict=True) if file), wanted)
     cluster = overlay(cluster, merge({}, chosen))
     below = merge_layers(read_layers(from_files, [Layer(CLUSTER, cluster)]))
     cluster = _without_empty_groups(overlay(cluster, _difference(merge(below, cluster), wanted)))
 
     if from_files:
-        cluster = overlay(_unset(chosen["cloud"]), cluster)
+        # Nulls keep a file from moving the cluster later. A missing project still has to be given.
+        unset = (path for path in PINNED if path[0] in ("zone", chosen["cloud"]) and path[-1] != "project")
+        cluster = overlay(from_leaves(dict.fromkeys(unset)), cluster)
 
     return {
         **{key: value for layer in layers for key, value in layer.provider_config.items()},
         FROM: [file.source for file in from_files] or None,
         CLUSTER: {key: cluster[key] for key in ClusterSpec.model_fields if key in cluster},
     }
-
-
-def _unset(cloud: str) -> dict[str, Any]:
-    """Returns nulls that keep a file from moving the cluster later. A missing project still has to be given."""
-    paths = [path for path in PINNED if path[0] in ("zone", cloud) and path[-1] != "project"]
-    return reduce(overlay, (nest(path, None) for path in paths), {})
 
 
 def in_project(file: InputFile, root: Path) -> InputFile | None:

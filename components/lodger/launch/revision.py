@@ -13,8 +13,8 @@ from lodger.config.overrides import SettingPath, with_digests
 from lodger.config.project import Project, check_stack_name
 from lodger.config.stack_config import CLUSTER, FROM, PLACEMENT, StackConfig
 from lodger.config.stack_edit import save_text
-from lodger.config.stack_file import read_stack_source
 from lodger.config.target import Target, load
+from lodger.config.yaml_reader import read_stack_source
 from lodger.errors import Finding, InputError, Severity, Topic
 from lodger.launch.new_stack import (
     choices,

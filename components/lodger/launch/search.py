@@ -186,7 +186,7 @@ class Search:
     #: It runs `pulumi up`, and returns the outputs.
     up: Callable[[], dict[str, Any]]
     #: It says why the stack may not move. Nothing of such a stack is removed either.
-    anchor: str | None
+    stay_reason: str | None
     say: Callable[[str], None]
     #: This search made these data disks. No node has worked on them, so `keep` does not apply.
     _blank_disks: set[str] = field(default_factory=set)
@@ -194,7 +194,7 @@ class Search:
 
     def run(self, places: Sequence[Place], retry_seconds: int) -> tuple[Place, dict[str, Any]]:
         """Returns the place that took the cluster, and the stack's outputs. The stack file names the first place."""
-        deadline, may_remove = time.monotonic() + retry_seconds, self.anchor is None
+        deadline, may_remove = time.monotonic() + retry_seconds, self.stay_reason is None
         while True:
             self.consent.check()
             failures: list[tuple[Place, Shortage]] = []
@@ -207,7 +207,7 @@ class Search:
             # Between rounds nothing bills, and the stack file is as the user wrote it.
             if may_remove:
                 self._remove(everything=True)
-            places = [place] if self.anchor else self._move_to_first_choice(places)
+            places = [place] if self.stay_reason else self._move_to_first_choice(places)
             is_hopeless = all(Topic.NOT_SOLD in shortage.kinds for _, shortage in failures)
             if is_hopeless or not _pause(deadline, self.say):
                 raise NoPlaceError(self._explain(failures, retry_seconds), self._removed)
@@ -217,8 +217,8 @@ class Search:
         for place, shortage in failures:
             lines += [f"  - {place.label}: {shortage.summary}", *(f"      {each}" for each in shortage.details)]
         advice = "To name other places or machines, set fallbacks."
-        if self.anchor:
-            lines.append(f"The stack stays where it is, because {self.anchor}.")
+        if self.stay_reason:
+            lines.append(f"The stack stays where it is, because {self.stay_reason}.")
             down = f"lodger down {self.engine.stack}"
             advice = f"To start anew in another place, run {down}, and set that place in the stack file."
         return "\n".join([*lines, advice if retry_seconds else f"{advice} To keep trying, pass --retry 2h."])
@@ -227,7 +227,7 @@ class Search:
         """Moves the stack to each place before it yields it."""
         yield (here := places[0])
         for place in places[1:]:
-            if self.anchor:
+            if self.stay_reason:
                 return
             if any(Topic.QUOTA in shortage.kinds and _share_quota(place, tried) for tried, shortage in failures):
                 failures.append((place, Shortage(frozenset([Topic.QUOTA]), ())))
@@ -244,7 +244,7 @@ class Search:
         created = (step for step in failure.steps if step.op is OpType.CREATE)
         self._blank_disks |= {step.urn for step in created if step.type in DISK_TYPES}
         if select(failure.findings, topic=Topic.ADOPTED_DISK):
-            self.anchor = self.anchor or "a data disk that it kept is here"
+            self.stay_reason = self.stay_reason or "a data disk that it kept is here"
         return shortage
 
     def _move_to_first_choice(self, places: Sequence[Place]) -> Sequence[Place]:
@@ -254,7 +254,7 @@ class Search:
         return [*places[first:], *places[:first]]
 
     def _move_to(self, place: Place) -> None:
-        with self.consent.moving():
+        with self.consent.follow_move():
             save_placement(self.engine.project, self.engine.stack, place.placement)
 
     def _remove(self, *, everything: bool) -> None:
@@ -265,7 +265,7 @@ class Search:
         if everything:
             self._removed = export
         if self._blank_disks:
-            with self.consent.acting(), self.engine.editing_state() as state:
+            with self.consent.guard(), self.engine.editing_state() as state:
                 for entry in (each for each in state["resources"] if each["urn"] in self._blank_disks):
                     entry.pop("retainOnDelete", None)
             self._blank_disks = set()

@@ -7,6 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from lodger.system.text import counted
+
 #: This table has the memory in GB of each GPU that either cloud sells or sold.
 GPU_MEMORY_GB = {
     "K80": 12, "M60": 8, "P4": 8, "P40": 24, "P100": 16, "V100": 16, "V100-32GB": 32, "T4": 16, "L4": 24,
@@ -136,7 +138,7 @@ def describe(machine: Machine) -> str:
     amounts = {"vCPUs": machine.cpus, "GB": machine.memory_gb}
     size = "".join(f"{amount:g} {unit}, " for unit, amount in amounts.items() if amount)
     if tpu := machine.tpu:
-        return f"{size}{tpu.chips_per_host} TPU chip{'s' * (tpu.chips_per_host > 1)}"
+        return f"{size}{counted(tpu.chips_per_host, 'TPU chip')}"
     if gpu := machine.gpu:
         return f"{size}{gpu}" + (f" of {gpu.memory_gb} GB" if gpu.memory_gb else "")
     return size + ("GPUs" if machine.accelerator else "no GPU")
@@ -162,7 +164,7 @@ class PriceTable:
     groups: list[dict[str, Any]]
 
     def offer(self, name: str, region: str) -> Offer:
-        group = self._group_of(name)
+        group = next((group for group in self.groups if name.lower() in group["base"]), None)
         if group is None or region not in self.regions:
             return Offer()
         index = self.regions.index(region)
@@ -172,9 +174,6 @@ class PriceTable:
     def flat(self, price: float, region: str) -> float | None:
         """Returns a price that is the same in all of the table's regions. Others, such as China's, have their own."""
         return price if region in self.regions else None
-
-    def _group_of(self, name: str) -> dict[str, Any] | None:
-        return next((group for group in self.groups if name.lower() in group["base"]), None)
 
 
 @cache
