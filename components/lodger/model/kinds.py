@@ -25,7 +25,7 @@ class Charge:
 class Usage:
     """Describes one resource to put a price on, which may be declared, stored in the state or listed by the cloud."""
 
-    #: Its properties. The first map that has one wins.
+    #: The first of these maps that has a property wins.
     properties: Sequence[Mapping[str, Any]]
     region: str
     prices: PriceTable

@@ -179,9 +179,6 @@ class StackQuery:
     def is_unique(self) -> bool:
         return not any(each.suffix in self.shared_suffixes for each in self.names)
 
-    def has_suffix(self, name: str) -> bool:
-        return any(each.made(name) for each in self.names)
-
     def owns(self, name: str) -> bool:
         """Where a teammate has the same suffix, the cluster's name must match too."""
         made_by = (each for each in self.names if each.made(name))

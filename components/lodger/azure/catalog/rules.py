@@ -20,15 +20,10 @@ _PATTERNS = {
     Topic.QUOTA: r"\bQuotaExceeded\b|\bOperationNotAllowed\b.*(exceeding approved|[Cc]ores quota|LowPriorityCores)",
     Topic.NOT_SOLD: r"\bSkuNotAvailable\b",
 }
-_REGIONS = """
-australiacentral australiacentral2 australiaeast australiasoutheast austriaeast belgiumcentral brazilsouth
-brazilsoutheast canadacentral canadaeast centralindia centralus chilecentral chinaeast chinaeast2 chinaeast3 chinanorth
-chinanorth2 chinanorth3 eastasia eastus eastus2 francecentral francesouth germanynorth germanywestcentral
-indonesiacentral israelcentral italynorth japaneast japanwest koreacentral koreasouth malaysiawest mexicocentral
-newzealandnorth northcentralus northeurope norwayeast norwaywest polandcentral qatarcentral southafricanorth
-southafricawest southcentralus southeastasia southindia spaincentral swedencentral switzerlandnorth switzerlandwest
-uaecentral uaenorth uksouth ukwest usgovarizona usgovtexas usgovvirginia westcentralus westeurope westindia westus
-westus2 westus3
+_WITHOUT_ZONES = """
+australiacentral australiacentral2 australiasoutheast brazilsoutheast canadaeast chinaeast chinaeast2 chinaeast3
+chinanorth chinanorth2 francesouth germanynorth koreasouth northcentralus norwaywest southafricawest southindia
+switzerlandwest uaecentral ukwest usgovarizona usgovtexas westcentralus westindia westus
 """
 _WITH_ZONES = """
 australiaeast austriaeast belgiumcentral brazilsouth canadacentral centralindia centralus chilecentral chinanorth3
@@ -51,7 +46,7 @@ class AzureCatalog(clouds.Catalog):
 
     CLOUD = "azure"
     EXAMPLE = "Standard_D8s_v5"
-    REGIONS = _REGIONS.split()
+    REGIONS = sorted((_WITH_ZONES + _WITHOUT_ZONES).split())
     IMAGE_LINES = ("canonical:", "microsoft-dsvm:ubuntu-hpc:")
     STOPS_BY_IDENTITY = True
 

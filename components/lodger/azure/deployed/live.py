@@ -158,7 +158,7 @@ def _gb_of(disk: CloudResource) -> int | None:
 def _generated_groups(query: StackQuery) -> Iterator[str]:
     """Also finds those that a move or a destroy has left, which the state no longer holds."""
     places = _places(query)
-    if not query.is_unique and not any(query.has_suffix(group) for _, group in places):
+    if not query.is_unique and not any(each.made(group) for each in query.names for _, group in places):
         return
     for subscription in dict(places):
         for group in _read("az", "group", "list", *_in(subscription)):

@@ -42,7 +42,7 @@ class AzureKind(ResourceKind):
     name_inputs: tuple[str, ...] = ("{}_name",)
     #: A resource that links to this type needs an action on it. This has the action for each input that holds a link.
     linking_needs: Mapping[str, str] = field(default_factory=dict)
-    #: Gives its further needs, from the scope of the cluster's group.
+    #: This gives its further needs, from the scope of the cluster's group.
     also_needs: Callable[[str], Iterable[Need]] = lambda home: ()
 
     def __post_init__(self) -> None:

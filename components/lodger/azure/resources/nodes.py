@@ -227,7 +227,7 @@ class PoolBuilder:
         call = azure_native.compute.VirtualMachineExtension(
             f"{node.key}-driver",
             vm_extension_name="nvidia-driver",
-            # An output, not the plain name: only that has the engine make it again with its VM.
+            # Only an output, and not the plain name, has the engine make it again with its VM.
             vm_name=vm.name,
             **self.site.common_inputs,
             publisher="Microsoft.HpcCompute",
