@@ -55,7 +55,7 @@ def test_launch_and_down_add_it_before_pulumi_starts(tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "require", lambda _: None)
     monkeypatch.setattr(engine, "unlock", lambda *_: seen.append(toolchain(tmp_path)))
     monkeypatch.setattr(engine.auto, "select_stack", lambda *_, **__: seen.append(toolchain(tmp_path)))
-    engine.Engine.select(Project.require(tmp_path), "dev", Progress())
+    engine.Engine(Project.require(tmp_path), "dev", Progress())
     assert seen == ["pip", "pip"]
 
 

@@ -23,7 +23,7 @@ def launch(engine, monkeypatch):
     monkeypatch.chdir(engine.project.root)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(command, "_open_stack", lambda *_: engine)
-    monkeypatch.setattr(command, "settled_state", engine.export)
+    monkeypatch.setattr(command, "repair_state", engine.export)
     monkeypatch.setattr(environment, "link_environment", lambda _: None)
 
     def launch(*arguments, status=0, command="launch"):

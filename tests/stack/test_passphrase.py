@@ -31,6 +31,6 @@ def test_only_the_stacks_own_passphrase_is_passed_on(tmp_path, monkeypatch, rest
     salt, nonce, word = (b64encode(each).decode() for each in (b"salt", bytes(12), word))
     project = Stack(tmp_path).project
     project.stack_path("dev").write_text(f"encryptionsalt: v1:{salt}:v1:{nonce}:{word}\n{rest}")
-    with nullcontext() if opens else pytest.raises(LodgerError, match=state.VARIABLE):
+    with nullcontext() if opens else pytest.raises(LodgerError, match=state.PASSPHRASE_VARIABLE):
         state.unlock(project, "dev", lambda _: typed)
-    assert os.environ.get(state.VARIABLE) == (own if opens else None)
+    assert os.environ.get(state.PASSPHRASE_VARIABLE) == (own if opens else None)

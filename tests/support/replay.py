@@ -22,7 +22,7 @@ from lodger.sandbox.conditions import Conditions
 from lodger.sandbox.services import run_client
 from lodger.sandbox.store import Store
 from lodger.sandbox.world import World
-from lodger.stack.state import VARIABLE, Export
+from lodger.stack.state import PASSPHRASE_VARIABLE, Export
 from support.engine import Stack, kind
 from support.released import RELEASED
 
@@ -44,7 +44,7 @@ class Replay:
         for program in ("pulumi", "az", "gcloud", "ssh"):
             (self.bin / program).write_text("#!/bin/sh\nexit 255\n")
             (self.bin / program).chmod(0o755)
-        for variable, value in {"PATH": self.bin, "HOME": folder, VARIABLE: ""}.items():
+        for variable, value in {"PATH": self.bin, "HOME": folder, PASSPHRASE_VARIABLE: ""}.items():
             monkeypatch.setenv(variable, str(value))
         monkeypatch.chdir(self.files.root)
         monkeypatch.setattr(subprocess, "run", self._run)

@@ -22,7 +22,7 @@ from lodger.planner.summary import Total
 from lodger.stack import inventory
 from lodger.stack.current_config import CurrentConfig
 from lodger.stack.engine import Engine, RunFailedError, Step, label
-from lodger.stack.interrupted import settled_state
+from lodger.stack.interrupted import repair_state
 from lodger.stack.state import Export
 from lodger.system.text import counted
 
@@ -43,8 +43,8 @@ def down(stack: str, yes: bool, drop_uploads: bool) -> None:
     check_stack_name(stack)
     project = Project.require(Path.cwd())
     _require_state(project, stack)
-    engine = Engine.select(project, stack, Progress())
-    stored = settled_state(engine)
+    engine = Engine(project, stack, Progress())
+    stored = repair_state(engine)
     config = CurrentConfig.read(stored)
     before = config.before_destroy()
     work = WorkInProgress.find(_records(before), DELETION, TERMINAL)
@@ -66,8 +66,7 @@ def down(stack: str, yes: bool, drop_uploads: bool) -> None:
     except KeyboardInterrupt:
         say(f"Interrupted. What is up bills. To go on: {again}")
         raise click.exceptions.Exit(130) from None
-    remove_empty_groups(before)
-    if report_leftovers(before).left:
+    if clean_up(before).left:
         raise LodgerError(f"Not all of {stack} is gone. Delete what is left if it is yours, and check with: {again}")
     if before.pending_creates:
         listed = "\n".join(f"  - {label(entry.urn)}" for entry in before.pending_creates)
@@ -133,14 +132,10 @@ def _destroy(engine: Engine, stored: Export, shown: Export, wind_up: Callable[[]
             click.echo("\n".join(f"  {each}" for each in commands))
 
 
-def remove_empty_groups(before: Export) -> None:
-    """`before` is the state from before the destroy."""
+def clean_up(before: Export) -> inventory.Leftovers:
+    """Removes the empty groups after a destroy, and reports the leftovers. `before` is the state from before it."""
     for line in inventory.remove_empty_groups(before):
         say(line)
-
-
-def report_leftovers(before: Export) -> inventory.Leftovers:
-    """`before` is the state from before the destroy."""
     found = inventory.find_leftovers(before)
     _print_leftovers(found, {"Kept.": found.kept, "Left, although it should have gone.": found.left})
     if found.unknown:

@@ -11,16 +11,16 @@ import click
 from pulumi.automation import OpType
 from pydantic import TypeAdapter, ValidationError
 
-from lodger.cli.down import remove_empty_groups, report_leftovers
+from lodger.cli.down import clean_up
 from lodger.cli.jobs import task_id_option
 from lodger.cli.options import (
     TERMINAL,
     agrees,
     allow_from_option,
-    complete_stack,
     drop_uploads_option,
     input_options,
     say,
+    stack_argument,
     wait_option,
     warn,
 )
@@ -49,7 +49,7 @@ def _seconds(_context: click.Context, _parameter: click.Parameter, written: str 
 
 
 @click.command()
-@click.argument("stack", shell_complete=complete_stack)
+@stack_argument
 @input_options
 @allow_from_option
 @click.option(
@@ -97,8 +97,7 @@ def launch(stack: str, files: Sequence[str], sets: Sequence[str], allow_from: Se
             place = command.run()
         except NoPlaceError as error:
             if error.removed:
-                remove_empty_groups(error.removed)
-                report_leftovers(error.removed)
+                clean_up(error.removed)
             raise
     say(f"The cluster goes on billing ({estimate(place.plan).running.phrase}). To end that: lodger down {stack}")
 

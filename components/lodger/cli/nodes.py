@@ -19,7 +19,7 @@ from lodger.node.wind_up import STOP
 from lodger.planner.summary import basis
 from lodger.stack import power
 from lodger.stack.inventory import UNTRACKED, Inventory, find_inventory
-from lodger.stack.state import Export, find_deployment, unfinished
+from lodger.stack.state import Export, UnfinishedError, find_deployment
 from lodger.system.text import counted
 
 _ARMED = {True: "armed.", False: "NOT armed.", None: "whether it is armed shows only while the nodes run and answer."}
@@ -36,7 +36,7 @@ def status(stack: str, cluster: str | None, as_json: bool) -> None:
     found = Status.find(inventory, cluster, TERMINAL)
     if inventory.is_empty and not found.leftover_nodes:
         TERMINAL.report(select(found.findings, Severity.WARNING))
-        raise LodgerError(unfinished(stack))
+        raise UnfinishedError(stack)
     if as_json:
         nodes = {"nodes": [*found.nodes, *found.leftover_nodes], "pools_without_nodes": found.pools}
         more = {"jobs": found.jobs, "interrupted": inventory.interrupted, "auto_stop": found.auto_stop}
@@ -89,7 +89,7 @@ def stop(stack: str, cluster: str | None, yes: bool, drop_uploads: bool) -> None
     TERMINAL.report(inventory.warnings)
     places, failures = _choose_nodes(inventory, yes=yes)
     if inventory.is_empty and not failures and not any(nodes for _, nodes in places):
-        raise LodgerError(unfinished(stack))
+        raise UnfinishedError(stack)
     _wind_up(stack, cluster, inventory, places, yes=yes, drop_uploads=drop_uploads)
     stopped = []
     for record, existing in places:

@@ -14,14 +14,14 @@ Command = TypeVar("Command", bound=Callable[..., None])
 _COLORS = ("cyan", "green", "magenta", "yellow", "blue")
 
 
-def complete_stack(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+def _complete_stack(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
     try:
         return [name for name in Project.require(Path.cwd()).stacks() if name.startswith(start)]
     except InputError:
         return []
 
 
-stack_argument = click.argument("stack", shell_complete=complete_stack)
+stack_argument = click.argument("stack", shell_complete=_complete_stack)
 cluster_option = click.option("--cluster", metavar="NAME", help="The cluster to use, if the stack has several.")
 allow_from_option = click.option(
     "--allow-from",
@@ -52,7 +52,7 @@ def input_options(command: Command) -> Command:
 
 def target_options(command: Command) -> Command:
     """Adds the parameters `stack`, `files` and `sets`."""
-    return click.argument("stack", required=False, shell_complete=complete_stack)(input_options(command))
+    return click.argument("stack", required=False, shell_complete=_complete_stack)(input_options(command))
 
 
 def stack_options(command: Command) -> Command:

@@ -8,7 +8,7 @@ from lodger.cli.options import say_notes
 from lodger.config.project import Project, runs_own_program
 from lodger.config.stack_config import CLUSTER, FROM
 from lodger.config.target import Loaded, Target
-from lodger.errors import InputError, LodgerError
+from lodger.errors import InputError
 from lodger.model.plan import Plan
 from lodger.settings.layers import merge, merge_layers
 
@@ -30,12 +30,12 @@ def as_deployed(target: Target, cluster: str | None) -> Target:
     """Adds the arguments that the last `pulumi up` left in the state, if nothing else describes the cluster."""
     if not (target.stack and is_left_to_program(target)):
         return target
-    from lodger.stack.state import Export, unfinished
+    from lodger.stack.state import Export, UnfinishedError
 
     export = Export.read(Path.cwd(), target.stack)
     if found := export.arguments(export.components(cluster)):
         return replace(target, arguments=found[0])
-    raise LodgerError(unfinished(target.stack))
+    raise UnfinishedError(target.stack)
 
 
 def load_clusters(target: Target, cluster: str | None, *, as_in_sandbox: bool = False) -> list[Loaded]:

@@ -28,7 +28,7 @@ from lodger.model.live import RequestState, Survey
 from lodger.model.stored import protect_problems
 from lodger.stack import state
 from lodger.stack.engine import Engine, Listener, Step
-from lodger.stack.interrupted import settled_state
+from lodger.stack.interrupted import repair_state
 from lodger.stack.state import Deployment, Export, find_deployment
 
 
@@ -170,7 +170,7 @@ def open_launch(
         settings = cloud_settings(project, stack)
         _check_task(loaded, project, frontend, options)
         engine = _open_stack(project, stack, frontend)
-        export = settled_state(engine)
+        export = repair_state(engine)
         # Those steps may take minutes, and the plan that is shown must be that of the settings that are agreed to.
         if (current := cloud_settings(project, stack)) != settings:
             loaded = Target(stack).load(project.root, leave_open=())
@@ -262,12 +262,12 @@ def _open_stack(project: Project, stack: str, frontend: Frontend) -> Engine:
     environment.provide_python(project)
     if note := environment.provide_backend(project):
         frontend.listener.note(note)
-    had_passphrase = state.is_given() or state.salt_of(project, stack)
-    engine = Engine.select(project, stack, frontend.listener, create=True)
+    had_passphrase = state.is_passphrase_set() or state.salt_of(project, stack)
+    engine = Engine(project, stack, frontend.listener, create=True)
     if not had_passphrase and state.salt_of(project, stack):
         frontend.listener.note(
             "The stack holds no secret, so its passphrase is empty. Lodger's commands never ask for it. When plain "
-            f"pulumi does, press Enter, or first run: export {state.VARIABLE}="
+            f"pulumi does, press Enter, or first run: export {state.PASSPHRASE_VARIABLE}="
         )
     return engine
 

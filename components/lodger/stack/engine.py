@@ -139,29 +139,21 @@ def _step(metadata: StepEventMetadata) -> Step | None:
     return Step(metadata.op, metadata.urn, metadata.type, is_kept, metadata.diffs or ())
 
 
-@dataclass
 class Engine:
     """Ctrl-C lets Pulumi wind down and save its state, and only then raises `KeyboardInterrupt`."""
 
-    project: Project
-    stack: str
-    listener: Listener
-    #: This is entered around each attempt at an `up` or a destroy.
-    guard: Callable[[], AbstractContextManager[object]] = nullcontext
-    _stack: auto.Stack = field(init=False)
-
-    @classmethod
-    def select(cls, project: Project, stack: str, listener: Listener, *, create: bool = False) -> "Engine":
+    def __init__(self, project: Project, stack: str, listener: Listener, *, create: bool = False) -> None:
+        self.project, self.stack, self.listener = project, stack, listener
+        #: This is entered around each attempt at an `up` or a destroy.
+        self.guard: Callable[[], AbstractContextManager[object]] = nullcontext
         require("pulumi")
         require_state(project)
         for note in pin_toolchain(project):
             listener.note(note)
-        engine = cls(project, stack, listener)
         unlock(project, stack, listener.ask_passphrase)
         open_stack = auto.create_or_select_stack if create else auto.select_stack
         options = auto.LocalWorkspaceOptions(env_vars={"PULUMI_SKIP_UPDATE_CHECK": "true", FINDINGS_VARIABLE: "true"})
-        engine._stack = engine._call(partial(open_stack, stack, work_dir=str(project.root), opts=options))
-        return engine
+        self._stack: auto.Stack = self._call(partial(open_stack, stack, work_dir=str(project.root), opts=options))
 
     def preview(self) -> list[Step]:
         run = Run(self.listener, is_preview=True)

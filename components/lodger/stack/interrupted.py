@@ -11,7 +11,7 @@ from lodger.stack.inventory import GROUP_TYPES, find_leftovers, unretained_group
 from lodger.stack.state import Export
 
 
-def settled_state(engine: Engine) -> Export:
+def repair_state(engine: Engine) -> Export:
     """What a killed run was creating joins the state if the cloud has it, and is forgotten if not.
 
     A create stays pending where the cloud cannot tell, or where its name could be a teammate's.

@@ -125,7 +125,7 @@ def _store_new_addresses(deployment: Deployment, listener: "Listener") -> None:
     stack = deployment.stack
     root_urn = next(each.urn for each in deployment.export.resources if each.type == STACK_TYPE)
     try:
-        engine = Engine.select(deployment.project, stack, listener)
+        engine = Engine(deployment.project, stack, listener)
         engine.refresh()
         is_updated = engine.update_outputs(root_urn)
     except LodgerError as error:

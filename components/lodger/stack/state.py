@@ -23,13 +23,13 @@ from lodger.settings.models import Cloud
 from lodger.system.programs import call_for_json
 from lodger.system.text import decode
 
-VARIABLE = "PULUMI_CONFIG_PASSPHRASE"
+PASSPHRASE_VARIABLE = "PULUMI_CONFIG_PASSPHRASE"
 #: Pulumi derives the key from a passphrase in this many rounds.
 _ROUNDS = 1_000_000
 
 
-def is_given() -> bool:
-    return VARIABLE in os.environ or bool(os.environ.get(f"{VARIABLE}_FILE"))
+def is_passphrase_set() -> bool:
+    return PASSPHRASE_VARIABLE in os.environ or bool(os.environ.get(f"{PASSPHRASE_VARIABLE}_FILE"))
 
 
 def salt_of(project: Project, stack: str) -> str | None:
@@ -56,7 +56,7 @@ def unlock(project: Project, stack: str, ask: Callable[[str], str | None] = lamb
 
     Pulumi itself refuses a wrong one only within an operation, and by then `down` has cancelled the jobs.
     """
-    if is_given():
+    if is_passphrase_set():
         return
     salt = salt_of(project, stack)
     typed: str | None = ""
@@ -64,8 +64,8 @@ def unlock(project: Project, stack: str, ask: Callable[[str], str | None] = lamb
         typed = ask(stack)
         if typed is None or not _opens(typed, salt):
             problem = "has a passphrase" if typed is None else "has another passphrase"
-            raise LodgerError(f"The stack {stack} {problem}. Export it as {VARIABLE}.")
-    os.environ[VARIABLE] = typed or ""
+            raise LodgerError(f"The stack {stack} {problem}. Export it as {PASSPHRASE_VARIABLE}.")
+    os.environ[PASSPHRASE_VARIABLE] = typed or ""
 
 
 def _opens(passphrase: str, salt: str) -> bool:
@@ -216,15 +216,17 @@ class Deployment:
         return cls(export.project, export.stack, record, identity, export, components)
 
 
+class UnfinishedError(LodgerError):
+    def __init__(self, stack: str) -> None:
+        advice = f"To make one, run: pulumi up --stack {stack}"
+        super().__init__(f"The stack {stack} holds no finished cluster in this backend. {advice}")
+
+
 def find_deployment(folder: Path, stack: str, cluster: str | None = None) -> Deployment:
     export = Export.read(folder, stack)
     if deployment := Deployment.among(export.components(cluster), export):
         return deployment
-    raise LodgerError(unfinished(stack))
-
-
-def unfinished(stack: str) -> str:
-    return f"The stack {stack} holds no finished cluster in this backend. To make one, run: pulumi up --stack {stack}"
+    raise UnfinishedError(stack)
 
 
 def survey(record: ClusterRecord) -> Survey:
