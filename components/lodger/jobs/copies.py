@@ -51,7 +51,7 @@ class _Rule:
     keeps: bool
 
     @cached_property
-    def _compiled(self) -> Sequence[Pattern]:
+    def _patterns(self) -> Sequence[Pattern]:
         text = re.sub(r"\[:(\w+):]", lambda found: _CLASSES.get(found[1], found[0]), self.pattern.rstrip("/"))
         # `re` would warn the user of a class like [[]. _END is escaped in case the line ends in a backslash.
         with warnings.catch_warnings(action="ignore"):
@@ -61,14 +61,14 @@ class _Rule:
         if self.pattern.endswith("/") and not is_folder:
             return False
         try:
-            return bool(self._compiled) and bool(self._compiled[0].match_file(path.removeprefix(self.prefix)))
+            return bool(self._patterns) and bool(self._patterns[0].match_file(path.removeprefix(self.prefix)))
         except (ValueError, re.error):
             # As in Git, a malformed pattern matches nothing.
             return False
 
 
 @dataclass(frozen=True)
-class _Ignored:
+class _IgnoreRules:
     """These rules hold in one folder."""
 
     file_names: Sequence[str]
@@ -77,7 +77,7 @@ class _Ignored:
     lines_read: Iterator[int] = field(default_factory=count)
 
     @classmethod
-    def in_folder(cls, root: Path, exclude: Sequence[str], ignore_files: Sequence[str]) -> "_Ignored":
+    def in_folder(cls, root: Path, exclude: Sequence[str], ignore_files: Sequence[str]) -> "_IgnoreRules":
         # People write a .skyignore to send what Git ignores.
         has_sky = _SKY in ignore_files and (root / _SKY).is_file()
         ignored = cls([name for name in ignore_files if not (has_sky and name == _GIT)])
@@ -87,7 +87,7 @@ class _Ignored:
             return ignored._with_file(root / ".git/info/exclude", "", is_git=True)
         return ignored
 
-    def entering(self, folder: Path, prefix: str) -> "_Ignored":
+    def enter(self, folder: Path, prefix: str) -> "_IgnoreRules":
         """Adds the ignore files of a folder. `prefix` is its path from the root."""
         ignored = self
         for name in self.file_names:
@@ -101,7 +101,7 @@ class _Ignored:
         path = path.replace("\n", "\r") + _END
         return next((not rule.keeps for rule in rules if rule.matches(path, is_folder)), False)
 
-    def _with_file(self, file: Path, prefix: str, *, is_git: bool) -> "_Ignored":
+    def _with_file(self, file: Path, prefix: str, *, is_git: bool) -> "_IgnoreRules":
         try:
             raw = file.read_bytes()
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
@@ -117,7 +117,7 @@ class _Ignored:
         lines = (re.sub(r"(\\.)| +$", r"\1", line) if is_git else line.strip() for line in decoded)
         return self._with([line for line in lines if not line.startswith("#")], str(file), prefix, is_git=is_git)
 
-    def _with(self, lines: Sequence[str], source: str, prefix: str, *, is_git: bool) -> "_Ignored":
+    def _with(self, lines: Sequence[str], source: str, prefix: str, *, is_git: bool) -> "_IgnoreRules":
         rules = {name: list(each) for name, each in self.rules.items()}
         for line in (line for line in lines if line.strip("/")):
             if (number := next(self.lines_read)) >= MAX_PATTERNS:
@@ -175,12 +175,12 @@ class Copy:
     def contents(self) -> dict[str, str]:
         """Returns the kind of each path in the folder that is not left out. A folder comes before what it holds."""
         try:
-            return dict(self._walk("", _Ignored.in_folder(self.source, self.exclude, self.ignore_files)))
+            return dict(self._walk("", _IgnoreRules.in_folder(self.source, self.exclude, self.ignore_files)))
         except OSError as error:
             raise LodgerError(f"{self.source}/ cannot be copied: {error.filename}: {error.strerror}.") from None
 
-    def _walk(self, prefix: str, ignored: _Ignored) -> Iterator[tuple[str, str]]:
-        ignored = ignored.entering(self.source / prefix, prefix)
+    def _walk(self, prefix: str, ignored: _IgnoreRules) -> Iterator[tuple[str, str]]:
+        ignored = ignored.enter(self.source / prefix, prefix)
         for entry in sorted(os.scandir(self.source / prefix), key=lambda entry: entry.name):
             kind = LINK if entry.is_symlink() else FOLDER if entry.is_dir() else FILE if entry.is_file() else None
             path, is_folder = prefix + entry.name, kind == FOLDER

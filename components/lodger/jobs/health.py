@@ -137,7 +137,7 @@ def in_use(record: ClusterRecord, answering: Sequence[NodeRecord], silent: Seque
     return [node for node in (*answering, *silent) if ("used" in words[node] if node in words else node.local_ssd)]
 
 
-def unmet(health: Health) -> dict[str, str]:
+def unmet_settings(health: Health) -> dict[str, str]:
     """Returns each of the node's settings that is not in effect, with the reason."""
     settings, report = script_settings(health.node), health.script
     duties = [*_mounts(health.node), *(duty for duty, key in ((KEYS, "keys"), (AUTO_STOP, "stop")) if key in settings)]
@@ -154,12 +154,12 @@ def unmet(health: Health) -> dict[str, str]:
     return dict.fromkeys(duties or ([KEYS] if health.node.settings or report["fingerprint"] else []), delay)
 
 
-def unmounted(health: Health) -> str | None:
-    found = unmet(health)
+def mount_problem(health: Health) -> str | None:
+    found = unmet_settings(health)
     return "; ".join(f"{name}: {found[name]}" for name in _mounts(health.node) if name in found) or None
 
 
-def not_armed(rule: str, node: NodeRecord, health: Health | None) -> str | None:
+def auto_stop_problem(rule: str, node: NodeRecord, health: Health | None) -> str | None:
     """Says why a rule of `auto_stop` would not stop this node. A stopped node has no `health`."""
     if rule == "at" and node.is_scheduled:
         return None
@@ -167,7 +167,7 @@ def not_armed(rule: str, node: NodeRecord, health: Health | None) -> str | None:
         return "pulumi up could not set it up. See lodger show, and the last pulumi up."
     if health is None or not health.answers:
         return CANNOT_TELL
-    return unmet(health).get(AUTO_STOP)
+    return unmet_settings(health).get(AUTO_STOP)
 
 
 def script_settings(node: NodeRecord) -> dict[str, Any]:

@@ -140,7 +140,7 @@ def read_request(
             layers.append(Layer("--pool", {"task": {"pools": list(pools)}}))
     findings = Findings(layers, problems)
     spec = resolve.read_spec(findings)
-    findings.all = list(_as_seen_by_run(findings.all, spec, sets))
+    findings.all = list(_grade_for_run(findings.all, spec, sets))
     _note_what_is_not_deployed(spec, deployed, sets, findings)
     # As in SkyPilot, the paths in a task file start where the command is run.
     request = _request(spec, deployed, project, Path.cwd() if task_file else project.root, findings)
@@ -167,13 +167,13 @@ def _read_layers(target: Target, deployment: Deployment) -> tuple[StackConfig, l
     return config, *config.layers(deployment.project.root, target.input_files(), target.set_layers(), keep_errors=True)
 
 
-def _as_seen_by_run(findings: Iterable[Finding], spec: ClusterSpec, sets: Sequence[Layer]) -> Iterable[Finding]:
+def _grade_for_run(findings: Iterable[Finding], spec: ClusterSpec, sets: Sequence[Layer]) -> Iterable[Finding]:
     """A mistake becomes a warning, unless it is on the command line or the run could go wrong by it."""
     own = [spec.task, *(pool.task for pool in spec.pools.values())]
     # Without its identity, such a task would sign in another way.
     signs_in = any(task.mounts or task.docker.image for task in own)
     for each in findings:
-        path = _meant(each.path)
+        path = _guess_setting(each.path)
         if each.severity is Severity.NOTE or each.topic is Topic.TASK:
             yield each
         elif each.blocks:
@@ -186,7 +186,7 @@ def _acts_on_run(path: KeyPath) -> bool:
     return any(general[: len(start)] == start for start in _ACT_ON_RUN)
 
 
-def _meant(path: KeyPath) -> KeyPath:
+def _guess_setting(path: KeyPath) -> KeyPath:
     """Guesses the setting behind an unknown key of the cluster or a pool, like `tsak`, or `envs` beside the task."""
     group = ClusterSpec if len(path) == 1 else Pool if len(path) == 3 and path[0] == "pools" else None
     key = group and closest(str(path[-1]), [*group.model_fields, *Task.model_fields])

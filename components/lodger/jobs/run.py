@@ -18,7 +18,7 @@ from lodger.jobs.records import Job, cancel_job, jobs_from, list_jobs, new_task_
 from lodger.jobs.request import RunRequest, with_current_key
 from lodger.jobs.ssh import Fleet, open_fleet, try_each
 from lodger.jobs.steps import JobSettings, NodeWork, busy_stages, plan_work
-from lodger.jobs.waiting import ready_scripts, wait_for_grants, wait_for_nodes
+from lodger.jobs.waiting import prepare_node_scripts, wait_for_grants, wait_for_nodes
 from lodger.model.record import NodeRecord
 from lodger.node.jobs import RUNNING, Result
 from lodger.planner.task import task_digest
@@ -71,12 +71,13 @@ def run_job(
         healths = wait_for_nodes(fleet, nodes, stack, driverless, timeout, console)
         if alone:
             _require_idle(fleet, nodes, stack)
-        ready_scripts(fleet, healths, timeout, console, is_wanted=request.spec.node_script)
+        prepare_node_scripts(fleet, healths, timeout, console, is_wanted=request.spec.node_script)
         for job in jobs_from((health.node, health.jobs) for health in healths):
             fix = f"To stop it: lodger cancel {stack} {job.id}"
             console.warn(f"Job {job.id} is still running, on the same GPUs and files. {fix}")
         head = fleet.client.record.head_node or nodes[0]
-        token = _ray_token(fleet, head, request) if head in nodes and not skip_setup else None
+        starts_ray = any(each.task.ray.head_start or each.task.ray.worker_start for each in request.tasks.values())
+        token = _ray_token(fleet, head) if starts_ray and head in nodes and not skip_setup else None
         settings = JobSettings(own_id, skip_setup, head, token, request.gpus, access)
         work = plan_work(healths, request.tasks, settings)
         _copy_files(fleet, work, console)
@@ -119,9 +120,7 @@ def _require_idle(fleet: Fleet, nodes: Sequence[NodeRecord], stack: str) -> None
             raise BusyError(jobs, stack)
 
 
-def _ray_token(fleet: Fleet, head: NodeRecord, request: RunRequest) -> Any:
-    if not any(each.task.ray.head_start or each.task.ray.worker_start for each in request.tasks.values()):
-        return None
+def _ray_token(fleet: Fleet, head: NodeRecord) -> Any:
     try:
         return fleet.ask(head, "ray_token")
     except NodeError as error:

@@ -52,7 +52,7 @@ _LAUNCHER = (
 REMOTE_COMMAND = shlex.join(["bash", "-c", _LAUNCHER, "lodger", _LOADER])
 _SSH_FAILED = 255
 #: ssh says these of a fault that waiting does not cure.
-_LASTING = ("Host key verification failed", "bad permissions", "Bad owner or permissions", "invalid format")
+_PERMANENT_FAULTS = ("Host key verification failed", "bad permissions", "Bad owner or permissions", "invalid format")
 #: A stock sshd starts to drop connections when ten are logging in, and a hop sees those of all nodes.
 _LOGINS_THROUGH_A_HOP = 8
 _DIRECT_LOGINS = 64
@@ -96,7 +96,7 @@ def open_client(record: ClusterRecord) -> Iterator[Client]:
 
 
 @cache
-def _opening() -> bytes:
+def _agent_source() -> bytes:
     folder = files("lodger.node")
     sources = [(f"lodger.node.{name}", folder.joinpath(f"{name}.py").read_text("utf-8")) for name in _MODULES]
     # The first line is for a shell that a start-up file has put in the agent's place.
@@ -112,10 +112,10 @@ class _Connection:
         self._stdin, self._stdout = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
 
     def open(self) -> None:
-        self._send(_opening())
+        self._send(_agent_source())
         if any(line.strip() == GREETING.encode() for line in self._stdout):
             return
-        status, complaint = self._ending()
+        status, complaint = self._wait_for_exit()
         if status == _NO_PYTHON:
             raise UnreachableError("it has no python3. Install that, or use an image that has it.", is_permanent=True)
         if status != _SSH_FAILED and status >= 0:
@@ -123,14 +123,16 @@ class _Connection:
             raise UnreachableError(
                 f"the login works, but runs no command. {hint} {complaint}".strip(), is_permanent=True
             )
-        raise UnreachableError(complaint or "no connection", is_permanent=any(each in complaint for each in _LASTING))
+        raise UnreachableError(
+            complaint or "no connection", is_permanent=any(each in complaint for each in _PERMANENT_FAULTS)
+        )
 
     def ask(self, request: str, **arguments: Any) -> Any:
         """Calls a method of `lodger.node.agent.Agent`."""
         self._send(json.dumps([request, arguments], ensure_ascii=False).encode("utf-8", "surrogateescape") + b"\n")
         line = self._stdout.readline()
         if not line.endswith(b"\n"):
-            raise UnreachableError(self._ending()[1] or "the connection broke off")
+            raise UnreachableError(self._wait_for_exit()[1] or "the connection broke off")
         answer = json.loads(line.decode("utf-8", "surrogateescape"))
         if "error" in answer:
             raise NodeError(answer["error"])
@@ -150,7 +152,7 @@ class _Connection:
             self._stdin.write(data)
             self._stdin.flush()
 
-    def _ending(self) -> tuple[int, str]:
+    def _wait_for_exit(self) -> tuple[int, str]:
         status = self._process.wait()
         self._complaints.seek(0)
         return status, _summary(self._complaints.read())
@@ -213,7 +215,7 @@ class Fleet:
     def _ask(self, node: NodeRecord, request: str, seconds: float | None = _SECONDS_TO_ANSWER, /, **facts: Any) -> Any:
         try:
             connection = self._connections.get(node.name) or self._log_in(node)
-            with self._limited(connection.hang_up, seconds):
+            with self._time_limit(connection.hang_up, seconds):
                 return connection.ask(request, **facts)
         except UnreachableError:
             if broken := self._connections.pop(node.name, None):
@@ -222,7 +224,7 @@ class Fleet:
 
     def run_local(self, command: Sequence[str]) -> str | None:
         """Runs a command, like rsync, that logs in to one node, and returns how it failed."""
-        with self._logins, _start(command, subprocess.STDOUT) as run, self._limited(partial(_hang_up, run), None):
+        with self._logins, _start(command, subprocess.STDOUT) as run, self._time_limit(partial(_hang_up, run), None):
             output = run.communicate()[0]
         return f"exit status {run.returncode}: {_summary(output)}" if run.returncode else None
 
@@ -241,12 +243,12 @@ class Fleet:
             raise UnreachableError("it has no address")
         with self._logins:
             connection = self._connections[node.name] = _Connection([*self.client.unattended_command, node.name])
-            with self._limited(connection.hang_up, _SECONDS_TO_ANSWER):
+            with self._time_limit(connection.hang_up, _SECONDS_TO_ANSWER):
                 connection.open()
         return connection
 
     @contextmanager
-    def _limited(self, end: Callable[[], None], seconds: float | None) -> Iterator[None]:
+    def _time_limit(self, end: Callable[[], None], seconds: float | None) -> Iterator[None]:
         """Calls `end` when the fleet stops, or when the time is up."""
         timer = threading.Timer(seconds or 0, end)
         with self._lock:

@@ -3,13 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 from lodger.config.target import Target
 from lodger.errors import Finding, LodgerError, Severity, Topic, select
 from lodger.jobs import Console
-from lodger.jobs.health import CANNOT_TELL, Health, expected_gpus, not_armed, probe, unmet, unmounted
+from lodger.jobs.health import (
+    CANNOT_TELL,
+    Health,
+    auto_stop_problem,
+    expected_gpus,
+    mount_problem,
+    probe,
+    unmet_settings,
+)
 from lodger.jobs.records import jobs_from
 from lodger.jobs.request import with_current_key
 from lodger.jobs.ssh import open_fleet
@@ -68,7 +77,9 @@ class Status:
     def _add_finished(self, stored: ClusterRecord, plan: Plan | None) -> None:
         found = self._survey(stored)
         record, power = _power(stored, found)
-        self.healths = _probe(record, [node for node in record.nodes if power[node.name] in (RUNNING, _UNKNOWN)])
+        if nodes := [node for node in record.nodes if power[node.name] in (RUNNING, _UNKNOWN)]:
+            with open_fleet(record) as fleet:
+                self.healths = {health.node.name: health for health in fleet.each(nodes, partial(probe, fleet))}
         self.nodes = [_node_facts(node, power[node.name], self.healths.get(node.name)) for node in record.nodes]
         self.pools += _pool_facts(record, found)
         self.jobs = [job.as_json() for job in jobs_from((each.node, each.jobs) for each in self.healths.values())]
@@ -92,7 +103,7 @@ class Status:
 
     def _check_nodes(self, record: ClusterRecord, answering: Sequence[Health]) -> None:
         for health in answering:
-            for setting, problem in unmet(health).items():
+            for setting, problem in unmet_settings(health).items():
                 if setting != AUTO_STOP:
                     self._warn(f"{health.node.key}: {setting}: {problem}")
             if health.is_disk_full:
@@ -107,7 +118,7 @@ class Status:
     def _add_auto_stop(self, record: ClusterRecord, nodes: Sequence[NodeRecord], in_config: Mapping[str, str]) -> None:
         for rule, words in dict.fromkeys(sorted([*record.auto_stop.items(), *in_config.items()], key=itemgetter(0))):
             if record.auto_stop.get(rule) == words:
-                answers = {node.key: not_armed(rule, node, self.healths.get(node.name)) for node in nodes}
+                answers = {node.key: auto_stop_problem(rule, node, self.healths.get(node.name)) for node in nodes}
                 reasons = {key: why for key, why in answers.items() if why}
                 armed = None if not nodes or set(reasons.values()) == {CANNOT_TELL} else not reasons
             else:
@@ -165,13 +176,6 @@ def _power(stored: ClusterRecord, found: Survey | None) -> tuple[ClusterRecord, 
     return (found.record, found.power) if found else (stored, {node.name: _UNKNOWN for node in stored.nodes})
 
 
-def _probe(record: ClusterRecord, nodes: list[NodeRecord]) -> dict[str, Health]:
-    if not nodes:
-        return {}
-    with open_fleet(record) as fleet:
-        return {health.node.name: health for health in fleet.each(nodes, lambda node: probe(fleet, node))}
-
-
 def _needs_script(health: Health) -> bool:
     report = health.script
     if report is None or report["problems"] is None:
@@ -198,7 +202,7 @@ def _node_facts(node: NodeRecord, power: str, health: Health | None) -> Facts:
 
 
 def _problem(health: Health) -> str | None:
-    return health.problem() or unmounted(health) or (_FULL if health.is_disk_full else None)
+    return health.problem() or mount_problem(health) or (_FULL if health.is_disk_full else None)
 
 
 def _pool_facts(record: ClusterRecord, found: Survey | None) -> Iterator[Facts]:

@@ -66,12 +66,9 @@ def _tools_script(tools: Sequence[str], mirrors: Mirrors, without: str) -> str:
     }
     arrays = {"sha256": MICROMAMBA_SHA256, "pins": PINS, "locks": {name: lock_of(name) for name in PINS}}
     lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
-    lines += [_array(name, items) for name, items in arrays.items()]
+    for name, items in arrays.items():
+        lines.append(f"declare -A {name}=({' '.join(f'[{key}]={shlex.quote(items[key])}' for key in items)})")
     return "\n".join([shell_file("prepare.sh"), *lines, shell_file("tools.sh"), *(f"need_{tool}" for tool in tools)])
-
-
-def _array(name: str, items: Mapping[str, str]) -> str:
-    return f"declare -A {name}=({' '.join(f'[{key}]={shlex.quote(value)}' for key, value in items.items())})"
 
 
 def _given_options(docker: Docker) -> set[str]:
@@ -143,13 +140,6 @@ def _pull_function(pool: PoolTask, identity: str | None) -> str:
     return f"registry_password() {{ {password}; }}\npull() {{ {signed_in}{otherwise}; }}"
 
 
-def _enter_command(docker: Docker) -> list[str]:
-    """The command runs its further arguments in the container. It is empty if the task has no container."""
-    if docker.image is None:
-        return []
-    return ["sh", "-c", f'{_RUN_DOCKER}; run_docker "$@"', "sh", "exec", "--interactive", docker.container_name]
-
-
 @dataclass(frozen=True)
 class JobSettings:
     """These are the same on all nodes."""
@@ -171,7 +161,9 @@ class NodeWork:
     def __init__(self, healths: Sequence[Health], rank: int, pool: PoolTask, job: JobSettings) -> None:
         health = self._health = healths[rank]
         self.node, self.rank, self.pool, self._task, self._job = health.node, rank, pool, pool.task, job
-        self._container = _enter_command(pool.task.docker)
+        enter = ["sh", "-c", f'{_RUN_DOCKER}; run_docker "$@"', "sh", "exec", "--interactive"]
+        #: This command runs its further arguments in the container. It is empty if the task has no container.
+        self._container = [] if pool.task.docker.image is None else [*enter, pool.task.docker.container_name]
         self._bucket_settings = [job.access.settings(each, for_container=bool(self._container)) for each in pool.mounts]
         self.secrets = [*pool.secrets, *job.access.secrets, *filter(None, [job.ray_token])]
         addresses, expected = [str(each.node.private_ip) for each in healths], expected_gpus(health.node)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from lodger.errors import LodgerError
 from lodger.jobs import Console, NodeError
-from lodger.jobs.health import Health, probe, script_settings, unmounted
+from lodger.jobs.health import Health, mount_problem, probe, script_settings
 from lodger.jobs.ssh import Fleet
 from lodger.model import clouds, node_script
 from lodger.model.live import FAILED, GONE, STOPPED, RequestState, stopped_for_good
@@ -123,26 +123,26 @@ def _advice(health: Health, stack: str) -> str:
     return f"If the task itself installs the driver, pass --set pools.{health.node.pool}.gpu_driver=none"
 
 
-def ready_scripts(
+def prepare_node_scripts(
     fleet: Fleet, healths: Sequence[Health], timeout: Timeout, console: Console, *, is_wanted: bool
 ) -> None:
     """Installs, updates or turns off the script, which winds up the job if its node ends, and mounts its disks."""
 
     def ready(health: Health) -> Health:
-        if failure := _set_up(fleet, health, console, is_wanted=is_wanted or bool(script_settings(health.node))):
+        if failure := _set_up_script(fleet, health, console, is_wanted=is_wanted or bool(script_settings(health.node))):
             console.warn(f"{health.node.key}: no node script: {failure} To go without it, set node_script: false.")
             return health
         deadline, told = time.monotonic() + _SECONDS_TO_MOUNT, None
         for pause in timeout.pauses(5):
-            if not unmounted(health) or time.monotonic() > deadline or fleet.stopping.wait(pause):
+            if not mount_problem(health) or time.monotonic() > deadline or fleet.stopping.wait(pause):
                 break
             health = replace(health, script=probe(fleet, health.node).script or health.script)
-            if unmounted(health) not in (None, told):
-                console.say(f"Waiting for {health.node.key}: {(told := unmounted(health))}")
+            if mount_problem(health) not in (None, told):
+                console.say(f"Waiting for {health.node.key}: {(told := mount_problem(health))}")
         return health
 
     healths = fleet.each(healths, ready)
-    if lines := [f"  - {health.node.key}: {problem}" for health in healths if (problem := unmounted(health))]:
+    if lines := [f"  - {health.node.key}: {problem}" for health in healths if (problem := mount_problem(health))]:
         raise LodgerError("\n".join(["The job would write to the boot disk, because a disk is not ready:", *lines]))
     for health in healths:
         for setting, problem in ((health.script and health.script["problems"]) or {}).items():
@@ -150,7 +150,7 @@ def ready_scripts(
                 console.warn(f"{health.node.key}: {setting} is not in effect: {problem}")
 
 
-def _set_up(fleet: Fleet, health: Health, console: Console, *, is_wanted: bool) -> str | None:
+def _set_up_script(fleet: Fleet, health: Health, console: Console, *, is_wanted: bool) -> str | None:
     report = health.script
     is_running = report is not None and report["problems"] is not None
     if is_wanted and not (is_running and report and report["version"] == node_script.version()):

@@ -39,7 +39,7 @@ class Work:
 
 @dataclass(frozen=True)
 class WorkInProgress:
-    """Find it before the question, show it with the question, and wind it up after the yes."""
+    """A command finds it before its question, shows it with the question, and winds it up after the yes."""
 
     cause: str
     console: Console
@@ -53,7 +53,7 @@ class WorkInProgress:
         console: Console,
         ends: Callable[[NodeRecord], bool] = lambda _: True,
     ) -> "WorkInProgress":
-        """Never fails: a node that cannot be asked is named instead."""
+        """This never fails: a node that cannot be asked is named instead."""
         return cls(cause, console, [_find_work(record, ends) for record in records])
 
     @property

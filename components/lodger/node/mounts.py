@@ -33,7 +33,7 @@ _SECONDS_TO_UPLOAD = 15 * 60
 _OPTIONS = (
     # A file is written to the disk first, so that appending and seeking work, and uploaded once it is closed.
     "--vfs-cache-mode=writes", "--vfs-cache-max-age=10m", "--vfs-cache-min-free-space=10G", "--transfers=8",
-    # How long another node's writes can go unseen.
+    # Another node's writes can go unseen for this long.
     "--dir-cache-time=10s",
     # Otherwise each file in a listing of S3 costs a request.
     "--use-server-modtime",

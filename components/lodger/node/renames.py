@@ -21,7 +21,7 @@ _SECONDS_TO_TIDY = 60
 
 
 @contextmanager
-def moving_files(folder: Path, bucket_path: str, old: str, new: str) -> Iterator[None]:
+def move_files(folder: Path, bucket_path: str, old: str, new: str) -> Iterator[None]:
     """`folder` is the mount's own. The empty folders are left for rclone's rename, which the caller then makes."""
     remote, note = _Remote(folder, bucket_path), os.urandom(8).hex()
     # rclone cannot rename a folder of which nothing is left.

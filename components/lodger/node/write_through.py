@@ -21,9 +21,7 @@ from lodger.node import fuse_relay as fuse
 from lodger.node.background import in_background
 from lodger.node.delivery import Upload, await_uploads, demand, queue_of
 from lodger.node.fuse_relay import FuseRelay, Request
-from lodger.node.renames import (
-    moving_files,
-)
+from lodger.node.renames import move_files
 
 STILL_OPEN, CLOSED, KILLED = "still open", "closed", "killed"
 _PF_SIGNALED = 0x400
@@ -271,7 +269,7 @@ class WriteThrough:
         if self._paths.is_folder(old):
             with self._starting_uploads:
                 self._await(request, lambda item: item["name"].startswith(f"{source}/"))
-                with moving_files(self._folder, self._bucket_path, source, target):
+                with move_files(self._folder, self._bucket_path, source, target):
                     # A log may have been closed meanwhile.
                     self._await(request, lambda item: item["name"].startswith(f"{source}/"))
                     self._relay.call(request)
