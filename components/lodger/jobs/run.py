@@ -13,12 +13,11 @@ from lodger.jobs import Console, NodeError
 from lodger.jobs.buckets import BucketAccess
 from lodger.jobs.copies import Transfer, send_files, shorten
 from lodger.jobs.follow import attach, how_to_follow
-from lodger.jobs.health import probe
+from lodger.jobs.health import prepare_node_scripts, probe, wait_for_grants, wait_for_nodes
 from lodger.jobs.records import Job, cancel_job, jobs_from, list_jobs, new_task_id
 from lodger.jobs.request import RunRequest, with_current_key
 from lodger.jobs.ssh import Fleet, open_fleet, try_each
 from lodger.jobs.steps import JobSettings, NodeWork, busy_stages, plan_work
-from lodger.jobs.waiting import prepare_node_scripts, wait_for_grants, wait_for_nodes
 from lodger.model.record import NodeRecord
 from lodger.node.jobs import RUNNING, Result
 from lodger.planner.task import task_digest

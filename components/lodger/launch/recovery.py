@@ -8,11 +8,11 @@ from functools import partial
 
 from lodger.errors import InputError, LodgerError
 from lodger.jobs.follow import Follower, JobError, require_success, show_logs
+from lodger.jobs.health import wait_for_grants, wait_for_nodes
 from lodger.jobs.records import Job, SilentNodesError, list_jobs
 from lodger.jobs.request import RunRequest, has_task, with_current_key
 from lodger.jobs.run import BusyError, run_job
 from lodger.jobs.ssh import open_fleet
-from lodger.jobs.waiting import wait_for_grants, wait_for_nodes
 from lodger.launch.consent import ChangedError, Update, start_agreed
 from lodger.launch.search import retry_on_shortage
 from lodger.model import clouds
