@@ -294,9 +294,8 @@ def prepare_node_scripts(
     """Installs, updates or turns off the script, which winds up the job if its node ends, and mounts its disks."""
 
     def ready(health: Health) -> Health:
-        if failure := _set_up_script(
-            fleet, health, console, is_wanted=is_wanted or bool(_script_settings(health.node))
-        ):
+        is_needed = is_wanted or bool(_script_settings(health.node))
+        if failure := _set_up_script(fleet, health, console, is_wanted=is_needed):
             console.warn(f"{health.node.key}: no node script: {failure} To go without it, set node_script: false.")
             return health
         deadline, told = time.monotonic() + _SECONDS_TO_MOUNT, None
