@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypedDict, TypeVar, Unpack, cast
 
 from lodger.model.catalog import Machine
 from lodger.model.deferred import Input, Ref, Resource, ResourceCall, Source, apply, evaluate, is_known, sources
@@ -36,6 +36,15 @@ class Declaration:
     @property
     def is_read(self) -> bool:
         return self.call.existing_id is not None
+
+
+class _Options(TypedDict, total=False):
+    replace_on_changes: Sequence[str]
+    ignore_changes: Sequence[str]
+    delete_before_replace: bool
+    protect: bool
+    retain_on_delete: bool
+    import_: str | None
 
 
 @dataclass(frozen=True)
@@ -138,8 +147,8 @@ class Builder:
         self._declarations: dict[Resource, Declaration] = {}
         self._disks: list[DeclaredDisk] = []
 
-    def add(self, resource: R, *, depends_on: Sequence[Resource] = (), **options: Any) -> R:
-        """Declares a resource that was made through an SDK's recorder. `options` are fields of `Declaration`."""
+    def add(self, resource: R, *, depends_on: Sequence[Resource] = (), **options: Unpack[_Options]) -> R:
+        """Declares a resource that was made through an SDK's recorder."""
         call, earlier = cast(ResourceCall, resource), [self._declarations[each] for each in depends_on]
         self._declarations[resource] = Declaration(call, call.inputs, earlier, **options)
         return resource
