@@ -3,7 +3,7 @@
 import pytest
 from pulumi.automation import OpType
 
-from lodger.launch.consent import losses, nodes_in, reason_to_stay, removals, restarts
+from lodger.launch.losses import losses, nodes_in, reason_to_stay, removals, restarts
 from lodger.model.record import OUTPUT, ClusterRecord, NodeRecord, QueuedPoolRecord
 from lodger.model.stored import StoredResource, StoredState
 from support.common import GCP, plan_of

@@ -11,7 +11,7 @@ from lodger.model import clouds
 from lodger.model.deferred import offline
 from lodger.model.disks import ExistingDisk
 from lodger.model.stored import StoredState
-from lodger.program.checks import guard
+from lodger.program.guard import guard
 from lodger.settings.layers import merge
 from support.blueprints import Declared
 from support.common import AZURE, GCP, OTHER_KEY, plan_of, pool, stored

@@ -13,7 +13,7 @@ from lodger.errors import Finding, Severity, Topic, decode_findings, encode_find
 from lodger.gcp.preflight.api import endpoints
 from lodger.gcp.preflight.checks import GcpChecker
 from lodger.model.stored import StoredCluster
-from lodger.program.checks import run_preflight
+from lodger.program.preflight import run_preflight
 from lodger.system.http import Api, CannotTellError
 from support.blueprints import Declared
 from support.common import AZURE, GCP

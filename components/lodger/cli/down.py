@@ -13,7 +13,8 @@ from lodger.config.project import Project, check_stack_name
 from lodger.errors import LodgerError
 from lodger.jobs.request import with_current_key
 from lodger.jobs.wind_up import WorkInProgress
-from lodger.launch.consent import ChangedError, Consent, losses
+from lodger.launch.consent import ChangedError, Consent
+from lodger.launch.losses import losses
 from lodger.model.kinds import Charge
 from lodger.model.live import Leftover
 from lodger.model.record import ClusterRecord

@@ -29,7 +29,7 @@ from lodger.config.project import Project
 from lodger.config.target import Target
 from lodger.errors import InputError, LodgerError
 from lodger.launch.command import Frontend, Launch, Options, open_launch
-from lodger.launch.consent import losses, restarts
+from lodger.launch.losses import losses, restarts
 from lodger.launch.search import NoPlaceError
 from lodger.planner.summary import estimate, summary
 from lodger.settings.models import Limit

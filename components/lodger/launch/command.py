@@ -19,7 +19,8 @@ from lodger.jobs.request import has_task, read_request, request_for
 from lodger.jobs.run import run_job
 from lodger.jobs.wind_up import WorkInProgress
 from lodger.launch import environment, new_stack
-from lodger.launch.consent import Consent, Update, cloud_settings, reason_to_stay, removals, start_agreed, work_ended_by
+from lodger.launch.consent import Consent, Update, cloud_settings, start_agreed, work_ended_by
+from lodger.launch.losses import reason_to_stay, removals
 from lodger.launch.recovery import STAYS_ATTACHED, Recovery, check_recoverable
 from lodger.launch.revision import revise
 from lodger.launch.search import Place, Search, deployed_place, places, retry_on_shortage

@@ -15,7 +15,8 @@ from pulumi.automation import OpType
 from lodger.config.stack_config import StackConfig
 from lodger.config.target import Loaded
 from lodger.errors import SHORTAGES, LodgerError, Severity, Topic, select
-from lodger.launch.consent import COMPUTE_TYPES, DISK_TYPES, Consent
+from lodger.launch.consent import Consent
+from lodger.launch.losses import COMPUTE_TYPES, DISK_TYPES
 from lodger.launch.revision import save_placement
 from lodger.model import clouds
 from lodger.model.plan import Plan

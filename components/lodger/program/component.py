@@ -24,7 +24,8 @@ from lodger.model.stored import StoredState
 from lodger.planner import ssh_config
 from lodger.planner.resolve import for_the_state, notes_on_unused, resolve
 from lodger.planner.summary import summary
-from lodger.program.checks import guard, refusal, run_preflight
+from lodger.program.guard import guard
+from lodger.program.preflight import refusal, run_preflight
 from lodger.settings.layers import Layer
 from lodger.settings.models import Cloud, ClusterSpec
 from lodger.stack.state import export_stack
