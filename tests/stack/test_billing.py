@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from lodger.planner.summary import estimate
-from lodger.stack.power import stopped_total
+from lodger.model.kinds import ADDRESSES, Charge
+from lodger.planner.summary import Total, estimate
+from lodger.stack.power import billed_parts, stopped_total
 from lodger.stack.state import Export
 from support.released import RELEASED, Released
 
@@ -48,3 +49,11 @@ def test_what_the_state_hides_or_lacks_is_unknown(name, value):
     entries = [replace(each, inputs=each.inputs | hidden, outputs=each.outputs | hidden) for each in export.resources]
     total = stopped_total(replace(export, resources=entries), None, nodes)
     assert (total.hourly, total.unknown) == (None, ["boot disks"])
+
+
+@pytest.mark.parametrize(("what", "named"), [(ADDRESSES, "1 public address"), ("file shares", "file shares")])
+def test_stop_names_whatever_a_row_charges_for(what, named):
+    record = released("gcp")[0].components(None)[0].record
+    nodes = [record.head_node]
+    assert named not in billed_parts(record, nodes, Total(()))
+    assert named in billed_parts(record, nodes, Total((Charge(what, 0.01),)))

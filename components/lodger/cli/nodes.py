@@ -96,7 +96,7 @@ def stop(stack: str, cluster: str | None, yes: bool, drop_uploads: bool) -> None
         # Trouble in one place must not leave the other billing.
         try:
             if nodes := [node for node in existing if not node.tpu]:
-                _stop(record, nodes)
+                _stop(record, nodes, inventory.config.export, cluster)
                 stopped.append((record, nodes))
             power.require_all_stoppable(record, existing)
         except LodgerError as error:
@@ -160,10 +160,11 @@ def _wind_up(
         require_same_nodes()
 
 
-def _stop(record: ClusterRecord, nodes: list[NodeRecord]) -> None:
+def _stop(record: ClusterRecord, nodes: list[NodeRecord], export: Export, cluster: str | None) -> None:
     say(f"Stopping {counted(len(nodes), 'node')}.")
     clouds.deployed(record.cloud).stop(record, nodes)
-    click.echo(f"Stopped {counted(len(nodes), 'node')}. Still billed: {', '.join(power.billed_parts(record, nodes))}.")
+    billed = power.billed_parts(record, nodes, power.stopped_total(export, cluster, nodes))
+    click.echo(f"Stopped {counted(len(nodes), 'node')}. Still billed: {', '.join(billed)}.")
     say("What is on these disks is kept.")
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from lodger.errors import LodgerError
 from lodger.model import clouds
-from lodger.model.kinds import BOOT_DISKS, Charge
+from lodger.model.kinds import ADDRESSES, BOOT_DISKS, DATA_DISKS, NAT, Charge
 from lodger.model.live import RequestState
 from lodger.model.record import ClusterRecord, NodeRecord, QueuedPoolRecord
 from lodger.model.stored import STACK_TYPE
@@ -59,15 +59,19 @@ def _tpu_pools(nodes: Sequence[NodeRecord], queued: Sequence[QueuedPoolRecord]) 
     return list(dict.fromkeys(each.pool for some in (nodes, queued) for each in some if each.tpu))
 
 
-def billed_parts(record: ClusterRecord, nodes: Sequence[NodeRecord]) -> Iterator[str]:
+def billed_parts(record: ClusterRecord, nodes: Sequence[NodeRecord], total: Total) -> Iterator[str]:
+    """Names what `total` is for. The record gives the counts, since the state may lack a node."""
+    charged = dict.fromkeys(each.what for each in total.charges)
     yield counted(len(nodes), "boot disk")
     if disks := [disk for node in nodes for disk in node.disks]:
         size, kept = f"{sum(disk.gb for disk in disks)} GB", sum(disk.keep for disk in disks)
         yield f"{counted(len(disks), 'data disk')} ({f'{size}, {kept} kept after destroy' if kept else size})"
-    if clouds.deployed(record.cloud).KEEPS_ADDRESSES and (addresses := sum(bool(node.public_ip) for node in nodes)):
+    keeps_addresses = ADDRESSES in charged or clouds.deployed(record.cloud).KEEPS_ADDRESSES
+    if keeps_addresses and (addresses := sum(bool(node.public_ip) for node in nodes)):
         yield counted(addresses, "public address")
     if record.nat:
         yield "the NAT gateway and its address"
+    yield from (what for what in charged if what not in (BOOT_DISKS, DATA_DISKS, ADDRESSES, NAT))
     # A record that no finished `up` wrote has no name, and knows nothing but the VMs.
     if not record.name:
         yield "any data disk, address or NAT gateway that was made for them"
