@@ -3,6 +3,8 @@
 import os
 import shlex
 from functools import cache
+from importlib import import_module
+from inspect import signature
 from pathlib import Path
 
 import pytest
@@ -209,3 +211,16 @@ def test_a_leftover_has_the_price_of_its_row(monkeypatch, kind, hourly):
     disk = {"osDisk": {"diskSizeGB": 100, "managedDisk": {"storageAccountType": "Premium_LRS"}}}
     account.add(kind, account.plan.names.make("main", 0), storageProfile=disk)
     assert [each.hourly for each in account.leftovers()] == [hourly]
+
+
+@pytest.mark.parametrize(("cloud", "key"), [("azure", "tags"), ("gcp", "labels")])
+def test_the_tags_reach_every_resource_that_takes_them(cloud, key):
+    """A policy may refuse a resource without them, and the bill is split by them."""
+    tagged = (each for each in blueprints_of(cloud) if each.plan.spec.tags)
+    lacking, checked = set(), set()
+    for declaration in (each for blueprint in tagged for each in blueprint.declarations if not each.is_read):
+        module, _, name = declaration.call.resource_class.rpartition(".")
+        if key in signature(getattr(import_module(module), f"{name}Args")).parameters:
+            (checked if declaration.inputs.get(key) else lacking).add(name)
+    assert checked
+    assert not lacking, f"Pass {key} to each of these."
