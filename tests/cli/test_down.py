@@ -158,7 +158,7 @@ def test_protect_holds_wherever_it_is(replay, where):
         stack.files.project.stack_path("dev").write_text("config:\n  lodger:cluster:\n    protect: true\n    a: [\n")
     else:
         stack.files.edit(protect=True, **({} if where == "file" else {"pools": {"gpu": {"count": -1}}}))
-    assert "is protected" in stack.lodger("down", "--yes", status=1).stderr
+    assert "protect" in stack.lodger("down", "--yes", status=1).stderr
     assert stack.pulumi.operations == []
 
 

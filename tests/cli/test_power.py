@@ -41,8 +41,11 @@ def test_no_mistake_in_the_files_blocks_a_command_that_works_from_the_state(repl
     stack.agent = lambda *_, **__: []
     assert stack.lodger("jobs", "--json").stdout.strip() == "[]"
     stack.agent = lambda *_, **__: {"jobs": [], "uploads": []}
-    stack.lodger("down", "--yes")
-    assert stack.left() == disks
+    before = stack.left()
+    # Nobody can tell whether a stack file that is not YAML protects the cluster.
+    may_protect = spoil is with_broken_yaml
+    stack.lodger("down", "--yes", status=int(may_protect))
+    assert stack.left() == (before if may_protect else disks)
 
 
 @pytest.mark.parametrize(

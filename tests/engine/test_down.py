@@ -51,14 +51,14 @@ def test_a_replacement_that_pulumi_never_heard_back_from_is_repaired(stack, clou
     assert stack.cloud.records == {}
 
 
-def test_a_stack_file_that_pulumi_cannot_parse_blocks_neither_start_nor_down(stack):
+def test_a_stack_file_that_pulumi_cannot_parse_blocks_down_but_not_start(stack):
     stack.configure(BASES["gcp"], **pool(disks={"logs": LOGS})).up()
-    [disk] = stack.records("Disk")
+    before = stack.leftovers()
     file = stack.sandbox.workspace.mirrored_project().stack_path(stack.name)
     file.write_text(f"{file.read_text()}  broken: [\n")
     assert "lodger ssh dev --config" in stack.lodger("start").stderr
-    assert re.search(rf"{file.name}:\d", stack.lodger("down", "--yes").stderr)
-    assert stack.leftovers() == [disk.id]
+    assert re.search(rf"{file.name}:\d", stack.lodger("down", "--yes", ok=False).stderr)
+    assert stack.leftovers() == before
 
 
 def test_a_reserved_nic_is_waited_out_and_a_named_group_is_never_in_question(stack):

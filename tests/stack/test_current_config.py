@@ -2,6 +2,7 @@
 
 import pytest
 
+from lodger.config.stack_edit import stack_text
 from lodger.errors import LodgerError
 from lodger.stack.current_config import CurrentConfig
 from lodger.stack.state import Export
@@ -63,6 +64,7 @@ def test_a_mistake_keeps_every_disk_and_hides_neither_the_names_nor_protect(file
     [
         ({"protect": True}, True),
         ({"protected": True}, True),
+        ({"protected": "yes"}, True),
         (pool(protect=True), True),
         ({"protect": False}, False),
         ({"protected": False}, False),
@@ -80,35 +82,44 @@ def test_protect_holds_beside_the_clusters_key_and_in_the_state_alone(files):
     assert not is_protected(read(files, keys=[]))
 
 
+@pytest.mark.parametrize("more", ["", "    protect: yes\n", "  lodger:from: [protected.yaml]\n"])
+def test_a_stack_file_that_cannot_be_parsed_may_protect_and_so_stops_a_destroy(files, more):
+    files.project.stack_path("dev").write_text(BROKEN + more)
+    assert is_protected(read(files))
+    assert not is_protected(read(files, keys=[]))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 @pytest.mark.parametrize(
-    ("more", "expected"),
+    ("text", "expected"),
     [
+        (None, False),
         ("", False),
-        ("    protect: false\n    project: mine\n", False),
-        ("    # protect: true\n", False),
-        ("    protect: true\n", True),
-        ("    protected:True\n", True),
-        ('    {"cloud": "azure", "protect": true\n', True),
+        ("protect: false\nproject: mine\n", False),
+        ("# protect: true\n", False),
+        ("protect: true\n", True),
+        ("protect: yes\n", True),
+        ("protected:True\n", True),
+        ('{"cloud": "azure", "protect": true\n', True),
     ],
 )
-def test_a_file_that_cannot_be_parsed_keeps_every_disk_and_may_still_protect(files, more, expected, encoding):
-    files.project.stack_path("dev").write_bytes((BROKEN + more).encode(encoding))
-    assert is_protected(read(files)) is expected
-    assert expected or kept(read(files)) == KEYS
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"), [(None, False), ("pools: [\n", False), ("protect: true\npools: [\n", True)]
-)
-def test_the_same_holds_for_an_input_file(files, text, expected):
+def test_an_input_file_that_cannot_be_parsed_keeps_every_disk_and_may_still_protect(files, text, expected, encoding):
     files.config["lodger:from"] = ["cluster.yaml"]
-    if text:
-        (files.root / "cluster.yaml").write_text(text)
+    if text is not None:
+        (files.root / "cluster.yaml").write_text(f"{text}pools: [\n", encoding)
     found = read(files.configure(AZURE, unique_id="abc123"))
     assert found.plan.names == plan_of(AZURE, unique_id="abc123").names
     assert is_protected(found) is expected
     assert expected or kept(found) == KEYS
+
+
+@pytest.mark.parametrize("indent", ["", "  "])
+def test_a_keep_that_has_slipped_out_of_the_cluster_keeps_every_disk(files, indent):
+    text = stack_text({"lodger:cluster": AZURE})
+    files.project.stack_path("dev").write_text(text)
+    assert kept(read(files)) == []
+    files.project.stack_path("dev").write_text(f"{text}{indent}keep: true\n")
+    assert kept(read(files)) == KEYS
 
 
 def test_a_file_that_only_adds_a_task_to_ones_own_program_has_no_mistake(files):

@@ -169,9 +169,7 @@ class Engine:
     def destroy(self, targets: Sequence[str] | None = None) -> None:
         """With `targets`, destroys only the resources of those URNs and what depends on them."""
         only: dict[str, Any] = {"target": list(targets), "target_dependents": True} if targets else {}
-        with self._readable_config() as file:
-            destroy = partial(self._stack.destroy, refresh=True, show_secrets=False, config_file=file, **only)
-            self._retry_while_held("Destroying", destroy)
+        self._retry_while_held("Destroying", partial(self._stack.destroy, refresh=True, show_secrets=False, **only))
 
     def refresh(self) -> None:
         with self._readable_config() as file:
@@ -207,7 +205,7 @@ class Engine:
 
     @contextmanager
     def _readable_config(self) -> Iterator[str | None]:
-        """Yields a stand-in for a stack file that cannot be parsed, on which Pulumi would fail.
+        """Yields a substitute for a stack file that cannot be parsed, on which Pulumi would fail.
 
         Only an operation that runs no program may use it. The providers then take their settings from the state.
         """
