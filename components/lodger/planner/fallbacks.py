@@ -341,6 +341,9 @@ class _Translator:
             choices = self.resolver.choices(Layer(alternative.place, override))
         except InputError as error:
             problem = error.problems[0]
+            # The whole message would repeat its advice for each GPU of a long list.
+            if _is_size(problem.path) and (asked := value_at(override, problem.path)):
+                raise _RuledOutError(f"no machine fits {problem.path[-1]} {asked}") from None
             # The message about a size is a whole sentence, and the others follow their key.
             subject = "" if not problem.path or _is_size(problem.path) else f"its {dotted(problem.path)} "
             raise _RuledOutError(subject + problem.message.rstrip(".")) from None
