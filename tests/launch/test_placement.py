@@ -73,6 +73,14 @@ def test_so_is_an_edit_of_an_input_file_until_the_placement_is_removed(dev):
     assert conflicts(dev) == []
 
 
+def test_a_placement_that_contradicts_an_edit_is_named_as_the_cause(dev):
+    dev.write(GCP | {"region": "us-central1", "zone": None}).move("us-central1-b")
+    dev.edit("region: us-central1", "region: us-east4")
+    with pytest.raises(InputError) as raised:
+        dev.plan()
+    assert [each.path or each.where for each in raised.value.problems] == [("zone",), "lodger:placement"]
+
+
 def test_the_set_of_a_command_that_edits_nothing_lies_over_the_placement(dev):
     dev.write(GCP).move("us-central1-b")
     assert Target("dev", sets=["zone=us-central1-f"]).load(dev.root).plan.zone == "us-central1-f"

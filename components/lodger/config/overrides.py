@@ -23,6 +23,7 @@ from lodger.settings.models import RUN_KEYS
 
 SettingPath = tuple[str, ...]
 
+LOCATION_PATHS = {("cloud",), ("region",), ("zone",)}
 #: These are the parts of `lodger:overrides`.
 _KEYS, _PLACED, _COPIED = "keys", "placement", "copied"
 _UNSET = "unset"
@@ -191,9 +192,11 @@ def _conflict_with_file(override: _Override) -> Finding:
 
 def _conflict_with_placement(override: _Override) -> Finding:
     edit = "was removed" if override.below is None else f"has changed to {_quote(override.below)}"
+    # A region without its zone, or a zone without its region, would be a mistake of its own.
+    what = PLACEMENT if override.path in LOCATION_PATHS else f"{override.key} from {PLACEMENT}"
     return override.finding(
         f"{edit} since lodger launch moved the stack, and {PLACEMENT} still sets it to {_quote(override.value)}. "
-        f"To apply the edit, remove {override.key} from {PLACEMENT}, which may replace nodes that are up. "
+        f"To apply the edit, remove {what}, which may replace nodes that are up. "
         "Otherwise undo the edit."
     )
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from lodger.config.input_files import InputFile
 from lodger.config.project import Project, check_stack_name
-from lodger.config.stack_config import CLUSTER, StackConfig
+from lodger.config.stack_config import CLUSTER, PLACEMENT, StackConfig
 from lodger.config.yaml_reader import MAX_DEPTH, Document, pulumi_scalar, read_text
 from lodger.errors import Finding, InputError, Severity, Topic, select
 from lodger.model.names import StackId
 from lodger.model.plan import Plan
 from lodger.model.stored import NO_STATE, StoredState
 from lodger.planner.resolve import FOR_UP, Open, resolve, resolve_place, with_fallbacks_of
-from lodger.settings.layers import KeyPath, Layer, nest, overlay
+from lodger.settings.layers import KeyPath, Layer, dotted, leaves, nest, overlay
 from lodger.settings.validate import is_list, is_map, takes_text
 
 _QUOTED = re.compile(r"""'(?:[^']|'')*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
@@ -113,7 +113,11 @@ def load(
         # A setting in the wrong place may be why another is missing.
         named = {problem.where for problem in error.problems}
         warnings = select((each for layer in layers for each in layer.findings), Severity.WARNING, Topic.SETTINGS)
-        raise InputError([*error.problems, *(each for each in warnings if each.where not in named)]) from None
+        causes = [each for each in warnings if each.where not in named]
+        if placed := [dotted(each.path) for each in error.problems if each.path in leaves(config.placement)]:
+            fix = "If you have edited the cluster since, undo that, or remove this key, which may replace nodes."
+            causes.append(Finding(PLACEMENT, f"sets {', '.join(placed)}, since lodger launch moved the stack. {fix}"))
+        raise InputError([*error.problems, *causes]) from None
     if config.placement:
         # The fallbacks are merged over the first choice. A mistake there must not block the cluster where it is.
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lodger.config.input_files import InputFile, read_layers
-from lodger.config.overrides import SettingPath, with_digests
+from lodger.config.overrides import LOCATION_PATHS, SettingPath, with_digests
 from lodger.config.project import Project, check_stack_name
 from lodger.config.stack_config import CLUSTER, FROM, PLACEMENT, StackConfig
 from lodger.config.stack_edit import save_text
@@ -32,8 +32,6 @@ from lodger.planner.resolve import resolve_place
 from lodger.settings.keys import KEY_PATH
 from lodger.settings.layers import Layer, dotted, from_leaves, leaves, merge_layers, overlay, value_at
 from lodger.settings.models import SIZE_KEYS
-
-_LOCATION = {("cloud",), ("region",), ("zone",)}
 
 
 def save_placement(project: Project, stack: str, placement: Mapping[str, Any]) -> None:
@@ -87,7 +85,9 @@ def _placement_after(
         if value not in ({}, value_at(was, path)) and (path, value) not in old.items()
     }
     ended = [path for path in placed if any(_decide_the_same(path, each) for each in changed)]
-    if _LOCATION.intersection(ended) and any(changed[path] != placed.get(path) for path in _LOCATION & changed.keys()):
+    if LOCATION_PATHS.intersection(ended) and any(
+        changed[path] != placed.get(path) for path in LOCATION_PATHS & changed.keys()
+    ):
         ended = list(placed)
     fix = f"To go back, remove {PLACEMENT} from the stack file."
     message = f"is already the stack's first choice, from which launch moved it. {fix}"
@@ -101,7 +101,7 @@ def _placement_after(
 
 def _decide_the_same(one: SettingPath, other: SettingPath) -> bool:
     """The keys of the location count as one, and so do those of a pool's size. A group covers its keys."""
-    if {one, other} <= _LOCATION or (one[:-1] == other[:-1] and {one[-1], other[-1]} <= {*SIZE_KEYS}):
+    if {one, other} <= LOCATION_PATHS or (one[:-1] == other[:-1] and {one[-1], other[-1]} <= {*SIZE_KEYS}):
         return True
     return one[: len(other)] == other[: len(one)]
 
