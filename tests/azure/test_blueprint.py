@@ -4,10 +4,12 @@ import uuid
 import pytest
 
 from lodger.azure.resources.group import generated_name
+from lodger.errors import Topic
 from lodger.model.deferred import evaluate
 from lodger.planner.summary import summary
 from support.blueprints import Declared
-from support.common import AZURE, KEY, plan_of, pool, problems_of
+from support.common import AZURE, KEY, plan_of, pool
+from support.findings import keys, notes, only, problems_of, warnings
 
 SUBNET = "/subscriptions/s/resourceGroups/net/providers/Microsoft.Network/virtualNetworks/corp/subnets/ml"
 IDENTITY = "/subscriptions/s/resourceGroups/ids/providers/Microsoft.ManagedIdentity/userAssignedIdentities/mine"
@@ -39,8 +41,8 @@ def test_an_existing_identity_is_attached_and_nothing_is_made_for_it():
 
 
 def test_roles_are_never_assigned_to_an_identity_that_was_there_before():
-    [problem] = problems_of(AZURE, identity={"existing": IDENTITY, "grants": [GRANT], "assign_roles": True})
-    assert problem.startswith("identity.assign_roles")
+    problems = problems_of(AZURE, identity={"existing": IDENTITY, "grants": [GRANT], "assign_roles": True})
+    assert keys(problems) == ["identity.assign_roles"]
 
 
 def test_a_role_assignment_says_that_its_principal_is_a_service_principal():
@@ -80,9 +82,8 @@ def test_the_choice_of_a_size_honours_the_allow_list():
     assert (
         plan_of(AZURE, allowed_machines=["standard_e*"], **pool(cpus="4+")).pools[0].machine.name == "Standard_E4as_v5"
     )
-    assert (
-        "allowed_machines" in problems_of(AZURE, allowed_machines=["Standard_E*"], **pool(machine="Standard_D2s_v5"))[0]
-    )
+    problems = problems_of(AZURE, allowed_machines=["Standard_E*"], **pool(machine="Standard_D2s_v5"))
+    assert "allowed_machines" in only(problems, "pools.main.machine")
 
 
 def test_the_subnet_is_complete_in_its_first_write():
@@ -128,13 +129,15 @@ def test_each_private_node_has_a_declared_way_out():
     ],
 )
 def test_a_way_out_that_cannot_work_is_refused(changes):
-    assert problems_of(AZURE, public_ips="none", **changes)[0].startswith("egress")
+    assert keys(problems_of(AZURE, public_ips="none", **changes)) == ["egress"]
 
 
 def test_no_rule_admits_the_internet_unless_the_config_says_so():
     closed = Declared(AZURE, ports=[8265])
     assert closed.one("NetworkSecurityGroup")["security_rules"] == []
-    assert "pulumi config set --path 'lodger:cluster.ssh.allow_from[0]'" in closed.plan.warnings[0]
+    assert "pulumi config set --path 'lodger:cluster.ssh.allow_from[0]'" in only(
+        warnings(closed.plan, Topic.NO_WAY_IN), ""
+    )
 
 
 def test_rules_hold_no_overlapping_ranges():
@@ -152,7 +155,7 @@ def test_spot_settings_are_sent_for_spot_nodes_only():
 
 def test_secure_boot_with_an_unsigned_driver_is_refused():
     secure = {"azure": {"trusted_launch": True}}
-    assert "unsigned" in problems_of(AZURE, **secure, **pool(gpus="A10"))[0]
+    assert "gpu_driver: signed" in only(problems_of(AZURE, **secure, **pool(gpus="A10")), "azure.trusted_launch")
     vm = Declared(AZURE, **secure, **pool(gpus="T4", image="a:b:c:d", gpu_driver="signed")).one("VirtualMachine")
     assert vm["security_profile"]["uefi_settings"]["secure_boot_enabled"]
 
@@ -161,7 +164,8 @@ def test_an_a10_never_gets_the_plain_hpc_image():
     declared = Declared(AZURE, **pool(gpus="A10"))
     assert declared.one("VirtualMachine")["storage_profile"]["image_reference"]["publisher"] == "Canonical"
     assert declared.one("VirtualMachineExtension")["type"] == "NvidiaGpuDriverLinux"
-    assert "GRID" in problems_of(AZURE, **pool(gpus="A10", image="microsoft-dsvm:ubuntu-hpc:2204:latest"))[0]
+    problems = problems_of(AZURE, **pool(gpus="A10", image="microsoft-dsvm:ubuntu-hpc:2204:latest"))
+    assert "GRID" in only(problems, "pools.main.image")
 
 
 def test_a_cuda_size_gets_its_driver_from_the_image_alone():
@@ -172,7 +176,7 @@ def test_a_cuda_size_gets_its_driver_from_the_image_alone():
 
 def test_an_nd_a100_with_a_generation_1_image_is_refused():
     image = "Canonical:0001-com-ubuntu-server-jammy:22_04-lts:latest"
-    assert "generation 1" in problems_of(AZURE, **pool(machine="Standard_ND96asr_v4", image=image))[0]
+    assert "gen2" in only(problems_of(AZURE, **pool(machine="Standard_ND96asr_v4", image=image)), "pools.main.image")
 
 
 def test_the_quota_is_printed_by_pool():
@@ -190,7 +194,7 @@ def test_several_infiniband_nodes_share_a_fabric():
     assert "ProximityPlacementGroup" not in Declared(AZURE, **pool(gpus="H100:8")).kinds
     zonal = Declared(AZURE, zone=1, **pool(gpus="H100:8", count=2))
     assert "AvailabilitySet" not in zonal.kinds
-    assert any("InfiniBand" in warning for warning in zonal.plan.warnings)
+    assert "InfiniBand" in only(warnings(zonal.plan), "pools.main")
 
 
 def test_naming_what_the_stack_made_as_existing_is_refused():
@@ -198,7 +202,7 @@ def test_naming_what_the_stack_made_as_existing_is_refused():
     network = declared.one("VirtualNetwork")["virtual_network_name"]
     identity = declared.one("UserAssignedIdentity")["resource_name_"]
     problems = problems_of(AZURE, azure={"subnet": f"rg/{network}/nodes"}, identity={"existing": f"rg/{identity}"})
-    assert ["would delete it" in problem for problem in problems] == [True, True]
+    assert keys(problems) == ["azure.subnet", "identity.existing"]
     assert (
         plan_of(AZURE, azure={"subnet": f"{generated_name(declared.plan)}/mine/x"}).warnings == declared.plan.warnings
     )
@@ -208,8 +212,7 @@ def test_a_setting_without_effect_gets_a_note():
     plan = plan_of(
         AZURE, gcp={"iap": True}, egress="nat", ports=[80], **pool(max_price=1, reservation="r", gpu_driver="none")
     )
-    noted = {note.partition(":")[0] for note in plan.notes}
-    assert noted == {
+    assert set(keys(notes(plan))) == {
         "gcp.iap",
         "egress",
         "ports",
@@ -218,13 +221,14 @@ def test_a_setting_without_effect_gets_a_note():
 
 
 @pytest.mark.parametrize(
-    ("changes", "warning"),
+    ("changes", "topic", "key", "named"),
     [
-        ({"ssh": {"allow_from": ["192.168.1.20"]}}, "only private addresses"),
-        ({"ssh": {"allow_from": ["0.0.0.0/1", "128.0.0.0/1"]}}, "the whole internet"),
-        ({"ssh": {"allow_from": ["192.0.2.1"]}, "region": "wetsus"}, "Did you mean 'westus'?"),
+        ({"ssh": {"allow_from": ["192.168.1.20"]}}, Topic.NO_WAY_IN, "", "ssh.allow_from[1]"),
+        ({"ssh": {"allow_from": ["0.0.0.0/1", "128.0.0.0/1"]}}, Topic.SETTINGS, "ssh.allow_from", ""),
+        ({"ssh": {"allow_from": ["192.0.2.1"]}, "region": "wetsus"}, Topic.SETTINGS, "region", "'westus'"),
     ],
 )
-def test_likely_slips_get_a_warning(changes, warning):
-    [given] = plan_of(AZURE, **changes).warnings
-    assert warning in given
+def test_likely_slips_get_a_warning(changes, topic, key, named):
+    plan = plan_of(AZURE, **changes)
+    assert named in only(warnings(plan, topic), key)
+    assert len(plan.warnings) == 1

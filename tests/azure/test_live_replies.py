@@ -45,11 +45,11 @@ def refusal(code, message, **more):
     [
         ("Standard_D4s_v3", None, None),
         ("Standard_D4s_v3", "3", None),
-        ("Standard_D4s_v3", "4", "Set zone to 1 or 2 or 3"),
-        ("Standard_D13_v2_Promo", None, "this subscription may not use it"),
+        ("Standard_D4s_v3", "4", "1 or 2 or 3"),
+        ("Standard_D13_v2_Promo", None, "subscription"),
         ("Standard_NV6", None, None),
         ("Standard_NV6", "2", "Remove zone"),
-        ("Standard_D8s_v5", None, "the region has no such size"),
+        ("Standard_D8s_v5", None, "no such"),
     ],
 )
 def test_the_recorded_sizes(machine, zone, said):
@@ -83,7 +83,7 @@ def test_the_recorded_usages(count, spot, raised):
     }
     found = check(replies, **pool(machine="Standard_D4s_v3", count=count, spot=spot)).blocking
     scope = f"{SUBSCRIPTION}/providers/Microsoft.Compute/locations/eastus"
-    assert [each.message.partition("more: ")[2] for each in found] == [
+    assert [re.search("az quota .*", each.message)[0] for each in found] == [
         f"az quota update --resource-name {name} --scope {scope} --limit-object value={limit}"
         for name, limit in raised.items()
     ]

@@ -10,7 +10,8 @@ from lodger.azure.catalog import machines
 from lodger.azure.catalog.machines import quota_family
 from lodger.planner.summary import summary
 from support.blueprints import Declared
-from support.common import AZURE, plan_of, pool_of, problems_of, shared, warnings_of
+from support.common import AZURE, plan_of, pool_of, shared
+from support.findings import at, only, pool_warnings, problems_of
 
 HPC = "microsoft-dsvm:ubuntu-hpc"
 TRUSTED = {"trusted_launch": True}
@@ -42,32 +43,32 @@ def test_trusted_launch(size, supported):
 
 
 @pytest.mark.parametrize(
-    ("size", "image", "problem"),
+    ("size", "image", "key", "named"),
     [
-        ("ND40rs_v2", f"{HPC}:2204:latest", "Use the SKU 2204-v100"),
-        ("NC144ds_xl_RTXPRO6000BSE_v6", f"{HPC}:2404:latest", "no GRID driver"),
-        ("NV24ads_V710_v5", machines.UBUNTU_GENERATION_1, "generation 1"),
-        ("D4ps_v5", machines.UBUNTU, "is for x86"),
-        ("ND128isr_GB300_v6", machines.UBUNTU_ARM, "closed modules"),
+        ("ND40rs_v2", f"{HPC}:2204:latest", "image", "2204-v100"),
+        ("NC144ds_xl_RTXPRO6000BSE_v6", f"{HPC}:2404:latest", "image", "GRID"),
+        ("NV24ads_V710_v5", machines.UBUNTU_GENERATION_1, "image", "gen2"),
+        ("D4ps_v5", machines.UBUNTU, "image", "arm64"),
+        ("ND128isr_GB300_v6", machines.UBUNTU_ARM, "gpu_driver", "auto"),
     ],
 )
-def test_an_azure_image_that_cannot_work(size, image, problem):
-    (found,) = problems_of(AZURE, pools={"main": {"machine": f"Standard_{size}", "image": image}})
-    assert problem in found
+def test_an_azure_image_that_cannot_work(size, image, key, named):
+    problems = problems_of(AZURE, pools={"main": {"machine": f"Standard_{size}", "image": image}})
+    assert named in only(problems, f"pools.main.{key}")
 
 
 def test_trusted_launch_boots_a_gallery_image_but_no_managed_one():
     home = "/subscriptions/0/resourceGroups/images/providers/Microsoft.Compute"
     assert plan_of(AZURE, azure=TRUSTED, pools={"main": {"image": f"{home}/galleries/team/images/base"}}).nodes
-    (found,) = problems_of(AZURE, azure=TRUSTED, pools={"main": {"image": f"{home}/images/base"}})
-    assert "managed image" in found
+    problems = problems_of(AZURE, azure=TRUSTED, pools={"main": {"image": f"{home}/images/base"}})
+    assert "Trusted Launch" in only(problems, "pools.main.image")
 
 
 def test_azure_nodes_that_would_lack_a_driver():
-    assert "Install AMD's" in warnings_of(AZURE, {"machine": "Standard_NV24ads_V710_v5"})
-    assert "Fabric Manager" in warnings_of(AZURE, {"gpus": "H100:8", "gpu_driver": "install"})
-    assert "Install AMD's" in warnings_of(AZURE, {"machine": "Standard_NG32ads_V620_v1"})
-    assert warnings_of(AZURE, {"gpus": "H100:8"}) == ""
+    for size in ("Standard_NV24ads_V710_v5", "Standard_NG32ads_V620_v1"):
+        assert "AMD" in only(pool_warnings(AZURE, {"machine": size}), "pools.main")
+    assert "Fabric Manager" in only(pool_warnings(AZURE, {"gpus": "H100:8", "gpu_driver": "install"}), "pools.main")
+    assert pool_warnings(AZURE, {"gpus": "H100:8"}) == []
 
 
 def reference(name):
@@ -113,24 +114,26 @@ def test_each_of_azures_gpu_sizes_is_in_the_table_or_has_a_warning():
     # NP has FPGAs, and no GPU.
     sizes = [row["size"] for row in reference("families.csv") if re.match("Standard_N[^P]", row["size"])]
     assert len(sizes) > 50
-    assert [size for size in sizes if size not in known and not warnings_of(AZURE, {"machine": size})] == []
+    assert [size for size in sizes if size not in known and not pool_warnings(AZURE, {"machine": size})] == []
 
 
 @pytest.mark.parametrize(
-    ("words", "sizes"),
+    ("cause", "sizes"),
     [
-        ("has retired", "NV4as_v4 NV48s_v3 NV6s_v2 NC24rs_v3 NC24r_Promo NV12_Promo ND24rs NC24s_v2 DC2s_v2"),
-        ("has closed the series", "F8s_v2 D2_v3 D4s_v3 E8s_v3 E8-4s_v3 E4_v3 DS2_v2 B2ms A2m_v2 L8s_v2"),
-        ("only as a confidential VM", "NCC40ads_H100_v5"),
+        ("retired", "NV4as_v4 NV48s_v3 NV6s_v2 NC24rs_v3 NC24r_Promo NV12_Promo ND24rs NC24s_v2 DC2s_v2"),
+        ("closed", "F8s_v2 D2_v3 D4s_v3 E8s_v3 E8-4s_v3 E4_v3 DS2_v2 B2ms A2m_v2 L8s_v2"),
+        ("confidential", "NCC40ads_H100_v5"),
     ],
 )
-def test_sizes_that_azure_may_refuse_get_a_warning(words, sizes):
-    assert [size for size in sizes.split() if words not in warnings_of(AZURE, {"machine": f"Standard_{size}"})] == []
+def test_sizes_that_azure_may_refuse_get_a_warning(cause, sizes):
+    for size in sizes.split():
+        found = at(pool_warnings(AZURE, {"machine": f"Standard_{size}"}), "pools.main.machine")
+        assert any(cause in each.message for each in found), size
 
 
 @pytest.mark.parametrize("size", ["B2s_v2", "F8as_v6", "L8s_v3", "DC8s_v3", "D8s_v4", "ND40rs_v2", "NC8ads_A10_v4"])
 def test_their_successors_get_none(size):
-    assert warnings_of(AZURE, {"machine": f"Standard_{size}"}) == ""
+    assert pool_warnings(AZURE, {"machine": f"Standard_{size}"}) == []
 
 
 def test_the_h100_of_the_nc_series_has_94_gb():
@@ -145,10 +148,11 @@ def test_the_h100_of_the_nc_series_has_94_gb():
 
 def test_a_share_of_an_rtx_pro_6000_is_chosen_and_checked_as_any_gpu_is():
     assert pool_of(AZURE, gpus=["RTXPRO6000:0.5", "T4"]).machine.name == "Standard_NC72ds_xl_RTXPRO6000BSE_v6"
-    [problem] = problems_of(
+    problems = problems_of(
         AZURE, pools={"main": {"machine": "Standard_NC36ds_xl_RTXPRO6000BSE_v6", "gpus": "RTXPRO6000"}}
     )
-    assert "RTXPRO6000:0.25) does not give the RTXPRO6000:1" in problem
+    message = only(problems, "pools.main.machine")
+    assert re.findall(r"RTXPRO6000:[\d.]*\d", message) == ["RTXPRO6000:0.25", "RTXPRO6000:1"]
 
 
 @pytest.mark.parametrize(
@@ -160,12 +164,13 @@ def test_the_version_of_the_grid_driver(gpus, settings):
 
 def test_a_disk_that_is_smaller_than_a_data_science_image():
     pool = {"image": "microsoft-dsvm:ubuntu-1804:1804-gen2:latest", "disk_gb": 149}
-    (found,) = problems_of(AZURE, pools={"main": pool})
-    assert "must be from 150" in found
+    problems = problems_of(AZURE, pools={"main": pool})
+    assert "150" in only(problems, "pools.main.disk_gb")
     assert plan_of(AZURE, pools={"main": {**pool, "disk_gb": 150}}).nodes
 
 
 def test_the_warning_of_a_closed_series_names_an_open_size_that_is_as_large():
-    named = warnings_of(AZURE, {"machine": "Standard_F8s_v2"}).partition("set it to ")[2].rstrip(".")
+    message = only(pool_warnings(AZURE, {"machine": "Standard_F8s_v2"}), "pools.main.machine")
+    [named] = set(re.findall(r"Standard_\w+", message)) - {"Standard_F8s_v2"}
     other = pool_of(AZURE, machine=named).machine
     assert (other.is_closed, other.cpus >= 8, other.memory_gb >= 16) == (False, True, True)

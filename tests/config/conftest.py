@@ -10,9 +10,8 @@ from click.testing import CliRunner
 
 from lodger.cli.main import main
 from lodger.config.target import Target
-from lodger.errors import InputError, Severity, Topic, select
+from lodger.errors import InputError
 from lodger.sandbox.workspace import find_pulumi
-from lodger.settings.layers import dotted
 
 
 @pytest.fixture
@@ -91,21 +90,6 @@ class Files:
     def error_at(self, *contents, sets=()):
         """Returns the place of the only error."""
         return self.problem(*contents, sets=sets).where
-
-    @staticmethod
-    def noted(plan):
-        """Returns the key of each note."""
-        return [dotted(each.path) for each in select(plan.findings, Severity.NOTE)]
-
-    @staticmethod
-    def note(plan, key):
-        [only] = [each for each in select(plan.findings, Severity.NOTE) if dotted(each.path) == key]
-        return only
-
-    @staticmethod
-    def warning(plan, key):
-        [only] = [each for each in select(plan.findings, topic=Topic.TASK) if dotted(each.path) == key]
-        return only
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from lodger.launch.search import places
 from lodger.planner.fallbacks import fingerprint
 from lodger.settings.models import MAX_FALLBACKS
 from support.common import KEY
-from support.findings import fallback_errors
+from support.findings import fallback_errors, note
 
 WEST = "infra: gcp/us-west1/us-west1-b"
 EAST = "infra: azure/eastus"
@@ -180,7 +180,7 @@ def test_a_gpu_that_only_the_stack_file_asks_for_stays(init, size):
 )
 def test_an_alternative_that_cannot_be_had_gets_a_note_and_changes_nothing(files, item):
     plan = files.plan(sky(f"{WEST}, ordered: [{{}}, {item}, {{use_spot: true}}]"))
-    assert files.note(plan, "resources.ordered[1]").where == "resources.ordered[1] (a.yaml:1)"
+    assert note(plan, "resources.ordered[1]").where == "resources.ordered[1] (a.yaml:1)"
     assert plan.spec.fallbacks == (main(spot=True),)
     assert not fallback_errors(plan)
     assert fingerprint(plan) == fingerprint(files.plan(sky(WEST)))
@@ -188,8 +188,8 @@ def test_an_alternative_that_cannot_be_had_gets_a_note_and_changes_nothing(files
 
 def test_a_fallbacks_own_keys_get_their_notes(files):
     plan = files.plan(sky(f"{WEST}, ordered: [{{}}, {{use_spot: true, colour: red, autostop: {{down: true}}}}]"))
-    assert files.note(plan, "resources.ordered[1].colour")
-    assert files.note(plan, "resources.ordered[1].autostop.down")
+    assert note(plan, "resources.ordered[1].colour")
+    assert note(plan, "resources.ordered[1].autostop.down")
 
 
 def test_a_fallbacks_image_is_not_called_unused(files):
@@ -201,7 +201,7 @@ def test_an_alternative_cannot_take_a_subnet_to_another_region(files):
     sets = ["azure.resource_group=rg", "azure.subnet=net/ml"]
     plan = files.plan(sky(f"ordered: [{{{EAST}}}, {{region: westus}}]"), sets=sets)
     assert plan.spec.fallbacks is None
-    assert files.note(plan, "resources.ordered[1]")
+    assert note(plan, "resources.ordered[1]")
 
 
 def test_an_earlier_files_size_shows_through_each_alternative(files):
@@ -212,26 +212,26 @@ def test_an_earlier_files_size_shows_through_each_alternative(files):
 def test_a_later_files_alternatives_replace_an_earlier_ones(files):
     plan = files.plan(*(sky(f"{EAST}, any_of: [{{}}, {{{key}}}]") for key in ("use_spot: true", "disk_size: 99")))
     assert plan.spec.fallbacks == (main(disk_gb=99),)
-    assert files.note(plan, "resources.any_of[1]")
+    assert note(plan, "resources.any_of[1]")
 
 
 def test_alternatives_beyond_the_limit_get_a_note(files):
     items = [{"disk_size": 100 + index} for index in range(MAX_FALLBACKS + 2)]
     plan = files.plan({"resources": {"infra": "azure/eastus", "ordered": items}})
     assert len(plan.spec.fallbacks) == MAX_FALLBACKS
-    assert str(MAX_FALLBACKS) in files.note(plan, f"resources.ordered[{MAX_FALLBACKS + 1}]").message
+    assert str(MAX_FALLBACKS) in note(plan, f"resources.ordered[{MAX_FALLBACKS + 1}]").message
 
 
 def test_a_bad_zone_in_rays_list_gets_a_note(files):
     plan = files.plan(ray_gcp("'us-west1-b,x,us-west1-a,us-west1-a,'"))
     assert plan.spec.fallbacks == ({"zone": "us-west1-a"},)
-    assert files.note(plan, "provider.availability_zone")
+    assert note(plan, "provider.availability_zone")
 
 
 def test_a_zone_that_is_set_ends_rays_list(files):
     plan = files.plan(ray_azure("'1,3'"), sets=["zone=3"])
     assert (plan.zone, plan.spec.fallbacks) == ("3", None)
-    assert files.note(plan, "provider.availability_zone")
+    assert note(plan, "provider.availability_zone")
 
 
 @pytest.mark.parametrize("word", ["auto", "None", "'null'"])

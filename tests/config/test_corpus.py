@@ -8,8 +8,9 @@ import pytest
 from lodger.config.target import Target
 from lodger.errors import InputError
 from lodger.planner.task_buckets import propose_sign_in
+from lodger.settings.layers import dotted
 from support.common import shared
-from support.findings import task_warnings
+from support.findings import at, keys, note, notes, task_warnings
 
 REGIONS = {"azure": "westus", "gcp": "us-central1"}
 
@@ -36,43 +37,57 @@ def is_ready_to_run(file, plan):
     return not task_warnings(on_cloud(file, plan.cloud, *sign_in) if sign_in else plan)
 
 
-def test_most_tasks_resolve_half_are_ready_to_run_and_each_refusal_has_a_true_cause():
+@pytest.fixture
+def unknown_keys(files):
+    """Finds the notes that say what a made-up key is told, since known keys without effect get a note too."""
+    said = note(files.plan("resources: {infra: azure/westus, zzz: 1}"), "resources.zzz").message
+    return lambda plan: keys(each for each in notes(plan) if each.message.startswith(said))
+
+
+def test_most_tasks_resolve_half_are_ready_to_run_and_each_refusal_has_a_true_cause(unknown_keys):
     tasks = sorted(shared("corpus", "sky").iterdir())
-    evidence = {"only the Cloud TPU API": "tpu-v2", "TPU Nodes": "tpu_vm", "pipeline": "\n---", "retired K80": "K80"}
-    evidence |= {f"does not sell {gpu}": gpu for gpu in ("L40S", "A10G", "Inferentia")}
+    # Each has an error's key, a name in its message, and the text of the file that bears it out.
+    evidence = [
+        ("pools.main.tpu", "tpu-v2", "tpu-v2"),
+        ("resources.accelerator_args.tpu_vm", "", "tpu_vm"),
+        ("", "pipeline", "\n---"),
+        *(("pools.main.gpus", gpu, gpu) for gpu in ("K80", "L40S", "A10G", "Inferentia")),
+    ]
     resolved = ready = 0
     for file in tasks:
         results = [on_cloud(file, cloud) for cloud in REGIONS]
         if plans := [each for each in results if not isinstance(each, InputError)]:
             resolved += 1
             ready += any(is_ready_to_run(file, plan) for plan in plans)
-            assert not [note for note in plans[0].notes if "no such key" in note], file.name
+            assert unknown_keys(plans[0]) == [], file.name
         else:
-            text = file.read_text()
-            assert any(cause in str(results) and sign in text for cause, sign in evidence.items()), results
+            text, problems = file.read_text(), [each for error in results for each in error.problems]
+            causes = [(key, name) for key, name, sign in evidence if sign in text]
+            assert any(name in each.message for key, name in causes for each in at(problems, key)), results
     assert resolved >= 0.9 * len(tasks)
     assert ready >= 100
 
 
-def test_every_ray_file_resolves_unless_it_has_an_old_tpu_or_a_retired_gpu():
+def test_every_ray_file_resolves_unless_it_has_an_old_tpu_or_a_retired_gpu(unknown_keys):
     for file in sorted(shared("corpus", "ray").iterdir()):
         result = outcome(file)
         if "tpu" in file.name:
-            assert "only the Cloud TPU API" in str(result), file.name
+            assert keys(result.problems) == ["pools.ray_tpu.tpu"], file.name
         elif "nvidia-tesla-k80" in file.read_text() and isinstance(result, InputError):
-            assert all("has retired K80" in problem.message for problem in result.problems), file.name
+            assert all(each.path[-1] == "gpus" and "K80" in each.message for each in result.problems), file.name
         else:
             assert not isinstance(result, InputError), result
             assert len(result.nodes) >= 1
-            assert not [note for note in result.notes if "no such key" in note], file.name
+            assert unknown_keys(result) == [], file.name
 
 
 @pytest.mark.parametrize("cloud", REGIONS)
-def test_every_config_is_read_or_says_what_it_lacks(cloud):
-    causes = ("repeats the key", "never picks one", "has no entry for", "a label's name", "Write /subscriptions/")
+def test_every_config_is_read_or_says_what_it_lacks(cloud, unknown_keys):
+    lacking = ("azure.vpc_name", "gcp.subnet", "gcp.ssh_proxy_command", "identity.existing", "tags.Owner")
     for file in sorted(shared("corpus", "skyconfig").iterdir()):
         result = on_cloud(file, cloud, "pools.main.cpus=2+")
         if isinstance(result, InputError):
-            assert all(any(cause in each.message for cause in causes) for each in result.problems), result
+            # A file that repeats a key cannot be parsed, so its error has a line and no key.
+            assert all(dotted(each.path) in lacking or "repeats" in each.message for each in result.problems), result
         else:
-            assert not [note for note in result.notes if "no such key" in note], file.name
+            assert unknown_keys(result) == [], file.name

@@ -13,6 +13,7 @@ from lodger.config.yaml_reader import MAX_BYTES
 from lodger.errors import InputError
 from lodger.planner.summary import as_settings
 from support.common import KEY, ROOT
+from support.findings import note
 
 CLEAN = """\
 num_nodes: 2
@@ -48,34 +49,36 @@ def doubling(first):
     return f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
 
 
+#: These errors have no key, so a word of the cause tells apart those at one place.
 BROKEN = {
-    "a.yaml:2: is indented with a tab": "resources:\n\tcpus: 2",
-    "a.yaml:3: repeats the key 'run' of line 1": "run: a\nname: b\nrun: c",
-    "a.yaml:2: is not valid YAML": "run: a\nsetup: b: c",
-    "a.yaml:2: is neither UTF-8": b"run: a\nname: caf\xe9",
-    "a.yaml:1: holds a control character": "run: a\x07",
-    "a.yaml:2: has a no-break space": "name: a\nnum_nodes:\xa02\n\nrun: b",
-    "a.yaml:1: is a Markdown fence": "```yaml\nrun: a\n```",
-    "is larger than": "run: " + "x" * MAX_BYTES,
-    "nests deeper": "run: " + "[" * 100_000,
-    "an alias contains itself": "run: &me [*me]",
-    "values once its aliases are expanded": doubling("x"),
-    "as its aliases expand": doubling("x" * 100_000),
-    "a.yaml: is empty": "",
-    "must hold a map": "- run",
-    "is not a SkyPilot task": "apiVersion: v1\nname: pod",
-    "is a stack file": "config: {'lodger:cluster': {}}",
+    ("a.yaml:2", "tab"): "resources:\n\tcpus: 2",
+    ("a.yaml:3", "line 1"): "run: a\nname: b\nrun: c",
+    ("a.yaml:2", "YAML"): "run: a\nsetup: b: c",
+    ("a.yaml:2", "UTF-8"): b"run: a\nname: caf\xe9",
+    ("a.yaml:1", "control"): "run: a\x07",
+    ("a.yaml:2", "no-break"): "name: a\nnum_nodes:\xa02\n\nrun: b",
+    ("a.yaml:1", "```"): "```yaml\nrun: a\n```",
+    ("a.yaml", "larger"): "run: " + "x" * MAX_BYTES,
+    ("a.yaml:1", "40"): "run: " + "[" * 100_000,
+    ("a.yaml:1", "alias"): "run: &me [*me]",
+    ("a.yaml", "values"): doubling("x"),
+    ("a.yaml", "KiB"): doubling("x" * 100_000),
+    ("a.yaml", "empty"): "",
+    ("a.yaml", "map"): "- run",
+    ("a.yaml", "SkyPilot"): "apiVersion: v1\nname: pod",
+    ("a.yaml", "stack file"): "config: {'lodger:cluster': {}}",
 }
 
 
-@pytest.mark.parametrize("message", BROKEN)
-def test_a_broken_file_is_refused_with_its_place(files, message):
-    """These errors have no key, and naming the cause is all that tells them apart."""
-    assert message in str(files.problem(BROKEN[message]))
+@pytest.mark.parametrize(("where", "cause"), BROKEN)
+def test_a_broken_file_is_refused_with_its_place(files, where, cause):
+    problem = files.problem(BROKEN[where, cause])
+    assert problem.where == where
+    assert cause in problem.message
 
 
 def test_an_empty_file_gets_a_note(files):
-    assert files.note(files.plan(CLEAN, "# nothing yet"), "").where == "b.yaml"
+    assert note(files.plan(CLEAN, "# nothing yet"), "").where == "b.yaml"
 
 
 def test_what_show_prints_is_a_file_of_settings(files):

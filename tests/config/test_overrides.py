@@ -1,5 +1,6 @@
 """What Lodger wrote into the stack file never hides a later edit of an input file."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -131,7 +132,7 @@ def test_a_task_file_outside_the_project_is_copied_again_after_an_edit():
     init(file="../task.yaml")
     accepted_spec()
     edit("LR: 1e-3", "LR: 5e-5", "../task.yaml")
-    assert "was edited after it was copied" in lodger("show", status=2)
+    assert re.search(r"  - \S*task\.yaml: .*--from", lodger("show", status=2))
     launch_with(files=["../task.yaml"])
     assert accepted_spec().task.envs["LR"] == "5e-5"
 
@@ -145,14 +146,14 @@ def test_a_key_without_a_digest_wins_and_a_note_names_both_values():
     init("task.envs.LR=3e-4")
     drop_digest("task.envs.LR")
     edit("LR: 1e-3", "LR: 5e-5")
-    assert '"5e-5" gives way to "3e-4"' in lodger("show", status=0)
+    assert re.search(r'note: task\.envs\.LR .*"5e-5".*"3e-4"', lodger("show", status=0))
 
 
 def test_show_names_both_values_of_a_key_that_an_earlier_release_wrote():
     init("pools.main.disk_gb=250")
     drop_digest("pools.main.disk_gb")
     edit("cpus: 2+", "cpus: 2+, disk_size: 512")
-    assert "512 gives way to 250" in lodger("show", status=0)
+    assert re.search(r"note: pools\.main\.disk_gb .*512.*250", lodger("show", status=0))
 
 
 def test_the_task_does_not_stop_pulumi_up_and_the_count_does():

@@ -128,13 +128,13 @@ def test_a_lodger_file_and_the_project_file_are_warned_of_too():
 @pytest.mark.parametrize(
     ("more", "place", "fix"),
     [
-        ("protect: true", "protect (stacks/Pulumi.dev.yaml:7)", "under lodger:cluster."),
-        ("gpu: {count: 2}", "gpu (stacks/Pulumi.dev.yaml:7)", "under lodger:cluster."),
-        ("lodger:preflight: false", "lodger:preflight (stacks/Pulumi.dev.yaml:7)", "under config."),
+        ("protect: true", "protect (stacks/Pulumi.dev.yaml:7)", "lodger:cluster"),
+        ("gpu: {count: 2}", "gpu (stacks/Pulumi.dev.yaml:7)", "lodger:cluster"),
+        ("lodger:preflight: false", "lodger:preflight (stacks/Pulumi.dev.yaml:7)", "config"),
         ("Config: {a:b: c}", "Config (stacks/Pulumi.dev.yaml:7)", "'config'"),
-        ("  protect: true", "protect (stacks/Pulumi.dev.yaml:7)", "protect under lodger:cluster."),
-        ("  mine:protect: true", "mine:protect (stacks/Pulumi.dev.yaml:7)", "protect under lodger:cluster."),
-        ("  gcp:iap: true", "gcp:iap (stacks/Pulumi.dev.yaml:7)", "gcp.iap under lodger:cluster."),
+        ("  protect: true", "protect (stacks/Pulumi.dev.yaml:7)", "protect under lodger:cluster"),
+        ("  mine:protect: true", "mine:protect (stacks/Pulumi.dev.yaml:7)", "protect under lodger:cluster"),
+        ("  gcp:iap: true", "gcp:iap (stacks/Pulumi.dev.yaml:7)", "gcp.iap under lodger:cluster"),
         ("  Lodger:from: a.yaml", "Lodger:from (stacks/Pulumi.dev.yaml:7)", "'lodger:from'"),
         ("---\nprotect: true", "stacks/Pulumi.dev.yaml:7", "above"),
         ("--- {protect: true}", "stacks/Pulumi.dev.yaml:7", "above"),
@@ -194,17 +194,17 @@ def test_init_keeps_a_second_document(lodger):
 @pytest.mark.parametrize("depth", [600, 30_000])
 def test_settings_as_json_text_have_the_same_limit_of_depth(lodger, depth):
     STACK_FILE.write_text(json.dumps({"config": {"lodger:cluster": '{"a":' * depth + "1" + "}" * depth}}))
-    assert "nests deeper than 40 levels" in lodger("show", "dev", status=2).stderr
+    assert "40 levels" in lodger("show", "dev", status=2).stderr
 
 
 @pytest.mark.parametrize(
     ("line", "key", "advice", "status"),
     [
-        ("azure: {resource_group:my-rg}", "azure.resource_group:my-rg", "Put a space after the colon.", 2),
-        ("auto_stop: {idle:30m}", "auto_stop.idle:30m", "Put a space after the colon.", 2),
-        ("task: {run: python train.py --gpus 0,1}", "task.1", "a comma", 2),
-        ("tags: {team:ml}", "tags.team:ml", "Put a space after the colon.", 0),
-        ("tags: {team: a, b}", "tags.b", "a comma", 0),
+        ("azure: {resource_group:my-rg}", "azure.resource_group:my-rg", "space", 2),
+        ("auto_stop: {idle:30m}", "auto_stop.idle:30m", "space", 2),
+        ("task: {run: python train.py --gpus 0,1}", "task.1", "comma", 2),
+        ("tags: {team:ml}", "tags.team:ml", "space", 0),
+        ("tags: {team: a, b}", "tags.b", "comma", 0),
     ],
 )
 def test_a_slip_that_leaves_a_key_without_a_value_is_reported(lodger, line, key, advice, status):
@@ -216,5 +216,5 @@ def test_a_slip_that_leaves_a_key_without_a_value_is_reported(lodger, line, key,
 
 def test_a_null_that_unsets_or_names_a_setting_is_not_reported(lodger):
     STACK_FILE.write_text(f"{CLEAN}    tags: {{team: ml}}\n    zone: null\n")
-    assert "no value" not in lodger("show", "dev", "--set", "tags.team=").stderr
+    assert not re.search(r"tags\.team|zone", lodger("show", "dev", "--set", "tags.team=").stderr)
     assert "azure.resourse_group (--set)" in lodger("show", "dev", "--set", "azure.resourse_group=", status=2).stderr

@@ -151,12 +151,12 @@ def test_init_warns_of_just_the_text_that_pulumi_cannot_keep(lodger, pulumi):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["--from", "~nosuchuser/x"], "~nosuchuser/x: cannot be read"),
-        (["--from", "x" * 5000], "cannot be read"),
-        (["--set", "a." * 3000 + "b=1"], "has more than 40 levels"),
-        (["--set", "ports=" + "[" * 3000], "--set ports:1: nests deeper"),
+        (["--from", "~nosuchuser/x"], "  - ~nosuchuser/x: "),
+        (["--from", "x" * 5000], "xxx: "),
+        (["--set", "a." * 3000 + "b=1"], "40 levels"),
+        (["--set", "ports=" + "[" * 3000], "--set ports:1: nests"),
         (["--set", "pools.main.gpus=[L4, T4"], "--set pools.main.gpus:"),
-        (["--set", "tags.a=caf\udce9"], "--set tags.a: is not text"),
+        (["--set", "tags.a=caf\udce9"], "--set tags.a: "),
     ],
     ids=["no user", "long name", "deep key", "deep value", "open list", "bytes"],
 )
@@ -186,7 +186,7 @@ def test_the_hints_for_a_missing_cloud_work_when_followed(lodger, task, sets, cl
 
 
 def test_a_key_with_no_value_is_refused():
-    with pytest.raises(InputError, match="must be KEY=VALUE"):
+    with pytest.raises(InputError, match=r"--set tags\.a: .*KEY=VALUE"):
         Target(sets=["tags.a"]).set_layers()
 
 

@@ -8,6 +8,7 @@ from lodger.config.project import write_project
 from lodger.config.target import Target
 from lodger.launch.new_stack import prepare
 from support.common import KEY
+from support.findings import keys, note, notes, task_warning
 
 RAY = {"provider": {"type": "gcp", "region": "us-east1", "availability_zone": "us-east1-d"}}
 
@@ -28,19 +29,19 @@ def sky(resources):
 def test_a_skypilot_tpu_implies_gcp(files, resources, tpu):
     plan = files.plan(sky(resources))
     assert (plan.cloud, plan.pools[0].machine.tpu.name) == ("gcp", tpu)
-    assert not [key for key in files.noted(plan) if key.startswith("resources.") and key != "resources.accelerators"]
+    assert not [key for key in keys(notes(plan)) if key.startswith("resources.") and key != "resources.accelerators"]
 
 
 def test_a_runtime_version_gets_a_note(files):
     plan = files.plan(sky("accelerators: tpu-v6e-8, accelerator_args: {runtime_version: v2-alpha-tpuv6e}"))
-    assert files.note(plan, "resources.accelerator_args.runtime_version")
+    assert note(plan, "resources.accelerator_args.runtime_version")
 
 
 def test_a_stack_that_got_the_gpu_of_a_list_keeps_it_and_falls_back_on_the_tpu(files):
     plan = files.plan(sky("infra: gcp, ordered: [{accelerators: tpu-v6e-1}, {accelerators: L4}]"))
     assert str(plan.pools[0].machine.gpu) == "L4:1"
     assert [each["pools"]["main"]["tpu"] for each in plan.spec.fallbacks] == ["tpu-v6e-1"]
-    assert files.note(plan, "resources.ordered[0]")
+    assert note(plan, "resources.ordered[0]")
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_a_ray_node_type_is_one_slice(files, shape):
     plan = files.plan({**RAY, "head_node_type": "head", "available_node_types": types})
     own = plan.pools[1]
     assert (own.machine.tpu.name, own.count, own.settings.spot, plan.spec.public_ips) == ("v6e-16", 4, True, "head")
-    assert files.note(plan, "available_node_types.tpu.node_config.runtimeVersion")
+    assert note(plan, "available_node_types.tpu.node_config.runtimeVersion")
 
 
 def test_init_writes_nothing_that_would_stop_a_tpu(files):
@@ -66,6 +67,6 @@ def test_init_writes_nothing_that_would_stop_a_tpu(files):
     target = Target(None, ["a.yaml"], [f"ssh.public_key={KEY}", "gcp.project=my-project"])
     new = prepare("dev", target, [], Path.cwd(), force=False)
     assert (new.plan.pools[0].stops_on_eviction, new.plan.spec.auto_stop.rules) == (False, {})
-    assert "lodger down" in files.warning(new.plan, "resources.autostop").message
+    assert "lodger down" in task_warning(new.plan, "resources.autostop").message
     assert "nodes stop" not in " ".join(map(str, new.findings))
     assert "machine" not in new.text

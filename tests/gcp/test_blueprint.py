@@ -4,7 +4,8 @@ import pytest
 
 from lodger.gcp.catalog.machines import machines
 from support.blueprints import Declared
-from support.common import GCP, KEY, plan_of, pool, problems_of
+from support.common import GCP, KEY, plan_of, pool
+from support.findings import keys, notes, only, pool_warnings, problems_of
 
 SUBNET = "projects/host/regions/us-central1/subnetworks/ml"
 ACCOUNT = "trainer@my-project.iam.gserviceaccount.com"
@@ -91,13 +92,14 @@ def test_shielded_settings_reach_instances_and_templates():
 
 
 def test_secure_boot_with_an_unsigned_driver_is_refused():
-    assert "unsigned" in problems_of(GCP, gcp={"shielded_vm": True}, **pool(gpus="V100"))[0]
+    problems = problems_of(GCP, gcp={"shielded_vm": True}, **pool(gpus="V100"))
+    assert "gpu_driver: signed" in only(problems, "gcp.shielded_vm")
 
 
 def test_a_cpu_pool_is_plain_instances_also_beside_a_queued_gpu_pool():
     alone = Declared(GCP, gcp={"flex_start": {"run_duration": 30}})
     assert not alone.kinds & GROUP_KINDS
-    assert "has no effect on pool main" in alone.plan.notes[0]
+    assert "main" in only(notes(alone.plan), "gcp.flex_start")
     beside = Declared(GCP, gcp=FLEX, head="main", pools={"gpu": {"gpus": "L4", "count": 4}})
     assert beside.kinds >= GROUP_KINDS
     assert beside.one("Instance")["machine_type"] == "e2-standard-2"
@@ -130,7 +132,7 @@ def test_a_queued_pool_is_billed_as_flex_start():
     ],
 )
 def test_what_flex_start_cannot_do_is_refused(changes, key):
-    assert [problem.split()[0] for problem in problems_of(GCP, **{"gcp": FLEX, **changes})] == [key]
+    assert keys(problems_of(GCP, **{"gcp": FLEX, **changes})) == [key]
 
 
 @pytest.mark.parametrize("machine", GPU_FAMILIES.values(), ids=GPU_FAMILIES)
@@ -183,10 +185,9 @@ def test_a_reservation_is_used_by_name():
     assert (affinity["type"], affinity["specific_reservation"]["values"]) == ("SPECIFIC_RESERVATION", ["mine"])
 
 
-@pytest.mark.parametrize(("count", "is_warned"), [(1, False), (2, True)])
-def test_several_a4x_nodes_get_a_warning_of_their_placement(count, is_warned):
-    plan = Declared(GCP, **pool(machine="a4x-highgpu-4g", reservation="mine", count=count)).plan
-    assert any("placement policy with a GPU topology" in each for each in plan.warnings) == is_warned
+@pytest.mark.parametrize(("count", "warned"), [(1, []), (2, ["pools.main"])])
+def test_several_a4x_nodes_get_a_warning_of_their_placement(count, warned):
+    assert keys(pool_warnings(GCP, {"machine": "a4x-highgpu-4g", "reservation": "mine", "count": count})) == warned
 
 
 def test_boot_data_holds_neither_the_node_count_nor_the_task():
@@ -201,4 +202,4 @@ def test_the_default_zone_depends_on_the_region_alone():
 
 
 def test_labels_that_gcp_would_refuse_are_found_first():
-    assert len(problems_of(GCP, tags={"Team": "ml", "ok": "Not OK", "fine": ""})) == 2
+    assert keys(problems_of(GCP, tags={"Team": "ml", "ok": "Not OK", "fine": ""})) == ["tags.Team", "tags.ok"]

@@ -5,12 +5,12 @@ import csv
 import pytest
 
 from lodger.gcp.catalog import machines
-from support.common import GCP, pool_of, problems_of, shared, warnings_of
+from support.common import GCP, pool_of, shared
+from support.findings import keys, only, pool_warnings, problems_of
 
 
 def test_gcp_has_retired_the_p100():
-    (found,) = problems_of(GCP, pools={"main": {"gpus": "P100"}})
-    assert "has retired P100" in found
+    assert "retired" in only(problems_of(GCP, pools={"main": {"gpus": "P100"}}), "pools.main.gpus")
 
 
 @pytest.mark.parametrize(
@@ -25,23 +25,24 @@ def test_gcp_has_retired_the_p100():
 )
 def test_how_gcp_sells_a_type(machine, ways):
     warned = {
-        "on demand": warnings_of(GCP, {"machine": machine}),
-        "spot": warnings_of(GCP, {"machine": machine, "spot": True}),
-        "reservation": warnings_of(GCP, {"machine": machine, "reservation": "mine"}),
-        "flex-start": warnings_of(GCP, {"machine": machine}, gcp={"flex_start": {"run_duration": "1h"}}),
+        "on demand": pool_warnings(GCP, {"machine": machine}),
+        "spot": pool_warnings(GCP, {"machine": machine, "spot": True}),
+        "reservation": pool_warnings(GCP, {"machine": machine, "reservation": "mine"}),
+        "flex-start": pool_warnings(GCP, {"machine": machine}, gcp={"flex_start": {"run_duration": "1h"}}),
     }
     assert {way for way, warning in warned.items() if not warning} == ways
 
 
 def test_a4x_needs_a_reservation():
-    assert "only with a reservation," in warnings_of(GCP, {"machine": "a4x-highgpu-4g", "spot": True})
-    assert warnings_of(GCP, {"machine": "a4x-highgpu-4g", "reservation": "mine"}) == ""
+    message = only(pool_warnings(GCP, {"machine": "a4x-highgpu-4g", "spot": True}), "pools.main")
+    assert [way for way in ("reservation", "spot", "flex_start") if way in message] == ["reservation"]
+    assert pool_warnings(GCP, {"machine": "a4x-highgpu-4g", "reservation": "mine"}) == []
 
 
 def test_only_a_reserved_block_takes_a_new_placement_policy():
     both = {"reservation": "mine", "close_placement": True}
-    assert "placement policy of its reservation" in warnings_of(GCP, {"machine": "a2-ultragpu-1g", **both})
-    assert warnings_of(GCP, {"machine": "a4-highgpu-8g", **both}) == ""
+    assert "close_placement" in only(pool_warnings(GCP, {"machine": "a2-ultragpu-1g", **both}), "pools.main")
+    assert pool_warnings(GCP, {"machine": "a4-highgpu-8g", **both}) == []
 
 
 def test_the_default_gpu_image_is_no_family_since_the_provider_cannot_match_it():
@@ -61,14 +62,14 @@ def test_bare_metal_has_no_gvnic_and_no_persistent_disk():
 
 def test_part_of_a_gpu_on_gcp_needs_its_own_driver_and_an_account():
     pool = {"gpus": "RTXPRO6000:0.5", "image": "projects/mine/global/images/vgpu"}
-    assert "vGPU driver" in warnings_of(GCP, pool)
-    assert "vGPU driver" in warnings_of(GCP, {"gpus": pool["gpus"]}, identity={"grants": []})
-    assert warnings_of(GCP, pool, identity={"grants": []}) == ""
+    assert "vGPU" in only(pool_warnings(GCP, pool), "pools.main")
+    assert "vGPU" in only(pool_warnings(GCP, {"gpus": pool["gpus"]}, identity={"grants": []}), "pools.main")
+    assert pool_warnings(GCP, pool, identity={"grants": []}) == []
 
 
 def test_the_closed_modules_do_not_drive_blackwell():
-    (found,) = problems_of(GCP, pools={"main": {"gpus": "RTXPRO6000", "gpu_driver": "install"}})
-    assert "closed modules" in found
+    problems = problems_of(GCP, pools={"main": {"gpus": "RTXPRO6000", "gpu_driver": "install"}})
+    assert keys(problems) == ["pools.main.gpu_driver"]
 
 
 def reference(name):

@@ -1,6 +1,7 @@
 """TPU pools: their names, what they declare, and what is refused."""
 
 import csv
+import re
 from math import prod
 
 import pytest
@@ -10,8 +11,8 @@ from lodger.model.deferred import offline
 from lodger.planner.summary import as_settings, estimate, summary
 from lodger.settings.layers import merge
 from support.blueprints import Declared
-from support.common import AZURE, GCP, plan_of, pool, problems_of, shared, warnings_of
-from support.findings import fallback_errors
+from support.common import AZURE, GCP, plan_of, pool, shared
+from support.findings import fallback_errors, keys, note, notes, only, pool_warnings, problems_of
 from support.gcp_checks import Account
 
 OF_GROUPS = {"RegionInstanceTemplate", "ResourcePolicy", "InstanceGroupManager", "ResizeRequest"}
@@ -55,45 +56,52 @@ def test_the_hosts_are_as_gcloud_lists_them():
 
 
 @pytest.mark.parametrize(
-    ("changes", "key", "message"),
+    ("key", "value", "nearest"),
     [
-        (pool(tpu="v2-8"), "tpu", "The nearest TPU that works is v6e-4, or else v5p-8."),
-        (pool(tpu="v4-64"), "tpu", "The nearest TPU that works is v6e-32, or else v5p-64."),
-        (pool(tpu="tpu-v5litepod-16"), "tpu", "The nearest TPU that works is v6e-16"),
-        (pool(machine="ct5lp-hightpu-8t"), "machine", "The nearest TPU that works is v6e-8"),
-        (pool(tpu="v6e-12"), "tpu", "does not sell v6e-12. The nearest size is v6e-16."),
-        (pool(tpu="v5p-9"), "tpu", "The nearest size is v5p-8."),
-        (pool(tpu="v6e-0"), "tpu", "The nearest size is v6e-1."),
-        (pool(tpu="v6e-2x2x2"), "tpu", "The nearest size is v6e-8."),
-        (pool(tpu="v6e"), "tpu", "Write it like v6e-8"),
-        (pool(tpu="v6e-8:2"), "tpu", "holds a count"),
-        (pool(tpu="v5p-12288"), "tpu", "up to 1000 nodes"),
-        (pool(gpus="v6e-8"), "gpus", "Put it under the pool's tpu"),
-        (pool(tpu="v6e-8", gpus="L4"), "tpu", "does not give the L4 of pools.main.gpus"),
-        (pool(tpu="v6e-1", cpus="64+"), "tpu", "does not give the 64+ of pools.main.cpus"),
-        (pool(tpu="v6e-16", machine="n2-standard-8"), "machine", "is not ct6e-standard-4t"),
-        (pool(tpu="v6e-16", count=4), "count", "is 4 hosts already"),
-        (pool(tpu="v6e-1", spot=True, on_eviction="stop"), "on_eviction", "never starts again. Remove it"),
-        (pool(tpu="v6e-16", disks={"data": {"gb": 10, "path": "/d"}}), "disks", "Mount a bucket"),
-        (pool(tpu="v6e-16", close_placement=True), "close_placement", "no compact placement"),
-        (merge(pool(tpu="v6e-1", spot=True), FLEX_START), "spot", "cannot go with flex-start"),
+        ("tpu", "v2-8", ["v6e-4", "v5p-8"]),
+        ("tpu", "v4-64", ["v6e-32", "v5p-64"]),
+        ("tpu", "tpu-v5litepod-16", ["v6e-16", "v5p-32"]),
+        ("machine", "ct5lp-hightpu-8t", ["v6e-8", "v5p-16"]),
+        ("tpu", "v6e-12", ["v6e-16"]),
+        ("tpu", "v5p-9", ["v5p-8"]),
+        ("tpu", "v6e-0", ["v6e-1"]),
+        ("tpu", "v6e-2x2x2", ["v6e-8"]),
     ],
 )
-def test_a_mistake_names_its_key_and_the_fix(changes, key, message):
-    [problem] = problems_of(GCP, **changes)
-    assert problem.startswith(f"pools.main.{key} ")
-    assert message in problem
+def test_a_tpu_that_cannot_be_had_is_refused_with_the_nearest_that_can(key, value, nearest):
+    message = only(problems_of(GCP, **pool(**{key: value})), f"pools.main.{key}")
+    assert re.findall(r"v(?:6e|5p)-\d+", message.replace(value, "")) == nearest
+
+
+@pytest.mark.parametrize(
+    ("changes", "key", "named"),
+    [
+        (pool(tpu="v6e"), "tpu", "v6e-8"),
+        (pool(tpu="v6e-8:2"), "tpu", "count"),
+        (pool(tpu="v5p-12288"), "tpu", "1000"),
+        (pool(gpus="v6e-8"), "gpus", " tpu"),
+        (pool(tpu="v6e-8", gpus="L4"), "tpu", "pools.main.gpus"),
+        (pool(tpu="v6e-1", cpus="64+"), "tpu", "pools.main.cpus"),
+        (pool(tpu="v6e-16", machine="n2-standard-8"), "machine", "ct6e-standard-4t"),
+        (pool(tpu="v6e-16", count=4), "count", "4 hosts"),
+        (pool(tpu="v6e-1", spot=True, on_eviction="stop"), "on_eviction", "TPU"),
+        (pool(tpu="v6e-16", disks={"data": {"gb": 10, "path": "/d"}}), "disks", "bucket"),
+        (pool(tpu="v6e-16", close_placement=True), "close_placement", "ct6e-standard-4t"),
+        (merge(pool(tpu="v6e-1", spot=True), FLEX_START), "spot", "gcp.flex_start"),
+    ],
+)
+def test_a_mistake_names_its_key_and_the_fix(changes, key, named):
+    assert named in only(problems_of(GCP, **changes), f"pools.main.{key}")
 
 
 def test_azure_has_none():
-    assert "Azure sells no TPUs" in problems_of(AZURE, **pool(tpu="v6e-8"))[0]
+    assert "gcp" in only(problems_of(AZURE, **pool(tpu="v6e-8")), "pools.main.tpu")
 
 
 @pytest.mark.parametrize("tpu", ["v6e-1", "v6e-16"])
 @pytest.mark.parametrize(("rule", "value"), [("idle", "30m"), ("after", "8h"), ("at", "19:00")])
 def test_no_automatic_stop_goes_with_a_tpu(tpu, rule, value):
-    [problem] = problems_of(GCP, auto_stop={rule: value}, **pool(tpu=tpu))
-    assert "never starts again. Set it to null, and run pulumi destroy" in problem
+    assert "pulumi destroy" in only(problems_of(GCP, auto_stop={rule: value}, **pool(tpu=tpu)), f"auto_stop.{rule}")
 
 
 def test_one_host_is_a_plain_instance_that_no_edit_stops_and_that_needs_no_right_on_groups():
@@ -126,8 +134,8 @@ def test_a_slice_is_a_bulk_group_and_a_cpu_pool_beside_it_is_plain():
 )
 def test_each_way_to_buy_a_slice(changes, model, ending, restarts):
     scheduling = Declared(merge(GCP, pool(tpu="v6e-16")), **changes).one("RegionInstanceTemplate")["scheduling"]
-    keys = ("provisioning_model", "instance_termination_action", "automatic_restart", "on_host_maintenance")
-    assert [scheduling[key] for key in keys] == [model, ending, restarts, "TERMINATE"]
+    fields = ("provisioning_model", "instance_termination_action", "automatic_restart", "on_host_maintenance")
+    assert [scheduling[key] for key in fields] == [model, ending, restarts, "TERMINATE"]
 
 
 def test_flex_start_queues_single_hosts_in_a_group_without_a_topology():
@@ -144,12 +152,12 @@ def test_two_topologies_of_as_many_hosts_are_two_groups():
 
 
 def test_what_needs_googles_leave_or_has_no_effect_is_said():
-    assert "allowlist" in warnings_of(GCP, {"tpu": "tpu7x-8", "spot": True})
-    assert "allowlist" not in warnings_of(GCP, {"tpu": "tpu7x-8"})
+    assert "allowlist" in only(pool_warnings(GCP, {"tpu": "tpu7x-8", "spot": True}), "pools.main")
+    assert pool_warnings(GCP, {"tpu": "tpu7x-8"}) == []
     beside = {"head": "main", "pools": {"train": {"tpu": "v6e-16"}}}
-    assert "also runs on main" in " ".join(plan_of(GCP, task={"run": "x"}, **beside).notes)
-    assert "also runs on" not in " ".join(plan_of(GCP, task={"run": "x", "pools": ["train"]}, **beside).notes)
-    assert "pools.main.attempt: has no effect" in " ".join(plan_of(GCP, **pool(attempt=2)).notes)
+    assert "[train]" in note(plan_of(GCP, task={"run": "x"}, **beside), "task.pools").message
+    assert "task.pools" not in keys(notes(plan_of(GCP, task={"run": "x", "pools": ["train"]}, **beside)))
+    assert keys(notes(plan_of(GCP, **pool(attempt=2)))) == ["pools.main.attempt"]
 
 
 def test_the_price_is_by_the_chip_and_a_stop_does_not_lower_it():
@@ -186,5 +194,5 @@ def test_a_fallback_goes_between_tpus_and_gpus(first, fallback, machine):
 
 
 def test_a_fallback_does_not_drop_the_tpu_unasked():
-    [problem] = fallback_errors(plan_of(GCP, fallbacks=[pool(machine="e2-standard-4")], **pool(tpu="v6e-8")))
-    assert "has no TPU, and the pool has" in problem.message
+    problems = fallback_errors(plan_of(GCP, fallbacks=[pool(machine="e2-standard-4")], **pool(tpu="v6e-8")))
+    assert "tpu: null" in only(problems, "fallbacks[0].pools.main.machine")

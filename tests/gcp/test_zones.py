@@ -1,14 +1,17 @@
 """Where GCP sells what, held against the reference's prices of 2026 and its list of zones from 2023."""
 
 import csv
+import re
 from collections import defaultdict
 
 import pytest
 
+from lodger.errors import Severity
 from lodger.gcp.catalog import machines
 from lodger.gcp.ids import region_of
 from lodger.planner.defaults import best_zones
 from support.common import GCP, plan_of, pool, shared
+from support.findings import only
 
 #: What the older list has, and Lodger's newer one does not.
 WITHDRAWN = {
@@ -42,7 +45,8 @@ def in_region(region, **settings):
 
 
 def warnings_of_zone(plan):
-    return " ".join(each for each in plan.warnings if each.startswith(("zone:", "region:", "fallbacks")))
+    said = (each for each in plan.findings if each.severity is not Severity.NOTE)
+    return [each for each in said if each.path[:1] in (("zone",), ("region",), ("fallbacks",))]
 
 
 def test_the_regions_are_those_that_have_prices():
@@ -82,13 +86,13 @@ def test_a_new_stack_may_get_each_zone_that_the_older_list_has_for_its_gpu(liste
         )
         best = best_zones(in_region(region, gpus=gpu))
         assert still_listed <= set(best), region
-        assert warnings_of_zone(plan_of(GCP, zone=best[0], **pool(gpus=gpu))) == "", region
+        assert warnings_of_zone(plan_of(GCP, zone=best[0], **pool(gpus=gpu))) == [], region
 
 
 def test_a_zone_that_lacks_the_machine_gets_a_warning_that_names_another():
-    warned = warnings_of_zone(plan_of(GCP, zone="europe-west3-a", **pool(gpus="T4")))
-    assert "does not sell the T4 of pool main. Set zone to europe-west3-b," in warned
-    assert "Set zone to us-south1-ai1b," in warnings_of_zone(in_region("us-south1", tpu="v6e-8"))
+    message = only(warnings_of_zone(plan_of(GCP, zone="europe-west3-a", **pool(gpus="T4"))), "zone")
+    assert re.findall(r"T4|europe-west3-\w+", message) == ["europe-west3-a", "T4", "europe-west3-b"]
+    assert "us-south1-ai1b" in only(warnings_of_zone(in_region("us-south1", tpu="v6e-8")), "zone")
 
 
 @pytest.mark.parametrize(
@@ -102,4 +106,4 @@ def test_a_zone_that_lacks_the_machine_gets_a_warning_that_names_another():
     ],
 )
 def test_no_warning_of_what_is_sold_or_not_known(changes):
-    assert warnings_of_zone(plan_of(GCP, **changes)) == ""
+    assert warnings_of_zone(plan_of(GCP, **changes)) == []

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -15,6 +16,7 @@ from lodger.launch.environment import requirement
 from lodger.planner.summary import as_settings
 from support.common import KEY, OTHER_KEY, ROOT, need
 from support.engine import Stack
+from support.findings import keys, notes
 
 ON_AZURE = ("--set", "cloud=azure", "--set", "region=westus", "--set", "pools.main.cpus=2+")
 STACK_FILE = Path("stacks/Pulumi.dev.yaml")
@@ -122,8 +124,9 @@ def test_choices_are_written_down(home):
 def test_another_gpu_in_a_kept_file_is_not_passed_over():
     init("--from", write("task.yaml", "resources: {infra: azure/westus, accelerators: T4}"))
     write("task.yaml", "resources: {infra: azure/westus, accelerators: H100}")
-    with pytest.raises(InputError, match=r"does not give the H100:1 of pools.main.gpus \(task.yaml:1\)"):
+    with pytest.raises(InputError, match=r"H100:1 .*pools.main.gpus \(task.yaml:1\)") as raised:
         plan()
+    assert keys(raised.value.problems) == ["pools.main.machine"]
 
 
 def test_a_file_inside_is_kept_and_of_one_outside_only_what_is_used(home):
@@ -209,7 +212,7 @@ def test_no_later_edit_of_a_file_moves_the_cluster(infra, before, after):
     settings = as_settings(plan())
     write("more.yaml", f"ssh: {{user: pat}}\n{after}")
     assert as_settings(plan()) == settings
-    assert any("gives way" in note for note in plan().notes) == bool(after)
+    assert any("more.yaml" in each.where for each in notes(plan())) == bool(after)
 
 
 def test_a_name_that_is_added_to_the_task_moves_nothing():
@@ -260,11 +263,13 @@ def test_a_credential_that_lands_in_the_stack_file_is_named_and_not_shown(home):
 def test_an_edit_of_what_init_wrote_down_gets_a_note():
     task = "resources: {infra: gcp/us-west1/us-west1-a, instance_type: N2-standard-2}"
     init("--from", write("task.yaml", task), "--set", "gcp.project=my-project")
-    assert not [note for note in plan().notes if "gives way" in note]
+    assert notes(plan()) == []
     write("task.yaml", task.replace("-2", "-8").replace("1-a", "1-b"))
-    notes = "\n".join(plan().notes)
-    assert "pools.main.machine (task.yaml:1): N2-standard-8 gives way to n2-standard-2." in notes
-    assert "zone (task.yaml:1): us-west1-b gives way to us-west1-a." in notes
+    values = {each.where: re.findall(r"\w2-standard-\d|us-west1-\w", each.message) for each in notes(plan())}
+    assert values == {
+        "pools.main.machine (task.yaml:1)": ["N2-standard-8", "n2-standard-2"],
+        "zone (task.yaml:1)": ["us-west1-b", "us-west1-a"],
+    }
 
 
 def test_init_writes_the_sign_in_and_the_stack_then_has_nothing_to_warn_of():
@@ -283,7 +288,7 @@ def test_init_writes_the_sign_in_and_the_stack_then_has_nothing_to_warn_of():
 def test_init_warns_once_of_what_would_keep_the_task_from_its_work(folder):
     said = init("--from", write(f"{folder}/task.yaml", "volumes: {/a: b}\nrun: nvcc -V"), *ON_AZURE).stderr
     warnings = [line for line in said.splitlines() if line.startswith("warning: ")]
-    assert [sum(cause in line for line in warnings) for cause in ("names no bucket", "needs nvcc")] == [1, 1]
+    assert [sum(cause in line for line in warnings) for cause in ("warning: task.mounts./a", "nvcc")] == [1, 1]
 
 
 def test_a_workdir_url_that_is_no_repository_is_refused_before_anything_is_written():

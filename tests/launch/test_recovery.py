@@ -107,17 +107,18 @@ def test_without_the_node_script_a_failure_may_be_a_shutdown():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"task": {"run": "true"}}, "without a spot pool"),
-        ({"pools": {"main": POOLS["lost"]}}, "without a task"),
+        ({"task": {"run": "true"}}, "spot pool"),
+        ({"pools": {"main": POOLS["lost"]}}, "a task"),
         (
             {"task": {"run": "true"}, "pools": {"main": POOLS["kept"]}, "auto_stop": {"after": "8h"}},
-            "the stop of auto_stop.after",
+            "auto_stop.after",
         ),
     ],
 )
 def test_recover_is_refused_where_it_could_do_nothing_or_harm(changes, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message) as raised:
         check_recoverable(plan_of(GCP, **changes))
+    assert [each.where for each in raised.value.problems] == ["--recover"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import pytest
 
 from lodger.model import clouds
 from lodger.settings.models import Pool
-from support.common import AZURE, GCP, plan_of, shared, warnings_of
+from support.common import AZURE, GCP, plan_of, shared
+from support.findings import at, pool_warnings
 
 
 def cheapest_machine(region, pool, **more):
@@ -67,9 +68,9 @@ def test_only_an_allowed_machine():
 def test_the_choice_avoids_just_the_machines_of_which_gcp_plans_warn(spot):
     for machine in clouds.catalog("gcp").machines():
         if machine.gpu and not machine.gpu_is_attached:
-            is_warned = (
-                " only with " in warnings_of(GCP, {"machine": machine.name, "spot": spot}).partition("part of")[0]
-            )
+            found = at(pool_warnings(GCP, {"machine": machine.name, "spot": spot}), "pools.main")
+            # Part of a GPU has a warning of its own at this key.
+            is_warned = any("vGPU" not in each.message for each in found)
             assert clouds.catalog("gcp").suits(machine, Pool(spot=spot), False) != is_warned, machine.name
 
 

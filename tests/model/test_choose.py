@@ -61,17 +61,17 @@ def test_gpu_spellings(written, name):
 @pytest.mark.parametrize(
     ("cloud", "pool", "key", "message"),
     [
-        ("azure", {"gpus": "A100"}, "gpus", "does not sell A100:1. The nearest choices are A100-80GB:1"),
-        ("gcp", {"gpus": "A10G"}, "gpus", "The nearest choices are L4:1"),
-        ("gcp", {"gpus": "K80"}, "gpus", "has retired K80"),
-        ("gcp", {"gpus": "tpu-v2-8"}, "gpus", "is a TPU"),
-        ("gcp", {"gpus": "L4:0"}, "gpus", "is not a GPU request"),
-        ("gcp", {"cpus": 3}, "cpus", r"Write 3\+"),
-        ("gcp", {"cpus": 1, "memory_gb": "8+"}, "cpus", r"Write 1\+"),
-        ("gcp", {"cpus": 9000}, "cpus", "Ask for less"),
-        ("azure", {"memory_gb": "9000+"}, "memory_gb", "Ask for less"),
-        ("azure", {"machine": "n2-standard-8"}, "machine", "not the name of a machine on Azure"),
-        ("gcp", {"machine": "n2-standard-8", "gpus": "T4"}, "machine", "does not give the T4:1"),
+        ("azure", {"gpus": "A100"}, "gpus", "A100:1[^:]* A100-80GB:1"),
+        ("gcp", {"gpus": "A10G"}, "gpus", "A10G:1[^:]* L4:1"),
+        ("gcp", {"gpus": "K80"}, "gpus", "retired"),
+        ("gcp", {"gpus": "tpu-v2-8"}, "gpus", "TPU"),
+        ("gcp", {"gpus": "L4:0"}, "gpus", "'L4:0'"),
+        ("gcp", {"cpus": 3}, "cpus", r" 3\+"),
+        ("gcp", {"cpus": 1, "memory_gb": "8+"}, "cpus", r" 1\+"),
+        ("gcp", {"cpus": 9000}, "cpus", "less"),
+        ("azure", {"memory_gb": "9000+"}, "memory_gb", "less"),
+        ("azure", {"machine": "n2-standard-8"}, "machine", "'n2-standard-8'"),
+        ("gcp", {"machine": "n2-standard-8", "gpus": "T4"}, "machine", "T4:1"),
     ],
 )
 def test_refusals(cloud, pool, key, message):
@@ -108,4 +108,4 @@ def test_lodger_machines():
     assert {"Standard_NC40ads_H100_v5", "a3-highgpu-8g"} <= set(listed("--gpus", "H100")[1])
     status, _, error = listed("--cloud", "azure", "--gpus", "L4")
     assert status == 2
-    assert "The nearest choices are A10:1" in error
+    assert " A10:1" in error

@@ -1,6 +1,7 @@
 import pytest
 
 from support.common import AZURE, GCP, plan_of, pool
+from support.findings import keys, notes
 
 
 @pytest.mark.parametrize(
@@ -10,5 +11,5 @@ from support.common import AZURE, GCP, plan_of, pool
 )
 def test_only_the_other_clouds_pool_settings_get_a_note(base, title, idle):
     settings = pool(max_price=1, image_plan="a:b:c", reservation="mine", disk_gb=100, task={"run": "true"})
-    notes = [note for note in plan_of(base, **settings).notes if note.endswith(f"has no effect on {title}.")]
-    assert notes == [f"pools.main.{key}: has no effect on {title}." for key in idle]
+    naming_the_cloud = [each for each in notes(plan_of(base, **settings)) if title in each.message]
+    assert keys(naming_the_cloud) == [f"pools.main.{key}" for key in idle]

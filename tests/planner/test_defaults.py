@@ -1,17 +1,19 @@
 """A new pool gets the safe choice, and a deployed one keeps what its state records."""
 
 import json
+import re
 
 import pytest
 
 from lodger.azure.catalog import machines as azure_setup
+from lodger.errors import Topic
 from lodger.gcp.catalog import machines as gcp_setup
 from lodger.gcp.catalog import rules as gcp_rules
 from lodger.gcp.resources import node_settings
 from lodger.model import clouds
 from lodger.model.catalog import Offer
 from support.common import AZURE, GCP, plan_of, pool_of
-from support.findings import existing_warnings
+from support.findings import at, keys, note, warnings
 from support.released import RELEASED, Released
 
 STACKS = sorted(each.name for each in RELEASED.iterdir())
@@ -25,7 +27,7 @@ def test_an_eviction_stops_a_new_spot_node(base):
 
 def test_a_spot_tpu_cannot_stop_and_needs_no_setting_for_it():
     plan = plan_of(GCP, pools={"main": {"tpu": "v6e-8", "spot": True}})
-    assert (plan.pools[0].settings.on_eviction, existing_warnings(plan)) == ("delete", ())
+    assert (plan.pools[0].settings.on_eviction, warnings(plan, Topic.EXISTING_NODES)) == ("delete", [])
 
 
 @pytest.mark.parametrize("size", ["Standard_ND96amsr_v4", "Standard_ND96ams_v4", "Standard_ND96asr_v4"])
@@ -58,19 +60,21 @@ def test_other_prices_images_zones_and_boot_data_change_no_deployed_node(name, m
 @pytest.mark.parametrize("name", ["azure-by-hand", "gcp-by-hand"])
 def test_a_pool_that_an_eviction_deletes_is_told_the_edit_and_its_cost(name):
     released = Released(name)
-    [warning] = [each for each in existing_warnings(released.plan()) if each.startswith("pools.spot.on_eviction:")]
-    assert "set it to stop" in warning
-    assert "erases their boot disks" in warning
-    assert warning in released.plan().warnings
+    plan = released.plan()
+    [warning] = at(warnings(plan, Topic.EXISTING_NODES), "pools.spot.on_eviction")
+    assert "to stop" in warning.message
+    assert "erase" in warning.message
+    assert str(warning) in plan.warnings
     assert released.changed_nodes(pools={"spot": {"on_eviction": "stop"}}) == ["spot-0"]
     for policy in ("stop", "delete"):
-        assert "on_eviction" not in str(existing_warnings(released.plan(pools={"spot": {"on_eviction": policy}})))
+        chosen = released.plan(pools={"spot": {"on_eviction": policy}})
+        assert "pools.spot.on_eviction" not in keys(warnings(chosen, Topic.EXISTING_NODES))
 
 
 def test_an_a100_on_plain_ubuntu_is_told_the_edit_and_its_cost():
     released = Released("azure-by-hand")
-    [warning] = [each for each in existing_warnings(released.plan()) if each.startswith("pools.a100.image:")]
-    assert f"set it to {azure_setup.HPC}" in warning
+    [warning] = at(warnings(released.plan(), Topic.EXISTING_NODES), "pools.a100.image")
+    assert azure_setup.HPC in warning.message
     assert released.changed_nodes(pools={"a100": {"image": azure_setup.HPC}}) == ["a100-0"]
 
 
@@ -81,7 +85,7 @@ def test_a_pool_that_is_new_or_moves_gets_todays_defaults(name):
     assert released.pool("head", spot=True).stops_on_eviction
     moved = released.plan(region={"azure": "westus2", "gcp": "us-east4"}[released.config["cloud"]])
     assert [pool.stops_on_eviction for pool in moved.pools if pool.name == "spot"] == [True]
-    assert existing_warnings(moved) == ()
+    assert warnings(moved, Topic.EXISTING_NODES) == []
 
 
 @pytest.mark.parametrize(
@@ -99,8 +103,8 @@ def test_a_deployed_pool_keeps_its_machine_while_that_fits(settings, machine):
 
 
 def test_a_note_names_what_a_new_pool_would_get():
-    notes = Released("gcp-by-hand").plan().notes
-    assert "pools.store.machine: stays n2-standard-8, as deployed. A new pool would get e2-standard-8." in notes
+    message = note(Released("gcp-by-hand").plan(), "pools.store.machine").message
+    assert re.findall(r"\w+-standard-\d+", message) == ["n2-standard-8", "e2-standard-8"]
 
 
 def test_a_deployed_pool_keeps_its_attached_gpus_only_while_they_are_asked_for():

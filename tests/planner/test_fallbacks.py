@@ -7,51 +7,53 @@ import pytest
 
 from lodger.config.project import Project, write_project
 from lodger.config.target import Target
-from lodger.errors import InputError
+from lodger.errors import InputError, Topic
 from lodger.model import clouds
 from lodger.settings.layers import merge
 from support.common import AZURE, GCP, KEY, plan_of, pool, shared
-from support.findings import fallback_errors, task_errors
+from support.findings import fallback_errors, keys, notes, only, task_warnings, warnings
 
 EAST = {"zone": "us-east4-a"}
 KMS_KEY = "projects/vault/locations/{}/keyRings/ml/cryptoKeys/disks"
 L4 = merge(GCP, pool(machine="g2-standard-4"))
 
+#: Each has the key of its one error, and the name or value that the message must give, if there is one.
 MISTAKES = [
-    (GCP, "us-central1-b", "fallbacks[0] (lodger:cluster): must be a map"),
-    (GCP, [EAST, None], "fallbacks[1] (lodger:cluster): must be a map"),
-    (GCP, [EAST] * 51, "fallbacks (lodger:cluster): holds 51 items"),
-    (GCP, [{"zoen": "a"}], "fallbacks[0].zoen (lodger:cluster): is not a setting. Did you mean 'zone'?"),
-    (GCP, [{"zone": "b"}], "fallbacks[0].zone (lodger:cluster): 'b' is not a full zone name"),
-    (GCP, [{"region": "us-west1", **EAST}], "fallbacks[0].zone (lodger:cluster): lies outside"),
-    (GCP, [{"pools": {"mian": {}}}], "fallbacks[0].pools.mian (lodger:cluster): is not a pool of the cluster. Did"),
-    (GCP, [{"pools": {"main": 2}}], "fallbacks[0].pools.main (lodger:cluster): must be a map"),
-    (GCP, [pool(gpus="L40S")], "fallbacks[0].pools.main.gpus (lodger:cluster): GCP does not sell"),
-    (GCP, [pool(machine="big")], "fallbacks[0].pools.main.machine (lodger:cluster): 'big' is not the name"),
+    (GCP, "us-central1-b", "fallbacks[0]", "{zone: "),
+    (GCP, [EAST, None], "fallbacks[1]", "{zone: "),
+    (GCP, [EAST] * 51, "fallbacks", "51"),
+    (GCP, [{"zoen": "a"}], "fallbacks[0].zoen", "'zone'"),
+    (GCP, [{"zone": "b"}], "fallbacks[0].zone", "'b'"),
+    (GCP, [{"region": "us-west1", **EAST}], "fallbacks[0].zone", "us-west1"),
+    (GCP, [{"pools": {"mian": {}}}], "fallbacks[0].pools.mian", "'main'"),
+    (GCP, [{"pools": {"main": 2}}], "fallbacks[0].pools.main", ""),
+    (GCP, [pool(gpus="L40S")], "fallbacks[0].pools.main.gpus", "L40S"),
+    (GCP, [pool(machine="big")], "fallbacks[0].pools.main.machine", "'big'"),
     *(
-        (GCP, [{key: value}], f"fallbacks[0].{key} (lodger:cluster): cannot differ between places")
+        (GCP, [{key: value}], f"fallbacks[0].{key}", "")
         for key, value in {"name": "a", "unique_id": "a", "protect": True, "fallbacks": []}.items()
     ),
-    (L4, [pool(machine="e2-standard-4")], "e2-standard-4 has no GPU, and the pool has"),
-    (merge(L4, pool(gpus="L4")), [pool(machine="n1-standard-4")], "n1-standard-4 has no GPU, and the pool has"),
-    (merge(GCP, {"gcp": {"subnet": "ml"}}), [EAST], "leaves us-central1, where gcp.subnet lies"),
-    (merge(GCP, {"gcp": {"kms_key": KMS_KEY.format("us-central1")}}), [EAST], "leaves a mistake in gcp.kms_key"),
-    (merge(GCP, pool(reservation="r")), [{"region": "us-central1"}], "where pools.main.reservation lies"),
+    (L4, [pool(machine="e2-standard-4")], "fallbacks[0].pools.main.machine", "gpus: null"),
+    (merge(L4, pool(gpus="L4")), [pool(machine="n1-standard-4")], "fallbacks[0].pools.main.machine", "gpus: null"),
+    (merge(GCP, {"gcp": {"subnet": "ml"}}), [EAST], "fallbacks[0].zone", "gcp.subnet"),
+    (merge(GCP, {"gcp": {"kms_key": KMS_KEY.format("us-central1")}}), [EAST], "fallbacks[0]", "gcp.kms_key"),
+    (merge(GCP, pool(reservation="r")), [{"region": "us-central1"}], "fallbacks[0].region", "pools.main.reservation"),
     *(
-        (merge(AZURE, {"azure": {key: value}}), [{"region": "eastus", **more}], f"where azure.{key} lies")
+        (merge(AZURE, {"azure": {key: value}}), [{"region": "eastus", **more}], "fallbacks[0].region", f"azure.{key}")
         for key, value in {"subnet": "g/net/ml", "route_table": "g/out", "disk_encryption_set": "g/keys"}.items()
         for more in ({}, {"azure": {key: value}})
     ),
 ]
 
 
-@pytest.mark.parametrize(("base", "fallbacks", "message"), MISTAKES)
-def test_a_mistake_is_a_warning_that_the_commands_refuse(base, fallbacks, message):
+@pytest.mark.parametrize(("base", "fallbacks", "key", "named"), MISTAKES)
+def test_a_mistake_is_a_warning_that_the_commands_refuse(base, fallbacks, key, named):
     plan = plan_of(base, fallbacks=fallbacks)
     [problem] = fallback_errors(plan)
-    assert message in str(problem)
+    assert (keys([problem]), problem.where) == ([key], f"{key} (lodger:cluster)")
+    assert named in problem.message
     assert str(problem) in plan.warnings
-    assert not task_errors(plan)
+    assert not task_warnings(plan)
     with pytest.raises(InputError):
         plan.require_sound_task()
 
@@ -74,8 +76,8 @@ def test_what_can_come_along_is_no_mistake(base, fallback):
 
 def test_a_fallback_that_is_doubtful_or_idle_is_told_of():
     plan = plan_of(GCP, fallbacks=[{"zone": "us-centarl1-a"}, {"zone": "us-central1-a"}])
-    assert any(each.startswith("fallbacks[0]: region: Lodger knows no region") for each in plan.warnings)
-    assert any(each.startswith("fallbacks[1] (lodger:cluster): has no effect") for each in plan.notes)
+    assert "'us-central1'" in only(warnings(plan, Topic.FALLBACKS), "fallbacks[0]")
+    assert [(each.where, each.topic) for each in notes(plan)] == [("fallbacks[1] (lodger:cluster)", Topic.FALLBACKS)]
 
 
 def test_too_many_are_refused_before_any_is_resolved():

@@ -8,8 +8,8 @@ from lodger.planner.task import git_url, wanted_tools
 from lodger.planner.task_buckets import planned_mounts, propose_sign_in
 from lodger.settings.task import Task
 from support.blueprints import Declared
-from support.common import AZURE, GCP, plan_of, pool, problems_of
-from support.findings import task_warnings
+from support.common import AZURE, GCP, plan_of, pool
+from support.findings import keys, only, problems_of, task_warnings
 
 CONTAINER = "https://acct.blob.core.windows.net/things"
 ACCOUNT = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Storage/storageAccounts/acct"
@@ -41,14 +41,24 @@ def test_the_tools_are_those_that_the_commands_name(script, tools):
 @pytest.mark.parametrize(
     ("base", "settings", "sign_in", "warning"),
     [
-        (GCP, mounting("gs://things/a"), "none", "no way to sign in to gs://things/a"),
+        (GCP, mounting("gs://things/a"), "none", "sign_in: none"),
         (GCP, mounting("gs://things", sign_in="none"), "none", None),
         (GCP, {**mounting("gs://things"), "identity": {"existing": "a@p.iam.gserviceaccount.com"}}, "identity", None),
         (GCP, {**mounting("gs://things"), **granting("storage.objectAdmin")}, "identity", None),
-        (GCP, {**mounting("gs://things"), **granting("storage.objectUser", "gs://other")}, "identity", "no grant"),
-        (GCP, {**mounting("gs://things"), **granting("storage.objectViewer", "gs://things")}, "identity", "write to"),
+        (
+            GCP,
+            {**mounting("gs://things"), **granting("storage.objectUser", "gs://other")},
+            "identity",
+            "scope: 'gs://things'",
+        ),
+        (
+            GCP,
+            {**mounting("gs://things"), **granting("storage.objectViewer", "gs://things")},
+            "identity",
+            "roles/storage.objectUser",
+        ),
         (GCP, {**mounting("gs://things", mode="copy"), **granting("storage.objectViewer")}, "identity", None),
-        (GCP, mounting("s3://things"), "none", "Add s3 to buckets.keys"),
+        (GCP, mounting("s3://things"), "none", "buckets.keys"),
         (GCP, {**mounting("S3://things"), "buckets": {"keys": "s3"}}, "keys", None),
         (AZURE, {**mounting("gs://things"), "identity": {}}, "none", "GOOGLE_CREDENTIALS"),
         (AZURE, mounting(CONTAINER), "sas", None),
@@ -62,29 +72,38 @@ def test_the_tools_are_those_that_the_commands_name(script, tools):
 def test_how_a_mount_signs_in(base, settings, sign_in, warning):
     plan = plan_of(base, **settings)
     assert [mount.sign_in for mount in planned_mounts(plan.spec)] == [sign_in]
-    assert [warning in each for each in task_warnings(plan)] == ([True] if warning else [])
+    assert keys(task_warnings(plan)) == (["task.mounts./data"] if warning else [])
+    assert all(warning in each.message for each in task_warnings(plan))
 
 
 @pytest.mark.parametrize(
-    ("settings", "warning"),
+    ("settings", "key", "named"),
     [
-        (mounting("az://things"), "--set buckets.storage_account="),
-        (mounting("r2://things"), "--set buckets.endpoints.r2="),
-        (mounting("gs://$NAME/a"), "--set task.envs.NAME="),
-        (mounting("gs://things", sign_in="sas"), "is for Azure"),
-        ({"task": {"mounts": {"~/.cache": {}}}}, """--set 'task.mounts={"~/.cache": {source: URL}}'"""),
-        ({"task": {"setup": "pip install flash-attn==2.8"}, **pool(gpus="L4")}, "needs nvcc"),
-        ({"task": {"run": "nvcc -V", "docker": {"image": "nvidia/cuda:12.8.0-runtime-ubuntu24.04"}}}, "needs nvcc"),
-        ({"task": {"docker": {"image": "gcr.io/mine/a"}}}, "roles/artifactregistry.reader"),
-        ({"task": {"run": "python a.py"}, "public_ips": "none", "egress": "none"}, "cannot install python"),
-        ({"task": {"pools": "main"}, "head": "main", "pools": {"b": {"task": {"run": "ls"}}}}, "only with --pool b"),
-        ({"task": {"workdir": "s3://things/code"}}, "not one of a Git repository"),
+        (mounting("az://things"), "task.mounts./data", "--set buckets.storage_account="),
+        (mounting("r2://things"), "task.mounts./data", "--set buckets.endpoints.r2="),
+        (mounting("gs://$NAME/a"), "task.mounts./data", "--set task.envs.NAME="),
+        (mounting("gs://things", sign_in="sas"), "task.mounts./data", "sign_in: sas"),
+        (
+            {"task": {"mounts": {"~/.cache": {}}}},
+            "task.mounts.~/.cache",
+            """--set 'task.mounts={"~/.cache": {source: URL}}'""",
+        ),
+        ({"task": {"setup": "pip install flash-attn==2.8"}, **pool(gpus="L4")}, "task.setup", "nvcc"),
+        ({"task": {"run": "nvcc -V", "docker": {"image": "nvidia/cuda:12.8.0-runtime-ubuntu24.04"}}}, "task", "nvcc"),
+        ({"task": {"docker": {"image": "gcr.io/mine/a"}}}, "task.docker.image", "roles/artifactregistry.reader"),
+        ({"task": {"run": "python a.py"}, "public_ips": "none", "egress": "none"}, "task.tools", "python"),
+        (
+            {"task": {"pools": "main"}, "head": "main", "pools": {"b": {"task": {"run": "ls"}}}},
+            "pools.b.task",
+            "--pool b",
+        ),
+        ({"task": {"workdir": "s3://things/code"}}, "task.workdir", ".git"),
     ],
 )
-def test_what_would_keep_a_task_from_its_work_is_a_warning_and_fails_no_up(settings, warning):
+def test_what_would_keep_a_task_from_its_work_is_a_warning_and_fails_no_up(settings, key, named):
     plan = plan_of(GCP, **settings)
-    assert [warning in each for each in task_warnings(plan)] == [True]
-    assert task_warnings(plan)[0] in plan.warnings
+    assert named in only(task_warnings(plan), key)
+    assert str(task_warnings(plan)[0]) in plan.warnings
 
 
 @pytest.mark.parametrize(
@@ -97,15 +116,16 @@ def test_what_would_keep_a_task_from_its_work_is_a_warning_and_fails_no_up(setti
     ],
 )
 def test_nvcc_that_is_there_or_not_needed_gets_no_warning(base, task):
-    assert task_warnings(plan_of(base, task=task, **pool(gpus="A100-80GB"))) == ()
+    assert task_warnings(plan_of(base, task=task, **pool(gpus="A100-80GB"))) == []
 
 
 def test_a_mistake_in_a_mount_is_located_and_a_signature_is_never_repeated():
-    (problem,) = problems_of(GCP, **mounting("gs://things", readonly=True))
-    assert problem.startswith("task.mounts./data.readonly (")
-    assert "Did you mean 'read_only'?" in problem
-    (problem,) = problems_of(GCP, **mounting(f"{CONTAINER}?sig=hunter2"))
-    assert "hunter2" not in problem
+    assert "'read_only'" in only(
+        problems_of(GCP, **mounting("gs://things", readonly=True)), "task.mounts./data.readonly"
+    )
+    problems = problems_of(GCP, **mounting(f"{CONTAINER}?sig=hunter2"))
+    assert keys(problems) == ["task.mounts./data.source"]
+    assert "hunter2" not in str(problems)
 
 
 @pytest.mark.parametrize("url", ["https://example.com/a/b.git", "git@example.com:a/b", "ssh://git@example.com/a"])
@@ -135,7 +155,7 @@ def test_the_proposed_grants_are_the_narrowest_and_keep_those_that_are_there():
         },
     }
     after = plan_of(GCP, **{**settings, **proposed})
-    assert (task_warnings(after), propose_sign_in(after.spec).settings) == ((), {})
+    assert (task_warnings(after), propose_sign_in(after.spec).settings) == ([], {})
 
 
 def test_an_azure_contributor_gets_no_identity_and_learns_what_a_sas_takes():

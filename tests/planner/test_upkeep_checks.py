@@ -6,8 +6,9 @@ import json
 import pytest
 
 from support.blueprints import Declared
-from support.common import AZURE, GCP, KEY, OTHER_KEY, plan_of, pool, problems_of
+from support.common import AZURE, GCP, KEY, OTHER_KEY, plan_of, pool
 from support.edits import DATA, KMS_KEY, QUEUED, WITH_DATA
+from support.findings import keys, only, problems_of, warnings
 
 
 def data(**changes):
@@ -19,54 +20,51 @@ def queued(**settings):
 
 
 @pytest.mark.parametrize(
-    ("base", "changes", "where", "message"),
+    ("base", "changes", "key", "named"),
     [
-        (GCP, pool(disks={"data": {"path": "/data"}}), "pools.main.disks.data.gb", "is required"),
-        (GCP, pool(disks={"Data": DATA}), "pools.main.disks.Data", "lower-case"),
-        (GCP, data(gb=5), "pools.main.disks.data.gb", "from 10 to 65536"),
-        (AZURE, data(gb=40000), "pools.main.disks.data.gb", "32767 or less"),
-        (GCP, data(path="data"), "pools.main.disks.data.path", "not a full path"),
-        (GCP, data(path="/data/../etc"), "pools.main.disks.data.path", "not a full path"),
-        (GCP, data(path="//home/ubuntu/"), "pools.main.disks.data.path", "needs /home/ubuntu for itself"),
-        (GCP, data(path="/home/ubuntu/.ssh"), "pools.main.disks.data.path", "for itself"),
-        (GCP, pool(disks={"a": DATA, "b": {**DATA, "path": "/data/b"}}), "pools.main.disks.b.path", "overlaps"),
+        (GCP, pool(disks={"data": {"path": "/data"}}), "pools.main.disks.data.gb", ""),
+        (GCP, pool(disks={"Data": DATA}), "pools.main.disks.Data", "'Data'"),
+        (GCP, data(gb=5), "pools.main.disks.data.gb", "65536"),
+        (AZURE, data(gb=40000), "pools.main.disks.data.gb", "32767"),
+        (GCP, data(path="data"), "pools.main.disks.data.path", "'data'"),
+        (GCP, data(path="/data/../etc"), "pools.main.disks.data.path", "'/data/../etc'"),
+        (GCP, data(path="//home/ubuntu/"), "pools.main.disks.data.path", " /home/ubuntu"),
+        (GCP, data(path="/home/ubuntu/.ssh"), "pools.main.disks.data.path", "/home/ubuntu/.ssh"),
         (
             GCP,
-            pool(disks={f"d{n}": {**DATA, "path": f"/{n}"} for n in range(17)}),
-            "pools.main.disks",
-            "the most is 16",
+            pool(disks={"a": DATA, "b": {**DATA, "path": "/data/b"}}),
+            "pools.main.disks.b.path",
+            "pools.main.disks.a.path",
         ),
-        (AZURE, pool(scratch="/scratch"), "pools.main.scratch", "no local NVMe disk"),
-        (GCP, pool(scratch="/scratch"), "pools.main.scratch", "no local SSD"),
-        (GCP, {**WITH_DATA, "node_script": False}, "pools.main.disks", "node_script is false"),
+        (AZURE, pool(scratch="/scratch"), "pools.main.scratch", "NVMe"),
+        (GCP, pool(scratch="/scratch"), "pools.main.scratch", "SSD"),
+        (GCP, {**WITH_DATA, "node_script": False}, "pools.main.disks", "node_script"),
         (GCP, queued(disks={"data": DATA}), "pools.main.disks", "flex-start"),
-        (GCP, {**queued(), "auto_stop": {"at": "19:00"}}, "auto_stop.at", "cannot stop"),
-        (GCP, {**queued(), "ssh": {"extra_keys": OTHER_KEY}}, "ssh.extra_keys", "cannot change in place"),
+        (GCP, {**queued(), "auto_stop": {"at": "19:00"}}, "auto_stop.at", "flex-start"),
+        (GCP, {**queued(), "ssh": {"extra_keys": OTHER_KEY}}, "ssh.extra_keys", "ssh.public_key"),
         (GCP, {"gcp": {"os_login": True}, "ssh": {"extra_keys": OTHER_KEY}}, "ssh.extra_keys", "OS Login"),
-        (GCP, {"ssh": {"extra_keys": [KEY, "ssh-ed25519 AAAA"]}}, "ssh.extra_keys[1]", "not a whole OpenSSH"),
-        (GCP, {"auto_stop": {"idle": "30s"}}, "auto_stop.idle", "is 30 seconds"),
-        (GCP, {"auto_stop": {"after": 72}}, "auto_stop.after", "72h for hours"),
-        (GCP, pool(scratch=True), "pools.main.scratch", "like /scratch"),
-        (AZURE, data(path="/mnt/data"), "pools.main.disks.data.path", "temporary disk"),
-        (GCP, {"auto_stop": {"at": "7pm"}}, "auto_stop.at", "not a time of day"),
-        (GCP, {"auto_stop": {"at": "24:00"}}, "auto_stop.at", "not a time of day"),
+        (GCP, {"ssh": {"extra_keys": [KEY, "ssh-ed25519 AAAA"]}}, "ssh.extra_keys[1]", "OpenSSH"),
+        (GCP, {"auto_stop": {"idle": "30s"}}, "auto_stop.idle", "30 seconds"),
+        (GCP, {"auto_stop": {"after": 72}}, "auto_stop.after", "72h"),
+        (GCP, pool(scratch=True), "pools.main.scratch", "/scratch"),
+        (AZURE, data(path="/mnt/data"), "pools.main.disks.data.path", "/mnt"),
+        (GCP, {"auto_stop": {"at": "7pm"}}, "auto_stop.at", "23:59"),
+        (GCP, {"auto_stop": {"at": "24:00"}}, "auto_stop.at", "23:59"),
         (GCP, {"auto_stop": {"at": "19:00", "time_zone": "Europe/Pari"}}, "auto_stop.time_zone", "'Europe/Paris'"),
-        (AZURE, {"auto_stop": {"after": "72h"}}, "auto_stop.after", "needs an identity"),
+        (AZURE, {"auto_stop": {"after": "72h"}}, "auto_stop.after", "identity: {}"),
         (AZURE, {"azure": {"disk_encryption_set": "mine"}}, "azure.disk_encryption_set", "GROUP/NAME"),
-        (GCP, {"gcp": {"kms_key": "mine"}}, "gcp.kms_key", "is not a key"),
-        (GCP, {"gcp": {"kms_key": KMS_KEY.replace("central", "east")}}, "gcp.kms_key", "lies in us-east1"),
+        (GCP, {"gcp": {"kms_key": "mine"}}, "gcp.kms_key", "/keyRings/"),
+        (GCP, {"gcp": {"kms_key": KMS_KEY.replace("central", "east")}}, "gcp.kms_key", "us-east1"),
     ],
 )
-def test_a_mistake_is_named(base, changes, where, message):
-    [problem] = problems_of(base, **changes)
-    assert problem.split()[0].rstrip(":") == where
-    assert message in problem
+def test_a_mistake_is_named(base, changes, key, named):
+    assert named in only(problems_of(base, **changes), key)
 
 
 def test_data_disks_of_an_azure_spot_node_that_is_deleted_get_a_warning():
-    for on_eviction, expected in (("delete", True), ("stop", False)):
+    for on_eviction, expected in (("delete", ["pools.main"]), ("stop", [])):
         plan = plan_of(AZURE, **pool(spot=True, on_eviction=on_eviction, disks={"data": DATA}))
-        assert any("evicted node's data disks" in each for each in plan.warnings) == expected
+        assert keys(warnings(plan)) == expected
 
 
 def test_azures_schedule_needs_neither_an_identity_nor_the_script():

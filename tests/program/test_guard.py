@@ -6,7 +6,7 @@ import pulumi
 import pytest
 
 from lodger.azure.resources.group import generated_name
-from lodger.errors import Severity, Topic
+from lodger.errors import Severity, Topic, select
 from lodger.model import clouds
 from lodger.model.deferred import offline
 from lodger.model.disks import ExistingDisk
@@ -162,7 +162,7 @@ def test_a_kept_disk_that_the_state_lacks_is_adopted_as_it_is(cloud, keep, in_cl
     assert [(each.severity, each.topic, each.path) for each in found] == expected
     [disk] = (each for each in guarded.declarations if each.kind == "Disk")
     assert (disk.import_, disk.ignore_changes == ["*"], disk.retain_on_delete) == (imported, bool(imported), keep)
-    assert ("grow it to 100 GB" in str(found)) == (in_cloud == {"gb": 50})
+    assert ("100 GB" in str(select(found, topic=Topic.ADOPTED_DISK))) == (in_cloud == {"gb": 50})
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,8 @@ def test_the_cluster_leaves_a_group_only_if_pulumi_would_not_delete_it(moved):
 def test_staying_in_a_group_that_is_not_retained_is_refused_only_if_the_engine_has_doomed_it():
     assert errors(group(), AZURE) == errors(group(), AZURE, azure={"resource_group": OWN_GROUP.upper()}) == []
     [refusal] = findings(group(is_superseded=True), AZURE)
-    assert "To mark it to stay, run: lodger launch dev" in refusal.message
+    assert (refusal.path, refusal.severity) == (("azure", "resource_group"), Severity.ERROR)
+    assert "lodger launch dev" in refusal.message
 
 
 def test_another_cluster_of_the_stack_is_left_out():
@@ -220,6 +221,6 @@ def test_the_program_stops_before_any_write_at_a_kept_disk_that_another_stack_us
         run_program(tmp_path, "dev", Deployment(getattr(world, cloud)()))
         world.store.calls.clear()
         # Under mocks there is never a previous state, so this is another stack of the same name.
-        with pytest.raises(pulumi.RunError, match=r"pools\.main\.disks\.data: the kept disk \S+ is attached to"):
+        with pytest.raises(pulumi.RunError, match=r"pools\.main\.disks\.data: .*attached"):
             run_program(tmp_path, "dev", Deployment(getattr(world, cloud)()))
         assert not any(call.is_write for call in world.store.calls)

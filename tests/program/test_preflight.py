@@ -112,8 +112,8 @@ def without(*missing):
 @pytest.mark.parametrize(
     ("gap", "severity", "named"),
     [
-        ("*/virtualMachines/delete", Severity.ERROR, "virtualMachines/delete: destroy would fail"),
-        ("*/deallocate/action", Severity.WARNING, "you run lodger stop"),
+        ("*/virtualMachines/delete", Severity.ERROR, "virtualMachines/delete: destroy"),
+        ("*/deallocate/action", Severity.WARNING, "lodger stop"),
     ],
 )
 def test_a_gap_stops_the_run_unless_it_is_on_a_rare_path(gap, severity, named):

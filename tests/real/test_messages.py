@@ -18,7 +18,8 @@ from real.admin_api import gcloud_signed_in
 from real.arm_api import ACCOUNTS, GROUP, ROLES, ROOT, az_signed_in
 from real.clients import OTHER_SUBSCRIPTION, SUBSCRIPTION, Server, expect_to_parse, shell
 from support.blueprints import Declared
-from support.common import AZURE, GCP, KEY, plan_of, problems_of
+from support.common import AZURE, GCP, KEY, plan_of
+from support.findings import problems_of
 
 CONTAINER = Bucket.parse("https://acct.blob.core.windows.net/things")
 EXPIRY = datetime(2031, 2, 3, 4, 5, tzinfo=UTC)
@@ -60,7 +61,7 @@ def test_init_pins_the_subscription_that_az_has_selected(arm):
 
 def test_az_prints_the_id_of_a_role(arm):
     role = arm.add(f"{ROOT}/providers/{ROLES}/{SUBSCRIPTION}", roleName="Mine", type="CustomRole", permissions=[])
-    problems = problems_of(AZURE, identity={"grants": [{"role": "Mine"}], "assign_roles": True})
+    problems = list(map(str, problems_of(AZURE, identity={"grants": [{"role": "Mine"}], "assign_roles": True})))
     # Like zsh, refuse a pattern that matches no file.
     line = "shopt -s failglob; " + named("az role", problems).replace("ROLE", "Mine")
     assert shell(line).stdout.strip() == role["name"]
@@ -96,7 +97,8 @@ def test_the_advice_for_a_missing_bucket_makes_it_beside_the_cluster(api):
 
 
 def test_gcloud_lists_projects(api):
-    assert "my-project" in shell(named("gcloud", problems_of(GCP, gcp={"project": "My Project"}))).stdout
+    problems = list(map(str, problems_of(GCP, gcp={"project": "My Project"})))
+    assert "my-project" in shell(named("gcloud", problems)).stdout
 
 
 def test_gcloud_adds_a_key_for_os_login_and_prints_the_users_name(api):

@@ -14,7 +14,8 @@ from lodger.errors import InputError
 from lodger.launch.environment import find_public_key
 from lodger.settings.keys import parse_keys
 from lodger.settings.layers import merge
-from support.common import AZURE, GCP, KEY, OTHER_KEY, plan_of, problems_of
+from support.common import AZURE, GCP, KEY, OTHER_KEY, plan_of
+from support.findings import keys, only, problems_of
 
 BOTH = tuple(sorted((KEY, OTHER_KEY)))
 SETTINGS = ("public_key", "extra_keys")
@@ -39,9 +40,7 @@ def plain(file):
 
 
 def is_refused(text):
-    with pytest.raises(InputError) as raised:
-        plan_of(GCP, ssh={"public_key": text})
-    return [each.path for each in raised.value.problems] == [("ssh", "public_key")]
+    return keys(problems_of(GCP, ssh={"public_key": text})) == ["ssh.public_key"]
 
 
 def keys_of(plan, setting):
@@ -63,8 +62,8 @@ def with_ssh(**ssh):
 @pytest.mark.parametrize("between", [" ", " me@laptop ", " - ", " me@laptop", " me, ", " # ", " me\\n"])
 def test_keys_on_one_line_are_refused_with_the_edit_that_keeps_the_nodes(setting, between):
     [problem] = problems_of(GCP, ssh={setting: f"{KEY}{between}{OTHER_KEY}"})
-    assert problem.startswith(f"ssh.{setting} (lodger:cluster): ")
-    assert ("ssh.extra_keys" in problem.partition(": ")[2]) == (setting == "public_key")
+    assert problem.where == f"ssh.{setting} (lodger:cluster)"
+    assert ("ssh.extra_keys" in problem.message) == (setting == "public_key")
 
 
 def test_a_path_or_a_block_on_a_keys_line_is_no_comment(made):
@@ -75,7 +74,10 @@ def test_a_path_or_a_block_on_a_keys_line_is_no_comment(made):
 
 
 def test_such_a_mistake_is_listed_with_the_others():
-    assert len(problems_of(GCP, ssh={"public_key": f"{KEY} {OTHER_KEY}"}, ports=0)) == 2
+    assert set(keys(problems_of(GCP, ssh={"public_key": f"{KEY} {OTHER_KEY}"}, ports=0))) == {
+        "ssh.public_key",
+        "ports[0]",
+    }
 
 
 def test_the_command_line_is_refused_at_once(tmp_path):
@@ -132,9 +134,9 @@ def test_a_key_that_is_cut_short_is_refused(cut):
 
 @pytest.mark.parametrize("before", ['from="10.0.0.0/8",no-pty ', 'command="echo a b" ', "host.example ", "me:"])
 def test_options_are_never_dropped_and_the_command_that_drops_them_works(tmp_path, before):
-    [problem] = problems_of(GCP, ssh={"public_key": f"{before}{KEY} me"})
+    message = only(problems_of(GCP, ssh={"public_key": f"{before}{KEY} me"}), "ssh.public_key")
     (tmp_path / "FILE").write_text(f"{before}{KEY} me\n")
-    command = ["sh", "-c", problem.partition("output of: ")[2]]
+    command = ["sh", "-c", message.rpartition(": ")[2]]
     assert subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout == f"{KEY}\n"
 
 
@@ -147,20 +149,21 @@ def test_options_are_never_dropped_and_the_command_that_drops_them_works(tmp_pat
     ],
 )
 def test_other_blocks_are_named_with_a_command(label, said):
-    assert said in problems_of(GCP, ssh={"public_key": f"-----BEGIN {label}-----\nMIIB\n-----END {label}-----"})[0]
+    block = f"-----BEGIN {label}-----\nMIIB\n-----END {label}-----"
+    assert said in only(problems_of(GCP, ssh={"public_key": block}), "ssh.public_key")
 
 
 def test_a_certificate_is_refused(made):
     certificate = plain(made / "ed25519-cert.pub")
     for setting in SETTINGS:
-        assert "ssh-keygen -y" in problems_of(GCP, ssh={setting: certificate})[0]
-    assert "ssh-keygen -y" in problems_of(AZURE, ssh={"public_key": certificate})[0]
+        assert "ssh-keygen -y" in only(problems_of(GCP, ssh={setting: certificate}), f"ssh.{setting}")
+    assert "ssh-keygen -y" in only(problems_of(AZURE, ssh={"public_key": certificate}), "ssh.public_key")
 
 
 def test_a_putty_private_key_on_one_line_is_not_repeated():
-    [problem] = problems_of(GCP, ssh={"public_key": "PuTTY-User-Key-File-3: ssh-rsa Private-Lines: 1 c2VjcmV0"})
-    assert problem.startswith("ssh.public_key ")
-    assert "c2VjcmV0" not in problem
+    problems = problems_of(GCP, ssh={"public_key": "PuTTY-User-Key-File-3: ssh-rsa Private-Lines: 1 c2VjcmV0"})
+    assert keys(problems) == ["ssh.public_key"]
+    assert "c2VjcmV0" not in str(problems)
 
 
 @pytest.mark.parametrize("between", ["\n", " ", " me@laptop"])
@@ -199,11 +202,11 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
 def test_any_text_gives_keys_or_a_message(text):
     try:
-        keys = parse_keys(text, None)
+        parsed = parse_keys(text, None)
     except ValueError as error:
         assert str(error).startswith(("is ", "has ", "holds "))  # noqa: PT017
     else:
-        assert len(keys) >= max(1, text.count(KEY) - text.count("#") * 8)
+        assert len(parsed) >= max(1, text.count(KEY) - text.count("#") * 8)
 
 
 @pytest.mark.parametrize("written", ["link", "folder/file", "chain"])

@@ -7,11 +7,10 @@ import jsonschema
 import pytest
 
 import write_reference
-from lodger.errors import InputError
-from lodger.settings.layers import dotted, nest
+from lodger.settings.layers import nest
 from lodger.settings.models import SIZE_LIMITS, Pool
 from support.common import AZURE, GCP, plan_of
-from support.findings import fallback_errors
+from support.findings import fallback_errors, keys, only, problems_of
 
 
 def key(index):
@@ -38,20 +37,12 @@ def sized(setting, count):
     return {"head": "main", **nest(setting.split("."), dict(entries) if isinstance(entries[0], tuple) else entries)}
 
 
-def refusals(base, **changes):
-    with pytest.raises(InputError) as raised:
-        plan_of(base, **changes)
-    return {dotted(each.path): each.message for each in raised.value.problems}
-
-
 @pytest.mark.parametrize("base", [AZURE, GCP], ids=["azure", "gcp"])
 @pytest.mark.parametrize("setting", [each.replace("NAME", "main") for each in SIZE_LIMITS])
 def test_the_limit_passes_and_one_more_is_refused(base, setting):
     most = CASES[setting][base is GCP]
     assert plan_of(base, **sized(setting, most)).pools
-    [(where, message)] = refusals(base, **sized(setting, most + 1)).items()
-    assert where == setting
-    assert f"{most:,}" in message
+    assert f"{most:,}" in only(problems_of(base, **sized(setting, most + 1)), setting)
 
 
 @pytest.mark.parametrize("setting", CASES)
@@ -65,16 +56,16 @@ def test_the_reference_and_the_schema_state_the_limit(setting):
 
 
 def test_what_is_refused_for_its_size_is_not_read_and_hides_no_other_mistake():
-    assert list(refusals(GCP, ports=["none"] * 1001, protect="perhaps")) == ["ports", "protect"]
+    assert keys(problems_of(GCP, ports=["none"] * 1001, protect="perhaps")) == ["ports", "protect"]
 
 
 def test_keys_are_counted_after_they_are_read():
-    assert list(refusals(GCP, ssh={"extra_keys": "\n".join(map(key, range(51)))})) == ["ssh.extra_keys"]
+    assert keys(problems_of(GCP, ssh={"extra_keys": "\n".join(map(key, range(51)))})) == ["ssh.extra_keys"]
 
 
 def test_a_model_among_plain_arguments_has_its_limits():
     pool = Pool(**sized("pools.main.disks", 17)["pools"]["main"])
-    assert list(refusals(GCP, pools={"main": pool})) == ["pools.main.disks"]
+    assert keys(problems_of(GCP, pools={"main": pool})) == ["pools.main.disks"]
 
 
 def test_a_fallback_has_the_limits_of_the_cluster():

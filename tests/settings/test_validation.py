@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from lodger.errors import InputError
 from lodger.planner.permissions import needs_of, offline_blueprint
 from lodger.settings.layers import dotted, nest
-from support.common import AZURE, GCP, KEY, OTHER_KEY, plan_of, problems_of
+from support.common import AZURE, GCP, KEY, OTHER_KEY, plan_of
+from support.findings import keys, only, problems_of
 from write_reference import entries
 
 
@@ -25,14 +26,8 @@ PRIVATE = (
 )
 
 
-def errors_of(base, **changes):
-    with pytest.raises(InputError) as raised:
-        plan_of(base, **changes)
-    return raised.value.problems
-
-
 def test_every_mistake_is_reported_at_once_with_its_place():
-    problems = errors_of(
+    problems = problems_of(
         AZURE,
         regoin="x",
         public_ips="al",
@@ -58,25 +53,26 @@ def test_every_mistake_is_reported_at_once_with_its_place():
 
 
 def test_a_bad_value_is_not_reported_again_as_missing():
-    assert len(problems_of(AZURE, region=["westus"], ssh={"public_key": None, "publickey": KEY})) == 2
+    problems = problems_of(AZURE, region=["westus"], ssh={"public_key": None, "publickey": KEY})
+    assert sorted(keys(problems)) == ["region", "ssh.publickey"]
 
 
 def test_a_key_in_the_wrong_group_is_pointed_to_the_right_one():
-    assert "'azure.resource_group'" in problems_of(AZURE, resource_group="rg")[0]
+    assert "'azure.resource_group'" in only(problems_of(AZURE, resource_group="rg"), "resource_group")
 
 
 @pytest.mark.parametrize("written", [PRIVATE, PRIVATE.replace("\n", " "), "".join(PRIVATE.splitlines()[1:-1])])
 def test_a_private_key_is_refused_without_being_repeated(written):
-    [problem] = problems_of(GCP, ssh={"public_key": written})
-    assert problem.startswith("ssh.public_key")
-    assert PRIVATE.splitlines()[2][:20] not in problem
+    problems = problems_of(GCP, ssh={"public_key": written})
+    assert keys(problems) == ["ssh.public_key"]
+    assert PRIVATE.splitlines()[2][:20] not in str(problems)
 
 
 def test_azure_takes_ed25519_and_long_rsa_keys_only():
     long, short = (public_half(rsa.generate_private_key(65537, bits)) for bits in (2048, 1024))
     assert len(plan_of(AZURE, ssh={"public_key": [KEY, long]}).public_keys) == 2
-    assert "1024 bits" in problems_of(AZURE, ssh={"public_key": short})[0]
-    assert "ECDSA" in problems_of(AZURE, ssh={"public_key": ECDSA})[0]
+    assert "1024" in only(problems_of(AZURE, ssh={"public_key": short}), "ssh.public_key")
+    assert "ECDSA" in only(problems_of(AZURE, ssh={"public_key": ECDSA}), "ssh.public_key")
     assert plan_of(GCP, ssh={"public_key": ECDSA}).public_keys == (ECDSA,)
 
 
@@ -87,7 +83,7 @@ def test_the_order_and_comments_of_keys_do_not_reach_the_nodes():
 
 @pytest.mark.parametrize("path", ["~/.ssh/id.pub", "/etc/id.pub", "../id.pub", "a/../../id.pub", "C:\\id.pub"])
 def test_a_key_outside_the_project_is_refused(path):
-    assert "outside the project" in problems_of(AZURE, ssh={"public_key": path})[0]
+    assert "outside" in only(problems_of(AZURE, ssh={"public_key": path}), "ssh.public_key")
 
 
 def test_a_key_is_read_from_the_project():

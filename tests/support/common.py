@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from lodger.errors import InputError
 from lodger.model.names import StackId
 from lodger.model.record import COMPONENT_TYPES
 from lodger.model.stored import StoredResource
@@ -56,16 +55,5 @@ def plan_of(base, **changes):
     return resolve([Layer("lodger:cluster", merge(base, changes))], StackId("lodger", "dev"), ROOT)
 
 
-def problems_of(base, **changes):
-    with pytest.raises(InputError) as raised:
-        plan_of(base, **changes)
-    return [str(problem) for problem in raised.value.problems]
-
-
 def pool_of(base, **pool):
     return plan_of(base, pools={"main": pool}).pools[0]
-
-
-def warnings_of(base, pool, **changes):
-    warnings = plan_of(base, pools={"main": pool}, **changes).warnings
-    return " ".join(each for each in warnings if each.startswith("pools.main"))

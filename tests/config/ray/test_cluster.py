@@ -5,7 +5,7 @@ import pytest
 
 from lodger.settings.layers import dotted, merge
 from support.common import KEY
-from support.findings import task_warnings
+from support.findings import keys, note, notes, task_warning, task_warnings
 
 
 def arm(**parameters):
@@ -38,7 +38,7 @@ def test_each_type_is_a_pool_of_fixed_size(files):
     assert sizes(plan) == {"ray-lead": (1, "Standard_D4s_v5"), "ray-crew": (2, "Standard_D8s_v5")}
     assert (plan.name, plan.head, plan.spec.azure.resource_group) == ("crunch", "ray-lead", "my-rg")
     assert plan.spec.identity is None
-    assert files.note(plan, "").where == "a.yaml"
+    assert note(plan, "").where == "a.yaml"
 
 
 def test_auth_and_the_rest_survive_an_override_of_the_arm_parameters(files):
@@ -53,7 +53,7 @@ def test_auth_and_the_rest_survive_an_override_of_the_arm_parameters(files):
 def test_a_key_that_this_computer_lacks_is_left_open(files):
     plan = files.plan(AZURE)
     assert (plan.public_keys, plan.spec.ssh.private_key) == ((), None)
-    assert files.note(plan, "ssh.public_key")
+    assert note(plan, "ssh.public_key")
 
 
 def test_the_legacy_form(files):
@@ -68,7 +68,7 @@ def test_the_legacy_form(files):
     assert sizes(plan) == {"head": (1, "Standard_D4s_v5"), "worker": (3, "Standard_D2s_v3")}
     worker = plan.pools[1].settings
     assert (worker.spot, worker.max_price, worker.disk_gb) == (True, 0.25, 300)
-    assert files.note(plan, "initial_workers")
+    assert note(plan, "initial_workers")
 
 
 def test_a_minimal_file_gets_sizes_and_commands(files):
@@ -126,8 +126,8 @@ def test_a_gcp_node(files, scheduling):
     assert (worker.settings.disk_gb, worker.settings.disk_tier, worker.settings.image) == (70, "high", image)
     assert (plan.zone, spec.gcp.subnet, spec.public_ips) == ("us-west1-b", "ml", "head")
     assert spec.identity.existing == "nodes@p.iam.gserviceaccount.com"
-    assert files.note(plan, "worker_nodes.minCpuPlatform")
-    assert files.note(plan, "worker_nodes.disks[0].boot")
+    assert note(plan, "worker_nodes.minCpuPlatform")
+    assert note(plan, "worker_nodes.disks[0].boot")
 
 
 def test_commands_files_and_containers(files):
@@ -180,8 +180,8 @@ def test_a_relative_mount_lands_in_the_home_folder_where_rays_commands_run(files
 def test_a_file_that_comes_to_no_workers_or_no_identity_says_so(files, provider):
     text = f"cluster_name: c\nprovider: {provider}\n"
     plan = files.plan(text)
-    assert "identity.grants" in files.note(plan, "provider").message
-    fix = files.warning(plan, "max_workers").message.rpartition("--set ")[2]
+    assert "identity.grants" in note(plan, "provider").message
+    fix = task_warning(plan, "max_workers").message.rpartition("--set ")[2]
     fixed = files.plan(text, sets=[fix, "identity={}"])
-    assert task_warnings(fixed) == task_warnings(files.plan(f"{text}max_workers: 0")) == ()
-    assert "provider" not in files.noted(fixed)
+    assert task_warnings(fixed) == task_warnings(files.plan(f"{text}max_workers: 0")) == []
+    assert "provider" not in keys(notes(fixed))

@@ -1,5 +1,7 @@
 import pytest
 
+from support.findings import keys, note, notes
+
 AZURE_TASK = "name: train-7\nresources: {infra: azure/westus}"
 GCP_TASK = "resources: {infra: gcp/us-west1}"
 
@@ -21,8 +23,8 @@ def test_azure(files):
     assert (spec.azure.resource_group, spec.identity.existing, spec.public_ips) == ("my-rg", "trainer", "none")
     assert (spec.ssh.proxy_command, spec.tags, spec.gcp.network) == ("ssh -W %h:%p west", {"team": "ml"}, None)
     assert spec.buckets.storage_account == "things"
-    assert {"gcp", "jobs", "azure.ssh_proxy_command.eastus"} <= set(files.noted(plan))
-    assert files.note(plan, "gcp").where == "gcp (b.yaml:8)"
+    assert {"gcp", "jobs", "azure.ssh_proxy_command.eastus"} <= set(keys(notes(plan)))
+    assert note(plan, "gcp").where == "gcp (b.yaml:8)"
 
 
 @pytest.mark.parametrize("mode", ["LOCAL_CREDENTIALS", "SERVICE_ACCOUNT", "NO_UPLOAD"])
@@ -30,7 +32,7 @@ def test_the_modes_of_remote_identity_make_no_identity(files, mode):
     config = "azure: {resource_group_vm: my-rg, remote_identity: shared}"
     plan = files.plan(config, f"{AZURE_TASK}\nconfig: {{azure: {{remote_identity: {mode}}}}}")
     assert plan.spec.identity is None
-    assert files.note(plan, "config.azure.remote_identity")
+    assert note(plan, "config.azure.remote_identity")
 
 
 def test_a_network_without_a_subnet_shows_what_to_add(files):
@@ -60,7 +62,7 @@ def test_cloud_wide_settings_reach_every_pool_whatever_the_order(files):
     assert (main.reservation, spare.reservation) == ("projects/p/reservations/r", None)
     assert all(pool.accelerated_networking and pool.close_placement for pool in (main, spare))
     assert (plan.spec.gcp.subnet, plan.spec.public_ips) == ("one", "all")
-    assert files.note(plan, "gcp.subnet_names")
+    assert note(plan, "gcp.subnet_names")
 
 
 def test_a_config_makes_no_pool(files):
@@ -71,8 +73,8 @@ def test_a_managed_instance_group_queues_only_gpus(files):
     config = "gcp:\n  managed_instance_group:\n    run_duration: 30\n    provision_timeout: 600"
     plan = files.plan(GCP_TASK, config)
     assert not plan.queued_pools
-    assert files.note(plan, "gcp.flex_start")
-    assert files.note(plan, "gcp.managed_instance_group.provision_timeout")
+    assert note(plan, "gcp.flex_start")
+    assert note(plan, "gcp.managed_instance_group.provision_timeout")
     problem = files.problem(GCP_TASK, config, sets=["pools.main.gpus=L4"])
     assert problem.where == "gcp.flex_start.run_duration (b.yaml:3)"
     assert "30 seconds" in problem.message
@@ -101,12 +103,12 @@ def test_docker_options_need_an_image(files):
     config = "docker: {run_options: [--ipc=host]}"
     with_image = files.plan(GCP_TASK, config, sets=["task.docker.image=ubuntu"])
     assert with_image.spec.task.docker.run_options == ("--ipc=host",)
-    assert files.note(files.plan(GCP_TASK, config), "docker.run_options")
+    assert note(files.plan(GCP_TASK, config), "docker.run_options")
 
 
 def test_a_task_that_loses_to_a_later_config_is_told_so(files):
     task = "resources: {infra: azure/westus, labels: {a: x, b: x}}\nconfig: {azure: {remote_identity: mine}}"
     config = "azure: {resource_group_vm: rg, remote_identity: shared, labels: {a: x, b: y}}"
     overruled = {"tags.a", "tags.b", "identity.existing"}
-    assert overruled.intersection(files.noted(files.plan(task, config))) == {"tags.b", "identity.existing"}
-    assert overruled.isdisjoint(files.noted(files.plan(config, task)))
+    assert overruled.intersection(keys(notes(files.plan(task, config)))) == {"tags.b", "identity.existing"}
+    assert overruled.isdisjoint(keys(notes(files.plan(config, task))))

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lodger.planner.summary import as_settings
-from support.findings import task_warnings
+from support.findings import keys, notes, task_warning, task_warnings
 
 ON_GCP = ("cloud=gcp", "region=us-central1")
 ON_AZURE = ("cloud=azure", "region=westus")
@@ -29,13 +29,13 @@ def test_a_bucket_becomes_a_mount(files, written, source, mode, read_only):
     plan = files.plan({"envs": envs, "file_mounts": {"$ROOT/a": written}}, sets=ON_GCP)
     mount = plan.spec.task.mounts["/data/a"]
     assert (mount.source, mount.mode, mount.read_only) == (source, mode, read_only)
-    assert not [key for key in files.noted(plan) if key.startswith("file_mounts")]
+    assert not [key for key in keys(notes(plan)) if key.startswith("file_mounts")]
 
 
 def test_on_azure_a_name_is_a_container_of_the_configs_account(files):
     plan = files.plan("file_mounts: {/a: {name: things}}", "azure: {storage_account: acct}", sets=ON_AZURE)
     assert (plan.spec.task.mounts["/a"].source, plan.spec.buckets.storage_account) == ("az://things", "acct")
-    assert task_warnings(plan) == ()
+    assert task_warnings(plan) == []
 
 
 def test_local_files_for_a_bucket_are_copied_or_warned_of(files):
@@ -46,12 +46,12 @@ def test_local_files_for_a_bucket_are_copied_or_warned_of(files):
     }
     plan = files.plan({"file_mounts": mounts}, sets=ON_GCP)
     assert plan.spec.task.file_mounts == {"/a": "code", "/b/file": "x/file", "/b/y": "y/"}
-    assert "gs://three" in files.warning(plan, "file_mounts./c.source").message
+    assert "gs://three" in task_warning(plan, "file_mounts./c.source").message
 
 
 def test_a_signed_url_is_not_kept_and_fails_no_up(files):
     plan = files.plan("file_mounts: {/a: 'https://acct.blob.core.windows.net/c1?sig=hunter2'}", sets=ON_GCP)
-    assert files.warning(plan, "file_mounts./a")
+    assert task_warning(plan, "file_mounts./a")
     assert "hunter2" not in json.dumps([as_settings(plan), plan.notes, plan.warnings])
 
 
@@ -76,7 +76,7 @@ def test_a_task_keeps_to_its_pool_unless_the_stack_has_removed_that(files):
 @pytest.mark.parametrize("volume", ["pvc", "{size: 1Gi}"])
 def test_a_volume_is_a_mount_that_cannot_run_until_its_data_has_a_place(files, volume):
     task = f"run: ls\nvolumes: {{/a: {volume}}}"
-    assert files.warning(files.plan(task, sets=ON_GCP), "task.mounts./a")
+    assert task_warning(files.plan(task, sets=ON_GCP), "task.mounts./a")
     for edit in ("task.mounts./a.source=gs://things", "task.mounts./a=null"):
         sets = (*ON_GCP, edit, "identity.existing=trainer@my-project.iam.gserviceaccount.com")
         assert not task_warnings(files.plan(task, sets=sets))
@@ -86,4 +86,4 @@ def test_a_volume_is_a_mount_that_cannot_run_until_its_data_has_a_place(files, v
 def test_a_misspelling_that_would_lose_a_bucket_is_reported(files):
     assert "'file_mounts'" in files.problem("run: ls\nfile_mount: {/a: 'gs://things'}", sets=ON_GCP).message
     plan = files.plan("envs: {RUN: a}\nfile_mounts: {/a: 'gs://things/$RUNN'}", sets=ON_GCP)
-    assert "$RUNN" in files.warning(plan, "task.mounts./a").message
+    assert "$RUNN" in task_warning(plan, "task.mounts./a").message

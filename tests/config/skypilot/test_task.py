@@ -4,6 +4,7 @@ import re
 import pytest
 
 from lodger.planner.summary import as_settings
+from support.findings import keys, note, notes, task_warning
 
 ON_GCP = ("cloud=gcp", "region=us-central1")
 ON_AZURE = ("cloud=azure", "region=westus")
@@ -80,7 +81,7 @@ def test_later_settings_pick_the_alternative(files):
 def test_a_later_region_ends_the_files_zone(files):
     plan = files.plan("resources: {infra: gcp/us-west1/us-west1-b}", sets=["region=us-east4"])
     assert plan.zone == "us-east4-a"
-    assert files.noted(plan).count("resources.infra") == 2  # The region gives way, and the zone with it.
+    assert keys(notes(plan)).count("resources.infra") == 2  # The region gives way, and the zone with it.
 
 
 def test_other_resources(files):
@@ -128,7 +129,7 @@ def test_commands_files_and_variables(files):
     assert (task.workdir, task.file_mounts) == ("models/7", {"/data/7b": "~/sets/x/$HOME"})
     assert (task.setup, task.run, task.docker.image) == ("pip install $THING", 'echo "$SIZE"', "python:3.12")
     assert task.ignore_files == (".skyignore", ".gitignore")
-    assert "--set task.envs.RUN_ID=" in files.warning(plan, "file_mounts./runs").message
+    assert "--set task.envs.RUN_ID=" in task_warning(plan, "file_mounts./runs").message
     assert {key: mount.source for key, mount in task.mounts.items()} == dict.fromkeys(
         ("/bucket", "/store"), "gs://things"
     )
@@ -166,7 +167,7 @@ def test_a_secrets_value_is_never_kept_or_repeated(files):
 def test_autostop_becomes_the_idle_limit(files, written, idle):
     plan = files.plan(f"resources: {{infra: gcp/us-east1, autostop: {written}}}")
     assert plan.spec.auto_stop.idle == idle
-    assert ("resources.autostop.down" in files.noted(plan)) == ("down" in written)
+    assert ("resources.autostop.down" in keys(notes(plan))) == ("down" in written)
 
 
 @pytest.mark.parametrize("written", ["soon", "[1]", "{idle_minutes: soon}"])
@@ -200,8 +201,8 @@ def test_each_unused_key_gets_a_note_and_an_empty_one_none(files):
           job_recovery:
     """
     plan = files.plan(task, sets=ON_GCP)
-    assert set(files.noted(plan)) == {"service", "resources.priority", "resources.acelerators", "resources.image_id"}
-    assert "'accelerators'" in files.note(plan, "resources.acelerators").message
+    assert set(keys(notes(plan))) == {"service", "resources.priority", "resources.acelerators", "resources.image_id"}
+    assert "'accelerators'" in note(plan, "resources.acelerators").message
 
 
 @pytest.mark.parametrize(
@@ -247,12 +248,12 @@ def test_all_mistakes_of_all_files_come_at_once(files):
 def test_a_variable_that_only_skypilot_sets_gets_a_warning(files):
     script = "echo $SKYPILOT_NODE_RANK ${SKYPILOT_CLUSTER_INFO} $SKYPILOT_USER $SKYPILOT_MINE"
     plan = files.plan({"envs": {"SKYPILOT_MINE": "x"}, "run": script}, sets=ON_GCP)
-    assert re.findall(r"SKYPILOT_\w+", files.warning(plan, "run").message) == ["SKYPILOT_CLUSTER_INFO", "SKYPILOT_USER"]
+    assert re.findall(r"SKYPILOT_\w+", task_warning(plan, "run").message) == ["SKYPILOT_CLUSTER_INFO", "SKYPILOT_USER"]
 
 
 def test_a_share_that_once_became_a_whole_gpu_still_does_unless_its_size_is_named(files):
     plan = files.plan("resources: {accelerators: ['RTXPRO6000:0.5', T4]}", sets=ON_AZURE)
     assert str(plan.pools[0].machine.gpu) == "RTXPRO6000:1"
-    size = files.note(plan, "resources.accelerators").message.rpartition(" ")[2].rstrip(".")
+    size = note(plan, "resources.accelerators").message.rpartition(" ")[2].rstrip(".")
     named = files.plan(f"resources: {{accelerators: 'RTXPRO6000:0.5', instance_type: {size}}}", sets=ON_AZURE)
     assert str(named.pools[0].machine.gpu) == "RTXPRO6000:0.5"
