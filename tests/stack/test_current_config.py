@@ -96,6 +96,7 @@ def test_a_stack_file_that_cannot_be_parsed_may_protect_and_so_stops_a_destroy(f
         (None, False),
         ("", False),
         ("protect: false\nproject: mine\n", False),
+        ("gcp: {project: on-prem-ml}\n", False),
         ("# protect: true\n", False),
         ("protect: true\n", True),
         ("protect: yes\n", True),

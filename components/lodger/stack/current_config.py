@@ -23,7 +23,8 @@ from lodger.stack.state import Export, raw_text
 _NAMING_KEYS = ("cloud", "name", "unique_id", "region", "zone", "gcp.project", "azure.resource_group")
 #: A setting takes each of these for true.
 _TRUE = "(?i:true|yes|on|y|t|1)"
-_TRUE_KEY = re.compile(rf"""(?:^|[{{,])[ \t"']*([\w:]+)[ \t"':]+{_TRUE}\b""", re.MULTILINE)
+#: The value must be a whole word, or `project: on-prem-ml` would pass for a misspelt `protect: on`.
+_TRUE_KEY = re.compile(rf"""(?:^|[{{,])[ \t"']*([\w:]+)[ \t"':]+{_TRUE}(?![\w-])""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
