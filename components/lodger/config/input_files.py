@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from lodger.config import ray, skypilot
-from lodger.config.draft import Context, Draft, Location, LocationChoices, choose_location
+from lodger.config.draft import Draft
+from lodger.config.location import Context, Location, LocationChoices, choose_location
 from lodger.config.skypilot import config as sky_config
 from lodger.config.skypilot import resources as sky_resources
 from lodger.config.yaml_reader import Document, read_file, rewrite_warnings

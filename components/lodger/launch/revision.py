@@ -28,6 +28,7 @@ from lodger.launch.new_stack import (
 from lodger.model.names import StackId
 from lodger.model.plan import Plan
 from lodger.planner import fallbacks
+from lodger.planner.alternatives import offered_by
 from lodger.planner.resolve import resolve_place
 from lodger.settings.keys import KEY_PATH
 from lodger.settings.layers import Layer, dotted, from_leaves, leaves, merge_layers, overlay, value_at
@@ -127,7 +128,7 @@ class _Editor:
         # A file outside the project is copied into lodger:cluster, so it has to win over its earlier copy.
         outside = [layer for layer, file in zip(layers, kept, strict=True) if not file]
         copied = merge_layers(outside)
-        if any(len(fallbacks.offered_by(layer)) > 1 for layer in outside):
+        if any(len(offered_by(layer)) > 1 for layer in outside):
             copied[fallbacks.KEY] = []
         stays = {
             path: value

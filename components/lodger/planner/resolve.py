@@ -15,6 +15,7 @@ from lodger.model.names import StackId
 from lodger.model.plan import Plan, PoolPlan
 from lodger.model.stored import NO_STATE, StoredState
 from lodger.planner import checks, fallbacks, task_checks
+from lodger.planner.alternatives import with_fallbacks
 from lodger.planner.defaults import Defaults
 from lodger.planner.task_buckets import planned_mounts
 from lodger.settings.findings import Findings
@@ -43,7 +44,7 @@ def resolve(
     """
     place = partial(resolve_place, stack=stack, root=root, state=state)
     plan = place(layers, leave_open=leave_open, earlier=earlier)
-    return fallbacks.with_fallbacks(plan, layers, partial(place, leave_open=FOR_UP))
+    return with_fallbacks(plan, layers, partial(place, leave_open=FOR_UP))
 
 
 def with_fallbacks_of(first: Plan, plan: Plan) -> Plan:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from lodger.config.draft import Context, Draft, Location, Section, put_region, refuse_cloud
+from lodger.config.draft import Draft, Section
+from lodger.config.location import Context, Location, put_region, refuse_cloud
 from lodger.config.ray import azure, gcp
 from lodger.config.ray.node_types import NO_SCALING, NodeType, read_types
 from lodger.settings.layers import value_at

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from lodger.azure.catalog import machines
 from lodger.azure.ids import SUBSCRIPTION_KEY
-from lodger.config.draft import Context, Section
+from lodger.config.draft import Section
+from lodger.config.location import Context
 from lodger.config.ray.node_types import NodeType
 from lodger.settings.layers import Alternative, merge, value_at
 

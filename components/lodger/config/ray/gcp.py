@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from lodger.config.draft import Context, Location, Section, put_zone
+from lodger.config.draft import Section
+from lodger.config.location import Context, Location, put_zone
 from lodger.config.ray.node_types import NodeType
 from lodger.gcp.catalog.tpus import NO_RUNTIME_VERSION
 from lodger.gcp.ids import region_of

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lodger.config.draft import Context, Section, is_empty, plain_name
+from lodger.config.draft import Section, is_empty, plain_name
+from lodger.config.location import Context
 from lodger.errors import near_miss
 from lodger.settings.layers import value_at
 

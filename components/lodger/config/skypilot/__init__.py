@@ -6,7 +6,8 @@ A bucket that Lodger cannot mount is no error here. It is handed on, so that `sh
 import posixpath
 import re
 
-from lodger.config.draft import Context, Draft, Section
+from lodger.config.draft import Draft, Section
+from lodger.config.location import Context
 from lodger.config.skypilot import resources
 from lodger.errors import closest
 from lodger.planner.task import SET_BY_LODGER, Variables, fill_in, names_in

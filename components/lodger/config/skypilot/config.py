@@ -5,7 +5,8 @@ import shlex
 from fnmatch import fnmatchcase
 from typing import Any
 
-from lodger.config.draft import Context, Draft, Section
+from lodger.config.draft import Draft, Section
+from lodger.config.location import Context
 from lodger.settings.layers import merge, value_at
 from lodger.settings.models import CLOUD_NAMES
 from lodger.settings.task import ACCOUNT

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from lodger.config.draft import Context, Draft, Location, LocationChoices, Section, put_region, put_zone, refuse_cloud
+from lodger.config.draft import Draft, Section
+from lodger.config.location import Context, Location, LocationChoices, put_region, put_zone, refuse_cloud
 from lodger.config.skypilot import gcp
 from lodger.errors import Finding, Severity
 from lodger.model import clouds, machine_choice
