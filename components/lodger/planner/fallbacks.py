@@ -94,7 +94,8 @@ class Resolver:
         if len(overrides) == 1:
             return [leading]
         # It stands for the zones of a region, of which some may not sell its machines.
-        selling = [each for each in overrides if each["zone"] in best_zones(leading.plan)]
+        zones = best_zones(leading.plan)
+        selling = [each for each in overrides if each["zone"] in zones]
         return [leading if each is overrides[0] else self._choice(fallback, each) for each in selling]
 
     def _choice(self, fallback: Layer, override: Mapping[str, Any]) -> Choice:
